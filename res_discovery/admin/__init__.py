@@ -1,0 +1,1 @@
+"""The administrator's commands. The hook never imports these."""

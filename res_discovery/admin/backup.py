@@ -1,0 +1,82 @@
+"""What was there before `install`, and what `install` added. It is one JSON file on the server."""
+
+import base64
+import json
+import os
+from typing import Any, Dict, List
+
+from . import server
+from .command import CommandError
+from .durable import replace_keeping_owner
+from .hooks import Hook
+
+FORMAT = 1
+
+
+def _pack(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+class Backup:
+    def __init__(self) -> None:
+        self.path = server.private_folder() + "/res_discovery/backup.json"
+        self.exists = os.path.exists(self.path)
+        # True from the first change of an `install` to its last.
+        self.unfinished = False
+        self.hooks: Dict[str, Hook] = {}
+        self.added_resources: List[str] = []
+        # By path: the text "before", our text "after", and the names "added".
+        self.sched_configs: Dict[str, Dict[str, Any]] = {}
+        self.node_values: Dict[str, Dict[str, str]] = {}
+        # Every config installed so far. They say which values the hook may have written.
+        self.configs: List[bytes] = []
+        if self.exists:
+            self._load()
+
+    def _load(self) -> None:
+        try:
+            with open(self.path, encoding="utf-8") as file:
+                saved = json.load(file)
+            if saved["format"] != FORMAT:
+                raise CommandError(f"a newer res-discovery wrote {self.path}; use that one")
+            self.unfinished = saved["unfinished"]
+            self.hooks = {
+                name: Hook(
+                    hook["attributes"], *map(base64.b64decode, (hook["script"], hook["config"]))
+                )
+                for name, hook in saved["hooks"].items()
+            }
+            self.added_resources = list(saved["added_resources"])
+            self.sched_configs = dict(saved["sched_configs"])
+            self.node_values = dict(saved["node_values"])
+            self.configs = list(map(base64.b64decode, saved["configs"]))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise CommandError(f"{self.path} is damaged ({error!r}); mend it or move it") from None
+
+    def save(self) -> None:
+        document = {
+            "format": FORMAT,
+            "unfinished": self.unfinished,
+            "hooks": {
+                name: {"attributes": attributes, "script": _pack(script), "config": _pack(config)}
+                for name, (attributes, script, config) in self.hooks.items()
+            },
+            "added_resources": self.added_resources,
+            "sched_configs": self.sched_configs,
+            "node_values": self.node_values,
+            "configs": list(map(_pack, self.configs)),
+        }
+        os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
+        replace_keeping_owner(self.path, json.dumps(document, indent=1).encode())
+
+    def retire(self) -> None:
+        """The next `install` starts a new backup. This one stays beside it."""
+        os.replace(self.path, self.path + ".old")
+
+    def note_edit(self, path: str, before: str, after: str, added: List[str]) -> None:
+        saved = self.sched_configs.setdefault(
+            path, {"before": before, "after": before, "added": []}
+        )
+        if saved["after"] == before:  # Otherwise someone has edited it since, and keeps their edit.
+            saved["after"] = after
+        saved["added"] = list(dict.fromkeys(saved["added"] + added))

@@ -1,0 +1,79 @@
+"""The `res-discovery` command."""
+
+import argparse
+import json
+import os
+import sys
+import textwrap
+from typing import Any, Dict, Optional, Sequence
+
+from .. import __version__
+from ..settings import ConfigError
+from . import bundle, check_config, install, show
+from .command import WRONG_CALL, CommandError
+from .terminal import plain
+
+# Each has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.
+COMMANDS: Dict[str, Any] = {
+    "show": show,
+    "check-config": check_config,
+    "bundle": bundle,
+    "install": install,
+}
+SUMMARY = "Finds out what PBS nodes have, and publishes it as vnode resources."
+EXIT_STATUS = "0 success; 1 a finding (a failed probe or check, no match); 2 a wrong call or config"
+_INTERRUPTED = 130
+
+
+def _epilog(examples: Sequence[str]) -> str:
+    lines = "\n".join(f"  res-discovery {example}" for example in examples)
+    return f"examples:\n{lines}\n\n" + textwrap.fill("exit status: " + EXIT_STATUS, 78)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    style: Any = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+    epilog = _epilog([command.EXAMPLES[0] for command in COMMANDS.values()])
+    parser = argparse.ArgumentParser("res-discovery", description=SUMMARY, epilog=epilog, **style)
+    parser.add_argument("--version", action="version", version=f"res-discovery {__version__}")
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND")
+    choices.required = True
+    for name, command in COMMANDS.items():
+        summary, epilog = command.SUMMARY, _epilog(command.EXAMPLES)
+        sub = choices.add_parser(name, help=summary, description=summary, epilog=epilog, **style)
+        add_options(command, sub)
+    return parser
+
+
+def add_options(command: Any, parser: argparse.ArgumentParser) -> None:
+    command.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def main(argv: Optional[Sequence[str]] = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    try:
+        result = COMMANDS[arguments.command].run(arguments)
+        _print([json.dumps(result.json, indent=2)] if arguments.json else result.lines)
+        return int(result.status)
+    except (CommandError, ConfigError, OSError) as error:
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{os.fsdecode(error.filename)}: {error.strerror}"
+        if arguments.json:
+            _print([json.dumps({"error": cause})])
+        lines = "\n".join(map(plain, cause.split("\n")))
+        print(f"res-discovery {arguments.command}: {lines}", file=sys.stderr)
+        return WRONG_CALL
+    except KeyboardInterrupt:
+        print("res-discovery: interrupted; it is safe to run it again", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _print(lines: Any) -> None:
+    encoding = sys.stdout.encoding or "ascii"
+    try:
+        for line in lines:
+            print(line.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

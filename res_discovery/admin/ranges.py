@@ -1,0 +1,40 @@
+"""Host names in compact form: gpu[01-16]."""
+
+import re
+from collections import defaultdict
+from typing import Dict, Iterable, List, Tuple
+
+_LAST_NUMBER = re.compile(r"([^.]*?)([0-9]{1,18})([^.0-9]*(?:\..*)?)")
+
+
+def split(name: str) -> Tuple[str, str, str]:
+    """Around the last number before the domain: ("r1n", "07", ".hpc")."""
+    match = _LAST_NUMBER.fullmatch(name)
+    return (match.group(1), match.group(2), match.group(3)) if match else (name, "", "")
+
+
+def natural_order(name: str) -> Tuple[str, str, int, str]:
+    prefix, digits, suffix = split(name)
+    return prefix, suffix, len(digits), digits
+
+
+def compact(names: Iterable[str]) -> str:
+    groups: Dict[Tuple[str, str, bool], List[str]] = defaultdict(list)
+    for name in sorted(set(names), key=natural_order):
+        prefix, digits, suffix = split(name)
+        groups[prefix, suffix, bool(digits)].append(digits)
+    return ",".join(
+        prefix + (numbers[0] if len(numbers) == 1 else f"[{_runs(numbers)}]") + suffix
+        for (prefix, suffix, _), numbers in groups.items()
+    )
+
+
+def _runs(numbers: List[str]) -> str:
+    runs = [[numbers[0]]]
+    for digits in numbers[1:]:
+        run = runs[-1]
+        if digits == str(int(run[-1]) + 1).zfill(len(run[0])):
+            run.append(digits)
+        else:
+            runs.append([digits])
+    return ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

@@ -1,0 +1,109 @@
+"""The PBS server, through `qmgr` and `pbsnodes`."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from typing import Any, Dict, List, Mapping, Optional, Sequence
+
+from .. import pbs_conf
+from . import nodes
+from .command import CommandError
+
+QUERY_SECONDS = 120
+SCRIPT_SECONDS = 3600
+
+# For each object, its attributes.
+Listing = Dict[str, Dict[str, str]]
+
+
+def find_program(name: str) -> str:
+    folder = pbs_conf.load().get("PBS_EXEC", "/opt/pbs") + "/bin"
+    program = shutil.which(name) or shutil.which(name, path=folder)
+    if not program:
+        raise CommandError(f"{name} is neither on PATH nor in {folder}; is PBS installed here?")
+    return os.path.abspath(program)
+
+
+def _run(name: str, *arguments: str, **options: Any) -> "subprocess.CompletedProcess[bytes]":
+    options = {"input": b"", "stdout": subprocess.PIPE, "timeout": QUERY_SECONDS, **options}
+    try:
+        return subprocess.run([find_program(name), *arguments], stderr=subprocess.PIPE, **options)
+    except subprocess.TimeoutExpired as error:
+        raise CommandError(
+            f"the PBS server did not answer {name} in {error.timeout:.0f} s"
+        ) from None
+
+
+def _failure(name: str, done: "subprocess.CompletedProcess[bytes]") -> CommandError:
+    said = " ".join((done.stderr or done.stdout or b"").decode("utf-8", "replace").split())[:1000]
+    if re.search("unauthori[sz]ed|permission", said, re.IGNORECASE):
+        return CommandError(f"no privilege: run this as root on the PBS server's host ({said})")
+    if re.search("cannot connect|connection refused|no route|unknown host", said, re.IGNORECASE):
+        return CommandError(f"cannot reach the PBS server ({said})")
+    return CommandError(f"{name} failed with status {done.returncode}: {said}")
+
+
+def read_vnodes(path: Optional[str] = None) -> List[nodes.Vnode]:
+    """From the server, or from saved text."""
+    if path:
+        return nodes.read_file(path)
+    with tempfile.TemporaryFile() as file:
+        done = _run("pbsnodes", "-av", stdout=file)
+        if done.returncode and b"has no node list" not in done.stderr:
+            raise _failure("pbsnodes", done)
+        file.seek(0)
+        return nodes.read_stream(file, "the output of pbsnodes")
+
+
+def query(command: str) -> bytes:
+    done = _run("qmgr", "-c", command)
+    if done.returncode and b"No Active" not in done.stderr:
+        raise _failure("qmgr", done)
+    return done.stdout
+
+
+def listing(kind: str) -> Listing:
+    """Every `hook`, `resource` or `sched`."""
+    text = query(f"list {kind}").decode("utf-8", "replace").replace("\n\t", "")
+    objects: Listing = {}
+    attributes: Dict[str, str] = {}
+    for line in text.splitlines():
+        key, equals, value = line.strip().partition(" = ")
+        if equals:
+            attributes[key] = value
+        elif line.lower().startswith(kind + " "):
+            attributes = objects[line.split()[1]] = {}
+    return objects
+
+
+def run_script(commands: Sequence[str], files: Mapping[str, bytes]) -> None:
+    """Stops at the first error. Commands name `files` as in the current folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            with open(os.path.join(folder, name), "wb") as file:
+                file.write(data)
+        text = "".join(command + "\n" for command in commands).encode()
+        done = _run("qmgr", "-a", input=text, cwd=folder, timeout=SCRIPT_SECONDS)
+    if done.returncode:
+        raise _failure("qmgr", done)
+
+
+def quote(value: str) -> Optional[str]:
+    """The value as one word for qmgr, or None if qmgr has no way to write it."""
+    if re.fullmatch(r"[\w.+-]+", value, re.ASCII):
+        return value
+    mark = "'" if '"' in value else '"'
+    return mark + value + mark if re.fullmatch(r"[ -%'-~]+", value) and mark not in value else None
+
+
+def is_plain_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.\[\]-]*", name, re.ASCII))
+
+
+def private_folder() -> str:
+    home = pbs_conf.load().get("PBS_HOME")
+    if not home:
+        raise CommandError("pbs.conf does not give PBS_HOME; run this on the PBS server's host")
+    return home + "/server_priv"

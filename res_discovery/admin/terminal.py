@@ -1,0 +1,69 @@
+"""Aligned text that fits the terminal."""
+
+import os
+import re
+import shutil
+import sys
+from typing import Iterable, List, Mapping, Optional, Sequence
+
+BOLD, RED, GREEN, YELLOW, FAINT = 1, 31, 32, 33, 2
+_GAP = "  "
+_NARROWEST = 24
+
+
+def paint(text: str, colour: Optional[int]) -> str:
+    wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    if colour is None or not wanted or os.environ.get("TERM") == "dumb":
+        return text
+    return f"\033[{colour}m{text}\033[0m"
+
+
+def plain(text: object) -> str:
+    """Text from a host must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
+
+
+def wrap(text: str, indent: int = 0) -> List[str]:
+    """Breaks after commas too, since a long value has no spaces."""
+    room = max(shutil.get_terminal_size().columns - indent, _NARROWEST)
+    lines = [""]
+    for piece in re.findall(rf"[^ ,]{{1,{room - 1}}},? *|[, ] *", plain(text)):
+        if lines[-1] and len(lines[-1] + piece.rstrip()) > room:
+            lines.append("")
+        lines[-1] += piece
+    return [line.rstrip() for line in lines]
+
+
+def paragraph(text: str, indent: int = 0) -> List[str]:
+    return [" " * indent + line for line in wrap(text, indent)]
+
+
+def table(
+    rows: Iterable[Sequence[object]], indent: int = 0, colours: Optional[Mapping[str, int]] = None
+) -> List[str]:
+    """The last column wraps. `colours` goes by a cell's text."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)][:-1]
+    margin = indent + sum(widths) + len(_GAP) * len(widths)
+    lines = []
+    for *leading, last in cells:
+        head = "".join(
+            paint(cell, (colours or {}).get(cell)) + " " * (width - len(cell)) + _GAP
+            for cell, width in zip(leading, widths)
+        )
+        first, *more = wrap(last, margin)
+        lines += [(" " * indent + head + first).rstrip(), *(" " * margin + line for line in more)]
+    return lines
+
+
+def heading(text: str) -> List[str]:
+    return [paint(line, BOLD) for line in wrap(text)]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def abridge(items: Sequence[str], most: int = 8) -> str:
+    more = f", and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more

@@ -1,0 +1,176 @@
+"""Checks the config file, and works out what it means for a host."""
+
+import re
+from typing import Any, Dict, Iterable, List, Pattern, Set, Tuple
+
+from . import strict_json, values
+from .config_field import Field
+from .minimums import DERIVED
+from .resources import CATALOGUE, CGROUP_CONTROLLERS, ERRORS, NGPUS, Resource
+from .settings import Settings
+
+KEYS = (
+    *("timeout", "refresh", "only_hosts", "exclude_hosts", "log_only", "disable", "single_value"),
+    *("overrides", "cgroup_exclude_hosts", "cgroup", "spec", "os_aliases", "search_path"),
+    *("cpu_flag_filter", "gpu", "custom"),
+)
+TIMEOUT_LIMIT = 600
+REFRESH_LIMIT = 366 * 86400
+CUSTOM_LIMIT = 100
+CUSTOM_SOURCES = ("exists", "file", "command")
+
+# Owned by PBS, by pbs_cgroups or by the job hooks.
+RESERVED_NAMES = """
+    accelerator accelerator_group accelerator_memory accelerator_model aoe arch cgswap cpupercent
+    cput energy eoe exec_vnode file gpu_cmode gpu_mps hbmem host hpm hpmem max_walltime mem
+    min_walltime mpiprocs naccelerators nchunk ncpus ngpus nice nmics nodect nodemask nodes
+    ompthreads partition pcap_accelerator pcap_node pcput pe_mask pgov place pmem preempt_targets
+    pstate pvmem resc select site soft_walltime software ssinodes start_time vmem vnode vntype
+    walltime
+"""
+
+
+class Config:
+    """Raises ConfigError for a file with any mistake."""
+
+    def __init__(self, data: bytes = b"{}") -> None:
+        self.data = data
+        top = Field(strict_json.loads(data))
+        if top.value is None:
+            raise top.expected("an object")
+        top.entries(KEYS)
+        self.shared = _shared_settings(top)
+        self.only_hosts = top["only_hosts"].patterns()
+        self.exclude_hosts = top["exclude_hosts"].patterns()
+        self.spec = [
+            (pattern, rating.typed(values.FLOAT)) for pattern, rating in _by_host(top["spec"])
+        ]
+        self.cgroup_exclusions = _cgroup_exclusions(top)
+        known = self.shared._replace(left_alone=[], set_ngpus=True).resources()
+        self.overrides = [
+            (pattern, _overrides(field, known)) for pattern, field in _by_host(top["overrides"])
+        ]
+
+    def resources(self) -> Dict[str, Resource]:
+        """What any host may publish."""
+        return self.shared.resources()
+
+    def for_host(self, name: str) -> Settings:
+        names = {name, name.split(".")[0]}
+
+        def matches(pattern: Pattern[str]) -> bool:
+            return any(map(pattern.search, names))
+
+        overrides: Dict[str, values.Value] = {}
+        for pattern, given in self.overrides:
+            if matches(pattern):
+                overrides = {**given, **overrides}
+        spec = next((rating for pattern, rating in self.spec if matches(pattern)), None)
+        untouched = {resource for resource, value in overrides.items() if value is None}
+        if spec is None and "spec" not in overrides:
+            untouched.add("spec")
+        for derived, (source, _) in DERIVED.items():
+            if source in untouched and derived not in overrides:
+                untouched.add(derived)
+        wanted = not self.only_hosts or any(map(matches, self.only_hosts))
+        return self.shared._replace(
+            selected=wanted and not any(map(matches, self.exclude_hosts)),
+            left_alone=sorted(untouched.union(self.shared.left_alone)),
+            overrides={key: value for key, value in overrides.items() if value is not None},
+            spec=spec,
+            excluded_cgroups=[key for key, hosts in self.cgroup_exclusions if hosts & names],
+        )
+
+
+def _shared_settings(top: Field) -> Settings:
+    default = Settings()
+    gpu = top["gpu"]
+    gpu.entries(("exclude", "nvml_library", "set_ngpus"))
+    library = gpu["nvml_library"]
+    aliases = {name: alias.text() for name, alias in top["os_aliases"].entries().items()}
+    folders = [folder.absolute_path() for folder in top["search_path"].items()]
+    custom = _custom(top["custom"])
+    names = [*CATALOGUE, NGPUS.name, *custom]
+    return Settings(
+        log_only=top["log_only"].flag(),
+        timeout=top["timeout"].seconds(default.timeout, TIMEOUT_LIMIT),
+        refresh=max(top["refresh"].seconds(default.refresh, REFRESH_LIMIT), 0.001),
+        left_alone=[item.choice(names, "resource") for item in top["disable"].items()],
+        single_value=[item.choice(names, "resource") for item in top["single_value"].items()],
+        os_aliases={**default.os_aliases, **aliases},
+        search_path=default.search_path if top["search_path"].value is None else folders,
+        cpu_flag_filter=[each.pattern for each in top["cpu_flag_filter"].patterns()],
+        gpu_exclude=[each.pattern for each in gpu["exclude"].patterns()],
+        nvml_library=None if library.value is None else _library(library),
+        set_ngpus=gpu["set_ngpus"].flag(),
+        custom=custom,
+    )
+
+
+def _library(field: Field) -> str:
+    """A path, or a bare name for the dynamic linker to find."""
+    return field.absolute_path() if "/" in field.text() else field.text()
+
+
+def _by_host(field: Field) -> Iterable[Tuple[Pattern[str], Field]]:
+    return ((Field(key, entry.path).pattern(), entry) for key, entry in field.entries().items())
+
+
+def _cgroup_exclusions(top: Field) -> List[Tuple[str, Set[str]]]:
+    lists = {"all": top["cgroup_exclude_hosts"]}
+    for controller, field in top["cgroup"].entries(CGROUP_CONTROLLERS).items():
+        field.entries(("exclude_hosts",))
+        lists[controller] = field["exclude_hosts"]
+    return [(key, {host.text() for host in field.items()}) for key, field in lists.items()]
+
+
+def _overrides(field: Field, known: Dict[str, Resource]) -> Dict[str, values.Value]:
+    overrides = {}
+    for name, entry in field.entries(known).items():
+        if name == ERRORS and entry.value is not None:
+            raise entry.error("only null is allowed here")
+        overrides[name] = None if entry.value is None else entry.typed(known[name].kind)
+    return overrides
+
+
+def _custom(field: Field) -> Dict[str, Dict[str, Any]]:
+    entries = field.entries()
+    if len(entries) > CUSTOM_LIMIT:
+        raise field.error(f"more than the limit of {CUSTOM_LIMIT} resources")
+    owners = dict.fromkeys(RESERVED_NAMES.split(), "PBS or one of its hooks")
+    owners.update(dict.fromkeys(CATALOGUE, "this hook"))
+    for name, entry in entries.items():
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+            raise entry.error("a name is a letter, then up to 63 letters, digits, _ or -")
+        if name.lower() in owners:  # PBS ignores case in resource names.
+            raise entry.error(f"{owners[name.lower()]} already owns this name")
+        owners[name.lower()] = entry.path
+    return {name: _custom_source(entry) for name, entry in entries.items()}
+
+
+def _custom_source(field: Field) -> Dict[str, Any]:
+    sources = [key for key in field.entries(("type", *CUSTOM_SOURCES)) if key != "type"]
+    if len(sources) != 1:
+        raise field.error('needs exactly one of "exists", "file" and "command"')
+    source = sources[0]
+    if field["type"].value is None:
+        raise field.error('needs a "type": ' + ", ".join(values.NEUTRAL))
+    kind = field["type"].choice([*values.NEUTRAL, "array"], "type")
+    kind = values.ARRAY if kind == "array" else kind
+    if source == "exists" and kind != values.BOOLEAN:
+        raise field["type"].expected('"boolean" beside "exists"')
+    if source != "command":
+        return {"type": kind, source: field[source].absolute_path()}
+    return {"type": kind, source: _argument_list(field[source])}
+
+
+def _argument_list(field: Field) -> List[str]:
+    words = field.items()
+    if not words or (words == [field] and len(field.text().split()) > 1):
+        raise field.expected('a list of arguments, such as ["/bin/cat", "x"] (there is no shell)')
+    program, *arguments = words
+    for argument in arguments:
+        if not isinstance(argument.value, str) or "\0" in argument.value:
+            raise argument.expected("text")
+    first = program.absolute_path() if "/" in program.text() else program.text()
+    return [first, *(argument.value for argument in arguments)]

@@ -1,0 +1,1 @@
+../../hook/res_discovery.py

@@ -1,0 +1,62 @@
+"""`typing` for the type checker, and light stand-ins for the hook.
+
+Importing `typing` takes longer than all the rest of a steady run.
+"""
+
+__all__ = [
+    "TYPE_CHECKING",
+    "Any",
+    "Callable",
+    "Dict",
+    "Iterable",
+    "List",
+    "NamedTuple",
+    "Optional",
+    "Sequence",
+    "Tuple",
+    "Union",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import (
+        Any,
+        Callable,
+        Dict,
+        Iterable,
+        List,
+        NamedTuple,
+        Optional,
+        Sequence,
+        Tuple,
+        Union,
+    )
+else:
+
+    class _Subscriptable(type):
+        def __getitem__(cls, _):
+            return cls
+
+    class Any(metaclass=_Subscriptable):
+        pass
+
+    Callable = Dict = Iterable = List = Optional = Sequence = Tuple = Union = Any
+
+    class NamedTuple(tuple):
+        def __init_subclass__(cls):
+            cls._fields = tuple(cls.__annotations__)
+            cls._field_defaults = {k: v for k, v in vars(cls).items() if k in cls._fields}
+            for index, name in enumerate(cls._fields):
+                setattr(cls, name, property(lambda self, index=index: self[index]))
+
+        def __new__(cls, *ordered, **named):
+            given = {**cls._field_defaults, **dict(zip(cls._fields, ordered)), **named}
+            if len(ordered) > len(cls._fields) or given.keys() != set(cls._fields):
+                raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
+            return tuple.__new__(cls, [given[name] for name in cls._fields])
+
+        def _asdict(self):
+            return dict(zip(self._fields, self))
+
+        def _replace(self, **changes):
+            return type(self)(**{**self._asdict(), **changes})

@@ -1,0 +1,138 @@
+"""One run of the discovery hook: event -> config -> probes -> report -> publisher -> vnodes."""
+
+import os
+import sys
+
+from . import __version__, changes, definitions, runner
+from .hints import Any, Dict, List, Tuple
+from .host import Host
+from .pbs_conf import mom_home
+from .publish import Placement, Publisher, find_natural_vnode
+from .report import FAILED, TIMEOUT, Outcome, Report
+from .resources import CATALOGUE, ERRORS
+from .settings import ConfigError, Settings, read_config_file
+from .state import Store, refresh_slot
+from .text import printable
+
+TIMEOUTS_TO_WITHDRAW = 3
+RELEASE = getattr(sys.modules[__name__].__loader__, "build", __version__)
+
+
+def run(pbs: Any) -> None:
+    _Run(pbs).run()
+
+
+class _Run:
+    def __init__(self, pbs: Any) -> None:
+        self.pbs, self.event = pbs, pbs.event()
+        self.node = str(pbs.get_local_nodename())
+        self.mom_priv = mom_home(pbs.pbs_conf) + "/mom_priv"
+        self.store = Store(self.mom_priv, self.node)
+        self.state = self.store.load()
+        self.noteworthy = False
+        if self.event.type == pbs.EXECHOST_STARTUP:
+            self.state.assigned, self.state.logged_problems = {}, []
+        if self.state.release != RELEASE:
+            self.state.release, self.state.settings, self.state.probe_memory = RELEASE, (), {}
+
+    def log(self, line: str) -> None:
+        self.noteworthy = True
+        self.pbs.logmsg(self.pbs.LOG_WARNING, "res_discovery: " + printable(line))
+
+    def run(self) -> None:
+        vnodes = list((self.event.vnode_list or {}).keys())
+        natural = find_natural_vnode(self.node, vnodes)
+        if natural is None:
+            present = ", ".join(vnodes) or "none"
+            self.log_problems([f"vnode {self.node} is not in vnode_list, which has: {present}"])
+            self.store.save(self.state)
+            return
+        try:
+            settings = self.settings(natural)
+        except ConfigError as error:
+            # A typo must not overwrite what the config protects.
+            self.state.settings = ()
+            settings, report = Settings(), _config_failure(error)
+        else:
+            if not settings.selected:
+                self.store.save(self.state)
+                return
+            report = self.discover(settings)
+        self.publish(natural, report, settings)
+        if self.noteworthy or not self.store.has_report():
+            self.store.save_report(report)
+
+    def settings(self, natural: str) -> Settings:
+        path = os.environ.get("PBS_HOOK_CONFIG_FILE")
+        data = read_config_file(path) if path else b"{}"
+        if data != self.state.config or not self.state.settings:
+            from .config import Config
+
+            self.state.settings = tuple(Config(data).for_host(natural))
+            self.state.config, self.state.assigned = data, {}
+        return Settings(*self.state.settings)
+
+    def discover(self, settings: Settings) -> Report:
+        host = Host(self.pbs.pbs_conf)
+        host.memory = dict(self.state.probe_memory)
+        report = runner.discover(host, settings, self.store.lock_folder())
+        self.state.probe_memory = host.memory
+        streaks = self.state.timeouts_in_a_row = {
+            name: min(self.state.timeouts_in_a_row.get(name, 0) + 1, TIMEOUTS_TO_WITHDRAW)
+            for name, outcome in report.probes.items()
+            if outcome.status == TIMEOUT
+        }
+        for name, resource in report.resources.items():
+            if streaks.get(resource.probe) == TIMEOUTS_TO_WITHDRAW:
+                report.values.setdefault(name, None)
+        return report
+
+    def publish(self, natural: str, report: Report, settings: Settings) -> None:
+        types = definitions.read(self.mom_priv + "/hooks/resourcedef")
+        publisher = Publisher(self.pbs, natural, types)
+        texts, skipped = publisher.texts(report, settings)
+        failures = [f"{k}: {each.status}: {each.detail}" for k, each in report.troubles().items()]
+        self.log_problems(failures + skipped)
+        self.log_changes(texts, publisher, settings.log_only)
+        if settings.log_only:
+            self.store.save(self.state)
+            return
+        wanted = publisher.place(texts)
+        pending, self.state.assigned = self.plan(wanted, publisher.disagreements(texts), settings)
+        if not self.store.save(self.state):
+            pending = wanted
+        publisher.assign(pending)
+        self.noteworthy |= any(pending.values())
+
+    def plan(
+        self, wanted: Placement, disputed: Dict[str, str], settings: Settings
+    ) -> Tuple[Placement, Placement]:
+        """What to assign now, and what each vnode will then have."""
+        slot = refresh_slot(self.node, settings.refresh)
+        assigned = self.state.assigned if slot == self.state.refresh_slot else {}
+        # Once for each disagreement, so that two hooks do not fight every period.
+        again = {name for name, text in disputed.items() if self.state.disputed.get(name) != text}
+        self.state.refresh_slot, self.state.disputed = slot, disputed
+        after = {vnode: {**assigned.get(vnode, {}), **texts} for vnode, texts in wanted.items()}
+        return changes.unsent(wanted, assigned, again), after
+
+    def log_problems(self, problems: List[str]) -> None:
+        for problem in problems:
+            if problem not in self.state.logged_problems:
+                self.log(problem)
+        self.noteworthy |= problems != self.state.logged_problems
+        self.state.logged_problems = problems
+
+    def log_changes(self, texts: Dict[str, str], publisher: Publisher, log_only: bool) -> None:
+        logged = self.state.logged_values if log_only == self.state.log_only else {}
+        for name, text in texts.items():
+            old = logged.get(name) or publisher.shown(name)
+            if old != text:
+                prefix = "log_only: would change " if log_only else ""
+                self.log(prefix + changes.describe(name, old, text))
+        self.state.logged_values, self.state.log_only = {**logged, **texts}, log_only
+
+
+def _config_failure(error: ConfigError) -> Report:
+    outcome = Outcome(FAILED, printable(str(error)))
+    return Report({ERRORS: CATALOGUE[ERRORS]}, {ERRORS: ["config"]}, {"config": outcome})

@@ -1,0 +1,28 @@
+"""The host's own PBS configuration."""
+
+import os
+
+from .hints import Dict
+from .text import decode
+
+DEFAULT_PATH = "/etc/pbs.conf"
+
+
+def parse(text: str) -> Dict[str, str]:
+    pairs = (line.strip().partition("=") for line in text.splitlines())
+    return {key: value.strip().strip("\"'") for key, _, value in pairs if key.startswith("PBS_")}
+
+
+def load() -> Dict[str, str]:
+    """The environment wins over the file, as it does for PBS's commands."""
+    try:
+        with open(os.environ.get("PBS_CONF_FILE", DEFAULT_PATH), "rb") as file:
+            conf = parse(decode(file.read(2**20)))
+    except OSError:
+        conf = {}
+    conf.update((key, value) for key, value in os.environ.items() if key.startswith("PBS_"))
+    return conf
+
+
+def mom_home(conf: Dict[str, str]) -> str:
+    return conf.get("PBS_MOM_HOME") or conf["PBS_HOME"]

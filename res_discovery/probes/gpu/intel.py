@@ -1,0 +1,31 @@
+"""Intel data-centre cards, from the PCI bus."""
+
+from ...hints import List, Optional
+from ...host import Host
+from ...settings import Settings
+from ...values import MIB
+from . import pci
+from .records import Gpu, Survey
+
+
+def survey(host: Host, settings: Settings, devices: List[pci.Device]) -> Survey:
+    return Survey(
+        [
+            Gpu(
+                vendor="intel",
+                address=device.address,
+                name=device.name,
+                memory_mib=_memory_mib(host, f"{pci.DEVICES}/{device.address}"),
+                driver=host.read(f"/sys/module/{device.driver}/version"),
+            )
+            for device in devices
+            if device.driver
+        ]
+    )
+
+
+def _memory_mib(host: Host, folder: str) -> Optional[int]:
+    """Only Intel's own build of i915 gives the size."""
+    cards = host.list(folder + "/drm")
+    sizes = (host.read_number(f"{folder}/drm/{card}/lmem_total_bytes") or 0 for card in cards)
+    return max(sizes, default=0) // MIB or None

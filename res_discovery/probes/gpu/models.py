@@ -1,0 +1,33 @@
+"""From a card's marketing name to the names that people say."""
+
+import re
+
+from ...hints import List, Optional
+
+_BRANDS = {"nvidia", "tesla", "geforce", "quadro", "grid", "amd", "radeon", "instinct", "intel"}
+_FILLER = re.compile(r"\((r|tm)\)|data center gpu|generation")
+# After the model number, these make another card, not a variant of the same one.
+_DISTINCTIONS = {"ti", "super", "d", "xt", "xtx", "gre", "sff", "ada"}
+
+
+def model_names(name: Optional[str]) -> List[str]:
+    """The full name first: `a100_sxm4_80gb`, `a100`."""
+    plain = _FILLER.sub(" ", (name or "")[:200].lower())
+    names = ["_".join(_words(plain))]
+    for alternative in plain.split("/"):  # One PCI id can stand for two cards.
+        short = _shorten(_words(alternative))
+        names.append("_".join(short))
+        if len(short) == 2 and re.fullmatch(r"[a-z]+\d+[a-z]*", short[1]):
+            names.append(short[1])  # An RTX A6000 is "an A6000".
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _words(text: str) -> List[str]:
+    return [word for word in re.findall(r"[a-z0-9]+", text) if word not in _BRANDS]
+
+
+def _shorten(words: List[str]) -> List[str]:
+    end = next((i + 1 for i, word in enumerate(words) if not word.isalpha()), len(words))
+    while end < len(words) and words[end] in _DISTINCTIONS:
+        end += 1
+    return words[:end]

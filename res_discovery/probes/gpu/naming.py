@@ -1,0 +1,65 @@
+"""Turns GPU records into resources. PBS chooses which GPU a job gets, so a host advertises only
+what all of its GPUs satisfy."""
+
+from ...hints import Any, Dict, Iterable, List, Optional, Sequence
+from ...host import Host
+from ...values import MIB, Value
+from .. import Finding
+from . import capability, pci
+from .exclusion import is_excluded
+from .models import model_names
+from .records import Gpu, Survey
+
+
+def conclude(surveys: List[Survey], exclude: List[str], host: Host) -> Finding:
+    gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
+    excluded = [is_excluded(exclude, gpu.address, gpu.name) for gpu in gpus]
+    return Finding(
+        values=resources([gpu for gpu, out in zip(gpus, excluded) if not out]),
+        problems=[problem for survey in surveys for problem in survey.problems],
+        devices=[_describe(host, gpu, out) for gpu, out in zip(gpus, excluded)],
+    )
+
+
+def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
+    gpus = [gpu for gpu in cards if gpu.slices_mib != []]  # MIG with no slices runs nothing.
+    if not gpus:
+        return {}
+    sizes = [size for gpu in gpus for size in gpu.slices_mib or [gpu.memory_mib or 0]]
+    return {
+        "gpu_cap": _capabilities(gpus),
+        "gpu_mem": min(sizes) * MIB,
+        "gpu_vendor": _shared(gpu.vendor for gpu in gpus),
+        "gpu_model": _models(gpus),
+        "gpu_count": len(sizes),
+        "gpu_driver": _shared(gpu.driver for gpu in gpus),
+        "cuda_version": _shared(gpu.cuda for gpu in gpus),
+    }
+
+
+def _shared(values: Iterable[Optional[str]]) -> Optional[str]:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _capabilities(gpus: Sequence[Gpu]) -> List[str]:
+    targets = [capability.target_of(gpu.capability) for gpu in gpus]
+    if all(targets):
+        return capability.answers(list(filter(None, targets)))
+    common = _shared(gpu.capability for gpu in gpus)
+    return [common] if common and common.startswith("gfx") else []
+
+
+def _models(gpus: Sequence[Gpu]) -> List[str]:
+    first, *others = sorted(model_names(gpu.name) for gpu in gpus)
+    return [name for name in first if all(name in names for names in others)]
+
+
+def _describe(host: Host, gpu: Gpu, excluded: bool) -> Dict[str, Any]:
+    folder = f"{pci.DEVICES}/{gpu.address}"
+    return dict(
+        gpu._asdict(),
+        numa_node=host.read_number(folder + "/numa_node"),
+        local_cpus=host.read(folder + "/local_cpulist"),
+        excluded=excluded,
+    )

@@ -1,0 +1,44 @@
+"""NVIDIA cards: NVML, or nvidia-smi where the library cannot be loaded."""
+
+from ...commands import program_folders
+from ...hints import Any, Dict, List, Optional
+from ...host import Host, ProbeError
+from ...settings import Settings
+from . import nvidia_smi, nvml
+from .pci import Device
+from .records import Gpu, Survey
+
+
+def survey(host: Host, settings: Settings, devices: List[Device]) -> Survey:
+    def ask_driver() -> Dict[str, Any]:
+        found = _ask_driver(host, settings, expected=bool(devices))
+        return {"gpus": [gpu._asdict() for gpu in found.gpus], "problems": found.problems}
+
+    answer: Optional[Dict[str, Any]] = host.ask("nvidia", ask_driver)
+    if answer is None and settings.nvml_library:
+        answer = ask_driver()  # A library named in the config is always tried.
+    if answer is None:
+        return Survey(_listed_by_kernel(host))
+    return Survey([Gpu(**fields) for fields in answer["gpus"]], answer["problems"])
+
+
+def _ask_driver(host: Host, settings: Settings, expected: bool) -> Survey:
+    try:
+        return nvml.survey(settings.nvml_library)
+    except nvml.Unavailable as error:
+        program = host.which("nvidia-smi", program_folders(settings.search_path))
+        if program and host.live:
+            return nvidia_smi.survey(host, program)
+        if expected:
+            raise ProbeError(f"an NVIDIA GPU has no driver: {error}; no nvidia-smi") from None
+        return Survey()
+
+
+def _listed_by_kernel(host: Host) -> List[Gpu]:
+    """All that a captured tree can tell without the driver's answers."""
+    gpus = []
+    for address in host.list("/proc/driver/nvidia/gpus"):
+        text = host.read(f"/proc/driver/nvidia/gpus/{address}/information") or ""
+        names = [line[6:].strip() for line in text.splitlines() if line.startswith("Model:")]
+        gpus.append(Gpu("nvidia", address, *names[:1]))
+    return gpus

@@ -1,0 +1,97 @@
+"""The nvidia-smi command. It prints errors among its results, so every cell must prove its form."""
+
+import re
+
+from ...hints import Dict, List, Optional
+from ...host import Host, Output, ProbeError
+from .pci import sysfs_address
+from .records import Gpu, Survey
+
+_ALWAYS = ("pci.bus_id", "name", "memory.total", "driver_version")
+# A driver that lacks a field refuses the whole query. These are dropped from the right.
+_NEWER = ("mig.mode.current", "compute_cap")
+_INVALID_ARGUMENT = 2
+_BUS_ID = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
+_FORMS = {
+    "pci.bus_id": _BUS_ID,
+    "name": r"(?!N/A|ERR!|Unknown Error)[^\[].*",
+    "memory.total": r"([0-9]{1,9})(?: MiB)?",
+    "driver_version": r"([0-9]+(?:\.[0-9]+)+)(?: \[.*)?",
+    "mig.mode.current": r"Enabled",
+    "compute_cap": r"[0-9]{1,2}\.[0-9]",
+}
+_LOST = re.compile(r"Unable to determine|GPU is lost|GPU requires reset|Unknown Error")
+
+
+def survey(host: Host, program: str) -> Survey:
+    for dropped in range(len(_NEWER) + 1):
+        fields = [*_ALWAYS, *_NEWER[: len(_NEWER) - dropped]]
+        query = ["--query-gpu=" + ",".join(fields), "--format=csv,noheader,nounits"]
+        table = host.run([program, *query])
+        if table.status != _INVALID_ARGUMENT:
+            break
+    rows = parse_table(table.text, fields)
+    if not rows:
+        if table.status and "No devices were found" not in table.text:
+            raise ProbeError(_complaint(table))
+        return Survey()
+    details = host.run([program, "-q"]).text
+    gpus = [_gpu(row, cuda_version(details)) for row in rows]
+    slices = parse_slices(details)
+    problems = [line.strip() for line in table.text.splitlines() if _LOST.search(line)]
+    return Survey(
+        [gpu._replace(slices_mib=slices.get(gpu.address, gpu.slices_mib)) for gpu in gpus],
+        problems or ([_complaint(table)] if table.status else []),
+    )
+
+
+def _complaint(output: Output) -> str:
+    return f"nvidia-smi exited with status {output.status}: {(output.errors or output.text)[:200]}"
+
+
+def parse_table(text: str, fields: List[str]) -> List[Dict[str, str]]:
+    rows = []
+    for line in text.splitlines():
+        cells = [cell.strip() for cell in line.split(",")]
+        extra = len(cells) - len(fields)
+        if extra < 0 or _LOST.search(line):
+            continue
+        cells[1 : 2 + extra] = [" ".join(cells[1 : 2 + extra])]  # Only a name can hold a comma.
+        matches = {field: re.fullmatch(_FORMS[field], cell) for field, cell in zip(fields, cells)}
+        if matches["pci.bus_id"]:
+            rows.append({field: m.group(m.lastindex or 0) for field, m in matches.items() if m})
+    return rows
+
+
+def _gpu(row: Dict[str, str], cuda: Optional[str]) -> Gpu:
+    return Gpu(
+        vendor="nvidia",
+        address=sysfs_address(row["pci.bus_id"]),
+        name=row.get("name"),
+        capability=row.get("compute_cap"),
+        memory_mib=int(row.get("memory.total", 0)) or None,
+        slices_mib=[] if "mig.mode.current" in row else None,
+        driver=row.get("driver_version"),
+        cuda=cuda,
+    )
+
+
+def cuda_version(details: str) -> Optional[str]:
+    match = re.search(r"^CUDA (?:UMD )?Version *: ([0-9]{1,2}\.[0-9]{1,2})\b", details, re.M)
+    return match.group(1) if match else None
+
+
+def parse_slices(details: str) -> Dict[str, List[int]]:
+    """From `nvidia-smi -q`: the memory of each MIG GPU instance, by card."""
+    parts = re.split(rf"^GPU ({_BUS_ID})[ \r]*$", details, flags=re.M)
+    slices = {}
+    for bus_id, card in zip(parts[1::2], parts[2::2]):
+        instances = {}
+        for device in re.split(r"^ *MIG Device[ \r]*$", card, flags=re.M)[1:]:
+            instance = re.search(r"GPU Instance ID *: ([0-9]+)", device)
+            memory = re.search(r"FB Memory Usage\s+Total *: (?:([0-9]{1,9}) MiB)?", device)
+            if instance:
+                instances[instance.group(1)] = int(memory and memory.group(1) or 0)
+        if instances:
+            slices[sysfs_address(bus_id)] = list(instances.values())
+    return slices

@@ -1,0 +1,108 @@
+"""NVIDIA's management library. It can hang or crash, so only a helper process may use this."""
+
+import os
+
+from ...commands import require_trusted
+from ...hints import Any, Callable, Dict, List, Optional
+from ...host import ProbeError, system_path
+from ...values import MIB
+from .pci import sysfs_address
+from .records import Gpu, Survey
+
+# These cost one field. Any other error means that the card is not fit for a job.
+_NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _FUNCTION_NOT_FOUND = 3, 4, 6, 13
+_LIBRARY_NOT_FOUND = 12
+
+
+class Unavailable(ProbeError):
+    """The library cannot be loaded, which says nothing about the GPUs."""
+
+
+def start(library: Optional[str]) -> Any:
+    """Returns pynvml, ready for use. There is no shutdown: the helper's exit is one."""
+    try:
+        import ctypes
+
+        import pynvml
+
+        if library and library.startswith("/"):
+            require_trusted(library)
+        if library:
+            pynvml.nvmlLib = ctypes.CDLL(os.fsdecode(system_path(library)))
+    except (ImportError, OSError) as error:
+        raise Unavailable(f"cannot load NVML: {error}") from None
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        unusable = error.value in (_LIBRARY_NOT_FOUND, _FUNCTION_NOT_FOUND)
+        raise (Unavailable if unusable else ProbeError)(explain(error)) from None
+    return pynvml
+
+
+def explain(error: Any) -> str:
+    return f"{error} (NVML error {error.value})"
+
+
+def survey(library: Optional[str]) -> Survey:
+    nvml = start(library)
+    try:
+        count = nvml.nvmlDeviceGetCount()
+        driver = _optional(nvml, nvml.nvmlSystemGetDriverVersion)
+        cuda = _optional(nvml, nvml.nvmlSystemGetCudaDriverVersion)
+    except nvml.NVMLError as error:
+        raise ProbeError(explain(error)) from None
+    cuda_version = f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
+    gpus, problems = [], []
+    for index in range(count):
+        try:
+            card = _card(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
+            gpus.append(card._replace(driver=driver, cuda=cuda_version))
+        except nvml.NVMLError as error:
+            problems.append(f"GPU {index}: {explain(error)}")
+    return Survey(gpus, problems)
+
+
+def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        answer = query(*arguments)
+    except UnicodeDecodeError as error:
+        answer = error.object
+    except nvml.NVMLError as error:
+        if error.value not in (_NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _FUNCTION_NOT_FOUND):
+            raise
+        return None
+    return answer.decode("utf-8", "replace") if isinstance(answer, bytes) else answer
+
+
+def _card(nvml: Any, handle: Any) -> Gpu:
+    bus_id = _optional(nvml, lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
+    capability = _optional(nvml, nvml.nvmlDeviceGetCudaComputeCapability, handle)
+    return Gpu(
+        vendor="nvidia",
+        address=sysfs_address(bus_id or ""),
+        name=_optional(nvml, nvml.nvmlDeviceGetName, handle),
+        capability=capability and "{}.{}".format(*capability),
+        memory_mib=_memory_mib(nvml, handle) or None,
+        slices_mib=_slices(nvml, handle) if is_in_mig_mode(nvml, handle) else None,
+    )
+
+
+def is_in_mig_mode(nvml: Any, handle: Any) -> bool:
+    modes = _optional(nvml, nvml.nvmlDeviceGetMigMode, handle)
+    return bool(modes and modes[0] == nvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def _memory_mib(nvml: Any, handle: Any) -> int:
+    memory = _optional(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
+    return int(memory.total) // MIB if memory else 0
+
+
+def _slices(nvml: Any, handle: Any) -> List[int]:
+    """Compute instances within one GPU instance share its memory, and count once."""
+    instances: Dict[Any, int] = {}
+    for index in range(_optional(nvml, nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        device = _optional(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
+        if device is not None:
+            instance = _optional(nvml, nvml.nvmlDeviceGetGpuInstanceId, device)
+            instances[f"#{index}" if instance is None else instance] = _memory_mib(nvml, device)
+    return list(instances.values())

@@ -1,0 +1,71 @@
+"""The distribution, the kernel and the C library."""
+
+import os
+
+from ..hints import Dict, List, Optional
+from ..host import Host
+from ..minimums import glibc_versions
+from ..settings import Settings
+from ..text import whole_number
+from ..values import Value
+from . import Finding
+
+_KEYS = ("ID", "ID_LIKE", "VERSION_ID")
+_ENTERPRISE_LINUX = {"rhel", "centos", "rocky", "almalinux", "ol", "scientific"}
+# Others are "like" RHEL but count their versions differently: Amazon Linux 2 and 2016.
+_ENTERPRISE_VERSIONS = range(5, 20)
+_FAMILIES = {
+    "redhat": {*_ENTERPRISE_LINUX, "fedora"},
+    "debian": {"debian", "ubuntu"},
+    "suse": {"suse", "sles", "sled", "sles_sap", "sle_hpc", "opensuse", "opensuse-leap"},
+}
+
+
+def discover(host: Host, settings: Settings) -> Finding:
+    release = host.read("/etc/os-release") or host.read("/usr/lib/os-release") or ""
+    lines = [line for line in release.splitlines() if line.split("=")[0].strip() in _KEYS]
+    fields = host.remember("os-release", lines, lambda: parse(lines))
+    return Finding(
+        {
+            **names(fields, settings.os_aliases),
+            "os_kernel": host.read("/proc/sys/kernel/osrelease"),
+            "glibc_min": glibc_versions(host.ask("glibc", _glibc_version)),
+        }
+    )
+
+
+def parse(lines: List[str]) -> Dict[str, str]:
+    """distro's parser alone: its public functions rename distributions and insist on UTF-8."""
+    import io
+
+    from distro import LinuxDistribution
+
+    fields: Dict[str, str] = {}
+    for line in lines[-100:]:
+        try:
+            fields.update(LinuxDistribution._parse_os_release_content(io.StringIO(line[:1000])))
+        except ValueError:  # An unclosed quote costs only its own line.
+            continue
+    return fields
+
+
+def names(fields: Dict[str, str], aliases: Dict[str, str]) -> Dict[str, Value]:
+    distribution, version = fields.get("id"), fields.get("version_id", "")
+    if not distribution:
+        return {}
+    major = version.split(".")[0]
+    relatives = {distribution, *fields.get("id_like", "").split()}
+    name = distribution + major
+    os_names = [aliases.get(name, name), name, distribution + version]
+    if relatives & _ENTERPRISE_LINUX and whole_number(major) in _ENTERPRISE_VERSIONS:
+        os_names.append(f"el{major}")
+    own = "redhat" if distribution in ("rhel", "centos") else distribution
+    families = [family for family, members in _FAMILIES.items() if relatives & members]
+    return {"os": os_names, "osfamily": [own, *families]}
+
+
+def _glibc_version() -> Optional[str]:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
+    except (ValueError, OSError):  # musl
+        return None

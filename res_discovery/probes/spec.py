@@ -1,0 +1,9 @@
+"""The speed rating that the site's config gives this host."""
+
+from ..host import Host
+from ..settings import Settings
+from . import Finding
+
+
+def discover(host: Host, settings: Settings) -> Finding:
+    return Finding({"spec": settings.spec})

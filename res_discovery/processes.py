@@ -1,0 +1,35 @@
+"""The machine's processes, from /proc."""
+
+import os
+
+from .hints import List, NamedTuple, Optional
+
+SIGKILL = 9
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    started: int  # in clock ticks since boot
+
+
+def describe(pid: int) -> Optional[Process]:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+        return Process(pid, int(fields[1]), int(fields[19]))
+    except (OSError, IndexError):
+        return None
+
+
+def running() -> List[Process]:
+    described = (describe(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in described if process]
+
+
+def kill(pid: int) -> None:
+    """A negative `pid` names a process group. One that has already gone is no error."""
+    try:
+        os.kill(pid, SIGKILL)
+    except ProcessLookupError:
+        pass

@@ -1,0 +1,76 @@
+"""The only module that writes vnodes."""
+
+from . import definitions
+from .hints import Any, Dict, List, Optional, Tuple
+from .report import Report
+from .settings import Settings
+from .values import BOOLEAN, FLOAT, LONG, NUMBERS, SIZE, parse
+
+# For each vnode, the text of each resource.
+Placement = Dict[str, Dict[str, str]]
+
+
+def find_natural_vnode(node: str, vnodes: List[str]) -> Optional[str]:
+    if node in vnodes:
+        return node
+    short = node.split(".")[0].lower()
+    alike = [vnode for vnode in vnodes if vnode.split(".")[0].lower() == short]
+    return alike[0] if len(alike) == 1 else None
+
+
+class Publisher:
+    def __init__(self, pbs: Any, natural: str, types: Dict[str, str]) -> None:
+        self.pbs, self.natural, self.types = pbs, natural, types
+        self.vnodes = pbs.event().vnode_list
+
+    def texts(self, report: Report, settings: Settings) -> Tuple[Dict[str, str], List[str]]:
+        """What the site's definitions can hold, and why the rest is skipped."""
+        texts, undefined, problems = {}, [], []
+        for name, value in report.values.items():
+            resource, defined = report.resources[name], self.types.get(name.lower(), "")
+            text = definitions.fit(resource, value, defined, name in settings.single_value)
+            if text is not None:
+                texts[name] = text
+            elif defined:
+                problems.append(f"skipped {name}: it is defined as {defined}, not {resource.kind}")
+            else:
+                undefined.append(name)  # PBS would define it, with a type that it guesses.
+        if undefined:
+            names = ", ".join(undefined)
+            problems.append(f"skipped, as not defined: {names}; run `res-discovery install`")
+        return texts, problems
+
+    def place(self, texts: Dict[str, str]) -> Placement:
+        """PBS adds numbers up over a host's vnodes, and wants strings on each one that it uses."""
+        words = {k: text for k, text in texts.items() if self.types[k.lower()] not in NUMBERS}
+        return {name: texts if name == self.natural else words for name in self.vnodes.keys()}  # noqa: SIM118
+
+    def shown(self, name: str) -> Optional[str]:
+        """The MoM's memory of what a hook last set. The server's value may differ."""
+        value = self.vnodes[self.natural].resources_available[name]
+        if value is None:
+            return None
+        return str(bool(value)) if self.types[name.lower()] == BOOLEAN else str(value)
+
+    def disagreements(self, texts: Dict[str, str]) -> Dict[str, str]:
+        """Where the MoM shows another value: PBS never took ours, or another hook has set it."""
+        shown = {name: self.shown(name) for name in texts}
+        return {
+            name: text
+            for name, text in shown.items()
+            if text is not None and not self._same(name, text, texts[name])
+        }
+
+    def _same(self, name: str, one: str, other: str) -> bool:
+        kind = self.types[name.lower()]
+        try:
+            return one == other or (kind in NUMBERS and parse(kind, one) == parse(kind, other))
+        except ValueError:
+            return False
+
+    def assign(self, placement: Placement) -> None:
+        convert = {SIZE: self.pbs.size, LONG: int, FLOAT: float, BOOLEAN: "True".__eq__}
+        for vnode, texts in placement.items():
+            for name, text in texts.items():
+                value = convert.get(self.types[name.lower()], str)(text)
+                self.vnodes[vnode].resources_available[name] = value

@@ -1,0 +1,38 @@
+"""Text from hosts and people, made fit for PBS and its logs."""
+
+from .hints import Optional
+
+SAFE_CHARACTERS = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-")
+ELEMENT_LIMIT = 255
+LOG_LINE_LIMIT = 2000
+
+
+def safe(text: str) -> str:
+    """Each run of unsafe characters becomes one `_`: PBS reads a newline as a command."""
+    if not SAFE_CHARACTERS.issuperset(text):
+        marked = "".join(c if c in SAFE_CHARACTERS else " " for c in text[: 16 * ELEMENT_LIMIT])
+        text = "_".join(f"<{marked}>".split())[1:-1]
+    return text[:ELEMENT_LIMIT]
+
+
+def printable(text: str) -> str:
+    """One line of plain ASCII, for a log or a terminal."""
+    line = " ".join(text.split())[:LOG_LINE_LIMIT]
+    return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in line)
+
+
+def whole_number(text: Optional[str]) -> Optional[int]:
+    """Plain decimal digits only, and few enough for a PBS long."""
+    return int(text) if text and len(text) < 19 and not text.strip("0123456789") else None
+
+
+def decode(data: bytes) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with or without a mark, or else Latin-1."""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return data.decode("utf-16", "replace")
+    if data[:2].count(0) == 1:
+        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
+    try:
+        return data.decode("utf-8").lstrip("\ufeff")
+    except UnicodeDecodeError:
+        return data.decode("latin-1")

@@ -1,0 +1,185 @@
+"""A throw-away PBS cluster: a server and two MoMs, each in namespaces of its own."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ADDRESSES = {"head": "192.0.2.1", "node1": "192.0.2.11", "node2": "192.0.2.12"}
+USER, UID = "pbstester", 61234
+
+
+def wait_for(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        result = condition()
+        if result:
+            return result
+        time.sleep(0.1)
+    raise AssertionError(f"gave up waiting for {what}")
+
+
+def system(*argv):
+    subprocess.run([str(word) for word in argv], check=True)
+
+
+def require_isolation():
+    """Refuse to run anywhere that a real server, or the machine's own mounts, could be reached."""
+    interfaces = [name for _, name in socket.if_nameindex()]
+    if interfaces != ["lo"] or os.environ.get("RES_DISCOVERY_SANDBOX") != "1":
+        raise SystemExit("this needs namespaces of its own: use `make test-pbs` or `make bench`")
+
+
+class Machine:
+    """One host: its namespaces, its PBS home and its pbs.conf."""
+
+    def __init__(self, name, folder, pbs_exec):
+        self.name, self.pbs_exec = name, pbs_exec
+        self.folder = folder / name
+        self.home = self.folder / "home"
+        self.folder.mkdir()
+        serves = int(name == "head")
+        (self.folder / "pbs.conf").write_text(
+            f"PBS_SERVER=head\nPBS_EXEC={pbs_exec}\nPBS_HOME={self.home}\n"
+            f"PBS_START_SERVER={serves}\nPBS_START_SCHED={serves}\nPBS_START_COMM={serves}\n"
+            f"PBS_START_MOM={1 - serves}\nPBS_SCP=/bin/false\n"
+        )
+        self.environment = {
+            "PATH": f"{pbs_exec}/bin:{pbs_exec}/sbin:/usr/sbin:/usr/bin:/sbin:/bin",
+            "PBS_CONF_FILE": str(self.folder / "pbs.conf"),
+        }
+        self.holder = subprocess.Popen(["unshare", "--net", "--uts", "--mount", "sleep", "inf"])
+        wait_for(lambda: Path(f"/proc/{self.holder.pid}/comm").read_text() == "sleep\n", name)
+        system("ip", "link", "add", name, "type", "veth", "peer", "eth0", "netns", self.holder.pid)
+        system("ip", "link", "set", name, "master", "switch", "up")
+        self.run("hostname", name)
+        self.run("ip", "address", "add", ADDRESSES[name] + "/24", "dev", "eth0")
+        self.run("ip", "link", "set", "eth0", "up")
+        self.run("ip", "link", "set", "lo", "up")
+        self.run(pbs_exec / "libexec/pbs_habitat")
+
+    def run(self, *argv, check=True, user=None, stdin="", environment=None):
+        enter = ["nsenter", "--target", self.holder.pid, "--net", "--uts", "--mount"]
+        if user:
+            enter += ["setpriv", "--reuid", user, "--regid", user, "--clear-groups"]
+        # Files, not pipes: a daemon would keep a pipe open for ever.
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            done = subprocess.run(
+                [str(word) for word in enter + list(argv)],
+                input=stdin,
+                stdout=out,
+                stderr=err,
+                text=True,
+                env={**self.environment, **(environment or {})},
+                timeout=180,
+            )
+            out.seek(0)
+            err.seek(0)
+            done.stdout, done.stderr = out.read(), err.read()
+        assert not (check and done.returncode), f"{argv}: {done.stdout}{done.stderr}"
+        return done
+
+    def pid(self, daemon):
+        return int((self.home / f"{daemon}_priv/{daemon}.lock").read_text().split()[0])
+
+    def stop(self, daemon, how=signal.SIGTERM):
+        pid = self.pid(daemon)
+        os.kill(pid, how)
+        wait_for(lambda: not Path(f"/proc/{pid}").exists(), f"the {daemon} to stop")
+
+    def log(self, daemon="mom"):
+        files = sorted((self.home / f"{daemon}_logs").iterdir())
+        return "".join(file.read_text(errors="replace") for file in files)
+
+
+class Cluster:
+    def __init__(self, pbs_exec):
+        # PBS refuses a home under /tmp. This /run is private, and vanishes with the sandbox.
+        system("mount", "-t", "tmpfs", "-o", "mode=755", "run", "/run")
+        system("install", "-d", "-m", "1777", "/run/postgresql")
+        self.folder = Path("/run/cluster")
+        self.folder.mkdir()
+        self.work = self.folder / "work"
+        self.work.mkdir()
+        os.chown(self.work, UID, UID)
+        self._make_private_system_files()
+        system("ip", "link", "add", "switch", "up", "type", "bridge")
+        self.head, *self.moms = (Machine(name, self.folder, Path(pbs_exec)) for name in ADDRESSES)
+        for daemon in ("pbs_comm", "pbs_sched", "pbs_server"):
+            self.head.run(daemon)
+        wait_for(lambda: self.head.run("qstat", "-B", check=False).returncode == 0, "the server")
+        self.qmgr("set server flatuid = true", "set server job_history_enable = true")
+        for mom in self.moms:
+            (mom.home / "mom_priv/config").write_text("$clienthost head\n$usecp *:/ /\n")
+
+    def _make_private_system_files(self):
+        hosts = "".join(f"{address} {name}\n" for name, address in ADDRESSES.items())
+        user = f"{USER}:x:{UID}:{UID}::{self.work}:/bin/sh\n"
+        for name, text in {
+            "hosts": "127.0.0.1 localhost\n" + hosts,
+            "passwd": Path("/etc/passwd").read_text() + user,
+            "group": Path("/etc/group").read_text() + f"{USER}:x:{UID}:\n",
+        }.items():
+            (self.folder / name).write_text(text)
+            system("mount", "--bind", self.folder / name, "/etc/" + name)
+
+    def qmgr(self, *commands):
+        return self.head.run("qmgr", "-a", stdin="".join(c + "\n" for c in commands)).stdout
+
+    def listing(self, *argv):
+        objects, attributes = {}, {}
+        for line in self.head.run(*argv, check=False).stdout.splitlines():
+            if line.startswith(" "):
+                name, _, value = line.strip().partition(" = ")
+                attributes[name.replace("resources_available.", "")] = value
+            elif line:
+                attributes = objects[line.split()[-1]] = {}
+        return objects
+
+    def nodes(self):
+        return self.listing("pbsnodes", "-av")
+
+    def job(self, job_id):
+        return self.listing("qstat", "-xfw", job_id)[job_id]
+
+    def wait_for_value(self, vnode, resource, expected):
+        """`expected` is the value's first element, or all of it."""
+
+        def arrived():
+            value = self.nodes().get(vnode, {}).get(resource, "")
+            return expected in (value, value.split(",")[0])
+
+        wait_for(arrived, f"{resource}={expected} on {vnode}")
+
+    def qsub(self, *options, script="true", check=True):
+        files = ["-j", "oe", "-o", self.work]
+        return self.head.run("qsub", *files, *options, stdin=script, user=USER, check=check)
+
+    def submit(self, *options, script="true"):
+        return self.qsub(*options, script=script).stdout.strip()
+
+    def output(self, job_id):
+        wait_for(lambda: self.job(job_id)["job_state"] == "F", f"{job_id} to finish")
+        return (self.work / f"{job_id}.OU").read_text()
+
+    def placement(self, *options):
+        """The hosts that the scheduler gives a request on the idle cluster; empty if none."""
+        job_id = self.submit(*options)
+
+        def decided():
+            job = self.job(job_id)
+            return job if job["job_state"] == "F" or "Run" in job.get("comment", "") else None
+
+        job = wait_for(decided, f"a decision on {options}")
+        self.head.run("qdel", job_id, check=False)
+        return set(re.findall(r"(\w+)/", job.get("exec_host", "")))
+
+    def hosts_for(self, chunk):
+        """Every host on which the scheduler will run `chunk`."""
+        return {
+            mom.name for mom in self.moms if self.placement("-l", f"select={chunk}:host={mom.name}")
+        }

@@ -1,0 +1,145 @@
+"""The throw-away cluster with stand-in hardware, and an administrator's actions on it."""
+
+import json
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+from ..standins import gpus
+from ..support import COMMAND, INCUMBENT, PROJECT, write_config, write_tree
+from .cluster import Cluster, wait_for
+
+HOOK = "res_discovery"
+NEVER = 30_000_000  # A `refresh` that no test will meet.
+INCUMBENT_TYPES = {
+    **dict.fromkeys(["cgroups", "cpu_flag", "cpu_vendor", "os", "osfamily"], "string"),
+    **dict.fromkeys(["cuda_version", "gpu_cap", "pbs_server"], "string"),
+    **{"gpu_mem": "size", "spec": "float", "singularity": "boolean"},
+}
+
+
+def installed_pbs():
+    qmgr = shutil.which("qmgr")
+    folder = os.environ.get("PBS_EXEC") or (Path(qmgr).resolve().parents[1] if qmgr else "/opt/pbs")
+    if not Path(folder, "sbin/pbs_server").exists():
+        raise SystemExit(f"there is no OpenPBS server in {folder}; set PBS_EXEC")
+    return Path(folder)
+
+
+class Site(Cluster):
+    def __init__(self):
+        super().__init__(installed_pbs())
+        self.standins = gpus.build(self.folder / "standins")
+        self.sched_config = self.head.home / "sched_priv/sched_config"
+        self.stock_sched_config = self.sched_config.read_text()
+        for mom in self.moms:
+            mom.driver = gpus.Driver(mom.folder / "nvml")
+            mom.sysfs = write_tree(mom.folder / "sys", {"bus/pci/devices": {}, "class": {}})
+            for part in ("bus", "class"):
+                mom.run("mount", "--bind", mom.sysfs / part, f"/sys/{part}")
+            (mom.home / "pbs_environment").write_text(
+                f"PATH={self.standins}:/bin:/usr/bin\nLD_LIBRARY_PATH={self.standins}\n"
+                f"STANDIN_NVML={mom.driver.folder}\n"
+            )
+            mom.run("pbs_mom")
+
+    def reset(self):
+        """Back to a bare PBS with two idle hosts that have no GPU."""
+        self.head.run("sh", "-c", "qselect | xargs -r qdel -W force")
+        self.qmgr("set hook pbs_cgroups enabled=false")
+        for name in set(self.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
+            self.qmgr(f"delete hook {name}")
+        for mom in self.moms:
+            hooks = mom.home / "mom_priv/hooks"
+            wait_for(lambda h=hooks: not list(h.glob("*res_disc*.HK")), "the hooks to go")
+            mom.stop("mom", signal.SIGKILL)
+        self.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
+        for vnode in reversed(self.nodes()):
+            self.head.run("qmgr", "-c", f"delete node {vnode}", check=False)
+        for name in self.listing("qmgr", "-c", "list resource"):
+            self.qmgr(f"delete resource {name}")
+        shutil.rmtree(self.head.home / "server_priv/res_discovery", ignore_errors=True)
+        self.set_sched_config(self.stock_sched_config)
+        for mom in self.moms:
+            for leftover in ("res_discovery", "config.d"):
+                shutil.rmtree(mom.home / "mom_priv" / leftover, ignore_errors=True)
+            for leftover in [*(mom.sysfs / "class").iterdir(), mom.driver.folder]:
+                shutil.rmtree(leftover)
+            mom.driver.folder.mkdir()
+            self.plug(mom)
+            self.qmgr(f"create node {mom.name}")
+            mom.run("pbs_mom")
+        self.wait_until_up()
+
+    def wait_until_up(self):
+        wait_for(lambda: {n["state"] for n in self.nodes().values()} == {"free"}, "free nodes")
+
+    def restart(self, mom):
+        mom.stop("mom")
+        wait_for(lambda: "down" in self.nodes()[mom.name]["state"], "the node to go down")
+        mom.run("pbs_mom")
+        self.wait_until_up()
+
+    def set_sched_config(self, text):
+        self.sched_config.write_text(text)
+        os.kill(self.head.pid("sched"), signal.SIGHUP)
+
+    def plug(self, mom, *cards, **driver):
+        """These cards replace those that the host had."""
+        bus = mom.sysfs / "bus/pci/devices"
+        for device in bus.iterdir():
+            shutil.rmtree(device)
+        mom.driver.has(*cards, **driver)
+        write_tree(bus, {gpus.address(index): gpus.pci_device() for index in range(len(cards))})
+
+    def split_into_vnodes(self, mom):
+        """Two vnodes with a CPU each, beside a natural one with none."""
+        lines = ["$configversion 2"]
+        for vnode, ncpus in ((mom.name, 0), (f"{mom.name}[0]", 1), (f"{mom.name}[1]", 1)):
+            lines.append(f"{vnode}: resources_available.ncpus = {ncpus}")
+        (mom.folder / "vnodes").write_text("\n".join([*lines, ""]))
+        mom.run("pbs_mom", "-s", "insert", "vnodes", mom.folder / "vnodes")
+        self.restart(mom)
+
+    def command(self, *arguments, **options):
+        return self.head.run(*COMMAND, *arguments, **options)
+
+    def json(self, *arguments):
+        return json.loads(self.command(*arguments, "--json", check=False).stdout)
+
+    def config(self, **keys):
+        return write_config(self.folder / "config.json", **{"refresh": NEVER, **keys})
+
+    def install(self, *options, **keys):
+        """With a period of one second. It returns when both hosts have published."""
+        self.command("install", "--freq", "1", "--config", self.config(**keys), *options)
+        for mom in self.moms:
+            wait_for(lambda m=mom: "discovery_errors" in self.nodes()[m.name], "the first values")
+
+    def install_script(self, *options):
+        script, python = PROJECT / "tools/install_hook.sh", {"PYTHON": COMMAND[0]}
+        return json.loads(self.head.run(script, "--json", *options, environment=python).stdout)
+
+    def install_incumbent(self):
+        config = json.loads((INCUMBENT / "config.json").read_text())
+        self.qmgr(
+            *(f"create resource {k} type={kind},flag=h" for k, kind in INCUMBENT_TYPES.items()),
+            f"create hook {HOOK} enabled=false",
+            f'set hook {HOOK} event="exechost_startup,exechost_periodic",freq=2',
+            f"import hook {HOOK} application/x-config default {INCUMBENT}/config.json",
+            f"import hook {HOOK} application/x-python default {INCUMBENT}/hook_res_discovery.py",
+            f"set hook {HOOK} enabled=true",
+        )
+        names = ", ".join(INCUMBENT_TYPES)
+        self.set_sched_config(self.stock_sched_config.replace(' eoe"', f' eoe, {names}"'))
+        for mom in self.moms:
+            self.wait_for_value(mom.name, "pbs_server", "head")
+        return config
+
+    def count_periods(self, mom, periods):
+        """Waits for that many runs of the hook on a host with a GPU: each starts NVML once."""
+        target = mom.driver.inits() + periods + 1
+        wait_for(lambda: mom.driver.inits() >= target, f"{periods} periods", 30 + 3 * periods)
+        time.sleep(0.2)

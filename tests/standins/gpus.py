@@ -1,0 +1,69 @@
+"""Builds the stand-in NVIDIA driver, and says which cards it has."""
+
+import subprocess
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+HERE = Path(__file__).parent
+
+
+class Card(NamedTuple):
+    name: str
+    capability: str
+    mib: int
+    error: int = 0
+    slices: Optional[list] = None  # (GPU instance, MiB) for each compute instance
+    set_mode_error: int = 0
+
+
+T4 = Card("Tesla T4", "7.5", 15360)
+V100 = Card("Tesla V100-SXM2-16GB", "7.0", 16384)
+A100 = Card("NVIDIA A100-SXM4-40GB", "8.0", 40960)
+H100 = Card("NVIDIA H100 80GB HBM3", "9.0", 81559)
+
+
+def build(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    shared = ["-shared", "-fPIC", HERE / "nvml.c"]
+    for name, options in {
+        "libnvidia-ml.so.1": shared,
+        "libnvidia-ml-old.so": [*shared, "-DOLD_DRIVER"],
+        "nvidia-smi": [HERE / "nvidia_smi.c"],
+    }.items():
+        subprocess.run(["cc", "-o", folder / name, *options], check=True)
+    return folder
+
+
+def address(index):
+    return f"0000:{0x1A + index:02x}:00.0"
+
+
+def pci_device(vendor="0x10de", kind="0x030200", device="0x20b0", **more):
+    return {"vendor": vendor, "class": kind, "device": device, **more}
+
+
+class Driver:
+    """The folder that $STANDIN_NVML names."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def has(self, *cards, cuda=12040, quirks=()):
+        lines = ["driver 550.54.15", f"cuda {cuda}", *quirks]
+        for card in cards:
+            numbers = [card.mib, card.error, int(card.slices is not None), card.set_mode_error]
+            words = [*card.capability.split("."), *map(str, numbers), card.name]
+            lines.append("gpu " + " ".join(words))
+            lines += [f"slice {instance} {mib}" for instance, mib in card.slices or ()]
+        draft = self.folder / "draft"
+        draft.write_bytes("\n".join([*lines, ""]).encode("latin-1"))
+        draft.replace(self.folder / "machine")
+
+    def inits(self):
+        path = self.folder / "inits"
+        return path.stat().st_size if path.exists() else 0
+
+    def mode(self, index):
+        path = self.folder / f"mode.{index}"
+        return int(path.read_text() or -1) if path.exists() else 0

@@ -1,0 +1,132 @@
+/* A stand-in for libnvidia-ml.so.1, for the real pynvml to load.
+ *
+ * nvmlInit reads the machine from the file "machine" in the folder $STANDIN_NVML, one item a line:
+ *   driver VERSION | cuda NUMBER | init_error CODE | init_ms MILLISECONDS | crash | chatter
+ *   gpu MAJOR MINOR MIB ERROR MIG SET_MODE_ERROR NAME     (MIB below 0: not supported)
+ *   slice GPU_INSTANCE MIB                                (of the last gpu)
+ * Each init adds a byte to the file "inits" there. GPU n's compute mode is in the file "mode.n".
+ * With -DOLD_DRIVER it lacks the functions that old drivers lack.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, MOST = 64, SLICES = 8 };
+
+typedef struct device {
+    int index, major, minor, error, mig, set_mode_error, instance, slice_count;
+    long mib;
+    char name[96];
+    struct device *slices;
+} device;
+
+typedef struct {
+    char legacy[16];
+    unsigned domain, bus, slot, device_id, subsystem_id;
+    char bus_id[32];
+} pci_info;
+
+static device gpus[MOST], slices[MOST][SLICES];
+static int count, cuda;
+static char driver[80];
+
+static FILE *open_file(const char *pattern, int index, const char *how) {
+    char name[64], path[4096];
+    snprintf(name, sizeof name, pattern, index);
+    snprintf(path, sizeof path, "%s/%s", getenv("STANDIN_NVML"), name);
+    return fopen(path, how);
+}
+
+static void add_gpu(const char *text) {
+    device *gpu = &gpus[count];
+    *gpu = (device){.index = count, .slices = slices[count]};
+    sscanf(text, "%d %d %ld %d %d %d %95[^\n]", &gpu->major, &gpu->minor, &gpu->mib, &gpu->error,
+           &gpu->mig, &gpu->set_mode_error, gpu->name);
+    count++;
+}
+
+static void add_slice(const char *text) {
+    device *gpu = &gpus[count - 1], *slice = &gpu->slices[gpu->slice_count++];
+    sscanf(text, "%d %ld", &slice->instance, &slice->mib);
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    char line[256];
+    int error = OK, milliseconds = 0;
+    FILE *inits = open_file("inits", 0, "a"), *machine = open_file("machine", 0, "r");
+    if (inits) fputc('.', inits), fclose(inits);
+    if (!machine) return DRIVER_NOT_LOADED;
+    for (count = 0; fgets(line, sizeof line, machine);) {
+        sscanf(line, "driver %79s", driver);
+        sscanf(line, "cuda %d", &cuda);
+        sscanf(line, "init_error %d", &error);
+        sscanf(line, "init_ms %d", &milliseconds);
+        if (!strncmp(line, "gpu ", 4)) add_gpu(line + 4);
+        if (!strncmp(line, "slice ", 6)) add_slice(line + 6);
+        if (!strcmp(line, "crash\n")) raise(SIGSEGV);
+        if (!strcmp(line, "chatter\n")) puts("NVRM: a remark"), fflush(stdout);
+    }
+    fclose(machine);
+    while (milliseconds > 0) usleep(10000), milliseconds -= 10;
+    return error;
+}
+
+const char *nvmlErrorString(int code) { return "Stand-in error"; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "%s", driver); return OK; }
+int nvmlDeviceGetCount_v2(unsigned *out) { *out = count; return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, device **out) { *out = &gpus[index]; return gpus[index].error; }
+int nvmlDeviceGetName(device *gpu, char *out, unsigned size) { snprintf(out, size, "%s", gpu->name); return OK; }
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, device **out) {
+    int index;
+    if (sscanf(uuid, "GPU-00000000-0000-0000-0000-%d", &index) != 1 || index >= count) return NOT_FOUND;
+    return nvmlDeviceGetHandleByIndex_v2(index, out);
+}
+
+int nvmlDeviceGetPciInfo_v3(device *gpu, pci_info *out) {
+    snprintf(out->bus_id, sizeof out->bus_id, "00000000:%02X:00.0", 0x1A + gpu->index);
+    return OK;
+}
+
+int nvmlDeviceGetMemoryInfo(device *gpu, unsigned long long *total) {
+    *total = gpu->mib << 20;
+    return gpu->mib < 0 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetComputeMode(device *gpu, unsigned *out) {
+    FILE *file = open_file("mode.%d", gpu->index, "r");
+    *out = file ? fgetc(file) - '0' : 0;
+    if (file) fclose(file);
+    return OK;
+}
+
+int nvmlDeviceSetComputeMode(device *gpu, unsigned mode) {
+    if (gpu->set_mode_error) return gpu->set_mode_error;
+    FILE *file = open_file("mode.%d", gpu->index, "w");
+    fputc('0' + mode, file);
+    fclose(file);
+    return OK;
+}
+
+#ifndef OLD_DRIVER
+int nvmlSystemGetCudaDriverVersion(int *out) { *out = cuda; return OK; }
+int nvmlDeviceGetMaxMigDeviceCount(device *gpu, unsigned *out) { *out = SLICES; return OK; }
+int nvmlDeviceGetGpuInstanceId(device *slice, unsigned *out) { *out = slice->instance; return OK; }
+
+int nvmlDeviceGetCudaComputeCapability(device *gpu, int *major, int *minor) {
+    *major = gpu->major, *minor = gpu->minor;
+    return OK;
+}
+
+int nvmlDeviceGetMigMode(device *gpu, unsigned *current, unsigned *pending) {
+    *current = *pending = gpu->mig;
+    return gpu->major < 8 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(device *gpu, unsigned index, device **out) {
+    *out = &gpu->slices[index];
+    return index < gpu->slice_count ? OK : NOT_FOUND;
+}
+#endif

@@ -1,0 +1,76 @@
+"""Places and small helpers that many tests share."""
+
+import glob
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parent.parent
+SHARED = PROJECT.parent / "shared"
+CORPUS = SHARED / "corpus"
+INCUMBENT = SHARED / "incumbent"
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is missing")
+needs_incumbent = pytest.mark.skipif(
+    not INCUMBENT.is_dir(), reason="../shared/incumbent is missing"
+)
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+COMMAND = [sys.executable, "-m", "res_discovery"]
+
+
+def write_tree(root, files):
+    """A dict as a value is a folder."""
+    for name, content in files.items():
+        path = root / name.lstrip("/")
+        if isinstance(content, dict):
+            path.mkdir(parents=True, exist_ok=True)
+            write_tree(path, content)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else str(content).encode())
+    return root
+
+
+def write_program(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("#!/bin/sh\n" + body + "\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def write_config(path, **keys):
+    path.write_text(json.dumps(keys))
+    return str(path)
+
+
+def cli(*arguments, **options):
+    argv = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, timeout=120, **options)
+
+
+def find_python(version):
+    pyenv = os.environ.get("PYENV_ROOT", os.path.expanduser("~/.pyenv"))
+    found = glob.glob(f"{pyenv}/versions/{version}.*/bin/python3")
+    for python in filter(None, [*found, shutil.which("python" + version)]):
+        if subprocess.run([python, "-c", ""], capture_output=True).returncode == 0:
+            return python
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must test Python {version}, and it is not installed")
+    return pytest.skip(f"Python {version} is not installed")
+
+
+def processes_with(word):
+    """Live processes that have `word` in their command line."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if str(word).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return found

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint test-pbs
+.PHONY: run lint test test-pbs bench
 
 run:
 	@PYTHON=$(PYTHON) tools/res-discovery show
@@ -22,3 +22,6 @@ test: lint
 
 test-pbs: $(VENV)/ready
 	tools/sandbox.sh $(BIN)/pytest tests/pbs $(ARGS)
+
+bench: $(VENV)/ready
+	tools/sandbox.sh $(BIN)/python -m tests.pbs.bench $(if $(BASELINE),--baseline $(BASELINE)) $(ARGS)

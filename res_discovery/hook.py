@@ -98,21 +98,29 @@ class _Run:
             self.store.save(self.state)
             return
         wanted = publisher.place(texts)
-        pending, self.state.assigned = self.plan(wanted, publisher.disagreements(texts), settings)
+        sent = {k: text for k, text in self.state.assigned.get(natural, {}).items() if k in texts}
+        epoch = (refresh_slot(self.node, settings.refresh), self.installed_at())
+        pending, self.state.assigned = self.plan(wanted, publisher.disagreements(sent), epoch)
         if not self.store.save(self.state):
             pending = wanted
         publisher.assign(pending)
         self.noteworthy |= any(pending.values())
 
+    def installed_at(self) -> int:
+        """While the hook was removed or disabled, anything may have become of its values."""
+        try:
+            return os.stat(f"{self.mom_priv}/hooks/{self.event.hook_name}.HK").st_mtime_ns
+        except OSError:
+            return 0
+
     def plan(
-        self, wanted: Placement, disputed: Dict[str, str], settings: Settings
+        self, wanted: Placement, disputed: Dict[str, str], epoch: Tuple[int, int]
     ) -> Tuple[Placement, Placement]:
         """What to assign now, and what each vnode will then have."""
-        slot = refresh_slot(self.node, settings.refresh)
-        assigned = self.state.assigned if slot == self.state.refresh_slot else {}
+        assigned = self.state.assigned if epoch == self.state.epoch else {}
         # Once for each disagreement, so that two hooks do not fight every period.
         again = {name for name, text in disputed.items() if self.state.disputed.get(name) != text}
-        self.state.refresh_slot, self.state.disputed = slot, disputed
+        self.state.epoch, self.state.disputed = epoch, disputed
         after = {vnode: {**assigned.get(vnode, {}), **texts} for vnode, texts in wanted.items()}
         return changes.unsent(wanted, assigned, again), after
 

@@ -53,13 +53,11 @@ class Publisher:
         return str(bool(value)) if self.types[name.lower()] == BOOLEAN else str(value)
 
     def disagreements(self, texts: Dict[str, str]) -> Dict[str, str]:
-        """Where the MoM shows another value: PBS never took ours, or another hook has set it."""
-        shown = {name: self.shown(name) for name in texts}
-        return {
-            name: text
-            for name, text in shown.items()
-            if text is not None and not self._same(name, text, texts[name])
-        }
+        """Where the MoM shows something else: PBS never took our value, or has dropped it."""
+        shown = {name: self.shown(name) or "" for name in texts}
+        if not any(shown.values()):
+            return {}  # The MoM shows nothing until the server has taken its first update.
+        return {k: text for k, text in shown.items() if not self._same(k, text, texts[k])}
 
     def _same(self, name: str, one: str, other: str) -> bool:
         kind = self.types[name.lower()]

@@ -20,7 +20,8 @@ class State:
         # The config file, and the Settings that it gave for this host.
         self.config: Optional[bytes] = None
         self.settings: Tuple[Any, ...] = ()
-        self.refresh_slot = -1
+        # When this changes, everything is published again.
+        self.epoch: Tuple[Any, ...] = ()
         # For each vnode, the text last assigned to each resource.
         self.assigned: Dict[str, Dict[str, str]] = {}
         # What the MoM showed in place of what we had assigned.

@@ -15,6 +15,8 @@ from .terminal import count
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
 EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt"]
+# The server sends hosts new definitions a second late, and the hook skips what is not defined.
+DEFINITIONS_DELAY = 2.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +78,7 @@ def _plan_definitions(plan: Plan, resources: List[Resource], backup: Backup) -> 
     plan.qmgr(*(f"create resource {each.name} type={each.kind},flag={each.flag}" for each in new))
     if new:
         plan.summary.append(f"define {count(len(new), 'resource')}")
+        plan.pause(DEFINITIONS_DELAY)
     backup.added_resources += [each.name for each in new if each.name not in backup.added_resources]
     for resource in resources:
         found = defined.get(resource.name.lower())
@@ -97,8 +100,8 @@ def _plan_schedulers(
         if scheduler.text is None:
             plan.manual.append(
                 f"The sched_config of scheduler {scheduler.name} cannot be read from here.\n"
-                f"On {scheduler.host}, add this line to {scheduler.path}, then send pbs_sched "
-                f"SIGHUP:\n{sched_config.add('', names).strip()}"
+                f"On {scheduler.host}, add these names to the `resources:` line of "
+                f"{scheduler.path}, then send pbs_sched SIGHUP:\n{', '.join(names)}"
             )
             continue
         missing = sched_config.missing(scheduler.text, names)

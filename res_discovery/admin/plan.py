@@ -1,6 +1,7 @@
 """The changes that `install` or `uninstall` will make, in order. It is printed or carried out."""
 
 import itertools
+import time
 from typing import Any, Dict, List, NamedTuple, Union
 
 from . import sched_config, server, terminal
@@ -16,9 +17,13 @@ class Edit(NamedTuple):
         return sched_config.diff(self.scheduler.path, self.scheduler.text or "", self.text)
 
 
+class Pause(NamedTuple):
+    seconds: float
+
+
 class Plan:
     def __init__(self) -> None:
-        self.steps: List[Union[str, Edit]] = []
+        self.steps: List[Union[str, Edit, Pause]] = []
         self.files: Dict[str, bytes] = {}
         self.summary: List[str] = []
         self.warnings: List[str] = []
@@ -27,6 +32,9 @@ class Plan:
 
     def qmgr(self, *commands: str) -> None:
         self.steps += commands
+
+    def pause(self, seconds: float) -> None:
+        self.steps.append(Pause(seconds))
 
     def import_file(self, hook: str, content: str, data: bytes) -> None:
         # PBS checks a config whose name has a suffix, and knows fewer forms of it than we do.
@@ -47,6 +55,8 @@ class Plan:
             for step in steps:
                 if isinstance(step, Edit):
                     self._apply_edit(step)
+                elif isinstance(step, Pause):
+                    time.sleep(step.seconds)
 
     def _apply_edit(self, edit: Edit) -> None:
         try:

@@ -68,19 +68,17 @@ def listed(text: str) -> List[str]:
 
 
 def missing(text: str, names: Iterable[str]) -> List[str]:
+    """With no such line, a scheduler heeds every resource, and adding one would end that."""
     present = listed(text)
-    return [name for name in names if name not in present]
+    return [name for name in names if present and name not in present]
 
 
 def add(text: str, names: List[str]) -> str:
-    lines = list(_LINE.finditer(text))
-    if not lines:
-        newline = "" if text.endswith("\n") or not text else "\n"
-        return f'{text}{newline}resources: "{", ".join(names)}"\n'
-    group = lines[-1].lastindex or 0
-    value, separator = lines[-1].group(group), "," if group == 3 else ", "
+    line = list(_LINE.finditer(text))[-1]
+    group = line.lastindex or 0
+    value, separator = line.group(group), "," if group == 3 else ", "
     joint = separator if value.strip() and not value.rstrip().endswith(",") else ""
-    end = lines[-1].end(group)
+    end = line.end(group)
     return text[:end] + joint + separator.join(names) + text[end:]
 
 

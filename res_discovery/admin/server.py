@@ -59,7 +59,8 @@ def read_vnodes(path: Optional[str] = None) -> List[nodes.Vnode]:
 
 def query(command: str) -> bytes:
     done = _run("qmgr", "-c", command)
-    if done.returncode and b"No Active" not in done.stderr:
+    # Without privilege, `list hook` complains and still exits 0.
+    if b"unauthorized" in done.stderr or (done.returncode and b"No Active" not in done.stderr):
         raise _failure("qmgr", done)
     return done.stdout
 

@@ -132,11 +132,11 @@ class Cluster:
 
     def listing(self, *argv):
         objects, attributes = {}, {}
-        for line in self.head.run(*argv, check=False).stdout.splitlines():
+        for line in self.head.run(*argv, check=False).stdout.replace("\n\t", "").splitlines():
             if line.startswith(" "):
                 name, _, value = line.strip().partition(" = ")
                 attributes[name.replace("resources_available.", "")] = value
-            elif line:
+            elif line and not line.startswith("#"):
                 attributes = objects[line.split()[-1]] = {}
         return objects
 

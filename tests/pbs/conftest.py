@@ -14,3 +14,15 @@ def running_site():
 def site(running_site):
     running_site.reset()
     return running_site
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """The cluster vanishes with the sandbox, so a failure takes its logs along."""
+    report = yield
+    site = getattr(item, "funcargs", {}).get("site")
+    if report.failed and site:
+        logs = {"server": site.head.log("server"), "scheduler": site.head.log("sched")}
+        for name, text in {**logs, "node1": site.moms[0].log()}.items():
+            report.sections.append((f"{name} log", "\n".join(text.splitlines()[-25:])))
+    return report

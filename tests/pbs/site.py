@@ -68,6 +68,7 @@ class Site(Cluster):
             for leftover in [*(mom.sysfs / "class").iterdir(), mom.driver.folder]:
                 shutil.rmtree(leftover)
             mom.driver.folder.mkdir()
+            (mom.home / "mom_priv/hooks/resourcedef").unlink(missing_ok=True)
             self.plug(mom)
             self.qmgr(f"create node {mom.name}")
             mom.run("pbs_mom")
@@ -126,6 +127,9 @@ class Site(Cluster):
         config = json.loads((INCUMBENT / "config.json").read_text())
         self.qmgr(
             *(f"create resource {k} type={kind},flag=h" for k, kind in INCUMBENT_TYPES.items()),
+        )
+        self.wait_for_definitions("singularity")
+        self.qmgr(
             f"create hook {HOOK} enabled=false",
             f'set hook {HOOK} event="exechost_startup,exechost_periodic",freq=2',
             f"import hook {HOOK} application/x-config default {INCUMBENT}/config.json",
@@ -137,6 +141,10 @@ class Site(Cluster):
         for mom in self.moms:
             self.wait_for_value(mom.name, "pbs_server", "head")
         return config
+
+    def wait_for_definitions(self, text):
+        files = [mom.home / "mom_priv/hooks/resourcedef" for mom in self.moms]
+        wait_for(lambda: all(f.exists() and text in f.read_text() for f in files), text)
 
     def count_periods(self, mom, periods):
         """Waits for that many runs of the hook on a host with a GPU: each starts NVML once."""

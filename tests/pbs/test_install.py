@@ -58,7 +58,7 @@ def test_every_scheduler_is_told_or_the_edit_is_printed(site):
         unreachable = site.command("install", check=False)
         assert unreachable.returncode == 1
         assert f"{folder}/sched_config" in unreachable.stdout
-        assert 'resources: "cgroups, cpu_flag,' in unreachable.stdout
+        assert "cgroups, cpu_flag," in unreachable.stdout
         folder.mkdir(exist_ok=True)
         (folder / "sched_config").write_text(site.stock_sched_config)
         site.command("install")

@@ -69,7 +69,7 @@ int nvmlInitWithFlags(unsigned flags) {
         if (!strcmp(line, "chatter\n")) puts("NVRM: a remark"), fflush(stdout);
     }
     fclose(machine);
-    while (milliseconds > 0) usleep(10000), milliseconds -= 10;
+    sleep(milliseconds / 1000), usleep(milliseconds % 1000 * 1000);
     return error;
 }
 

@@ -40,5 +40,5 @@ def _listed_by_kernel(host: Host) -> List[Gpu]:
     for address in host.list("/proc/driver/nvidia/gpus"):
         text = host.read(f"/proc/driver/nvidia/gpus/{address}/information") or ""
         names = [line[6:].strip() for line in text.splitlines() if line.startswith("Model:")]
-        gpus.append(Gpu("nvidia", address, *names[:1]))
+        gpus.append(Gpu("nvidia", address, names[0] if names else None))
     return gpus

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+from hypothesis import settings
+
+from res_discovery import runner
+from res_discovery.captured import CapturedHost
+from res_discovery.config import Config
+
+from .pbs_double import Mom
+from .standins import gpus
+from .support import write_tree
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def standins(tmp_path_factory):
+    return gpus.build(tmp_path_factory.mktemp("standins"))
+
+
+@pytest.fixture
+def driver(tmp_path, standins, monkeypatch):
+    """The stand-in NVIDIA driver. `driver.config` makes the hook use it."""
+    driver = gpus.Driver(tmp_path / "nvml")
+    driver.config = {"nvml_library": str(standins / "libnvidia-ml.so.1")}
+    monkeypatch.setenv("STANDIN_NVML", str(driver.folder))
+    return driver
+
+
+@pytest.fixture
+def show(tmp_path):
+    """What `show --json` gives for a tree of files, or for an existing root."""
+
+    def run(files=None, root=None, hostname="node1", host=None, **config):
+        root = root or write_tree(tmp_path / "root", files or {})
+        chosen = Config(json.dumps(config).encode()).for_host(hostname)
+        return runner.discover(host or CapturedHost(str(root)), chosen).to_json()
+
+    return run
+
+
+@pytest.fixture
+def mom(tmp_path, monkeypatch):
+    return Mom(tmp_path / "home", monkeypatch)

@@ -1,0 +1,158 @@
+"""`make bench`: an empty hook, this hook and a baseline, in turn under the real pbs_python."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import sys
+from pathlib import Path
+
+from res_discovery.admin import bundler
+
+from ..pbs_double import write_definitions
+from ..standins import gpus
+from ..support import write_tree
+from .cluster import require_isolation, system
+from .hook_runs import host_event, run_hook
+from .site import INCUMBENT_TYPES, NEVER, Site
+
+EMPTY = b"import pbs\npbs.event().accept()\n"
+EVERYTHING_ON = {
+    "refresh": NEVER,
+    "spec": {"^node": 5},
+    "cpu_flag_filter": ["."],
+    "gpu": {"set_ngpus": True},
+    "custom": {
+        "scratch": {"type": "boolean", "exists": "/scratch"},
+        "rack": {"type": "string", "file": "/etc/hostname"},
+    },
+}
+
+
+class Hook:
+    def __init__(self, site, name, script, config, types=()):
+        self.site, self.name, self.home = site, name, site.folder / "bench" / name
+        write_definitions(self.home, ngpus="long", scratch="boolean", rack="string", **dict(types))
+        write_tree(self.home, {"mom_logs": {}, "script.py": script, "config": config})
+        self.vnodes, self.values = ["node1"], []
+
+    def run(self):
+        mom = self.site.moms[0]
+        environment = {
+            "PATH": "/bin:/usr/bin",
+            "PBS_CONF_FILE": mom.environment["PBS_CONF_FILE"],
+            "PBS_HOME": str(self.home),
+            "PBS_HOOK_CONFIG_FILE": str(self.home / "config"),
+        }
+        if self.site.has_gpus:
+            environment.update(LD_LIBRARY_PATH=str(self.site.standins))
+            environment.update(PATH=f"{self.site.standins}:/bin:/usr/bin")
+            environment.update(STANDIN_NVML=str(mom.driver.folder))
+        event = host_event(vnodes=self.vnodes, values=self.values)
+        run = run_hook(self.home, mom.pbs_exec, self.home / "script.py", environment, event)
+        assert "accept=True" in run.output, run.output
+        return run
+
+    def settle(self):
+        """As on a MoM, later runs are shown what this one set."""
+        self.forget()
+        assigned = self.run().assigned()
+        self.values = [(name, text) for (vnode, name), text in assigned.items() if vnode == "node1"]
+        return dict(self.values)
+
+    def forget(self, part=""):
+        shutil.rmtree(self.home / "mom_priv/res_discovery" / part, ignore_errors=True)
+
+
+def median(runs):
+    return statistics.median(run.seconds for run in runs) * 1000
+
+
+def compare(title, hooks, rounds):
+    published = {hook.name: hook.settle() for hook in hooks}
+    assert published["this"]["discovery_errors"] == "None"
+    runs = {hook.name: [] for hook in hooks}
+    for _ in range(rounds):
+        for hook in hooks:
+            runs[hook.name].append(hook.run())
+    assert not runs["this"][-1].assigned()
+    peaks = {name: statistics.median(run.peak_kib for run in runs[name]) / 1024 for name in runs}
+    last = hooks[-1].name
+    print(f"\n{title} ({rounds} rounds; ratios are to {last})")
+    for name in runs:
+        time, ratio = median(runs[name]), median(runs[name]) / median(runs[last])
+        print(f"  {name:9}{time:7.1f} ms {ratio:5.2f}x", end="")
+        print(f"{peaks[name]:7.1f} MiB {peaks[name] / peaks[last]:5.2f}x")
+    size = sum(len(f"     resources_available.{k} = {v}\n") for k, v in published["this"].items())
+    print(f"  this hook adds {size} bytes to the natural vnode in `pbsnodes -av`")
+
+
+def after_forgetting(hook, part, rounds):
+    return median([hook.forget(part) or hook.run() for _ in range(rounds)])
+
+
+def growth(site, hook, rounds):
+    """Each step doubles the input, so linear cost at most doubles the time."""
+    core = Path("/proc/cpuinfo").read_text().split("\n\n")[0].split("\n", 1)[1]
+    cpuinfo = write_tree(site.folder, {"cpuinfo": ""}) / "cpuinfo"
+    system("mount", "--bind", cpuinfo, "/proc/cpuinfo")
+    print("\nGrowth            CPUs  vnodes  patterns     steady   new config")
+    for scale in (1, 2, 4, 8):
+        cpus, vnodes, patterns = 128 * scale, 8 * scale, 625 * scale
+        cpuinfo.write_text("".join(f"processor\t: {n}\n{core}\n\n" for n in range(cpus)))
+        spec = {f"^rack{n}-node[0-9]+$": n for n in range(patterns)}
+        (hook.home / "config").write_text(json.dumps({**EVERYTHING_ON, "spec": spec}))
+        hook.vnodes = ["node1", *(f"node1[{n}]" for n in range(vnodes - 1))]
+        hook.settle()
+        steady = median([hook.run() for _ in range(rounds)])
+        full = after_forgetting(hook, "hosts", rounds)
+        print(f"{cpus:22}{vnodes:8}{patterns:10}{steady:8.1f} ms{full:10.1f} ms")
+
+
+def join(mom):
+    """Be on that host, so that a baseline can ask the server."""
+    import ctypes
+
+    for kind in ("net", "uts", "mnt"):
+        with open(f"/proc/{mom.holder.pid}/ns/{kind}") as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--baseline", type=Path, help="a hook's script")
+    parser.add_argument("--baseline-config", type=Path, help="default: config.json beside it")
+    parser.add_argument("--rounds", type=int, default=40)
+    arguments = parser.parse_args()
+    require_isolation()
+    site = Site()
+    site.has_gpus, mom = False, site.moms[0]
+    this = Hook(site, "this", bundler.script(), json.dumps(EVERYTHING_ON))
+    hooks = [this, Hook(site, "empty", EMPTY, "{}")]
+    if arguments.baseline:
+        config = arguments.baseline_config or arguments.baseline.with_name("config.json")
+        data = config.read_bytes() if config.exists() else "{}"
+        hooks.append(Hook(site, "baseline", arguments.baseline.read_bytes(), data, INCUMBENT_TYPES))
+    join(mom)
+    # A server's worth of PCI devices and links, for the probes to read through.
+    bridges = {f"0000:00:{n:02x}.0": gpus.pci_device("0x8086", "0x088000") for n in range(200)}
+    link = {"device": {}, "type": 1, "operstate": "up", "speed": 25000}
+    write_tree(mom.sysfs, {"bus/pci/devices": bridges, "class/net": {"eth0": link, "eth1": link}})
+    print(f"{mom.pbs_exec}, {os.cpu_count()} CPUs")
+
+    compare("Steady periodic run, no GPU", hooks, arguments.rounds)
+    print(f"\nFirst run ever, with unpacking: {after_forgetting(this, '', 7):.0f} ms")
+    site.has_gpus = True
+    cards = {gpus.address(n): gpus.pci_device() for n in range(8)}
+    write_tree(mom.sysfs / "bus/pci/devices", cards)
+    mom.driver.has(*[gpus.A100] * 8, quirks=["init_ms 300"])
+    compare("Steady periodic run, 8 GPUs, 300 ms for each NVML start", hooks, 10)
+    print(f"\nFirst run ever, with those GPUs: {after_forgetting(this, '', 5):.0f} ms")
+    site.has_gpus = False
+    site.plug(mom)
+    growth(site, this, 7)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""The double of `pbs` against the real module: the same scripts must see the same things."""
+
+import json
+
+from res_discovery.admin import bundler
+
+from ..pbs_double import Pbs, Size, write_definitions
+from .hook_runs import host_event, run_hook
+
+OBSERVER = """
+import json, pbs
+event, seen = pbs.event(), {}
+resources = event.vnode_list[pbs.get_local_nodename()].resources_available
+seen["vnodes"] = list(event.vnode_list.keys())
+seen["type"] = [event.type == pbs.EXECHOST_PERIODIC, event.type == pbs.EXECHOST_STARTUP]
+seen["constants"] = [pbs.LOG_WARNING, pbs.LOG_ERROR, event.hook_name, __name__]
+seen["conf"] = [pbs.pbs_conf["PBS_SERVER"], pbs.pbs_conf.get("PBS_MOM_HOME")]
+seen["unset"] = [resources["os"] is None, "os" in resources, hasattr(resources, "get")]
+seen["set"] = [str(resources[name]) for name in ("gpu_cap", "gpu_mem", "gpu_count", "spec")]
+seen["boolean"] = bool(resources["singularity"])
+try:
+    resources["os"] = ["a", "b"]
+except Exception:
+    seen["list"] = "refused"
+try:
+    event.accept()
+except SystemExit:
+    seen["accept"] = "exits"
+with open(PATH, "w") as file:
+    json.dump(seen, file)
+"""
+
+
+def under_real_pbs(site, tmp_path, script, values=()):
+    home = tmp_path / "real"
+    write_definitions(home)
+    (home / "mom_logs").mkdir()
+    (home / "script.py").write_bytes(script)
+    environment = {**site.moms[0].environment, "PBS_HOME": str(home)}
+    event = host_event(values=values)
+    return run_hook(home, site.head.pbs_exec, home / "script.py", environment, event)
+
+
+def test_what_a_script_sees(running_site, tmp_path):
+    memory = {"gpu_cap": "sm_75,sm_70", "gpu_mem": Size("15360mb"), "gpu_count": 2, "spec": 7.5}
+    memory["singularity"] = True
+    real, double = tmp_path / "real.json", tmp_path / "double.json"
+    under_real_pbs(running_site, tmp_path, f"PATH = '{real}'{OBSERVER}".encode(), memory.items())
+    Pbs(tmp_path, "EXECHOST_PERIODIC", {"node1": memory}).execute(f"PATH = '{double}'{OBSERVER}")
+    assert json.loads(real.read_text()) == json.loads(double.read_text())
+
+
+def test_what_the_hook_assigns(running_site, tmp_path, mom):
+    real = under_real_pbs(running_site, tmp_path, bundler.script())
+    assert "pbs.event().accept=True" in real.output
+    expected = {
+        ("node1", name): str(int(value) if isinstance(value, bool) else value)
+        for name, value in mom.run().values.items()
+    }
+    assert real.assigned() == expected

@@ -1,0 +1,121 @@
+"""A double of PBS's `pbs` module and of the MoM around it.
+
+tests/pbs/test_contract.py holds each behaviour here against the real one.
+"""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+
+class Size(str):
+    pass
+
+
+class Resources:
+    """Unset reads as None, `in` is always true, and there is no `get`."""
+
+    def __init__(self, values, written):
+        self._values, self._written = values, written
+
+    def __getitem__(self, name):
+        return self._values.get(name)
+
+    def __contains__(self, name):
+        return True
+
+    def __setitem__(self, name, value):
+        if isinstance(value, list):
+            raise TypeError("an array is set as comma-joined text")
+        self._values[name] = self._written[name] = value
+
+
+class Pbs:
+    QUEUEJOB, MODIFYJOB, EXECHOST_PERIODIC, EXECHOST_STARTUP, PERIODIC = 1, 2, 2048, 4096, 32768
+    LOG_WARNING, LOG_ERROR = 6, 7
+    size = Size
+
+    def __init__(self, home, kind, memory, node="node1"):
+        self.pbs_conf = {"PBS_HOME": str(home), "PBS_MOM_HOME": "", "PBS_SERVER": "head"}
+        self.node, self.log, self.accepted = node, [], False
+        self.written = {vnode: {} for vnode in memory}
+        vnodes = {
+            vnode: SimpleNamespace(resources_available=Resources(values, self.written[vnode]))
+            for vnode, values in memory.items()
+        }
+        self._event = SimpleNamespace(
+            type=getattr(self, kind),
+            vnode_list=vnodes,
+            hook_name="res_discovery",
+            accept=self._accept,
+        )
+
+    def event(self):
+        return self._event
+
+    def get_local_nodename(self):
+        return self.node
+
+    def logmsg(self, level, line):
+        self.log.append(line)
+
+    def _accept(self):
+        self.accepted = True
+        raise SystemExit
+
+    def execute(self, script):
+        sys.modules["pbs"] = self
+        try:
+            exec(compile(script, "<embedded code object>", "exec"), {"__name__": "builtins"})
+        except SystemExit:
+            pass
+        finally:
+            del sys.modules["pbs"]
+        return self
+
+
+def write_definitions(home, **types):
+    """The whole catalogue, with `types` on top. None leaves a resource undefined."""
+    from res_discovery.resources import CATALOGUE
+
+    types = {**{name: resource.kind for name, resource in CATALOGUE.items()}, **types}
+    path = Path(home, "mom_priv/hooks/resourcedef")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{name} type={kind} flag=h\n" for name, kind in types.items() if kind))
+    return path
+
+
+class Mom:
+    """Runs the real entry point in this process, and remembers what it set as a MoM does."""
+
+    def __init__(self, home, monkeypatch):
+        self.home, self.monkeypatch = home, monkeypatch
+        self.node, self.memory = "node1", {"node1": {}}
+        self.folder = home / "mom_priv/res_discovery/hosts/node1"
+        self.define()
+        self.configure()
+
+    def define(self, **types):
+        write_definitions(self.home, **types)
+
+    def configure(self, text=None, **keys):
+        path = self.home / "config"
+        path.write_text(json.dumps({"refresh": 30_000_000, **keys}) if text is None else text)
+        self.monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", str(path))
+
+    def run(self, kind="EXECHOST_PERIODIC"):
+        script = (Path(__file__).parent.parent / "hook/res_discovery.py").read_text()
+        pbs = Pbs(self.home, kind, self.memory, self.node).execute(script)
+        assert pbs.accepted
+        pbs.values = pbs.written.get(self.node)
+        return pbs
+
+
+if __name__ == "__main__":
+    # As PBS runs a hook: the script's path is the last word of the command line.
+    home, kind, path = sys.argv[1:]
+    sys.argv = [""]
+    done = Pbs(home, kind, {"node1": {}}).execute(Path(path).read_bytes())
+    result = {"accepted": done.accepted, "values": done.written["node1"], "log": done.log}
+    print(json.dumps(dict(result, modules=sorted(sys.modules))))

@@ -1,0 +1,51 @@
+import pytest
+
+
+def link(speed, state="up", kind=1, physical=True):
+    return {
+        "speed": speed,
+        "operstate": state,
+        "type": kind,
+        **({"device": {}} if physical else {}),
+    }
+
+
+def adapter(rate, layer="InfiniBand", state="4: ACTIVE"):
+    return {"ports/1": {"rate": rate, "link_layer": layer, "state": state}}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *map(link, (-1, "", 65535, 4294967295, {})),
+        link(100000, state="down"),
+        link(100000, kind=32),
+        link(100000, physical=False),
+    ],
+)
+def test_only_links_that_are_up_and_physical_count(show, other):
+    found = show({"sys/class/net": {"a": other, "b": link(25000)}})["resources"]
+    assert (found["ethernet_speed"], found["discovery_errors"]) == (25000, None)
+    assert found["interconnect"] == ["eth_1g", "eth_10g", "eth_25g"]
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "speed", "interconnect"),
+    [
+        (
+            "mlx4_0",
+            adapter("40 Gb/sec (4X QDR)"),
+            40000,
+            ["infiniband", "ib_10g", "ib_20g", "ib_40g"],
+        ),
+        ("mlx4_0", adapter("2.5 Gb/sec (1X SDR)"), 2500, ["infiniband"]),
+        ("mlx5_0", adapter({}), 0, ["infiniband"]),
+        ("mlx5_0", adapter("100 Gb/sec", layer="Ethernet"), 0, ["roce"]),
+        ("mlx5_0", adapter("100 Gb/sec", state="1: DOWN"), 0, None),
+        ("hfi1_0", adapter("10 Gb/sec"), 10000, ["omnipath", "ib_10g"]),
+        ("irdma0", {**adapter("25 Gb/sec", "Ethernet"), "node_type": "4: RNIC"}, 0, None),
+    ],
+)
+def test_rdma_ports(show, name, files, speed, interconnect):
+    found = show({"sys/class/infiniband": {name: files}})["resources"]
+    assert (found["infiniband_speed"], found["interconnect"]) == (speed, interconnect)

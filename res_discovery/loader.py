@@ -5,15 +5,15 @@ PBS compiles this text on every run, so it is short and imports little.
 
 import os
 import sys
-from types import CodeType, ModuleType
 
 from .safe_files import load, private_folder, save
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-else:
-    ModuleSpec = type(os.__spec__)  # importlib takes too long to import.
+    from types import CodeType, ModuleType
+else:  # Those modules take too long to import.
+    ModuleSpec, CodeType, ModuleType = type(os.__spec__), type(load.__code__), type(os)
 
 
 class Bundle:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run lint test test-pbs bench
+.PHONY: run lint test test-pbs bench packages
 
 run:
 	@PYTHON=$(PYTHON) tools/res-discovery show
@@ -25,3 +25,6 @@ test-pbs: $(VENV)/ready
 
 bench: $(VENV)/ready
 	tools/sandbox.sh $(BIN)/python -m tests.pbs.bench $(if $(BASELINE),--baseline $(BASELINE)) $(ARGS)
+
+packages: $(VENV)/ready
+	$(BIN)/python -m tools.build_packages dist

@@ -44,6 +44,9 @@ class CapturedHost(Host):
         name: Optional[str] = super().link_name(path) or self.ask(link_question(path), str)
         return name
 
+    def begin(self, probe: str) -> None:
+        self.ask(failure_question(probe), str)
+
     def ask(self, question: str, answer: Callable[[], Any]) -> Any:
         record = json.loads(self.read(answer_path(question)) or "{}")
         if "timeout" in record:
@@ -59,3 +62,7 @@ def answer_path(question: str) -> str:
 
 def link_question(path: str) -> str:
     return "link" + path.replace("/", "_")
+
+
+def failure_question(probe: str) -> str:
+    return "failure." + probe

@@ -1,13 +1,14 @@
 """Checks the config file, and works out what it means for a host."""
 
 import re
+import time
 from typing import Any, Dict, Iterable, List, Pattern, Set, Tuple
 
-from . import strict_json, values
+from . import helpers, strict_json, values
 from .config_field import Field
 from .minimums import DERIVED
 from .resources import CATALOGUE, CGROUP_CONTROLLERS, ERRORS, NGPUS, Resource
-from .settings import Settings
+from .settings import ConfigError, Settings
 
 KEYS = (
     *("timeout", "refresh", "only_hosts", "exclude_hosts", "log_only", "disable", "single_value"),
@@ -40,8 +41,8 @@ class Config:
             raise top.expected("an object")
         top.entries(KEYS)
         self.shared = _shared_settings(top)
-        self.only_hosts = top["only_hosts"].patterns()
-        self.exclude_hosts = top["exclude_hosts"].patterns()
+        self.only_hosts = list(map(_host_pattern, top["only_hosts"].items()))
+        self.exclude_hosts = list(map(_host_pattern, top["exclude_hosts"].items()))
         self.spec = [
             (pattern, rating.typed(values.FLOAT)) for pattern, rating in _by_host(top["spec"])
         ]
@@ -54,6 +55,14 @@ class Config:
     def resources(self) -> Dict[str, Resource]:
         """What any host may publish."""
         return self.shared.resources()
+
+    def for_host_in_time(self, name: str) -> Settings:
+        """In a helper, because a pattern with nested repeats can take for ever."""
+        deadline = time.monotonic() + self.shared.timeout
+        (result,) = helpers.run_tasks([lambda: tuple(self.for_host(name))], deadline)
+        if isinstance(result, helpers.Unfinished):
+            raise ConfigError(f"the host patterns took too long on {name}; avoid forms like (a+)+")
+        return Settings(*result)
 
     def for_host(self, name: str) -> Settings:
         names = {name, name.split(".")[0]}
@@ -112,8 +121,16 @@ def _library(field: Field) -> str:
     return field.absolute_path() if "/" in field.text() else field.text()
 
 
+def _host_pattern(field: Field) -> Pattern[str]:
+    pattern = field.pattern()
+    if re.search(r"[,\s]", re.sub(r"\{.*?\}|\[.*?\]", "", pattern.pattern)):
+        raise field.error("no host's name has a comma or a space; join patterns with |")
+    return pattern
+
+
 def _by_host(field: Field) -> Iterable[Tuple[Pattern[str], Field]]:
-    return ((Field(key, entry.path).pattern(), entry) for key, entry in field.entries().items())
+    for key, entry in field.entries().items():
+        yield _host_pattern(Field(key or "^", entry.path)), entry
 
 
 def _cgroup_exclusions(top: Field) -> List[Tuple[str, Set[str]]]:
@@ -121,7 +138,10 @@ def _cgroup_exclusions(top: Field) -> List[Tuple[str, Set[str]]]:
     for controller, field in top["cgroup"].entries(CGROUP_CONTROLLERS).items():
         field.entries(("exclude_hosts",))
         lists[controller] = field["exclude_hosts"]
-    return [(key, {host.text() for host in field.items()}) for key, field in lists.items()]
+    return [
+        (key, {name for item in field.items() for name in item.typed(values.ARRAY)})
+        for key, field in lists.items()
+    ]
 
 
 def _overrides(field: Field, known: Dict[str, Resource]) -> Dict[str, values.Value]:
@@ -129,8 +149,19 @@ def _overrides(field: Field, known: Dict[str, Resource]) -> Dict[str, values.Val
     for name, entry in field.entries(known).items():
         if name == ERRORS and entry.value is not None:
             raise entry.error("only null is allowed here")
-        overrides[name] = None if entry.value is None else entry.typed(known[name].kind)
+        overrides[name] = None if entry.value is None else _override(entry, known[name])
     return overrides
+
+
+def _override(field: Field, resource: Resource) -> Any:
+    value = field.typed(resource.kind)
+    if resource.kind == values.SIZE and value and field.text().isdigit():
+        raise field.expected("a size with its unit, such as 16gb")
+    if resource.kind == values.STRING and "," in value:
+        raise field.expected("one value, with no comma")
+    if resource.kind in values.NUMBERS and value < 0 and resource.name in CATALOGUE:
+        raise field.expected("0 or more")
+    return value
 
 
 def _custom(field: Field) -> Dict[str, Dict[str, Any]]:

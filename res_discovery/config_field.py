@@ -64,11 +64,17 @@ class Field:
         return self.text()
 
     def pattern(self) -> Pattern[str]:
+        bare = re.sub(r"\\.|\[[^\]]{0,200}\]", "x", self.text())
+        if re.search(r"(?s).\(\?[a-zA-Z]+\)|\(\?>|[*+?}]\+", bare):
+            raise self.error(
+                f'bad pattern "{self.text()[:100]}": not every Python takes atomic groups, '
+                "repeats such as ++, or flags after the start"
+            )
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 return re.compile(self.text())
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
             hint = '; "any text" is .* here, not *' if self.text().startswith("*") else ""
             raise self.error(f'bad pattern "{self.text()[:100]}": {error}{hint}') from None
 

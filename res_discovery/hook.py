@@ -4,7 +4,7 @@ import os
 import sys
 
 from . import __version__, changes, definitions, runner
-from .hints import Any, Dict, List, Tuple
+from .hints import Any, Dict, List, Optional
 from .host import Host
 from .pbs_conf import mom_home
 from .publish import Placement, Publisher, find_natural_vnode
@@ -51,25 +51,26 @@ class _Run:
             settings = self.settings(natural)
         except ConfigError as error:
             # A typo must not overwrite what the config protects.
-            self.state.settings = ()
-            settings, report = Settings(), _config_failure(error)
+            self.state.settings, self.state.config_was_invalid = (), True
+            self.publish(natural, _config_report(error), Settings())
+            return
+        if self.state.config_was_invalid:
+            self.state.config_was_invalid = False
+            if settings.log_only or not settings.selected or ERRORS in settings.left_alone:
+                self.publish(natural, _config_report(None), Settings())  # Nothing else would.
+        if settings.selected:
+            self.publish(natural, self.discover(settings), settings)
         else:
-            if not settings.selected:
-                self.store.save(self.state)
-                return
-            report = self.discover(settings)
-        self.publish(natural, report, settings)
-        if self.noteworthy or not self.store.has_report():
-            self.store.save_report(report)
+            self.store.save(self.state)
 
     def settings(self, natural: str) -> Settings:
         path = os.environ.get("PBS_HOOK_CONFIG_FILE")
         data = read_config_file(path) if path else b"{}"
-        if data != self.state.config or not self.state.settings:
+        if (data, natural) != self.state.config or not self.state.settings:
             from .config import Config
 
-            self.state.settings = tuple(Config(data).for_host(natural))
-            self.state.config, self.state.assigned = data, {}
+            self.state.settings = tuple(Config(data).for_host_in_time(natural))
+            self.state.config, self.state.assigned = (data, natural), {}
         return Settings(*self.state.settings)
 
     def discover(self, settings: Settings) -> Report:
@@ -92,19 +93,18 @@ class _Run:
         publisher = Publisher(self.pbs, natural, types)
         texts, skipped = publisher.texts(report, settings)
         failures = [f"{k}: {each.status}: {each.detail}" for k, each in report.troubles().items()]
+        if not self.store.folder:
+            skipped.append(f"no state is kept: {self.mom_priv} is not writable by root alone")
         self.log_problems(failures + skipped)
         self.log_changes(texts, publisher, settings.log_only)
-        if settings.log_only:
-            self.store.save(self.state)
-            return
-        wanted = publisher.place(texts)
-        sent = {k: text for k, text in self.state.assigned.get(natural, {}).items() if k in texts}
-        epoch = (refresh_slot(self.node, settings.refresh), self.installed_at())
-        pending, self.state.assigned = self.plan(wanted, publisher.disagreements(sent), epoch)
-        if not self.store.save(self.state):
-            pending = wanted
+        wanted = {} if settings.log_only else publisher.place(texts)
+        pending = self.plan(wanted, publisher, refresh_slot(self.node, settings.refresh))
         publisher.assign(pending)
-        self.noteworthy |= any(pending.values())
+        if self.noteworthy or any(pending.values()) or not self.store.has_report():
+            self.store.save_report(report)
+        # Last of all, because a run that is killed after this has recorded what PBS never got.
+        if not self.store.save(self.state):
+            publisher.assign(wanted)
 
     def installed_at(self) -> int:
         """While the hook was removed or disabled, anything may have become of its values."""
@@ -113,16 +113,21 @@ class _Run:
         except OSError:
             return 0
 
-    def plan(
-        self, wanted: Placement, disputed: Dict[str, str], epoch: Tuple[int, int]
-    ) -> Tuple[Placement, Placement]:
-        """What to assign now, and what each vnode will then have."""
-        assigned = self.state.assigned if epoch == self.state.epoch else {}
-        # Once for each disagreement, so that two hooks do not fight every period.
-        again = {name for name, text in disputed.items() if self.state.disputed.get(name) != text}
-        self.state.epoch, self.state.disputed = epoch, disputed
-        after = {vnode: {**assigned.get(vnode, {}), **texts} for vnode, texts in wanted.items()}
-        return changes.unsent(wanted, assigned, again), after
+    def plan(self, wanted: Placement, publisher: Publisher, slot: int) -> Placement:
+        """What to assign now. The state then records all of `wanted` as assigned."""
+        state, epoch = self.state, (slot, self.installed_at())
+        assigned = state.assigned if epoch == state.epoch else {}
+        own = wanted.get(publisher.natural, {})
+        sent = {k: text for k, text in assigned.get(publisher.natural, {}).items() if k in own}
+        disputed = publisher.disagreements(sent)
+        # A MoM shows nothing until the server has taken its first update, and that is no dispute.
+        state.mom_has_shown_values |= any(disputed.get(name) != "" for name in sent)
+        disputed = disputed if state.mom_has_shown_values else {}
+        # Once for each dispute, so that two hooks do not fight every period.
+        again = {name for name, text in disputed.items() if state.disputed.get(name) != text}
+        state.epoch, state.disputed = epoch, disputed
+        state.assigned = {v: {**assigned.get(v, {}), **texts} for v, texts in wanted.items()}
+        return changes.unsent(wanted, assigned, again)
 
     def log_problems(self, problems: List[str]) -> None:
         for problem in problems:
@@ -141,6 +146,6 @@ class _Run:
         self.state.logged_values, self.state.log_only = {**logged, **texts}, log_only
 
 
-def _config_failure(error: ConfigError) -> Report:
-    outcome = Outcome(FAILED, printable(str(error)))
-    return Report({ERRORS: CATALOGUE[ERRORS]}, {ERRORS: ["config"]}, {"config": outcome})
+def _config_report(error: Optional[ConfigError]) -> Report:
+    probes = {"config": Outcome(FAILED, printable(str(error)))} if error else {}
+    return Report({ERRORS: CATALOGUE[ERRORS]}, {ERRORS: list(probes)}, probes)

@@ -38,6 +38,9 @@ class Host:
         self.memory: Dict[str, Tuple[Any, Any]] = {}
         self._read_already: Dict[str, Optional[str]] = {}
 
+    def begin(self, probe: str) -> None:
+        """A capture raises here what the probe met when it was made."""
+
     def locate(self, path: str) -> bytes:
         return system_path(path)
 

@@ -13,9 +13,13 @@ Placement = Dict[str, Dict[str, str]]
 def find_natural_vnode(node: str, vnodes: List[str]) -> Optional[str]:
     if node in vnodes:
         return node
-    short = node.split(".")[0].lower()
-    alike = [vnode for vnode in vnodes if vnode.split(".")[0].lower() == short]
+    name = node.lower()
+    alike = [v for v in vnodes if name in _forms(v.lower()) or v.lower() in _forms(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def _forms(name: str) -> Tuple[str, str]:
+    return name, name.split(".")[0]
 
 
 class Publisher:
@@ -55,8 +59,6 @@ class Publisher:
     def disagreements(self, texts: Dict[str, str]) -> Dict[str, str]:
         """Where the MoM shows something else: PBS never took our value, or has dropped it."""
         shown = {name: self.shown(name) or "" for name in texts}
-        if not any(shown.values()):
-            return {}  # The MoM shows nothing until the server has taken its first update.
         return {k: text for k, text in shown.items() if not self._same(k, text, texts[k])}
 
     def _same(self, name: str, one: str, other: str) -> bool:

@@ -42,6 +42,7 @@ def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") 
     started, remembered = time.monotonic(), dict(host.memory)
     try:
         with ProbeLock(lock_folder, name, host.deadline):
+            host.begin(name)
             finding = _call(name, host, settings)
         status, detail = _verdict(finding)
         outcome = Outcome(status, detail, values=finding.values, devices=finding.devices)

@@ -8,15 +8,19 @@ import zlib
 
 def is_trusted(path: str) -> bool:
     """Whether only root, or the user we run as, can change what `path` leads to."""
-    # Both the path as written and its target: whoever can change a link chooses the target.
-    for step in {os.path.abspath(path), os.path.realpath(path)}:
-        harmless = 0  # In a sticky folder above it, such as /tmp, others cannot replace it.
-        while step != os.path.dirname(step):
-            status = os.lstat(step)
-            shared = status.st_mode & 0o022 and not stat.S_ISLNK(status.st_mode)
-            if status.st_uid not in (0, os.geteuid()) or (shared and not status.st_mode & harmless):
-                return False
-            step, harmless = os.path.dirname(step), stat.S_ISVTX
+    folder, steps, links = "/", os.path.abspath(path).split("/"), 0
+    while steps:
+        here = os.path.normpath(os.path.join(folder, steps.pop(0)))
+        status = os.lstat(here)
+        if status.st_uid not in (0, os.geteuid()) or links > 40:
+            return False
+        if stat.S_ISLNK(status.st_mode):
+            steps, links = os.path.join(folder, os.readlink(here)).split("/") + steps, links + 1
+            here = "/"
+        # Others cannot replace what is ours in a sticky folder, such as /tmp.
+        elif status.st_mode & 0o022 and not (steps and status.st_mode & stat.S_ISVTX):
+            return False
+        folder = here
     return True
 
 

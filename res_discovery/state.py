@@ -4,7 +4,7 @@ import os
 import time
 import zlib
 
-from .hints import Any, Dict, List, Optional, Tuple
+from .hints import Any, Dict, List, Tuple
 from .report import Report
 from .safe_files import load, private_folder, replace_file, save
 from .text import safe
@@ -17,8 +17,8 @@ ABANDONED_DRAFT_SECONDS = 3600
 class State:
     def __init__(self) -> None:
         self.release = ""
-        # The config file, and the Settings that it gave for this host.
-        self.config: Optional[bytes] = None
+        # The config file and the host's name, and the Settings that they gave.
+        self.config: Tuple[bytes, str] = (b"", "")
         self.settings: Tuple[Any, ...] = ()
         # When this changes, everything is published again.
         self.epoch: Tuple[Any, ...] = ()
@@ -26,6 +26,8 @@ class State:
         self.assigned: Dict[str, Dict[str, str]] = {}
         # What the MoM showed in place of what we had assigned.
         self.disputed: Dict[str, str] = {}
+        self.mom_has_shown_values = False
+        self.config_was_invalid = False
         self.logged_values: Dict[str, str] = {}
         self.logged_problems: List[str] = []
         self.log_only = False
@@ -41,35 +43,42 @@ def refresh_slot(node: str, refresh: float) -> int:
 
 
 class Store:
-    """A host's folder under mom_priv. Where there can be none, nothing is kept."""
+    """A host's folder under mom_priv, with a spare one under /run for when that cannot be used."""
 
     def __init__(self, mom_priv: str, node: str) -> None:
-        self.steps = ("res_discovery", "hosts", safe(node).lstrip(".") or "_")
-        self.folder = private_folder(mom_priv, *self.steps)
+        name = safe(node).lstrip(".") or "_"
+        self.folder = private_folder(mom_priv, "res_discovery", "hosts", name)
+        self.spare_steps = ("res_discovery", f"{name}.{zlib.crc32(os.fsencode(mom_priv)):08x}")
+        self.spare_state = os.path.join(SPARE_PARENT, *self.spare_steps, "state")
         self.stored: object = None
 
+    def spare_folder(self) -> str:
+        return private_folder(SPARE_PARENT, *self.spare_steps)
+
     def lock_folder(self) -> str:
-        if self.folder and os.access(self.folder, os.W_OK):
-            return self.folder
-        return private_folder(SPARE_PARENT, *self.steps)
+        writable = self.folder and os.access(self.folder, os.W_OK)
+        return self.folder if writable else self.spare_folder()
 
     def load(self) -> State:
-        state = State()
-        self.stored = load(f"{self.folder}/state") if self.folder else None
-        if isinstance(self.stored, dict) and self.stored.get("format") == FORMAT:
-            vars(state).update((key, self.stored[key]) for key in vars(state) if key in self.stored)
+        folder = self.spare_folder() if os.path.exists(self.spare_state) else self.folder
+        state, stored = State(), load(f"{folder}/state") if folder else None
+        if isinstance(stored, dict) and stored.get("format") == FORMAT:
+            vars(state).update((key, stored[key]) for key in vars(state) if key in stored)
+        self.stored = stored if folder == self.folder else None
         return state
 
     def save(self, state: State) -> bool:
         """Writes only what is new. Fields of `state` are replaced, never changed in place."""
         fields = dict(vars(state), format=FORMAT)
-        if fields == self.stored or (self.folder and save(f"{self.folder}/state", fields)):
+        if fields == self.stored:
             return True
-        try:
-            if self.folder:
-                os.unlink(f"{self.folder}/state")  # It no longer says what PBS has.
-        except OSError:
-            pass
+        if self.folder and save(f"{self.folder}/state", fields):
+            if os.path.exists(self.spare_state):
+                os.unlink(self.spare_state)
+            return True
+        # The spare counts time-outs and keeps the log quiet, but every run is then a full one.
+        if self.spare_folder():
+            save(self.spare_state, dict(fields, assigned={}))
         return False
 
     def has_report(self) -> bool:

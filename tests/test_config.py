@@ -82,6 +82,12 @@ def test_a_file_as_people_save_it(data):
         ('{"custom": {"a": {"type": "long", "command": "/bin/ls -l"}}}', "there is no shell"),
         ('{"custom": {"a": {"type": "long", "exists": "/x"}}}', 'expected "boolean"'),
         ('{"custom": {"a": {"type": "long"}}}', "needs exactly one of"),
+        ('{"exclude_hosts": "login1,login2"}', "join patterns with |"),
+        ('{"only_hosts": "^(?i)login"}', "not every Python takes"),
+        ('{"only_hosts": "^login(?>[0-9]+)"}', "not every Python takes"),
+        ('{"overrides": {"a": {"gpu_mem": 16}}}', "a size with its unit"),
+        ('{"overrides": {"a": {"gpu_count": -1}}}', "0 or more"),
+        ('{"overrides": {"a": {"cuda_version": "12,4"}}}', "with no comma"),
         ("[]", "the top level: expected an object"),
         ("null", "the top level: expected an object"),
         ("", "the file is empty"),
@@ -136,3 +142,8 @@ def test_the_first_override_of_each_resource_wins():
 def test_what_follows_a_null_override_is_left_alone_too():
     names = settings(overrides={"node": {"gpu_mem": None}}).resources()
     assert not {"gpu_mem", "gpu_mem_min"} & set(names)
+
+
+def test_forms_that_the_incumbent_or_a_person_might_use():
+    assert settings(spec={"": 1}).spec == settings(spec={"^node[0-9]{1,3}$": 1}).spec == 1
+    assert settings(cgroup_exclude_hosts="a, node1").excluded_cgroups == ["all"]

@@ -75,3 +75,13 @@ def test_root_does_not_run_what_others_can_change(custom, tmp_path):
     program = write_program(tmp_path / "open/program", "echo ran")
     (tmp_path / "open").chmod(0o777)
     assert "users other than root can change it" in custom(type="string", command=[program])[2]
+
+
+@needs_root
+def test_nor_what_a_link_of_theirs_leads_to(custom, tmp_path):
+    (tmp_path / "open").mkdir()
+    (tmp_path / "open/hop").symlink_to("/bin/true")
+    (tmp_path / "program").symlink_to("open/hop")
+    assert custom(type="boolean", command=[str(tmp_path / "program")])[1] == "ok"
+    (tmp_path / "open").chmod(0o777)
+    assert custom(type="boolean", command=[str(tmp_path / "program")])[1] == "failed"

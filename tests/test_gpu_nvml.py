@@ -130,3 +130,13 @@ def test_an_old_driver_loses_only_the_fields_that_it_lacks(gpu, standins):
 def test_a_name_that_is_not_utf8(gpu):
     found = gpu(T4._replace(name="Tesla \xff T4"))
     assert (found["gpu_mem"], found["gpu_model"]) == ("15360mb", ["t4"])
+
+
+def test_a_lost_card_that_is_excluded_is_no_fault(gpu):
+    bus = {"sys/bus/pci/devices": {address(n): pci_device() for n in range(2)}}
+    found = gpu(A100, A100._replace(error=15), files=bus, config={"exclude": address(1)})
+    assert (found["status"], found["gpu_count"]) == ("ok", 1)
+
+
+def test_a_model_is_not_taken_for_an_address(gpu):
+    assert gpu(T4, config={"exclude": "1A"})["gpu_count"] == 1

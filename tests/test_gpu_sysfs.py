@@ -86,3 +86,11 @@ def test_an_intel_card_alone_and_beside_another_vendors(show):
     )
     found = show({**files, NODES: {"1": node(bank=64 * GIB)}})["resources"]
     assert (found["gpu_vendor"], found["gpu_cap"], found["gpu_count"]) == (None, None, 2)
+
+
+def test_two_whole_cards_in_one_slot(show):
+    bus = {f"0000:03:00.{n}": pci_device("0x1002", "0x038000", "0x740c") for n in range(2)}
+    probe = show({BUS: bus, NODES: {str(n): node(location=0x300 + n) for n in range(2)}})["probes"][
+        "gpu"
+    ]
+    assert (probe["status"], len(probe["devices"])) == ("ok", 2)

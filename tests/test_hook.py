@@ -197,3 +197,51 @@ def test_a_resource_that_was_deleted_and_defined_again_is_sent_again(mom):
     mom.run()
     del mom.memory["node1"]["os"]
     assert list(mom.run().values) == ["os"]
+
+
+def test_a_startup_that_pbs_never_took_is_sent_once_more(mom):
+    mom.run()
+    mom.run()
+    mom.run("EXECHOST_STARTUP")
+    for expected in (EVERYTHING, set()):
+        mom.memory["node1"] = {}
+        assert set(mom.run().values) == expected
+
+
+@pytest.mark.parametrize(
+    "keys", [{"exclude_hosts": "node"}, {"log_only": True}, {"disable": "discovery_errors"}]
+)
+def test_a_mended_config_clears_the_error_wherever_it_was_set(mom, keys):
+    mom.configure("{,}")
+    mom.run()
+    mom.configure(**keys)
+    assert mom.run().values["discovery_errors"] == "None"
+    assert mom.run().values == {}
+
+
+def test_with_no_place_for_state_time_outs_still_count_and_the_log_is_quiet(gpu_mom, driver):
+    gpu_mom.home.chmod(0o777)
+    assert any("no state is kept" in line for line in gpu_mom.run().log)
+    again = gpu_mom.run()
+    assert (set(again.values), again.log) == (EVERYTHING, [])
+    driver.has(T4, quirks=HANG)
+    assert [gpu_mom.run().values.get("gpu_count") for _ in range(3)] == [None, None, 0]
+
+
+def test_the_config_is_applied_anew_to_a_renamed_vnode(mom):
+    mom.configure(exclude_hosts=r"\.login\.")
+    mom.run()
+    mom.memory = {"node1.login.org": {}}
+    assert mom.run("EXECHOST_STARTUP").written == {"node1.login.org": {}}
+
+
+def test_another_host_in_another_domain_is_not_the_natural_vnode(mom):
+    mom.node, mom.memory = "n1.a", {"n1.b": {}}
+    assert mom.run().written == {"n1.b": {}}
+
+
+def test_a_pattern_that_takes_for_ever_is_a_config_error(mom):
+    mom.node = "a" * 60
+    mom.memory = {mom.node: {}}
+    mom.configure(only_hosts="^(a+)+b", timeout=0.3)
+    assert mom.run().values == {"discovery_errors": "config"}

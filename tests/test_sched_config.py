@@ -14,6 +14,8 @@ from res_discovery.admin import sched_config, server
             'resources:"ncpus, os_kernel" # why\r\n',
             'resources:"ncpus, os_kernel, os, spec" # why\r\n',
         ),
+        ('resources "ncpus\n# see "x"\n', 'resources "ncpus, os, spec\n# see "x"\n'),
+        ('resources: ""\n', 'resources: "os, spec"\n'),
         ("resources: ncpus,mem\n", "resources: ncpus,mem,os,spec\n"),
         ('resources: "ncpus, \\\n mem"', 'resources: "ncpus, \\\n mem, os, spec"'),
         ('resources: "a"\nresources: "b"\n', 'resources: "a"\nresources: "b, os, spec"\n'),

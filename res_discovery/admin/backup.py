@@ -17,6 +17,10 @@ def _pack(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+def last_config_path() -> str:
+    return server.private_folder() + "/res_discovery/last_config.json"
+
+
 class Backup:
     def __init__(self) -> None:
         self.path = server.private_folder() + "/res_discovery/backup.json"
@@ -68,6 +72,8 @@ class Backup:
         }
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
         replace_keeping_owner(self.path, json.dumps(document, indent=1).encode())
+        if self.configs:
+            replace_keeping_owner(last_config_path(), self.configs[-1])
 
     def retire(self) -> None:
         """The next `install` starts a new backup. This one stays beside it."""

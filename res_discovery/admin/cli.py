@@ -9,7 +9,7 @@ from typing import Any, Dict, Optional, Sequence
 
 from .. import __version__
 from ..settings import ConfigError
-from . import bundle, check_config, install, show
+from . import bundle, capture, check_config, doctor, install, inventory, match, show, uninstall
 from .command import WRONG_CALL, CommandError
 from .terminal import plain
 
@@ -19,6 +19,11 @@ COMMANDS: Dict[str, Any] = {
     "check-config": check_config,
     "bundle": bundle,
     "install": install,
+    "uninstall": uninstall,
+    "doctor": doctor,
+    "inventory": inventory,
+    "match": match,
+    "capture": capture,
 }
 SUMMARY = "Finds out what PBS nodes have, and publishes it as vnode resources."
 EXIT_STATUS = "0 success; 1 a finding (a failed probe or check, no match); 2 a wrong call or config"

@@ -10,6 +10,7 @@ from . import bundler, server
 from .plan import Plan
 
 DISCOVERY = "res_discovery"
+NAMES = (DISCOVERY,)
 DEFAULT_FREQ = 120
 # The hook returns within `timeout` + 1 s. The rest is for a host that is short of CPU.
 ALARM_MARGIN = 15
@@ -77,7 +78,7 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
     before = len(plan.steps)
     old = live or Hook({}, b"", b"")
     differing = differing_attributes(old, wanted)
-    new_script = not _same_script(old.script, wanted.script)
+    new_script = not same_script(old.script, wanted.script)
     enabled = old.is_enabled()
     if live is None:
         plan.qmgr(f"create hook {name} enabled=false")
@@ -98,7 +99,13 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
         plan.summary.append(f"{'update' if live else 'create'} hook {name}")
 
 
-def _same_script(one: bytes, other: bytes) -> bool:
+def plan_removal(plan: Plan, name: str) -> None:
+    # PBS keeps the name of a deleted host hook taken until every host, even a dead one, confirms.
+    plan.qmgr(f'set hook {name} event=""', f"delete hook {name}")
+    plan.summary.append(f"remove hook {name}")
+
+
+def same_script(one: bytes, other: bytes) -> bool:
     """The build's name stands for the archive, whose bytes depend on the builder's zlib."""
     return one == other or (
         bundler.read_stamp(one) is not None

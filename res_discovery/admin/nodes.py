@@ -21,8 +21,9 @@ class Vnode(NamedTuple):
     def host_name(self) -> str:
         return self.available.get("host") or self.name.split("[")[0]
 
-    def states(self) -> List[str]:
-        return self.attributes.get("state", "").lower().split(",")
+    def is_usable(self) -> bool:
+        state = self.attributes.get("state", "").lower()
+        return not any(word in state for word in _UNUSABLE_STATES)
 
 
 class Node(NamedTuple):
@@ -35,7 +36,7 @@ class Node(NamedTuple):
         return self.vnodes[0]
 
     def is_usable(self) -> bool:
-        return any(set(vnode.states()).isdisjoint(_UNUSABLE_STATES) for vnode in self.vnodes)
+        return any(vnode.is_usable() for vnode in self.vnodes)
 
 
 def parse(lines: Iterable[str]) -> List[Vnode]:
@@ -56,7 +57,7 @@ def parse(lines: Iterable[str]) -> List[Vnode]:
         key, value = key.strip(), value.strip()
         if key.startswith(_AVAILABLE):
             vnode.available[sys.intern(key[len(_AVAILABLE) :])] = shared.setdefault(value, value)
-        elif key in ("state", "Mom"):
+        elif key == "state":
             vnode.attributes[key] = value
     return vnodes
 

@@ -5,7 +5,7 @@ import time
 from typing import Any, Dict, List, NamedTuple, Union
 
 from . import sched_config, server, terminal
-from .command import FINDING, SUCCESS, Result
+from .command import FINDING, SUCCESS, CommandError, Result
 from .sched_config import Scheduler
 
 
@@ -21,9 +21,15 @@ class Pause(NamedTuple):
     seconds: float
 
 
+class Attempt(NamedTuple):
+    """A qmgr command whose failure does not stop the rest."""
+
+    command: str
+
+
 class Plan:
     def __init__(self) -> None:
-        self.steps: List[Union[str, Edit, Pause]] = []
+        self.steps: List[Union[str, Edit, Pause, Attempt]] = []
         self.files: Dict[str, bytes] = {}
         self.summary: List[str] = []
         self.warnings: List[str] = []
@@ -32,6 +38,9 @@ class Plan:
 
     def qmgr(self, *commands: str) -> None:
         self.steps += commands
+
+    def attempt(self, command: str) -> None:
+        self.steps.append(Attempt(command))
 
     def pause(self, seconds: float) -> None:
         self.steps.append(Pause(seconds))
@@ -57,6 +66,14 @@ class Plan:
                     self._apply_edit(step)
                 elif isinstance(step, Pause):
                     time.sleep(step.seconds)
+                elif isinstance(step, Attempt):
+                    self._apply_attempt(step.command)
+
+    def _apply_attempt(self, command: str) -> None:
+        try:
+            server.run_script([command], {})
+        except CommandError as error:
+            self.manual.append(f"Run this again later, since PBS refused to {command}:\n{error}")
 
     def _apply_edit(self, edit: Edit) -> None:
         try:
@@ -68,12 +85,16 @@ class Plan:
             self.reload(edit.scheduler)
 
     def reload(self, scheduler: Scheduler) -> None:
-        task = f"On {scheduler.host}, send scheduler {scheduler.name} SIGHUP: pkill -HUP pbs_sched"
+        task = (
+            f"Scheduler {scheduler.name} runs on {scheduler.host}. Unless that host shares "
+            f"{scheduler.path}, copy its `resources:` line there. Then run: pkill -HUP pbs_sched"
+        )
         if not scheduler.reload() and task not in self.manual:
             self.manual.append(task)
 
     def result(self, dry_run: bool, **more: Any) -> Result:
-        commands = [step for step in self.steps if isinstance(step, str)]
+        steps = [step.command if isinstance(step, Attempt) else step for step in self.steps]
+        commands = [step for step in steps if isinstance(step, str)]
         diff = [line for step in self.steps if isinstance(step, Edit) for line in step.diff()]
         if not self.steps:
             lines = ["Nothing to change."]

@@ -10,8 +10,12 @@ from typing import Dict, Iterable, List, NamedTuple, Optional
 from . import server
 from .durable import replace_keeping_owner
 
-# The value may be quoted, and a backslash continues it on the next line.
-_LINE = re.compile(r"""^[ \t]*resources[ \t]*:[ \t]*(?:"([^"]*)"|'([^']*)'|([^\s#]+))""", re.M)
+# The value may be quoted, and a backslash continues it on the next line. PBS forgives a missing
+# colon or closing quote.
+_LINE = re.compile(
+    r"""^[ \t]*resources[ \t:]+(?:"((?:\\\r?\n|[^"\r\n])*)|'((?:\\\r?\n|[^'\r\n])*)|([^\s#:]+))""",
+    re.MULTILINE,
+)
 
 
 class Scheduler(NamedTuple):
@@ -70,7 +74,7 @@ def listed(text: str) -> List[str]:
 def missing(text: str, names: Iterable[str]) -> List[str]:
     """With no such line, a scheduler heeds every resource, and adding one would end that."""
     present = listed(text)
-    return [name for name in names if present and name not in present]
+    return [name for name in names if name not in present] if _LINE.search(text) else []
 
 
 def add(text: str, names: List[str]) -> str:

@@ -56,7 +56,7 @@ def _captured_identity(host: Host, arguments: argparse.Namespace) -> Tuple[str, 
 
 
 def _show(host: Host, name: str, config: Config) -> Result:
-    settings = config.for_host(name)
+    settings = config.for_host_in_time(name)
     report = runner.discover(host, settings)
     lines = describe(report)
     if not settings.selected:

@@ -7,7 +7,7 @@ from ..host import Host
 Fields = Dict[str, List[str]]
 
 FLAG_FIELDS = ("flags", "Features", "features", "isa")
-_WANTED = {
+WANTED = {
     *FLAG_FIELDS,
     *("vendor_id", "model name", "cpu", "CPU implementer", "CPU part", "uarch", "mvendorid"),
 }
@@ -18,7 +18,7 @@ def parse(text: str) -> Fields:
     fields: Dict[str, Dict[str, None]] = {}
     for line in dict.fromkeys(text.split("\n")):
         key, _, value = line.partition(":")
-        if key.strip() in _WANTED and value.strip():
+        if key.strip() in WANTED and value.strip():
             fields.setdefault(key.strip(), {})[value.strip()] = None
     return {key: list(values) for key, values in fields.items()}
 

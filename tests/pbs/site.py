@@ -34,6 +34,7 @@ class Site(Cluster):
         self.standins = gpus.build(self.folder / "standins")
         self.sched_config = self.head.home / "sched_priv/sched_config"
         self.stock_sched_config = self.sched_config.read_text()
+        self.cgroups_script = (self.head.home / "server_priv/hooks/pbs_cgroups.PY").read_bytes()
         for mom in self.moms:
             mom.driver = gpus.Driver(mom.folder / "nvml")
             mom.sysfs = write_tree(mom.folder / "sys", {"bus/pci/devices": {}, "class": {}})
@@ -53,6 +54,8 @@ class Site(Cluster):
             self.qmgr(f"delete hook {name}")
         for mom in self.moms:
             hooks = mom.home / "mom_priv/hooks"
+            if not Path(f"/proc/{mom.pid('mom')}").exists():
+                mom.run("pbs_mom")
             wait_for(lambda h=hooks: not list(h.glob("*res_disc*.HK")), "the hooks to go")
             mom.stop("mom", signal.SIGKILL)
         self.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
@@ -82,6 +85,22 @@ class Site(Cluster):
         wait_for(lambda: "down" in self.nodes()[mom.name]["state"], "the node to go down")
         mom.run("pbs_mom")
         self.wait_until_up()
+
+    def restart_server(self):
+        self.head.stop("server")
+        self.head.run("pbs_server")
+        wait_for(lambda: len(self.nodes()) >= 2, "the server")
+        self.wait_until_up()
+
+    def enable_pbs_cgroups(self, script=None, **config):
+        """The real hook, or `script` in its place where only its config matters."""
+        write_tree(self.folder, {"cgroups.py": script or self.cgroups_script})
+        path = write_config(self.folder / "cgroups.json", **config)
+        self.qmgr(
+            f"import hook pbs_cgroups application/x-python default {self.folder}/cgroups.py",
+            f"import hook pbs_cgroups application/x-config default {path}",
+            "set hook pbs_cgroups enabled=true",
+        )
 
     def set_sched_config(self, text):
         self.sched_config.write_text(text)

@@ -52,7 +52,9 @@ def _survey(vendor: str, host: Host, settings: Settings, devices: List[pci.Devic
         return Survey() if devices and not wanted else Survey(problems=[str(error)])
     answered = {gpu.address for gpu in survey.gpus}
     silent = [device.address for device in wanted if device.address not in answered]
-    if silent and len(devices) > len(survey.gpus) and not survey.problems:
-        problem = f"no working driver for the {vendor} GPU at {', '.join(silent)}"
-        return survey._replace(problems=[problem])
-    return survey
+    if len(devices) <= len(survey.gpus):
+        return survey
+    if not silent:  # Only excluded cards are missing.
+        return survey._replace(problems=[])
+    problem = f"no working driver for the {vendor} GPU at {', '.join(silent)}"
+    return survey._replace(problems=survey.problems or [problem])

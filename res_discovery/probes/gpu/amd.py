@@ -21,7 +21,11 @@ Properties = Dict[str, int]
 
 
 def survey(host: Host, settings: Settings, devices: List[pci.Device]) -> Survey:
-    gpus = _from_kfd(host) if host.exists(_NODES) else _from_drm(host)
+    gpus = (
+        _from_kfd(host, [each.address for each in devices])
+        if host.exists(_NODES)
+        else _from_drm(host)
+    )
     driver = host.read("/sys/module/amdgpu/version")  # Only AMD's own builds have one.
     return Survey([gpu._replace(driver=driver) for gpu in gpus])
 
@@ -36,16 +40,17 @@ def _properties(host: Host, folder: str) -> Properties:
     return {key: whole_number(value.strip()) or 0 for key, _, value in lines}
 
 
-def _from_kfd(host: Host) -> List[Gpu]:
+def _from_kfd(host: Host, on_bus: List[str]) -> List[Gpu]:
     cards: Dict[str, Dict[str, Properties]] = {}
     for number in sorted(host.list(_NODES), key=lambda name: (len(name), name)):
         node = _properties(host, f"{_NODES}/{number}")
         target = gfx_name(node.get("gfx_target_version", 0))
         integrated = target in _INTEGRATED_TARGETS or (node.get("cpu_cores_count") and not target)
         if node.get("simd_count") and not integrated:
-            # A partition's number stands in the function bits of its card's address.
-            bus, slot = divmod(node.get("location_id", 0) >> 3, 32)
-            address = f"{node.get('domain', 0):04x}:{bus:02x}:{slot:02x}.0"
+            bus, rest = divmod(node.get("location_id", 0), 256)
+            address = f"{node.get('domain', 0):04x}:{bus:02x}:{rest >> 3:02x}.{rest & 7}"
+            if address not in on_bus:  # A partition's number stands in its card's function bits.
+                address = address[:-1] + "0"
             cards.setdefault(address, {})[f"{_NODES}/{number}"] = node
     return [_card(host, address, nodes) for address, nodes in cards.items()]
 

@@ -1,0 +1,132 @@
+"""`doctor`'s checks of the hook, the definitions, the schedulers and the hosts."""
+
+import shlex
+from collections import defaultdict
+from typing import Dict, Iterator, List
+
+from .. import __version__, definitions, values
+from ..resources import ERRORS, WHOLE_AS_STRING, Resource
+from . import bundler, hooks, sched_config, takeover
+from .hooks import DISCOVERY, Hook
+from .ranges import compact
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, edit_config, qmgr, verdict
+from .terminal import abridge, count
+
+_HIDDEN_BY_A_STRING = {"gpu_cap": "compute_70", "os": "el9", "osfamily": "redhat on Rocky"}
+# Disabling and enabling the hook makes every host publish everything.
+_REPUBLISH = [qmgr(f"set hook {DISCOVERY} enabled={state}") for state in ("false", "true")]
+
+
+def discovery_hook(now: Situation) -> Iterator[Check]:
+    if now.hook is None or not now.hook.is_ours():
+        found = "is another program's" if now.hook else "does not exist"
+        fix = [INSTALL + (" --adopt" if now.hook else "")]
+        yield Check("hook", FAIL, f"hook {DISCOVERY} {found}", fix)
+        return
+    yield from hook_checks("hook", now.hook, hooks.discovery_hook(now.config, now.hook), INSTALL)
+    fix = edit_config("mend that")
+    if now.last_config:
+        fix = [f"{INSTALL} --config {shlex.quote(now.last_config)}  # the last one installed"]
+    yield verdict("config", now.config_error, "valid", now.config_error, fix)
+    if now.config.shared.log_only:
+        yield Check("log_only", WARN, "nothing is published", edit_config("remove log_only"))
+    for name, shared in hooks.rivals(now.hooks, now.config.resources()).items():
+        fix = [qmgr(f"set hook {name} enabled=false")]
+        yield Check("other hooks", FAIL, f"{name} also sets {abridge(shared)}", fix)
+
+
+def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[Check]:
+    stamp = bundler.read_stamp(live.script)
+    version = f"{stamp.version}, build {stamp.build}" if stamp else "unknown"
+    mine = f"{version}, but this command is {__version__}, build {bundler.build_name()}"
+    outdated = not hooks.same_script(live.script, wanted.script)
+    yield verdict(f"{title} version", outdated, version, mine, [install])
+    yield verdict(f"{title} state", not live.is_enabled(), "enabled", "disabled", [install])
+    differing = hooks.differing_attributes(live, wanted)
+    for name in wanted.attributes:
+        if name in differing or name in ("event", "alarm"):
+            found = live.attributes.get(name, "unset")
+            bad = f"{found}, and should be {wanted.attributes[name]}"
+            label = "events" if name == "event" else name
+            yield verdict(f"{title} {label}", name in differing, found, bad, [install])
+
+
+def resources(now: Situation) -> Iterator[Check]:
+    wanted = list(now.config.resources().values())
+    missing = [each.name for each in wanted if each.name.lower() not in now.definitions]
+    good = f"{count(len(wanted), 'resource')} defined"
+    yield verdict("definitions", missing, good, f"not defined: {abridge(missing)}", [INSTALL])
+    defined = [each for each in wanted if each.name not in missing]
+    for title, check in (("types", _type), ("flags", _flags)):
+        faults = [fault for each in defined for fault in check(now, each)]
+        yield from faults or [Check(title, OK, "as the hook needs them")]
+
+
+def _type(now: Situation, resource: Resource) -> Iterator[Check]:
+    name, kind = resource.name, now.definitions[resource.name.lower()].get("type", "")
+    narrowed = name not in (*WHOLE_AS_STRING, *now.config.shared.single_value)
+    if not definitions.is_compatible(resource.kind, kind):
+        problem = f"{name} is a {kind}, not a {resource.kind}, so the hook skips it"
+    elif (resource.kind, kind) == (values.FLOAT, values.LONG):
+        problem = f"{name} is a long, so the hook skips a value with a fraction"
+    elif (resource.kind, kind) == (values.ARRAY, values.STRING) and narrowed:
+        hidden = _HIDDEN_BY_A_STRING.get(name, "all but its first value")
+        problem = f"{name} is a plain string, which hides {hidden} (single_value accepts that)"
+    else:
+        return
+    fix = [
+        f"# PBS refuses this while a job, or one in its history, asks for {name}",
+        qmgr(f"unset node @default resources_available.{name}"),
+        qmgr(f"set resource {name} type={resource.kind}"),
+        "# restart pbs_mom on each host, which keeps the old type until then",
+    ]
+    yield Check("types", FAIL, problem, fix)
+
+
+def _flags(now: Situation, resource: Resource) -> Iterator[Check]:
+    flags = now.definitions[resource.name.lower()].get("flag", "")
+    # `m` only adds that hosts see a request, and a site may total its GPUs over queues with `q`.
+    harmless = {"m", "q"} if "n" in resource.flag else {"m"}
+    if not set(resource.flag) <= set(flags) <= harmless.union(resource.flag):
+        problem = f"{resource.name} has flag={flags or '(none)'}, and needs flag={resource.flag}"
+        fix = [qmgr(f"set resource {resource.name} flag={resource.flag}")]
+        yield Check("flags", FAIL, problem, fix)
+
+
+def schedulers(now: Situation) -> Iterator[Check]:
+    for scheduler in now.schedulers:
+        title = f"scheduler {scheduler.name}"
+        if scheduler.text is None:
+            fix = [f"# on {scheduler.host}, check that `resources:` lists the hook's resources"]
+            yield Check(title, WARN, f"cannot read {scheduler.path}", fix)
+            continue
+        if scheduler.running and not scheduler.pid():
+            fix = [f"# on {scheduler.host}, check that {scheduler.path} is the same as here"]
+            yield Check(title, WARN, "runs on another host; the file here is checked", fix)
+        missing = sched_config.missing(scheduler.text, now.config.resources())
+        bad = f"ignores requests for {abridge(missing)}: not on its `resources:` line"
+        yield verdict(title, missing, "heeds every resource", bad, [INSTALL])
+
+
+def hosts(now: Situation) -> Iterator[Check]:
+    errors: Dict[str, List[str]] = defaultdict(list)
+    silent = []
+    for node, host in zip(now.nodes, now.hosts):
+        written = takeover.written_by(now.config, node)
+        if ERRORS in written and host.get(ERRORS):
+            errors[host.get(ERRORS)].append(host.name)
+        # Values without discovery_errors may be an older hook's.
+        proof = {ERRORS} & written or written
+        if proof and proof.isdisjoint(host.facts) and host.usable:
+            silent.append(host.name)
+    for probes, names in errors.items():
+        report = "mom_priv/res_discovery/hosts/*/report.json"
+        script = f'. /etc/pbs.conf; cat "${{PBS_MOM_HOME:-$PBS_HOME}}"/{report}'
+        fix = ["# the host's report has the cause", f"ssh -- {shlex.quote(names[0])} '{script}'"]
+        yield Check("host errors", FAIL, f"{probes} on {compact(names)}", fix)
+    if not errors:
+        yield Check("host errors", OK, "none")
+    fix = [*_REPUBLISH, "# if that does not help, look for res_discovery in the host's MoM log"]
+    yield verdict(
+        "host values", silent, "every host that is up reports", f"none on {compact(silent)}", fix
+    )

@@ -1,0 +1,41 @@
+"""`inventory --diff`: what changed between two listings. Jobs and states are not changes."""
+
+from collections import defaultdict
+from typing import Dict, List, Optional, Tuple
+
+from .. import changes
+from . import terminal
+from .command import FINDING, SUCCESS, Result
+from .nodes import Node
+from .profiles import profile
+from .ranges import compact
+
+
+def compare(before: List[Node], after: List[Node]) -> Result:
+    old, new = ({node.name: profile(node).facts for node in nodes} for nodes in (before, after))
+    changed: Dict[Tuple[str, Optional[str], Optional[str]], List[str]] = defaultdict(list)
+    for host, facts in new.items():
+        earlier = old.get(host, facts)
+        if earlier != facts:
+            for name in sorted({*earlier, *facts}):
+                if earlier.get(name) != facts.get(name):
+                    changed[name, earlier.get(name), facts.get(name)].append(host)
+    added, removed = [h for h in new if h not in old], [h for h in old if h not in new]
+    rows = [
+        (verb, compact(hosts)) for verb, hosts in (("added", added), ("removed", removed)) if hosts
+    ]
+    rows += [
+        ("changed", f"{compact(hosts)}: {changes.describe(name, was, now or '(unset)')}")
+        for (name, was, now), hosts in changed.items()
+    ]
+    document = {
+        "added": added,
+        "removed": removed,
+        "changed": [
+            {"hosts": hosts, "resource": name, "old": was, "new": now}
+            for (name, was, now), hosts in changed.items()
+        ],
+    }
+    return Result(
+        document, terminal.table(rows) or ["Nothing changed."], FINDING if rows else SUCCESS
+    )

@@ -1,0 +1,40 @@
+"""`doctor`: one line a check, and for each failure what mends it."""
+
+import argparse
+from typing import Iterator, List
+
+from . import cgroups_checks, checks, terminal
+from .command import FINDING, SUCCESS, Result
+from .situation import FAIL, OK, WARN, Check, Situation
+
+SUMMARY = "check the installation; run it as root on the PBS server"
+EXAMPLES = ["doctor", "doctor --json"]
+_SUBJECTS = (
+    checks.discovery_hook,
+    checks.resources,
+    checks.schedulers,
+    checks.hosts,
+    cgroups_checks.clashes,
+)
+_COLOURS = {OK: terminal.GREEN, WARN: terminal.YELLOW, FAIL: terminal.RED}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has only the common ones."""
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    now = Situation()
+    results = [check for subject in _SUBJECTS for check in subject(now)]
+    healthy = all(check.status != FAIL for check in results)
+    document = {"ok": healthy, "checks": [check._asdict() for check in results]}
+    return Result(document, _describe(results), SUCCESS if healthy else FINDING)
+
+
+def _describe(results: List[Check]) -> Iterator[str]:
+    width = max(len(check.name) for check in results)
+    for check in results:
+        row = (check.status, check.name.ljust(width), check.detail)
+        yield from terminal.table([row], 4 - len(check.status), _COLOURS)
+        # Commands are not wrapped, so that they can be pasted.
+        yield from ("        " + terminal.plain(command) for command in check.fix)

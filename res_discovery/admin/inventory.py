@@ -1,0 +1,134 @@
+"""`inventory`: the cluster at a glance."""
+
+import argparse
+import csv
+import functools
+import io
+from collections import defaultdict
+from typing import Any, Dict, Iterator, List
+
+from ..resources import ERRORS
+from . import comparison, drift, nodes, profiles, server, terminal
+from .command import FINDING, SUCCESS, CommandError, Result
+from .profiles import Profile
+from .ranges import compact
+from .terminal import count
+
+SUMMARY = "group the hosts into kinds, and point out the odd ones"
+EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
+_DESCRIPTION = {
+    "CPU": {
+        "cpu_vendor": "{}",
+        "cpu_model": "{}",
+        "cpu_arch": "{}",
+        "ncpus": "{} CPUs",
+        "mem": "{}",
+    },
+    "GPU": {
+        **{"gpu_count": "{} GPUs", "gpu_model": "{}", "gpu_mem": "{}", "gpu_cap": "{}"},
+        **{"gpu_driver": "driver {}", "cuda_version": "CUDA {}"},
+    },
+    "network": {"infiniband_speed": "InfiniBand {} Mb/s", "ethernet_speed": "Ethernet {} Mb/s"},
+    "software": {"os": "{}", "os_kernel": "kernel {}", "container_runtime": "{}"},
+    "cgroups": {"cgroups": "{}"},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_argument(parser)
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--csv", action="store_true", help="one row a host, for a spreadsheet")
+    forms.add_argument("--diff", metavar="FILE", help="what changed since this `pbsnodes -av` text")
+
+
+def add_source_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--from", dest="source", metavar="FILE", help="saved text of `pbsnodes -av` (- for stdin)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    if arguments.csv and arguments.json:
+        raise CommandError("choose one of --csv and --json")
+    cluster = nodes.fold(server.read_vnodes(arguments.source))
+    if arguments.diff:
+        return comparison.compare(nodes.fold(nodes.read_file(arguments.diff)), cluster)
+    if arguments.csv:
+        return Result({}, _csv(list(map(profiles.profile, cluster))))
+    return _overview(profiles.profiles(cluster))
+
+
+def _overview(hosts: List[Profile]) -> Result:
+    reporting = [host for host in hosts if host.reports]
+    errors: Dict[str, List[str]] = defaultdict(list)
+    for host in reporting:
+        for probe in filter(None, host.get(ERRORS).split(",")):
+            errors[probe].append(host.name)
+    document = {
+        "hosts": len(hosts),
+        "kinds": [_kind(members) for members in profiles.kinds(reporting)],
+        "errors": errors,
+        "no_values": [host.name for host in hosts if not host.reports],
+        "unavailable": [host.name for host in hosts if not host.usable],
+        "drift": [each._asdict() for each in drift.find(reporting)],
+    }
+    found = errors or document["no_values"] or document["drift"]
+    return Result(document, _describe(document), FINDING if found else SUCCESS)
+
+
+def _kind(members: List[Profile]) -> Dict[str, Any]:
+    names = [host.name for host in members]
+    facts = profiles.machine_facts(members[0])
+    return {"count": len(names), "names": compact(names), "hosts": names, "resources": facts}
+
+
+def _describe(document: Dict[str, Any]) -> Iterator[str]:
+    yield f"{count(document['hosts'], 'host')} of {count(len(document['kinds']), 'kind')}"
+    for kind in document["kinds"]:
+        facts = {k: profiles.headline(k, text) for k, text in kind["resources"].items()}
+        if "cpu_model" in facts:
+            facts.pop("cpu_vendor", None)
+        rows = [
+            (
+                title.ljust(8),
+                ", ".join(form.format(facts[k]) for k, form in parts.items() if k in facts),
+            )
+            for title, parts in _DESCRIPTION.items()
+        ]
+        yield ""
+        yield from terminal.heading(f"{count(kind['count'], 'host')}: {kind['names']}")
+        yield from terminal.table([row for row in rows if row[1]], indent=2)
+    notes = [("error", f"{compact(names)}: {probe}") for probe, names in document["errors"].items()]
+    for title, key in (("no values", "no_values"), ("unavailable", "unavailable")):
+        notes += [(title, compact(document[key]))] if document[key] else []
+    for each in document["drift"]:
+        odd = "{resource} is {value}, but {usual} on {usual_hosts} like it".format(**each)
+        notes.append(("drift", f"{compact(each['hosts'])}: {odd}"))
+    if notes:
+        yield ""
+        yield from terminal.heading("Worth a look")
+        yield from terminal.table(notes, 2, {"error": terminal.RED, "drift": terminal.YELLOW})
+
+
+def _csv(hosts: List[Profile]) -> Iterator[str]:
+    others = sorted({name for host in hosts for name in host.facts}.difference(profiles.FACTS))
+    columns = [*profiles.FACTS, *others]
+    yield _csv_line(["host", "available", *columns])
+    for host in hosts:
+        cells = [host.facts.get(name, "") for name in columns]
+        yield _csv_line([host.name, str(host.usable), *cells])
+
+
+def _csv_line(cells: List[str]) -> str:
+    line = io.StringIO()
+    # All in quotes, so that a spreadsheet set to split at semicolons does not.
+    csv.writer(line, lineterminator="", quoting=csv.QUOTE_ALL).writerow(
+        map(_never_a_formula, cells)
+    )
+    return line.getvalue()
+
+
+@functools.lru_cache(maxsize=1000)
+def _never_a_formula(cell: str) -> str:
+    cell = terminal.plain(cell)
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,112 @@
+"""`match`: which hosts could run a request, and if none can, why."""
+
+import argparse
+import re
+from typing import Any, Dict, Iterator, List, Optional, Tuple
+
+from .. import select_spec
+from ..select_spec import Chunk
+from . import advice, nodes, server, terminal
+from .command import FINDING, SUCCESS, CommandError, Result
+from .inventory import add_source_argument
+from .matching import Cluster
+from .ranges import compact
+from .terminal import count
+
+SUMMARY = "say which hosts could run a request, or why none can"
+EXAMPLES = [
+    "match 'select=1:ngpus=1:gpu_cap=sm_70'",
+    "match 'select=4:ncpus=8:gpu_mem_min=40gb,place=scatter' --from nodes.txt",
+]
+_JOB_WIDE = ("walltime", "min_walltime", "max_walltime", "cput", "pcput", "pmem", "pvmem", "file")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("request", metavar="REQUEST", nargs="+", help="what follows qsub's -l")
+    parser.add_argument("-l", action="store_true", help=argparse.SUPPRESS)
+    add_source_argument(parser)
+
+
+def parse_request(text: str) -> Tuple[List[Chunk], Optional[str]]:
+    """The chunks, and `scatter` or `pack` if `place` asks for it."""
+    parts: List[str] = []
+    for part in select_spec.split(re.sub(r"^\s*-l\s*", "", text), ","):
+        if parts and "=" not in part.split(":")[0]:
+            parts[-1] += "," + part  # The shell took the quotes off cpu_flag="avx2,fma".
+        else:
+            parts.append(part.strip())
+    selects, arrangement = [], None
+    for part in parts:
+        name, _, value = part.partition("=")
+        if name == "place":
+            arrangement = next((w for w in value.split(":") if w in ("scatter", "pack")), None)
+        elif name not in _JOB_WIDE:
+            selects.append(value if name == "select" else part)
+    if len(selects) > 1 and any(part.startswith("select=") for part in parts):
+        raise CommandError("PBS refuses a host's resource beside select; put it in the chunks")
+    try:
+        return select_spec.parse(
+            ":".join(selects) if parts != [""] and selects else ""
+        ), arrangement
+    except ValueError as error:
+        raise CommandError(f"cannot read the request: {error}") from None
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    requested, arrangement = parse_request(",".join(arguments.request))
+    hosts = nodes.fold(server.read_vnodes(arguments.source))
+    cluster = Cluster(hosts, {} if arguments.source else _defined_kinds())
+    chunks = list(map(cluster.normal, requested))
+    document = {
+        "matches": cluster.fits(chunks, arrangement),
+        "chunks": [_assess(cluster, chunk, arrangement) for chunk in chunks],
+    }
+    return Result(document, _describe(document), SUCCESS if document["matches"] else FINDING)
+
+
+def _defined_kinds() -> Dict[str, str]:
+    try:
+        return {name: found.get("type", "") for name, found in server.listing("resource").items()}
+    except CommandError:  # Not every site lets users ask.
+        return {}
+
+
+def _assess(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> Dict[str, Any]:
+    hosts = [offer.host for offer in cluster.offers(chunk)]
+    unusable = {offer.host for offer in cluster.offers(chunk, usable_only=False)}.difference(hosts)
+    fits = cluster.fits([chunk], arrangement)
+    blamed = (
+        [] if fits or (unusable and not hosts) else advice.obstacles(cluster, chunk, arrangement)
+    )
+    return {
+        "chunk": str(chunk),
+        "fits": fits,
+        "count": len(hosts),
+        "hosts": hosts,
+        "unavailable": sorted(unusable),
+        "obstacles": [each._asdict() for each in blamed],
+    }
+
+
+def _describe(document: Dict[str, Any]) -> Iterator[str]:
+    for chunk in document["chunks"]:
+        rows = [(count(chunk["count"], "host"), compact(chunk["hosts"]))]
+        if chunk["unavailable"]:
+            rows.append(("down or offline", compact(chunk["unavailable"])))
+        if chunk["hosts"] and not chunk["fits"]:
+            rows.append(("but", "they lack room for all of its copies; each uses its numbers up"))
+        for obstacle in chunk["obstacles"]:
+            rows.append(("ruled out by", obstacle["term"]))
+            rows.append(("on offer", terminal.abridge(obstacle["offered"], 12) or "nothing"))
+            rows += [("try", obstacle["fix"])] if obstacle["fix"] else []
+        if not (chunk["hosts"] or chunk["unavailable"] or chunk["obstacles"]):
+            rows.append(("ruled out by", "no single term: no host has enough of them together"))
+        yield from terminal.heading(chunk["chunk"])
+        yield from terminal.table(rows, 2, {"ruled out by": terminal.RED, "try": terminal.GREEN})
+        yield ""
+    if document["matches"]:
+        yield "The request can run, once those hosts are free."
+    elif all(chunk["fits"] for chunk in document["chunks"]):
+        yield "The request cannot run: its chunks fit one at a time, but not together."
+    else:
+        yield "The request cannot run."

@@ -1,0 +1,55 @@
+"""PBS's select statement: `2:ncpus=4:gpu_cap=sm_70+1:mem=8gb`."""
+
+import re
+from typing import Dict, List, NamedTuple
+
+LENGTH_LIMIT = 65536
+
+
+class Chunk(NamedTuple):
+    copies: int
+    terms: Dict[str, str]
+
+    def __str__(self) -> str:
+        return ":".join([str(self.copies), *(term(*pair) for pair in self.terms.items())])
+
+
+def term(name: str, value: str) -> str:
+    return f'{name}="{value}"' if re.search(r"[\s,:+=]", value) else f"{name}={value}"
+
+
+def split(text: str, separator: str) -> List[str]:
+    """At each separator outside quotes."""
+    parts = [""]
+    for piece in re.findall(rf"""'[^']*'|"[^"]*"|[^'"{separator}]+|.""", text, re.DOTALL):
+        if piece == separator:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return parts
+
+
+def unquote(value: str) -> str:
+    value = value.strip()
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
+
+
+def parse(text: str) -> List[Chunk]:
+    """Raises ValueError."""
+    if len(text) > LENGTH_LIMIT:
+        raise ValueError(f"the request is longer than the limit of {LENGTH_LIMIT} characters")
+    return [_chunk(part) for part in split(text, "+")]
+
+
+def _chunk(text: str) -> Chunk:
+    parts = split(text, ":")
+    copies = int(parts.pop(0)) if re.fullmatch(r"\s*[0-9]{1,9}\s*", parts[0]) else 1
+    terms = {}
+    for part in parts:
+        name, _, value = part.partition("=")
+        if not name.strip() or not unquote(value):
+            raise ValueError(f"expected resource=value, not {part!r}")
+        terms[name.strip()] = unquote(value)
+    if not copies:
+        raise ValueError("the number of chunks must be at least 1")
+    return Chunk(copies, terms)

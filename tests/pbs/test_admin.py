@@ -1,0 +1,240 @@
+"""doctor, uninstall, inventory and match, against the real server and scheduler."""
+
+import json
+import os
+import random
+import signal
+import sys
+import time
+
+import pytest
+
+from ..standins.gpus import A100, T4
+from ..support import needs_incumbent, write_program, write_tree
+from .cluster import USER, wait_for
+
+
+def failures(site):
+    return [check for check in site.json("doctor")["checks"] if check["status"] == "fail"]
+
+
+def follow_advice(site, name, by_hand=lambda: None):
+    """Runs the commands that doctor gives for its check `name`, and waits for a clean bill."""
+    check = wait_for(lambda: [c for c in failures(site) if c["name"] == name], f"fault {name}")[0]
+    assert site.command("doctor", check=False).returncode == 1
+    path = os.path.dirname(sys.executable) + ":" + site.head.environment["PATH"]
+    for command in check["fix"]:
+        site.head.run("sh", "-c", f"cd {site.folder}; {command}", environment={"PATH": path})
+    by_hand()
+    wait_for(lambda: not failures(site), f"doctor to pass after {check}")
+
+
+def test_doctor_finds_each_planted_fault_and_its_advice_mends_it(site):
+    follow_advice(site, "hook")
+    site.plug(site.moms[0], T4)
+    site.install()
+    write_tree(site.folder, {"broken": '{"timeout": }'})
+    script = site.qmgr("export hook res_discovery application/x-python default")
+    write_tree(site.folder, {"old.py": script[script.index("#!") :].replace("1.0.0", "0.9", 1)})
+    load = "import hook res_discovery application/x-{} default {}"
+    for name, plant in {
+        "hook state": "set hook res_discovery enabled=false",
+        "hook events": "set hook res_discovery event=exechost_periodic",
+        "hook alarm": "set hook res_discovery alarm=5",
+        "hook fail_action": "set hook res_discovery fail_action=offline_vnodes",
+        "hook version": load.format("python", site.folder / "old.py"),
+        "config": load.format("config", site.folder / "broken"),
+        "definitions": "delete resource gpu_model",
+        "flags": "set resource gpu_mem flag=nh",
+        "host values": "unset node node2 resources_available.discovery_errors",
+    }.items():
+        site.count_periods(site.moms[0], 0)
+        site.qmgr(plant)
+        follow_advice(site, name)
+
+    site.set_sched_config(site.sched_config.read_text().replace(" gpu_cap,", ""))
+    follow_advice(site, "scheduler default")
+    assert site.placement("-l", "gpu_cap=sm_99") == set()
+
+    rival = (
+        "import pbs\nfor v in pbs.event().vnode_list.values(): v.resources_available['os'] = 'x'"
+    )
+    write_tree(site.folder, {"rival.py": rival})
+    site.qmgr("create hook res_disc_rival event=exechost_startup")
+    site.qmgr(f"import hook res_disc_rival application/x-python default {site.folder}/rival.py")
+    follow_advice(site, "other hooks")
+
+    site.plug(site.moms[0], T4, quirks=["init_error 18"])
+    assert wait_for(lambda: failures(site), "the error")[0]["detail"] == "gpu on node1"
+    site.plug(site.moms[0], T4)
+    wait_for(lambda: not failures(site), "the error to clear")
+    assert site.command("doctor").returncode == 0
+
+
+def test_doctor_retypes_a_plain_string(site):
+    site.qmgr(
+        "create resource gpu_cap type=string,flag=h", "create resource gpu_mem type=long,flag=h"
+    )
+    site.plug(site.moms[0], T4)
+    site.install(disable="gpu_mem")
+    assert "hides compute_70" in failures(site)[0]["detail"]
+    follow_advice(site, "types", lambda: site.wait_for_definitions("gpu_cap type=string_array"))
+    site.restart(site.moms[0])
+    wait_for(lambda: "compute_70" in site.nodes()["node1"].get("gpu_cap", ""), "the whole array")
+    assert site.hosts_for("gpu_cap=compute_70") == {"node1"}
+
+    site.install()
+    assert "gpu_mem is a long" in failures(site)[0]["detail"]
+    follow_advice(site, "types", lambda: site.wait_for_definitions("gpu_mem type=size"))
+    site.restart(site.moms[0])
+    site.wait_for_value("node1", "gpu_mem", "15360mb")
+
+
+def test_doctor_finds_the_clashes_with_pbs_cgroups(site):
+    hosts = {"node1": {"cgroups": "memory,v2"}, "node2": {"cgroups": "memory,v1"}}
+    site.install(gpu={"set_ngpus": True, "exclude": "T400"}, overrides=hosts)
+    site.enable_pbs_cgroups(cgroup={"memsw": {"enabled": True}}, script="import pbs")
+    found = {check["name"]: check for check in failures(site)}
+    assert set(found) == {"gpu.set_ngpus", "gpu.exclude", "cgroup v2", "swap accounting"}
+    assert "swapaccount=1" in found["swap accounting"]["fix"][0]
+    assert found["cgroup v2"]["detail"].endswith("node1")
+
+    site.install(overrides={**hosts, "node2": {"cgroups": "memory,memsw,v1"}})
+    site.enable_pbs_cgroups(
+        cgroup={"memsw": {"enabled": True}}, exclude_hosts=["node1"], script="import pbs"
+    )
+    wait_for(lambda: not failures(site), "no more clashes")
+
+
+def everything(site):
+    values = {
+        name: {key: text for key, text in node.items() if not key.startswith("last_")}
+        for name, node in site.nodes().items()
+    }
+    return site.qmgr("print server", "print hook"), site.sched_config.read_text(), values
+
+
+@needs_incumbent
+def test_restore_gives_back_the_incumbent(site):
+    site.plug(site.moms[0], T4)
+    site.install_incumbent()
+    site.qmgr("create resource gpu_model type=string_array,flag=h")
+    site.qmgr('set node node2 resources_available.gpu_model="by hand; #1,two"')
+    site.qmgr("set node node2 resources_available.cuda_version=12.10")
+    before = everything(site)
+    site.install("--adopt", only_hosts=".")
+    site.install(timeout=9)
+    assert site.nodes()["node2"]["gpu_model"] == "None"
+
+    installed = everything(site)
+    assert "delete resource cpu_arch" in site.command("uninstall", "--restore", "--dry-run").stdout
+    assert everything(site) == installed
+    site.command("uninstall", "--restore")
+    assert everything(site) == before
+    assert not site.json("uninstall", "--restore")["changed"]
+
+    for mom in site.moms:
+        os.kill(mom.pid("mom"), signal.SIGHUP)
+    time.sleep(3)
+    site.restart_server()
+    assert everything(site)[2] == before[2]
+
+
+def test_uninstall_and_purge_remove_only_their_own(site):
+    site.qmgr("create resource os type=string,flag=h", "create resource mine type=long")
+    site.install()
+    site.set_sched_config(site.sched_config.read_text().replace('"ncpus,', '"ncpus, mine,'))
+    site.moms[1].stop("mom")
+    assert "stale" in site.command("uninstall").stdout
+    assert "res_discovery" not in site.qmgr("list hook")
+    assert site.nodes()["node1"]["pbs_server"] == "head"
+
+    site.command("install", "--adopt")  # The host that is down does not block the hook's name.
+    site.moms[1].run("pbs_mom")
+    site.wait_until_up()
+    site.command("uninstall", "--purge")
+    assert set(site.listing("qmgr", "-c", "list resource")) == {"os", "mine"}
+    assert site.sched_config.read_text() == site.stock_sched_config.replace(
+        '"ncpus,', '"ncpus, mine,'
+    )
+
+    site.install("--adopt")
+    assert site.hosts_for("cpu_arch=x86_64") == {"node1", "node2"}
+    busy = site.command("uninstall", "--purge", check=False)
+    assert (busy.returncode, "refused to delete resource cpu_arch" in busy.stdout) == (1, True)
+    site.head.run("sh", "-c", "qselect -x | xargs qdel -x")
+    site.command("uninstall", "--purge")
+    assert set(site.listing("qmgr", "-c", "list resource")) == {"os", "mine"}
+
+
+@needs_incumbent
+@pytest.mark.parametrize("lines", [1, 3])
+def test_an_interrupted_install_and_restore_can_be_run_again(site, lines):
+    site.install_incumbent()
+    before = everything(site)
+    # This qmgr gets a few commands of the script that changes the hook done, and dies.
+    real = site.head.pbs_exec / "bin/qmgr"
+    body = f"""[ "$1" = -a ] || exec {real} "$@"
+        cat > script
+        grep -q 'import hook' script || exec {real} -a < script
+        head -n {lines} script | {real} -a; kill -KILL $PPID"""
+    dying = os.path.dirname(write_program(site.folder / "dying/qmgr", body))
+    path = {"PATH": dying + ":" + site.head.environment["PATH"]}
+    for command in (["install", "--adopt"], ["uninstall", "--restore"]):
+        assert site.command(*command, environment=path, check=False).returncode
+        site.command(*command)
+        if command[0] == "install":
+            site.wait_for_value("node1", "discovery_errors", "None")
+    assert everything(site) == before
+
+
+def test_inventory_and_match_need_no_privilege(site):
+    site.plug(site.moms[0], T4)
+    site.split_into_vnodes(site.moms[0])
+    site.install()
+    site.command("bundle", "-o", site.folder / "bundle.PY")
+
+    def as_a_user(*arguments):
+        done = site.head.run("python3", site.folder / "bundle.PY", *arguments, "--json", user=USER)
+        return json.loads(done.stdout)
+
+    kinds = as_a_user("inventory")["kinds"]
+    assert [(kind["names"], kind["resources"]["ncpus"]) for kind in kinds][0] == ("node1", "2")
+    assert as_a_user("match", "select=1:gpu_cap=sm_70")["chunks"][0]["hosts"] == ["node1"]
+
+
+TERMS = {
+    "ncpus": [1, 1, 2],
+    "gpu_cap": ["sm_70", "sm_80", "compute_70", "compute_80", "SM_70"],
+    "gpu_mem": ["7gb", "15gb", "16gb", "20GB", "41gb"],
+    "gpu_mem_min": ["15gb", "16gb"],
+    "gpu_count": [1, 2],
+    "spec": [2, 2.5, 5],
+    "singularity": ["True", "false"],
+    "cuda_version": ["12.4", "12.40"],
+    "cpu_flag": ["sse2", "sse2", "sse"],
+    "host": ["node1", "NODE2"],
+}
+
+
+def test_match_agrees_with_the_scheduler(site):
+    site.plug(site.moms[0], T4, T4)
+    site.plug(site.moms[1], A100)
+    site.split_into_vnodes(site.moms[0])
+    site.install(spec={"1": 5, "2": 2.5}, overrides={"2": {"singularity": True}})
+    site.wait_for_value("node1[1]", "gpu_cap", "sm_75")
+    generator, outcomes = random.Random(7), []
+
+    def chunk():
+        names = generator.sample(sorted(TERMS), generator.randint(1, 2))
+        terms = (f"{name}={generator.choice(TERMS[name])}" for name in names)
+        return ":".join([generator.choice("1112"), *terms])
+
+    for _ in range(60):
+        select = "select=" + "+".join(chunk() for _ in range(generator.choice([1, 1, 1, 2])))
+        place = "place=" + generator.choice(["free", "free", "scatter", "pack"])
+        found, hosts = site.json("match", select, place), site.placement("-l", select, "-l", place)
+        assert found["matches"] == bool(hosts), (select, place)
+        assert hosts <= {host for each in found["chunks"] for host in each["hosts"]}
+        outcomes.append(found["matches"])
+    assert 15 < sum(outcomes) < 45

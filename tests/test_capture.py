@@ -50,7 +50,7 @@ def test_a_capture_replays_to_the_same_result(tmp_path, driver, quirks):
 def test_serial_numbers_and_addresses_stay_behind(tmp_path, show):
     kfd = "simd_count 4\nunique_id 777000777\ngfx_target_version 90010\n"
     machine = {
-        "proc/cpuinfo": "Features : fp\nCPU implementer : 0x41\nmodel name : X\nSerial : 777000777\n",
+        "proc/cpuinfo": "Features : fp\nmodel name : X\nSerial : 777000777\n",
         "proc/mounts": "10.777.0.1:/home /home nfs rw 0 0\nx /c cgroup rw,pids 0 0\n",
         "sys/class/kfd/kfd/topology/nodes/1/properties": kfd,
         "sys/class/net/enx777000777000": {

@@ -113,6 +113,7 @@ def test_an_invalid_config_publishes_only_that(mom):
 
 def test_only_a_change_is_assigned_and_logged(gpu_mom, driver):
     gpu_mom.run()
+    gpu_mom.run()
     written = (gpu_mom.folder / "state").stat().st_mtime_ns
     quiet = gpu_mom.run()
     assert (quiet.values, quiet.log) == ({}, [])

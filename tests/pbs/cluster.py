@@ -46,7 +46,7 @@ class Machine:
         (self.folder / "pbs.conf").write_text(
             f"PBS_SERVER=head\nPBS_EXEC={pbs_exec}\nPBS_HOME={self.home}\n"
             f"PBS_START_SERVER={serves}\nPBS_START_SCHED={serves}\nPBS_START_COMM={serves}\n"
-            f"PBS_START_MOM={1 - serves}\nPBS_SCP=/bin/false\n"
+            f"PBS_START_MOM={1 - serves}\nPBS_SCP=/bin/false\nPBS_TMPDIR=/run/tmp\n"
         )
         self.environment = {
             "PATH": f"{pbs_exec}/bin:{pbs_exec}/sbin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -100,7 +100,8 @@ class Cluster:
     def __init__(self, pbs_exec):
         # PBS refuses a home under /tmp. This /run is private, and vanishes with the sandbox.
         system("mount", "-t", "tmpfs", "-o", "mode=755", "run", "/run")
-        system("install", "-d", "-m", "1777", "/run/postgresql")
+        # qsub leaves a daemon's socket in PBS_TMPDIR, which would lead to another cluster.
+        system("install", "-d", "-m", "1777", "/run/postgresql", "/run/tmp")
         self.folder = Path("/run/cluster")
         self.folder.mkdir()
         self.work = self.folder / "work"

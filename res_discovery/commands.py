@@ -5,7 +5,7 @@ import select
 import subprocess
 import time
 
-from .hints import Any, Dict, Optional, Sequence
+from .hints import Dict, Sequence
 from .host import Output, ProbeError, ProbeTimeout, system_path
 from .safe_files import is_trusted
 from .text import decode
@@ -37,20 +37,13 @@ def _adopt_orphans() -> None:
 def run(argv: Sequence[str], deadline: float) -> Output:
     require_trusted(argv[0])
     _adopt_orphans()
-    # The program inherits the probe's lock, and so holds it for as long as it is stuck.
-    return capture(argv, deadline, close_fds=False, env=dict(os.environ, LC_ALL="C"))
-
-
-def capture(
-    argv: Sequence[str], deadline: float, stdin: Optional[int] = None, **options: Any
-) -> Output:
     try:
         process = subprocess.Popen(
             [system_path(word) for word in argv],
-            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            **options,
+            env=dict(os.environ, LC_ALL="C"),
+            close_fds=False,  # It inherits the probe's lock, and holds that while it is stuck.
         )
     except OSError as error:
         raise ProbeError(f"cannot run {argv[0]}: {error.strerror}") from None

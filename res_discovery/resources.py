@@ -51,6 +51,14 @@ CATALOGUE = {
 # Published only with `gpu.set_ngpus`. Jobs use it up, so its flags differ.
 NGPUS = Resource("ngpus", LONG, "gpu", "GPUs that jobs can be given", flag="nh")
 
+# For a whole job, with the job hooks. Flag m lets the execution hosts see the request.
+JOB_RESOURCES = {
+    "gpu_cmode": Resource("gpu_cmode", STRING, "", "compute mode of the job's GPUs", flag="m"),
+    "gpu_mps": Resource("gpu_mps", BOOLEAN, "", "an MPS daemon for the job", flag="m"),
+}
+# With NVML's numbers for them.
+COMPUTE_MODES = {"shared": 0, "exclusive": 3, "prohibited": 2}
+
 # These stay whole where a site has defined them as plain strings; other arrays give one element.
 WHOLE_AS_STRING = ("cgroups", "cpu_flag")
 

@@ -9,7 +9,7 @@ from .probes.gpu.capability import FIRST_WITH_SUFFIX
 from .probes.gpu.models import model_names
 from .probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
 from .probes.singularity import PROGRAMS
-from .resources import CGROUP_CONTROLLERS
+from .resources import CGROUP_CONTROLLERS, COMPUTE_MODES
 from .text import safe
 
 # The form that a host would publish: the value itself if it is right, None if there is no telling.
@@ -101,7 +101,7 @@ _FORMS: Dict[str, _Form] = {
     "cpu_vendor": _Form(_lower_case(" ")),
     "cpu_arch": _Form(_lower_case("-")),
     "cpu_model": _Form(_lower_case("-")),
-    "gpu_cmode": _one_of(("shared", "exclusive", "prohibited")),
+    "gpu_cmode": _one_of(COMPUTE_MODES),
 }
 
 

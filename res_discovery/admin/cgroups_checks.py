@@ -2,9 +2,10 @@
 
 from typing import Any, Dict, Iterator
 
+from . import job_hooks
 from .nodes import Node
 from .ranges import compact
-from .situation import OK, Check, Situation, edit_config, verdict
+from .situation import INSTALL, OK, WARN, Check, Situation, edit_config, qmgr, verdict
 
 
 def setting(config: Any, *path: str) -> Any:
@@ -79,3 +80,17 @@ def clashes(now: Situation) -> Iterator[Check]:
         f"pbs_cgroups limits swap, but it is not accounted on {compact(no_swap)}",
         [_kernel_parameter("swapaccount=1")],
     )
+
+
+def gpu_records(now: Situation) -> Iterator[Check]:
+    """Only a warning, since a site may want the job hooks for the submit checks alone."""
+    if not job_hooks.are_installed(now.hooks):
+        return
+    config = now.cgroups_config() or {}
+    if setting(config, "cgroup", "devices", "enabled") and config.get("discover_gpus", True):
+        yield Check("jobs' GPUs", OK, "pbs_cgroups records them")
+        return
+    fix = edit_config("turn on cgroup.devices.enabled and discover_gpus", "pbs_cgroups")
+    fix += [qmgr("set hook pbs_cgroups enabled=true"), INSTALL]
+    detail = "pbs_cgroups does not record them, so jobs with gpu_cmode or gpu_mps cannot start"
+    yield Check("jobs' GPUs", WARN, detail, fix)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import Dict, Iterator, List
 
 from .. import __version__, definitions, values
-from ..resources import ERRORS, WHOLE_AS_STRING, Resource
-from . import bundler, hooks, sched_config, takeover
+from ..resources import ERRORS, JOB_RESOURCES, WHOLE_AS_STRING, Resource
+from . import bundler, hooks, job_hooks, sched_config, takeover
 from .hooks import DISCOVERY, Hook
 from .ranges import compact
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, edit_config, qmgr, verdict
@@ -35,6 +35,19 @@ def discovery_hook(now: Situation) -> Iterator[Check]:
         yield Check("other hooks", FAIL, f"{name} also sets {abridge(shared)}", fix)
 
 
+def optional_hooks(now: Situation) -> Iterator[Check]:
+    if not job_hooks.are_installed(now.hooks):
+        return
+    discovery, install = hooks.discovery_hook(now.config, now.hook), INSTALL + " --job-hooks"
+    for name, wanted in job_hooks.wanted(now.config, now.hooks, discovery).items():
+        title = name[len(DISCOVERY) + 1 :] + " hook"
+        if name not in now.hooks:
+            yield Check(title, FAIL, f"{name} does not exist", [install])
+            continue
+        faults = [c for c in hook_checks(title, now.hooks[name], wanted, install) if c.status != OK]
+        yield from faults or [Check(title, OK, "enabled and current")]
+
+
 def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[Check]:
     stamp = bundler.read_stamp(live.script)
     version = f"{stamp.version}, build {stamp.build}" if stamp else "unknown"
@@ -53,6 +66,8 @@ def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[
 
 def resources(now: Situation) -> Iterator[Check]:
     wanted = list(now.config.resources().values())
+    if job_hooks.are_installed(now.hooks):
+        wanted += JOB_RESOURCES.values()
     missing = [each.name for each in wanted if each.name.lower() not in now.definitions]
     good = f"{count(len(wanted), 'resource')} defined"
     yield verdict("definitions", missing, good, f"not defined: {abridge(missing)}", [INSTALL])

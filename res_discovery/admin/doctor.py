@@ -11,10 +11,12 @@ SUMMARY = "check the installation; run it as root on the PBS server"
 EXAMPLES = ["doctor", "doctor --json"]
 _SUBJECTS = (
     checks.discovery_hook,
+    checks.optional_hooks,
     checks.resources,
     checks.schedulers,
     checks.hosts,
     cgroups_checks.clashes,
+    cgroups_checks.gpu_records,
 )
 _COLOURS = {OK: terminal.GREEN, WARN: terminal.YELLOW, FAIL: terminal.RED}
 

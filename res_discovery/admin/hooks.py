@@ -10,7 +10,11 @@ from . import bundler, server
 from .plan import Plan
 
 DISCOVERY = "res_discovery"
-NAMES = (DISCOVERY,)
+SUBMIT = "res_discovery_submit"
+GPU_START = "res_discovery_gpu_start"
+GPU_END = "res_discovery_gpu_end"
+JOB_HOOKS = (SUBMIT, GPU_START, GPU_END)
+NAMES = (DISCOVERY, *JOB_HOOKS)
 DEFAULT_FREQ = 120
 # The hook returns within `timeout` + 1 s. The rest is for a host that is short of CPU.
 ALARM_MARGIN = 15
@@ -103,6 +107,10 @@ def plan_removal(plan: Plan, name: str) -> None:
     # PBS keeps the name of a deleted host hook taken until every host, even a dead one, confirms.
     plan.qmgr(f'set hook {name} event=""', f"delete hook {name}")
     plan.summary.append(f"remove hook {name}")
+    if name == GPU_END:
+        plan.warnings.append(
+            "the GPUs of a running job with gpu_cmode keep that mode after it ends"
+        )
 
 
 def same_script(one: bytes, other: bytes) -> bool:

@@ -5,8 +5,8 @@ from typing import Dict, List, Optional
 
 from .. import definitions
 from ..config import Config
-from ..resources import Resource
-from . import bundler, hooks, nodes, sched_config, server, takeover
+from ..resources import JOB_RESOURCES, Resource
+from . import bundler, hooks, job_hooks, nodes, sched_config, server, takeover
 from .backup import Backup
 from .command import FINDING, Result, load_config, parse_config
 from .hooks import DISCOVERY, Hook
@@ -14,7 +14,7 @@ from .plan import Plan
 from .terminal import count
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
-EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt"]
+EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --job-hooks"]
 # The server sends hosts new definitions a second late, and the hook skips what is not defined.
 DEFINITIONS_DELAY = 2.5
 
@@ -24,6 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="default: keep the live config")
     add("--adopt", action="store_true", help="take over values that nodes already have")
     add("--freq", metavar="SECONDS", type=_period, help="time between runs (at first, 120)")
+    add(
+        "--job-hooks",
+        action="store_true",
+        default=None,
+        help="add the job hooks; upgrades keep them",
+    )
+    add("--no-job-hooks", action="store_false", dest="job_hooks", default=None, help="remove them")
     add("--dry-run", action="store_true", help="print the changes, and make none")
 
 
@@ -48,11 +55,17 @@ def run(arguments: argparse.Namespace) -> Result:
     plan = Plan()
     resources = list(config.resources().values())
     wanted = {DISCOVERY: hooks.discovery_hook(config, live.get(DISCOVERY), arguments.freq)}
+    if job_hooks.are_installed(live) if arguments.job_hooks is None else arguments.job_hooks:
+        wanted.update(job_hooks.wanted(config, live, wanted[DISCOVERY]))
+        resources += JOB_RESOURCES.values()
     _plan_definitions(plan, resources, backup)
     schedulers = sched_config.schedulers()
-    _plan_schedulers(plan, schedulers, [each.name for each in resources], backup)
-    for name, hook in wanted.items():
-        hooks.plan_hook(plan, name, live.get(name), hook)
+    _plan_schedulers(plan, schedulers, list(config.resources()), backup)
+    for name in hooks.NAMES:
+        if name in wanted:
+            hooks.plan_hook(plan, name, live.get(name), wanted[name])
+        elif name in live and live[name].is_ours():
+            hooks.plan_removal(plan, name)
     for name, shared in hooks.rivals(live, config.resources()).items():
         plan.warnings.append(f"hook {name} also sets {', '.join(shared)}; disable it")
 

@@ -19,6 +19,13 @@ INCUMBENT_TYPES = {
     **{"gpu_mem": "size", "spec": "float", "singularity": "boolean"},
 }
 
+# pbs_cgroups counts a GPU only if it has a device file. These lead to /dev/null's driver.
+PRIVATE_DEV = """
+    mkdir "$0"; cp -ax /dev/. "$0"; mount --bind /dev/pts "$0/pts"
+    mknod "$0/nvidia0" c 1 3; mknod "$0/nvidia1" c 1 3
+    mount --rbind "$0" /dev
+"""
+
 
 def installed_pbs():
     qmgr = shutil.which("qmgr")
@@ -44,12 +51,13 @@ class Site(Cluster):
                 f"PATH={self.standins}:/bin:/usr/bin\nLD_LIBRARY_PATH={self.standins}\n"
                 f"STANDIN_NVML={mom.driver.folder}\n"
             )
+            mom.run("sh", "-ec", PRIVATE_DEV, mom.folder / "dev")
             mom.run("pbs_mom")
 
     def reset(self):
         """Back to a bare PBS with two idle hosts that have no GPU."""
         self.head.run("sh", "-c", "qselect | xargs -r qdel -W force")
-        self.qmgr("set hook pbs_cgroups enabled=false")
+        self.qmgr("set hook pbs_cgroups enabled=false", "set server scheduling=true")
         for name in set(self.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
             self.qmgr(f"delete hook {name}")
         for mom in self.moms:

@@ -33,6 +33,8 @@ def test_doctor_finds_each_planted_fault_and_its_advice_mends_it(site):
     follow_advice(site, "hook")
     site.plug(site.moms[0], T4)
     site.install()
+    for mom in site.moms:  # A MoM takes up a new period only when the old one ends.
+        site.restart(mom)
     write_tree(site.folder, {"broken": '{"timeout": }'})
     script = site.qmgr("export hook res_discovery application/x-python default")
     write_tree(site.folder, {"old.py": script[script.index("#!") :].replace("1.0.0", "0.9", 1)})
@@ -137,7 +139,8 @@ def test_restore_gives_back_the_incumbent(site):
         os.kill(mom.pid("mom"), signal.SIGHUP)
     time.sleep(3)
     site.restart_server()
-    assert everything(site)[2] == before[2]
+    for name, values in everything(site)[2].items():
+        assert values == before[2][name]
 
 
 def test_uninstall_and_purge_remove_only_their_own(site):

@@ -1,5 +1,6 @@
 """Builds the stand-in NVIDIA driver, and says which cards it has."""
 
+import shutil
 import subprocess
 from pathlib import Path
 from typing import NamedTuple, Optional
@@ -31,6 +32,7 @@ def build(folder):
         "nvidia-smi": [HERE / "nvidia_smi.c"],
     }.items():
         subprocess.run(["cc", "-o", folder / name, *options], check=True)
+    shutil.copy(HERE / "mps_control.sh", folder / "nvidia-cuda-mps-control")
     return folder
 
 

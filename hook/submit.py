@@ -1,0 +1,12 @@
+"""The optional server hook: refuses requests that can never match, and moves misplaced ones."""
+
+import pbs
+
+if pbs.event().type in (pbs.QUEUEJOB, pbs.MODIFYJOB):
+    try:
+        from res_discovery.jobs import submit
+
+        submit.run(pbs)
+    except Exception as fault:  # No fault of ours may cost anyone a job.
+        pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_submit: {fault!a}")
+pbs.event().accept()

@@ -1,0 +1,39 @@
+"""The optional job hooks, as `install --job-hooks` wants them."""
+
+import math
+from typing import Dict
+
+from ..config import Config
+from . import bundler
+from .hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
+
+_CGROUPS_ORDER = 100
+_SPARE_SECONDS = 20
+# In the worst case, a run waits for a lock and for the driver three times.
+_TIMEOUTS_A_RUN = 4
+
+
+def are_installed(live: Dict[str, Hook]) -> bool:
+    return any(name in live and live[name].is_ours() for name in JOB_HOOKS)
+
+
+def wanted(config: Config, live: Dict[str, Hook], discovery: Hook) -> Dict[str, Hook]:
+    """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
+    cgroups = live.get("pbs_cgroups", Hook({}, b"", b""))
+    order = cgroups.number("order") or _CGROUPS_ORDER
+    ends = "execjob_end,execjob_abort,exechost_startup,exechost_periodic"
+    # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.
+    if cgroups.is_enabled() and "execjob_epilogue" in cgroups.attributes.get("event", ""):
+        ends = "execjob_epilogue," + ends
+    common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
+    alarm = _TIMEOUTS_A_RUN * math.ceil(config.shared.timeout) + _SPARE_SECONDS
+    on_hosts = {**common, "alarm": str(alarm)}
+    start = {"event": "execjob_begin,execjob_launch", "order": str(min(order + 10, 1000))}
+    end = {"event": ends, "order": str(max(order - 10, 1)), "freq": discovery.attributes["freq"]}
+    host_script = bundler.script("job_gpus_hook")
+    submit_script = bundler.script("submit_hook", "server")
+    return {
+        SUBMIT: Hook({**common, "event": "queuejob,modifyjob"}, submit_script, b""),
+        GPU_END: Hook({**on_hosts, **end}, host_script, b""),
+        GPU_START: Hook({**on_hosts, **start}, host_script, b""),
+    }

@@ -1,0 +1,1 @@
+../../hook/job_gpus.py

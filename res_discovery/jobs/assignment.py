@@ -1,0 +1,35 @@
+"""Which GPUs a job has on this host. They come from the record of pbs_cgroups, which is root's."""
+
+import os
+import re
+from typing import Dict, List
+
+from ..host import Host
+from ..safe_files import is_trusted
+from . import JobError
+
+_UUID = re.compile(r"(GPU|MIG)-[A-Za-z0-9/-]{1,100}")
+
+
+def job_gpus(home: str, job_id: str, exec_vnode: str, node: str) -> List[str]:
+    """Empty on a host where a job with GPUs elsewhere has none."""
+    path = f"{home}/aux/{job_id}.env"
+    if os.path.exists(path) and not is_trusted(path):
+        raise JobError(f"users other than root can change {path}, so its GPUs are not known")
+    lines = (line.partition("=") for line in (Host().read(path) or "").splitlines())
+    listed = [value for key, _, value in lines if key == "CUDA_VISIBLE_DEVICES"]
+    gpus = listed[0].split(",") if listed else []
+    if gpus and all(map(_UUID.fullmatch, gpus)):
+        return gpus
+    has_gpus: Dict[str, bool] = {}
+    for part in re.findall(r"[^()+]+", exec_vnode):
+        host = re.split(r"[:.\[]", part)[0].lower()
+        has_gpus[host] = has_gpus.get(host, False) or bool(re.search(r":ngpus=0*[1-9]", part))
+    if not any(has_gpus.values()):
+        raise JobError("the job has no GPUs; add ngpus to its select")
+    if has_gpus.get(node.split(".")[0].lower()) is False:
+        return []
+    raise JobError(
+        "its GPUs are not known, because pbs_cgroups has recorded none; "
+        "that hook must be enabled, with its devices subsystem"
+    )

@@ -1,0 +1,97 @@
+"""The submit hook in the real server."""
+
+import pytest
+
+from res_discovery.admin import bundler
+
+from ..support import write_tree
+from .cluster import USER
+
+
+@pytest.fixture
+def hooked(site):
+    site.qmgr("create resource ngpus type=long,flag=nh")
+    site.install("--job-hooks")
+    return site
+
+
+def refusal(site, *options):
+    done = site.qsub("-h", *options, check=False)
+    assert done.returncode
+    return done.stderr
+
+
+def qalter(site, job, request):
+    return site.head.run("qalter", "-l", request, job, user=USER, check=False)
+
+
+def test_a_request_that_can_never_match_is_refused_with_the_fix(hooked):
+    for wrong in ("gpu_cap=sm70", "gpu_cap=SM_70", "select=1:ncpus=1+1:gpu_cap=7.0"):
+        assert "did you mean sm_70?" in refusal(hooked, "-l", wrong)
+    assert "no AND or OR" in refusal(hooked, "-l", 'cpu_flag="avx2,fma"')
+    assert "no AND or OR" in refusal(hooked, "-l", 'select=1:cpu_flag="avx2,fma"')
+    assert "shared, exclusive, prohibited" in refusal(hooked, "-l", "gpu_cmode=fast")
+    job = hooked.submit("-h", "-l", "gpu_cap=sm_120")
+    assert "did you mean sm_80?" in qalter(hooked, job, "gpu_cap=sm80").stderr
+
+
+def test_a_request_beside_select_moves_into_the_chunks(hooked):
+    select = "select=1:ncpus=1+2:ngpus=1"
+    job = hooked.submit("-h", "-l", select, "-l", "gpu_cap=sm_70,singularity=false,gpu_mem=1gb")
+    moved = "1:ncpus=1:singularity=False+2:ngpus=1:gpu_cap=sm_70:singularity=False:gpu_mem=1gb"
+    found = hooked.job(job)
+    assert (found["Resource_List.select"], "Resource_List.gpu_cap" in found) == (moved, False)
+    assert qalter(hooked, job, "gpu_cap=sm_80").returncode == 0
+    assert hooked.job(job)["Resource_List.select"] == moved.replace("sm_70", "sm_80")
+    assert hooked.placement("-l", "select=1:host=node2", "-l", "cpu_flag=sse2") == {"node2"}
+
+    plain = hooked.submit("-h", "-l", "gpu_cap=sm_70")
+    assert qalter(hooked, plain, "gpu_cap=sm_80").returncode == 0
+    assert "gpu_cap=sm_80" in hooked.job(plain)["schedselect"]
+
+
+def test_other_jobs_pass_unchanged_and_so_does_every_job_when_the_hook_fails(hooked):
+    def requests(*options):
+        job = hooked.job(hooked.submit("-h", *options))
+        return {key: text for key, text in job.items() if "Resource_List" in key or "select" in key}
+
+    options = ["-l", "select=ncpus=1:os=el9+2:mem=1gb", "-l", "walltime=10,place=scatter"]
+    with_hook = requests(*options)
+    hooked.qmgr("set hook res_discovery_submit enabled=false")
+    assert requests(*options) == with_hook
+
+    write_tree(hooked.folder, {"broken": "{"})
+    hooked.qmgr(f"import hook res_discovery application/x-config default {hooked.folder}/broken")
+    hooked.qmgr("set hook res_discovery_submit enabled=true")
+    assert requests("-l", "gpu_cap=sm70")["Resource_List.gpu_cap"] == "sm70"
+    assert "res_discovery_submit: ConfigError" in hooked.head.log("server")
+
+
+def test_an_upgrade_needs_no_restart(hooked, monkeypatch):
+    assert "can never match" in refusal(hooked, "-l", "gpu_cap=sm70")
+    server, files = hooked.head.pid("server"), dict(bundler.contents())
+    module = "res_discovery/jobs/requests.py"
+    files[module] = files[module].replace(b"can never match", b"is from the future")
+    monkeypatch.setattr(bundler, "contents", lambda: files)
+    monkeypatch.setattr(bundler, "_archive", bundler._archive.__wrapped__)
+    write_tree(hooked.folder, {"next.py": bundler.script("submit_hook", "server")})
+    load = f"import hook res_discovery_submit application/x-python default {hooked.folder}/next.py"
+    hooked.qmgr(load)
+    assert "is from the future" in refusal(hooked, "-l", "gpu_cap=sm70")
+    assert hooked.head.pid("server") == server
+
+
+def test_doctor_install_and_uninstall_know_the_job_hooks(hooked):
+    def hooks():
+        return set(hooked.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}
+
+    assert (len(hooks()), hooked.json("install")["changed"]) == (4, False)
+    assert hooked.json("doctor")["ok"]
+    hooked.qmgr("set hook res_discovery_gpu_start order=1")
+    (fault,) = (check for check in hooked.json("doctor")["checks"] if check["status"] == "fail")
+    assert fault["fix"] == ["res-discovery install --job-hooks"]
+    hooked.command("install", "--no-job-hooks")
+    assert hooks() == {"res_discovery"}
+    hooked.command("install", "--job-hooks")
+    hooked.command("uninstall", "--purge")
+    assert (hooks(), set(hooked.listing("qmgr", "-c", "list resource"))) == (set(), {"ngpus"})

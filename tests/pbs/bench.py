@@ -5,15 +5,18 @@ import json
 import os
 import shutil
 import statistics
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 from res_discovery.admin import bundler
 
+from .. import listings
 from ..pbs_double import write_definitions
 from ..standins import gpus
-from ..support import write_tree
-from .cluster import require_isolation, system
+from ..support import COMMAND, write_tree
+from .cluster import USER, require_isolation, system
 from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
 
@@ -37,7 +40,7 @@ class Hook:
         write_tree(self.home, {"mom_logs": {}, "script.py": script, "config": config})
         self.vnodes, self.values = ["node1"], []
 
-    def run(self):
+    def run(self, event=None):
         mom = self.site.moms[0]
         environment = {
             "PATH": "/bin:/usr/bin",
@@ -49,7 +52,7 @@ class Hook:
             environment.update(LD_LIBRARY_PATH=str(self.site.standins))
             environment.update(PATH=f"{self.site.standins}:/bin:/usr/bin")
             environment.update(STANDIN_NVML=str(mom.driver.folder))
-        event = host_event(vnodes=self.vnodes, values=self.values)
+        event = event or host_event(vnodes=self.vnodes, values=self.values)
         run = run_hook(self.home, mom.pbs_exec, self.home / "script.py", environment, event)
         assert "accept=True" in run.output, run.output
         return run
@@ -81,8 +84,8 @@ def compare(title, hooks, rounds):
     last = hooks[-1].name
     print(f"\n{title} ({rounds} rounds; ratios are to {last})")
     for name in runs:
-        time, ratio = median(runs[name]), median(runs[name]) / median(runs[last])
-        print(f"  {name:9}{time:7.1f} ms {ratio:5.2f}x", end="")
+        took, ratio = median(runs[name]), median(runs[name]) / median(runs[last])
+        print(f"  {name:9}{took:7.1f} ms {ratio:5.2f}x", end="")
         print(f"{peaks[name]:7.1f} MiB {peaks[name] / peaks[last]:5.2f}x")
     size = sum(len(f"     resources_available.{k} = {v}\n") for k, v in published["this"].items())
     print(f"  this hook adds {size} bytes to the natural vnode in `pbsnodes -av`")
@@ -108,6 +111,46 @@ def growth(site, hook, rounds):
         steady = median([hook.run() for _ in range(rounds)])
         full = after_forgetting(hook, "hosts", rounds)
         print(f"{cpus:22}{vnodes:8}{patterns:10}{steady:8.1f} ms{full:10.1f} ms")
+
+
+def inventory(site):
+    print("\nInventory        hosts       text       time     memory")
+    for count in (2500, 5000, 10000):
+        with open(site.folder / "listing", "w") as listing:
+            for n in range(count):
+                values = listings.with_gpus(mem=f"{263739000 + n}kb", gpu_driver=f"550.{n // 500}")
+                listing.write(listings.vnode(f"gpu{n:05}", values))
+        timer = ["/usr/bin/time", "--quiet", "--format=%e %M", *COMMAND, "inventory", "--from"]
+        done = subprocess.run([*timer, listing.name], capture_output=True, text=True)
+        seconds, kib = map(float, done.stderr.split())
+        size = os.path.getsize(listing.name) / 1e6
+        print(f"{count:22}{size:8.0f} MB{seconds:9.2f} s{kib * 1024 / 1e6:8.0f} MB")
+
+
+def submit_hook(site, jobs=300):
+    """Whole qsub calls, so the server's own cost of running a hook is counted too."""
+    site.qmgr("set server scheduling=false", "create resource ngpus type=long,flag=nh")
+    site.command("install", "--job-hooks")
+    request = "select=2:ncpus=1:ngpus=1:gpu_cap=sm_70:os=el9"
+    loop = f"for n in $(seq {jobs // 3}); do qsub -h -l {request} -- /bin/true; done"
+    seconds = {"false": 0.0, "true": 0.0}
+    for enabled in list(seconds) * 3:
+        site.qmgr(f"set hook res_discovery_submit enabled={enabled}")
+        started = time.perf_counter()
+        site.head.run("sh", "-ec", loop, user=USER)
+        seconds[enabled] += time.perf_counter() - started
+    off, on = (total / jobs * 1000 for total in seconds.values())
+    print(f"\nA qsub ({jobs} jobs): {off:.1f} ms, and {on:.1f} ms with the submit hook")
+
+
+def idle_job_hook(site, empty, rounds):
+    hook = Hook(site, "job", bundler.script("job_gpus_hook"), "{}")
+    event = ["pbs.event().job.id=1.head", *host_event("execjob_begin")]
+    runs = [(hook.run(event), empty.run(event)) for _ in range(rounds)]
+    ours, nothing = map(median, zip(*runs))
+    print(
+        f"\nAn event of a job that asks for no mode or MPS: {ours:.1f} ms; empty, {nothing:.1f} ms"
+    )
 
 
 def join(mom):
@@ -151,6 +194,10 @@ def main():
     print(f"\nFirst run ever, with those GPUs: {after_forgetting(this, '', 5):.0f} ms")
     site.has_gpus = False
     site.plug(mom)
+    idle_job_hook(site, hooks[1], arguments.rounds)
+    inventory(site)
+    submit_hook(site)
+    site.command("uninstall")
     growth(site, this, 7)
 
 

@@ -14,6 +14,7 @@ _CAUSES = (
     (r"//|/\*|#", 'JSON has no comments; use a key that starts with "#"'),
     (r"['\u2018\u2019\u201c\u201d]", 'JSON needs straight double quotes (")'),
     (r"True\b|False\b|None\b", "JSON spells these true, false and null"),
+    (r"```", "a Markdown fence; remove it"),
     (r"\\", "a backslash must be doubled in JSON"),
 )
 

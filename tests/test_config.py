@@ -88,6 +88,7 @@ def test_a_file_as_people_save_it(data):
         ('{"overrides": {"a": {"gpu_mem": 16}}}', "a size with its unit"),
         ('{"overrides": {"a": {"gpu_count": -1}}}', "0 or more"),
         ('{"overrides": {"a": {"cuda_version": "12,4"}}}', "with no comma"),
+        ("```json\n{}\n```", "line 1, column 1: a Markdown fence"),
         ("[]", "the top level: expected an object"),
         ("null", "the top level: expected an object"),
         ("", "the file is empty"),

@@ -51,6 +51,11 @@ def run(arguments: argparse.Namespace) -> Result:
         plan.warnings.append(
             "the values left on the nodes are no longer updated, and will go stale"
         )
+    if thorough and plan.steps:
+        plan.warnings.append(
+            "restart the MoMs before the server's next restart, or they will send it the hook's "
+            "values again, and PBS will define those resources again"
+        )
     if not arguments.dry_run:
         plan.apply()
         if thorough and backup.exists:
@@ -77,11 +82,6 @@ def _plan_values(plan: Plan, backup: Backup, ours: Dict[str, Hook]) -> None:
             _plan_vnode(plan, vnode, written, backup.node_values.get(vnode.name, {}))
     if len(plan.steps) > before:
         plan.summary.append("put back the nodes' values")
-    if len(plan.steps) > before and backup.node_values:
-        plan.warnings.append(
-            "a MoM remembers what hooks set, and sends it again when the server restarts; "
-            "to make it forget, run on each host: pkill -HUP pbs_mom"
-        )
 
 
 def _plan_vnode(plan: Plan, vnode: nodes.Vnode, names: List[str], saved: Dict[str, str]) -> None:

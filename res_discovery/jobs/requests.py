@@ -59,7 +59,7 @@ class Rules:
 
         A chunk keeps a value of its own, unless that is from before the job was altered.
         """
-        moved = [name for name in asked if name.lower() in self.host_resources]
+        moved = sorted(name for name in asked if name.lower() in self.host_resources)
         chunks = _chunks(asked.get("select", earlier_select)) if moved else []
         if not chunks:
             return None

@@ -56,7 +56,7 @@ class Site(Cluster):
 
     def reset(self):
         """Back to a bare PBS with two idle hosts that have no GPU."""
-        self.head.run("sh", "-c", "qselect | xargs -r qdel -W force")
+        self.head.run("sh", "-c", "qselect | xargs -r qdel -W force", check=False)
         self.qmgr("set hook pbs_cgroups enabled=false", "set server scheduling=true")
         for name in set(self.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
             self.qmgr(f"delete hook {name}")

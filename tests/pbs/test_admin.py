@@ -3,9 +3,7 @@
 import json
 import os
 import random
-import signal
 import sys
-import time
 
 import pytest
 
@@ -136,8 +134,7 @@ def test_restore_gives_back_the_incumbent(site):
     assert not site.json("uninstall", "--restore")["changed"]
 
     for mom in site.moms:
-        os.kill(mom.pid("mom"), signal.SIGHUP)
-    time.sleep(3)
+        site.restart(mom)
     site.restart_server()
     for name, values in everything(site)[2].items():
         assert values == before[2][name]

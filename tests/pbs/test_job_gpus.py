@@ -38,8 +38,8 @@ def gpu_site(site):
     site.restart(site.mom)
     site.wait_for_value("node1[0]", "ngpus", "2")
     yield site
-    site.head.run("sh", "-c", "qselect | xargs -r qdel")
-    wait_for(lambda: not site.head.run("qselect").stdout, "the jobs to end")
+    site.head.run("sh", "-c", "qselect | xargs -r qdel", check=False)
+    wait_for(lambda: not list(site.mom.home.glob("mom_priv/jobs/*.JB")), "the jobs to end")
     site.qmgr("set hook pbs_cgroups enabled=false")
     for group in sorted(DEVICES.parent.glob(f"*/{PREFIX}*/**"), reverse=True):
         if group.is_dir():

@@ -38,7 +38,7 @@ def test_a_request_that_can_never_match_is_refused_with_the_fix(hooked):
 def test_a_request_beside_select_moves_into_the_chunks(hooked):
     select = "select=1:ncpus=1+2:ngpus=1"
     job = hooked.submit("-h", "-l", select, "-l", "gpu_cap=sm_70,singularity=false,gpu_mem=1gb")
-    moved = "1:ncpus=1:singularity=False+2:ngpus=1:gpu_cap=sm_70:singularity=False:gpu_mem=1gb"
+    moved = "1:ncpus=1:singularity=False+2:ngpus=1:gpu_cap=sm_70:gpu_mem=1gb:singularity=False"
     found = hooked.job(job)
     assert (found["Resource_List.select"], "Resource_List.gpu_cap" in found) == (moved, False)
     assert qalter(hooked, job, "gpu_cap=sm_80").returncode == 0

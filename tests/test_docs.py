@@ -1,0 +1,47 @@
+"""The manual keeps up with the product."""
+
+import re
+
+from res_discovery import spelling
+from res_discovery.admin.cli import COMMANDS
+from res_discovery.admin.match import parse_request
+from res_discovery.config import KEYS, Config
+from res_discovery.resources import CATALOGUE
+from res_discovery.values import ARRAY
+
+from .support import PROJECT
+
+
+def page(name):
+    return (PROJECT / "docs" / name).read_text()
+
+
+def test_every_resource_is_listed_with_its_type():
+    rows = re.findall(
+        r"^\| `(\w+)`(?: ★)? \| (array|string|size|long|float|boolean) \|",
+        page("resources.md"),
+        re.M,
+    )
+    assert dict(rows) == {
+        name: each.kind.replace(ARRAY, "array") for name, each in CATALOGUE.items()
+    }
+
+
+def test_every_key_and_command_is_listed_and_the_example_is_valid():
+    assert [key for key in KEYS if f"| `{key}" not in page("config.md")] == []
+    assert [name for name in COMMANDS if f"`{name}" not in page("commands.md")] == []
+    example = re.search(r"```json\n(.*?)```", page("config.md"), re.S).group(1)
+    assert "rack" in Config(example.encode()).resources()
+
+
+def test_the_guides_requests_are_well_formed():
+    requests = re.findall(r"\| `([0-9]:.*)` \|", page("requests.md"))
+    terms = [pair for text in requests for pair in parse_request(text)[0][0].terms.items()]
+    assert {name for name, _ in terms} - set(CATALOGUE) == {"ncpus", "ngpus"}
+    assert [pair for pair in terms if spelling.check(*pair)] == []
+
+
+def test_links_lead_somewhere():
+    for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https:|#)([^)#]+)", path.read_text()):
+            assert (path.parent / target).exists(), (path, target)

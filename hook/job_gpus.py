@@ -12,7 +12,8 @@ records = f"{home}/mom_priv/res_discovery/jobs/{pbs.get_local_nodename()}"
 def has_work() -> bool:
     if event.type in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):
         return os.path.isdir(records) and any(n.endswith(".job") for n in os.listdir(records))
-    if event.type in (pbs.EXECJOB_EPILOGUE, pbs.EXECJOB_END, pbs.EXECJOB_ABORT):
+    ends = (pbs.EXECJOB_EPILOGUE, pbs.EXECJOB_END, pbs.EXECJOB_ABORT)
+    if event.type in (*ends, pbs.EXECJOB_POSTSUSPEND, pbs.EXECJOB_PRERESUME):
         return os.path.exists(f"{records}/{event.job.id}.job")
     if event.type in (pbs.EXECJOB_BEGIN, pbs.EXECJOB_LAUNCH):
         asked = event.job.Resource_List

@@ -7,18 +7,18 @@ from .values import ARRAY, FLOAT, LONG, STRING, Value, to_text
 _COMPATIBLE = ({ARRAY, STRING}, {LONG, FLOAT})
 
 
-def read(path: str) -> Dict[str, str]:
-    """Each resource's type, by lower-case name, from PBS's `resourcedef` file."""
+def read(path: str, attribute: str = "type") -> Dict[str, str]:
+    """Each resource's type or flag, by lower-case name, from PBS's `resourcedef` file."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             lines = [line.split() for line in file]
     except OSError:
         return {}
     return {
-        words[0].lower(): word[len("type=") :]
+        words[0].lower(): word.partition("=")[2]
         for words in lines
         for word in words[1:]
-        if word.startswith("type=")
+        if word.startswith(attribute + "=")
     }
 
 

@@ -15,7 +15,9 @@ class Chunk(NamedTuple):
 
 
 def term(name: str, value: str) -> str:
-    return f'{name}="{value}"' if re.search(r"[\s,:+=]", value) else f"{name}={value}"
+    if not re.search(r"""[\s,:+='"]""", value):
+        return f"{name}={value}"
+    return f"{name}='{value}'" if '"' in value else f'{name}="{value}"'
 
 
 def split(text: str, separator: str) -> List[str]:

@@ -5,6 +5,7 @@ import re
 from typing import Callable, Dict, Iterable, NamedTuple, Optional
 
 from . import minimums, values
+from .probes.cpu import VENDORS
 from .probes.gpu.capability import FIRST_WITH_SUFFIX
 from .probes.gpu.models import model_names
 from .probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
@@ -34,7 +35,7 @@ def _gpu_cap(value: str) -> Optional[str]:
         return None
     kind, major, minor, suffix = nvidia.groups()
     target = int(major + (minor or ""))
-    target *= 10 if target < 30 and not minor else 1
+    target *= 10 if target < 20 and not minor else 1
     suffix = suffix if target >= FIRST_WITH_SUFFIX[suffix] else ""
     return f"compute_{target}" if kind == "compute" and not suffix else f"sm_{target}{suffix}"
 
@@ -79,7 +80,9 @@ def _one_of(words: Iterable[str]) -> _Form:
 
         if value in known:
             return value
-        return next(iter(difflib.get_close_matches(value.lower(), known, 1, 0.7)), None)
+        # Another number is another request, not a slip.
+        alike = [w for w in known if re.findall("[0-9]+", w) == re.findall("[0-9]+", value)]
+        return next(iter(difflib.get_close_matches(value.lower(), alike, 1, 0.7)), None)
 
     return _Form(spell, "It takes one of: " + ", ".join(known) + ".")
 
@@ -90,7 +93,7 @@ _FORMS: Dict[str, _Form] = {
     "gpu_mem_min": _Form(_gpu_mem_min, "It takes whole gigabytes, such as 40gb."),
     "gpu_model": _Form(_gpu_model, "It takes a name such as a100 or rtx_4090."),
     "gpu_vendor": _one_of(("nvidia", "amd", "intel")),
-    "cuda_version": _Form(_version("1.0"), "It takes a version such as 12.4."),
+    "cuda_version": _Form(_version("1.0"), "It takes one exact version; cuda_min is a minimum."),
     "cuda_min": _Form(_version(f"{minimums.OLDEST_CUDA_MAJOR}.0"), "It takes 10.0 or later."),
     "glibc_min": _Form(_version(f"2.{minimums.OLDEST_GLIBC_MINOR}"), "It takes 2.17 or later."),
     "spec_min": _Form(_spec_min, f"It takes a whole number from 1 to {minimums.SPEC_LIMIT}."),
@@ -98,7 +101,7 @@ _FORMS: Dict[str, _Form] = {
     "container_runtime": _one_of(PROGRAMS),
     "interconnect": _one_of((*FABRICS, *_RATES)),
     "cpu_flag": _Form(_lower_case(".")),
-    "cpu_vendor": _Form(_lower_case(" ")),
+    "cpu_vendor": _Form(lambda value: VENDORS.get(value) or safe(value.lower())),
     "cpu_arch": _Form(_lower_case("-")),
     "cpu_model": _Form(_lower_case("-")),
     "gpu_cmode": _one_of(COMPUTE_MODES),

@@ -87,7 +87,9 @@ def test_a_listing_as_people_save_it(inventory, saved):
     assert inventory(saved) == inventory(HEALTHY)
 
 
-@pytest.mark.parametrize("text", ["", '{"nodes": {}}', "x" * 2**21], ids=["empty", "json", "long"])
+@pytest.mark.parametrize(
+    "text", ["", '{"nodes": {}}', "x" * 2**21, HEALTHY * 2], ids=["empty", "json", "long", "twice"]
+)
 def test_a_file_that_is_no_listing(inventory, text):
     assert inventory(text) == (2, "")
 

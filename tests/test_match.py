@@ -34,7 +34,8 @@ def match(tmp_path, capsys):
     ("request_", "hosts"),
     [
         ("select=1:ngpus=1:gpu_cap=sm_70", [["v100"]]),
-        ("gpu_cap=compute_70,walltime=1:00:00", [["a1", "v100"]]),
+        ("select=1:gpu_cap=sm_70,gpu_cmode=exclusive,licence=1", [["v100"]]),
+        ("gpu_cap=compute_70,gpu_mps=true,walltime=1:00:00", [["a1", "v100"]]),
         ("-l select=2:ncpus=32:mpiprocs=32+1:GPU_MEM=20GB", [["a1", "cpu1"], ["a1"]]),
         ("select=rack=r1:scratch=true+scratch=false", [["cpu1"], ["a1", "v100"]]),
     ],
@@ -80,11 +81,22 @@ def test_chunks_must_fit_together(match):
     assert match("select=1:ngpus=3:gpu_cap=sm_80+1:ngpus=3")["matches"]
     assert "not together" in match("select=1:ngpus=3:host=a1+1:ngpus=3:gpu_cap=sm_80")["printed"]
     assert not match("select=3:ngpus=1,place=scatter:excl")["matches"]
+    assert match("select=3:ngpus=1,place=vscatter")["chunks"][0]["room"] == 2
+    assert "room for 2 of its 3 copies" in match("select=3:ncpus=64")["printed"]
     assert not match("select=5:ngpus=1,place=pack")["matches"]
 
 
 @pytest.mark.parametrize(
-    "request_", ["", "select=1:ngpus", "select=0:ncpus=1", "gpu_mem=big", "select=1,os=x"]
+    "request_",
+    [
+        "",
+        "select=1:ngpus",
+        "select=0:ncpus=1",
+        "gpu_mem=big",
+        "select=1,os=x",
+        "nodes=2",
+        "place=x",
+    ],
 )
 def test_a_request_that_pbs_would_refuse(match, request_):
     assert match(request_)["status"] == 2

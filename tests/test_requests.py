@@ -40,6 +40,7 @@ def rules(**config):
         ("cuda_min", "9.2", "10.0"),
         ("spec_min", "7.4", "8"),
         ("cpu_flag", "SSE4.1", "sse4_1"),
+        ("cpu_vendor", "GenuineIntel", "intel"),
         ("cpu_arch", "x86-64-v3", "x86_64_v3"),
         ("interconnect", "infinband", "infiniband"),
         ("gpu_cmode", "Exclusive", "exclusive"),
@@ -73,6 +74,7 @@ def test_nothing_that_a_host_can_publish_is_refused():
     [
         {"disable": "gpu_cap"},
         {"log_only": True},
+        {"only_hosts": "gpu"},
         {"overrides": {"a": {"gpu_cap": ["Volta"]}}},
         {"overrides": {"a": {"gpu_cap": None}}},
     ],
@@ -94,6 +96,7 @@ def test_mps_cannot_work_on_a_prohibited_gpu():
         ("1:ngpus=0+ngpus=2", {"cuda_min": "12.0"}, "1:ngpus=0+1:ngpus=2:cuda_min=12.0"),
         ("2:ncpus=1", {"gpu_cap": "sm_70"}, "2:ncpus=1:gpu_cap=sm_70"),
         ("1:os=el8+1:x='a+b'", {"os": "el9"}, '1:os=el8+1:x="a+b":os=el9'),
+        ("""x="it's":y='a"b'""", {"os": "el9"}, """1:x="it's":y='a"b':os=el9"""),
         ("2", {"rack": "r1"}, "2:rack=r1"),
     ],
 )
@@ -118,3 +121,11 @@ def test_any_text_passes_or_gets_one_printable_line(asked):
     else:
         rewrite = rules().rewrite(asked)
         assert rewrite is None or set(rewrite.moved) < set(asked)
+
+
+def test_no_guess_at_another_number():
+    assert spelling.check("interconnect", "eth_20g").fix is None
+
+
+def test_a_resource_that_the_site_has_made_job_wide_stays_put():
+    assert Rules(Config(), job_wide=["os"]).rewrite({"select": "1", "os": "x"}) is None

@@ -9,6 +9,7 @@ from ..minimums import DERIVED
 from ..resources import CATALOGUE
 from ..select_spec import Chunk, term
 from .matching import Cluster
+from .profiles import TOTALS
 
 _AT_LEAST = {source: name for name, (source, _) in DERIVED.items() if name.endswith("_min")}
 
@@ -30,11 +31,13 @@ def obstacles(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> Lis
 
     hopeless = [name for name, text in chunk.terms.items() if not fits([(name, text)], 1)]
     found = []
-    for name in hopeless or [name for name in chunk.terms if fits(without(name))]:
+    # Too few CPUs in all is a want of room, and no fault of the term.
+    choosy = [name for name in chunk.terms if name not in TOTALS or chunk.copies == 1]
+    for name in hopeless or [name for name in choosy if fits(without(name))]:
         text, rest = chunk.terms[name], [pair for pair in without(name) if pair[0] not in hopeless]
         offered = _offered(cluster, name)
         guesses = list(_guesses(cluster, name, text, offered))
-        working = (guess for guess in guesses if fits([*rest, guess]))
+        working = (guess for guess in guesses if cluster.takes(*guess) and fits([*rest, guess]))
         # A misspelling is worth mending even if the right spelling finds no host either.
         fix = next(working, None) or _respelt(cluster, name, text)
         found.append(Obstacle(term(name, text), offered, fix and term(*fix)))

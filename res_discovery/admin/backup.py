@@ -32,8 +32,9 @@ class Backup:
         # By path: the text "before", our text "after", and the names "added".
         self.sched_configs: Dict[str, Dict[str, Any]] = {}
         self.node_values: Dict[str, Dict[str, str]] = {}
-        # Every config installed so far. They say which values the hook may have written.
-        self.configs: List[bytes] = []
+        # What the hook last wrote where it no longer writes.
+        self.left_behind: Dict[str, Dict[str, str]] = {}
+        self.config = b""  # the last one installed
         if self.exists:
             self._load()
 
@@ -53,7 +54,8 @@ class Backup:
             self.added_resources = list(saved["added_resources"])
             self.sched_configs = dict(saved["sched_configs"])
             self.node_values = dict(saved["node_values"])
-            self.configs = list(map(base64.b64decode, saved["configs"]))
+            self.left_behind = dict(saved["left_behind"])
+            self.config = base64.b64decode(saved["config"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CommandError(f"{self.path} is damaged ({error!r}); mend it or move it") from None
 
@@ -68,12 +70,13 @@ class Backup:
             "added_resources": self.added_resources,
             "sched_configs": self.sched_configs,
             "node_values": self.node_values,
-            "configs": list(map(_pack, self.configs)),
+            "left_behind": self.left_behind,
+            "config": _pack(self.config),
         }
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
         replace_keeping_owner(self.path, json.dumps(document, indent=1).encode())
-        if self.configs:
-            replace_keeping_owner(last_config_path(), self.configs[-1])
+        if self.config:
+            replace_keeping_owner(last_config_path(), self.config)
 
     def retire(self) -> None:
         """The next `install` starts a new backup. This one stays beside it."""

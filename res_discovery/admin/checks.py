@@ -89,6 +89,17 @@ def _type(now: Situation, resource: Resource) -> Iterator[Check]:
         problem = f"{name} is a plain string, which hides {hidden} (single_value accepts that)"
     else:
         return
+    # Retyping starts by unsetting every value, and only those that the hook writes come back.
+    holders = [
+        node.name
+        for node in now.nodes
+        if any(name in vnode.available for vnode in node.vnodes)
+        and (now.config_error or name not in takeover.written_by(now.config, node))
+    ]
+    if holders:
+        wait = f"# retype it once the hook publishes it on {compact(holders)} too"
+        yield Check("types", WARN, problem, [wait])
+        return
     fix = [
         f"# PBS refuses this while a job, or one in its history, asks for {name}",
         qmgr(f"unset node @default resources_available.{name}"),

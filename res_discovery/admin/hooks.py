@@ -109,7 +109,8 @@ def plan_removal(plan: Plan, name: str) -> None:
     plan.summary.append(f"remove hook {name}")
     if name == GPU_END:
         plan.warnings.append(
-            "the GPUs of a running job with gpu_cmode keep that mode after it ends"
+            "nothing will clean up after running jobs with gpu_cmode or gpu_mps; when they end, "
+            "reset their GPUs with `nvidia-smi -c DEFAULT`, and remove /tmp/pbs-mps-*"
         )
 
 

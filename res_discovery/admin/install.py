@@ -46,7 +46,9 @@ def run(arguments: argparse.Namespace) -> Result:
     config = given or _live_config(live.get(DISCOVERY))
     backup = Backup()
     cluster = nodes.fold(server.read_vnodes())
-    foreign = takeover.foreign_values(cluster, config, live.get(DISCOVERY), backup.configs)
+    own = takeover.own_values(cluster, live.get(DISCOVERY), backup)
+    taken = takeover.written_values(cluster, config)
+    foreign = takeover.without(taken, own)
     conflicts = {} if arguments.adopt else takeover.conflicts(foreign)
     if conflicts and not arguments.dry_run:
         document = Plan().result(False, conflicts=conflicts).json
@@ -73,7 +75,8 @@ def run(arguments: argparse.Namespace) -> Result:
         _save_what_is_replaced(
             backup, {name: live[name] for name in wanted if name in live}, foreign
         )
-        _carry_out(plan, backup, config, schedulers)
+        backup.left_behind, backup.config = takeover.without(own, taken), config.data
+        _carry_out(plan, backup, schedulers)
     result = plan.result(arguments.dry_run, conflicts=conflicts, backup=backup.path)
     if conflicts:
         return Result(result.json, [*result.lines, "", *takeover.describe(conflicts)], FINDING)
@@ -129,15 +132,11 @@ def _save_what_is_replaced(backup: Backup, live: Dict[str, Hook], values: takeov
         # After an interrupted run, the live hook is half ours, and the backup has the original.
         if not hook.is_ours() and not backup.unfinished:
             backup.hooks[name] = hook
-    for vnode, texts in values.items():
-        backup.node_values[vnode] = {**texts, **backup.node_values.get(vnode, {})}
+    backup.node_values = takeover.merged(values, backup.node_values)
 
 
-def _carry_out(
-    plan: Plan, backup: Backup, config: Config, schedulers: List[sched_config.Scheduler]
-) -> None:
+def _carry_out(plan: Plan, backup: Backup, schedulers: List[sched_config.Scheduler]) -> None:
     interrupted, backup.unfinished = backup.unfinished, True
-    backup.configs = [data for data in backup.configs if data != config.data] + [config.data]
     backup.save()
     plan.apply()
     for scheduler in schedulers if interrupted else ():

@@ -21,14 +21,17 @@ def wanted(config: Config, live: Dict[str, Hook], discovery: Hook) -> Dict[str, 
     """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
     cgroups = live.get("pbs_cgroups", Hook({}, b"", b""))
     order = cgroups.number("order") or _CGROUPS_ORDER
-    ends = "execjob_end,execjob_abort,exechost_startup,exechost_periodic"
+    ends = "execjob_end,execjob_abort,execjob_postsuspend,exechost_startup,exechost_periodic"
     # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.
     if cgroups.is_enabled() and "execjob_epilogue" in cgroups.attributes.get("event", ""):
         ends = "execjob_epilogue," + ends
     common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
     alarm = _TIMEOUTS_A_RUN * math.ceil(config.shared.timeout) + _SPARE_SECONDS
     on_hosts = {**common, "alarm": str(alarm)}
-    start = {"event": "execjob_begin,execjob_launch", "order": str(min(order + 10, 1000))}
+    start = {
+        "event": "execjob_begin,execjob_launch,execjob_preresume",
+        "order": str(min(order + 10, 1000)),
+    }
     end = {"event": ends, "order": str(max(order - 10, 1)), "freq": discovery.attributes["freq"]}
     host_script = bundler.script("job_gpus_hook")
     submit_script = bundler.script("submit_hook", "server")

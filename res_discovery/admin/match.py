@@ -2,9 +2,10 @@
 
 import argparse
 import re
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from .. import select_spec
+from ..resources import CATALOGUE, JOB_RESOURCES
 from ..select_spec import Chunk
 from . import advice, nodes, server, terminal
 from .command import FINDING, SUCCESS, CommandError, Result
@@ -18,44 +19,59 @@ EXAMPLES = [
     "match 'select=1:ngpus=1:gpu_cap=sm_70'",
     "match 'select=4:ncpus=8:gpu_mem_min=40gb,place=scatter' --from nodes.txt",
 ]
-_JOB_WIDE = ("walltime", "min_walltime", "max_walltime", "cput", "pcput", "pmem", "pvmem", "file")
+_JOB_WIDE = (
+    *("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput", "pmem"),
+    *("pvmem", "file", "nice", "software", "site", "preempt_targets", *JOB_RESOURCES),
+)
+_ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
+_SHARING = ("shared", "excl", "exclhost")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("request", metavar="REQUEST", nargs="+", help="what follows qsub's -l")
-    parser.add_argument("-l", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("request", metavar="REQUEST", nargs="*", help="what follows qsub's -l")
+    parser.add_argument("-l", metavar="REQUEST", action="append", default=[], help="the same")
     add_source_argument(parser)
 
 
-def parse_request(text: str) -> Tuple[List[Chunk], Optional[str]]:
-    """The chunks, and `scatter` or `pack` if `place` asks for it."""
+def parse_request(
+    text: str, is_of_hosts: Callable[[str], bool] = bool
+) -> Tuple[List[Chunk], Optional[str]]:
+    """The chunks, and how `place` arranges them."""
     parts: List[str] = []
     for part in select_spec.split(re.sub(r"^\s*-l\s*", "", text), ","):
         if parts and "=" not in part.split(":")[0]:
             parts[-1] += "," + part  # The shell took the quotes off cpu_flag="avx2,fma".
         else:
             parts.append(part.strip())
-    selects, arrangement = [], None
-    for part in parts:
-        name, _, value = part.partition("=")
-        if name == "place":
-            arrangement = next((w for w in value.split(":") if w in ("scatter", "pack")), None)
-        elif name not in _JOB_WIDE:
-            selects.append(value if name == "select" else part)
-    if len(selects) > 1 and any(part.startswith("select=") for part in parts):
+    if not any(parts):
+        raise CommandError("give a request, such as select=1:ngpus=1:gpu_cap=sm_70")
+    given = {name: value for name, _, value in (part.partition("=") for part in parts)}
+    if "nodes" in given:
+        raise CommandError("write the older nodes= as select=, such as select=2:ncpus=4")
+    plain = [
+        part for part in parts if part.partition("=")[0] not in ("select", "place", *_JOB_WIDE)
+    ]
+    if "select" in given and any(is_of_hosts(part.partition("=")[0]) for part in plain):
         raise CommandError("PBS refuses a host's resource beside select; put it in the chunks")
     try:
-        return select_spec.parse(
-            ":".join(selects) if parts != [""] and selects else ""
-        ), arrangement
+        chunks = select_spec.parse(given.get("select", ":".join(plain) or "1"))
     except ValueError as error:
         raise CommandError(f"cannot read the request: {error}") from None
+    return chunks, _arrangement(given.get("place", "free"))
+
+
+def _arrangement(place: str) -> Optional[str]:
+    words, known = place.split(":"), _ARRANGEMENTS + _SHARING
+    if not set(words) <= set(known):
+        raise CommandError(f"cannot judge place={place}; it knows {', '.join(known)}")
+    return next((word for word in words if word in _ARRANGEMENTS), None)
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    requested, arrangement = parse_request(",".join(arguments.request))
     hosts = nodes.fold(server.read_vnodes(arguments.source))
     cluster = Cluster(hosts, {} if arguments.source else _defined_kinds())
+    text = ",".join([*arguments.request, *arguments.l])
+    requested, arrangement = parse_request(text, lambda name: name in {*cluster.names, *CATALOGUE})
     chunks = list(map(cluster.normal, requested))
     document = {
         "matches": cluster.fits(chunks, arrangement),
@@ -82,6 +98,8 @@ def _assess(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> Dict[
         "chunk": str(chunk),
         "fits": fits,
         "count": len(hosts),
+        "copies": chunk.copies,
+        "room": cluster.room(chunk, arrangement),
         "hosts": hosts,
         "unavailable": sorted(unusable),
         "obstacles": [each._asdict() for each in blamed],
@@ -94,7 +112,7 @@ def _describe(document: Dict[str, Any]) -> Iterator[str]:
         if chunk["unavailable"]:
             rows.append(("down or offline", compact(chunk["unavailable"])))
         if chunk["hosts"] and not chunk["fits"]:
-            rows.append(("but", "they lack room for all of its copies; each uses its numbers up"))
+            rows.append(("but", "there is room for {room} of its {copies} copies".format(**chunk)))
         for obstacle in chunk["obstacles"]:
             rows.append(("ruled out by", obstacle["term"]))
             rows.append(("on offer", terminal.abridge(obstacle["offered"], 12) or "nothing"))

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 from .. import values
@@ -22,6 +23,7 @@ _FORMS = {
     values.FLOAT: r"[0-9]{1,18}(\.[0-9]*)?",
     values.SIZE: r"[0-9]{1,15}[kmgtp]?[bw]?",
 }
+_ONE_EACH = ("scatter", "vscatter")
 _NOT_OF_HOSTS = ("mpiprocs", "ompthreads")
 
 
@@ -40,6 +42,7 @@ class Cluster:
         self.names = {name for vnode in self.vnodes.values() for name in vnode.available}
         self.kinds = {**_KINDS, **kinds}
         self._numbers: Dict[Tuple[str, str], float] = {}
+        self._offers: Dict[Tuple[str, bool, bool], List[Offer]] = {}
 
     def value(self, vnode: Vnode, name: str) -> str:
         text = vnode.available.get(name, "")
@@ -66,14 +69,16 @@ class Cluster:
                 self._numbers[name, text] = 0
         return self._numbers[name, text]
 
+    def takes(self, name: str, text: str) -> bool:
+        return bool(re.fullmatch(_FORMS.get(self.kind(name), ".+"), text, re.IGNORECASE))
+
     def normal(self, chunk: Chunk) -> Chunk:
         """As the server hands it to the scheduler."""
         spelling = {name.lower(): name for name in (*self.kinds, *self.names)}
         terms = {spelling.get(name.lower(), name): text for name, text in chunk.terms.items()}
         for name, text in terms.items():
-            kind = self.kind(name)
-            if kind in _FORMS and not re.fullmatch(_FORMS[kind], text, re.IGNORECASE):
-                raise CommandError(f"PBS would refuse {name}={text}: that is not a {kind}")
+            if not self.takes(name, text):
+                raise CommandError(f"PBS would refuse {name}={text}: not a {self.kind(name)}")
         terms = {name: text for name, text in terms.items() if name.lower() not in _NOT_OF_HOSTS}
         return Chunk(chunk.copies, {**terms, "ncpus": terms.get("ncpus", "1")})
 
@@ -89,12 +94,26 @@ class Cluster:
             return wanted.lower() in (text.lower(), text.lower().split(".")[0])
         return "," not in wanted and f",{wanted}," in f",{text},"
 
-    def offers(self, chunk: Chunk, usable_only: bool = True) -> List[Offer]:
-        """Every host with room for at least one copy of the chunk."""
+    def offers(self, chunk: Chunk, usable_only: bool = True, by_vnode: bool = False) -> List[Offer]:
+        """Every host, or every vnode, with room for at least one copy of the chunk."""
+        key = (str(chunk.terms), usable_only, by_vnode)
+        if key not in self._offers:
+            places = [Node(k, [v]) for k, v in self.vnodes.items()] if by_vnode else self.nodes
+            self._offers[key] = self._find_offers(chunk, places, usable_only)
+        return self._offers[key]
+
+    def room(self, chunk: Chunk, arrangement: Optional[str]) -> int:
+        """How many of its copies fit at once."""
+        rooms = [offer.room for offer in self.offers(chunk, by_vnode=arrangement == "vscatter")]
+        if arrangement in _ONE_EACH:
+            return min(len(rooms), chunk.copies)
+        return min(max(rooms, default=0) if arrangement == "pack" else sum(rooms), chunk.copies)
+
+    def _find_offers(self, chunk: Chunk, places: List[Node], usable_only: bool) -> List[Offer]:
         needs = self.needs(chunk)
         words = [(name, text) for name, text in chunk.terms.items() if name not in needs]
         found = []
-        for node in self.nodes:
+        for node in places:
             vnodes = [
                 vnode
                 for vnode in node.vnodes
@@ -116,18 +135,20 @@ class Cluster:
 
     def fits(self, chunks: List[Chunk], arrangement: Optional[str] = None) -> bool:
         """Whether all chunks fit at once. Every number is used up, whatever its flags."""
-        offers = [{offer.host: offer for offer in self.offers(chunk)} for chunk in chunks]
+        by_vnode = arrangement == "vscatter"
+        offers = [{o.host: o for o in self.offers(chunk, by_vnode=by_vnode)} for chunk in chunks]
         if arrangement == "pack":
             hosts = set(offers[0]).intersection(*offers)
             return any(self._place(chunks, [{h: each[h]} for each in offers], False) for h in hosts)
-        return self._place(chunks, offers, scatter=arrangement == "scatter")
+        return self._place(chunks, offers, scatter=arrangement in _ONE_EACH)
 
     def _place(self, chunks: List[Chunk], offers: List[Dict[str, Offer]], scatter: bool) -> bool:
         """The choosiest chunk goes first, onto the hosts that the fewest others could use."""
         used: Dict[str, Dict[str, float]] = {}
+        demand = Counter(host for each in offers for host in each)
         for chunk, own in sorted(zip(chunks, offers), key=lambda pair: len(pair[1])):
             needs, left = self.needs(chunk), chunk.copies
-            for host in sorted(own, key=lambda host: sum(host in each for each in offers)):
+            for host in sorted(own, key=demand.__getitem__):
                 if not left or (scatter and host in used):
                     continue
                 spent = used.setdefault(host, {})

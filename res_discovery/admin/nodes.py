@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections import Counter
 from typing import BinaryIO, Dict, Iterable, List, NamedTuple
 
 from .command import CommandError
@@ -75,7 +76,11 @@ def _lines(file: BinaryIO, origin: str) -> Iterable[str]:
 
 
 def read_stream(file: BinaryIO, origin: str) -> List[Vnode]:
-    return parse(_lines(file, origin))
+    vnodes = parse(_lines(file, origin))
+    for name, times in Counter(vnode.name for vnode in vnodes).most_common(1):
+        if times > 1:
+            raise CommandError(f"{origin} lists {name} {times} times; is it several listings?")
+    return vnodes
 
 
 def read_file(path: str) -> List[Vnode]:

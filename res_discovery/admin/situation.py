@@ -7,8 +7,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 from ..config import Config
 from ..settings import ConfigError
 from ..text import decode
-from . import hooks, nodes, profiles, sched_config, server
-from .backup import last_config_path
+from . import hooks, nodes, profiles, sched_config, server, takeover
+from .backup import Backup, last_config_path
 
 OK, WARN, FAIL = "ok", "warn", "fail"
 INSTALL = "res-discovery install"
@@ -51,6 +51,8 @@ class Situation:
                 self.config = Config(self.hook.config)
         except ConfigError as error:
             self.config_error = str(error)
+        if self.config_error:  # Advice must not touch what the intended config protects.
+            self.config = takeover.config_in_force(self.hook, Backup().config) or self.config
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
         self.nodes = nodes.fold(server.read_vnodes())
         self.hosts = list(map(profiles.profile, self.nodes))

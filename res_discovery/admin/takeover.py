@@ -1,13 +1,15 @@
-"""Which of the nodes' present values the hook would overwrite."""
+"""Which of the nodes' present values are the hook's, and which it would overwrite."""
 
+import contextlib
 from collections import defaultdict
-from typing import Dict, Iterable, List, Optional, Set
+from typing import Dict, List, Optional, Set
 
 from ..config import Config
 from ..resources import CATALOGUE
 from ..settings import ConfigError
 from ..values import NEUTRAL
 from . import bundler, ranges, terminal
+from .backup import Backup
 from .hooks import Hook
 from .nodes import Node
 
@@ -20,33 +22,48 @@ def written_by(config: Config, node: Node) -> Set[str]:
     return set(settings.resources()) if settings.selected and not settings.log_only else set()
 
 
-def valid_configs(files: Iterable[bytes]) -> List[Config]:
-    configs = []
-    for data in files:
-        try:
-            configs.append(Config(data or b"{}"))
-        except ConfigError:
-            continue
-    return configs
+def config_in_force(live: Optional[Hook], last_installed: bytes) -> Optional[Config]:
+    """An invalid config publishes nothing, so the nodes' values then come from the one before."""
+    if live and live.is_ours():
+        for data in (live.config or b"{}", last_installed):
+            with contextlib.suppress(ConfigError):
+                return Config(data)
+    return None
 
 
-def foreign_values(
-    nodes: List[Node], config: Config, live: Optional[Hook], earlier: List[bytes]
-) -> Values:
-    """Values that `config` would take over, and that the live hook has not been writing."""
-    stamp = live and bundler.read_stamp(live.script)
-    # An invalid config publishes nothing, so the values on the nodes come from the one before.
-    owners = (valid_configs([live.config]) or valid_configs(earlier)[-1:]) if live and stamp else []
-    new_in_this_release = set(CATALOGUE).difference(stamp.resources if stamp else ())
+def written_values(nodes: List[Node], config: Optional[Config]) -> Values:
+    """The present values of what the hook writes under that config."""
+    if config is None:
+        return {}
     found: Values = {}
     for node in nodes:
-        ours = {name for owner in owners for name in written_by(owner, node)} - new_in_this_release
-        taken = written_by(config, node) - ours
+        names = written_by(config, node)
         for vnode in node.vnodes:
-            values = {name: text for name, text in vnode.available.items() if name in taken}
-            if values:
-                found[vnode.name] = values
+            found[vnode.name] = {k: text for k, text in vnode.available.items() if k in names}
     return found
+
+
+def without(values: Values, others: Values) -> Values:
+    """Leaves out what `others` has with the same text."""
+    rest = {
+        vnode: {k: text for k, text in texts.items() if others.get(vnode, {}).get(k) != text}
+        for vnode, texts in values.items()
+    }
+    return {vnode: texts for vnode, texts in rest.items() if texts}
+
+
+def merged(values: Values, newer: Values) -> Values:
+    return {v: {**values.get(v, {}), **newer.get(v, {})} for v in {**values, **newer}}
+
+
+def own_values(nodes: List[Node], live: Optional[Hook], backup: Backup) -> Values:
+    """What the live hook writes, and what it has left behind on resources that it gave up."""
+    written = written_values(nodes, config_in_force(live, backup.config))
+    stamp = live and bundler.read_stamp(live.script)
+    for name in set(CATALOGUE).difference(stamp.resources) if stamp else ():  # New in this release.
+        for texts in written.values():
+            texts.pop(name, None)
+    return merged(backup.left_behind, written)
 
 
 def conflicts(values: Values) -> Dict[str, Dict[str, List[str]]]:

@@ -42,8 +42,10 @@ def run(arguments: argparse.Namespace) -> Result:
     if thorough and plan.steps:
         plan.pause(SETTLING_TIME)
     schedulers = sched_config.schedulers() if thorough else []
+    cluster = nodes.fold(server.read_vnodes())
+    backup.left_behind = takeover.own_values(cluster, ours.get(hooks.DISCOVERY), backup)
     if arguments.restore:
-        _plan_values(plan, backup, ours)
+        _plan_values(plan, backup, cluster)
     _plan_hooks(plan, live, list(ours), backup.hooks if arguments.restore else {})
     if thorough:
         _plan_purge(plan, backup, schedulers)
@@ -57,6 +59,8 @@ def run(arguments: argparse.Namespace) -> Result:
             "values again, and PBS will define those resources again"
         )
     if not arguments.dry_run:
+        if backup.exists:
+            backup.save()
         plan.apply()
         if thorough and backup.exists:
             _close_the_record(plan, backup, schedulers, arguments.restore)
@@ -73,13 +77,16 @@ def _plan_hooks(plan: Plan, live: Dict[str, Hook], ours: List[str], saved: Dict[
         hooks.plan_hook(plan, name, live.get(name), hook)
 
 
-def _plan_values(plan: Plan, backup: Backup, ours: Dict[str, Hook]) -> None:
-    configs = takeover.valid_configs([*backup.configs, *(hook.config for hook in ours.values())])
+def _plan_values(plan: Plan, backup: Backup, cluster: List[nodes.Node]) -> None:
+    """A value that someone has changed since the hook last wrote it stays."""
     before = len(plan.steps)
-    for node in nodes.fold(server.read_vnodes()):
-        written = sorted({name for config in configs for name in takeover.written_by(config, node)})
-        for vnode in node.vnodes:
-            _plan_vnode(plan, vnode, written, backup.node_values.get(vnode.name, {}))
+    for vnode in (vnode for node in cluster for vnode in node.vnodes):
+        left, saved = (
+            each.get(vnode.name, {}) for each in (backup.left_behind, backup.node_values)
+        )
+        ours = [name for name, text in left.items() if vnode.available.get(name) == text]
+        lost = [name for name in saved if name not in vnode.available]
+        _plan_vnode(plan, vnode, sorted({*ours, *lost}), saved)
     if len(plan.steps) > before:
         plan.summary.append("put back the nodes' values")
 
@@ -133,5 +140,5 @@ def _close_the_record(
         backup.retire()
         return
     if restored:  # A second run finishes the rest, and must not undo what the old hook has set.
-        backup.hooks, backup.node_values, backup.configs = {}, {}, []
+        backup.hooks, backup.node_values, backup.left_behind = {}, {}, {}
     backup.save()

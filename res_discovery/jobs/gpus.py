@@ -20,6 +20,10 @@ def run(pbs: Any) -> None:
             hook.begin(pbs.event().job)
         elif kind == pbs.EXECJOB_LAUNCH:
             hook.launch(pbs.event().job)
+        elif kind == pbs.EXECJOB_POSTSUSPEND:
+            hook.suspend(pbs.event().job.id)
+        elif kind == pbs.EXECJOB_PRERESUME:
+            hook.resume(pbs.event().job.id)
         elif kind in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):
             hook.repair()
         else:
@@ -51,11 +55,11 @@ class _JobGpus:
             record = record._replace(earlier_modes=left.earlier_modes)
         try:
             gpus = assignment.job_gpus(self.home, job.id, str(job.exec_vnode), self.node)
-            record = record._replace(gpus=gpus)
+            mode = str(getattr(job.Resource_List, "gpu_cmode", None) or "") if gpus else ""
+            record = record._replace(gpus=gpus, mode=mode)
             self.records.put(record)
-            mode = getattr(job.Resource_List, "gpu_cmode", None)
-            if mode and gpus:
-                compute_mode.apply(str(mode), record, self.records, self.settings)
+            if mode:
+                compute_mode.apply(mode, record, self.records, self.settings)
                 self.log(job.id, f"compute mode {mode} on {', '.join(gpus)}")
         except JobError as error:
             self.release(job.id)
@@ -103,16 +107,32 @@ class _JobGpus:
         # NVIDIA: a client must not set it, since the daemon has chosen the GPUs already.
         self.event.env["CUDA_VISIBLE_DEVICES"] = None
 
+    def suspend(self, job_id: str) -> None:
+        """pbs_cgroups gives a suspended job's GPUs to others."""
+        record = self.records.get(job_id)
+        if record and self.restore(record):
+            self.records.put(record._replace(earlier_modes={}))
+
+    def resume(self, job_id: str) -> None:
+        record = self.records.get(job_id)
+        if record and record.mode:
+            record = record._replace(started=new_record(job_id).started)
+            compute_mode.apply(record.mode, record, self.records, self.settings)
+
+    def restore(self, record: Record) -> bool:
+        if record.boot != new_record(record.job).boot:
+            return True  # A reboot has reset the modes already.
+        return self.attempt(
+            record.job, lambda: compute_mode.restore(record, self.records, self.settings)
+        )
+
     def release(self, job_id: str) -> None:
         """What cannot be undone now stays on record, for the next period."""
         record, done = self.records.get(job_id), True
         if record and record.mps_folder:
             done &= self.attempt(job_id, lambda: mps.stop(record))
-        # A reboot has reset the modes already.
-        if record and record.boot == new_record(job_id).boot:
-            done &= self.attempt(
-                job_id, lambda: compute_mode.restore(record, self.records, self.settings)
-            )
+        if record:
+            done &= self.restore(record)
         if done:
             self.records.remove(job_id)
 

@@ -20,6 +20,7 @@ class Record(NamedTuple):
     boot: Optional[str]
     started: int  # when its hook started, in clock ticks since boot
     gpus: List[str] = []
+    mode: str = ""
     earlier_modes: Dict[str, int] = {}
     user: str = ""
     group: str = ""

@@ -1,6 +1,6 @@
 """What the submit hook makes of a job's `-l` values. It knows nothing of PBS or of nodes."""
 
-from typing import Dict, List, NamedTuple, Optional
+from typing import Collection, Dict, List, NamedTuple, Optional
 
 from .. import select_spec, spelling, values
 from ..config import Config
@@ -16,8 +16,10 @@ class Rewrite(NamedTuple):
 
 
 class Rules:
-    def __init__(self, config: Config) -> None:
-        resources = {k: each for k, each in config.resources().items() if k != NGPUS.name}
+    def __init__(self, config: Config, job_wide: Collection[str] = ()) -> None:
+        """`job_wide` is what the site has defined without flag h, and so is not ours to judge."""
+        others = {NGPUS.name, *job_wide}
+        resources = {k: each for k, each in config.resources().items() if k.lower() not in others}
         self.host_resources = {name.lower(): each for name, each in resources.items()}
         # What a site sets by override or by hand can have any form.
         self.overridden: Dict[str, List[values.Value]] = {}
@@ -26,7 +28,8 @@ class Rules:
                 given = value if isinstance(value, list) else [value]
                 self.overridden.setdefault(name, []).extend(given)
         words = [k for k, each in resources.items() if each.kind in (values.STRING, values.ARRAY)]
-        self.spelt = {"gpu_cmode", *(() if config.shared.log_only else words)}
+        rolling_out = config.shared.log_only or config.only_hosts
+        self.spelt = {"gpu_cmode", *(() if rolling_out else words)}
 
     def concerns(self, name: str) -> bool:
         return name == "select" or name in JOB_RESOURCES or name.lower() in self.host_resources

@@ -2,26 +2,30 @@
 
 import functools
 import os
-from typing import Any, Dict
+from typing import Any, Dict, Optional, Tuple
 
+from .. import definitions
 from ..config import Config
 from ..settings import read_config_file
 from . import JobError
 from .requests import Rules
 
-
-@functools.lru_cache(maxsize=1)
-def _rules(path: str, stamp: object) -> Rules:
-    return Rules(Config(read_config_file(path)) if stamp else Config())
+_CONFIG, _DEFINITIONS = "/server_priv/hooks/res_discovery.CF", "/server_priv/resourcedef"
 
 
-def _current_rules(pbs: Any) -> Rules:
-    path = pbs.pbs_conf["PBS_HOME"] + "/server_priv/hooks/res_discovery.CF"
+def _stamp(path: str) -> Optional[Tuple[int, int]]:
     try:
         status = os.stat(path)
     except FileNotFoundError:
-        return _rules(path, None)
-    return _rules(path, (status.st_mtime_ns, status.st_size))
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+@functools.lru_cache(maxsize=1)
+def _rules(home: str, config_stamp: object, definitions_stamp: object) -> Rules:
+    flags = definitions.read(home + _DEFINITIONS, "flag")
+    job_wide = [k for k in definitions.read(home + _DEFINITIONS) if "h" not in flags.get(k, "")]
+    return Rules(Config(read_config_file(home + _CONFIG)) if config_stamp else Config(), job_wide)
 
 
 def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
@@ -33,8 +37,17 @@ def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
     }
 
 
+def _written_select(resources: Any) -> Optional[str]:
+    """None if PBS made the select up from plain `-l` values, as it will then do again."""
+    select = str(resources["select"] or "")
+    one_chunk = select.startswith("1:") and "+" not in select
+    made_up = resources["nodes"] or (one_chunk and str(resources["place"]) == "pack")
+    return None if made_up else select
+
+
 def run(pbs: Any) -> None:
-    event, rules = pbs.event(), _current_rules(pbs)
+    event, home = pbs.event(), pbs.pbs_conf["PBS_HOME"]
+    rules = _rules(home, _stamp(home + _CONFIG), _stamp(home + _DEFINITIONS))
     resources = event.job.Resource_List
     asked = _texts(resources, rules)
     if not asked:
@@ -43,10 +56,8 @@ def run(pbs: Any) -> None:
         rules.check(asked)
     except JobError as error:
         event.reject(str(error))
-    earlier_select = None
-    if event.type == pbs.MODIFYJOB and "select" not in asked:
-        earlier_select = _texts(event.job_o.Resource_List, rules).get("select")
-    rewrite = rules.rewrite(asked, earlier_select)
+    altered = event.type == pbs.MODIFYJOB and "select" not in asked
+    rewrite = rules.rewrite(asked, _written_select(event.job_o.Resource_List) if altered else None)
     if rewrite:
         resources["select"] = pbs.select(rewrite.select)
         for name in rewrite.moved:

@@ -9,7 +9,7 @@ from ..values import Value
 from . import Finding, cpuinfo
 from .cpuinfo import Fields, first
 
-_VENDORS = {
+VENDORS = {
     "GenuineIntel": "intel",
     "AuthenticAMD": "amd",
     "HygonGenuine": "hygon",
@@ -59,7 +59,7 @@ def vendor(fields: Fields) -> Optional[str]:
 
     name, implementer = first(fields, "vendor_id"), first(fields, "CPU implementer")
     if name:
-        return _VENDORS.get(name, name.lower())
+        return VENDORS.get(name, name.lower())
     if implementer:
         return microarchitecture.arm_vendor(implementer)
     if _is_power(fields):

@@ -19,10 +19,10 @@ INCUMBENT_TYPES = {
     **{"gpu_mem": "size", "spec": "float", "singularity": "boolean"},
 }
 
-# pbs_cgroups counts a GPU only if it has a device file. These lead to /dev/null's driver.
+# pbs_cgroups counts a GPU only if it has a device file. These are /dev/null and /dev/zero.
 PRIVATE_DEV = """
     mkdir "$0"; cp -ax /dev/. "$0"; mount --bind /dev/pts "$0/pts"
-    mknod "$0/nvidia0" c 1 3; mknod "$0/nvidia1" c 1 3
+    mknod "$0/nvidia0" c 1 3; mknod "$0/nvidia1" c 1 5
     mount --rbind "$0" /dev
 """
 

@@ -232,9 +232,30 @@ def test_match_agrees_with_the_scheduler(site):
 
     for _ in range(60):
         select = "select=" + "+".join(chunk() for _ in range(generator.choice([1, 1, 1, 2])))
-        place = "place=" + generator.choice(["free", "free", "scatter", "pack"])
+        place = "place=" + generator.choice(["free", "free", "scatter", "pack", "vscatter"])
         found, hosts = site.json("match", select, place), site.placement("-l", select, "-l", place)
         assert found["matches"] == bool(hosts), (select, place)
         assert hosts <= {host for each in found["chunks"] for host in each["hosts"]}
         outcomes.append(found["matches"])
     assert 15 < sum(outcomes) < 45
+
+
+def test_restore_undoes_only_what_the_hook_wrote(site):
+    site.qmgr(
+        "create resource os type=string,flag=h", "create resource cpu_vendor type=string,flag=h"
+    )
+    site.install()
+    site.command("install", "--config", site.config(exclude_hosts="node2"))
+    config = site.moms[1].home / "mom_priv/hooks/res_discovery.CF"
+    wait_for(lambda: "node2" in config.read_text(), "the new config")
+    site.qmgr("set node node2 resources_available.os=by_hand")
+    (retype,) = (check for check in site.json("doctor")["checks"] if check["name"] == "types")
+    assert (retype["status"], "unset" in str(retype["fix"])) == ("warn", False)
+    site.command("uninstall")
+    site.command("install", "--config", site.config(exclude_hosts="node2"))  # No --adopt is needed.
+    site.command("uninstall", "--restore")
+    left = {
+        name: {k: node[k] for k in ("os", "cpu_vendor") if k in node}
+        for name, node in site.nodes().items()
+    }
+    assert left == {"node1": {}, "node2": {"os": "by_hand"}}

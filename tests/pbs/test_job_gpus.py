@@ -194,3 +194,12 @@ def test_a_failed_restore_is_repaired_at_a_later_period(gpu_site):
     assert modes(site) == [SHARED, EXCLUSIVE]
     site.mom.driver.has(A100, A100)
     wait_until_clean(site, [SHARED, SHARED])
+
+
+def test_a_suspended_job_gives_its_mode_back_until_it_resumes(gpu_site):
+    job, (gpu,) = start(gpu_site, "gpu_cmode=prohibited")
+    for action, mode in (("suspend", SHARED), ("resume", PROHIBITED)):
+        gpu_site.head.run("qsig", "-s", action, job)
+        wait_for(lambda mode=mode: modes(gpu_site)[gpu] == mode, action)
+    gpu_site.head.run("qdel", job)
+    wait_until_clean(gpu_site, [SHARED, SHARED])

@@ -12,7 +12,8 @@ from .terminal import count
 
 SUMMARY = "remove the hook, or go back to what was there before"
 EXAMPLES = ["uninstall", "uninstall --purge --dry-run", "uninstall --restore"]
-# For the hosts to learn that the hook is off. A late update would undo what follows.
+# For the hosts to learn that the hook is off. A late update would undo what follows, and a host
+# can miss a deletion that comes right after another change.
 SETTLING_TIME = 4
 
 
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> Result:
     for name in [name for name, hook in ours.items() if hook.is_enabled()]:
         plan.qmgr(f"set hook {name} enabled=false")
         live[name] = ours[name]._replace(attributes={**ours[name].attributes, "enabled": "false"})
-    if thorough and plan.steps:
+    if plan.steps:
         plan.pause(SETTLING_TIME)
     schedulers = sched_config.schedulers() if thorough else []
     cluster = nodes.fold(server.read_vnodes())

@@ -57,15 +57,20 @@ class Site(Cluster):
     def reset(self):
         """Back to a bare PBS with two idle hosts that have no GPU."""
         self.head.run("sh", "-c", "qselect | xargs -r qdel -W force", check=False)
+        # PBS can take minutes to delete a hook from a host, so that is done by hand.
+        for mom in self.moms:
+            mom.run(
+                "pkill", "-KILL", "--ns", mom.holder.pid, "--nslist", "net", "pbs_", check=False
+            )
+            wait_for(lambda m=mom: not Path(f"/proc/{m.pid('mom')}").exists(), "the MoM to stop")
+            private = mom.home / "mom_priv"
+            for path in [*private.glob("hooks/*res_disc*"), *private.glob("hooks/pbs_cgroups.*")]:
+                path.unlink()
+            mom.run("sh", "-c", f"rm -rf {private}/jobs/*")
         self.qmgr("set hook pbs_cgroups enabled=false", "set server scheduling=true")
         for name in set(self.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
+            self.qmgr(f"set hook {name} fail_action=none", f'set hook {name} event=""')
             self.qmgr(f"delete hook {name}")
-        for mom in self.moms:
-            hooks = mom.home / "mom_priv/hooks"
-            if not Path(f"/proc/{mom.pid('mom')}").exists():
-                mom.run("pbs_mom")
-            wait_for(lambda h=hooks: not list(h.glob("*res_disc*.HK")), "the hooks to go")
-            mom.stop("mom", signal.SIGKILL)
         self.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
         for vnode in reversed(self.nodes()):
             self.head.run("qmgr", "-c", f"delete node {vnode}", check=False)

@@ -38,6 +38,7 @@ def gpu_site(site):
     site.restart(site.mom)
     site.wait_for_value("node1[0]", "ngpus", "2")
     yield site
+    site.qmgr("set server scheduling=false")
     site.head.run("sh", "-c", "qselect | xargs -r qdel", check=False)
     wait_for(lambda: not list(site.mom.home.glob("mom_priv/jobs/*.JB")), "the jobs to end")
     site.qmgr("set hook pbs_cgroups enabled=false")
@@ -180,9 +181,9 @@ def test_a_mom_killed_in_mid_job(gpu_site, forgotten):
         site.head.run("qdel", "-W", "force", job)
     site.mom.run("pbs_mom", "-r")
     wait_until_clean(site, [SHARED, SHARED])
-    assert ("cleaning up after a job that has gone" in site.mom.log()) or not forgotten
-    site.head.run("qdel", job, check=False)
-    site.qmgr("set server scheduling=true")
+    if forgotten:
+        assert f"{job}: cleaning up after a job that has gone" in site.mom.log()
+    site.head.run("qdel", "-W", "force", job, check=False)
 
 
 def test_a_failed_restore_is_repaired_at_a_later_period(gpu_site):

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: run lint test test-pbs bench packages
 
 run:
-	@PYTHON=$(PYTHON) tools/res-discovery show
+	@tools/res-discovery show
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -192,6 +192,9 @@ def main():
     mom.driver.has(*[gpus.A100] * 8, quirks=["init_ms 300"])
     compare("Steady periodic run, 8 GPUs, 300 ms for each NVML start", hooks, 10)
     print(f"\nFirst run ever, with those GPUs: {after_forgetting(this, '', 5):.0f} ms")
+    mom.driver.has(*[gpus.A100] * 8, quirks=["init_ms 100000000"])
+    (this.home / "config").write_text(json.dumps({**EVERYTHING_ON, "timeout": 2}))
+    print(f"\nFirst run ever, NVML hung, timeout of 2 s: {after_forgetting(this, '', 3):.0f} ms")
     site.has_gpus = False
     site.plug(mom)
     idle_job_hook(site, hooks[1], arguments.rounds)

@@ -109,11 +109,26 @@ class Site(Cluster):
         """The real hook, or `script` in its place where only its config matters."""
         write_tree(self.folder, {"cgroups.py": script or self.cgroups_script})
         path = write_config(self.folder / "cgroups.json", **config)
-        self.qmgr(
+        commands = (
             f"import hook pbs_cgroups application/x-python default {self.folder}/cgroups.py",
             f"import hook pbs_cgroups application/x-config default {path}",
             "set hook pbs_cgroups enabled=true",
         )
+
+        def has_arrived(mom, suffix):
+            name = "hooks/pbs_cgroups." + suffix
+            copy, original = mom.home / "mom_priv" / name, self.head.home / "server_priv" / name
+            return copy.exists() and copy.read_bytes() == original.read_bytes()
+
+        def is_everywhere():
+            """A host that has just started can miss a change, so it is made until they have it."""
+            if all(has_arrived(mom, suffix) for mom in self.moms for suffix in ("HK", "CF", "PY")):
+                return True
+            self.qmgr(*commands)
+            time.sleep(2)
+            return False
+
+        wait_for(is_everywhere, "pbs_cgroups to reach the hosts")
 
     def set_sched_config(self, text):
         self.sched_config.write_text(text)

@@ -122,11 +122,9 @@ class Site(Cluster):
 
         def is_everywhere():
             """A host that has just started can miss a change, so it is made until they have it."""
-            if all(has_arrived(mom, suffix) for mom in self.moms for suffix in ("HK", "CF", "PY")):
-                return True
             self.qmgr(*commands)
             time.sleep(2)
-            return False
+            return all(has_arrived(mom, each) for mom in self.moms for each in ("HK", "CF", "PY"))
 
         wait_for(is_everywhere, "pbs_cgroups to reach the hosts")
 

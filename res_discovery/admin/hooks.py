@@ -19,6 +19,9 @@ DEFAULT_FREQ = 120
 # The hook returns within `timeout` + 1 s. The rest is for a host that is short of CPU.
 ALARM_MARGIN = 15
 LEAST_ALARM_MARGIN = 2
+# A host gets a hook's attributes before its script. Enabled too soon, it would run the old script
+# once more, and the new one only a period later.
+SCRIPT_DELAY = 2
 # In an order that PBS accepts: `fail_action` and `freq` each need certain events.
 ATTRIBUTES = ("event", "user", "alarm", "freq", "order", "debug", "fail_action")
 
@@ -98,6 +101,8 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
     if new_script:
         plan.import_file(name, "python", wanted.script)
     if wanted.is_enabled() and not enabled:
+        if new_script and old.script:
+            plan.pause(SCRIPT_DELAY)
         plan.qmgr(f"set hook {name} enabled=true")
     if len(plan.steps) > before:
         plan.summary.append(f"{'update' if live else 'create'} hook {name}")

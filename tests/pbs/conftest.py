@@ -5,9 +5,10 @@ from .site import Site
 
 
 @pytest.fixture(scope="session")
-def running_site():
+def running_site(pytestconfig):
     require_isolation()
-    return Site()
+    pytestconfig.site = Site()
+    return pytestconfig.site
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def site(running_site):
 def pytest_runtest_makereport(item):
     """The cluster vanishes with the sandbox, so a failure takes its logs along."""
     report = yield
-    site = getattr(item, "funcargs", {}).get("site")
+    site = getattr(item.config, "site", None)
     if report.failed and site:
         logs = {"server": site.head.log("server"), "scheduler": site.head.log("sched")}
         for name, text in {**logs, "node1": site.moms[0].log()}.items():

@@ -127,20 +127,28 @@ def inventory(site):
         print(f"{count:22}{size:8.0f} MB{seconds:9.2f} s{kib * 1024 / 1e6:8.0f} MB")
 
 
-def submit_hook(site, jobs=300):
-    """Whole qsub calls, so the server's own cost of running a hook is counted too."""
+def submit_hook(site, jobs=900):
+    """Whole qsub calls. The empty hook shows what the server spends on running any hook."""
     site.qmgr("set server scheduling=false", "create resource ngpus type=long,flag=nh")
     site.command("install", "--job-hooks")
     request = "select=2:ncpus=1:ngpus=1:gpu_cap=sm_70:os=el9"
     loop = f"for n in $(seq {jobs // 3}); do qsub -h -l {request} -- /bin/true; done"
-    seconds = {"false": 0.0, "true": 0.0}
-    for enabled in list(seconds) * 3:
-        site.qmgr(f"set hook res_discovery_submit enabled={enabled}")
+    write_tree(site.folder, {"empty.py": EMPTY})
+    site.qmgr(
+        "create hook empty event=queuejob,enabled=false",
+        f"import hook empty application/x-python default {site.folder}/empty.py",
+        "set hook res_discovery_submit enabled=false",
+    )
+    seconds = {"": 0.0, "empty": 0.0, "res_discovery_submit": 0.0}
+    for hook in list(seconds) * 3:
+        site.qmgr(*([f"set hook {hook} enabled=true"] if hook else []))
         started = time.perf_counter()
         site.head.run("sh", "-ec", loop, user=USER)
-        seconds[enabled] += time.perf_counter() - started
-    off, on = (total / jobs * 1000 for total in seconds.values())
-    print(f"\nA qsub ({jobs} jobs): {off:.1f} ms, and {on:.1f} ms with the submit hook")
+        seconds[hook] += time.perf_counter() - started
+        site.qmgr(*([f"set hook {hook} enabled=false"] if hook else []))
+    none, empty, ours = (total / jobs * 1000 for total in seconds.values())
+    print(f"\nA qsub ({jobs} jobs): {none:.1f} ms; {empty:.1f} ms with an empty hook;", end="")
+    print(f" {ours:.1f} ms with the submit hook")
 
 
 def idle_job_hook(site, empty, rounds):

@@ -10,6 +10,7 @@ from ..resources import CATALOGUE
 from ..select_spec import Chunk
 from .command import CommandError
 from .nodes import Node, Vnode
+from .profiles import amount
 
 _KINDS = {
     **{name: resource.kind for name, resource in CATALOGUE.items()},
@@ -63,10 +64,7 @@ class Cluster:
 
     def number(self, name: str, text: str) -> float:
         if (name, text) not in self._numbers:
-            try:
-                self._numbers[name, text] = float(str(values.parse(self.kind(name), text)))
-            except ValueError:
-                self._numbers[name, text] = 0
+            self._numbers[name, text] = amount(text, self.kind(name))
         return self._numbers[name, text]
 
     def takes(self, name: str, text: str) -> bool:

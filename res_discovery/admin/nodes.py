@@ -14,17 +14,16 @@ _AVAILABLE = "resources_available."
 _UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable")
 
 
-class Vnode(NamedTuple):
-    name: str
-    attributes: Dict[str, str]
-    available: Dict[str, str]
+class Vnode:
+    def __init__(self, name: str) -> None:
+        self.name, self.state = name, ""
+        self.available: Dict[str, str] = {}
 
     def host_name(self) -> str:
         return self.available.get("host") or self.name.split("[")[0]
 
     def is_usable(self) -> bool:
-        state = self.attributes.get("state", "").lower()
-        return not any(word in state for word in _UNUSABLE_STATES)
+        return not any(word in self.state for word in _UNUSABLE_STATES)
 
 
 class Node(NamedTuple):
@@ -52,14 +51,14 @@ def parse(lines: Iterable[str]) -> List[Vnode]:
             continue
         if vnode is None:
             # A name counts once it has an attribute, so a prompt or a title is passed over.
-            vnode = Vnode(name, {}, {})
+            vnode = Vnode(name)
             if name and " " not in name:
                 vnodes.append(vnode)
         key, value = key.strip(), value.strip()
         if key.startswith(_AVAILABLE):
             vnode.available[sys.intern(key[len(_AVAILABLE) :])] = shared.setdefault(value, value)
         elif key == "state":
-            vnode.attributes[key] = value
+            vnode.state = value.lower()
     return vnodes
 
 

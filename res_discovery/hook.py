@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import __version__, changes, definitions, runner
+from . import __version__, changes, definitions, mom_log, runner
 from .hints import Any, Dict, List, Optional
 from .host import Host
 from .pbs_conf import mom_home
@@ -31,7 +31,7 @@ class _Run:
         self.state = self.store.load()
         self.noteworthy = False
         if self.event.type == pbs.EXECHOST_STARTUP:
-            self.state.assigned, self.state.logged_problems = {}, []
+            self.state.epoch, self.state.logged_problems = (), []
         if self.state.release != RELEASE:
             self.state.release, self.state.settings, self.state.probe_memory = RELEASE, (), {}
 
@@ -95,9 +95,19 @@ class _Run:
         failures = [f"{k}: {each.status}: {each.detail}" for k, each in report.troubles().items()]
         if not self.store.folder:
             skipped.append(f"no state is kept: {self.mom_priv} is not writable by root alone")
+        news = mom_log.since(mom_log.Bookmark(*self.state.bookmark), self.mom_priv)
+        self.state.bookmark = tuple(news.bookmark)
+        if news.doubt and self.event.type == self.pbs.EXECHOST_PERIODIC:
+            skipped.append(f"each run sends all, as a server restart would not show: {news.doubt}")
         self.log_problems(failures + skipped)
         self.log_changes(texts, publisher, settings.log_only)
-        wanted = {} if settings.log_only else publisher.place(texts)
+        # What a probe that timed out last gave still stands, and a restarted server loses it too.
+        last = self.state.assigned.get(natural, {})
+        unknown = report.resources.keys() - report.values.keys()
+        standing = {k: last[k] for k in unknown if k in last and k.lower() in types}
+        wanted = {} if settings.log_only else publisher.place({**standing, **texts})
+        if news.server_may_have_restarted:
+            self.state.epoch = ()
         pending = self.plan(wanted, publisher, refresh_slot(self.node, settings.refresh))
         publisher.assign(pending)
         if self.noteworthy or any(pending.values()) or not self.store.has_report():
@@ -126,7 +136,7 @@ class _Run:
         # Once for each dispute, so that two hooks do not fight every period.
         again = {name for name, text in disputed.items() if state.disputed.get(name) != text}
         state.epoch, state.disputed = epoch, disputed
-        state.assigned = {v: {**assigned.get(v, {}), **texts} for v, texts in wanted.items()}
+        state.assigned = wanted
         return changes.unsent(wanted, assigned, again)
 
     def log_problems(self, problems: List[str]) -> None:

@@ -27,6 +27,7 @@ class State:
         # What the MoM showed in place of what we had assigned.
         self.disputed: Dict[str, str] = {}
         self.mom_has_shown_values = False
+        self.bookmark: Tuple[Any, ...] = ()  # in the MoM's log
         self.config_was_invalid = False
         self.logged_values: Dict[str, str] = {}
         self.logged_problems: List[str] = []

@@ -44,4 +44,6 @@ def show(tmp_path):
 @pytest.fixture
 def mom(tmp_path, monkeypatch):
     monkeypatch.setattr("res_discovery.state.SPARE_PARENT", str(tmp_path))
-    return Mom(tmp_path / "home", monkeypatch)
+    mom = Mom(tmp_path / "home", monkeypatch)
+    yield mom
+    mom.daemon.stop()

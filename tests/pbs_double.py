@@ -4,6 +4,7 @@ tests/pbs/test_contract.py holds each behaviour here against the real one.
 """
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -86,6 +87,40 @@ def write_definitions(home, **types):
     return path
 
 
+class Daemon:
+    """A process with a MoM's marks: its lock, its open log, and the greeting in its program."""
+
+    def __init__(self, home, greeting=b"ReplyHello"):
+        self.logs, self.program = home / "mom_logs", home / "mom_priv/sleep"
+        for folder in (self.logs, self.program.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        self.program.write_bytes(Path("/bin/sh").read_bytes() + greeting)
+        self.program.chmod(0o755)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen(["sh"], executable=self.program, text=True, **pipes)
+        (home / "mom_priv/mom.lock").write_text(f"{self.process.pid}\n")
+        self.options = ["-L", str(self.logs), "-e", "975"]
+        self.start_day("20260101")
+
+    def _do(self, command):
+        print(command, "; echo", file=self.process.stdin, flush=True)
+        self.process.stdout.readline()
+
+    def start_day(self, name):
+        self._do(f"exec 3>>'{self.logs / name}'")
+        self.log("Log opened")
+
+    def log(self, line):
+        self._do(f"echo '01/01/2026 10:00:00;0002;pbs_mom;Svr;pbs_mom;{line}' >&3")
+
+    def meet_server(self):
+        self.log("ReplyHello from server at 192.0.2.1:15001")
+
+    def stop(self):
+        self.process.kill()
+        self.process.communicate()
+
+
 class Mom:
     """Runs the real entry point in this process, and remembers what it set as a MoM does."""
 
@@ -93,6 +128,8 @@ class Mom:
         self.home, self.monkeypatch = home, monkeypatch
         self.node, self.memory = "node1", {"node1": {}}
         self.folder = home / "mom_priv/res_discovery/hosts/node1"
+        self.daemon = Daemon(home)
+        monkeypatch.setattr("res_discovery.mom_log.command_line", lambda: self.daemon.options)
         self.define()
         self.configure()
 
@@ -114,7 +151,7 @@ class Mom:
 
 if __name__ == "__main__":
     # As PBS runs a hook: the script's path is the last word of the command line.
-    home, kind, path = sys.argv[1:]
+    home, kind, *_, path = sys.argv[1:]
     sys.argv = [""]
     done = Pbs(home, kind, {"node1": {}}).execute(Path(path).read_bytes())
     result = {"accepted": done.accepted, "values": done.written["node1"], "log": done.log}

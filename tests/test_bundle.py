@@ -32,6 +32,7 @@ class Installed:
         self.home, self.folder = home, home / "mom_priv/res_discovery"
         self.script = pbs_double.write_definitions(home, rack="string").with_name("renamed.PY")
         self.script.write_bytes(bundler.script())
+        self.daemon = pbs_double.Daemon(home)
         self.configure()
 
     def configure(self, **keys):
@@ -49,6 +50,7 @@ class Installed:
             pbs_double.__file__,
             self.home,
             kind,
+            *self.daemon.options,
             self.script,
         ]
         return subprocess.Popen(
@@ -77,7 +79,9 @@ def published_all(result):
 
 @pytest.fixture
 def installed(tmp_path):
-    return Installed(tmp_path / "home")
+    installed = Installed(tmp_path / "home")
+    yield installed
+    installed.daemon.stop()
 
 
 @pytest.mark.parametrize("version", [f"3.{minor}" for minor in range(6, 14)])

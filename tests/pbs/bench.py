@@ -13,7 +13,7 @@ from pathlib import Path
 from res_discovery.admin import bundler
 
 from .. import listings
-from ..pbs_double import write_definitions
+from ..pbs_double import Daemon, write_definitions
 from ..standins import gpus
 from ..support import COMMAND, write_tree
 from .cluster import USER, require_isolation, system
@@ -39,6 +39,7 @@ class Hook:
         write_definitions(self.home, ngpus="long", scratch="boolean", rack="string", **dict(types))
         write_tree(self.home, {"mom_logs": {}, "script.py": script, "config": config})
         self.vnodes, self.values = ["node1"], []
+        self.daemon = Daemon(self.home)
 
     def run(self, event=None):
         mom = self.site.moms[0]

@@ -57,6 +57,8 @@ class Site(Cluster):
     def reset(self):
         """Back to a bare PBS with two idle hosts that have no GPU."""
         self.head.run("sh", "-c", "qselect | xargs -r qdel -W force", check=False)
+        for reservation in self.listing("pbs_rstat", "-f"):
+            self.head.run("pbs_rdel", reservation)
         # PBS can take minutes to delete a hook from a host, so that is done by hand.
         for mom in self.moms:
             mom.run(
@@ -74,6 +76,9 @@ class Site(Cluster):
         self.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
         for vnode in reversed(self.nodes()):
             self.head.run("qmgr", "-c", f"delete node {vnode}", check=False)
+        for queue in set(self.listing("qmgr", "-c", "list queue @default")) - {"workq"}:
+            self.qmgr(f"delete queue {queue}")
+        self.qmgr("unset server node_group_key,node_group_enable,resources_default.select,comment")
         for name in self.listing("qmgr", "-c", "list resource"):
             self.qmgr(f"delete resource {name}")
         shutil.rmtree(self.head.home / "server_priv/res_discovery", ignore_errors=True)
@@ -99,8 +104,16 @@ class Site(Cluster):
         mom.run("pbs_mom")
         self.wait_until_up()
 
-    def restart_server(self):
-        self.head.stop("server")
+    def values(self):
+        """What each vnode has, less what PBS keeps for itself."""
+        own = ("last_", "pcpus", "resources_assigned", "jobs", "state", "comment")
+        return {
+            name: {key: text for key, text in node.items() if not key.startswith(own)}
+            for name, node in self.nodes().items()
+        }
+
+    def restart_server(self, how=signal.SIGTERM):
+        self.head.stop("server", how)
         self.head.run("pbs_server")
         wait_for(lambda: len(self.nodes()) >= 2, "the server")
         self.wait_until_up()

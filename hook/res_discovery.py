@@ -33,7 +33,7 @@ def discover() -> None:
         advice = "on the PBS server, run tools/install_hook.sh or `res-discovery install`"
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery: {error}; {advice}")
     else:
-        res_discovery.hook.run(pbs)
+        res_discovery.hook.run(pbs, globals().get("SITE"))  # A bundle has it.
 
 
 if pbs.event().type in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):

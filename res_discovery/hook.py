@@ -4,6 +4,7 @@ import os
 import sys
 
 from . import __version__, changes, definitions, mom_log, runner
+from .changes import shorten
 from .hints import Any, Dict, List, Optional
 from .host import Host
 from .pbs_conf import mom_home
@@ -11,6 +12,7 @@ from .publish import Placement, Publisher, find_natural_vnode
 from .report import FAILED, TIMEOUT, Outcome, Report
 from .resources import CATALOGUE, ERRORS
 from .settings import ConfigError, Settings, read_config_file
+from .site_facts import SiteFacts
 from .state import Store, refresh_slot
 from .text import printable
 
@@ -18,13 +20,13 @@ TIMEOUTS_TO_WITHDRAW = 3
 RELEASE = getattr(sys.modules[__name__].__loader__, "build", __version__)
 
 
-def run(pbs: Any) -> None:
-    _Run(pbs).run()
+def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
+    _Run(pbs, SiteFacts(**(site or {}))).run()
 
 
 class _Run:
-    def __init__(self, pbs: Any) -> None:
-        self.pbs, self.event = pbs, pbs.event()
+    def __init__(self, pbs: Any, site: SiteFacts) -> None:
+        self.pbs, self.event, self.site = pbs, pbs.event(), site
         self.node = str(pbs.get_local_nodename())
         self.mom_priv = mom_home(pbs.pbs_conf) + "/mom_priv"
         self.store = Store(self.mom_priv, self.node)
@@ -71,7 +73,8 @@ class _Run:
 
             self.state.settings = tuple(Config(data).for_host_in_time(natural))
             self.state.config, self.state.assigned = (data, natural), {}
-        return Settings(*self.state.settings)
+        settings = Settings(*self.state.settings)
+        return settings._replace(kept=settings.kept + self.site.kept)
 
     def discover(self, settings: Settings) -> Report:
         host = Host(self.pbs.pbs_conf)
@@ -109,7 +112,8 @@ class _Run:
         if news.server_may_have_restarted:
             self.state.epoch = ()
         pending = self.plan(wanted, publisher, refresh_slot(self.node, settings.refresh))
-        publisher.assign(pending)
+        for line in publisher.assign(pending):
+            self.log(line)
         if self.noteworthy or any(pending.values()) or not self.store.has_report():
             self.store.save_report(report)
         # Last of all, because a run that is killed after this has recorded what PBS never got.
@@ -148,11 +152,14 @@ class _Run:
 
     def log_changes(self, texts: Dict[str, str], publisher: Publisher, log_only: bool) -> None:
         logged = self.state.logged_values if log_only == self.state.log_only else {}
+        on_server = self.site.values_of(publisher.natural)
         for name, text in texts.items():
-            old = logged.get(name) or publisher.shown(name)
+            old = logged.get(name) or on_server.get(name) or publisher.shown(name)
             if old != text:
-                prefix = "log_only: would change " if log_only else ""
-                self.log(prefix + changes.describe(name, old, text))
+                # A host cannot see a value that was set with qmgr, so it never says "unset".
+                change = changes.describe(name, old, text) if old else f"{name}: {shorten(text)}"
+                verb = "change" if old else "set"
+                self.log(f"log_only: would {verb} {change}" if log_only else change)
         self.state.logged_values, self.state.log_only = {**logged, **texts}, log_only
 
 

@@ -68,9 +68,15 @@ class Publisher:
         except ValueError:
             return False
 
-    def assign(self, placement: Placement) -> None:
+    def assign(self, placement: Placement) -> List[str]:
+        """Says what it skipped. Overwriting an indirect value crashes the server."""
         convert = {SIZE: self.pbs.size, LONG: int, FLOAT: float, BOOLEAN: "True".__eq__}
+        skipped = []
         for vnode, texts in placement.items():
+            available = self.vnodes[vnode].resources_available
             for name, text in texts.items():
-                value = convert.get(self.types[name.lower()], str)(text)
-                self.vnodes[vnode].resources_available[name] = value
+                if str(available[name]).startswith("@"):
+                    skipped.append(f"skipped {name} on {vnode}: it is {available[name]}")
+                else:
+                    available[name] = convert.get(self.types[name.lower()], str)(text)
+        return skipped

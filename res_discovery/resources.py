@@ -10,13 +10,17 @@ class Resource(NamedTuple):
     probe: str
     meaning: str
     flag: str = "h"
+    # Its name in the catalogue, whatever the site calls it. Empty for a site's own resource.
+    origin: str = ""
+    # A site may have been using the name of a resource that came after release 1.0.0.
+    is_new: bool = False
 
 
 ERRORS = "discovery_errors"
 
 # Probes run in this order, so the slow one is last.
 CATALOGUE = {
-    resource.name: resource
+    resource.name: resource._replace(origin=resource.name)
     for resource in (
         Resource("cgroups", ARRAY, "cgroups", "usable cgroup controllers, then v1 or v2"),
         Resource("cpu_flag", ARRAY, "cpu", "flags that every core has"),
@@ -49,7 +53,7 @@ CATALOGUE = {
 }
 
 # Published only with `gpu.set_ngpus`. Jobs use it up, so its flags differ.
-NGPUS = Resource("ngpus", LONG, "gpu", "GPUs that jobs can be given", flag="nh")
+NGPUS = Resource("ngpus", LONG, "gpu", "GPUs that jobs can be given", flag="nh", origin="ngpus")
 
 # For a whole job, with the job hooks. Flag m lets the execution hosts see the request.
 JOB_RESOURCES = {

@@ -1,6 +1,7 @@
 """The config as it applies to one host. It is plain data, so the hook keeps it between runs."""
 
-from .hints import Any, Dict, List, NamedTuple, Optional
+from .hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+from .minimums import DERIVED
 from .resources import CATALOGUE, NGPUS, Resource
 from .values import Value
 
@@ -29,10 +30,27 @@ class Settings(NamedTuple):
     nvml_library: Optional[str] = None
     set_ngpus: bool = False
     custom: Dict[str, Dict[str, Any]] = {}
+    rename: Dict[str, str] = {}
+    # New names of the catalogue that the site was using already.
+    kept: List[str] = []
+
+    def names(self) -> Dict[str, str]:
+        """What the site calls each resource of the catalogue, if it has left us a name for it."""
+        free = {name: name for name in (*CATALOGUE, NGPUS.name) if name not in self.kept}
+        return {**free, **self.rename}
+
+    def derived(self) -> Dict[str, Tuple[str, Callable[[Any], Value]]]:
+        """For each resource that follows another: that one, and how."""
+        names = self.names()
+        return {names[name]: (names[source], how) for name, (source, how) in DERIVED.items()}
 
     def resources(self) -> Dict[str, Resource]:
-        """What this host publishes."""
-        known = dict(CATALOGUE, ngpus=NGPUS) if self.set_ngpus else dict(CATALOGUE)
+        """What this host publishes, under the site's names."""
+        names, known = self.names(), {}
+        for resource in (*CATALOGUE.values(), *([NGPUS] if self.set_ngpus else [])):
+            name = names.get(resource.name)
+            if name:
+                known[name] = resource if name == resource.name else resource._replace(name=name)
         for name, source in self.custom.items():
             known[name] = Resource(name, source["type"], CUSTOM_PREFIX + name, "set by the site")
         return {name: known[name] for name in known if name not in self.left_alone}

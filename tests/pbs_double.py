@@ -65,10 +65,12 @@ class Pbs:
         self.accepted = True
         raise SystemExit
 
-    def execute(self, script):
+    def execute(self, script, **names):
         sys.modules["pbs"] = self
         try:
-            exec(compile(script, "<embedded code object>", "exec"), {"__name__": "builtins"})
+            exec(
+                compile(script, "<embedded code object>", "exec"), {"__name__": "builtins", **names}
+            )
         except SystemExit:
             pass
         finally:
@@ -126,7 +128,7 @@ class Mom:
 
     def __init__(self, home, monkeypatch):
         self.home, self.monkeypatch = home, monkeypatch
-        self.node, self.memory = "node1", {"node1": {}}
+        self.node, self.memory, self.site = "node1", {"node1": {}}, {}
         self.folder = home / "mom_priv/res_discovery/hosts/node1"
         self.daemon = Daemon(home)
         monkeypatch.setattr("res_discovery.mom_log.command_line", lambda: self.daemon.options)
@@ -143,7 +145,7 @@ class Mom:
 
     def run(self, kind="EXECHOST_PERIODIC"):
         script = (Path(__file__).parent.parent / "hook/res_discovery.py").read_text()
-        pbs = Pbs(self.home, kind, self.memory, self.node).execute(script)
+        pbs = Pbs(self.home, kind, self.memory, self.node).execute(script, SITE=self.site)
         assert pbs.accepted
         pbs.values = pbs.written.get(self.node)
         return pbs

@@ -176,7 +176,7 @@ def test_code_that_others_could_have_written_is_not_loaded(installed, step, expo
 
     installed.run()
     cached = next(installed.folder.glob("code/*/res_discovery.hook.*"))
-    save(str(cached), compile("def run(pbs): pbs.logmsg(0, 'planted')", "x.py", "exec"))
+    save(str(cached), compile("def run(pbs, _): pbs.logmsg(0, 'planted')", "x.py", "exec"))
     assert installed.run()["log"] == ["planted"]
     expose([cached, *cached.parents][step])
     assert published_all(installed.run("EXECHOST_STARTUP"))

@@ -28,7 +28,7 @@ def test_any_other_event_is_accepted_untouched(mom):
 
 
 def test_a_fault_of_its_own_is_logged_and_accepted(mom, monkeypatch):
-    monkeypatch.setattr(hook, "run", lambda pbs: 1 / 0)
+    monkeypatch.setattr(hook, "run", lambda *_: 1 / 0)
     assert "ZeroDivisionError" in mom.run().log[0]
 
 
@@ -246,3 +246,19 @@ def test_a_pattern_that_takes_for_ever_is_a_config_error(mom):
     mom.memory = {mom.node: {}}
     mom.configure(only_hosts="^(a+)+b", timeout=0.3)
     assert mom.run().values == {"discovery_errors": "config"}
+
+
+def test_log_only_shows_what_the_server_has_and_never_guesses_unset(mom):
+    mom.site = {"server_has": {"pbs_server": {"other": "node10", "by hand": "node0 node1"}}}
+    mom.configure(log_only=True, overrides={".": {"os": "x"}})
+    log = mom.run().log
+    assert "res_discovery: log_only: would change pbs_server: by hand -> head" in log
+    assert "res_discovery: log_only: would set os: x" in log
+
+
+def test_an_indirect_value_that_the_mom_shows_is_never_overwritten(mom):
+    mom.memory["node1"]["gpu_mem"] = "@node1[0]"
+    done = mom.run("EXECHOST_STARTUP")
+    assert set(done.values) == EVERYTHING - {"gpu_mem"}
+    assert "res_discovery: skipped gpu_mem on node1: it is @node1[0]" in done.log
+    assert [mom.run().values for _ in range(3)] == [{}] * 3

@@ -4,6 +4,7 @@ The script is the loader, an entry point, and a zip archive in comment lines. Th
 package and its dependencies as source. Comments cost PBS nothing to compile.
 """
 
+import ast
 import base64
 import functools
 import glob
@@ -19,6 +20,7 @@ from typing import Dict, List, NamedTuple, Optional
 
 from .. import __version__
 from ..resources import CATALOGUE
+from ..site_facts import SiteFacts
 from .command import CommandError
 
 # For each importable name: its distribution, and the files that the bundle takes.
@@ -47,6 +49,7 @@ _SCRIPT = """\
 # Made by `res-discovery bundle`. It is a PBS hook, and also runs as that command.
 # To read the rest, and the licences of what it includes:
 #   sed '1,/^# archive/d; s/^#//' THIS_FILE | base64 -d > source.zip
+SITE = {site}
 {loader}
 
 if __name__ == "__main__":
@@ -62,6 +65,7 @@ with Bundle("{build}", f"{{PRIVATE}}/hooks/{{pbs.event().hook_name}}.PY", PRIVAT
 {entry_point}
 # archive {build}
 {archive}"""
+_SITE_LINE = re.compile(rb"^SITE = (\{.*\})$", re.MULTILINE)
 _PRIVATE = {
     "mom": '(pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]) + "/mom_priv"',
     "server": 'pbs.pbs_conf["PBS_HOME"] + "/server_priv"',
@@ -86,6 +90,15 @@ def read_stamp(script: bytes) -> Optional[Stamp]:
     return Stamp(version, build, resources.split(","))
 
 
+def read_site(script: bytes) -> SiteFacts:
+    line = _SITE_LINE.search(script)
+    try:
+        facts = ast.literal_eval(line.group(1).decode()) if line and read_stamp(script) else {}
+        return SiteFacts(**{key: facts[key] for key in SiteFacts._fields if key in facts})
+    except (ValueError, SyntaxError, TypeError):
+        return SiteFacts()
+
+
 def build_name() -> str:
     digest = hashlib.sha256()
     for path, data in sorted(contents().items()):
@@ -93,13 +106,17 @@ def build_name() -> str:
     return digest.hexdigest()[:16]
 
 
-def script(entry_point: str = "discovery_hook", daemon: str = "mom") -> bytes:
+def script(
+    entry_point: str = "discovery_hook", daemon: str = "mom", site: Optional[SiteFacts] = None
+) -> bytes:
+    site = site or SiteFacts()
     loader = _source("safe_files") + re.sub(r"from \.safe_files .*\n", "", _source("loader"))
     encoded = base64.encodebytes(_archive()).decode()
     return _SCRIPT.format(
         version=__version__,
         build=build_name(),
-        resources=",".join(CATALOGUE),
+        resources=",".join(name for name in CATALOGUE if name not in site.kept),
+        site=ascii(site._asdict()),
         loader=loader,
         private=_PRIVATE[daemon],
         entry_point=textwrap.indent(_source(f"data/{entry_point}"), "    "),

@@ -6,14 +6,13 @@ from typing import Any, Dict, Iterable, List, Pattern, Set, Tuple
 
 from . import helpers, strict_json, values
 from .config_field import Field
-from .minimums import DERIVED
-from .resources import CATALOGUE, CGROUP_CONTROLLERS, ERRORS, NGPUS, Resource
+from .resources import CATALOGUE, CGROUP_CONTROLLERS, ERRORS, Resource
 from .settings import ConfigError, Settings
 
 KEYS = (
     *("timeout", "refresh", "only_hosts", "exclude_hosts", "log_only", "disable", "single_value"),
     *("overrides", "cgroup_exclude_hosts", "cgroup", "spec", "os_aliases", "search_path"),
-    *("cpu_flag_filter", "gpu", "custom"),
+    *("cpu_flag_filter", "gpu", "custom", "rename"),
 )
 TIMEOUT_LIMIT = 600
 REFRESH_LIMIT = 366 * 86400
@@ -34,7 +33,8 @@ RESERVED_NAMES = """
 class Config:
     """Raises ConfigError for a file with any mistake."""
 
-    def __init__(self, data: bytes = b"{}") -> None:
+    def __init__(self, data: bytes = b"{}", kept: Iterable[str] = ()) -> None:
+        """`kept` are new names of the catalogue for which the site has values of its own."""
         self.data = data
         top = Field(strict_json.loads(data))
         if top.value is None:
@@ -47,10 +47,11 @@ class Config:
             (pattern, rating.typed(values.FLOAT)) for pattern, rating in _by_host(top["spec"])
         ]
         self.cgroup_exclusions = _cgroup_exclusions(top)
-        known = self.shared._replace(left_alone=[], set_ngpus=True).resources()
+        known = _by_any_name(self.shared)
         self.overrides = [
             (pattern, _overrides(field, known)) for pattern, field in _by_host(top["overrides"])
         ]
+        self.shared = self.shared._replace(kept=sorted({*self.shared.kept, *kept}))
 
     def resources(self) -> Dict[str, Resource]:
         """What any host may publish."""
@@ -76,9 +77,10 @@ class Config:
                 overrides = {**given, **overrides}
         spec = next((rating for pattern, rating in self.spec if matches(pattern)), None)
         untouched = {resource for resource, value in overrides.items() if value is None}
-        if spec is None and "spec" not in overrides:
-            untouched.add("spec")
-        for derived, (source, _) in DERIVED.items():
+        rating = self.shared.names()["spec"]
+        if spec is None and rating not in overrides:
+            untouched.add(rating)
+        for derived, (source, _) in self.shared.derived().items():
             if source in untouched and derived not in overrides:
                 untouched.add(derived)
         wanted = not self.only_hosts or any(map(matches, self.only_hosts))
@@ -98,22 +100,31 @@ def _shared_settings(top: Field) -> Settings:
     library = gpu["nvml_library"]
     aliases = {name: alias.text() for name, alias in top["os_aliases"].entries().items()}
     folders = [folder.absolute_path() for folder in top["search_path"].items()]
-    custom = _custom(top["custom"])
-    names = [*CATALOGUE, NGPUS.name, *custom]
-    return Settings(
+    naming = _naming(top)
+    known = _by_any_name(naming)
+
+    def resources(field: Field) -> List[str]:
+        return [known[item.choice(known, "resource")].name for item in field.items()]
+
+    return naming._replace(
         log_only=top["log_only"].flag(),
         timeout=top["timeout"].seconds(default.timeout, TIMEOUT_LIMIT),
         refresh=max(top["refresh"].seconds(default.refresh, REFRESH_LIMIT), 0.001),
-        left_alone=[item.choice(names, "resource") for item in top["disable"].items()],
-        single_value=[item.choice(names, "resource") for item in top["single_value"].items()],
+        left_alone=resources(top["disable"]),
+        single_value=resources(top["single_value"]),
         os_aliases={**default.os_aliases, **aliases},
         search_path=default.search_path if top["search_path"].value is None else folders,
         cpu_flag_filter=[each.pattern for each in top["cpu_flag_filter"].patterns()],
         gpu_exclude=[each.pattern for each in gpu["exclude"].patterns()],
         nvml_library=None if library.value is None else _library(library),
         set_ngpus=gpu["set_ngpus"].flag(),
-        custom=custom,
     )
+
+
+def _by_any_name(settings: Settings) -> Dict[str, Resource]:
+    """A renamed resource also goes by its first name, unless a custom one has taken that."""
+    resources = settings._replace(left_alone=[], set_ngpus=True).resources()
+    return {**{each.origin: each for each in resources.values() if each.origin}, **resources}
 
 
 def _library(field: Field) -> str:
@@ -149,7 +160,8 @@ def _overrides(field: Field, known: Dict[str, Resource]) -> Dict[str, values.Val
     for name, entry in field.entries(known).items():
         if name == ERRORS and entry.value is not None:
             raise entry.error("only null is allowed here")
-        overrides[name] = None if entry.value is None else _override(entry, known[name])
+        resource = known[name]
+        overrides[resource.name] = None if entry.value is None else _override(entry, resource)
     return overrides
 
 
@@ -159,24 +171,43 @@ def _override(field: Field, resource: Resource) -> Any:
         raise field.expected("a size with its unit, such as 16gb")
     if resource.kind == values.STRING and "," in value:
         raise field.expected("one value, with no comma")
-    if resource.kind in values.NUMBERS and value < 0 and resource.name in CATALOGUE:
+    if resource.kind in values.NUMBERS and value < 0 and resource.origin in CATALOGUE:
         raise field.expected("0 or more")
     return value
 
 
-def _custom(field: Field) -> Dict[str, Dict[str, Any]]:
-    entries = field.entries()
-    if len(entries) > CUSTOM_LIMIT:
-        raise field.error(f"more than the limit of {CUSTOM_LIMIT} resources")
+def _naming(top: Field) -> Settings:
+    """Settings with the site's own resources, and its names for ours."""
+    custom, renamed = top["custom"].entries(), top["rename"].entries(CATALOGUE)
+    if len(custom) > CUSTOM_LIMIT:
+        raise top["custom"].error(f"more than the limit of {CUSTOM_LIMIT} resources")
+    rename = {name: entry.text() for name, entry in renamed.items() if entry.value is not None}
+    if rename.get(ERRORS, ERRORS) != ERRORS:
+        raise renamed[ERRORS].error("it keeps its name, since it reports a config that is invalid")
     owners = dict.fromkeys(RESERVED_NAMES.split(), "PBS or one of its hooks")
-    owners.update(dict.fromkeys(CATALOGUE, "this hook"))
-    for name, entry in entries.items():
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
-            raise entry.error("a name is a letter, then up to 63 letters, digits, _ or -")
-        if name.lower() in owners:  # PBS ignores case in resource names.
-            raise entry.error(f"{owners[name.lower()]} already owns this name")
-        owners[name.lower()] = entry.path
-    return {name: _custom_source(entry) for name, entry in entries.items()}
+    owners.update((name, "this hook") for name, each in CATALOGUE.items() if not each.is_new)
+    moved = {origin: name for origin, name in rename.items() if name != origin}
+    owners.update(dict.fromkeys(rename.keys() - moved.keys(), "this hook"))
+    for origin, name in moved.items():
+        _claim(name, renamed[origin], owners)
+    for origin in moved:  # A custom resource may take the name that this frees.
+        if owners.get(origin) == "this hook":
+            del owners[origin]
+    for name, entry in custom.items():
+        _claim(name, entry, owners)
+    return Settings(
+        custom={name: _custom_source(entry) for name, entry in custom.items()},
+        rename=rename,
+        kept=[name for name, each in CATALOGUE.items() if each.is_new and name in owners],
+    )
+
+
+def _claim(name: str, field: Field, owners: Dict[str, str]) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+        raise field.error("a name is a letter, then up to 63 letters, digits, _ or -")
+    if name.lower() in owners:  # PBS ignores case in resource names.
+        raise field.error(f"{owners[name.lower()]} already owns the name {name}")
+    owners[name.lower()] = field.path
 
 
 def _custom_source(field: Field) -> Dict[str, Any]:

@@ -33,6 +33,6 @@ def fit(resource: Resource, value: Value, defined: str, single: bool) -> Optiona
     if defined == LONG and isinstance(value, float) and not value.is_integer():
         return None
     narrow = single or defined == STRING
-    if isinstance(value, list) and narrow and resource.name not in WHOLE_AS_STRING:
+    if isinstance(value, list) and narrow and resource.origin not in WHOLE_AS_STRING:
         value = value[:1]
     return to_text(resource.kind, value)

@@ -7,11 +7,10 @@ from . import helpers
 from .hints import Any, Dict, Tuple
 from .host import Host, ProbeError, ProbeTimeout
 from .locks import ProbeLock
-from .minimums import DERIVED
 from .probes import Finding
 from .report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
 from .resources import ERRORS
-from .settings import Settings
+from .settings import CUSTOM_PREFIX, Settings
 from .text import printable
 from .values import Value, clean
 
@@ -80,11 +79,15 @@ def _verdict(finding: Finding) -> Tuple[str, str]:
 def assemble(probes: Dict[str, Outcome], settings: Settings) -> Report:
     resources = settings.resources()
     found: Dict[str, Any] = {}
-    for outcome in probes.values():
-        found.update(outcome.values)
+    names = settings.names()
+    for probe, outcome in probes.items():
+        if probe.startswith(CUSTOM_PREFIX):
+            found.update(outcome.values)
+        else:
+            found.update((names[k], value) for k, value in outcome.values.items() if k in names)
     found.update(settings.overrides)
     known = set(settings.overrides)
-    for name, (source, derive) in DERIVED.items():
+    for name, (source, derive) in settings.derived().items():
         if name not in settings.overrides:
             found[name] = derive(found[source]) if found.get(source) else None
             if source in known:

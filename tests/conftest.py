@@ -6,6 +6,7 @@ from hypothesis import settings
 from res_discovery import runner
 from res_discovery.captured import CapturedHost
 from res_discovery.config import Config
+from res_discovery.resources import CATALOGUE, Resource
 
 from .pbs_double import Mom
 from .standins import gpus
@@ -47,3 +48,10 @@ def mom(tmp_path, monkeypatch):
     mom = Mom(tmp_path / "home", monkeypatch)
     yield mom
     mom.daemon.stop()
+
+
+@pytest.fixture
+def novelty(monkeypatch):
+    """A resource that a later release adds."""
+    resource = Resource("novelty", "string", "os", "", origin="novelty", is_new=True)
+    monkeypatch.setitem(CATALOGUE, "novelty", resource)

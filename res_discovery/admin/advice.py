@@ -49,15 +49,16 @@ def _offered(cluster: Cluster, name: str) -> List[str]:
     lists = [text.split(",") for text in cluster.offered(name) - set(values.NEUTRAL.values())]
     if cluster.kind(name) in values.NUMBERS:
         return sorted({each[0] for each in lists}, key=lambda t: -cluster.number(name, t))
-    if name in DERIVED:
+    if cluster.site.inward(name) in DERIVED:
         return list(dict.fromkeys(each[-1] for each in sorted(lists, key=len, reverse=True)))
     firsts = sorted(each[0] for each in lists)
     return list(dict.fromkeys([*firsts, *(word for each in sorted(lists) for word in each)]))
 
 
 def _respelt(cluster: Cluster, name: str, text: str) -> Optional[Tuple[str, str]]:
-    is_word = name in CATALOGUE and cluster.kind(name) in (values.STRING, values.ARRAY)
-    mistake = spelling.check(name, text) if is_word else None
+    origin = cluster.site.inward(name)
+    is_word = origin in CATALOGUE and cluster.kind(name) in (values.STRING, values.ARRAY)
+    mistake = spelling.check(origin, text) if is_word else None
     return (name, mistake.fix) if mistake and mistake.fix else None
 
 
@@ -69,10 +70,12 @@ def _guesses(
             yield _respelt(cluster, known, text) or (known, text)
     name, text = _respelt(cluster, name, text) or (name, text)
     yield name, text
-    if name == "gpu_cap":
+    origin = cluster.site.inward(name)
+    if origin == "gpu_cap":
         yield name, re.sub(r"sm_([0-9]+).*", r"compute_\1", text)
-    if name in _AT_LEAST:
-        yield _respelt(cluster, _AT_LEAST[name], text) or (_AT_LEAST[name], text)
+    if origin in _AT_LEAST:
+        minimum = cluster.site.outward(_AT_LEAST[origin])
+        yield _respelt(cluster, minimum, text) or (minimum, text)
     # A near miss in a number or a version is another request, not a slip.
     if cluster.kind(name) in (values.STRING, values.ARRAY):
         for word in difflib.get_close_matches(text.lower(), offered, cutoff=0.75):

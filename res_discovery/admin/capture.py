@@ -45,10 +45,11 @@ def config_for_one_host(name: str, settings: Settings) -> bytes:
     """The same effect, without the site's other hosts or the arguments of its commands."""
     resources = settings._replace(left_alone=[], set_ngpus=True).resources()
     overrides = {k: to_text(resources[k].kind, value) for k, value in settings.overrides.items()}
+    taken = {name.lower() for name in (*resources, *settings.rename)}
     excluded = settings.excluded_cgroups
     config = {
         "timeout": settings.timeout,
-        "disable": settings.left_alone,
+        "disable": [*settings.left_alone, *(k for k in settings.kept if k not in taken)],
         "overrides": {"^": overrides},
         "spec": {} if settings.spec is None else {"^": settings.spec},
         "cgroup_exclude_hosts": [name] if "all" in excluded else [],
@@ -57,6 +58,7 @@ def config_for_one_host(name: str, settings: Settings) -> bytes:
         "search_path": settings.search_path,
         "cpu_flag_filter": settings.cpu_flag_filter,
         "gpu": {"exclude": settings.gpu_exclude, "set_ngpus": settings.set_ngpus},
+        "rename": settings.rename,
         "custom": {
             key: {**source, "command": source["command"][:1]} if "command" in source else source
             for key, source in settings.custom.items()

@@ -9,17 +9,19 @@ from .command import FINDING, SUCCESS, Result
 from .nodes import Node
 from .profiles import profile
 from .ranges import compact
+from .site_names import SiteNames
 
 
-def compare(before: List[Node], after: List[Node]) -> Result:
-    old, new = ({node.name: profile(node).facts for node in nodes} for nodes in (before, after))
+def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = None) -> Result:
+    names = names or SiteNames()
+    old, new = ({n.name: profile(n, names).facts for n in nodes} for nodes in (before, after))
     changed: Dict[Tuple[str, Optional[str], Optional[str]], List[str]] = defaultdict(list)
     for host, facts in new.items():
         earlier = old.get(host, facts)
         if earlier != facts:
             for name in sorted({*earlier, *facts}):
                 if earlier.get(name) != facts.get(name):
-                    changed[name, earlier.get(name), facts.get(name)].append(host)
+                    changed[names.outward(name), earlier.get(name), facts.get(name)].append(host)
     added, removed = [h for h in new if h not in old], [h for h in old if h not in new]
     rows = [
         (verb, compact(hosts)) for verb, hosts in (("added", added), ("removed", removed)) if hosts

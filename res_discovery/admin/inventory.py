@@ -8,10 +8,11 @@ from collections import defaultdict
 from typing import Any, Dict, Iterator, List
 
 from ..resources import ERRORS
-from . import comparison, drift, nodes, profiles, server, terminal
+from . import comparison, drift, nodes, profiles, server, terminal, this_host
 from .command import FINDING, SUCCESS, CommandError, Result
 from .profiles import Profile
 from .ranges import compact
+from .site_names import SiteNames
 from .terminal import count
 
 SUMMARY = "group the hosts into kinds, and point out the odd ones"
@@ -45,20 +46,22 @@ def add_source_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="source", metavar="FILE", help="saved text of `pbsnodes -av` (- for stdin)"
     )
+    parser.add_argument("--config", metavar="FILE", help="the site's config, if it has `rename`")
 
 
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.csv and arguments.json:
         raise CommandError("choose one of --csv and --json")
+    names = SiteNames(this_host.site_config(arguments.config).shared)
     cluster = nodes.fold(server.read_vnodes(arguments.source))
     if arguments.diff:
-        return comparison.compare(nodes.fold(nodes.read_file(arguments.diff)), cluster)
+        return comparison.compare(nodes.fold(nodes.read_file(arguments.diff)), cluster, names)
     if arguments.csv:
-        return Result({}, _csv(list(map(profiles.profile, cluster))))
-    return _overview(profiles.profiles(cluster))
+        return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
+    return _overview(profiles.profiles(cluster, names), names)
 
 
-def _overview(hosts: List[Profile]) -> Result:
+def _overview(hosts: List[Profile], names: SiteNames) -> Result:
     reporting = [host for host in hosts if host.reports]
     errors: Dict[str, List[str]] = defaultdict(list)
     for host in reporting:
@@ -66,26 +69,30 @@ def _overview(hosts: List[Profile]) -> Result:
             errors[probe].append(host.name)
     document = {
         "hosts": len(hosts),
-        "kinds": [_kind(members) for members in profiles.kinds(reporting)],
+        "kinds": [_kind(members, names) for members in profiles.kinds(reporting)],
         "errors": errors,
         "no_values": [host.name for host in hosts if not host.reports],
         "unavailable": [host.name for host in hosts if not host.usable],
-        "drift": [each._asdict() for each in drift.find(reporting)],
+        "drift": [
+            dict(each._asdict(), resource=names.outward(each.resource))
+            for each in drift.find(reporting)
+        ],
     }
     found = errors or document["no_values"] or document["drift"]
-    return Result(document, _describe(document), FINDING if found else SUCCESS)
+    return Result(document, _describe(document, names), FINDING if found else SUCCESS)
 
 
-def _kind(members: List[Profile]) -> Dict[str, Any]:
-    names = [host.name for host in members]
-    facts = profiles.machine_facts(members[0])
-    return {"count": len(names), "names": compact(names), "hosts": names, "resources": facts}
+def _kind(members: List[Profile], names: SiteNames) -> Dict[str, Any]:
+    hosts = [host.name for host in members]
+    facts = {names.outward(k): text for k, text in profiles.machine_facts(members[0]).items()}
+    return {"count": len(hosts), "names": compact(hosts), "hosts": hosts, "resources": facts}
 
 
-def _describe(document: Dict[str, Any]) -> Iterator[str]:
+def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
     yield f"{count(document['hosts'], 'host')} of {count(len(document['kinds']), 'kind')}"
     for kind in document["kinds"]:
-        facts = {k: profiles.headline(k, text) for k, text in kind["resources"].items()}
+        resources = names.translate(kind["resources"])
+        facts = {k: profiles.headline(k, text) for k, text in resources.items()}
         if "cpu_model" in facts:
             facts.pop("cpu_vendor", None)
         rows = [
@@ -98,7 +105,7 @@ def _describe(document: Dict[str, Any]) -> Iterator[str]:
         yield ""
         yield from terminal.heading(f"{count(kind['count'], 'host')}: {kind['names']}")
         yield from terminal.table([row for row in rows if row[1]], indent=2)
-    notes = [("error", f"{compact(names)}: {probe}") for probe, names in document["errors"].items()]
+    notes = [("error", f"{compact(hosts)}: {probe}") for probe, hosts in document["errors"].items()]
     for title, key in (("no values", "no_values"), ("unavailable", "unavailable")):
         notes += [(title, compact(document[key]))] if document[key] else []
     for each in document["drift"]:
@@ -110,10 +117,10 @@ def _describe(document: Dict[str, Any]) -> Iterator[str]:
         yield from terminal.table(notes, 2, {"error": terminal.RED, "drift": terminal.YELLOW})
 
 
-def _csv(hosts: List[Profile]) -> Iterator[str]:
+def _csv(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
     others = sorted({name for host in hosts for name in host.facts}.difference(profiles.FACTS))
     columns = [*profiles.FACTS, *others]
-    yield _csv_line(["host", "available", *columns])
+    yield _csv_line(["host", "available", *map(names.outward, columns)])
     for host in hosts:
         cells = [host.facts.get(name, "") for name in columns]
         yield _csv_line([host.name, str(host.usable), *cells])

@@ -7,11 +7,12 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 from .. import select_spec
 from ..resources import CATALOGUE, JOB_RESOURCES
 from ..select_spec import Chunk
-from . import advice, nodes, server, terminal
+from . import advice, nodes, server, terminal, this_host
 from .command import FINDING, SUCCESS, CommandError, Result
 from .inventory import add_source_argument
 from .matching import Cluster
 from .ranges import compact
+from .site_names import SiteNames
 from .terminal import count
 
 SUMMARY = "say which hosts could run a request, or why none can"
@@ -69,9 +70,11 @@ def _arrangement(place: str) -> Optional[str]:
 
 def run(arguments: argparse.Namespace) -> Result:
     hosts = nodes.fold(server.read_vnodes(arguments.source))
-    cluster = Cluster(hosts, {} if arguments.source else _defined_kinds())
+    names = SiteNames(this_host.site_config(arguments.config).shared)
+    cluster = Cluster(hosts, {} if arguments.source else _defined_kinds(), names)
     text = ",".join([*arguments.request, *arguments.l])
-    requested, arrangement = parse_request(text, lambda name: name in {*cluster.names, *CATALOGUE})
+    of_hosts = {*cluster.names, *map(names.outward, CATALOGUE)}
+    requested, arrangement = parse_request(text, lambda name: name in of_hosts)
     chunks = list(map(cluster.normal, requested))
     document = {
         "matches": cluster.fits(chunks, arrangement),

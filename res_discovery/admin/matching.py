@@ -11,6 +11,7 @@ from ..select_spec import Chunk
 from .command import CommandError
 from .nodes import Node, Vnode
 from .profiles import amount
+from .site_names import SiteNames
 
 _KINDS = {
     **{name: resource.kind for name, resource in CATALOGUE.items()},
@@ -37,11 +38,13 @@ class Offer(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, nodes: List[Node], kinds: Dict[str, str]) -> None:
-        self.nodes = nodes
+    def __init__(
+        self, nodes: List[Node], kinds: Dict[str, str], site: Optional[SiteNames] = None
+    ) -> None:
+        self.nodes, self.site = nodes, site or SiteNames()
         self.vnodes = {vnode.name: vnode for node in nodes for vnode in node.vnodes}
         self.names = {name for vnode in self.vnodes.values() for name in vnode.available}
-        self.kinds = {**_KINDS, **kinds}
+        self.kinds = {**{self.site.outward(k): kind for k, kind in _KINDS.items()}, **kinds}
         self._numbers: Dict[Tuple[str, str], float] = {}
         self._offers: Dict[Tuple[str, bool, bool], List[Offer]] = {}
 

@@ -7,6 +7,7 @@ from .. import values
 from ..minimums import DERIVED
 from ..resources import CATALOGUE, ERRORS
 from .nodes import Node
+from .site_names import SiteNames
 
 TOTALS = ("ncpus", "mem", "ngpus")
 # The `_min` arrays say nothing that their sources do not.
@@ -17,6 +18,7 @@ _PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem")
 _NEUTRAL = frozenset(values.NEUTRAL.values()) | {"0kb"}
 # Identical machines report slightly different totals.
 _MEMORY_TOLERANCE = 1.02
+_OUR_NAMES = SiteNames()
 
 
 class Profile(NamedTuple):
@@ -38,10 +40,10 @@ def amount(text: str, kind: str = values.SIZE) -> float:
         return 0
 
 
-def profile(node: Node) -> Profile:
+def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
     facts: Dict[str, str] = {}
     for vnode in reversed(node.vnodes):
-        facts.update(vnode.available)
+        facts.update(names.translate(vnode.available))
     for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
         facts.pop(name, None)
     for name in TOTALS:
@@ -52,8 +54,8 @@ def profile(node: Node) -> Profile:
     return Profile(node.name, node.is_usable(), reports, facts)
 
 
-def profiles(nodes: List[Node]) -> List[Profile]:
-    hosts = list(map(profile, nodes))
+def profiles(nodes: List[Node], names: SiteNames = _OUR_NAMES) -> List[Profile]:
+    hosts = [profile(node, names) for node in nodes]
     level, alike = "0gb", {}
     for size in sorted({host.facts["mem"] for host in hosts if "mem" in host.facts}, key=amount):
         level = size if amount(size) > amount(level) * _MEMORY_TOLERANCE else level

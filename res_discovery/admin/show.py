@@ -71,7 +71,7 @@ def _show(host: Host, name: str, config: Config) -> Result:
 
 def describe(report: Report) -> List[str]:
     values = [
-        (name, _brief(name, to_text(report.resources[name].kind, value)))
+        (name, _brief(report.resources[name].origin, to_text(report.resources[name].kind, value)))
         for name, value in report.values.items()
     ]
     probes = [

@@ -1,11 +1,14 @@
 """The live machine as its hook sees it."""
 
+import contextlib
 import os
 from typing import Optional
 
 from .. import pbs_conf
 from ..config import Config
 from ..host import Host
+from ..settings import ConfigError
+from . import bundler
 from .command import load_config
 
 
@@ -20,8 +23,33 @@ def name() -> str:
 
 def config(path: Optional[str]) -> Config:
     """The given file, or else the one that PBS has sent to this host, or else the defaults."""
+    return _config(path, _hook_files("mom_priv"))
+
+
+def site_config(path: Optional[str]) -> Config:
+    """For a command that only needs the site's names. It looks on the server's side too."""
+    try:
+        return _config(path, _hook_files("server_priv") or _hook_files("mom_priv"))
+    except ConfigError:
+        if path:
+            raise
+        return Config()
+
+
+def _hook_files(private: str) -> Optional[str]:
+    """The installed hook's path less its suffix, if we may read it."""
     conf = pbs_conf.load()
-    if not path and "PBS_HOME" in conf:
-        installed = pbs_conf.mom_home(conf) + "/mom_priv/hooks/res_discovery.CF"
-        path = installed if os.access(installed, os.R_OK) else None
-    return load_config(path)
+    if "PBS_HOME" not in conf:
+        return None
+    home = pbs_conf.mom_home(conf) if private == "mom_priv" else conf["PBS_HOME"]
+    stem = f"{home}/{private}/hooks/res_discovery"
+    return stem if os.access(stem + ".CF", os.R_OK) else None
+
+
+def _config(path: Optional[str], installed: Optional[str]) -> Config:
+    if not installed:
+        return load_config(path)
+    kept = []
+    with contextlib.suppress(OSError), open(installed + ".PY", "rb") as script:
+        kept = bundler.read_site(script.read()).kept
+    return Config(load_config(path or installed + ".CF").data, kept)

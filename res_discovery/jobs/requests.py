@@ -47,7 +47,8 @@ class Rules:
             )
             own, value = self.overridden.get(name, []), select_spec.unquote(text)
             if name in self.spelt and value not in own and None not in own:
-                mistake = spelling.check(name, value)
+                resource = self.host_resources.get(name.lower())
+                mistake = spelling.check(resource.origin if resource else name, value)
                 if mistake:
                     raise JobError(
                         printable(f"{term(name, value[:100])} can never match: {mistake}")

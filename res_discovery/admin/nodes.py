@@ -1,11 +1,13 @@
 """Reads the text of `pbsnodes -av`. Its JSON form is no use: it turns 12.10 into 12.1."""
 
 import io
+import itertools
 import sys
 from collections import Counter
-from typing import BinaryIO, Dict, Iterable, List, NamedTuple
+from typing import BinaryIO, Dict, Iterable, Iterator, List, NamedTuple
 
 from .command import CommandError
+from .node_comments import without_comments
 from .ranges import natural_order
 
 LISTING_LIMIT = 2 * 2**30
@@ -21,6 +23,9 @@ class Vnode:
 
     def host_name(self) -> str:
         return self.available.get("host") or self.name.split("[")[0]
+
+    def is_down(self) -> bool:
+        return "down" in self.state or "state-unknown" in self.state
 
     def is_usable(self) -> bool:
         return not any(word in self.state for word in _UNUSABLE_STATES)
@@ -39,11 +44,23 @@ class Node(NamedTuple):
         return any(vnode.is_usable() for vnode in self.vnodes)
 
 
+class _Builder:
+    def __init__(self) -> None:
+        self.vnodes: List[Vnode] = []
+        self.texts: Dict[str, str] = {}  # Thousands of hosts repeat the same few long values.
+
+    def set(self, vnode: Vnode, key: str, value: str) -> None:
+        if key.startswith(_AVAILABLE):
+            name = sys.intern(key[len(_AVAILABLE) :])
+            vnode.available[name] = self.texts.setdefault(value, value)
+        elif key == "state":
+            vnode.state = value.lower()
+
+
 def parse(lines: Iterable[str]) -> List[Vnode]:
-    vnodes: List[Vnode] = []
+    found = _Builder()
     name, vnode = "", None
-    shared: Dict[str, str] = {}  # Thousands of hosts repeat the same few long values.
-    for line in lines:
+    for line in without_comments(lines):
         key, equals, value = line.partition(" = ")
         if not equals:
             if line.strip() and not line.rstrip().endswith(" ="):
@@ -53,13 +70,36 @@ def parse(lines: Iterable[str]) -> List[Vnode]:
             # A name counts once it has an attribute, so a prompt or a title is passed over.
             vnode = Vnode(name)
             if name and " " not in name:
-                vnodes.append(vnode)
-        key, value = key.strip(), value.strip()
-        if key.startswith(_AVAILABLE):
-            vnode.available[sys.intern(key[len(_AVAILABLE) :])] = shared.setdefault(value, value)
-        elif key == "state":
-            vnode.state = value.lower()
-    return vnodes
+                found.vnodes.append(vnode)
+        found.set(vnode, key.strip(), value.strip())
+    return found.vnodes
+
+
+def parse_delimited(lines: Iterable[str], delimiter: str) -> List[Vnode]:
+    """`pbsnodes -av -F dsv`. A value's newline is printed as it is, so a record can span lines."""
+    found = _Builder()
+    for record in _records(lines, delimiter):
+        name, *fields = record.rstrip("\r\n").split(delimiter)
+        vnode = Vnode(name.partition("=")[2])
+        found.vnodes.append(vnode)
+        for field in fields:
+            key, _, value = field.partition("=")
+            found.set(vnode, key, value)
+    return found.vnodes
+
+
+def _records(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    record: List[str] = []
+    for line in lines:
+        # The state comes before any free text, so no value can pass for the start of a record.
+        if line.startswith("Name=") and f"{delimiter}state=" in line:
+            if record:
+                yield "".join(record)
+            record = [line]
+        elif record:
+            record.append(line)
+    if record:
+        yield "".join(record)
 
 
 def _lines(file: BinaryIO, origin: str) -> Iterable[str]:
@@ -74,8 +114,12 @@ def _lines(file: BinaryIO, origin: str) -> Iterable[str]:
         yield line
 
 
-def read_stream(file: BinaryIO, origin: str) -> List[Vnode]:
-    vnodes = parse(_lines(file, origin))
+def read_stream(file: BinaryIO, origin: str, delimiter: str = "") -> List[Vnode]:
+    lines = iter(_lines(file, origin))
+    first = next(lines, "")
+    lines = itertools.chain([first], lines)
+    is_delimited = delimiter and delimiter in first
+    vnodes = parse_delimited(lines, delimiter) if is_delimited else parse(lines)
     for name, times in Counter(vnode.name for vnode in vnodes).most_common(1):
         if times > 1:
             raise CommandError(f"{origin} lists {name} {times} times; is it several listings?")

@@ -1,11 +1,12 @@
 """The PBS server, through `qmgr` and `pbsnodes`."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from typing import Any, Dict, List, Mapping, Optional, Sequence
+from typing import Any, BinaryIO, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from .. import pbs_conf
 from . import nodes
@@ -29,7 +30,9 @@ def find_program(name: str) -> str:
 def _run(name: str, *arguments: str, **options: Any) -> "subprocess.CompletedProcess[bytes]":
     options = {"input": b"", "stdout": subprocess.PIPE, "timeout": QUERY_SECONDS, **options}
     try:
-        return subprocess.run([find_program(name), *arguments], stderr=subprocess.PIPE, **options)
+        # It inherits our lock, and so holds it even if we are killed.
+        argv = [find_program(name), *arguments]
+        return subprocess.run(argv, stderr=subprocess.PIPE, close_fds=False, **options)
     except subprocess.TimeoutExpired as error:
         raise CommandError(
             f"the PBS server did not answer {name} in {error.timeout:.0f} s"
@@ -49,12 +52,49 @@ def read_vnodes(path: Optional[str] = None) -> List[nodes.Vnode]:
     """From the server, or from saved text."""
     if path:
         return nodes.read_file(path)
+    delimiter = _new_delimiter()
+    with _output("pbsnodes", "-av", "-F", "dsv", "-D", delimiter) as file:
+        return nodes.read_stream(file, "the output of pbsnodes", delimiter)
+
+
+def _new_delimiter() -> str:
+    """One that no comment or value can hold."""
+    return f"<{os.urandom(6).hex()}>"
+
+
+@contextlib.contextmanager
+def _output(name: str, *arguments: str) -> Iterator[BinaryIO]:
+    """In a file, because it can be larger than is wise to hold."""
     with tempfile.TemporaryFile() as file:
-        done = _run("pbsnodes", "-av", stdout=file)
+        done = _run(name, *arguments, stdout=file)
         if done.returncode and b"has no node list" not in done.stderr:
-            raise _failure("pbsnodes", done)
+            raise _failure(name, done)
         file.seek(0)
-        return nodes.read_stream(file, "the output of pbsnodes")
+        yield file
+
+
+def qstat(*options: str) -> Iterator[Tuple[str, Dict[str, str]]]:
+    """The name and attributes of each job, or with -Q each queue, or with -B the server."""
+    delimiter = _new_delimiter()
+    with _output("qstat", "-f", "-F", "dsv", "-D", delimiter, *options) as file:
+        for line in file:
+            title, *fields = line.decode("utf-8", "replace").rstrip("\n").split(delimiter)
+            if fields and ": " in title:
+                pairs = (field.partition("=") for field in fields)
+                yield title.partition(": ")[2], {key: value for key, _, value in pairs}
+
+
+def reservations() -> Listing:
+    found: Listing = {}
+    attributes: Dict[str, str] = {}
+    with _output("pbs_rstat", "-f") as file:
+        for line in file.read().decode("utf-8", "replace").splitlines():
+            key, equals, value = line.partition(" = ")
+            if line.startswith("Resv ID: "):
+                attributes = found.setdefault(line.split()[-1], {})
+            elif equals:
+                attributes.setdefault(key, value)
+    return found
 
 
 def query(command: str) -> bytes:
@@ -67,7 +107,9 @@ def query(command: str) -> bytes:
 
 def listing(kind: str) -> Listing:
     """Every `hook`, `resource` or `sched`."""
-    text = query(f"list {kind}").decode("utf-8", "replace").replace("\n\t", "")
+    # A scheduler's comment is left out, since it can hold any lines.
+    wanted = " @default sched_priv,sched_host,state" if kind == "sched" else ""
+    text = query(f"list {kind}{wanted}").decode("utf-8", "replace").replace("\n\t", "")
     objects: Listing = {}
     attributes: Dict[str, str] = {}
     for line in text.splitlines():
@@ -77,6 +119,11 @@ def listing(kind: str) -> Listing:
         elif line.lower().startswith(kind + " "):
             attributes = objects[line.split()[1]] = {}
     return objects
+
+
+def definitions() -> Listing:
+    """By lower-case name, since PBS ignores case there."""
+    return {name.lower(): found for name, found in listing("resource").items()}
 
 
 def run_script(commands: Sequence[str], files: Mapping[str, bytes]) -> None:

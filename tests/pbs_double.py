@@ -11,7 +11,15 @@ from types import SimpleNamespace
 
 
 class Size(str):
-    pass
+    """As PBS's own, one of 0 equals the empty string."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        return str(self) == other or (str(self), other) == ("0b", "")
+
+    def __ne__(self, other):
+        return not self == other
 
 
 class Resources:
@@ -33,7 +41,13 @@ class Resources:
 
 
 class Pbs:
-    QUEUEJOB, MODIFYJOB, EXECHOST_PERIODIC, EXECHOST_STARTUP, PERIODIC = 1, 2, 2048, 4096, 32768
+    QUEUEJOB, MODIFYJOB, EXECHOST_PERIODIC, EXECHOST_STARTUP, PERIODIC = (
+        1,
+        2,
+        0x1000,
+        0x2000,
+        0x8000,
+    )
     LOG_WARNING, LOG_ERROR = 6, 7
     size = Size
 

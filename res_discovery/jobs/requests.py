@@ -1,13 +1,16 @@
 """What the submit hook makes of a job's `-l` values. It knows nothing of PBS or of nodes."""
 
-from typing import Collection, Dict, List, NamedTuple, Optional
+from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 
 from .. import select_spec, spelling, values
 from ..config import Config
 from ..resources import JOB_RESOURCES, NGPUS
-from ..select_spec import Chunk, term
+from ..select_spec import term
 from ..text import printable
-from . import JobError
+from . import JobError, placing
+from .placing import Defaults, Placer
+
+_PBS_OF_HOSTS = ("ncpus", "mem", "vmem", "arch", "host", "vnode", "mpiprocs", "ompthreads")
 
 
 class Rewrite(NamedTuple):
@@ -16,11 +19,14 @@ class Rewrite(NamedTuple):
 
 
 class Rules:
-    def __init__(self, config: Config, job_wide: Collection[str] = ()) -> None:
-        """`job_wide` is what the site has defined without flag h, and so is not ours to judge."""
+    def __init__(
+        self, config: Config, job_wide: Collection[str] = (), of_hosts: Collection[str] = ()
+    ) -> None:
+        """The site's definitions without flag h, which are not ours to judge, and those with."""
         others = {NGPUS.name, *job_wide}
         resources = {k: each for k, each in config.resources().items() if k.lower() not in others}
         self.host_resources = {name.lower(): each for name, each in resources.items()}
+        self.of_hosts = {*_PBS_OF_HOSTS, *of_hosts} - self.host_resources.keys()
         # What a site sets by override or by hand can have any form.
         self.overridden: Dict[str, List[values.Value]] = {}
         for _, overrides in config.overrides:
@@ -32,7 +38,8 @@ class Rules:
         self.spelt = {"gpu_cmode", *(() if rolling_out else words)}
 
     def concerns(self, name: str) -> bool:
-        return name == "select" or name in JOB_RESOURCES or name.lower() in self.host_resources
+        is_of_hosts = name.lower() in self.host_resources or name.lower() in self.of_hosts
+        return is_of_hosts or name in ("select", "nodes", "place", *JOB_RESOURCES)
 
     def is_boolean(self, name: str) -> bool:
         resource = self.host_resources.get(name.lower()) or JOB_RESOURCES.get(name)
@@ -40,7 +47,9 @@ class Rules:
 
     def check(self, asked: Dict[str, str]) -> None:
         """Raises JobError for a request that can never match."""
-        terms = [pair for chunk in _chunks(asked.get("select")) for pair in chunk.terms.items()]
+        terms = [
+            pair for chunk in placing.parse(asked.get("select")) for pair in chunk.terms.items()
+        ]
         for key, text in [*asked.items(), *terms]:
             name = (
                 self.host_resources[key.lower()].name if key.lower() in self.host_resources else key
@@ -56,33 +65,69 @@ class Rules:
         if asked.get("gpu_cmode") == "prohibited" and asked.get("gpu_mps") == "True":
             raise JobError("gpu_mps=true cannot work with gpu_cmode=prohibited; use exclusive")
 
+    def terms(self, asked: Dict[str, str]) -> Dict[str, str]:
+        """Our resources of hosts that stand outside the chunks."""
+        return {name: text for name, text in asked.items() if name.lower() in self.host_resources}
+
     def rewrite(
-        self, asked: Dict[str, str], earlier_select: Optional[str] = None
+        self,
+        asked: Dict[str, str],
+        earlier_select: Optional[str] = None,
+        destinations: Sequence[Defaults] = (),
     ) -> Optional[Rewrite]:
-        """Moves host resources from beside `select` into its chunks.
+        """Moves host resources into the chunks. Raises JobError, with the fix, where it cannot.
 
-        A chunk keeps a value of its own, unless that is from before the job was altered.
+        A chunk keeps a value of its own, unless that is a default or from before an alteration.
         """
-        moved = sorted(name for name in asked if name.lower() in self.host_resources)
-        chunks = _chunks(asked.get("select", earlier_select)) if moved else []
-        if not chunks:
+        terms, placer = self.terms(asked), Placer(self.host_resources, list(destinations))
+        if not terms:
             return None
-        for name in moved:
-            resource = self.host_resources[name.lower()]
-            of_gpus = resource.probe == "gpu"
-            for chunk in (of_gpus and list(filter(_has_gpus, chunks))) or chunks:
-                key = next((key for key in chunk.terms if key.lower() == name.lower()), name)
-                if key not in chunk.terms or "select" not in asked:
-                    chunk.terms[key] = select_spec.unquote(asked[name])
-        return Rewrite("+".join(map(str, chunks)), moved)
+        if "nodes" in asked:
+            raise placer.beside_nodes(asked["nodes"], terms)
+        if "select" in asked or earlier_select:
+            select = asked.get("select", earlier_select)
+            select = placer.into(select, terms, overwrite="select" not in asked)
+        else:
+            others = {name: text for name, text in asked.items() if name.lower() in self.of_hosts}
+            select = placer.under_a_default(terms, others)
+        if select is None:
+            return None
+        placer.require_movable(terms, select)
+        return Rewrite(select, sorted(terms))
 
+    def alteration(
+        self, asked: Dict[str, str], earlier: Dict[str, str], destinations: Sequence[Defaults]
+    ) -> Optional[Rewrite]:
+        """For qalter. A new select or nodes= must not lose what the job asked for outside it."""
+        carried = {**self.terms(earlier), **self.terms(asked)}
+        if "nodes" in asked or "select" in asked:
+            if not carried or "nodes" in asked:
+                return self.rewrite({**asked, **carried})
+            placer = Placer(self.host_resources, list(destinations))
+            select = placer.into(asked["select"], carried, overwrite=False)
+            if select is None:
+                return None
+            placer.require_movable(self.terms(asked), select)
+            return Rewrite(select, sorted(filter(placer.is_movable, carried)))
+        if "nodes" in earlier:
+            return self.rewrite({**asked, "nodes": earlier["nodes"]})
+        if self.has_made_up_select(earlier) or self._seems_plain(earlier, destinations):
+            return None
+        return self.rewrite(asked, earlier.get("select"), destinations)
 
-def _chunks(select: Optional[str]) -> List[Chunk]:
-    try:
-        return select_spec.parse(select) if select else []
-    except ValueError:
-        return []  # PBS has its own message for this.
+    def check_move(self, job: Dict[str, str], destinations: Sequence[Defaults]) -> None:
+        """A made-up select gives way to the new queue's default, and a hook cannot mend that."""
+        if self.has_made_up_select(job) and any(each.select for each in destinations):
+            fix = f"qalter -l select={job['select']} first, or submit it there anew"
+            raise placing.refusal(self.terms(job), "under that queue's default select", fix)
 
+    def _seems_plain(self, job: Dict[str, str], destinations: Sequence[Defaults]) -> bool:
+        """If its select was written after all, PBS refuses what is put beside it."""
+        chunks = placing.parse(job.get("select"))
+        is_bare = [each.copies for each in chunks] == [1] and not self.terms(chunks[0].terms)
+        return is_bare and job.get("place") == "pack" and not any(d.select for d in destinations)
 
-def _has_gpus(chunk: Chunk) -> bool:
-    return any(name.lower() == "ngpus" and text.strip("0") for name, text in chunk.terms.items())
+    def has_made_up_select(self, job: Dict[str, str]) -> bool:
+        """PBS made it from plain `-l` values, and does so again when one changes."""
+        chunks = placing.parse(job.get("select"))
+        return any(chunk.terms.keys() & self.terms(job).keys() for chunk in chunks)

@@ -7,8 +7,9 @@ from typing import Any, Dict, Optional, Tuple
 from .. import definitions
 from ..config import Config
 from ..settings import read_config_file
-from . import JobError
-from .requests import Rules
+from ..site_facts import SiteFacts
+from . import JobError, queues
+from .requests import Rewrite, Rules
 
 _CONFIG, _DEFINITIONS = "/server_priv/hooks/res_discovery.CF", "/server_priv/resourcedef"
 
@@ -22,43 +23,55 @@ def _stamp(path: str) -> Optional[Tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _rules(home: str, config_stamp: object, definitions_stamp: object) -> Rules:
+def _rules(
+    home: str, kept: Tuple[str, ...], config_stamp: object, definitions_stamp: object
+) -> Rules:
     flags = definitions.read(home + _DEFINITIONS, "flag")
-    job_wide = [k for k in definitions.read(home + _DEFINITIONS) if "h" not in flags.get(k, "")]
-    return Rules(Config(read_config_file(home + _CONFIG)) if config_stamp else Config(), job_wide)
+    of_hosts = {name for name, flag in flags.items() if "h" in flag}
+    job_wide = definitions.read(home + _DEFINITIONS).keys() - of_hosts
+    data = read_config_file(home + _CONFIG) if config_stamp else b"{}"
+    return Rules(Config(data, kept), job_wide, of_hosts)
 
 
 def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
-    found = {name: resources[name] for name in resources.keys() if rules.concerns(name)}  # noqa: SIM118
     return {
         name: str(bool(value) if rules.is_boolean(name) else value)
-        for name, value in found.items()
-        if value is not None and value != ""
+        for name, value in queues.values_of(resources).items()
+        if rules.concerns(name)
     }
 
 
-def _written_select(resources: Any) -> Optional[str]:
-    """None if PBS made the select up from plain `-l` values, as it will then do again."""
-    select = str(resources["select"] or "")
-    one_chunk = select.startswith("1:") and "+" not in select
-    made_up = resources["nodes"] or (one_chunk and str(resources["place"]) == "pack")
-    return None if made_up else select
-
-
-def run(pbs: Any) -> None:
+def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     event, home = pbs.event(), pbs.pbs_conf["PBS_HOME"]
-    rules = _rules(home, _stamp(home + _CONFIG), _stamp(home + _DEFINITIONS))
-    resources = event.job.Resource_List
+    kept = tuple(SiteFacts(**(site or {})).kept)
+    rules = _rules(home, kept, _stamp(home + _CONFIG), _stamp(home + _DEFINITIONS))
+    resources = (event.resv if event.type == pbs.RESVSUB else event.job).Resource_List
     asked = _texts(resources, rules)
-    if not asked:
-        return
     try:
-        rules.check(asked)
+        rewrite = _judge(pbs, rules, asked) if asked else None
     except JobError as error:
         event.reject(str(error))
-    altered = event.type == pbs.MODIFYJOB and "select" not in asked
-    rewrite = rules.rewrite(asked, _written_select(event.job_o.Resource_List) if altered else None)
+        return
     if rewrite:
         resources["select"] = pbs.select(rewrite.select)
         for name in rewrite.moved:
             resources[name] = None
+
+
+def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
+    event = pbs.event()
+    if event.type != pbs.MOVEJOB:
+        rules.check(asked)
+    earlier = _texts(event.job_o.Resource_List, rules) if event.type == pbs.MODIFYJOB else {}
+    if not rules.terms({**earlier, **asked}):
+        return None  # Most jobs end here, before the server is asked anything.
+    if event.type == pbs.RESVSUB:
+        return rules.rewrite(asked, destinations=[queues.defaults(pbs.server())])
+    job = event.job_o if event.type == pbs.MODIFYJOB else event.job
+    destinations = queues.destinations(pbs.server(), str(job.queue or ""))
+    if event.type == pbs.MOVEJOB:
+        rules.check_move(asked, destinations)
+        return None
+    if event.type == pbs.MODIFYJOB:
+        return rules.alteration(asked, earlier, destinations)
+    return rules.rewrite(asked, destinations=destinations)

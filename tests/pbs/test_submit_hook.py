@@ -4,8 +4,10 @@ import pytest
 
 from res_discovery.admin import bundler
 
+from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
 from ..support import write_tree
 from .cluster import USER
+from .site import HOOK
 
 
 @pytest.fixture
@@ -95,3 +97,46 @@ def test_doctor_install_and_uninstall_know_the_job_hooks(hooked):
     hooked.command("install", "--job-hooks")
     hooked.command("uninstall", "--purge")
     assert (hooks(), set(hooked.listing("qmgr", "-c", "list resource"))) == (set(), {"ngpus"})
+
+
+def test_each_case_that_the_double_is_given(site):
+    site.qmgr("create resource ngpus type=long,flag=nh")
+    site.install("--job-hooks=submit")
+    assert set(site.listing("qmgr", "-c", "list hook")) == {"pbs_cgroups", HOOK, HOOK + "_submit"}
+    for name, attributes in QUEUES.items():
+        kind = "r" if "route_destinations" in attributes else "e"
+        site.qmgr(f"create queue {name} queue_type={kind},enabled=t,started=t")
+        site.qmgr(*(f'set queue {name} {key}="{text}"' for key, text in attributes.items()))
+
+    def check(expected, done, job):
+        select = "" if done.returncode else site.job(job)["Resource_List.select"]
+        assert agrees(expected, done.stderr, select), (expected, done.stderr, select)
+
+    def stored(expected, request):
+        job = site.submit("-h", "-l", request)
+        assert {k: site.job(job)[f"Resource_List.{k}"] for k in expected} == expected
+        return job
+
+    for queue, request, expected in SUBMITS:
+        options = ["-h", "-q", queue or "workq"]
+        done = site.qsub(*options, "-l", request, check=False)
+        check(expected, done, done.stdout.strip())
+        if "; use " in done.stderr:
+            fix = done.stderr.partition("; use ")[2].split()
+            asked = request.split("gpu_")[1].split(",")[0]
+            assert "gpu_" + asked in site.job(site.submit(*options, *fix))["schedselect"]
+    for earlier, request, change, expected in ALTERATIONS:
+        job = stored(earlier, request)
+        check(expected, qalter(site, job, change), job)
+    for earlier, request, queue, expected in MOVES:
+        job = stored(earlier, request)
+        done = site.head.run("qmove", queue, job, user=USER, check=False)
+        check(expected, done, job)
+        if done.returncode:
+            qalter(site, job, "select=" + earlier["select"])
+            check(earlier["select"], site.head.run("qmove", queue, job, user=USER), job)
+
+    site.qmgr("set server scheduling=false")
+    request = ["-R", "209901010000", "-D", "60", "-l", "select=2:ncpus=1", "-l", "gpu_cap=sm_90"]
+    site.head.run("pbs_rsub", *request, user=USER)
+    assert "select = 2:ncpus=1:gpu_cap=sm_90" in site.head.run("pbs_rstat", "-f").stdout

@@ -1,0 +1,78 @@
+"""The `pbs` module as a job's hooks see it. tests/pbs holds it against the real one."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+from .pbs_double import Pbs, Size
+
+HOOKS = Path(__file__).parent.parent / "hook"
+
+
+class ResourceList:
+    """A stored one has no keys until a value has been read."""
+
+    def __init__(self, values=(), stored=False):
+        self.values, self._is_loaded = {}, not stored
+        for name, text in dict(values).items():
+            read = {"gpu_mem": Size, "singularity": lambda t: t == "True"}.get(name, str)
+            self.values[name] = read(text) if isinstance(text, str) else text
+
+    def keys(self):
+        return list(self.values) if self._is_loaded else []
+
+    def __getitem__(self, name):
+        self._is_loaded = True
+        return self.values.get(name)
+
+    def __setitem__(self, name, value):
+        self.values[name] = value
+
+    def __getattr__(self, name):
+        return self.values.get(name)
+
+
+def owner_of_defaults(attributes):
+    def section(prefix):
+        pairs = (key.partition(".")[::2] + (text,) for key, text in attributes.items())
+        return ResourceList({name: text for part, name, text in pairs if part == prefix}, True)
+
+    return SimpleNamespace(
+        resources_default=section("resources_default"),
+        default_chunk=section("default_chunk"),
+        route_destinations=attributes.get("route_destinations"),
+    )
+
+
+class JobPbs(Pbs):
+    RESVSUB, MOVEJOB = 4, 8
+    EXECJOB_BEGIN, EXECJOB_EPILOGUE, EXECJOB_END, EXECJOB_LAUNCH = 0x40, 0x100, 0x200, 0x800
+    EXECJOB_ABORT, EXECJOB_POSTSUSPEND, EXECJOB_PRERESUME = 0x40000, 0x80000, 0x100000
+    select = str
+
+    def __init__(self, home, kind, queues=(), **event):
+        super().__init__(home, kind, {})
+        self.refusal, self.queues = "", {"workq": {}, **dict(queues)}
+        vars(self._event).update(event, reject=self._reject)
+
+    def _reject(self, message):
+        self.refusal = message
+        raise SystemExit
+
+    def server(self):
+        server = owner_of_defaults({})
+        server.default_queue = "workq"
+        server.queue = lambda name: (
+            owner_of_defaults(self.queues[name]) if name in self.queues else None
+        )
+        return server
+
+    def run(self, script, **names):
+        return self.execute((HOOKS / script).read_text(), **names)
+
+
+def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **asked):
+    job = SimpleNamespace(id=job_id, euser=user, egroup="-default-", exec_vnode=exec_vnode)
+    job.Resource_List, job.Join_Path, job.deleted = ResourceList(asked), "n", False
+    job.in_ms_mom = lambda: primary
+    job.delete = lambda: setattr(job, "deleted", True)
+    return job

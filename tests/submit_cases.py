@@ -1,0 +1,52 @@
+"""What becomes of each request. It is run on the double of PBS, and on the real one."""
+
+# As qmgr commands' attributes.
+QUEUES = {
+    "fixed": {"resources_default.select": "1:ncpus=1:ngpus=1:os=el8"},
+    "gpus": {"default_chunk.ngpus": "1"},
+    "either": {"route_destinations": "fixed,workq"},
+    "onward": {"route_destinations": "fixed"},
+}
+
+# The queue, the -l values, and the select that results or, after "!", part of the refusal.
+SUBMITS = [
+    ("", "nodes=1:ppn=2,gpu_cap=sm_90", "!select=1:ncpus=2:mpiprocs=2:gpu_cap=sm_90 -l place="),
+    ("", "nodes=1,gpu_mem=0b", "!gpu_mem=0b beside nodes="),
+    ("fixed", "gpu_cap=sm_90,os=el9", "1:ncpus=1:ngpus=1:os=el9:gpu_cap=sm_90"),
+    ("fixed", "gpu_cap=sm_90,ncpus=2", "!-l select=1:ncpus=2:ngpus=1:os=el8:gpu_cap=sm_90"),
+    ("onward", "gpu_cap=sm_90", "1:ncpus=1:ngpus=1:os=el8:gpu_cap=sm_90"),
+    ("either", "gpu_cap=sm_90", "!-l select=1:gpu_cap=sm_90"),
+    (
+        "gpus",
+        "select=1:ngpus=2+1:ncpus=2+1:ngpus=0,gpu_cap=sm_90",
+        "1:ngpus=2:gpu_cap=sm_90+1:ncpus=2:gpu_cap=sm_90+1:ngpus=0",
+    ),
+    ("", "select=1:ngpus=2+1:ncpus=2,gpu_cap=sm_90", "1:ngpus=2:gpu_cap=sm_90+1:ncpus=2"),
+    ("", "select=1,gpu_mem=0b", "1:gpu_mem=0b"),
+    ("", "select=1,singularity=False", "1:singularity=False"),
+    ("", "select=1,gpu_count=0", "!-l select=1:gpu_count=0"),
+    ("", "select=2:os=el9,walltime=10", "2:os=el9"),
+    ("", "gpu_cap=sm70", "!did you mean sm_70?"),
+]
+
+# The job as PBS holds it, the -l values that made it, qalter's -l values, and the result.
+_PLAIN = {"gpu_cap": "sm_90", "ncpus": "1", "place": "pack", "select": "1:gpu_cap=sm_90:ncpus=1"}
+_WRITTEN = {"ncpus": "2", "place": "free", "select": "2:ncpus=1"}
+_NODES = {"ncpus": "1", "nodes": "1", "place": "scatter", "select": "1:ncpus=1"}
+ALTERATIONS = [
+    (_PLAIN, "gpu_cap=sm_90", "select=2:ncpus=1", "2:ncpus=1:gpu_cap=sm_90"),
+    (_PLAIN, "gpu_cap=sm_90", "nodes=2", "!gpu_cap=sm_90 beside nodes="),
+    (_WRITTEN, "select=2:ncpus=1", "gpu_cap=sm_80", "2:ncpus=1:gpu_cap=sm_80"),
+    (_NODES, "nodes=1", "gpu_cap=sm_80", "!gpu_cap=sm_80 beside nodes="),
+]
+MOVES = [
+    (_PLAIN, "gpu_cap=sm_90", "fixed", "!qalter -l select=1:gpu_cap=sm_90:ncpus=1"),
+    (_PLAIN, "gpu_cap=sm_90", "gpus", _PLAIN["select"]),
+    (_WRITTEN, "select=2:ncpus=1", "fixed", "2:ncpus=1"),
+]
+
+
+def agrees(expected, refusal, select):
+    if expected.startswith("!"):
+        return expected[1:] in refusal
+    return (refusal, select) == ("", expected)

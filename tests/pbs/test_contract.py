@@ -4,7 +4,9 @@ import json
 
 from res_discovery.admin import bundler
 
+from ..job_double import JobPbs, running_job
 from ..pbs_double import Pbs, Size, write_definitions
+from .cluster import USER, wait_for
 from .hook_runs import host_event, run_hook
 
 OBSERVER = """
@@ -17,6 +19,7 @@ seen["constants"] = [pbs.LOG_WARNING, pbs.LOG_ERROR, event.hook_name, __name__]
 seen["conf"] = [pbs.pbs_conf["PBS_SERVER"], pbs.pbs_conf.get("PBS_MOM_HOME")]
 seen["unset"] = [resources["os"] is None, "os" in resources, hasattr(resources, "get")]
 seen["set"] = [str(resources[name]) for name in ("gpu_cap", "gpu_mem", "gpu_count", "spec")]
+seen["zero"] = [pbs.size("0b") != "", str(pbs.size("0b"))]
 seen["boolean"] = bool(resources["singularity"])
 try:
     resources["os"] = ["a", "b"]
@@ -58,3 +61,37 @@ def test_what_the_hook_assigns(running_site, tmp_path, mom):
         for name, value in mom.run().values.items()
     }
     assert real.assigned() == expected
+
+
+JOB_OBSERVER = """
+import json, pbs
+event = pbs.event()
+job = event.job
+seen = [getattr(pbs, name) for name in CONSTANTS]
+seen += [job.id, str(job.euser), str(job.exec_vnode), bool(job.in_ms_mom()), str(job.Join_Path)]
+seen += [getattr(job.Resource_List, name, None) for name in ("gpu_cmode", "nonesuch")]
+seen += [bool(getattr(job.Resource_List, "gpu_mps", None))]
+with open(PATH, "w") as file:
+    json.dump(seen, file)
+"""
+
+
+def test_what_a_jobs_hook_sees(site):
+    constants = [name for name in dir(JobPbs) if name.isupper()]
+    real, double = site.folder / "real.json", site.folder / "double.json"
+    script = f"PATH, CONSTANTS = '%s', {constants}{JOB_OBSERVER}"
+    (site.folder / "observer.py").write_text(script % real)
+    site.qmgr("create resource gpu_cmode type=string,flag=m")
+    site.qmgr("create resource gpu_mps type=boolean,flag=m")
+    site.wait_for_definitions("gpu_mps")
+    site.qmgr(
+        "create hook res_disc_observer event=execjob_begin",
+        f"import hook res_disc_observer application/x-python default {site.folder}/observer.py",
+    )
+    wait_for((site.moms[0].home / "mom_priv/hooks/res_disc_observer.PY").exists, "the hook")
+    job_id = site.submit("-l", "select=1:host=node1", "-l", "gpu_cmode=shared,gpu_mps=true")
+    site.output(job_id)
+    job = running_job(job_id, USER, exec_vnode="(node1:ncpus=1)", gpu_cmode="shared", gpu_mps=True)
+    job.Join_Path = "oe"
+    JobPbs(site.folder, "EXECJOB_BEGIN", job=job).execute(script % double)
+    assert json.loads(real.read_text()) == json.loads(double.read_text())

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -46,6 +47,12 @@ def _failure(name: str, done: "subprocess.CompletedProcess[bytes]") -> CommandEr
     if re.search("cannot connect|connection refused|no route|unknown host", said, re.IGNORECASE):
         return CommandError(f"cannot reach the PBS server ({said})")
     return CommandError(f"{name} failed with status {done.returncode}: {said}")
+
+
+def reason(error: CommandError) -> str:
+    """The server's own words, where qmgr has passed some on."""
+    said = re.search(r"svr=\S+ (.*?) ?(qmgr: |$)", str(error))
+    return said.group(1) if said else str(error)
 
 
 def read_vnodes(path: Optional[str] = None) -> List[nodes.Vnode]:
@@ -144,6 +151,12 @@ def quote(value: str) -> Optional[str]:
         return value
     mark = "'" if '"' in value else '"'
     return mark + value + mark if re.fullmatch(r"[ -%'-~]+", value) and mark not in value else None
+
+
+def as_shell(command: str) -> str:
+    """The qmgr command as a line to paste."""
+    is_tame = re.fullmatch(r"[\w @=,./+-]*", command, re.ASCII)
+    return f'qmgr -c "{command}"' if is_tame else f"qmgr -c {shlex.quote(command)}"
 
 
 def is_plain_name(name: str) -> bool:

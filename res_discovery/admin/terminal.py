@@ -6,9 +6,21 @@ import shutil
 import sys
 from typing import Iterable, List, Mapping, Optional, Sequence
 
+from .ranges import compact
+
 BOLD, RED, GREEN, YELLOW, FAINT = 1, 31, 32, 33, 2
 _GAP = "  "
 _NARROWEST = 24
+
+
+def say(lines: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding or "ascii"
+    try:
+        for line in lines:
+            print(line.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def paint(text: str, colour: Optional[int]) -> str:
@@ -67,3 +79,9 @@ def count(number: int, noun: str) -> str:
 def abridge(items: Sequence[str], most: int = 8) -> str:
     more = f", and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
+
+
+def few(names: Sequence[str], most: int = 200) -> str:
+    """Host or vnode names in compact form, cut short if that is still long."""
+    text = compact(names)
+    return text if len(text) <= most else f"{text[:most]}... ({len(names):,} in all)"

@@ -2,10 +2,11 @@
 
 import itertools
 import time
-from typing import Any, Dict, List, NamedTuple, Union
+from typing import Any, Callable, Dict, List, NamedTuple, Union
 
 from . import sched_config, server, terminal
 from .command import FINDING, SUCCESS, CommandError, Result
+from .progress import Progress
 from .sched_config import Scheduler
 
 
@@ -27,14 +28,24 @@ class Attempt(NamedTuple):
     command: str
 
 
+class Action(NamedTuple):
+    """Does what these qmgr commands would, by a better way."""
+
+    commands: List[str]
+    run: Callable[[], None]
+
+
 class Plan:
     def __init__(self) -> None:
-        self.steps: List[Union[str, Edit, Pause, Attempt]] = []
+        self.steps: List[Union[str, Edit, Pause, Attempt, Action]] = []
+        self.applied = 0
         self.files: Dict[str, bytes] = {}
         self.summary: List[str] = []
         self.warnings: List[str] = []
         # What is left for the administrator to do.
         self.manual: List[str] = []
+        # For each attempt that failed, PBS's reason.
+        self.refused: Dict[str, str] = {}
 
     def qmgr(self, *commands: str) -> None:
         self.steps += commands
@@ -54,31 +65,39 @@ class Plan:
     def edit(self, scheduler: Scheduler, text: str) -> None:
         if text != scheduler.text:
             self.steps.append(Edit(scheduler, text))
-            self.summary.append(f"edit `resources:` in {scheduler.path}")
+            self.summary.append(_editing(scheduler))
 
     def apply(self) -> None:
-        for is_qmgr, steps in itertools.groupby(self.steps, lambda step: isinstance(step, str)):
+        """Carries out the steps that were added since the last call."""
+        new, self.applied = self.steps[self.applied :], len(self.steps)
+        for is_qmgr, steps in itertools.groupby(new, lambda step: isinstance(step, str)):
             if is_qmgr:
-                server.run_script(list(map(str, steps)), self.files)
+                with Progress("waiting for qmgr"):
+                    server.run_script(list(map(str, steps)), self.files)
                 continue
             for step in steps:
                 if isinstance(step, Edit):
                     self._apply_edit(step)
                 elif isinstance(step, Pause):
-                    time.sleep(step.seconds)
+                    with Progress("giving the hosts time to follow"):
+                        time.sleep(step.seconds)
                 elif isinstance(step, Attempt):
                     self._apply_attempt(step.command)
+                elif isinstance(step, Action):
+                    step.run()
 
     def _apply_attempt(self, command: str) -> None:
         try:
-            server.run_script([command], {})
+            with Progress(command):
+                server.run_script([command], {})
         except CommandError as error:
-            self.manual.append(f"Run this again later, since PBS refused to {command}:\n{error}")
+            self.refused[command] = server.reason(error)
 
     def _apply_edit(self, edit: Edit) -> None:
         try:
             edit.scheduler.write(edit.text)
         except OSError as error:
+            self.summary.remove(_editing(edit.scheduler))
             task = f"{edit.scheduler.path} cannot be written ({error.strerror}). Make this edit, "
             self.manual.append("\n".join([task + "then send pbs_sched SIGHUP:", *edit.diff()]))
         else:
@@ -92,9 +111,19 @@ class Plan:
         if not scheduler.reload() and task not in self.manual:
             self.manual.append(task)
 
+    def commands(self) -> List[str]:
+        script: List[str] = []
+        for step in self.steps:
+            if isinstance(step, str):
+                script.append(step)
+            elif isinstance(step, Attempt) and step.command not in self.refused:
+                script.append(step.command)
+            elif isinstance(step, Action):
+                script += step.commands
+        return script
+
     def result(self, dry_run: bool, **more: Any) -> Result:
-        steps = [step.command if isinstance(step, Attempt) else step for step in self.steps]
-        commands = [step for step in steps if isinstance(step, str)]
+        commands = self.commands()
         diff = [line for step in self.steps if isinstance(step, Edit) for line in step.diff()]
         if not self.steps:
             lines = ["Nothing to change."]
@@ -105,11 +134,16 @@ class Plan:
             rows = [("done", item) for item in self.summary]
             lines = terminal.table(rows, colours={"done": terminal.GREEN})
         for warning in self.warnings:
-            lines += terminal.table([("warning", warning)], colours={"warning": terminal.YELLOW})
+            text, *pasteable = warning.split("\n")
+            lines += terminal.table([("warning", text)], colours={"warning": terminal.YELLOW})
+            lines += [" " * 9 + terminal.plain(command) for command in pasteable]
+        if self.manual:
+            lines += ["", terminal.paint("Left for you to do:", terminal.RED)]
         for task in self.manual:
-            lines += ["", terminal.paint("Left for you to do:", terminal.RED), *task.split("\n")]
+            text, *pasteable = task.split("\n")
+            lines += [*terminal.paragraph(text), *("  " + terminal.plain(x) for x in pasteable)]
         document = {
-            "changed": bool(self.steps) and not dry_run,
+            "changed": bool(self.summary) and not dry_run,
             "dry_run": dry_run,
             "changes": self.summary,
             "qmgr": commands,
@@ -119,3 +153,7 @@ class Plan:
             **more,
         }
         return Result(document, lines, FINDING if self.manual else SUCCESS)
+
+
+def _editing(scheduler: Scheduler) -> str:
+    return f"edit `resources:` in {scheduler.path}"

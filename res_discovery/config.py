@@ -65,6 +65,11 @@ class Config:
             raise ConfigError(f"the host patterns took too long on {name}; avoid forms like (a+)+")
         return Settings(*result)
 
+    def excludes(self, name: str) -> bool:
+        """For good, and not just at this stage of a roll-out."""
+        forms = (name, name.split(".")[0])
+        return any(pattern.search(form) for pattern in self.exclude_hosts for form in forms)
+
     def for_host(self, name: str) -> Settings:
         names = {name, name.split(".")[0]}
 
@@ -85,7 +90,7 @@ class Config:
                 untouched.add(derived)
         wanted = not self.only_hosts or any(map(matches, self.only_hosts))
         return self.shared._replace(
-            selected=wanted and not any(map(matches, self.exclude_hosts)),
+            selected=wanted and not self.excludes(name),
             left_alone=sorted(untouched.union(self.shared.left_alone)),
             overrides={key: value for key, value in overrides.items() if value is not None},
             spec=spec,

@@ -4,9 +4,11 @@ import math
 import re
 from typing import Dict, Iterable, List, NamedTuple, Optional
 
+from .. import __version__
 from ..config import Config
+from ..site_facts import SiteFacts
 from ..text import decode
-from . import bundler, server
+from . import bundler, hook_scripts, server
 from .plan import Plan
 
 DISCOVERY = "res_discovery"
@@ -19,8 +21,8 @@ DEFAULT_FREQ = 120
 # The hook returns within `timeout` + 1 s. The rest is for a host that is short of CPU.
 ALARM_MARGIN = 15
 LEAST_ALARM_MARGIN = 2
-# A host gets a hook's attributes before its script. Enabled too soon, it would run the old script
-# once more, and the new one only a period later.
+# A host gets a hook's attributes before its script and config. Enabled too soon, it would run with
+# the old ones once more, and with the new ones only a period later.
 SCRIPT_DELAY = 2
 # In an order that PBS accepts: `fail_action` and `freq` each need certain events.
 ATTRIBUTES = ("event", "user", "alarm", "freq", "order", "debug", "fail_action")
@@ -40,6 +42,20 @@ class Hook(NamedTuple):
     def is_enabled(self) -> bool:
         return self.attributes.get("enabled") == "true"
 
+    def seems_to_set(self, resources: Iterable[str]) -> List[str]:
+        """For a hook that is not ours."""
+        sees_vnodes = re.search("exec|periodic", self.attributes.get("event", ""))
+        return hook_scripts.assigned(self.script, self.config, resources) if sees_vnodes else []
+
+    def is_newer(self) -> bool:
+        """Than this command."""
+        stamp = bundler.read_stamp(self.script)
+        return stamp is not None and _release(stamp.version) > _release(__version__)
+
+
+def _release(version: str) -> List[int]:
+    return [int(number) for number in re.findall("[0-9]{1,9}", version)]
+
 
 def read_all() -> Dict[str, Hook]:
     def export(name: str, content: str) -> bytes:
@@ -52,7 +68,12 @@ def read_all() -> Dict[str, Hook]:
     }
 
 
-def discovery_hook(config: Config, live: Optional[Hook], freq: Optional[int] = None) -> Hook:
+def discovery_hook(
+    config: Config,
+    live: Optional[Hook],
+    freq: Optional[int] = None,
+    site: Optional[SiteFacts] = None,
+) -> Hook:
     """What `install` wants. It keeps the period and alarm that a site has given this hook."""
     ours = live if live and live.is_ours() else Hook({}, b"", b"")
     timeout, alarm = math.ceil(config.shared.timeout), ours.number("alarm")
@@ -64,7 +85,8 @@ def discovery_hook(config: Config, live: Optional[Hook], freq: Optional[int] = N
         "fail_action": "none",
         "enabled": "true",
     }
-    return Hook(attributes, bundler.script(), importable(config))
+    script = bundler.script(site=site or bundler.read_site(ours.script))
+    return Hook(attributes, script, importable(config))
 
 
 def importable(config: Config) -> bytes:
@@ -101,7 +123,7 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
     if new_script:
         plan.import_file(name, "python", wanted.script)
     if wanted.is_enabled() and not enabled:
-        if new_script and old.script:
+        if old.script and (new_script or old.config != wanted.config):
             plan.pause(SCRIPT_DELAY)
         plan.qmgr(f"set hook {name} enabled=true")
     if len(plan.steps) > before:
@@ -128,12 +150,11 @@ def same_script(one: bytes, other: bytes) -> bool:
 
 
 def rivals(hooks: Dict[str, Hook], resources: Iterable[str]) -> Dict[str, List[str]]:
-    """Other enabled hooks whose scripts seem to set some of these resources on a host."""
-    found = {}
-    for name, hook in hooks.items():
-        on_hosts = "exechost" in hook.attributes.get("event", "")
-        if name != DISCOVERY and on_hosts and hook.is_enabled() and not hook.is_ours():
-            text = hook.script.decode("latin-1")
-            assigned = re.findall(r"""resources_available\[['"](\w+)['"]\]\s*=[^=]""", text)
-            found[name] = [r for r in resources if r in assigned and r != "ngpus"]
+    """Other enabled hooks that seem to set some of these resources. `ngpus` has its own check."""
+    names = [name for name in resources if name != "ngpus"]
+    found = {
+        name: hook.seems_to_set(names)
+        for name, hook in hooks.items()
+        if name != DISCOVERY and hook.is_enabled() and not hook.is_ours()
+    }
     return {name: shared for name, shared in found.items() if shared}

@@ -34,7 +34,11 @@ class Backup:
         self.node_values: Dict[str, Dict[str, str]] = {}
         # What the hook last wrote where it no longer writes.
         self.left_behind: Dict[str, Dict[str, str]] = {}
-        self.config = b""  # the last one installed
+        # The same after a config was imported with qmgr, when the site may have set them since.
+        self.maybe_left: Dict[str, Dict[str, str]] = {}
+        # Hosts that were down at a change, with what their older hook writes and the live one not.
+        self.hosts_behind: Dict[str, List[str]] = {}
+        self.config = b""  # the last one installed, until the hook is removed
         if self.exists:
             self._load()
 
@@ -55,6 +59,8 @@ class Backup:
             self.sched_configs = dict(saved["sched_configs"])
             self.node_values = dict(saved["node_values"])
             self.left_behind = dict(saved["left_behind"])
+            self.maybe_left = dict(saved.get("maybe_left", {}))
+            self.hosts_behind = dict(saved.get("hosts_behind", {}))
             self.config = base64.b64decode(saved["config"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CommandError(f"{self.path} is damaged ({error!r}); mend it or move it") from None
@@ -71,6 +77,8 @@ class Backup:
             "sched_configs": self.sched_configs,
             "node_values": self.node_values,
             "left_behind": self.left_behind,
+            "maybe_left": self.maybe_left,
+            "hosts_behind": self.hosts_behind,
             "config": _pack(self.config),
         }
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)

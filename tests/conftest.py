@@ -8,7 +8,9 @@ from res_discovery.captured import CapturedHost
 from res_discovery.config import Config
 from res_discovery.resources import CATALOGUE, Resource
 
+from .administrator import Administrator
 from .pbs_double import Mom
+from .server_double import Server
 from .standins import gpus
 from .support import write_tree
 
@@ -55,3 +57,15 @@ def novelty(monkeypatch):
     """A resource that a later release adds."""
     resource = Resource("novelty", "string", "os", "", origin="novelty", is_new=True)
     monkeypatch.setitem(CATALOGUE, "novelty", resource)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    server = Server(tmp_path / "head").take_over(monkeypatch)
+    server.add_vnodes("node1", "node2")
+    return server
+
+
+@pytest.fixture
+def admin(server, capsys):
+    return Administrator(server, capsys)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -57,14 +58,13 @@ class Site(Cluster):
     def reset(self):
         """Back to a bare PBS with two idle hosts that have no GPU."""
         self.head.run("sh", "-c", "qselect | xargs -r qdel -W force", check=False)
-        for reservation in self.listing("pbs_rstat", "-f"):
+        for reservation in re.findall(r"Resv ID: (\S+)", self.head.run("pbs_rstat", "-f").stdout):
             self.head.run("pbs_rdel", reservation)
         # PBS can take minutes to delete a hook from a host, so that is done by hand.
         for mom in self.moms:
-            mom.run(
-                "pkill", "-KILL", "--ns", mom.holder.pid, "--nslist", "net", "pbs_", check=False
-            )
-            wait_for(lambda m=mom: not Path(f"/proc/{m.pid('mom')}").exists(), "the MoM to stop")
+            daemons = ["--ns", mom.holder.pid, "--nslist", "net", "pbs_"]
+            mom.run("pkill", "-KILL", *daemons, check=False)
+            wait_for(lambda m=mom, d=daemons: m.run("pgrep", *d, check=False).returncode, "its end")
             private = mom.home / "mom_priv"
             for path in [*private.glob("hooks/*res_disc*"), *private.glob("hooks/pbs_cgroups.*")]:
                 path.unlink()
@@ -74,11 +74,15 @@ class Site(Cluster):
             self.qmgr(f"set hook {name} fail_action=none", f'set hook {name} event=""')
             self.qmgr(f"delete hook {name}")
         self.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
+        self.head.run("qmgr", "-c", "unset node @default comment,queue", check=False)
+        if len(self.nodes()) > 20:
+            self.head.run("qmgr", "-c", "delete node @default", check=False)
         for vnode in reversed(self.nodes()):
             self.head.run("qmgr", "-c", f"delete node {vnode}", check=False)
         for queue in set(self.listing("qmgr", "-c", "list queue @default")) - {"workq"}:
             self.qmgr(f"delete queue {queue}")
         self.qmgr("unset server node_group_key,node_group_enable,resources_default.select,comment")
+        self.qmgr("unset sched default comment")
         for name in self.listing("qmgr", "-c", "list resource"):
             self.qmgr(f"delete resource {name}")
         shutil.rmtree(self.head.home / "server_priv/res_discovery", ignore_errors=True)
@@ -96,11 +100,11 @@ class Site(Cluster):
         self.wait_until_up()
 
     def wait_until_up(self):
-        wait_for(lambda: {n["state"] for n in self.nodes().values()} == {"free"}, "free nodes")
+        up = {"free", "job-busy"}
+        wait_for(lambda: {n["state"] for n in self.nodes().values()} <= up, "the nodes to be up")
 
     def restart(self, mom):
-        mom.stop("mom")
-        wait_for(lambda: "down" in self.nodes()[mom.name]["state"], "the node to go down")
+        self.take_down(mom)
         mom.run("pbs_mom")
         self.wait_until_up()
 
@@ -176,6 +180,27 @@ class Site(Cluster):
         self.command("install", "--freq", "1", "--config", self.config(**keys), *options)
         for mom in self.moms:
             wait_for(lambda m=mom: "discovery_errors" in self.nodes()[m.name], "the first values")
+
+    def findings(self):
+        """Each check of `doctor` that is not ok."""
+        return {c["name"]: c for c in self.json("doctor")["checks"] if c["status"] != "ok"}
+
+    def paste(self, lines):
+        """Into root's shell on the server's host."""
+        path = os.path.dirname(COMMAND[0]) + ":" + self.head.environment["PATH"]
+        script = "\n".join([f"cd {self.folder}", *lines])
+        return self.head.run("sh", "-c", script, environment={"PATH": path}, check=False)
+
+    def add_vnodes(self, mom, count):
+        lines = [f"v{number}: resources_available.ncpus = 1\n" for number in range(count)]
+        (mom.folder / "vnodes").write_text("".join(["$configversion 2\n", *lines]))
+        mom.run("pbs_mom", "-s", "insert", "vnodes", mom.folder / "vnodes")
+        self.restart(mom)
+        wait_for(lambda: len(self.nodes()) == count + 2, "the vnodes")
+
+    def take_down(self, mom):
+        mom.stop("mom")
+        wait_for(lambda: "down" in self.nodes()[mom.name]["state"], "the node to go down")
 
     def install_script(self, *options):
         script, python = PROJECT / "tools/install_hook.sh", {"PYTHON": COMMAND[0]}

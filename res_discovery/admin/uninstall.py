@@ -3,11 +3,27 @@
 import argparse
 from typing import Dict, List
 
-from . import hooks, nodes, sched_config, server, takeover
+from ..resources import JOB_RESOURCES
+from . import (
+    absent_hosts,
+    deletion,
+    hooks,
+    indirect,
+    leftovers,
+    lock,
+    node_values,
+    nodes,
+    sched_config,
+    server,
+    takeover,
+    terminal,
+)
 from .backup import Backup
-from .command import CommandError, Result
-from .hooks import Hook
+from .command import FINDING, CommandError, Result
+from .hooks import DISCOVERY, Hook
+from .node_values import Changes
 from .plan import Plan
+from .preview import Preview
 from .terminal import count
 
 SUMMARY = "remove the hook, or go back to what was there before"
@@ -25,47 +41,171 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    live, backup, plan = hooks.read_all(), Backup(), Plan()
-    thorough = arguments.purge or arguments.restore
-    # An interrupted `install` can leave a hook that has no script yet.
-    ours = {
-        name: hook
-        for name, hook in live.items()
-        if name in hooks.NAMES and (hook.is_ours() or (backup.exists and not hook.script))
-    }
-    if thorough and ours and not backup.exists:
-        raise CommandError(f"there is no record of what was added or replaced: {backup.path}")
-    for name in set(hooks.NAMES).intersection(live).difference(ours, backup.hooks):
-        plan.warnings.append(f"hook {name} is not from res-discovery, and is left alone")
-    for name in [name for name, hook in ours.items() if hook.is_enabled()]:
-        plan.qmgr(f"set hook {name} enabled=false")
-        live[name] = ours[name]._replace(attributes={**ours[name].attributes, "enabled": "false"})
-    if plan.steps:
-        plan.pause(SETTLING_TIME)
-    schedulers = sched_config.schedulers() if thorough else []
-    cluster = nodes.fold(server.read_vnodes())
-    backup.left_behind = takeover.own_values(cluster, ours.get(hooks.DISCOVERY), backup)
-    if arguments.restore:
-        _plan_values(plan, backup, cluster)
-    _plan_hooks(plan, live, list(ours), backup.hooks if arguments.restore else {})
-    if thorough:
-        _plan_purge(plan, backup, schedulers)
-    if ours and not arguments.restore:
-        plan.warnings.append(
-            "the values left on the nodes are no longer updated, and will go stale"
-        )
-    if thorough and plan.steps:
-        plan.warnings.append(
-            "restart the MoMs before the server's next restart, or they will send it the hook's "
-            "values again, and PBS will define those resources again"
-        )
-    if not arguments.dry_run:
-        if backup.exists:
-            backup.save()
-        plan.apply()
-        if thorough and backup.exists:
-            _close_the_record(plan, backup, schedulers, arguments.restore)
-    return plan.result(arguments.dry_run)
+    with lock.held(arguments.dry_run):
+        return _Removal(arguments).run()
+
+
+class _Removal:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.plan = arguments, Plan()
+        self.live, self.backup = hooks.read_all(), Backup()
+        self.thorough = arguments.purge or arguments.restore
+        # An interrupted `install` can leave a hook that has no script yet.
+        self.ours = {
+            name: hook
+            for name, hook in self.live.items()
+            if name in hooks.NAMES and (hook.is_ours() or (self.backup.exists and not hook.script))
+        }
+        if self.thorough and self.ours and not self.backup.exists:
+            raise CommandError(
+                f"there is no record of what was added or replaced: {self.backup.path}"
+            )
+        self.hook = self.ours.get(DISCOVERY)
+        self.saved_hooks = self.backup.hooks if arguments.restore else {}
+        self.defined = server.definitions()
+        self.schedulers = sched_config.schedulers() if self.thorough else []
+        self.vnodes = server.read_vnodes()
+        self.cluster = nodes.fold(self.vnodes)
+        added = self.backup.added_resources if self.thorough else []
+        self.added = [name for name in added if name.lower() in self.defined]
+
+    def run(self) -> Result:
+        plan, backup, dry_run = self.plan, self.backup, self.arguments.dry_run
+        absent_hosts.record(backup, self.cluster, self.hook, None)
+        leftovers.record(backup, self.cluster, self.hook, None)
+        changes = self.restored_values() if self.arguments.restore else {}
+        preview = self.preview(changes)
+        dangers = self.dangers(changes)
+        if dangers:
+            text = f"{indirect.describe(dangers)}. The old hook sets it, so use --purge instead."
+            lines = [*terminal.paragraph(text), "Nothing was changed."]
+            return Result(plan.result(dry_run, indirect=dangers).json, lines, FINDING)
+        if not getattr(self.arguments, "json", False):
+            terminal.say(preview.lines())
+        own = takeover.merged(backup.maybe_left, backup.left_behind)
+        staying = deletion.obstacles(self.added, preview.dependents, self.vnodes, own)
+        self.plan_removal(changes, [name for name in self.added if name not in staying])
+        if not dry_run:
+            if backup.exists:
+                backup.config = b""
+                backup.save()
+            plan.apply()
+            staying.update(deletion.refusals(plan, self.added))
+        self.plan_schedulers(staying)
+        if not dry_run:
+            plan.apply()
+            if self.thorough and backup.exists:
+                self.close_the_record(staying)
+        self.report(preview, staying)
+        return plan.result(dry_run, definitions_left=staying, **preview.to_json())
+
+    def restored_values(self) -> Changes:
+        """A value that someone has changed since the hook last wrote it stays."""
+        changes: Changes = {}
+        for vnode in self.vnodes:
+            left = self.backup.left_behind.get(vnode.name, {})
+            saved = self.backup.node_values.get(vnode.name, {})
+            ours = [name for name, text in left.items() if vnode.available.get(name) == text]
+            lost = [k for k in saved if k not in vnode.available and k.lower() in self.defined]
+            changes[vnode.name] = {name: saved.get(name) for name in sorted({*ours, *lost})}
+        return changes
+
+    def preview(self, changes: Changes) -> Preview:
+        given_up = self.backup.left_behind if self.hook else {}
+        also = {*self.added, *(name for texts in given_up.values() for name in texts)}
+        also.update(JOB_RESOURCES if hooks.GPU_START in self.ours else ())
+        preview = Preview(self.hook, self.saved_hooks.get(DISCOVERY))
+        preview.assess(self.vnodes, changes, also, {}, self.defined)
+        return preview
+
+    def dangers(self, changes: Changes) -> indirect.Dangers:
+        """Indirect values that a restored hook would overwrite."""
+        found: indirect.Dangers = {}
+        for vnode in (node.natural() for node in self.cluster):
+            for name, text in {**vnode.available, **changes.get(vnode.name, {})}.items():
+                if text and text.startswith("@"):
+                    found.setdefault(name, []).append(vnode.name)
+        enabled = [hook for hook in self.saved_hooks.values() if hook.is_enabled()]
+        return {name: found[name] for hook in enabled for name in hook.seems_to_set(found)}
+
+    def plan_removal(self, changes: Changes, deletions: List[str]) -> None:
+        plan, live = self.plan, dict(self.live)
+        for name in [name for name, hook in self.ours.items() if hook.is_enabled()]:
+            plan.qmgr(f"set hook {name} enabled=false")
+            attributes = {**live[name].attributes, "enabled": "false"}
+            live[name] = live[name]._replace(attributes=attributes)
+        if plan.steps:
+            plan.pause(SETTLING_TIME)
+        node_values.plan_resumption(plan)
+        if self.hook and not self.arguments.restore:
+            node_values.plan_saving(plan, self.vnodes)
+        node_values.plan_changes(plan, self.vnodes, changes, "put back the nodes' values")
+        _plan_hooks(plan, live, list(self.ours), self.saved_hooks)
+        deletion.plan_deletions(plan, deletions)
+
+    def plan_schedulers(self, staying: Dict[str, str]) -> None:
+        """A scheduler ignores a request for a name that is not on its line, so a name stays there
+        for as long as it is defined."""
+        gone = [name for name in self.added if name not in staying]
+        if gone:
+            self.plan.summary.append(f"delete the definitions of {count(len(gone), 'resource')}")
+        defined = self.defined.keys() - {name.lower() for name in gone}
+        for scheduler in {each.path: each for each in self.schedulers}.values():
+            saved = self.backup.sched_configs.get(scheduler.path)
+            if not saved:
+                continue
+            names = [name for name in saved["added"] if name.lower() not in defined]
+            if scheduler.text is None:
+                if names:
+                    task = f"Take these off `resources:` in {scheduler.path}: {', '.join(names)}"
+                    self.plan.manual.append(task)
+            elif scheduler.text == saved["after"] and names == saved["added"]:
+                self.plan.edit(scheduler, saved["before"])
+            else:
+                self.plan.edit(scheduler, sched_config.remove(scheduler.text, names))
+
+    def close_the_record(self, staying: Dict[str, str]) -> None:
+        plan, backup = self.plan, self.backup
+        for scheduler in self.schedulers:  # An interrupted run may have only edited the file.
+            if scheduler.path in backup.sched_configs:
+                plan.reload(scheduler)
+        backup.added_resources = list(staying)
+        finished = not staying and not plan.manual
+        if finished:
+            backup.sched_configs = {}
+        if self.arguments.restore and finished:
+            backup.retire()
+            return
+        if self.arguments.restore:  # A second run must not undo what the old hook has set.
+            backup.hooks, backup.node_values, backup.left_behind, backup.maybe_left = {}, {}, {}, {}
+        backup.save()
+
+    def report(self, preview: Preview, staying: Dict[str, str]) -> None:
+        plan = self.plan
+        for name in (
+            set(hooks.NAMES).intersection(self.live).difference(self.ours, self.backup.hooks)
+        ):
+            plan.warnings.append(f"hook {name} is not from res-discovery, and is left alone")
+        gone = set(self.added).difference(staying)
+        found = leftovers.find(self.backup, self.cluster, self.live) if self.hook else {}
+        stale = {v: {k: t for k, t in texts.items() if k not in gone} for v, texts in found.items()}
+        if any(stale.values()) and not self.arguments.restore:
+            plan.warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
+        if self.hook and self.backup.hosts_behind:
+            text = absent_hosts.describe(self.backup.hosts_behind, self.cluster)
+            plan.warnings.append("\n".join([text, *absent_hosts.STEP]))
+        if self.thorough and plan.summary:
+            plan.warnings.append(
+                "restart the MoMs before the server's next restart, or they will send it the "
+                "hook's values again, and PBS will define those resources again"
+            )
+        plan.manual += preview.task()
+        if staying:
+            title = (
+                f"Still defined, and so still on `resources:`: {count(len(staying), 'resource')}. "
+                "Run this again when nothing uses them."
+            )
+            plan.manual.append("\n".join([title, *deletion.describe(staying)]))
 
 
 def _plan_hooks(plan: Plan, live: Dict[str, Hook], ours: List[str], saved: Dict[str, Hook]) -> None:
@@ -76,70 +216,3 @@ def _plan_hooks(plan: Plan, live: Dict[str, Hook], ours: List[str], saved: Dict[
             del live[name]
     for name, hook in saved.items():
         hooks.plan_hook(plan, name, live.get(name), hook)
-
-
-def _plan_values(plan: Plan, backup: Backup, cluster: List[nodes.Node]) -> None:
-    """A value that someone has changed since the hook last wrote it stays."""
-    before = len(plan.steps)
-    for vnode in (vnode for node in cluster for vnode in node.vnodes):
-        left, saved = (
-            each.get(vnode.name, {}) for each in (backup.left_behind, backup.node_values)
-        )
-        ours = [name for name, text in left.items() if vnode.available.get(name) == text]
-        lost = [name for name in saved if name not in vnode.available]
-        _plan_vnode(plan, vnode, sorted({*ours, *lost}), saved)
-    if len(plan.steps) > before:
-        plan.summary.append("put back the nodes' values")
-
-
-def _plan_vnode(plan: Plan, vnode: nodes.Vnode, names: List[str], saved: Dict[str, str]) -> None:
-    stale = [name for name in names if vnode.available.get(name) != saved.get(name)]
-    if stale and not server.is_plain_name(vnode.name):
-        plan.manual.append(f"qmgr cannot name vnode {vnode.name!a}; its old values were {saved!a}")
-        return
-    unset = [f"resources_available.{name}" for name in stale if name not in saved]
-    if unset:
-        plan.qmgr(f"unset node {vnode.name} {','.join(unset)}")
-    for name in filter(saved.__contains__, stale):
-        value = server.quote(saved[name])
-        if value:
-            plan.qmgr(f"set node {vnode.name} resources_available.{name}={value}")
-        else:
-            plan.manual.append(f"qmgr cannot set {name} on {vnode.name} back to {saved[name]!a}")
-
-
-def _plan_purge(plan: Plan, backup: Backup, schedulers: List[sched_config.Scheduler]) -> None:
-    for scheduler in schedulers:
-        saved = backup.sched_configs.get(scheduler.path)
-        if saved and scheduler.text is None:
-            names = ", ".join(saved["added"])
-            plan.manual.append(f"Take these off `resources:` in {scheduler.path}: {names}")
-        elif saved and scheduler.text == saved["after"]:
-            plan.edit(scheduler, saved["before"])
-        elif saved:
-            plan.edit(scheduler, sched_config.remove(scheduler.text or "", saved["added"]))
-    defined = server.listing("resource")
-    added = [name for name in backup.added_resources if name in defined]
-    for name in filter(server.is_plain_name, added):
-        # PBS refuses while any job asks for it, finished jobs in the history included.
-        plan.attempt(f"delete resource {name}")
-    if added:
-        plan.summary.append(f"delete the definitions of {count(len(added), 'resource')}")
-
-
-def _close_the_record(
-    plan: Plan, backup: Backup, schedulers: List[sched_config.Scheduler], restored: bool
-) -> None:
-    for scheduler in schedulers:  # An interrupted run may have edited the file and got no further.
-        if scheduler.path in backup.sched_configs:
-            plan.reload(scheduler)
-    defined = server.listing("resource")
-    backup.added_resources = [name for name in backup.added_resources if name in defined]
-    if not plan.manual:
-        backup.sched_configs = {}
-    if restored and not plan.manual:
-        backup.retire()
-        return
-    if restored:  # A second run finishes the rest, and must not undo what the old hook has set.
-        backup.hooks, backup.node_values, backup.left_behind = {}, {}, {}
-    backup.save()

@@ -1,11 +1,12 @@
-"""`doctor`'s checks of what clashes with PBS's own pbs_cgroups hook."""
+"""`doctor`'s checks of what clashes with the site's cgroups hook."""
 
-from typing import Any, Dict, Iterator
+from typing import Any, Iterator, List, Tuple
 
-from . import job_hooks
+from . import job_hooks, takeover
 from .nodes import Node
+from .profiles import Profile
 from .ranges import compact
-from .situation import INSTALL, OK, WARN, Check, Situation, edit_config, qmgr, verdict
+from .situation import INSTALL, OK, WARN, Check, Situation, verdict
 
 
 def setting(config: Any, *path: str) -> Any:
@@ -14,83 +15,77 @@ def setting(config: Any, *path: str) -> Any:
     return config
 
 
-def _lists(hosts: Any, node: Node) -> bool:
-    names = (node.name, node.name.split(".")[0], node.natural().name)
-    return isinstance(hosts, list) and any(name in hosts for name in names)
-
-
-def _runs_on(node: Node, section: Dict[str, Any]) -> bool:
-    only, vntypes = section.get("run_only_on_hosts"), section.get("exclude_vntypes") or []
-    if only:
-        return _lists(only, node)
-    vntype = node.natural().available.get("vntype", "")
-    return not _lists(section.get("exclude_hosts"), node) and not (vntype and vntype in vntypes)
-
-
-def _kernel_parameter(parameter: str) -> str:
-    return f"# on each, then reboot: grubby --update-kernel=ALL --args={parameter}"
+def _nvidia_hosts(now: Situation) -> List[Tuple[Node, Profile]]:
+    """A cgroups hook knows no other GPUs. Where no host shows any GPU, each may have some."""
+    pairs = list(zip(now.nodes, now.hosts))
+    makers = [host.get("gpu_vendor") or host.get("gpu_cap") for host in now.hosts]
+    if not any(makers):
+        return pairs
+    signs = ("nvidia", "sm_", "compute_")
+    return [pair for pair, maker in zip(pairs, makers) if maker.startswith(signs)]
 
 
 def clashes(now: Situation) -> Iterator[Check]:
-    config = now.cgroups_config()
-    if config is None:
-        yield Check("pbs_cgroups", OK, "not enabled, so nothing clashes")
+    cgroups = now.cgroups
+    if cgroups is None:
+        yield Check("pbs_cgroups", OK, "no cgroups hook is enabled, so nothing clashes")
         return
-    ours, finds_gpus = now.config.shared, config.get("discover_gpus", True)
+    shared = [node for node, _ in _nvidia_hosts(now) if cgroups.finds_gpus(node)]
+    both = [node.name for node in shared if "ngpus" in takeover.written_by(now.config, node)]
     yield verdict(
         "gpu.set_ngpus",
-        ours.set_ngpus and finds_gpus,
+        both,
         "only one hook sets ngpus",
-        "pbs_cgroups sets ngpus too",
-        edit_config("remove gpu.set_ngpus"),
+        f"{cgroups.name} sets ngpus too on {compact(both)}",
+        now.edit_config("remove gpu.set_ngpus, or give ngpus a null override on those hosts"),
     )
     yield verdict(
         "gpu.exclude",
-        ours.gpu_exclude and finds_gpus,
+        now.config.shared.gpu_exclude and shared,
         "both hooks see the same GPUs",
-        "pbs_cgroups still gives jobs the excluded GPUs; hide those from the driver instead",
-        edit_config("remove gpu.exclude"),
+        f"{cgroups.name} still gives jobs the excluded GPUs; hide those from the driver instead",
+        now.edit_config("remove gpu.exclude"),
     )
     v2_only, no_swap = [], []
-    memsw = setting(config, "cgroup", "memsw")
     for node, host in zip(now.nodes, now.hosts):
         controllers = host.get("cgroups").split(",")
-        if not _runs_on(node, config):
-            continue
-        if "v2" in controllers:
+        if "v2" in controllers and cgroups.runs_on(node) and not cgroups.knows_v2():
             v2_only.append(host.name)
-        elif setting(memsw, "enabled") and _runs_on(node, memsw) and "memory" in controllers:
+        elif "memory" in controllers and cgroups.controls("memsw", node):
             hidden = now.config.for_host(node.natural().name).excluded_cgroups
             no_swap += [] if "memsw" in (*controllers, *hidden) else [host.name]
     yield verdict(
         "cgroup v2",
         v2_only,
-        "no host of pbs_cgroups is v2-only",
-        f"OpenPBS's pbs_cgroups knows only v1, and these have only v2: {compact(v2_only)}",
-        [
-            _kernel_parameter("systemd.unified_cgroup_hierarchy=0"),
-            "# or leave them out:",
-            *edit_config("add them to exclude_hosts", "pbs_cgroups"),
-        ],
+        f"{cgroups.name} can work on each of its hosts",
+        f"{cgroups.name} knows only v1, and these have only v2: {compact(v2_only)}",
+        now.edit_config("add them to exclude_hosts", cgroups.name),
     )
     yield verdict(
         "swap accounting",
         no_swap,
-        "on wherever pbs_cgroups limits swap",
-        f"pbs_cgroups limits swap, but it is not accounted on {compact(no_swap)}",
-        [_kernel_parameter("swapaccount=1")],
+        f"on wherever {cgroups.name} limits swap",
+        f"{cgroups.name} limits swap, but it is not accounted on {compact(no_swap)}",
+        ["# on each, then reboot: grubby --update-kernel=ALL --args=swapaccount=1"],
     )
 
 
 def gpu_records(now: Situation) -> Iterator[Check]:
-    """Only a warning, since a site may want the job hooks for the submit checks alone."""
-    if not job_hooks.are_installed(now.hooks):
+    if job_hooks.installed(now.hooks) != job_hooks.ALL:
         return
-    config = now.cgroups_config() or {}
-    if setting(config, "cgroup", "devices", "enabled") and config.get("discover_gpus", True):
-        yield Check("jobs' GPUs", OK, "pbs_cgroups records them")
+    cgroups = now.cgroups
+    hosts = [node for node, _ in _nvidia_hosts(now)]
+    unrecorded = [node.name for node in hosts if not (cgroups and cgroups.finds_gpus(node))]
+    if not unrecorded:
+        yield Check("jobs' GPUs", OK, "recorded on every NVIDIA host")
         return
-    fix = edit_config("turn on cgroup.devices.enabled and discover_gpus", "pbs_cgroups")
-    fix += [qmgr("set hook pbs_cgroups enabled=true"), INSTALL]
-    detail = "pbs_cgroups does not record them, so jobs with gpu_cmode or gpu_mps cannot start"
+    # Enabling a cgroups hook changes every job, so that is left to the administrator.
+    fix = [
+        "# turn on cgroup.devices.enabled and discover_gpus in the cgroups hook, then run install",
+        f"# or keep only the checks at submit: {INSTALL} --job-hooks=submit",
+    ]
+    detail = (
+        "no cgroups hook records them, so jobs with gpu_cmode or gpu_mps cannot start on "
+        + compact(unrecorded)
+    )
     yield Check("jobs' GPUs", WARN, detail, fix)

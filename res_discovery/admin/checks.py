@@ -1,16 +1,18 @@
 """`doctor`'s checks of the hook, the definitions, the schedulers and the hosts."""
 
+import copy
+import re
 import shlex
 from collections import defaultdict
 from typing import Dict, Iterator, List
 
 from .. import __version__, definitions, values
 from ..resources import ERRORS, JOB_RESOURCES, WHOLE_AS_STRING, Resource
-from . import bundler, hooks, job_hooks, sched_config, takeover
+from . import bundler, hooks, job_hooks, retype, sched_config, takeover
 from .hooks import DISCOVERY, Hook
 from .ranges import compact
-from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, edit_config, qmgr, verdict
-from .terminal import abridge, count
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, export_config, qmgr, verdict
+from .terminal import abridge, count, few
 
 _HIDDEN_BY_A_STRING = {"gpu_cap": "compute_70", "os": "el9", "osfamily": "redhat on Rocky"}
 # Disabling and enabling the hook makes every host publish everything.
@@ -20,26 +22,56 @@ _REPUBLISH = [qmgr(f"set hook {DISCOVERY} enabled={state}") for state in ("false
 def discovery_hook(now: Situation) -> Iterator[Check]:
     if now.hook is None or not now.hook.is_ours():
         found = "is another program's" if now.hook else "does not exist"
-        fix = [INSTALL + (" --adopt" if now.hook else "")]
+        install = INSTALL
+        if now.backup.config and now.last_config:
+            install += f" --config {shlex.quote(now.last_config)}"
+        look_first = [f"{install} --adopt --dry-run", "# if that looks right, drop --dry-run"]
+        fix = look_first if now.hook or now.backup.config else [install]
         yield Check("hook", FAIL, f"hook {DISCOVERY} {found}", fix)
         return
     yield from hook_checks("hook", now.hook, hooks.discovery_hook(now.config, now.hook), INSTALL)
-    fix = edit_config("mend that")
+    fix = now.edit_config("mend that")
     if now.last_config:
-        fix = [f"{INSTALL} --config {shlex.quote(now.last_config)}  # the last one installed"]
+        path, export = export_config(DISCOVERY, now.hook.config)
+        again = f"{INSTALL} --config {shlex.quote(now.last_config)}  # the last one installed"
+        fix = [export, again, f"# then mend {path}, and install that"]
     yield verdict("config", now.config_error, "valid", now.config_error, fix)
     if now.config.shared.log_only:
-        yield Check("log_only", WARN, "nothing is published", edit_config("remove log_only"))
+        yield Check("log_only", WARN, _trial(now), now.edit_config("remove log_only"))
     for name, shared in hooks.rivals(now.hooks, now.config.resources()).items():
-        fix = [qmgr(f"set hook {name} enabled=false")]
-        yield Check("other hooks", FAIL, f"{name} also sets {abridge(shared)}", fix)
+        detail = f"{name} seems to set {abridge(shared)} too"
+        yield Check("other hooks", FAIL, detail, _part_rivals(name, now.hooks[name], shared))
+
+
+def _trial(now: Situation) -> str:
+    """What the end of the trial would overwrite."""
+    ended = copy.copy(now.config)
+    ended.shared = ended.shared._replace(log_only=False)
+    found = takeover.without(takeover.written_values(now.nodes, ended), now.backup.left_behind)
+    places = [
+        f"{name} on {few([vnode for vnodes in texts.values() for vnode in vnodes])}"
+        for name, texts in takeover.conflicts(found).items()
+    ]
+    if not places:
+        return "nothing is published"
+    return "nothing is published; without it the hook would overwrite " + ", ".join(places)
+
+
+def _part_rivals(name: str, rival: Hook, shared: List[str]) -> List[str]:
+    leave = f'# or leave them to it: list {abridge(shared)} under "disable" in the config'
+    on_jobs = any(not e.startswith("exechost") for e in rival.attributes["event"].split(","))
+    if on_jobs or re.search(rb"\.state\b|\.comment\b|offline", rival.script, re.IGNORECASE):
+        return [f"# {name} has other duties too, so take only those values out of it", leave]
+    return [qmgr(f"set hook {name} enabled=false"), leave]
 
 
 def optional_hooks(now: Situation) -> Iterator[Check]:
-    if not job_hooks.are_installed(now.hooks):
+    which = job_hooks.installed(now.hooks)
+    if not which:
         return
-    discovery, install = hooks.discovery_hook(now.config, now.hook), INSTALL + " --job-hooks"
-    for name, wanted in job_hooks.wanted(now.config, now.hooks, discovery).items():
+    discovery = hooks.discovery_hook(now.config, now.hook)
+    install = INSTALL + " --job-hooks" + ("" if which == job_hooks.ALL else f"={which}")
+    for name, wanted in job_hooks.wanted(now.config, now.hooks, discovery, which).items():
         title = name[len(DISCOVERY) + 1 :] + " hook"
         if name not in now.hooks:
             yield Check(title, FAIL, f"{name} does not exist", [install])
@@ -53,7 +85,10 @@ def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[
     version = f"{stamp.version}, build {stamp.build}" if stamp else "unknown"
     mine = f"{version}, but this command is {__version__}, build {bundler.build_name()}"
     outdated = not hooks.same_script(live.script, wanted.script)
-    yield verdict(f"{title} version", outdated, version, mine, [install])
+    if live.is_newer():
+        yield Check(f"{title} version", WARN, mine, [install])
+    else:
+        yield verdict(f"{title} version", outdated, version, mine, [install])
     yield verdict(f"{title} state", not live.is_enabled(), "enabled", "disabled", [install])
     differing = hooks.differing_attributes(live, wanted)
     for name in wanted.attributes:
@@ -66,7 +101,7 @@ def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[
 
 def resources(now: Situation) -> Iterator[Check]:
     wanted = list(now.config.resources().values())
-    if job_hooks.are_installed(now.hooks):
+    if job_hooks.installed(now.hooks) == job_hooks.ALL:
         wanted += JOB_RESOURCES.values()
     missing = [each.name for each in wanted if each.name.lower() not in now.definitions]
     good = f"{count(len(wanted), 'resource')} defined"
@@ -79,33 +114,25 @@ def resources(now: Situation) -> Iterator[Check]:
 
 def _type(now: Situation, resource: Resource) -> Iterator[Check]:
     name, kind = resource.name, now.definitions[resource.name.lower()].get("type", "")
-    narrowed = name not in (*WHOLE_AS_STRING, *now.config.shared.single_value)
+    narrowed = resource.origin not in WHOLE_AS_STRING and name not in now.config.shared.single_value
     if not definitions.is_compatible(resource.kind, kind):
         problem = f"{name} is a {kind}, not a {resource.kind}, so the hook skips it"
     elif (resource.kind, kind) == (values.FLOAT, values.LONG):
         problem = f"{name} is a long, so the hook skips a value with a fraction"
     elif (resource.kind, kind) == (values.ARRAY, values.STRING) and narrowed:
-        hidden = _HIDDEN_BY_A_STRING.get(name, "all but its first value")
+        hidden = _HIDDEN_BY_A_STRING.get(resource.origin, "all but its first value")
         problem = f"{name} is a plain string, which hides {hidden} (single_value accepts that)"
     else:
         return
-    # Retyping starts by unsetting every value, and only those that the hook writes come back.
-    holders = [
-        node.name
-        for node in now.nodes
-        if any(name in vnode.available for vnode in node.vnodes)
-        and (now.config_error or name not in takeover.written_by(now.config, node))
-    ]
-    if holders:
-        wait = f"# retype it once the hook publishes it on {compact(holders)} too"
-        yield Check("types", WARN, problem, [wait])
-        return
-    fix = [
-        f"# PBS refuses this while a job, or one in its history, asks for {name}",
-        qmgr(f"unset node @default resources_available.{name}"),
-        qmgr(f"set resource {name} type={resource.kind}"),
-        "# restart pbs_mom on each host, which keeps the old type until then",
-    ]
+    holders = [v.name for node in now.nodes for v in node.vnodes if name in v.available]
+    if holders and (kind, resource.kind) not in retype.WIDENINGS:
+        problem += f", and the values on {few(holders)} would not survive a change of type"
+        renaming = f'add "rename": {{"{resource.origin}": "host_{name}"}}'
+        fix = now.edit_config(renaming if resource.origin else f"give {name} another name")
+    elif name in JOB_RESOURCES:
+        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {retype.RESTART}"]
+    else:
+        fix = [f"res-discovery retype {name}", f"# {retype.RESTART}"]
     yield Check("types", FAIL, problem, fix)
 
 
@@ -138,7 +165,7 @@ def hosts(now: Situation) -> Iterator[Check]:
     errors: Dict[str, List[str]] = defaultdict(list)
     silent = []
     for node, host in zip(now.nodes, now.hosts):
-        written = takeover.written_by(now.config, node)
+        written = set(map(now.names.inward, takeover.written_by(now.config, node)))
         if ERRORS in written and host.get(ERRORS):
             errors[host.get(ERRORS)].append(host.name)
         # Values without discovery_errors may be an older hook's.
@@ -152,7 +179,9 @@ def hosts(now: Situation) -> Iterator[Check]:
         yield Check("host errors", FAIL, f"{probes} on {compact(names)}", fix)
     if not errors:
         yield Check("host errors", OK, "none")
-    fix = [*_REPUBLISH, "# if that does not help, look for res_discovery in the host's MoM log"]
+    # That would overwrite an indirect value at once.
+    republish = ["# first mend the indirect values"] if now.indirect else _REPUBLISH
+    fix = [*republish, "# if that does not help, look for res_discovery in the host's MoM log"]
     yield verdict(
         "host values", silent, "every host that is up reports", f"none on {compact(silent)}", fix
     )

@@ -9,9 +9,21 @@ from typing import Any, Dict, Optional, Sequence
 
 from .. import __version__
 from ..settings import ConfigError
-from . import bundle, capture, check_config, doctor, install, inventory, match, show, uninstall
+from . import (
+    bundle,
+    capture,
+    check_config,
+    clear,
+    doctor,
+    install,
+    inventory,
+    match,
+    retype,
+    show,
+    uninstall,
+)
 from .command import WRONG_CALL, CommandError
-from .terminal import plain
+from .terminal import plain, say
 
 # Each has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.
 COMMANDS: Dict[str, Any] = {
@@ -21,6 +33,8 @@ COMMANDS: Dict[str, Any] = {
     "install": install,
     "uninstall": uninstall,
     "doctor": doctor,
+    "clear": clear,
+    "retype": retype,
     "inventory": inventory,
     "match": match,
     "capture": capture,
@@ -58,27 +72,17 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
     arguments = make_parser().parse_args(argv)
     try:
         result = COMMANDS[arguments.command].run(arguments)
-        _print([json.dumps(result.json, indent=2)] if arguments.json else result.lines)
+        say([json.dumps(result.json, indent=2)] if arguments.json else result.lines)
         return int(result.status)
     except (CommandError, ConfigError, OSError) as error:
         cause = str(error)
         if isinstance(error, OSError) and error.filename:
             cause = f"{os.fsdecode(error.filename)}: {error.strerror}"
         if arguments.json:
-            _print([json.dumps({"error": cause})])
+            say([json.dumps({"error": cause})])
         lines = "\n".join(map(plain, cause.split("\n")))
         print(f"res-discovery {arguments.command}: {lines}", file=sys.stderr)
         return WRONG_CALL
     except KeyboardInterrupt:
         print("res-discovery: interrupted; it is safe to run it again", file=sys.stderr)
         return _INTERRUPTED
-
-
-def _print(lines: Any) -> None:
-    encoding = sys.stdout.encoding or "ascii"
-    try:
-        for line in lines:
-            print(line.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

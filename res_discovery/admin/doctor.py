@@ -3,9 +3,9 @@
 import argparse
 from typing import Iterator, List
 
-from . import cgroups_checks, checks, terminal
+from . import cgroups_checks, checks, site_checks, terminal
 from .command import FINDING, SUCCESS, Result
-from .situation import FAIL, OK, WARN, Check, Situation
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
 
 SUMMARY = "check the installation; run it as root on the PBS server"
 EXAMPLES = ["doctor", "doctor --json"]
@@ -15,6 +15,8 @@ _SUBJECTS = (
     checks.resources,
     checks.schedulers,
     checks.hosts,
+    site_checks.node_checks,
+    site_checks.defaults,
     cgroups_checks.clashes,
     cgroups_checks.gpu_records,
 )
@@ -28,9 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     now = Situation()
     results = [check for subject in _SUBJECTS for check in subject(now)]
+    if now.hook and now.hook.is_newer():
+        results = list(map(_without_a_downgrade, results))
     healthy = all(check.status != FAIL for check in results)
     document = {"ok": healthy, "checks": [check._asdict() for check in results]}
     return Result(document, _describe(results), SUCCESS if healthy else FINDING)
+
+
+def _without_a_downgrade(check: Check) -> Check:
+    if any(INSTALL in command for command in check.fix):
+        return check._replace(fix=["# get the hook's release of this command, and ask its doctor"])
+    return check
 
 
 def _describe(results: List[Check]) -> Iterator[str]:

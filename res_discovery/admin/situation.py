@@ -1,14 +1,15 @@
 """Everything that `doctor` looks at, read once."""
 
-import json
 import os
+import shlex
+import zlib
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 from ..config import Config
 from ..settings import ConfigError
-from ..text import decode
-from . import hooks, nodes, profiles, sched_config, server, takeover
+from . import cgroups_hook, hooks, indirect, nodes, profiles, sched_config, server, takeover
 from .backup import Backup, last_config_path
+from .site_names import SiteNames
 
 OK, WARN, FAIL = "ok", "warn", "fail"
 INSTALL = "res-discovery install"
@@ -27,23 +28,29 @@ def verdict(name: str, problem: Any, good: str, bad: str, fix: Sequence[str]) ->
 
 
 def qmgr(command: str) -> str:
-    return f'qmgr -c "{command}"'
+    return server.as_shell(command)
 
 
-def edit_config(change: str, hook: str = hooks.DISCOVERY) -> List[str]:
-    load = f"import hook {hook} application/x-config default {hook}.json"
-    return [
-        qmgr(f"export hook {hook} application/x-config default") + f" > {hook}.json",
-        f"# in {hook}.json, {change}",
-        f"{INSTALL} --config {hook}.json" if hook == hooks.DISCOVERY else qmgr(load),
-    ]
+def export_config(hook: str, content: bytes) -> List[str]:
+    """A file's name, and the command that saves the live config there unless it exists."""
+    path = f"{hook}.{zlib.crc32(content):08x}.json"
+    export = qmgr(f"export hook {hook} application/x-config default")
+    return [path, f"[ -s {shlex.quote(path)} ] || {export} > {shlex.quote(path)}"]
+
+
+def edit_config(change: str, hook: str = hooks.DISCOVERY, content: bytes = b"") -> List[str]:
+    path, export = export_config(hook, content)
+    load = qmgr(f"import hook {hook} application/x-config default {path}")
+    again = f"{INSTALL} --config {path}" if hook == hooks.DISCOVERY else load
+    return [export, f"# in {path}, {change}", again]
 
 
 class Situation:
     def __init__(self) -> None:
         self.hooks = hooks.read_all()
         self.hook = self.hooks.get(hooks.DISCOVERY)
-        self.definitions = {k.lower(): found for k, found in server.listing("resource").items()}
+        self.definitions = server.definitions()
+        self.backup = Backup()
         self.schedulers = sched_config.schedulers()
         self.config, self.config_error = Config(), ""
         try:
@@ -51,19 +58,19 @@ class Situation:
                 self.config = Config(self.hook.config)
         except ConfigError as error:
             self.config_error = str(error)
-        if self.config_error:  # Advice must not touch what the intended config protects.
-            self.config = takeover.config_in_force(self.hook, Backup().config) or self.config
+        # With an invalid config, advice must not touch what the intended one protects.
+        self.in_force = takeover.config_in_force(self.hook, self.backup.config)
+        self.config = self.in_force or self.config
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
         self.nodes = nodes.fold(server.read_vnodes())
-        self.hosts = list(map(profiles.profile, self.nodes))
+        self.names = SiteNames(self.config.shared)
+        self.hosts = [profiles.profile(node, self.names) for node in self.nodes]
+        self.cgroups = cgroups_hook.find(self.hooks)
+        self.indirect = indirect.within_reach(self.nodes, self.config) if self.in_force else {}
 
     def cgroups_config(self) -> Optional[Dict[str, Any]]:
-        """None unless pbs_cgroups is enabled."""
-        hook = self.hooks.get("pbs_cgroups")
-        if not hook or not hook.is_enabled():
-            return None
-        try:
-            config = json.loads(decode(hook.config))
-        except ValueError:
-            return {}
-        return config if isinstance(config, dict) else {}
+        """None unless a cgroups hook is enabled."""
+        return self.cgroups.config if self.cgroups else None
+
+    def edit_config(self, change: str, hook: str = hooks.DISCOVERY) -> List[str]:
+        return edit_config(change, hook, self.hooks[hook].config if hook in self.hooks else b"")

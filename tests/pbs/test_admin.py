@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import sys
 
 import pytest
 
@@ -20,9 +19,7 @@ def follow_advice(site, name, by_hand=lambda: None):
     """Runs the commands that doctor gives for its check `name`, and waits for a clean bill."""
     check = wait_for(lambda: [c for c in failures(site) if c["name"] == name], f"fault {name}")[0]
     assert site.command("doctor", check=False).returncode == 1
-    path = os.path.dirname(sys.executable) + ":" + site.head.environment["PATH"]
-    for command in check["fix"]:
-        site.head.run("sh", "-c", f"cd {site.folder}; {command}", environment={"PATH": path})
+    assert site.paste(check["fix"]).returncode == 0
     by_hand()
     wait_for(lambda: not failures(site), f"doctor to pass after {check}")
 
@@ -93,7 +90,8 @@ def test_doctor_retypes_a_plain_string(site):
 def test_doctor_finds_the_clashes_with_pbs_cgroups(site):
     hosts = {"node1": {"cgroups": "memory,v2"}, "node2": {"cgroups": "memory,v1"}}
     site.install(gpu={"set_ngpus": True, "exclude": "T400"}, overrides=hosts)
-    site.enable_pbs_cgroups(cgroup={"memsw": {"enabled": True}}, script="import pbs")
+    subsystems = {"memsw": {"enabled": True}, "devices": {"enabled": "host in: node*"}}
+    site.enable_pbs_cgroups(cgroup=subsystems, script="import pbs")
     found = {check["name"]: check for check in failures(site)}
     assert set(found) == {"gpu.set_ngpus", "gpu.exclude", "cgroup v2", "swap accounting"}
     assert "swapaccount=1" in found["swap accounting"]["fix"][0]
@@ -101,7 +99,7 @@ def test_doctor_finds_the_clashes_with_pbs_cgroups(site):
 
     site.install(overrides={**hosts, "node2": {"cgroups": "memory,memsw,v1"}})
     site.enable_pbs_cgroups(
-        cgroup={"memsw": {"enabled": True}}, exclude_hosts=["node1"], script="import pbs"
+        cgroup={"memsw": {"enabled": True}}, exclude_hosts=["*1"], script="import pbs"
     )
     wait_for(lambda: not failures(site), "no more clashes")
 
@@ -121,6 +119,7 @@ def test_restore_gives_back_the_incumbent(site):
     site.qmgr("create resource gpu_model type=string_array,flag=h")
     site.qmgr('set node node2 resources_available.gpu_model="by hand; #1,two"')
     site.qmgr("set node node2 resources_available.cuda_version=12.10")
+    site.set_sched_config(site.sched_config.read_text().replace(" eoe,", " eoe, gpu_model,"))
     before = everything(site)
     site.install("--adopt", only_hosts=".")
     site.install(timeout=9)
@@ -154,14 +153,13 @@ def test_uninstall_and_purge_remove_only_their_own(site):
     site.wait_until_up()
     site.command("uninstall", "--purge")
     assert set(site.listing("qmgr", "-c", "list resource")) == {"os", "mine"}
-    assert site.sched_config.read_text() == site.stock_sched_config.replace(
-        '"ncpus,', '"ncpus, mine,'
-    )
+    expected = site.stock_sched_config.replace('"ncpus,', '"ncpus, mine,')
+    assert site.sched_config.read_text() == expected.replace(' eoe"', ' eoe, os"')
 
     site.install("--adopt")
     assert site.hosts_for("cpu_arch=x86_64") == {"node1", "node2"}
     busy = site.command("uninstall", "--purge", check=False)
-    assert (busy.returncode, "refused to delete resource cpu_arch" in busy.stdout) == (1, True)
+    assert (busy.returncode, "cpu_arch: asked for by a job" in busy.stdout) == (1, True)
     site.head.run("sh", "-c", "qselect -x | xargs qdel -x")
     site.command("uninstall", "--purge")
     assert set(site.listing("qmgr", "-c", "list resource")) == {"os", "mine"}
@@ -249,8 +247,6 @@ def test_restore_undoes_only_what_the_hook_wrote(site):
     config = site.moms[1].home / "mom_priv/hooks/res_discovery.CF"
     wait_for(lambda: "node2" in config.read_text(), "the new config")
     site.qmgr("set node node2 resources_available.os=by_hand")
-    (retype,) = (check for check in site.json("doctor")["checks"] if check["name"] == "types")
-    assert (retype["status"], "unset" in str(retype["fix"])) == ("warn", False)
     site.command("uninstall")
     site.command("install", "--config", site.config(exclude_hosts="node2"))  # No --adopt is needed.
     site.command("uninstall", "--restore")

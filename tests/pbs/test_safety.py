@@ -96,9 +96,7 @@ def test_a_roll_out_from_log_only_to_all_hosts(site):
     seen = len(our_lines(site.moms[0]))
     site.command("install", "--freq", "1", "--config", site.config(log_only=True))
     site.count_periods(site.moms[0], 2)
-    assert any(
-        "would change gpu_cap: (unset) -> sm_75" in x for x in our_lines(site.moms[0])[seen:]
-    )
+    assert any("would set gpu_cap: sm_75" in line for line in our_lines(site.moms[0])[seen:])
     assert "os" not in site.nodes()["node1"]
 
     site.command("install", "--config", site.config(only_hosts="node1"))

@@ -11,15 +11,7 @@ from types import SimpleNamespace
 
 
 class Size(str):
-    """As PBS's own, one of 0 equals the empty string."""
-
-    __hash__ = str.__hash__
-
-    def __eq__(self, other):
-        return str(self) == other or (str(self), other) == ("0b", "")
-
-    def __ne__(self, other):
-        return not self == other
+    pass
 
 
 class Resources:

@@ -23,6 +23,7 @@ SUBMITS = [
     ),
     ("", "select=1:ngpus=2+1:ncpus=2,gpu_cap=sm_90", "1:ngpus=2:gpu_cap=sm_90+1:ncpus=2"),
     ("", "select=1,gpu_mem=0b", "1:gpu_mem=0b"),
+    ("", "select=1,spec=0.0", "1:spec=0.0"),
     ("", "select=1,singularity=False", "1:singularity=False"),
     ("", "select=1,gpu_count=0", "!-l select=1:gpu_count=0"),
     ("", "select=2:os=el9,walltime=10", "2:os=el9"),

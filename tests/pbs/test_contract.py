@@ -19,7 +19,6 @@ seen["constants"] = [pbs.LOG_WARNING, pbs.LOG_ERROR, event.hook_name, __name__]
 seen["conf"] = [pbs.pbs_conf["PBS_SERVER"], pbs.pbs_conf.get("PBS_MOM_HOME")]
 seen["unset"] = [resources["os"] is None, "os" in resources, hasattr(resources, "get")]
 seen["set"] = [str(resources[name]) for name in ("gpu_cap", "gpu_mem", "gpu_count", "spec")]
-seen["zero"] = [pbs.size("0b") != "", str(pbs.size("0b"))]
 seen["boolean"] = bool(resources["singularity"])
 try:
     resources["os"] = ["a", "b"]

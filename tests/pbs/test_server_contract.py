@@ -31,7 +31,7 @@ STEPS = [
     "set resource free type=string_array",
     "unset node @default resources_available.free,resources_available.walltime",
     "set resource free type=string_array",
-    "set resource free flag=nh",
+    "set resource free flag=hm",
     "set node node1 resources_available.spare=x",
     "set queue q default_chunk.spare=x",
     "set resource spare type=string_array",

@@ -105,8 +105,9 @@ def test_each_case_that_the_double_is_given(site):
     assert set(site.listing("qmgr", "-c", "list hook")) == {"pbs_cgroups", HOOK, HOOK + "_submit"}
     for name, attributes in QUEUES.items():
         kind = "r" if "route_destinations" in attributes else "e"
-        site.qmgr(f"create queue {name} queue_type={kind},enabled=t,started=t")
+        site.qmgr(f"create queue {name} queue_type={kind}")
         site.qmgr(*(f'set queue {name} {key}="{text}"' for key, text in attributes.items()))
+        site.qmgr(f"set queue {name} enabled=t,started=t")
 
     def check(expected, done, job):
         select = "" if done.returncode else site.job(job)["Resource_List.select"]

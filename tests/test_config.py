@@ -148,3 +148,9 @@ def test_what_follows_a_null_override_is_left_alone_too():
 def test_forms_that_the_incumbent_or_a_person_might_use():
     assert settings(spec={"": 1}).spec == settings(spec={"^node[0-9]{1,3}$": 1}).spec == 1
     assert settings(cgroup_exclude_hosts="a, node1").excluded_cgroups == ["all"]
+
+
+def test_the_config_for_large_sites_keeps_the_main_selections():
+    kept = Config((PROJECT / "config/large_site.json").read_bytes()).resources()
+    assert set(kept) >= {"gpu_cap", "gpu_mem", "gpu_mem_min", "cuda_min", "cpu_arch", "os"}
+    assert "cpu_flag" not in kept

@@ -76,7 +76,7 @@ def files() -> Dict[str, bytes]:
         f"usr/share/man/man1/{NAME}.1.gz": gzip.compress(manual.page().encode(), mtime=0),
         f"usr/share/bash-completion/completions/{NAME}": manual.completion().encode(),
         f"{documents}/README.md": (PROJECT / "README.md").read_bytes(),
-        f"{documents}/res_discovery.json": bundler.default_config(),
+        **{f"{documents}/{path.name}": path.read_bytes() for path in PROJECT.glob("config/*.json")},
         **{
             f"{documents}/docs/{page.name}": page.read_bytes() for page in PROJECT.glob("docs/*.md")
         },

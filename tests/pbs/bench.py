@@ -11,11 +11,13 @@ import time
 from pathlib import Path
 
 from res_discovery.admin import bundler
+from res_discovery.resources import CATALOGUE
 
 from .. import listings
 from ..pbs_double import Daemon, write_definitions
 from ..standins import gpus
-from ..support import COMMAND, write_tree
+from ..support import COMMAND, PROJECT, write_tree
+from . import bench_server
 from .cluster import USER, require_isolation, system
 from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
@@ -114,6 +116,23 @@ def growth(site, hook, rounds):
         print(f"{cpus:22}{vnodes:8}{patterns:10}{steady:8.1f} ms{full:10.1f} ms")
 
 
+def a_host_with_a100s(site, hooks):
+    """What this hook publishes there under each config, and then what the baseline does."""
+    site.has_gpus = True
+    site.plug(site.moms[0], *[gpus.A100] * 4)
+    rated = {"spec": {"^node": 5}}
+    large = json.loads((PROJECT / "config/large_site.json").read_text())
+    columns = {}
+    for title, config in {"the defaults": rated, "large_site.json": large}.items():
+        columns[title] = Hook(site, title[:3], bundler.script(), json.dumps(config)).settle()
+    if hooks[-1].name == "baseline":
+        # It finds CUDA only at a path of CESNET's, and its config may not rate this host.
+        columns["baseline"] = {"cuda_version": "12.4", "spec": "5", **hooks[-1].settle()}
+    site.has_gpus = False
+    site.plug(site.moms[0])
+    return columns
+
+
 def inventory(site):
     print("\nInventory        hosts       text       time     memory")
     for count in (2500, 5000, 10000):
@@ -176,6 +195,7 @@ def main():
     parser.add_argument("--baseline", type=Path, help="a hook's script")
     parser.add_argument("--baseline-config", type=Path, help="default: config.json beside it")
     parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--only", choices=("hosts", "cycles", "restores"), help="one part")
     arguments = parser.parse_args()
     require_isolation()
     site = Site()
@@ -193,7 +213,20 @@ def main():
     write_tree(mom.sysfs, {"bus/pci/devices": bridges, "class/net": {"eth0": link, "eth1": link}})
     print(f"{mom.pbs_exec}, {os.cpu_count()} CPUs")
 
-    compare("Steady periodic run, no GPU", hooks, arguments.rounds)
+    columns = a_host_with_a100s(site, hooks)
+    write_tree(mom.sysfs, {"bus/pci/devices": bridges})
+    if arguments.only in (None, "hosts"):
+        on_hosts(site, hooks, arguments.rounds)
+    if arguments.only in (None, "cycles"):
+        types = {name: resource.kind for name, resource in CATALOGUE.items()}
+        bench_server.scheduler_cycles(site, columns, types)
+    if arguments.only in (None, "restores"):
+        bench_server.restores(site)
+
+
+def on_hosts(site, hooks, rounds):
+    this, mom = hooks[0], site.moms[0]
+    compare("Steady periodic run, no GPU", hooks, rounds)
     print(f"\nFirst run ever, with unpacking: {after_forgetting(this, '', 7):.0f} ms")
     site.has_gpus = True
     cards = {gpus.address(n): gpus.pci_device() for n in range(8)}
@@ -206,7 +239,7 @@ def main():
     print(f"\nFirst run ever, NVML hung, timeout of 2 s: {after_forgetting(this, '', 3):.0f} ms")
     site.has_gpus = False
     site.plug(mom)
-    idle_job_hook(site, hooks[1], arguments.rounds)
+    idle_job_hook(site, hooks[1], rounds)
     inventory(site)
     submit_hook(site)
     site.command("uninstall")

@@ -1,0 +1,83 @@
+"""The part of `make bench` that needs thousands of vnodes: scheduler cycles, and a roll-back."""
+
+import json
+import statistics
+import time
+from pathlib import Path
+
+from ..standins import gpus
+from .cluster import wait_for
+from .site import INCUMBENT_TYPES
+
+VNODES = 2000
+CYCLES = 15
+
+
+def cpu_seconds(pid):
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+
+def cycle(site):
+    """The median CPU time of the scheduler and of the server for a cycle, in ms."""
+    daemons, costs = [site.head.pid("sched"), site.head.pid("server")], []
+    log = sorted((site.head.home / "sched_logs").iterdir())[-1]
+    for _ in range(CYCLES):
+        time.sleep(0.3)
+        seen, before = log.stat().st_size, list(map(cpu_seconds, daemons))
+        site.qmgr("set server scheduling=true")
+        wait_for(lambda s=seen: b"Leaving Scheduling" in log.read_bytes()[s:], "a cycle")
+        time.sleep(0.1)
+        costs.append([(cpu_seconds(pid) - was) * 1000 for pid, was in zip(daemons, before)])
+    return [statistics.median(column) for column in zip(*costs)]
+
+
+def spread(site, values, types):
+    """Every vnode gets these values, as if each were a host."""
+    for name in site.listing("qmgr", "-c", "list resource"):
+        site.qmgr(f"delete resource {name}")
+    site.qmgr(*(f"create resource {name} type={types[name]},flag=h" for name in values))
+    site.qmgr(*(f'set node @default resources_available.{k}="{v}"' for k, v in values.items()))
+    names = "".join(f", {name}" for name in values)
+    site.set_sched_config(site.stock_sched_config.replace(' eoe"', f' eoe{names}"'))
+
+
+def scheduler_cycles(site, columns, types):
+    """`columns` has the values of one host for each title. Ratios are to the last."""
+    site.reset()
+    site.add_vnodes(site.moms[0], VNODES)
+    site.submit("-l", "select=1:ncpus=1:host=nowhere")
+    costs = {}
+    for title, values in {"no resources": {}, **columns}.items():
+        spread(site, values, {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
+        costs[title] = (len(values), *cycle(site))
+    last = list(costs)[-1]
+    print(f"\nA cycle, {VNODES} vnodes   resources   scheduler  to {last:16}server")
+    for title, (count, scheduler, server) in costs.items():
+        ratio = scheduler / costs[last][1]
+        print(f"  {title:22}{count:9}{scheduler:9.0f} ms{ratio:7.2f}x{server:17.0f} ms")
+
+
+def restores(site):
+    """Each vnode had a value of its own, which is the costliest case."""
+    print("\nuninstall --restore   vnodes       time")
+    for count in (VNODES // 2, VNODES, VNODES * 2):
+        site.reset()
+        site.add_vnodes(site.moms[0], count)
+        site.plug(site.moms[0], gpus.A100)
+        site.qmgr("create resource os type=string,flag=h")
+        site.install("--freq", "3600")
+        site.restart(site.moms[0])
+        site.wait_for_value(f"v{count - 1}", "gpu_cap", "sm_80")
+        path = site.head.home / "server_priv/res_discovery/backup.json"
+        saved = {f"v{number}": {"os": f"mine{number}"} for number in range(count)}
+        path.write_text(json.dumps(dict(json.loads(path.read_text()), node_values=saved)))
+        started = time.perf_counter()
+        site.command("uninstall", "--restore")
+        seconds = time.perf_counter() - started
+        assert all(site_os == saved[name]["os"] for name, site_os in _os_values(site))
+        print(f"{count:28}{seconds:9.1f} s", flush=True)
+
+
+def _os_values(site):
+    return [(name, node.get("os")) for name, node in site.nodes().items() if name.startswith("v")]

@@ -10,7 +10,7 @@ from .cluster import wait_for
 from .site import INCUMBENT_TYPES
 
 VNODES = 2000
-CYCLES = 15
+CYCLES, ROUNDS = 8, 5
 
 
 def cpu_seconds(pid):
@@ -18,8 +18,8 @@ def cpu_seconds(pid):
     return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
 
-def cycle(site):
-    """The median CPU time of the scheduler and of the server for a cycle, in ms."""
+def cycles(site):
+    """The CPU time of the scheduler and of the server for each of some cycles, in ms."""
     daemons, costs = [site.head.pid("sched"), site.head.pid("server")], []
     log = sorted((site.head.home / "sched_logs").iterdir())[-1]
     for _ in range(CYCLES):
@@ -29,7 +29,7 @@ def cycle(site):
         wait_for(lambda s=seen: b"Leaving Scheduling" in log.read_bytes()[s:], "a cycle")
         time.sleep(0.1)
         costs.append([(cpu_seconds(pid) - was) * 1000 for pid, was in zip(daemons, before)])
-    return [statistics.median(column) for column in zip(*costs)]
+    return costs
 
 
 def spread(site, values, types):
@@ -47,10 +47,12 @@ def scheduler_cycles(site, columns, types):
     site.reset()
     site.add_vnodes(site.moms[0], VNODES)
     site.submit("-l", "select=1:ncpus=1:host=nowhere")
-    costs = {}
-    for title, values in {"no resources": {}, **columns}.items():
-        spread(site, values, {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
-        costs[title] = (len(values), *cycle(site))
+    columns = {"no resources": {}, **columns}
+    samples = {title: [] for title in columns}
+    for title in list(columns) * ROUNDS:  # In turn, so that a slow minute costs each alike.
+        spread(site, columns[title], {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
+        samples[title] += cycles(site)
+    costs = {k: (len(columns[k]), *map(statistics.median, zip(*samples[k]))) for k in columns}
     last = list(costs)[-1]
     print(f"\nA cycle, {VNODES} vnodes   resources   scheduler  to {last:16}server")
     for title, (count, scheduler, server) in costs.items():

@@ -8,7 +8,7 @@ from . import hooks, lock, node_values, server, takeover, terminal, workload
 from .backup import Backup
 from .command import FINDING, CommandError, Result
 from .nodes import Vnode
-from .plan import Action, Plan
+from .plan import Plan
 
 SUMMARY = "give a resource the type that the hook needs, keeping its values"
 EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]
@@ -49,7 +49,7 @@ def _retype(name: str, dry_run: bool) -> Result:
         return Result(plan.result(dry_run, refused=obstacle).json, lines, FINDING)
     unset = [f"unset node @default resources_available.{name}"] if holders else []
     again = node_values.commands({vnode.name: {name: vnode.available[name]} for vnode in holders})
-    plan.steps.append(Action([*unset, command, *again], lambda: None))
+    plan.qmgr(*unset, command, *again)  # Only to be shown: `_carry_out` has done it.
     plan.summary.append(
         f"make {name} a {resource.kind}, with its {terminal.count(len(holders), 'value')}"
     )

@@ -3,10 +3,10 @@ import json
 import pytest
 from hypothesis import settings
 
-from res_discovery import runner
-from res_discovery.captured import CapturedHost
-from res_discovery.config import Config
-from res_discovery.resources import CATALOGUE, Resource
+from res_discovery.config.file import Config
+from res_discovery.discovery import runner
+from res_discovery.host.captured import CapturedHost
+from res_discovery.model.resources import CATALOGUE, Resource
 
 from .administrator import Administrator
 from .pbs_double import Mom
@@ -46,7 +46,7 @@ def show(tmp_path):
 
 @pytest.fixture
 def mom(tmp_path, monkeypatch):
-    monkeypatch.setattr("res_discovery.state.SPARE_PARENT", str(tmp_path))
+    monkeypatch.setattr("res_discovery.hook.state.SPARE_PARENT", str(tmp_path))
     mom = Mom(tmp_path / "home", monkeypatch)
     yield mom
     mom.daemon.stop()

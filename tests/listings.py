@@ -1,8 +1,8 @@
 """Text in the form of `pbsnodes -av`."""
 
-from res_discovery import minimums
+from res_discovery.model import minimums
+from res_discovery.model.values import MIB
 from res_discovery.probes.gpu.capability import answers
-from res_discovery.values import MIB
 
 CPU = {
     "ncpus": 64,

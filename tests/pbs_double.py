@@ -86,7 +86,7 @@ class Pbs:
 
 def write_definitions(home, **types):
     """The whole catalogue, with `types` on top. None leaves a resource undefined."""
-    from res_discovery.resources import CATALOGUE
+    from res_discovery.model.resources import CATALOGUE
 
     types = {**{name: resource.kind for name, resource in CATALOGUE.items()}, **types}
     path = Path(home, "mom_priv/hooks/resourcedef")
@@ -137,7 +137,7 @@ class Mom:
         self.node, self.memory, self.site = "node1", {"node1": {}}, {}
         self.folder = home / "mom_priv/res_discovery/hosts/node1"
         self.daemon = Daemon(home)
-        monkeypatch.setattr("res_discovery.mom_log.command_line", lambda: self.daemon.options)
+        monkeypatch.setattr("res_discovery.hook.mom_log.command_line", lambda: self.daemon.options)
         self.define()
         self.configure()
 

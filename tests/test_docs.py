@@ -2,12 +2,12 @@
 
 import re
 
-from res_discovery import spelling
 from res_discovery.admin.cli import COMMANDS
-from res_discovery.admin.match import parse_request
-from res_discovery.config import KEYS, Config
-from res_discovery.resources import CATALOGUE
-from res_discovery.values import ARRAY
+from res_discovery.admin.commands.match import parse_request
+from res_discovery.config.file import KEYS, Config
+from res_discovery.model.resources import CATALOGUE
+from res_discovery.model.values import ARRAY
+from res_discovery.requests import spelling
 
 from .support import PROJECT
 

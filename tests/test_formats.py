@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from res_discovery.admin.backup import Backup
-from res_discovery.admin.command import CommandError
+from res_discovery.admin.change.backup import Backup
+from res_discovery.admin.ui.result import CommandError
+from res_discovery.hook.state import Store
 from res_discovery.jobs.records import Records
-from res_discovery.state import Store
 
 from .support import cli, write_tree
 

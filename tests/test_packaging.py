@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from res_discovery.admin import bundler
 from res_discovery.admin.cli import COMMANDS
+from res_discovery.bundle import builder
 
 from . import pbs_double
 from .support import PROJECT, find_python
@@ -57,7 +57,7 @@ def test_the_packages(tmp_path):
 
     output("dpkg-deb", "--extract", deb, tmp_path / "tree")
     share = tmp_path / "tree/usr/share"
-    assert bundler.read_stamp((share / "../bin/res-discovery").read_bytes())
+    assert builder.read_stamp((share / "../bin/res-discovery").read_bytes())
     licensed = {path.name for path in (share / "doc/res-discovery/licenses").iterdir()}
     assert licensed == {"archspec", "distro", "nvidia_ml_py", "py_cpuinfo"}
     page = output("zcat", share / "man/man1/res-discovery.1.gz")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Dict
 
 from res_discovery import __version__
-from res_discovery.admin import bundler
+from res_discovery.bundle import builder
 
 from . import manual
 
@@ -65,10 +65,10 @@ cp -a %{{tree}}/. %{{buildroot}}
 def files() -> Dict[str, bytes]:
     documents = f"usr/share/doc/{NAME}"
     # -I keeps a user's own modules and PYTHON variables away from a command that root runs.
-    command = bundler.script().replace(b"/usr/bin/env python3", b"/usr/bin/python3 -I", 1)
+    command = builder.script().replace(b"/usr/bin/env python3", b"/usr/bin/python3 -I", 1)
     licences = {
         path: data
-        for path, data in bundler.contents().items()
+        for path, data in builder.contents().items()
         if "LICENSE" in path or "NOTICE" in path
     }
     return {

@@ -8,8 +8,8 @@ import textwrap
 from typing import Any, Dict, Optional, Sequence
 
 from .. import __version__
-from ..settings import ConfigError
-from . import (
+from ..model.settings import ConfigError
+from .commands import (
     bundle,
     capture,
     check_config,
@@ -22,8 +22,8 @@ from . import (
     show,
     uninstall,
 )
-from .command import WRONG_CALL, CommandError
-from .terminal import plain, say
+from .ui.result import WRONG_CALL, CommandError
+from .ui.terminal import plain, say
 
 # Each has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.
 COMMANDS: Dict[str, Any] = {

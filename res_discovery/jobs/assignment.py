@@ -4,8 +4,8 @@ import os
 import re
 from typing import Dict, List
 
-from ..host import Host
-from ..safe_files import is_trusted
+from ..base.safe_files import is_trusted
+from ..host.live import Host
 from . import JobError
 
 _UUID = re.compile(r"(GPU|MIG)-[A-Za-z0-9/-]{1,100}")

@@ -3,12 +3,12 @@
 import time
 from typing import Any, Callable, Dict
 
-from .. import helpers
-from ..host import ProbeError
-from ..locks import ProbeLock
+from ..base import supervisor
+from ..host.live import ProbeError
+from ..host.locks import ProbeLock
+from ..model.resources import COMPUTE_MODES
+from ..model.settings import Settings
 from ..probes.gpu import nvml as library
-from ..resources import COMPUTE_MODES
-from ..settings import Settings
 from . import JobError
 from .records import Record, Records
 
@@ -73,8 +73,8 @@ def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings
             return str(error)
         return ""
 
-    (problem,) = helpers.run_tasks([task], deadline)
-    if isinstance(problem, helpers.Unfinished):
+    (problem,) = supervisor.run_tasks([task], deadline)
+    if isinstance(problem, supervisor.Unfinished):
         problem = "NVML crashed" if problem.crashed else "the driver did not answer in time"
     if problem:
         raise JobError(f"cannot {aim}: {problem}")

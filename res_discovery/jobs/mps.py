@@ -6,10 +6,10 @@ import shutil
 import time
 from typing import Dict, List
 
-from .. import processes
-from ..commands import program_folders
-from ..host import Host
-from ..settings import Settings
+from ..base import processes
+from ..host.live import Host
+from ..host.programs import program_folders
+from ..model.settings import Settings
 from . import JobError, as_user
 from .records import Record, Records
 

@@ -3,10 +3,11 @@
 import re
 from typing import Dict, List, NamedTuple, Optional
 
-from .. import select_spec, values
-from ..resources import Resource
-from ..select_spec import Chunk, term
-from ..text import printable
+from ..base.text import printable
+from ..model import values
+from ..model.resources import Resource
+from ..requests import select_spec
+from ..requests.select_spec import Chunk, term
 from . import JobError
 
 _NODES = re.compile(r"([0-9]{1,9})(?::ppn=([0-9]{1,9}))?")

@@ -6,9 +6,9 @@ import os
 import time
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
-from .. import processes
-from ..host import Host
-from ..safe_files import load, private_folder, save
+from ..base import processes
+from ..base.safe_files import load, private_folder, save
+from ..host.live import Host
 from . import JobError
 
 FORMAT = 1

@@ -4,12 +4,12 @@ import functools
 import os
 from typing import Any, Dict, Optional, Tuple
 
-from .. import definitions
-from ..config import Config
-from ..settings import read_config_file
-from ..site_facts import SiteFacts
+from ..config.file import Config
+from ..model import definitions
+from ..model.settings import read_config_file
+from ..model.site_facts import SiteFacts
 from . import JobError, queues
-from .requests import Rewrite, Rules
+from .rules import Rewrite, Rules
 
 _CONFIG, _DEFINITIONS = "/server_priv/hooks/res_discovery.CF", "/server_priv/resourcedef"
 

@@ -1,7 +1,7 @@
 """One module a subject. Each has `discover(host, settings) -> Finding`."""
 
-from ..hints import Any, Dict, List, NamedTuple
-from ..values import Value
+from ..base.hints import Any, Dict, List, NamedTuple
+from ..model.values import Value
 
 
 class Finding(NamedTuple):

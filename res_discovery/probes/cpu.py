@@ -2,10 +2,10 @@
 
 import os
 
-from ..hints import Dict, List, Optional
-from ..host import Host, ProbeError
-from ..settings import Settings
-from ..values import Value
+from ..base.hints import Dict, List, Optional
+from ..host.live import Host, ProbeError
+from ..model.settings import Settings
+from ..model.values import Value
 from . import Finding, cpuinfo
 from .cpuinfo import Fields, first
 

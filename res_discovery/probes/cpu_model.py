@@ -1,8 +1,8 @@
 """The CPU's model. It is a probe of its own because on Arm it needs the slow fallback."""
 
-from ..hints import Optional
-from ..host import Host
-from ..settings import Settings
+from ..base.hints import Optional
+from ..host.live import Host
+from ..model.settings import Settings
 from . import Finding, cpuinfo
 
 _NOISE = r"""

@@ -1,9 +1,9 @@
 """A site's own resource: whether a path exists, what a file says, or what a command prints."""
 
-from ..hints import Any, List, Optional
-from ..host import Host, Output, ProbeError
-from ..settings import Settings
-from ..values import BOOLEAN, parse
+from ..base.hints import Any, List, Optional
+from ..host.live import Host, Output, ProbeError
+from ..model.settings import Settings
+from ..model.values import BOOLEAN, parse
 from . import Finding
 
 
@@ -28,7 +28,7 @@ def discover(host: Host, settings: Settings, name: str) -> Finding:
 
 
 def _run(host: Host, settings: Settings, argv: List[str]) -> Optional[List[Any]]:
-    from ..commands import program_folders
+    from ..host.programs import program_folders
 
     program = (
         argv[0] if "/" in argv[0] else host.which(argv[0], program_folders(settings.search_path))

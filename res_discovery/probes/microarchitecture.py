@@ -10,7 +10,7 @@ import pkgutil
 
 from archspec.cpu import detect, schema
 
-from ..hints import Any, List
+from ..base.hints import Any, List
 from .cpuinfo import Fields
 
 

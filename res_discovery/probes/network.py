@@ -1,9 +1,9 @@
 """Ethernet and RDMA links that are up, from sysfs."""
 
-from ..hints import List, NamedTuple, Optional
-from ..host import Host
-from ..settings import Settings
-from ..text import whole_number
+from ..base.hints import List, NamedTuple, Optional
+from ..base.text import whole_number
+from ..host.live import Host
+from ..model.settings import Settings
 from . import Finding
 
 ETHERNET_GBITS = (1, 10, 25, 40, 50, 100, 200, 400, 800)

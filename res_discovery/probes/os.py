@@ -2,12 +2,12 @@
 
 import os
 
-from ..hints import Dict, List, Optional
-from ..host import Host
-from ..minimums import glibc_versions
-from ..settings import Settings
-from ..text import whole_number
-from ..values import Value
+from ..base.hints import Dict, List, Optional
+from ..base.text import whole_number
+from ..host.live import Host
+from ..model.minimums import glibc_versions
+from ..model.settings import Settings
+from ..model.values import Value
 from . import Finding
 
 _KEYS = ("ID", "ID_LIKE", "VERSION_ID")

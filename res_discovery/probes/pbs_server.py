@@ -1,8 +1,8 @@
 """The host's PBS server, from local configuration: asking the server could hang."""
 
-from .. import pbs_conf
-from ..host import Host
-from ..settings import Settings
+from ..base import pbs_conf
+from ..host.live import Host
+from ..model.settings import Settings
 from . import Finding
 
 

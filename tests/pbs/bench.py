@@ -10,8 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from res_discovery.admin import bundler
-from res_discovery.resources import CATALOGUE
+from res_discovery.bundle import builder
+from res_discovery.model.resources import CATALOGUE
 
 from .. import listings
 from ..pbs_double import Daemon, write_definitions
@@ -124,7 +124,7 @@ def a_host_with_a100s(site, hooks):
     large = json.loads((PROJECT / "config/large_site.json").read_text())
     columns = {}
     for title, config in {"the defaults": rated, "large_site.json": large}.items():
-        columns[title] = Hook(site, title[:3], bundler.script(), json.dumps(config)).settle()
+        columns[title] = Hook(site, title[:3], builder.script(), json.dumps(config)).settle()
     if hooks[-1].name == "baseline":
         # It finds CUDA only at a path of CESNET's, and its config may not rate this host.
         columns["baseline"] = {"cuda_version": "12.4", "spec": "5", **hooks[-1].settle()}
@@ -172,7 +172,7 @@ def submit_hook(site, jobs=900):
 
 
 def idle_job_hook(site, empty, rounds):
-    hook = Hook(site, "job", bundler.script("job_gpus_hook"), "{}")
+    hook = Hook(site, "job", builder.script("job_gpus_hook"), "{}")
     event = ["pbs.event().job.id=1.head", *host_event("execjob_begin")]
     runs = [(hook.run(event), empty.run(event)) for _ in range(rounds)]
     ours, nothing = map(median, zip(*runs))
@@ -200,7 +200,7 @@ def main():
     require_isolation()
     site = Site()
     site.has_gpus, mom = False, site.moms[0]
-    this = Hook(site, "this", bundler.script(), json.dumps(EVERYTHING_ON))
+    this = Hook(site, "this", builder.script(), json.dumps(EVERYTHING_ON))
     hooks = [this, Hook(site, "empty", EMPTY, "{}")]
     if arguments.baseline:
         config = arguments.baseline_config or arguments.baseline.with_name("config.json")

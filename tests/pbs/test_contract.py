@@ -2,7 +2,7 @@
 
 import json
 
-from res_discovery.admin import bundler
+from res_discovery.bundle import builder
 
 from ..job_double import JobPbs, running_job
 from ..pbs_double import Pbs, Size, write_definitions
@@ -53,7 +53,7 @@ def test_what_a_script_sees(running_site, tmp_path):
 
 
 def test_what_the_hook_assigns(running_site, tmp_path, mom):
-    real = under_real_pbs(running_site, tmp_path, bundler.script())
+    real = under_real_pbs(running_site, tmp_path, builder.script())
     assert "pbs.event().accept=True" in real.output
     expected = {
         ("node1", name): str(int(value) if isinstance(value, bool) else value)

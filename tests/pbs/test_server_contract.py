@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from res_discovery.admin import hooks, server, workload
-from res_discovery.admin.command import CommandError
+from res_discovery.admin.pbs import hooks, server, workload
+from res_discovery.admin.ui.result import CommandError
 
 from ..server_double import Server
 from .cluster import USER, wait_for

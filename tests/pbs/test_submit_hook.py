@@ -2,7 +2,7 @@
 
 import pytest
 
-from res_discovery.admin import bundler
+from res_discovery.bundle import builder
 
 from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
 from ..support import write_tree
@@ -71,12 +71,12 @@ def test_other_jobs_pass_unchanged_and_so_does_every_job_when_the_hook_fails(hoo
 
 def test_an_upgrade_needs_no_restart(hooked, monkeypatch):
     assert "can never match" in refusal(hooked, "-l", "gpu_cap=sm70")
-    server, files = hooked.head.pid("server"), dict(bundler.contents())
+    server, files = hooked.head.pid("server"), dict(builder.contents())
     module = "res_discovery/jobs/requests.py"
     files[module] = files[module].replace(b"can never match", b"is from the future")
-    monkeypatch.setattr(bundler, "contents", lambda: files)
-    monkeypatch.setattr(bundler, "_archive", bundler._archive.__wrapped__)
-    write_tree(hooked.folder, {"next.py": bundler.script("submit_hook", "server")})
+    monkeypatch.setattr(builder, "contents", lambda: files)
+    monkeypatch.setattr(builder, "_archive", builder._archive.__wrapped__)
+    write_tree(hooked.folder, {"next.py": builder.script("submit_hook", "server")})
     load = f"import hook res_discovery_submit application/x-python default {hooked.folder}/next.py"
     hooked.qmgr(load)
     assert "is from the future" in refusal(hooked, "-l", "gpu_cap=sm70")

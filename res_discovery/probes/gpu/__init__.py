@@ -2,9 +2,9 @@
 
 import sys
 
-from ...hints import List
-from ...host import Host, ProbeError, ProbeTimeout
-from ...settings import Settings
+from ...base.hints import List
+from ...host.live import Host, ProbeError, ProbeTimeout
+from ...model.settings import Settings
 from .. import Finding
 from . import pci
 from .records import Survey

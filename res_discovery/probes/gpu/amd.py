@@ -1,10 +1,10 @@
 """AMD cards, from the kernel's KFD topology and DRM files. ROCm need not be installed."""
 
-from ...hints import Dict, List, Optional
-from ...host import Host
-from ...settings import Settings
-from ...text import whole_number
-from ...values import GIB, MIB
+from ...base.hints import Dict, List, Optional
+from ...base.text import whole_number
+from ...host.live import Host
+from ...model.settings import Settings
+from ...model.values import GIB, MIB
 from . import pci
 from .records import Gpu, Survey
 

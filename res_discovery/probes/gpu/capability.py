@@ -1,7 +1,7 @@
 """NVIDIA's compatibility rules: which compiler targets a card can run."""
 
-from ...hints import List, Optional, Sequence
-from ...minimums import version_pair
+from ...base.hints import List, Optional, Sequence
+from ...model.minimums import version_pair
 
 # A target is major * 10 + minor.
 KNOWN_TARGETS = (

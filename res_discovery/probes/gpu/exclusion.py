@@ -2,7 +2,7 @@
 
 import re
 
-from ...hints import List, Optional
+from ...base.hints import List, Optional
 from .models import model_names
 
 

@@ -1,9 +1,9 @@
 """Intel data-centre cards, from the PCI bus."""
 
-from ...hints import List, Optional
-from ...host import Host
-from ...settings import Settings
-from ...values import MIB
+from ...base.hints import List, Optional
+from ...host.live import Host
+from ...model.settings import Settings
+from ...model.values import MIB
 from . import pci
 from .records import Gpu, Survey
 

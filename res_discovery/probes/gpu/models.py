@@ -2,7 +2,7 @@
 
 import re
 
-from ...hints import List, Optional
+from ...base.hints import List, Optional
 
 _BRANDS = {"nvidia", "tesla", "geforce", "quadro", "grid", "amd", "radeon", "instinct", "intel"}
 _FILLER = re.compile(r"\((r|tm)\)|data center gpu|generation")

@@ -1,9 +1,9 @@
 """Turns GPU records into resources. PBS chooses which GPU a job gets, so a host advertises only
 what all of its GPUs satisfy."""
 
-from ...hints import Any, Dict, Iterable, List, Optional, Sequence
-from ...host import Host
-from ...values import MIB, Value
+from ...base.hints import Any, Dict, Iterable, List, Optional, Sequence
+from ...host.live import Host
+from ...model.values import MIB, Value
 from .. import Finding
 from . import capability, pci
 from .exclusion import is_excluded

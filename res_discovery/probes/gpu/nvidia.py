@@ -1,9 +1,9 @@
 """NVIDIA cards: NVML, or nvidia-smi where the library cannot be loaded."""
 
-from ...commands import program_folders
-from ...hints import Any, Dict, List, Optional
-from ...host import Host, ProbeError
-from ...settings import Settings
+from ...base.hints import Any, Dict, List, Optional
+from ...host.live import Host, ProbeError
+from ...host.programs import program_folders
+from ...model.settings import Settings
 from . import nvidia_smi, nvml
 from .pci import Device
 from .records import Gpu, Survey

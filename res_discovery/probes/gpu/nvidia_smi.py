@@ -2,8 +2,8 @@
 
 import re
 
-from ...hints import Dict, List, Optional
-from ...host import Host, Output, ProbeError
+from ...base.hints import Dict, List, Optional
+from ...host.live import Host, Output, ProbeError
 from .pci import sysfs_address
 from .records import Gpu, Survey
 

@@ -2,10 +2,10 @@
 
 import os
 
-from ...commands import require_trusted
-from ...hints import Any, Callable, Dict, List, Optional
-from ...host import ProbeError, system_path
-from ...values import MIB
+from ...base.hints import Any, Callable, Dict, List, Optional
+from ...host.live import ProbeError, system_path
+from ...host.programs import require_trusted
+from ...model.values import MIB
 from .pci import sysfs_address
 from .records import Gpu, Survey
 

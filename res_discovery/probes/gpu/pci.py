@@ -1,7 +1,7 @@
 """GPUs on the PCI bus. This tells "no GPU" from "a GPU with no driver"."""
 
-from ...hints import List, NamedTuple, Optional
-from ...host import Host
+from ...base.hints import List, NamedTuple, Optional
+from ...host.live import Host
 
 DEVICES = "/sys/bus/pci/devices"
 _DISPLAY, _ACCELERATOR = "0x03", "0x12"

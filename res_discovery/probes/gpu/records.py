@@ -1,6 +1,6 @@
 """What a GPU back end returns."""
 
-from ...hints import List, NamedTuple, Optional
+from ...base.hints import List, NamedTuple, Optional
 
 
 class Gpu(NamedTuple):

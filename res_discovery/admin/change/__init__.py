@@ -1,0 +1,1 @@
+"""What a change of the installation means for the site, and how it is undone."""

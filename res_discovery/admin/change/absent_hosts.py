@@ -1,0 +1,53 @@
+"""Hosts that are down during a change. When one starts, it runs the hook that it had once more."""
+
+from typing import Dict, Iterable, List, Optional
+
+from ...config.file import Config
+from ..pbs.hooks import DISCOVERY, Hook
+from ..pbs.nodes import Node
+from ..ui import terminal
+from . import takeover
+from .backup import Backup
+
+STEP = [
+    "# on each, before pbs_mom starts (stop it first if it is running but cut off):",
+    f'#   . /etc/pbs.conf; rm -f "${{PBS_MOM_HOME:-$PBS_HOME}}"/mom_priv/hooks/{DISCOVERY}.*',
+]
+
+
+def record(
+    backup: Backup, cluster: List[Node], live: Optional[Hook], new: Optional[Config]
+) -> None:
+    """Notes in the backup what each would write that the new config leaves alone."""
+    old = takeover.config_in_force(live, backup.config)
+    behind = {}
+    for node in filter(_is_down, cluster):
+        names = {*backup.hosts_behind.get(node.name, ()), *takeover.resources_of(old, node)}
+        if live and new and not live.is_ours():
+            names.update(live.seems_to_set(new.shared._replace(left_alone=[]).resources()))
+        behind[node.name] = sorted(names - takeover.resources_of(new, node).keys())
+    backup.hosts_behind = {host: names for host, names in behind.items() if names}
+
+
+def still_down(backup: Backup, cluster: List[Node]) -> Dict[str, List[str]]:
+    down = {node.name for node in cluster if _is_down(node)}
+    return {host: names for host, names in backup.hosts_behind.items() if host in down}
+
+
+def describe(behind: Dict[str, List[str]], cluster: Iterable[Node]) -> str:
+    names = terminal.abridge(sorted({name for each in behind.values() for name in each}))
+    text = f"down, and will overwrite {names} once with the hook that they had: "
+    text += terminal.few(list(behind))
+    crashing = [
+        node.name
+        for node in cluster
+        for name in behind.get(node.name, ())
+        if any(vnode.available.get(name, "").startswith("@") for vnode in node.vnodes)
+    ]
+    if crashing:
+        text += f". On {terminal.few(crashing)} that is an indirect value, and crashes pbs_server"
+    return text
+
+
+def _is_down(node: Node) -> bool:
+    return node.natural().is_down()

@@ -1,0 +1,63 @@
+"""Deletes the definitions that `install` added, where that takes nothing of the site's with it."""
+
+from collections import defaultdict
+from typing import Dict, Iterable, List
+
+from ..pbs import server, workload
+from ..pbs.nodes import Vnode
+from ..pbs.plan import Plan
+from ..pbs.workload import Demand
+from ..ui import terminal
+from .leftovers import BLANK
+from .takeover import Values
+
+
+def obstacles(
+    names: List[str], demands: Iterable[Demand], vnodes: List[Vnode], own: Values
+) -> Dict[str, str]:
+    """Why some must stay. PBS would drop a default or a node's value with them, in silence."""
+    by_lower_case = {name.lower(): name for name in names}
+    users: Dict[str, List[str]] = defaultdict(list)
+    for demand in demands:
+        if demand.resource in by_lower_case:
+            users[by_lower_case[demand.resource]].append(_user(demand))
+    holders: Dict[str, List[str]] = defaultdict(list)
+    for vnode in vnodes:
+        for name in vnode.available.keys() & set(names):
+            if vnode.available[name] not in (own.get(vnode.name, {}).get(name), *BLANK):
+                holders[name].append(vnode.name)
+    for name, found in holders.items():
+        users[name].insert(0, f"your values on {terminal.few(found)}")
+    return {
+        name: "used by " + terminal.abridge(list(dict.fromkeys(users[name])), 4)
+        for name in names
+        if name in users
+    }
+
+
+def _user(demand: Demand) -> str:
+    owner = "the server" if demand.kind == workload.SERVER else f"{demand.kind} {demand.owner}"
+    return f"{demand.attribute} of {owner}" if demand.is_default() else owner
+
+
+def plan_deletions(plan: Plan, names: Iterable[str]) -> None:
+    for name in filter(server.is_plain_name, names):
+        plan.attempt(_command(name))
+
+
+def refusals(plan: Plan, names: Iterable[str]) -> Dict[str, str]:
+    """After the plan has been applied."""
+    said = {name: plan.refused.get(_command(name)) for name in names}
+    history = "asked for by a job, or by one in the history (`qstat -x`)"
+    return {k: history if "busy on job" in why else why for k, why in said.items() if why}
+
+
+def _command(name: str) -> str:
+    return f"delete resource {name}"
+
+
+def describe(staying: Dict[str, str]) -> List[str]:
+    by_reason: Dict[str, List[str]] = defaultdict(list)
+    for name, reason in staying.items():
+        by_reason[reason].append(name)
+    return [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]

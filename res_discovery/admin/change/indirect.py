@@ -1,0 +1,38 @@
+"""Values such as `gpu_mem=@node1`. When a hook overwrites one, pbs_server crashes, and can crash
+again at each restart."""
+
+from collections import defaultdict
+from typing import Dict, List
+
+from ...config.file import Config
+from ..pbs.nodes import Node
+from ..ui import terminal
+from . import takeover
+
+# For each resource, its vnodes.
+Dangers = Dict[str, List[str]]
+
+REMEDY = (
+    'list the resource under "disable" or "rename", give it a null override on those hosts, '
+    "or replace the value with a plain one (also in any vnode definition file)"
+)
+
+
+def within_reach(cluster: List[Node], config: Config) -> Dangers:
+    """Those that the hook writes under this config, or would once the roll-out is complete."""
+    found: Dangers = defaultdict(list)
+    for node in cluster:
+        pointers = {
+            v.name: [k for k, t in v.available.items() if t[:1] == "@"] for v in node.vnodes
+        }
+        host = node.natural().name
+        if any(pointers.values()) and not config.excludes(host):
+            for vnode, names in takeover.by_vnode(node, config.for_host(host).resources()):
+                for name in (name for name in pointers[vnode.name] if name.lower() in names):
+                    found[name].append(vnode.name)
+    return dict(found)
+
+
+def describe(dangers: Dangers) -> str:
+    places = "; ".join(f"{name} on {terminal.few(vnodes)}" for name, vnodes in dangers.items())
+    return f"pbs_server crashes when a hook overwrites an indirect value (@vnode): {places}"

@@ -1,0 +1,60 @@
+"""The optional job hooks, as `install --job-hooks` wants them."""
+
+import math
+from typing import Dict
+
+from ...bundle import builder
+from ...config.file import Config
+from ...model.site_facts import SiteFacts
+from ..pbs import cgroups_hook
+from ..pbs.hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
+
+ALL, SUBMIT_ONLY = "all", "submit"
+_SUBMITS = "queuejob,modifyjob,movejob,resvsub"
+_CGROUPS_ORDER = 100
+_SPARE_SECONDS = 20
+# In the worst case, a run waits for a lock and for the driver three times.
+_TIMEOUTS_A_RUN = 4
+
+
+def are_installed(live: Dict[str, Hook]) -> bool:
+    return bool(installed(live))
+
+
+def installed(live: Dict[str, Hook]) -> str:
+    """ALL, SUBMIT_ONLY, or empty for none."""
+    ours = {name for name in JOB_HOOKS if name in live and live[name].is_ours()}
+    if ours - {SUBMIT}:
+        return ALL
+    return SUBMIT_ONLY if ours else ""
+
+
+def wanted(
+    config: Config, live: Dict[str, Hook], discovery: Hook, which: str = ALL
+) -> Dict[str, Hook]:
+    """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
+    common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
+    site = SiteFacts(kept=builder.read_site(discovery.script).kept)
+    submit = Hook({**common, "event": _SUBMITS}, builder.script("submit_hook", "server", site), b"")
+    if which == SUBMIT_ONLY:
+        return {SUBMIT: submit}
+    found = cgroups_hook.find(live)
+    cgroups = found.hook if found else live.get(cgroups_hook.USUAL_NAME, Hook({}, b"", b""))
+    order = cgroups.number("order") or _CGROUPS_ORDER
+    ends = "execjob_end,execjob_abort,execjob_postsuspend,exechost_startup,exechost_periodic"
+    # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.
+    if cgroups.is_enabled() and "execjob_epilogue" in cgroups.attributes.get("event", ""):
+        ends = "execjob_epilogue," + ends
+    alarm = _TIMEOUTS_A_RUN * math.ceil(config.shared.timeout) + _SPARE_SECONDS
+    on_hosts = {**common, "alarm": str(alarm)}
+    start = {
+        "event": "execjob_begin,execjob_launch,execjob_preresume",
+        "order": str(min(order + 10, 1000)),
+    }
+    end = {"event": ends, "order": str(max(order - 10, 1)), "freq": discovery.attributes["freq"]}
+    host_script = builder.script("job_gpus_hook")
+    return {
+        SUBMIT: submit,
+        GPU_END: Hook({**on_hosts, **end}, host_script, b""),
+        GPU_START: Hook({**on_hosts, **start}, host_script, b""),
+    }

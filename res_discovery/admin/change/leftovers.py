@@ -1,0 +1,75 @@
+"""Values that the hook wrote and no longer keeps true."""
+
+import contextlib
+from collections import defaultdict
+from typing import Dict, List, Optional
+
+from ...config.file import Config
+from ...model.settings import ConfigError
+from ...model.values import NEUTRAL
+from ..pbs import cgroups_hook
+from ..pbs.hooks import DISCOVERY, Hook
+from ..pbs.nodes import Node
+from ..ui import terminal
+from . import takeover
+from .backup import Backup
+from .takeover import Values
+
+COMMANDS = [
+    "res-discovery clear",
+    "# or, if they are now yours to keep: res-discovery clear --keep",
+]
+BLANK = {*NEUTRAL.values(), "0kb"}
+
+
+def record(
+    backup: Backup, cluster: List[Node], live: Optional[Hook], new: Optional[Config]
+) -> None:
+    """Notes in the backup what is left behind when the live hook gives way to that config."""
+    taken = takeover.written_values(cluster, new)
+    own = takeover.own_values(cluster, live, backup)
+    maybe = backup.maybe_left
+    # qmgr has imported another config, or deleted the hook.
+    if backup.config and (live is None or (live.is_ours() and backup.config != live.config)):
+        with contextlib.suppress(ConfigError):
+            installed = Config(backup.config, takeover.unpublished_by(live))
+            maybe = takeover.merged(maybe, takeover.written_values(cluster, installed))
+    backup.left_behind = takeover.without(own, taken)
+    backup.maybe_left = takeover.without(takeover.without(maybe, taken), own)
+
+
+def find(
+    backup: Backup, cluster: List[Node], hooks: Dict[str, Hook], blank: bool = False
+) -> Values:
+    """Those on record that still stand, and that no other hook has taken over.
+
+    Values that advertise nothing count only with `blank`.
+    """
+    recorded = takeover.merged(backup.maybe_left, backup.left_behind)
+    names = {name for texts in recorded.values() for name in texts}
+    cgroups = cgroups_hook.find(hooks)
+    for name, hook in hooks.items():
+        is_cgroups = cgroups is not None and name == cgroups.name
+        if hook.is_enabled() and not hook.is_ours() and name != DISCOVERY and not is_cgroups:
+            names.difference_update(hook.seems_to_set(names))
+    found: Values = defaultdict(dict)
+    for node in cluster:
+        here = names - {"ngpus"} if cgroups and cgroups.finds_gpus(node) else names
+        for vnode in node.vnodes:
+            for name, text in recorded.get(vnode.name, {}).items():
+                stands = vnode.available.get(name) == text and not text.startswith("@")
+                if stands and name in here and (blank or text not in BLANK):
+                    found[vnode.name][name] = text
+    return dict(found)
+
+
+def describe(found: Values) -> str:
+    vnodes: Dict[str, List[str]] = defaultdict(list)
+    for vnode, texts in found.items():
+        for name in texts:
+            vnodes[name].append(vnode)
+    names: Dict[str, List[str]] = defaultdict(list)
+    for name in sorted(vnodes):
+        names[terminal.few(vnodes[name])].append(name)
+    places = "; ".join(f"{', '.join(group)} on {where}" for where, group in names.items())
+    return f"the hook no longer updates these values, so they will go stale: {places}"

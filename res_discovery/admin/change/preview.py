@@ -1,0 +1,199 @@
+"""What a command is about to change, and who depends on that."""
+
+import difflib
+from collections import defaultdict
+from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+
+from ...base.text import decode
+from ...bundle import builder
+from ...model import values
+from ...model.resources import Resource
+from ...requests import spelling
+from ..pbs import server, workload
+from ..pbs.hooks import Hook
+from ..pbs.node_values import Changes
+from ..pbs.nodes import Vnode
+from ..pbs.workload import Demand
+from ..ui import terminal
+from ..ui.ranges import compact
+
+# As a new value: whatever the host will find.
+FOUND = ""
+_VALUES_SHOWN = 12
+
+
+class ValueChange(NamedTuple):
+    resource: str
+    old: Optional[str]
+    new: Optional[str]
+    vnodes: List[str]
+
+
+class Preview:
+    def __init__(self, old: Optional[Hook], new: Optional[Hook], trial: bool = False) -> None:
+        """Between two states of the discovery hook, where None is no hook."""
+        self.trial = trial
+        self.versions = (_version(old), _version(new))
+        self.config_diff = _diff(old.config, new.config) if old and new else []
+        self.values: List[ValueChange] = []
+        self.dependents: List[Demand] = []
+        # Those that no host will satisfy, with the value to ask for where that is known.
+        self.stranded: Dict[Demand, Optional[str]] = {}
+
+    def assess(
+        self,
+        vnodes: List[Vnode],
+        changes: Changes,
+        also: Collection[str],
+        resources: Dict[str, Resource],
+        definitions: server.Listing,
+    ) -> None:
+        """`also` are resources that change in another way than by a value."""
+        groups: Dict[Tuple[str, Optional[str], Optional[str]], List[str]] = defaultdict(list)
+        for vnode in vnodes:
+            for name, new in changes.get(vnode.name, {}).items():
+                if vnode.available.get(name) != new:
+                    groups[name, vnode.available.get(name), new].append(vnode.name)
+        ordered = sorted(groups, key=lambda key: (key[0], -len(groups[key])))
+        self.values = [ValueChange(*key, groups[key]) for key in ordered if key[1] is not None]
+        names = {name.lower(): name for name in (*also, *(key[0] for key in groups))}
+        # PBS has no job or default that names a resource which it does not know.
+        self.dependents = workload.demands(names.keys() & definitions.keys())
+        offers: Dict[str, _Offer] = {}
+        for demand in self.dependents:
+            name, kind = names[demand.resource], definitions[demand.resource].get("type", "")
+            if name not in offers:
+                offers[name] = _Offer(name, kind, resources.get(name), vnodes, changes)
+            if demand.value and demand.state != "R" and offers[name].loses(demand.value):
+                self.stranded[demand] = offers[name].correction(demand.value)
+
+    def task(self) -> List[str]:
+        """For the administrator, if anything is stranded."""
+        if not self.stranded:
+            return []
+        owners = ", ".join(_owners(list(self.stranded)))
+        fixes = workload.commands_to_mend({k: fix for k, fix in self.stranded.items() if fix})
+        if not all(fix and k.kind != workload.RESERVATION for k, fix in self.stranded.items()):
+            fixes.append("# by hand: ask for what is on offer, as `res-discovery match` shows it")
+        return ["\n".join([f"These ask for a value that no host will have: {owners}.", *fixes])]
+
+    def to_json(self) -> Dict[str, Any]:
+        return {
+            "versions": dict(zip(("old", "new"), self.versions)),
+            "config_diff": self.config_diff,
+            "values": [
+                dict(change._asdict(), new=change.new or None, known=change.new != FOUND)
+                for change in self.values
+            ],
+            "dependents": [
+                {"kind": d.kind, "name": d.owner, "request": str(d), "stranded": d in self.stranded}
+                for d in self.dependents
+            ],
+        }
+
+    def lines(self) -> Iterator[str]:
+        old, new = self.versions
+        if old != new:
+            yield from terminal.paragraph(f"Hook: {old or 'none'} -> {new or 'none'}")
+        if self.config_diff:
+            yield from map(terminal.plain, ["", *self.config_diff])
+        if self.values:
+            title = "would change without log_only" if self.trial else "change"
+            yield from ["", *terminal.heading(f"Values that {title}")]
+            yield from terminal.table(self._value_rows(), indent=2)
+        if self.dependents:
+            yield from ["", *terminal.heading("What depends on the changes")]
+            yield from terminal.table(self._dependent_rows(), 2, {"stranded": terminal.RED})
+        if old != new or self.config_diff or self.values or self.dependents:
+            yield ""
+
+    def _value_rows(self) -> Iterator[Tuple[str, str]]:
+        by_name: Dict[str, List[ValueChange]] = defaultdict(list)
+        for change in self.values:
+            by_name[change.resource].append(change)
+        for name, changes in by_name.items():
+            for change in changes[:_VALUES_SHOWN]:
+                old, new = _brief(change.old), _brief(change.new)
+                yield name, f"{old} -> {new} on {terminal.few(change.vnodes)}"
+            if len(changes) > _VALUES_SHOWN:
+                yield name, f"and {len(changes) - _VALUES_SHOWN} more values, which --json lists"
+
+    def _dependent_rows(self) -> Iterator[Tuple[str, str]]:
+        groups: Dict[Tuple[bool, str], List[Demand]] = defaultdict(list)
+        for demand in self.dependents:
+            groups[demand not in self.stranded, str(demand)].append(demand)
+        for (is_safe, request), demands in sorted(groups.items()):
+            yield "uses" if is_safe else "stranded", f"{request}: {', '.join(_owners(demands))}"
+
+
+class _Offer:
+    """What the cluster has of one resource, before and after."""
+
+    def __init__(
+        self, name: str, kind: str, ours: Optional[Resource], vnodes: List[Vnode], changes: Changes
+    ) -> None:
+        self.kind, self.ours = kind, ours
+        self.before = {vnode.available.get(name) for vnode in vnodes}
+        self.after = {changes.get(v.name, {}).get(name, v.available.get(name)) for v in vnodes}
+
+    def loses(self, wanted: str) -> bool:
+        may_be_found = FOUND in self.after and not self._mistake(wanted)
+        return self._has(self.before, wanted) and not (
+            may_be_found or self._has(self.after, wanted)
+        )
+
+    def correction(self, wanted: str) -> Optional[str]:
+        mistake = self._mistake(wanted)
+        if not mistake or not mistake.fix:
+            return None
+        # A plain string gets only the first element, which may be a longer name.
+        is_whole = self.ours is not None and self.ours.kind == self.kind
+        is_likely = is_whole and FOUND in self.after
+        return mistake.fix if is_likely or self._has(self.after, mistake.fix) else None
+
+    def _mistake(self, wanted: str) -> Optional[spelling.Mistake]:
+        if self.ours and self.kind in (values.STRING, values.ARRAY):
+            return spelling.check(self.ours.origin, wanted)
+        return None
+
+    def _has(self, texts: Set[Optional[str]], wanted: str) -> bool:
+        return any(_satisfies(self.kind, text or "", wanted) for text in texts if text != FOUND)
+
+
+def _satisfies(kind: str, text: str, wanted: str) -> bool:
+    if kind in (values.STRING, values.ARRAY):
+        return wanted in text.split(",")
+    try:
+        have, need = values.parse(kind, text or values.NEUTRAL[kind]), values.parse(kind, wanted)
+    except (ValueError, KeyError):
+        return True
+    if kind == values.BOOLEAN:
+        return have == need
+    return bool(have) or not need  # A chunk can add a number up over several vnodes.
+
+
+def _owners(demands: List[Demand]) -> Iterator[str]:
+    by_kind: Dict[str, Set[str]] = defaultdict(set)
+    for demand in demands:
+        by_kind["running job" if demand.state == "R" else demand.kind].add(demand.owner)
+    for kind, names in by_kind.items():
+        listed = compact(names) if len(names) > 20 else " ".join(sorted(names))
+        yield f"{kind}{'s' if len(names) > 1 else ''} {listed}"
+
+
+def _brief(text: Optional[str]) -> str:
+    if not text:
+        return "(unset)" if text is None else "(what the host finds)"
+    return text if len(text) <= 40 else text[:37] + "..."
+
+
+def _version(hook: Optional[Hook]) -> Optional[str]:
+    stamp = hook and builder.read_stamp(hook.script)
+    if stamp:
+        return f"{stamp.version}, build {stamp.build}"
+    return "another program's" if hook else None
+
+
+def _diff(old: bytes, new: bytes) -> List[str]:
+    before, after = decode(old).splitlines(), decode(new).splitlines()
+    return list(difflib.unified_diff(before, after, "live config", "new config", lineterm=""))

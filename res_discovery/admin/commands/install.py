@@ -1,0 +1,252 @@
+"""`install`: define the resources, tell the schedulers, and start the hook."""
+
+import argparse
+from collections import defaultdict
+from typing import Any, Dict, List, Optional
+
+from ...bundle import builder
+from ...config.file import Config
+from ...model import definitions
+from ...model.resources import JOB_RESOURCES, Resource
+from ...model.site_facts import SiteFacts
+from ..change import absent_hosts, deletion, forecast, indirect, job_hooks, leftovers, takeover
+from ..change.backup import Backup
+from ..change.preview import Preview
+from ..pbs import hooks, lock, node_values, nodes, sched_config, server, workload
+from ..pbs.hooks import DISCOVERY, Hook
+from ..pbs.plan import Plan
+from ..ui import terminal
+from ..ui.result import FINDING, Result, load_config, parse_config
+from ..ui.terminal import count
+
+SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
+EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --job-hooks"]
+# The server sends hosts new definitions a second late, and the hook skips what is not defined.
+DEFINITIONS_DELAY = 2.5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", metavar="FILE", help="default: keep the live config")
+    add("--adopt", action="store_true", help="take over values that nodes already have")
+    add("--freq", metavar="SECONDS", type=_period, help="time between runs (at first, 120)")
+    add(
+        "--job-hooks",
+        nargs="?",
+        const=job_hooks.ALL,
+        choices=(job_hooks.ALL, job_hooks.SUBMIT_ONLY),
+        help="add the job hooks, or with =submit only that one; upgrades keep them",
+    )
+    add("--no-job-hooks", action="store_false", dest="job_hooks", default=None, help="remove them")
+    add("--dry-run", action="store_true", help="print the changes, and make none")
+
+
+def _period(text: str) -> int:
+    if not text.isdigit() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"expected whole seconds above 0, not {text!r}")
+    return int(text)
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    given = load_config(arguments.config) if arguments.config else None
+    with lock.held(arguments.dry_run):
+        return _Installation(arguments, given).run()
+
+
+class _Installation:
+    def __init__(self, arguments: argparse.Namespace, given: Optional[Config]) -> None:
+        self.arguments, self.plan = arguments, Plan()
+        self.live = hooks.read_all()
+        self.hook = self.live.get(DISCOVERY)
+        config = given or _live_config(self.hook)
+        self.backup = Backup()
+        self.defined = server.definitions()
+        self.schedulers = sched_config.schedulers()
+        self.vnodes = server.read_vnodes()
+        self.cluster = nodes.fold(self.vnodes)
+        self.old_config = takeover.config_in_force(self.hook, self.backup.config)
+        self.own = takeover.own_values(self.cluster, self.hook, self.backup)
+        new_names = [k for k in takeover.unpublished_by(self.hook) if k not in config.shared.rename]
+        self.kept = takeover.names_in_use(self.cluster, new_names, self.own, self.defined)
+        self.config = Config(config.data, self.kept)
+        self.summed = takeover.summed_values(self.cluster, self.config, self.old_config)
+        taken = takeover.merged(takeover.written_values(self.cluster, self.config), self.summed)
+        self.foreign = takeover.without(taken, self.own)
+
+    def run(self) -> Result:
+        dry_run, plan = self.arguments.dry_run, self.plan
+        wanted = self.wanted_hooks()
+        self.plan_changes(wanted)
+        preview = self.preview(wanted[DISCOVERY])
+        dangers = indirect.within_reach(self.cluster, self.config)
+        conflicts = {} if self.arguments.adopt else takeover.conflicts(self.foreign)
+        facts: Dict[str, Any] = {"conflicts": conflicts, "indirect": dangers, **preview.to_json()}
+        facts.update(backup=self.backup.path, kept=self.config.shared.kept)
+        refusal = _refusal(conflicts, dangers)
+        if dangers or (refusal and not dry_run):
+            lines = [*preview.lines(), *refusal, "Nothing was changed."]
+            return Result(Plan().result(dry_run, **facts).json, lines, FINDING)
+        if not getattr(self.arguments, "json", False):
+            terminal.say(preview.lines())
+        self.note_what_is_left_behind()
+        self.warn()
+        if not self.config.shared.log_only:
+            plan.manual += preview.task()
+        if not dry_run and (plan.steps or self.backup.unfinished):
+            replaced = {name: self.live[name] for name in wanted if name in self.live}
+            _save_what_is_replaced(self.backup, replaced, self.foreign)
+            self.backup.config = self.config.data
+            _carry_out(plan, self.backup, self.schedulers)
+        result = plan.result(dry_run, **facts)
+        return Result(result.json, [*result.lines, "", *refusal], FINDING) if refusal else result
+
+    def wanted_hooks(self) -> Dict[str, Hook]:
+        site = SiteFacts(self.kept, self.hand_set_values() if self.config.shared.log_only else {})
+        discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
+        which = self.arguments.job_hooks
+        which = job_hooks.installed(self.live) if which is None else which
+        optional = job_hooks.wanted(self.config, self.live, discovery, which) if which else {}
+        return {DISCOVERY: discovery, **optional}
+
+    def hand_set_values(self) -> Dict[str, Dict[str, str]]:
+        """For the hosts to log what they would overwrite."""
+        holders: Dict[str, Dict[str, List[str]]] = defaultdict(lambda: defaultdict(list))
+        for vnode in (node.natural() for node in self.cluster):
+            for name in sorted(vnode.available.keys() & self.config.resources().keys()):
+                holders[name][vnode.available[name]].append(vnode.name)
+        return {k: {text: " ".join(v) for text, v in found.items()} for k, found in holders.items()}
+
+    def plan_changes(self, wanted: Dict[str, Hook]) -> None:
+        plan, resources = self.plan, list(self.config.resources().values())
+        node_values.plan_resumption(plan)
+        if hooks.GPU_START in wanted:
+            resources += JOB_RESOURCES.values()
+        _plan_definitions(plan, resources, self.backup, self.defined)
+        _plan_schedulers(plan, self.schedulers, list(self.config.resources()), self.backup)
+        for name in hooks.NAMES:
+            if name in wanted:
+                hooks.plan_hook(plan, name, self.live.get(name), wanted[name])
+            elif name in self.live and self.live[name].is_ours():
+                hooks.plan_removal(plan, name)
+        if job_hooks.installed(self.live) == job_hooks.ALL and hooks.GPU_START not in wanted:
+            # With no hook to act on them, PBS had better refuse these than ignore them.
+            added = [name for name in JOB_RESOURCES if name in self.backup.added_resources]
+            staying = deletion.obstacles(added, workload.demands(added), [], {})
+            deletion.plan_deletions(plan, (name for name in added if name not in staying))
+        unset: node_values.Changes = {v: dict.fromkeys(texts) for v, texts in self.summed.items()}
+        summary = "unset numbers that PBS would add to the hook's"
+        node_values.plan_changes(plan, self.vnodes, unset, summary)
+
+    def preview(self, wanted: Hook) -> Preview:
+        changes = forecast.changes(self.cluster, self.old_config, self.config, self.defined)
+        if self.old_config and self.old_config.shared.log_only and not self.plan.steps:
+            changes = {}
+        for vnode, texts in self.summed.items():
+            changes.setdefault(vnode, {}).update(dict.fromkeys(texts))
+        resources = self.config.resources()
+        written = takeover.written_values(self.cluster, self.old_config)
+        given_up = takeover.without(written, takeover.written_values(self.cluster, self.config))
+        also = {name for texts in given_up.values() for name in texts}
+        for scheduler in self.schedulers:
+            also.update(sched_config.missing(scheduler.text or "", resources))
+        if hooks.GPU_START in self.live and f"delete hook {hooks.GPU_START}" in self.plan.steps:
+            also.update(JOB_RESOURCES)
+        preview = Preview(self.hook, wanted, trial=self.config.shared.log_only)
+        preview.assess(self.vnodes, changes, also, resources, self.defined)
+        return preview
+
+    def note_what_is_left_behind(self) -> None:
+        before = self.backup.left_behind
+        leftovers.record(self.backup, self.cluster, self.hook, self.config)
+        absent_hosts.record(self.backup, self.cluster, self.hook, self.config)
+        if self.plan.steps and takeover.without(self.backup.left_behind, before):
+            node_values.plan_saving(self.plan, self.vnodes)
+
+    def warn(self) -> None:
+        warnings, settings = self.plan.warnings, self.config.shared
+        if self.hook and self.hook.is_newer():
+            warnings.append("this is a downgrade: the hook was from a newer release")
+        for name in (name for name in settings.kept if name not in settings.rename):
+            warnings.append(
+                f"the site uses the name {name} already, and keeps it; to get the new resource "
+                f'too, add "rename": {{"{name}": "host_{name}"}} to the config'
+            )
+        for name, shared in hooks.rivals(self.live, self.config.resources()).items():
+            warnings.append(
+                f"hook {name} also sets {', '.join(shared)}; see `res-discovery doctor`"
+            )
+        stale = leftovers.find(self.backup, self.cluster, self.live)
+        if stale:
+            warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
+        if self.backup.hosts_behind:
+            text = absent_hosts.describe(self.backup.hosts_behind, self.cluster)
+            warnings.append("\n".join([text, *absent_hosts.STEP]))
+
+
+def _refusal(conflicts: Dict[str, Dict[str, List[str]]], dangers: indirect.Dangers) -> List[str]:
+    if dangers:
+        return terminal.paragraph(f"{indirect.describe(dangers)}. First {indirect.REMEDY}.")
+    return takeover.describe(conflicts) if conflicts else []
+
+
+def _live_config(hook: Optional[Hook]) -> Config:
+    data = hook.config if hook and hook.config else builder.default_config()
+    return parse_config(data, "the live config (give a correct one with --config)")
+
+
+def _plan_definitions(
+    plan: Plan, resources: List[Resource], backup: Backup, defined: server.Listing
+) -> None:
+    new = [resource for resource in resources if resource.name.lower() not in defined]
+    plan.qmgr(*(f"create resource {each.name} type={each.kind},flag={each.flag}" for each in new))
+    if new:
+        plan.summary.append(f"define {count(len(new), 'resource')}")
+        plan.pause(DEFINITIONS_DELAY)
+    backup.added_resources += [each.name for each in new if each.name not in backup.added_resources]
+    for resource in resources:
+        found = defined.get(resource.name.lower())
+        if found is None:
+            continue
+        if not definitions.is_compatible(resource.kind, found.get("type", "")):
+            problem = f"is defined as {found.get('type')}, not {resource.kind}, so it is skipped"
+        elif resource.flag[-1] not in found.get("flag", ""):
+            problem = f"lacks flag={resource.flag}, so requests for it do not work"
+        else:
+            continue
+        plan.warnings.append(f"{resource.name} {problem}; `res-discovery doctor` has the fix")
+
+
+def _plan_schedulers(
+    plan: Plan, schedulers: List[sched_config.Scheduler], names: List[str], backup: Backup
+) -> None:
+    for scheduler in {each.path: each for each in schedulers}.values():
+        if scheduler.text is None:
+            plan.manual.append(
+                f"The sched_config of scheduler {scheduler.name} cannot be read from here.\n"
+                f"On {scheduler.host}, add these names to the `resources:` line of "
+                f"{scheduler.path}, then send pbs_sched SIGHUP:\n{', '.join(names)}"
+            )
+            continue
+        missing = sched_config.missing(scheduler.text, names)
+        if missing:
+            text = sched_config.add(scheduler.text, missing)
+            plan.edit(scheduler, text)
+            backup.note_edit(scheduler.path, scheduler.text, text, missing)
+
+
+def _save_what_is_replaced(backup: Backup, live: Dict[str, Hook], values: takeover.Values) -> None:
+    for name, hook in live.items():
+        # After an interrupted run, the live hook is half ours, and the backup has the original.
+        if not hook.is_ours() and not backup.unfinished:
+            backup.hooks[name] = hook
+    backup.node_values = takeover.merged(values, backup.node_values)
+
+
+def _carry_out(plan: Plan, backup: Backup, schedulers: List[sched_config.Scheduler]) -> None:
+    interrupted, backup.unfinished = backup.unfinished, True
+    backup.save()
+    plan.apply()
+    for scheduler in schedulers if interrupted else ():
+        plan.reload(scheduler)
+    backup.unfinished = False
+    backup.save()

@@ -1,0 +1,144 @@
+"""`inventory`: the cluster at a glance."""
+
+import argparse
+import csv
+import functools
+import io
+from collections import defaultdict
+from typing import Any, Dict, Iterator, List
+
+from ...model.resources import ERRORS
+from ..fleet import comparison, drift, profiles
+from ..fleet.profiles import Profile
+from ..fleet.site_names import SiteNames
+from ..local import this_host
+from ..pbs import nodes, server
+from ..ui import terminal
+from ..ui.ranges import compact
+from ..ui.result import FINDING, SUCCESS, CommandError, Result
+from ..ui.terminal import count
+
+SUMMARY = "group the hosts into kinds, and point out the odd ones"
+EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
+_DESCRIPTION = {
+    "CPU": {
+        "cpu_vendor": "{}",
+        "cpu_model": "{}",
+        "cpu_arch": "{}",
+        "ncpus": "{} CPUs",
+        "mem": "{}",
+    },
+    "GPU": {
+        **{"gpu_count": "{} GPUs", "gpu_model": "{}", "gpu_mem": "{}", "gpu_cap": "{}"},
+        **{"gpu_driver": "driver {}", "cuda_version": "CUDA {}"},
+    },
+    "network": {"infiniband_speed": "InfiniBand {} Mb/s", "ethernet_speed": "Ethernet {} Mb/s"},
+    "software": {"os": "{}", "os_kernel": "kernel {}", "container_runtime": "{}"},
+    "cgroups": {"cgroups": "{}"},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_argument(parser)
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--csv", action="store_true", help="one row a host, for a spreadsheet")
+    forms.add_argument("--diff", metavar="FILE", help="what changed since this `pbsnodes -av` text")
+
+
+def add_source_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--from", dest="source", metavar="FILE", help="saved text of `pbsnodes -av` (- for stdin)"
+    )
+    parser.add_argument("--config", metavar="FILE", help="the site's config, if it has `rename`")
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    if arguments.csv and arguments.json:
+        raise CommandError("choose one of --csv and --json")
+    names = SiteNames(this_host.site_config(arguments.config).shared)
+    cluster = nodes.fold(server.read_vnodes(arguments.source))
+    if arguments.diff:
+        return comparison.compare(nodes.fold(nodes.read_file(arguments.diff)), cluster, names)
+    if arguments.csv:
+        return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
+    return _overview(profiles.profiles(cluster, names), names)
+
+
+def _overview(hosts: List[Profile], names: SiteNames) -> Result:
+    reporting = [host for host in hosts if host.reports]
+    errors: Dict[str, List[str]] = defaultdict(list)
+    for host in reporting:
+        for probe in filter(None, host.get(ERRORS).split(",")):
+            errors[probe].append(host.name)
+    document = {
+        "hosts": len(hosts),
+        "kinds": [_kind(members, names) for members in profiles.kinds(reporting)],
+        "errors": errors,
+        "no_values": [host.name for host in hosts if not host.reports],
+        "unavailable": [host.name for host in hosts if not host.usable],
+        "drift": [
+            dict(each._asdict(), resource=names.outward(each.resource))
+            for each in drift.find(reporting)
+        ],
+    }
+    found = errors or document["no_values"] or document["drift"]
+    return Result(document, _describe(document, names), FINDING if found else SUCCESS)
+
+
+def _kind(members: List[Profile], names: SiteNames) -> Dict[str, Any]:
+    hosts = [host.name for host in members]
+    facts = {names.outward(k): text for k, text in profiles.machine_facts(members[0]).items()}
+    return {"count": len(hosts), "names": compact(hosts), "hosts": hosts, "resources": facts}
+
+
+def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
+    yield f"{count(document['hosts'], 'host')} of {count(len(document['kinds']), 'kind')}"
+    for kind in document["kinds"]:
+        resources = names.translate(kind["resources"])
+        facts = {k: profiles.headline(k, text) for k, text in resources.items()}
+        if "cpu_model" in facts:
+            facts.pop("cpu_vendor", None)
+        rows = [
+            (
+                title.ljust(8),
+                ", ".join(form.format(facts[k]) for k, form in parts.items() if k in facts),
+            )
+            for title, parts in _DESCRIPTION.items()
+        ]
+        yield ""
+        yield from terminal.heading(f"{count(kind['count'], 'host')}: {kind['names']}")
+        yield from terminal.table([row for row in rows if row[1]], indent=2)
+    notes = [("error", f"{compact(hosts)}: {probe}") for probe, hosts in document["errors"].items()]
+    for title, key in (("no values", "no_values"), ("unavailable", "unavailable")):
+        notes += [(title, compact(document[key]))] if document[key] else []
+    for each in document["drift"]:
+        odd = "{resource} is {value}, but {usual} on {usual_hosts} like it".format(**each)
+        notes.append(("drift", f"{compact(each['hosts'])}: {odd}"))
+    if notes:
+        yield ""
+        yield from terminal.heading("Worth a look")
+        yield from terminal.table(notes, 2, {"error": terminal.RED, "drift": terminal.YELLOW})
+
+
+def _csv(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
+    others = sorted({name for host in hosts for name in host.facts}.difference(profiles.FACTS))
+    columns = [*profiles.FACTS, *others]
+    yield _csv_line(["host", "available", *map(names.outward, columns)])
+    for host in hosts:
+        cells = [host.facts.get(name, "") for name in columns]
+        yield _csv_line([host.name, str(host.usable), *cells])
+
+
+def _csv_line(cells: List[str]) -> str:
+    line = io.StringIO()
+    # All in quotes, so that a spreadsheet set to split at semicolons does not.
+    csv.writer(line, lineterminator="", quoting=csv.QUOTE_ALL).writerow(
+        map(_never_a_formula, cells)
+    )
+    return line.getvalue()
+
+
+@functools.lru_cache(maxsize=1000)
+def _never_a_formula(cell: str) -> str:
+    cell = terminal.plain(cell)
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,103 @@
+"""`show`: what this host, or a captured one, would publish."""
+
+import argparse
+from typing import Any, Dict, List, Tuple
+
+from ...config.file import Config
+from ...discovery import runner
+from ...host.captured import EXTRAS, CapturedHost
+from ...host.live import Host
+from ...model.changes import shorten
+from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
+from ...model.values import to_text
+from ..local import archive, this_host
+from ..ui import terminal
+from ..ui.result import FINDING, SUCCESS, Result, load_config, parse_config
+
+SUMMARY = "show what this host would publish; needs no PBS"
+EXAMPLES = ["show", "show --config site.json --hostname gpu07", "show --root gpu07.tar.gz --json"]
+_COLOURS = {
+    OK: terminal.GREEN,
+    ABSENT: terminal.FAINT,
+    PARTIAL: terminal.YELLOW,
+    FAILED: terminal.RED,
+    TIMEOUT: terminal.RED,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--root", metavar="DIR", help="read a captured tree or archive instead")
+    add_host_arguments(parser)
+
+
+def add_host_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="default: the config installed here")
+    parser.add_argument("--hostname", metavar="NAME", help="the name that the config is applied to")
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    if arguments.root is None:
+        name = arguments.hostname or this_host.name()
+        return _show(this_host.host(), name, this_host.config(arguments.config))
+    with archive.opened(arguments.root) as root:
+        host = CapturedHost(root)
+        return _show(host, *_captured_identity(host, arguments))
+
+
+def _captured_identity(host: Host, arguments: argparse.Namespace) -> Tuple[str, Config]:
+    names = map(host.read, (EXTRAS + "/hostname", "/proc/sys/kernel/hostname", "/etc/hostname"))
+    name = arguments.hostname or next(filter(None, names), "localhost")
+    data = host.read_bytes(EXTRAS + "/config.json")
+    if arguments.config or data is None:
+        return name, load_config(arguments.config)
+    config = parse_config(data, "the capture's config")
+    # A capture comes from elsewhere, and must not choose a library for this machine to load.
+    config.shared = config.shared._replace(nvml_library=None)
+    return name, config
+
+
+def _show(host: Host, name: str, config: Config) -> Result:
+    settings = config.for_host_in_time(name)
+    report = runner.discover(host, settings)
+    lines = describe(report)
+    if not settings.selected:
+        lines += [
+            "",
+            f"The config leaves {terminal.plain(name)} out, so the hook publishes nothing.",
+        ]
+    elif settings.log_only:
+        lines += ["", "The config has log_only, so the hook only logs these values."]
+    return Result(report.to_json(), lines, FINDING if report.troubles() else SUCCESS)
+
+
+def describe(report: Report) -> List[str]:
+    values = [
+        (name, _brief(report.resources[name].origin, to_text(report.resources[name].kind, value)))
+        for name, value in report.values.items()
+    ]
+    probes = [
+        (name, outcome.status, f"{outcome.seconds:.3f} s", outcome.detail)
+        for name, outcome in report.probes.items()
+    ]
+    lines = terminal.heading("Resources") + terminal.table(values, indent=2)
+    gpus = [row for outcome in report.probes.values() for row in map(_gpu_row, outcome.devices)]
+    if gpus:
+        header = ("address", "memory", "NUMA", "local CPUs", "model")
+        lines += ["", *terminal.heading("GPUs"), *terminal.table([header, *gpus], indent=2)]
+    return [*lines, "", *terminal.heading("Probes"), *terminal.table(probes, 2, _COLOURS)]
+
+
+def _brief(name: str, text: str) -> str:
+    return shorten(text, limit=50) if name.endswith("_min") else text
+
+
+def _gpu_row(gpu: Dict[str, Any]) -> Tuple[str, ...]:
+    model = gpu["name"] or "unknown"
+    if gpu["slices_mib"] is not None:
+        sizes = ", ".join(f"{size}mb" for size in gpu["slices_mib"])
+        model += f"; slices: {sizes or 'none, so it is not usable'}"
+    if gpu["excluded"]:
+        model += "; excluded"
+    memory = gpu["memory_mib"] and f"{gpu['memory_mib']}mb"
+    cells = (gpu["address"], memory, gpu["numa_node"], gpu["local_cpus"], model)
+    return tuple("-" if cell is None else str(cell) for cell in cells)

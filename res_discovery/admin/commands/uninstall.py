@@ -1,0 +1,207 @@
+"""`uninstall`: remove the hooks, and on request everything else that `install` did."""
+
+import argparse
+from typing import Dict, List
+
+from ...model.resources import JOB_RESOURCES
+from ..change import absent_hosts, deletion, indirect, leftovers, takeover
+from ..change.backup import Backup
+from ..change.preview import Preview
+from ..pbs import hooks, lock, node_values, nodes, sched_config, server
+from ..pbs.hooks import DISCOVERY, Hook
+from ..pbs.node_values import Changes
+from ..pbs.plan import Plan
+from ..ui import terminal
+from ..ui.result import FINDING, CommandError, Result
+from ..ui.terminal import count
+
+SUMMARY = "remove the hook, or go back to what was there before"
+EXAMPLES = ["uninstall", "uninstall --purge --dry-run", "uninstall --restore"]
+# For the hosts to learn that the hook is off. A late update would undo what follows, and a host
+# can miss a deletion that comes right after another change.
+SETTLING_TIME = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--purge", action="store_true", help="also remove the definitions that install added")
+    add("--restore", action="store_true", help="purge, and bring back what install replaced")
+    add("--dry-run", action="store_true", help="print the changes, and make none")
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    with lock.held(arguments.dry_run):
+        return _Removal(arguments).run()
+
+
+class _Removal:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.plan = arguments, Plan()
+        self.live, self.backup = hooks.read_all(), Backup()
+        self.thorough = arguments.purge or arguments.restore
+        # An interrupted `install` can leave a hook that has no script yet.
+        self.ours = {
+            name: hook
+            for name, hook in self.live.items()
+            if name in hooks.NAMES and (hook.is_ours() or (self.backup.exists and not hook.script))
+        }
+        if self.thorough and self.ours and not self.backup.exists:
+            raise CommandError(
+                f"there is no record of what was added or replaced: {self.backup.path}"
+            )
+        self.hook = self.ours.get(DISCOVERY)
+        self.saved_hooks = self.backup.hooks if arguments.restore else {}
+        self.defined = server.definitions()
+        self.schedulers = sched_config.schedulers() if self.thorough else []
+        self.vnodes = server.read_vnodes()
+        self.cluster = nodes.fold(self.vnodes)
+        added = self.backup.added_resources if self.thorough else []
+        self.added = [name for name in added if name.lower() in self.defined]
+
+    def run(self) -> Result:
+        plan, backup, dry_run = self.plan, self.backup, self.arguments.dry_run
+        absent_hosts.record(backup, self.cluster, self.hook, None)
+        leftovers.record(backup, self.cluster, self.hook, None)
+        changes = self.restored_values() if self.arguments.restore else {}
+        preview = self.preview(changes)
+        dangers = self.dangers(changes)
+        if dangers:
+            text = f"{indirect.describe(dangers)}. The old hook sets it, so use --purge instead."
+            lines = [*terminal.paragraph(text), "Nothing was changed."]
+            return Result(plan.result(dry_run, indirect=dangers).json, lines, FINDING)
+        if not getattr(self.arguments, "json", False):
+            terminal.say(preview.lines())
+        own = takeover.merged(backup.maybe_left, backup.left_behind)
+        staying = deletion.obstacles(self.added, preview.dependents, self.vnodes, own)
+        self.plan_removal(changes, [name for name in self.added if name not in staying])
+        if not dry_run:
+            if backup.exists:
+                backup.config = b""
+                backup.save()
+            plan.apply()
+            staying.update(deletion.refusals(plan, self.added))
+        self.plan_schedulers(staying)
+        if not dry_run:
+            plan.apply()
+            if self.thorough and backup.exists:
+                self.close_the_record(staying)
+        self.report(preview, staying)
+        return plan.result(dry_run, definitions_left=staying, **preview.to_json())
+
+    def restored_values(self) -> Changes:
+        """A value that someone has changed since the hook last wrote it stays."""
+        changes: Changes = {}
+        for vnode in self.vnodes:
+            left = self.backup.left_behind.get(vnode.name, {})
+            saved = self.backup.node_values.get(vnode.name, {})
+            ours = [name for name, text in left.items() if vnode.available.get(name) == text]
+            lost = [k for k in saved if k not in vnode.available and k.lower() in self.defined]
+            changes[vnode.name] = {name: saved.get(name) for name in sorted({*ours, *lost})}
+        return changes
+
+    def preview(self, changes: Changes) -> Preview:
+        given_up = self.backup.left_behind if self.hook else {}
+        also = {*self.added, *(name for texts in given_up.values() for name in texts)}
+        also.update(JOB_RESOURCES if hooks.GPU_START in self.ours else ())
+        preview = Preview(self.hook, self.saved_hooks.get(DISCOVERY))
+        preview.assess(self.vnodes, changes, also, {}, self.defined)
+        return preview
+
+    def dangers(self, changes: Changes) -> indirect.Dangers:
+        """Indirect values that a restored hook would overwrite."""
+        found: indirect.Dangers = {}
+        for vnode in (node.natural() for node in self.cluster):
+            for name, text in {**vnode.available, **changes.get(vnode.name, {})}.items():
+                if text and text.startswith("@"):
+                    found.setdefault(name, []).append(vnode.name)
+        enabled = [hook for hook in self.saved_hooks.values() if hook.is_enabled()]
+        return {name: found[name] for hook in enabled for name in hook.seems_to_set(found)}
+
+    def plan_removal(self, changes: Changes, deletions: List[str]) -> None:
+        plan, live = self.plan, dict(self.live)
+        for name in [name for name, hook in self.ours.items() if hook.is_enabled()]:
+            plan.qmgr(f"set hook {name} enabled=false")
+            attributes = {**live[name].attributes, "enabled": "false"}
+            live[name] = live[name]._replace(attributes=attributes)
+        if plan.steps:
+            plan.pause(SETTLING_TIME)
+        node_values.plan_resumption(plan)
+        if self.hook and not self.arguments.restore:
+            node_values.plan_saving(plan, self.vnodes)
+        node_values.plan_changes(plan, self.vnodes, changes, "put back the nodes' values")
+        _plan_hooks(plan, live, list(self.ours), self.saved_hooks)
+        deletion.plan_deletions(plan, deletions)
+
+    def plan_schedulers(self, staying: Dict[str, str]) -> None:
+        """A scheduler ignores a request for a name that is not on its line, so a name stays there
+        for as long as it is defined."""
+        gone = [name for name in self.added if name not in staying]
+        if gone:
+            self.plan.summary.append(f"delete the definitions of {count(len(gone), 'resource')}")
+        defined = self.defined.keys() - {name.lower() for name in gone}
+        for scheduler in {each.path: each for each in self.schedulers}.values():
+            saved = self.backup.sched_configs.get(scheduler.path)
+            if not saved:
+                continue
+            names = [name for name in saved["added"] if name.lower() not in defined]
+            if scheduler.text is None:
+                if names:
+                    task = f"Take these off `resources:` in {scheduler.path}: {', '.join(names)}"
+                    self.plan.manual.append(task)
+            elif scheduler.text == saved["after"] and names == saved["added"]:
+                self.plan.edit(scheduler, saved["before"])
+            else:
+                self.plan.edit(scheduler, sched_config.remove(scheduler.text, names))
+
+    def close_the_record(self, staying: Dict[str, str]) -> None:
+        plan, backup = self.plan, self.backup
+        for scheduler in self.schedulers:  # An interrupted run may have only edited the file.
+            if scheduler.path in backup.sched_configs:
+                plan.reload(scheduler)
+        backup.added_resources = list(staying)
+        finished = not staying and not plan.manual
+        if finished:
+            backup.sched_configs = {}
+        if self.arguments.restore and finished:
+            backup.retire()
+            return
+        if self.arguments.restore:  # A second run must not undo what the old hook has set.
+            backup.hooks, backup.node_values, backup.left_behind, backup.maybe_left = {}, {}, {}, {}
+        backup.save()
+
+    def report(self, preview: Preview, staying: Dict[str, str]) -> None:
+        plan = self.plan
+        for name in (
+            set(hooks.NAMES).intersection(self.live).difference(self.ours, self.backup.hooks)
+        ):
+            plan.warnings.append(f"hook {name} is not from res-discovery, and is left alone")
+        gone = set(self.added).difference(staying)
+        found = leftovers.find(self.backup, self.cluster, self.live) if self.hook else {}
+        stale = {v: {k: t for k, t in texts.items() if k not in gone} for v, texts in found.items()}
+        if any(stale.values()) and not self.arguments.restore:
+            plan.warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
+        if self.hook and self.backup.hosts_behind:
+            text = absent_hosts.describe(self.backup.hosts_behind, self.cluster)
+            plan.warnings.append("\n".join([text, *absent_hosts.STEP]))
+        if self.thorough and plan.summary:
+            plan.warnings.append(
+                "restart the MoMs before the server's next restart, or they will send it the "
+                "hook's values again, and PBS will define those resources again"
+            )
+        plan.manual += preview.task()
+        if staying:
+            title = (
+                f"Still defined, and so still on `resources:`: {count(len(staying), 'resource')}. "
+                "Run this again when nothing uses them."
+            )
+            plan.manual.append("\n".join([title, *deletion.describe(staying)]))
+
+
+def _plan_hooks(plan: Plan, live: Dict[str, Hook], ours: List[str], saved: Dict[str, Hook]) -> None:
+    for name in ours:
+        # PBS cannot take a config or a period off a hook, so a saved one without is made anew.
+        if not (name in saved and saved[name].config and saved[name].number("freq")):
+            hooks.plan_removal(plan, name)
+            del live[name]
+    for name, hook in saved.items():
+        hooks.plan_hook(plan, name, live.get(name), hook)

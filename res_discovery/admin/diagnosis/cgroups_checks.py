@@ -1,0 +1,91 @@
+"""`doctor`'s checks of what clashes with the site's cgroups hook."""
+
+from typing import Any, Iterator, List, Tuple
+
+from ..change import job_hooks, takeover
+from ..fleet.profiles import Profile
+from ..pbs.nodes import Node
+from ..ui.ranges import compact
+from .situation import INSTALL, OK, WARN, Check, Situation, verdict
+
+
+def setting(config: Any, *path: str) -> Any:
+    for key in path:
+        config = config.get(key) if isinstance(config, dict) else None
+    return config
+
+
+def _nvidia_hosts(now: Situation) -> List[Tuple[Node, Profile]]:
+    """A cgroups hook knows no other GPUs. Where no host shows any GPU, each may have some."""
+    pairs = list(zip(now.nodes, now.hosts))
+    makers = [host.get("gpu_vendor") or host.get("gpu_cap") for host in now.hosts]
+    if not any(makers):
+        return pairs
+    signs = ("nvidia", "sm_", "compute_")
+    return [pair for pair, maker in zip(pairs, makers) if maker.startswith(signs)]
+
+
+def clashes(now: Situation) -> Iterator[Check]:
+    cgroups = now.cgroups
+    if cgroups is None:
+        yield Check("pbs_cgroups", OK, "no cgroups hook is enabled, so nothing clashes")
+        return
+    shared = [node for node, _ in _nvidia_hosts(now) if cgroups.finds_gpus(node)]
+    both = [node.name for node in shared if "ngpus" in takeover.written_by(now.config, node)]
+    yield verdict(
+        "gpu.set_ngpus",
+        both,
+        "only one hook sets ngpus",
+        f"{cgroups.name} sets ngpus too on {compact(both)}",
+        now.edit_config("remove gpu.set_ngpus, or give ngpus a null override on those hosts"),
+    )
+    yield verdict(
+        "gpu.exclude",
+        now.config.shared.gpu_exclude and shared,
+        "both hooks see the same GPUs",
+        f"{cgroups.name} still gives jobs the excluded GPUs; hide those from the driver instead",
+        now.edit_config("remove gpu.exclude"),
+    )
+    v2_only, no_swap = [], []
+    for node, host in zip(now.nodes, now.hosts):
+        controllers = host.get("cgroups").split(",")
+        if "v2" in controllers and cgroups.runs_on(node) and not cgroups.knows_v2():
+            v2_only.append(host.name)
+        elif "memory" in controllers and cgroups.controls("memsw", node):
+            hidden = now.config.for_host(node.natural().name).excluded_cgroups
+            no_swap += [] if "memsw" in (*controllers, *hidden) else [host.name]
+    yield verdict(
+        "cgroup v2",
+        v2_only,
+        f"{cgroups.name} can work on each of its hosts",
+        f"{cgroups.name} knows only v1, and these have only v2: {compact(v2_only)}",
+        now.edit_config("add them to exclude_hosts", cgroups.name),
+    )
+    yield verdict(
+        "swap accounting",
+        no_swap,
+        f"on wherever {cgroups.name} limits swap",
+        f"{cgroups.name} limits swap, but it is not accounted on {compact(no_swap)}",
+        ["# on each, then reboot: grubby --update-kernel=ALL --args=swapaccount=1"],
+    )
+
+
+def gpu_records(now: Situation) -> Iterator[Check]:
+    if job_hooks.installed(now.hooks) != job_hooks.ALL:
+        return
+    cgroups = now.cgroups
+    hosts = [node for node, _ in _nvidia_hosts(now)]
+    unrecorded = [node.name for node in hosts if not (cgroups and cgroups.finds_gpus(node))]
+    if not unrecorded:
+        yield Check("jobs' GPUs", OK, "recorded on every NVIDIA host")
+        return
+    # Enabling a cgroups hook changes every job, so that is left to the administrator.
+    fix = [
+        "# turn on cgroup.devices.enabled and discover_gpus in the cgroups hook, then run install",
+        f"# or keep only the checks at submit: {INSTALL} --job-hooks=submit",
+    ]
+    detail = (
+        "no cgroups hook records them, so jobs with gpu_cmode or gpu_mps cannot start on "
+        + compact(unrecorded)
+    )
+    yield Check("jobs' GPUs", WARN, detail, fix)

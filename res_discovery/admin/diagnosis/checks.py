@@ -1,0 +1,191 @@
+"""`doctor`'s checks of the hook, the definitions, the schedulers and the hosts."""
+
+import copy
+import re
+import shlex
+from collections import defaultdict
+from typing import Dict, Iterator, List
+
+from ... import __version__
+from ...bundle import builder
+from ...model import definitions, values
+from ...model.resources import ERRORS, JOB_RESOURCES, WHOLE_AS_STRING, Resource
+from ..change import job_hooks, takeover
+from ..commands import retype
+from ..pbs import hooks, sched_config
+from ..pbs.hooks import DISCOVERY, Hook
+from ..ui.ranges import compact
+from ..ui.terminal import abridge, count, few
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, export_config, qmgr, verdict
+
+_HIDDEN_BY_A_STRING = {"gpu_cap": "compute_70", "os": "el9", "osfamily": "redhat on Rocky"}
+# Disabling and enabling the hook makes every host publish everything.
+_REPUBLISH = [qmgr(f"set hook {DISCOVERY} enabled={state}") for state in ("false", "true")]
+
+
+def discovery_hook(now: Situation) -> Iterator[Check]:
+    if now.hook is None or not now.hook.is_ours():
+        found = "is another program's" if now.hook else "does not exist"
+        install = INSTALL
+        if now.backup.config and now.last_config:
+            install += f" --config {shlex.quote(now.last_config)}"
+        look_first = [f"{install} --adopt --dry-run", "# if that looks right, drop --dry-run"]
+        fix = look_first if now.hook or now.backup.config else [install]
+        yield Check("hook", FAIL, f"hook {DISCOVERY} {found}", fix)
+        return
+    yield from hook_checks("hook", now.hook, hooks.discovery_hook(now.config, now.hook), INSTALL)
+    fix = now.edit_config("mend that")
+    if now.last_config:
+        path, export = export_config(DISCOVERY, now.hook.config)
+        again = f"{INSTALL} --config {shlex.quote(now.last_config)}  # the last one installed"
+        fix = [export, again, f"# then mend {path}, and install that"]
+    yield verdict("config", now.config_error, "valid", now.config_error, fix)
+    if now.config.shared.log_only:
+        yield Check("log_only", WARN, _trial(now), now.edit_config("remove log_only"))
+    for name, shared in hooks.rivals(now.hooks, now.config.resources()).items():
+        detail = f"{name} seems to set {abridge(shared)} too"
+        yield Check("other hooks", FAIL, detail, _part_rivals(name, now.hooks[name], shared))
+
+
+def _trial(now: Situation) -> str:
+    """What the end of the trial would overwrite."""
+    ended = copy.copy(now.config)
+    ended.shared = ended.shared._replace(log_only=False)
+    found = takeover.without(takeover.written_values(now.nodes, ended), now.backup.left_behind)
+    places = [
+        f"{name} on {few([vnode for vnodes in texts.values() for vnode in vnodes])}"
+        for name, texts in takeover.conflicts(found).items()
+    ]
+    if not places:
+        return "nothing is published"
+    return "nothing is published; without it the hook would overwrite " + ", ".join(places)
+
+
+def _part_rivals(name: str, rival: Hook, shared: List[str]) -> List[str]:
+    leave = f'# or leave them to it: list {abridge(shared)} under "disable" in the config'
+    on_jobs = any(not e.startswith("exechost") for e in rival.attributes["event"].split(","))
+    if on_jobs or re.search(rb"\.state\b|\.comment\b|offline", rival.script, re.IGNORECASE):
+        return [f"# {name} has other duties too, so take only those values out of it", leave]
+    return [qmgr(f"set hook {name} enabled=false"), leave]
+
+
+def optional_hooks(now: Situation) -> Iterator[Check]:
+    which = job_hooks.installed(now.hooks)
+    if not which:
+        return
+    discovery = hooks.discovery_hook(now.config, now.hook)
+    install = INSTALL + " --job-hooks" + ("" if which == job_hooks.ALL else f"={which}")
+    for name, wanted in job_hooks.wanted(now.config, now.hooks, discovery, which).items():
+        title = name[len(DISCOVERY) + 1 :] + " hook"
+        if name not in now.hooks:
+            yield Check(title, FAIL, f"{name} does not exist", [install])
+            continue
+        faults = [c for c in hook_checks(title, now.hooks[name], wanted, install) if c.status != OK]
+        yield from faults or [Check(title, OK, "enabled and current")]
+
+
+def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[Check]:
+    stamp = builder.read_stamp(live.script)
+    version = f"{stamp.version}, build {stamp.build}" if stamp else "unknown"
+    mine = f"{version}, but this command is {__version__}, build {builder.build_name()}"
+    outdated = not hooks.same_script(live.script, wanted.script)
+    if live.is_newer():
+        yield Check(f"{title} version", WARN, mine, [install])
+    else:
+        yield verdict(f"{title} version", outdated, version, mine, [install])
+    yield verdict(f"{title} state", not live.is_enabled(), "enabled", "disabled", [install])
+    differing = hooks.differing_attributes(live, wanted)
+    for name in wanted.attributes:
+        if name in differing or name in ("event", "alarm"):
+            found = live.attributes.get(name, "unset")
+            bad = f"{found}, and should be {wanted.attributes[name]}"
+            label = "events" if name == "event" else name
+            yield verdict(f"{title} {label}", name in differing, found, bad, [install])
+
+
+def resources(now: Situation) -> Iterator[Check]:
+    wanted = list(now.config.resources().values())
+    if job_hooks.installed(now.hooks) == job_hooks.ALL:
+        wanted += JOB_RESOURCES.values()
+    missing = [each.name for each in wanted if each.name.lower() not in now.definitions]
+    good = f"{count(len(wanted), 'resource')} defined"
+    yield verdict("definitions", missing, good, f"not defined: {abridge(missing)}", [INSTALL])
+    defined = [each for each in wanted if each.name not in missing]
+    for title, check in (("types", _type), ("flags", _flags)):
+        faults = [fault for each in defined for fault in check(now, each)]
+        yield from faults or [Check(title, OK, "as the hook needs them")]
+
+
+def _type(now: Situation, resource: Resource) -> Iterator[Check]:
+    name, kind = resource.name, now.definitions[resource.name.lower()].get("type", "")
+    narrowed = resource.origin not in WHOLE_AS_STRING and name not in now.config.shared.single_value
+    if not definitions.is_compatible(resource.kind, kind):
+        problem = f"{name} is a {kind}, not a {resource.kind}, so the hook skips it"
+    elif (resource.kind, kind) == (values.FLOAT, values.LONG):
+        problem = f"{name} is a long, so the hook skips a value with a fraction"
+    elif (resource.kind, kind) == (values.ARRAY, values.STRING) and narrowed:
+        hidden = _HIDDEN_BY_A_STRING.get(resource.origin, "all but its first value")
+        problem = f"{name} is a plain string, which hides {hidden} (single_value accepts that)"
+    else:
+        return
+    holders = [v.name for node in now.nodes for v in node.vnodes if name in v.available]
+    if holders and (kind, resource.kind) not in retype.WIDENINGS:
+        problem += f", and the values on {few(holders)} would not survive a change of type"
+        renaming = f'add "rename": {{"{resource.origin}": "host_{name}"}}'
+        fix = now.edit_config(renaming if resource.origin else f"give {name} another name")
+    elif name in JOB_RESOURCES:
+        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {retype.RESTART}"]
+    else:
+        fix = [f"res-discovery retype {name}", f"# {retype.RESTART}"]
+    yield Check("types", FAIL, problem, fix)
+
+
+def _flags(now: Situation, resource: Resource) -> Iterator[Check]:
+    flags = now.definitions[resource.name.lower()].get("flag", "")
+    # `m` only adds that hosts see a request, and a site may total its GPUs over queues with `q`.
+    harmless = {"m", "q"} if "n" in resource.flag else {"m"}
+    if not set(resource.flag) <= set(flags) <= harmless.union(resource.flag):
+        problem = f"{resource.name} has flag={flags or '(none)'}, and needs flag={resource.flag}"
+        fix = [qmgr(f"set resource {resource.name} flag={resource.flag}")]
+        yield Check("flags", FAIL, problem, fix)
+
+
+def schedulers(now: Situation) -> Iterator[Check]:
+    for scheduler in now.schedulers:
+        title = f"scheduler {scheduler.name}"
+        if scheduler.text is None:
+            fix = [f"# on {scheduler.host}, check that `resources:` lists the hook's resources"]
+            yield Check(title, WARN, f"cannot read {scheduler.path}", fix)
+            continue
+        if scheduler.running and not scheduler.pid():
+            fix = [f"# on {scheduler.host}, check that {scheduler.path} is the same as here"]
+            yield Check(title, WARN, "runs on another host; the file here is checked", fix)
+        missing = sched_config.missing(scheduler.text, now.config.resources())
+        bad = f"ignores requests for {abridge(missing)}: not on its `resources:` line"
+        yield verdict(title, missing, "heeds every resource", bad, [INSTALL])
+
+
+def hosts(now: Situation) -> Iterator[Check]:
+    errors: Dict[str, List[str]] = defaultdict(list)
+    silent = []
+    for node, host in zip(now.nodes, now.hosts):
+        written = set(map(now.names.inward, takeover.written_by(now.config, node)))
+        if ERRORS in written and host.get(ERRORS):
+            errors[host.get(ERRORS)].append(host.name)
+        # Values without discovery_errors may be an older hook's.
+        proof = {ERRORS} & written or written
+        if proof and proof.isdisjoint(host.facts) and host.usable:
+            silent.append(host.name)
+    for probes, names in errors.items():
+        report = "mom_priv/res_discovery/hosts/*/report.json"
+        script = f'. /etc/pbs.conf; cat "${{PBS_MOM_HOME:-$PBS_HOME}}"/{report}'
+        fix = ["# the host's report has the cause", f"ssh -- {shlex.quote(names[0])} '{script}'"]
+        yield Check("host errors", FAIL, f"{probes} on {compact(names)}", fix)
+    if not errors:
+        yield Check("host errors", OK, "none")
+    # That would overwrite an indirect value at once.
+    republish = ["# first mend the indirect values"] if now.indirect else _REPUBLISH
+    fix = [*republish, "# if that does not help, look for res_discovery in the host's MoM log"]
+    yield verdict(
+        "host values", silent, "every host that is up reports", f"none on {compact(silent)}", fix
+    )

@@ -1,0 +1,116 @@
+"""`doctor`'s checks of the site's own values and defaults."""
+
+import os
+from typing import Dict, Iterator, List, Optional, Tuple
+
+from ...model import values
+from ...probes.gpu.models import model_names
+from ...requests import spelling
+from ...requests.select_spec import Chunk, term
+from ..change import absent_hosts, indirect, leftovers
+from ..fit.matching import Cluster
+from ..pbs import node_values, workload
+from ..pbs.hooks import DISCOVERY
+from ..pbs.workload import Demand
+from ..ui.ranges import natural_order
+from ..ui.terminal import abridge
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
+
+
+def node_checks(now: Situation) -> Iterator[Check]:
+    stop = qmgr(f"set hook {DISCOVERY} enabled=false") + "  # at once, before its next refresh"
+    yield verdict(
+        "indirect values",
+        now.indirect,
+        "none that the hook writes",
+        indirect.describe(now.indirect),
+        [stop, *now.edit_config(indirect.REMEDY)],
+    )
+    if os.path.exists(node_values.journal_path()):
+        detail = "an interrupted command left some of the nodes' values unset"
+        yield Check("interrupted", FAIL, detail, ["# run that command again, or:", INSTALL])
+    leftovers.record(now.backup, now.nodes, now.hook, now.in_force)
+    stale = leftovers.find(now.backup, now.nodes, now.hooks)
+    if stale:
+        yield Check("stale values", WARN, leftovers.describe(stale), leftovers.COMMANDS)
+    behind = absent_hosts.still_down(now.backup, now.nodes)
+    if behind:
+        detail = absent_hosts.describe(behind, now.nodes)
+        yield Check("hosts behind", WARN, detail, absent_hosts.STEP)
+
+
+def defaults(now: Situation) -> Iterator[Check]:
+    if not now.nodes:
+        return
+    kinds = {name: found.get("type", "") for name, found in now.definitions.items()}
+    cluster = Cluster(now.nodes, kinds, now.names)
+    of_hosts = {k for k, found in now.definitions.items() if "h" in found.get("flag", "")}
+    ours = {name.lower() for name in now.config.resources()}
+    faults = []
+    inherited: List[Demand] = []
+    for (kind, owner), attributes in workload.defaults().items():
+        demands = workload.of_defaults(kind, owner, attributes)
+        asked = [each for each in demands if each.value and each.resource in of_hosts]
+        title = "the server" if kind == workload.SERVER else f"queue {owner}"
+        for demand, problem, fix in _unmet(cluster, asked, inherited):
+            status = FAIL if demand.resource in ours else WARN
+            faults.append(Check("defaults", status, f"{title}: {problem}", fix))
+        for demand in asked:
+            if (
+                demand.resource in ours
+                and demand.attribute == f"resources_default.{demand.resource}"
+            ):
+                problem = f"{title}: PBS ignores {demand} for a job that has a select"
+                fix = [f"# set default_chunk.{demand.resource} in its place"]
+                faults.append(Check("defaults", WARN, problem, fix))
+        if kind == workload.SERVER and _is_met(cluster, _of_chunks(asked)):
+            inherited = _of_chunks(asked)
+    yield from faults or [Check("defaults", OK, "some host satisfies each")]
+
+
+def _of_chunks(demands: List[Demand]) -> List[Demand]:
+    return [each for each in demands if each.attribute.startswith("default_chunk.")]
+
+
+def _unmet(
+    cluster: Cluster, demands: List[Demand], inherited: List[Demand]
+) -> Iterator[Tuple[Demand, str, List[str]]]:
+    unmet = [each for each in demands if not _is_met(cluster, [each])]
+    for demand in unmet:
+        offered = _offered(cluster, demand.resource)
+        meant = _meant(cluster, demand, offered)
+        by_hand = [f"# set it to one of: {abridge(offered, 12)}" if offered else "# unset it"]
+        fix = workload.commands_to_mend({demand: meant}) if meant else by_hand
+        yield demand, f"no host satisfies {demand}", fix
+    together = list({each.resource: each for each in inherited + _of_chunks(demands)}.values())
+    if not unmet and not _is_met(cluster, together):
+        terms = ":".join(term(each.resource, each.text) for each in together)
+        yield together[0], f"no one host satisfies all of default_chunk: {terms}", ["# change one"]
+
+
+def _is_met(cluster: Cluster, demands: List[Demand]) -> bool:
+    """A host that is down counts, since it may come back."""
+    spelt = {name.lower(): name for name in cluster.names}
+    terms: Dict[str, str] = {spelt.get(d.resource, d.resource): d.value or "" for d in demands}
+    cluster.kinds.update((name, cluster.kind(name.lower())) for name in terms)
+    return bool(cluster.offers(Chunk(1, terms), usable_only=False))
+
+
+def _offered(cluster: Cluster, name: str) -> List[str]:
+    elements = {element for text in cluster.offered(name) for element in text.split(",")}
+    return sorted(elements - leftovers.BLANK, key=natural_order)
+
+
+def _meant(cluster: Cluster, demand: Demand, offered: List[str]) -> Optional[str]:
+    """The one value on offer that is this one spelt another way."""
+    origin, value = cluster.site.inward(demand.resource), demand.value or ""
+    if cluster.kind(demand.resource) not in (values.STRING, values.ARRAY):
+        return None
+    mistake = spelling.check(origin, value)
+    right = mistake.fix if mistake and mistake.fix else value
+    if right in offered:
+        return right
+    alike = [each for each in offered if each.lower() == right.lower()]
+    if origin == "gpu_model":
+        alike += [each for each in offered if right in model_names(each)]
+    return alike[0] if len(set(alike)) == 1 else None

@@ -1,0 +1,1 @@
+"""The hosts side by side: their kinds, and the odd ones."""

@@ -1,0 +1,86 @@
+"""Each host as one row of facts, and the kinds that those rows fall into."""
+
+from collections import defaultdict
+from typing import Dict, List, NamedTuple, Tuple
+
+from ...model import values
+from ...model.minimums import DERIVED
+from ...model.resources import CATALOGUE, ERRORS
+from ..pbs.nodes import Node
+from .site_names import SiteNames
+
+TOTALS = ("ncpus", "mem", "ngpus")
+# The `_min` arrays say nothing that their sources do not.
+FACTS = [*TOTALS, *(name for name in CATALOGUE if name not in DERIVED)]
+_NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS)
+_OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]
+_PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem")
+_NEUTRAL = frozenset(values.NEUTRAL.values()) | {"0kb"}
+# Identical machines report slightly different totals.
+_MEMORY_TOLERANCE = 1.02
+_OUR_NAMES = SiteNames()
+
+
+class Profile(NamedTuple):
+    name: str
+    usable: bool
+    reports: bool
+    facts: Dict[str, str]
+
+    def get(self, name: str) -> str:
+        """Empty where the host does not have it."""
+        text = self.facts.get(name, "")
+        return "" if text in _NEUTRAL else text
+
+
+def amount(text: str, kind: str = values.SIZE) -> float:
+    try:
+        return float(str(values.parse(kind, text)))
+    except ValueError:
+        return 0
+
+
+def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
+    facts: Dict[str, str] = {}
+    for vnode in reversed(node.vnodes):
+        facts.update(names.translate(vnode.available))
+    for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
+        facts.pop(name, None)
+    for name in TOTALS:
+        if name in facts:
+            total = int(sum(amount(vnode.available.get(name, "0")) for vnode in node.vnodes))
+            facts[name] = f"{round(total / values.GIB)}gb" if name == "mem" else str(total)
+    reports = any(name in CATALOGUE for name in facts)
+    return Profile(node.name, node.is_usable(), reports, facts)
+
+
+def profiles(nodes: List[Node], names: SiteNames = _OUR_NAMES) -> List[Profile]:
+    hosts = [profile(node, names) for node in nodes]
+    level, alike = "0gb", {}
+    for size in sorted({host.facts["mem"] for host in hosts if "mem" in host.facts}, key=amount):
+        level = size if amount(size) > amount(level) * _MEMORY_TOLERANCE else level
+        alike[size] = level
+    for host in hosts:
+        if "mem" in host.facts:
+            host.facts["mem"] = alike[host.facts["mem"]]
+    return hosts
+
+
+def kinds(hosts: List[Profile]) -> List[List[Profile]]:
+    """The largest first."""
+    groups: Dict[Tuple[str, ...], List[Profile]] = defaultdict(list)
+    for host in hosts:
+        groups[tuple(map(host.get, _OF_THE_MACHINE))].append(host)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def machine_facts(host: Profile) -> Dict[str, str]:
+    return {name: host.get(name) for name in _OF_THE_MACHINE if host.get(name)}
+
+
+def headline(name: str, text: str) -> str:
+    """The element of an array that says the most."""
+    elements = text.split(",")
+    if name == "os":
+        return next((element for element in elements if "." in element), elements[0])
+    return elements[0] if name in ("gpu_cap", "gpu_model", "cpu_arch", "osfamily") else text

@@ -1,0 +1,112 @@
+"""A live Host that copies what it is asked into a folder, less anything that identifies it."""
+
+import json
+import os
+import re
+from typing import Any, Callable, Dict, List, Optional
+
+from ...host.captured import answer_path, failure_question, link_question
+from ...host.live import Host, system_path
+from ...model.report import FAILED, TIMEOUT, Report
+from ...probes import cpuinfo
+
+# Only the lines that the probes use are kept of these. The others hold serial numbers (cpuinfo,
+# KFD's unique_id, a GPU's UUID) and the addresses of file servers.
+_KEPT_LINES = {
+    r"/proc/cpuinfo": r"(processor|{})\s*:".format("|".join(sorted(cpuinfo.WANTED))),
+    r"/proc/(self/mountinfo|mounts)": r".* (cgroup2?|cpuset) ",
+    r"/sys/class/kfd/.*/properties": r"(?!unique_id|hive_id)",
+    r"/proc/driver/nvidia/.*": r"Model:",
+    r".*/uevent": r"DRIVER=",
+}
+# An interface can be named after its hardware address, and an RDMA adapter after its GUID.
+_NAMED_BY_ADDRESS = re.compile(r"(?<=/)(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{12,}")
+
+
+class RecordingHost(Host):
+    """It writes as it goes, because the probes run in helper processes."""
+
+    def __init__(self, folder: str, pbs_conf: Dict[str, str]) -> None:
+        super().__init__(pbs_conf)
+        self.folder = os.fsencode(folder)
+        self.aliases: Dict[str, str] = {}
+        self.asking = False
+
+    def _target(self, path: str) -> bytes:
+        def alias(name: Any) -> str:
+            return self.aliases.setdefault(name.group(), f"{name.group(1)}{len(self.aliases)}")
+
+        return self.folder + system_path(os.path.normpath("/" + _NAMED_BY_ADDRESS.sub(alias, path)))
+
+    def store(self, path: str, data: bytes, mode: int = 0o644) -> None:
+        target = self._target(path)
+        if os.path.isdir(target):
+            os.rmdir(target)  # It stood for a name that had only been seen to exist.
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with open(target, "wb") as file:
+            file.write(data)
+        os.chmod(target, mode)
+
+    def _mark(self, path: str) -> None:
+        if not self.asking and not os.path.exists(self._target(path)):
+            os.makedirs(self._target(path), exist_ok=True)
+
+    def read_bytes(self, path: str) -> Optional[bytes]:
+        data = super().read_bytes(path)
+        if data is not None and not self.asking:
+            self.store(path, _scrub(path, data))
+        return data
+
+    def list(self, path: str) -> List[str]:
+        names = super().list(path)
+        if names:  # A name in it is kept only if a probe goes on to read something there.
+            self._mark(path)
+        return names
+
+    def exists(self, path: str) -> bool:
+        found = super().exists(path)
+        if found:
+            self._mark(path)
+        return found
+
+    def is_executable(self, path: str) -> bool:
+        found = super().is_executable(path)
+        if found and not self.asking:
+            self.store(path, b"", 0o755)
+        return found
+
+    def link_name(self, path: str) -> Optional[str]:
+        name = super().link_name(path)
+        if name:
+            self._record(link_question(path), answer=name)
+        return name
+
+    def ask(self, question: str, answer: Callable[[], Any]) -> Any:
+        self.asking = True  # The answer is all that a replay needs.
+        try:
+            found = answer()
+        finally:
+            self.asking = False
+        self._record(question, answer=found)
+        if question == "nvidia":  # The site's config may be all that made the probe ask.
+            self._mark("/dev/nvidiactl")
+        return found
+
+    def note_failures(self, report: Report) -> None:
+        """A hang, a crash or a driver's error cannot be read back from files."""
+        for probe, outcome in report.probes.items():
+            if outcome.status in (FAILED, TIMEOUT):
+                key = "timeout" if outcome.status == TIMEOUT else "error"
+                self._record(failure_question(probe), **{key: outcome.detail})
+
+    def _record(self, question: str, **record: Any) -> None:
+        self.store(answer_path(question), json.dumps(record, indent=1).encode())
+
+
+def _scrub(path: str, data: bytes) -> bytes:
+    for name, kept in _KEPT_LINES.items():
+        if re.fullmatch(name, path):
+            return (
+                b"".join(filter(re.compile(kept.encode()).match, data.splitlines(True))) or b"-\n"
+            )
+    return data

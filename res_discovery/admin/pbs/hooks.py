@@ -1,0 +1,161 @@
+"""PBS hooks as the server has them, and the steps that turn one into another."""
+
+import math
+import re
+from typing import Dict, Iterable, List, NamedTuple, Optional
+
+from ... import __version__
+from ...base.text import decode
+from ...bundle import builder
+from ...config.file import Config
+from ...model.site_facts import SiteFacts
+from . import hook_scripts, server
+from .plan import Plan
+
+DISCOVERY = "res_discovery"
+SUBMIT = "res_discovery_submit"
+GPU_START = "res_discovery_gpu_start"
+GPU_END = "res_discovery_gpu_end"
+JOB_HOOKS = (SUBMIT, GPU_START, GPU_END)
+NAMES = (DISCOVERY, *JOB_HOOKS)
+DEFAULT_FREQ = 120
+# The hook returns within `timeout` + 1 s. The rest is for a host that is short of CPU.
+ALARM_MARGIN = 15
+LEAST_ALARM_MARGIN = 2
+# A host gets a hook's attributes before its script and config. Enabled too soon, it would run with
+# the old ones once more, and with the new ones only a period later.
+SCRIPT_DELAY = 2
+# In an order that PBS accepts: `fail_action` and `freq` each need certain events.
+ATTRIBUTES = ("event", "user", "alarm", "freq", "order", "debug", "fail_action")
+
+
+class Hook(NamedTuple):
+    attributes: Dict[str, str]
+    script: bytes
+    config: bytes  # empty if it has none
+
+    def is_ours(self) -> bool:
+        return builder.read_stamp(self.script) is not None
+
+    def number(self, attribute: str) -> int:
+        return int(self.attributes.get(attribute) or 0)
+
+    def is_enabled(self) -> bool:
+        return self.attributes.get("enabled") == "true"
+
+    def seems_to_set(self, resources: Iterable[str]) -> List[str]:
+        """For a hook that is not ours."""
+        sees_vnodes = re.search("exec|periodic", self.attributes.get("event", ""))
+        return hook_scripts.assigned(self.script, self.config, resources) if sees_vnodes else []
+
+    def is_newer(self) -> bool:
+        """Than this command."""
+        stamp = builder.read_stamp(self.script)
+        return stamp is not None and _release(stamp.version) > _release(__version__)
+
+
+def _release(version: str) -> List[int]:
+    return [int(number) for number in re.findall("[0-9]{1,9}", version)]
+
+
+def read_all() -> Dict[str, Hook]:
+    def export(name: str, content: str) -> bytes:
+        return server.query(f"export hook {name} application/x-{content} default")
+
+    return {
+        name: Hook(attributes, export(name, "python"), export(name, "config"))
+        for name, attributes in server.listing("hook").items()
+        if server.is_plain_name(name)
+    }
+
+
+def discovery_hook(
+    config: Config,
+    live: Optional[Hook],
+    freq: Optional[int] = None,
+    site: Optional[SiteFacts] = None,
+) -> Hook:
+    """What `install` wants. It keeps the period and alarm that a site has given this hook."""
+    ours = live if live and live.is_ours() else Hook({}, b"", b"")
+    timeout, alarm = math.ceil(config.shared.timeout), ours.number("alarm")
+    attributes = {
+        "event": "exechost_periodic,exechost_startup",
+        "user": "pbsadmin",
+        "alarm": str(alarm if alarm >= timeout + LEAST_ALARM_MARGIN else timeout + ALARM_MARGIN),
+        "freq": str(freq or ours.number("freq") or DEFAULT_FREQ),
+        "fail_action": "none",
+        "enabled": "true",
+    }
+    script = builder.script(site=site or builder.read_site(ours.script))
+    return Hook(attributes, script, importable(config))
+
+
+def importable(config: Config) -> bytes:
+    """qmgr cuts a line at a NUL byte, so UTF-16 goes in as UTF-8."""
+    return decode(config.data).encode() if b"\0" in config.data else config.data
+
+
+def differing_attributes(live: Hook, wanted: Hook) -> List[str]:
+    def normal(hook: Hook, name: str) -> List[str]:
+        return sorted(hook.attributes.get(name, "").split(","))
+
+    names = [name for name in ATTRIBUTES if name in wanted.attributes]
+    return [name for name in names if normal(live, name) != normal(wanted, name)]
+
+
+def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None:
+    """Setting `freq` on an enabled hook makes the server run it too, so it is disabled first."""
+    before = len(plan.steps)
+    old = live or Hook({}, b"", b"")
+    differing = differing_attributes(old, wanted)
+    new_script = not same_script(old.script, wanted.script)
+    enabled = old.is_enabled()
+    if live is None:
+        plan.qmgr(f"create hook {name} enabled=false")
+    elif enabled and (differing or new_script or not wanted.is_enabled()):
+        plan.qmgr(f"set hook {name} enabled=false")
+        enabled = False
+    for attribute in differing:
+        value = server.quote(wanted.attributes[attribute].strip('"'))
+        if value:
+            plan.qmgr(f"set hook {name} {attribute}={value}")
+    if old.config != wanted.config:
+        plan.import_file(name, "config", wanted.config)
+    if new_script:
+        plan.import_file(name, "python", wanted.script)
+    if wanted.is_enabled() and not enabled:
+        if old.script and (new_script or old.config != wanted.config):
+            plan.pause(SCRIPT_DELAY)
+        plan.qmgr(f"set hook {name} enabled=true")
+    if len(plan.steps) > before:
+        plan.summary.append(f"{'update' if live else 'create'} hook {name}")
+
+
+def plan_removal(plan: Plan, name: str) -> None:
+    # PBS keeps the name of a deleted host hook taken until every host, even a dead one, confirms.
+    plan.qmgr(f'set hook {name} event=""', f"delete hook {name}")
+    plan.summary.append(f"remove hook {name}")
+    if name == GPU_END:
+        plan.warnings.append(
+            "nothing will clean up after running jobs with gpu_cmode or gpu_mps; when they end, "
+            "reset their GPUs with `nvidia-smi -c DEFAULT`, and remove /tmp/pbs-mps-*"
+        )
+
+
+def same_script(one: bytes, other: bytes) -> bool:
+    """The build's name stands for the archive, whose bytes depend on the builder's zlib."""
+    return one == other or (
+        builder.read_stamp(one) is not None
+        and one.split(b"\n# archive ")[0] == other.split(b"\n# archive ")[0]
+    )
+
+
+def rivals(hooks: Dict[str, Hook], resources: Iterable[str]) -> Dict[str, List[str]]:
+    """Other enabled hooks that seem to set some of these resources. `ngpus` has its own check."""
+    names = [name for name in resources if name != "ngpus"]
+    found = {
+        name: hook.seems_to_set(names)
+        for name, hook in hooks.items()
+        if name != DISCOVERY and hook.is_enabled() and not hook.is_ours()
+    }
+    return {name: shared for name, shared in found.items() if shared}

@@ -1,0 +1,1 @@
+"""What knows nothing of resources: text, safe files, processes, and PBS's paths."""

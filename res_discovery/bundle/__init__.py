@@ -1,0 +1,1 @@
+"""The one script that PBS is given: its loader, and its builder."""

@@ -1,0 +1,189 @@
+"""Builds the one self-contained script that `qmgr import hook` takes.
+
+The script is the loader, an entry point, and a zip archive in comment lines. The archive holds this
+package and its dependencies as source. Comments cost PBS nothing to compile.
+"""
+
+import ast
+import base64
+import functools
+import glob
+import hashlib
+import importlib.util
+import io
+import os
+import re
+import sys
+import textwrap
+import zipfile
+from typing import Dict, List, NamedTuple, Optional
+
+from .. import __version__
+from ..admin.ui.result import CommandError
+from ..model.resources import CATALOGUE
+from ..model.site_facts import SiteFacts
+
+# For each importable name: its distribution, and the files that the bundle takes.
+_PACKAGES = {
+    "res_discovery": ("", ["res_discovery/**/*.py", "res_discovery/data/*.json"]),
+    "archspec": (
+        "archspec",
+        [
+            "archspec/__init__.py",
+            "archspec/cpu/*.py",
+            "archspec/json/COPYRIGHT",
+            "archspec/json/cpu/microarchitectures.json",
+            "archspec/vendor/cpuid/LICENSE",
+            "archspec/vendor/cpuid/cpuid.py",
+        ],
+    ),
+    "cpuinfo": ("py_cpuinfo", ["cpuinfo/__init__.py", "cpuinfo/cpuinfo.py"]),
+    "distro": ("distro", ["distro/__init__.py", "distro/distro.py"]),
+    "pynvml": ("nvidia_ml_py", ["pynvml.py"]),
+}
+
+_SCRIPT = """\
+#!/usr/bin/env python3
+# res-discovery {version} build {build}
+# resources {resources}
+# Made by `res-discovery bundle`. It is a PBS hook, and also runs as that command.
+# To read the rest, and the licences of what it includes:
+#   sed '1,/^# archive/d; s/^#//' THIS_FILE | base64 -d > source.zip
+SITE = {site}
+{loader}
+
+if __name__ == "__main__":
+    with Bundle("{build}", sys.argv[0]):
+        from res_discovery.admin.cli import main
+
+        sys.exit(main())
+
+import pbs
+
+PRIVATE = {private}
+with Bundle("{build}", f"{{PRIVATE}}/hooks/{{pbs.event().hook_name}}.PY", PRIVATE):
+{entry_point}
+# archive {build}
+{archive}"""
+_SITE_LINE = re.compile(rb"^SITE = (\{.*\})$", re.MULTILINE)
+_PRIVATE = {
+    "mom": '(pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]) + "/mom_priv"',
+    "server": 'pbs.pbs_conf["PBS_HOME"] + "/server_priv"',
+}
+
+
+class Stamp(NamedTuple):
+    """What a bundle says of itself."""
+
+    version: str
+    build: str
+    resources: List[str]
+
+
+def read_stamp(script: bytes) -> Optional[Stamp]:
+    match = re.search(
+        rb"^# res-discovery (\S+) build (\w+)\n# resources (\S+)", script[:9999], re.M
+    )
+    if not match:
+        return None
+    version, build, resources = (part.decode("ascii", "replace") for part in match.groups())
+    return Stamp(version, build, resources.split(","))
+
+
+def read_site(script: bytes) -> SiteFacts:
+    line = _SITE_LINE.search(script)
+    try:
+        facts = ast.literal_eval(line.group(1).decode()) if line and read_stamp(script) else {}
+        return SiteFacts(**{key: facts[key] for key in SiteFacts._fields if key in facts})
+    except (ValueError, SyntaxError, TypeError):
+        return SiteFacts()
+
+
+def build_name() -> str:
+    digest = hashlib.sha256()
+    for path, data in sorted(contents().items()):
+        digest.update(b"%s\0%d\0%s" % (path.encode(), len(data), data))
+    return digest.hexdigest()[:16]
+
+
+def script(
+    entry_point: str = "discovery_hook", daemon: str = "mom", site: Optional[SiteFacts] = None
+) -> bytes:
+    site = site or SiteFacts()
+    loader = _source("base/safe_files") + re.sub(r"from \.\..*\n", "", _source("bundle/loader"))
+    encoded = base64.encodebytes(_archive()).decode()
+    return _SCRIPT.format(
+        version=__version__,
+        build=build_name(),
+        resources=",".join(name for name in CATALOGUE if name not in site.kept),
+        site=ascii(site._asdict()),
+        loader=loader,
+        private=_PRIVATE[daemon],
+        entry_point=textwrap.indent(_source(f"data/{entry_point}"), "    "),
+        archive=textwrap.indent(encoded, "#"),
+    ).encode("ascii")
+
+
+def default_config() -> bytes:
+    return contents()["res_discovery/data/res_discovery.json"]
+
+
+def _source(module: str) -> str:
+    return contents()[f"res_discovery/{module}.py"].decode()
+
+
+@functools.lru_cache(maxsize=None)
+def _archive() -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, data in sorted(contents().items()):
+            member = zipfile.ZipInfo(path)  # With a fixed date, so that builds repeat.
+            member.external_attr = 0o100644 << 16
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+@functools.lru_cache(maxsize=None)
+def contents() -> Dict[str, bytes]:
+    """Every file of the archive, by its path there."""
+    running_bundle = getattr(sys.modules[__name__].__loader__, "files", None)
+    if running_bundle:
+        return dict(running_bundle())
+    # Upstream leaves these as namespace packages, which the loader does not know.
+    files = {"archspec/vendor/__init__.py": b"", "archspec/vendor/cpuid/__init__.py": b""}
+    for name, (distribution, patterns) in _PACKAGES.items():
+        home = _installed_in(name)
+        for path in _matching(home, patterns):
+            files[os.path.relpath(path, home)] = _read(path)
+        if distribution:
+            files.update(_licences(home, distribution))
+    files["licenses/nvidia_ml_py/LICENSE"] = _licence_in_header(files["pynvml.py"])
+    return files
+
+
+def _installed_in(name: str) -> str:
+    spec = importlib.util.find_spec(name)
+    if spec is None or not spec.origin:
+        raise CommandError(f"the Python package {name} is missing; install res-discovery with pip")
+    folder = os.path.dirname(spec.origin)
+    return os.path.dirname(folder) if spec.submodule_search_locations else folder
+
+
+def _matching(folder: str, patterns: List[str]) -> List[str]:
+    prefix = glob.escape(folder) + "/"
+    return [path for pattern in patterns for path in glob.glob(prefix + pattern, recursive=True)]
+
+
+def _licences(home: str, distribution: str) -> Dict[str, bytes]:
+    patterns = [f"{distribution}-*.dist-info/**/{name}*" for name in ("LICENSE", "NOTICE")]
+    paths = _matching(home, patterns)
+    return {f"licenses/{distribution}/{os.path.basename(path)}": _read(path) for path in paths}
+
+
+def _licence_in_header(source: bytes) -> bytes:
+    return re.sub(rb"(?m)^# ?", b"", source.split(b"#####")[1]).strip() + b"\n"
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()

@@ -1,0 +1,93 @@
+"""The importer at the top of a bundle. It serves modules from the archive in the bundle's comments.
+
+PBS compiles this text on every run, so it is short and imports little.
+"""
+
+import os
+import sys
+
+from ..base.safe_files import load, private_folder, save
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import CodeType, ModuleType
+else:  # Those modules take too long to import.
+    ModuleSpec, CodeType, ModuleType = type(os.__spec__), type(load.__code__), type(os)
+
+
+class Bundle:
+    PACKAGES = ("res_discovery", "archspec", "cpuinfo", "distro", "pynvml")
+
+    def __init__(self, build: str, script: str = "", private: str = "") -> None:
+        """Bytecode is cached under `private`, which is PBS's mom_priv or server_priv."""
+        self.build, self.script, self.private = build, script, private
+        self.cache: "str | None" = None
+        self.contents: "dict[str, bytes]" = {}
+
+    def __enter__(self) -> None:
+        # The server's interpreter outlives an upgrade, and would keep the older modules.
+        loaded = getattr(sys.modules.get("res_discovery"), "__loader__", self)
+        if getattr(loaded, "build", "") != self.build:
+            for name in [name for name in sys.modules if name.split(".")[0] == "res_discovery"]:
+                del sys.modules[name]
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
+
+    def files(self) -> "dict[str, bytes]":
+        if not self.contents:
+            import binascii
+            import io
+            import zipfile
+
+            with open("/proc/self/cmdline", "rb") as file:
+                last_word = os.fsdecode(file.read().split(b"\0")[-2])
+            with open(self.script if os.path.isfile(self.script) else last_word, "rb") as file:
+                _, found, text = file.read().partition(b"\n# archive " + self.build.encode())
+            if not found:
+                raise ImportError("the hook's script was replaced while it ran")
+            archive = zipfile.ZipFile(io.BytesIO(binascii.a2b_base64(text)))
+            self.contents = {name: archive.read(name) for name in archive.namelist()}
+        return self.contents
+
+    def get_data(self, path: str) -> bytes:
+        return self.files()[path]
+
+    def open_cache(self) -> str:
+        """This build's folder. Making it removes those of other builds."""
+        code = self.private and private_folder(self.private, "res_discovery", "code")
+        if code and not os.path.isdir(f"{code}/{self.build}"):
+            import shutil
+
+            for other in set(os.listdir(code)) - {self.build}:
+                shutil.rmtree(f"{code}/{other}", ignore_errors=True)
+        return code and private_folder(code, self.build)
+
+    def find_spec(self, name: str, *_: object, **__: object) -> "ModuleSpec | None":
+        if name.split(".")[0] not in self.PACKAGES:
+            return None
+        if self.cache is None:
+            self.cache = self.open_cache()
+        cached = f"{self.cache}/{name}.{sys.hexversion:x}"
+        code = load(cached) if self.cache else None
+        if not isinstance(code, CodeType):
+            stem = name.replace(".", "/")
+            paths = {stem + ".py", stem + "/__init__.py"} & self.files().keys()
+            if not paths:
+                return None
+            path = paths.pop()
+            code = compile(self.get_data(path), path, "exec", dont_inherit=True)
+            if self.cache:
+                save(cached, code)
+        package = code.co_filename.endswith("/__init__.py")
+        return ModuleSpec(name, self, loader_state=code, is_package=package)  # type: ignore[arg-type]
+
+    def create_module(self, _: object) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        code = module.__spec__.loader_state  # type: ignore[union-attr]
+        module.__file__ = code.co_filename
+        exec(code, vars(module))

@@ -1,0 +1,76 @@
+"""Reads JSON as people save it, and says where and why when it cannot."""
+
+import json
+import re
+
+from ..base.hints import Any, Dict, List
+from ..base.text import decode
+from ..model.settings import CONFIG_LIMIT, ConfigError
+
+DEPTH_LIMIT = 20
+_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|[{}\[\]]', re.DOTALL)
+_CAUSES = (
+    (r",\s*[}\]]", "a trailing comma; remove it"),
+    (r"//|/\*|#", 'JSON has no comments; use a key that starts with "#"'),
+    (r"['\u2018\u2019\u201c\u201d]", 'JSON needs straight double quotes (")'),
+    (r"True\b|False\b|None\b", "JSON spells these true, false and null"),
+    (r"```", "a Markdown fence; remove it"),
+    (r"\\", "a backslash must be doubled in JSON"),
+)
+
+
+def is_comment(key: str) -> bool:
+    return key.startswith(("_", "#"))
+
+
+def loads(data: bytes) -> Any:
+    if len(data) > CONFIG_LIMIT:
+        raise ConfigError(f"the file is larger than the limit of {CONFIG_LIMIT // 2**20} MiB")
+    text = re.sub(r"\r\n?", "\n", decode(data)).rstrip("\x1a")
+    # No-break spaces come with text copied from a web page.
+    text = text.replace("\u00a0", " ")
+    if not text.strip():
+        raise ConfigError("the file is empty; {} gives the defaults")
+    try:
+        # Numbers stay text: each key then reads them one way, in quotes or not.
+        tree = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+    except json.JSONDecodeError as error:
+        raise _explain(text, error) from None
+    except RecursionError:
+        raise ConfigError(f"the file is nested deeper than {DEPTH_LIMIT} levels") from None
+    _refuse_duplicate_keys(text)
+    return tree
+
+
+def _at(text: str, position: int, cause: str) -> ConfigError:
+    line, column = text.count("\n", 0, position) + 1, position - text.rfind("\n", 0, position)
+    return ConfigError(f"line {line}, column {column}: {cause}")
+
+
+def _explain(text: str, error: json.JSONDecodeError) -> ConfigError:
+    position, before = error.pos, text[: error.pos].rstrip()
+    if before.endswith(",") and text.startswith(("}", "]"), position):
+        position = len(before) - 1
+    for pattern, cause in _CAUSES:
+        if re.compile(pattern).match(text, position):
+            return _at(text, position, cause)
+    cause = re.sub(r"( starting)? at$", "", error.msg)
+    return _at(text, position, cause[0].lower() + cause[1:])
+
+
+def _refuse_duplicate_keys(text: str) -> None:
+    """json keeps the last of two equal keys and says nothing. `text` is known to be valid."""
+    levels: List[Dict[str, int]] = []
+    for token in _TOKEN.finditer(text):
+        if token.group() in ("{", "["):
+            levels.append({})
+            if len(levels) > DEPTH_LIMIT:
+                raise _at(text, token.start(), f"nested deeper than {DEPTH_LIMIT} levels")
+        elif token.group() in ("}", "]"):
+            levels.pop()
+        elif token.group(2):
+            key = json.loads(token.group(1))
+            first = levels[-1].setdefault(key, token.start())
+            if first != token.start() and not is_comment(key):
+                line = text.count("\n", 0, first) + 1
+                raise _at(text, token.start(), f'duplicate key "{key}" (first on line {line})')

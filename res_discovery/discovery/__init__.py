@@ -1,0 +1,1 @@
+"""The probes together: their catalogue, their settings and their runner."""

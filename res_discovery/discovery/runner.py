@@ -1,0 +1,101 @@
+"""Runs the probes under the deadline, and puts their findings together."""
+
+import sys
+import time
+
+from ..base import supervisor
+from ..base.hints import Any, Dict, Tuple
+from ..base.text import printable
+from ..host.live import Host, ProbeError, ProbeTimeout
+from ..host.locks import ProbeLock
+from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
+from ..model.resources import ERRORS
+from ..model.settings import CUSTOM_PREFIX, Settings
+from ..model.values import Value, clean
+from ..probes import Finding
+
+
+def discover(host: Host, settings: Settings, lock_folder: str = "") -> Report:
+    """Also adds to `host.memory` what the probes want to remember."""
+    resources = settings.resources()
+    names = list(dict.fromkeys(each.probe for each in resources.values() if each.probe))
+    host.deadline = time.monotonic() + settings.timeout
+
+    def task(name: str) -> supervisor.Task:
+        return lambda: tuple(run_probe(name, host, settings, lock_folder))
+
+    probes = {}
+    for name, result in zip(names, supervisor.run_tasks(list(map(task, names)), host.deadline)):
+        if not isinstance(result, supervisor.Unfinished):
+            probes[name] = Outcome(*result)
+            host.memory.update(probes[name].memory)
+        elif result.crashed:
+            probes[name] = Outcome(FAILED, "its process crashed")
+        else:
+            detail = f"no answer within {settings.timeout:g} s"
+            probes[name] = Outcome(TIMEOUT, detail, settings.timeout)
+    return assemble(probes, settings)
+
+
+def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") -> Outcome:
+    started, remembered = time.monotonic(), dict(host.memory)
+    try:
+        with ProbeLock(lock_folder, name, host.deadline):
+            host.begin(name)
+            finding = _call(name, host, settings)
+        status, detail = _verdict(finding)
+        outcome = Outcome(status, detail, values=finding.values, devices=finding.devices)
+    except ProbeTimeout as error:
+        outcome = Outcome(TIMEOUT, str(error))
+    except ProbeError as error:
+        outcome = Outcome(FAILED, str(error))
+    except Exception as error:  # One probe's fault must not cost another's values.
+        outcome = Outcome(FAILED, f"{type(error).__name__}: {error}")
+    return outcome._replace(
+        detail=printable(outcome.detail),
+        seconds=round(time.monotonic() - started, 4),
+        memory={key: new for key, new in host.memory.items() if remembered.get(key) is not new},
+    )
+
+
+def _call(name: str, host: Host, settings: Settings) -> Finding:
+    """Probe `x` is `probes.x.discover`, and `x.y` is the same with `y` as a third argument."""
+    subject, *arguments = name.split(".", 1)
+    module = f"res_discovery.probes.{subject}"
+    __import__(module)
+    finding: Finding = sys.modules[module].discover(host, settings, *arguments)
+    return finding
+
+
+def _verdict(finding: Finding) -> Tuple[str, str]:
+    found = any(
+        value is not False and value not in (None, [], "") for value in finding.values.values()
+    )
+    if finding.problems:
+        return (PARTIAL if found else FAILED), "; ".join(finding.problems)
+    return (OK if found else ABSENT), finding.remark
+
+
+def assemble(probes: Dict[str, Outcome], settings: Settings) -> Report:
+    resources = settings.resources()
+    found: Dict[str, Any] = {}
+    names = settings.names()
+    for probe, outcome in probes.items():
+        if probe.startswith(CUSTOM_PREFIX):
+            found.update(outcome.values)
+        else:
+            found.update((names[k], value) for k, value in outcome.values.items() if k in names)
+    found.update(settings.overrides)
+    known = set(settings.overrides)
+    for name, (source, derive) in settings.derived().items():
+        if name not in settings.overrides:
+            found[name] = derive(found[source]) if found.get(source) else None
+            if source in known:
+                known.add(name)
+    found[ERRORS] = list(Report(resources, {}, probes).troubles())
+    values: Dict[str, Value] = {
+        name: clean(resource.kind, found.get(name))
+        for name, resource in resources.items()
+        if name in known or name == ERRORS or probes[resource.probe].status != TIMEOUT
+    }
+    return Report(resources, values, probes)

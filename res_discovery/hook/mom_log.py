@@ -1,0 +1,131 @@
+"""Tells from the MoM's own log whether the server may have restarted.
+
+A restarted server falls back on values that it saved long ago, and nothing that a hook is shown
+reveals that. But the MoM logs a greeting each time that it meets a server anew.
+"""
+
+import os
+
+from ..base import processes
+from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+
+GREETING = b"ReplyHello"
+READ_LIMIT = 16 * 2**20
+# Moving the bookmark costs a write of the state, so a short stretch is just read again.
+REREAD_LIMIT = 2**18
+_SYSTEM_EVENTS = 0x2
+_ROOM_TO_LOG = 2**20
+_TAIL = 64
+
+
+class Bookmark(NamedTuple):
+    """A place in one MoM's log, before which every greeting has been answered."""
+
+    mom: Tuple[int, ...] = ()  # its pid and start time
+    greets: bool = False  # whether its program knows the greeting
+    path: str = ""
+    offset: int = 0
+    tail: bytes = b""  # what stands before the offset, to notice a file that was cut or replaced
+
+
+class News(NamedTuple):
+    server_may_have_restarted: bool
+    bookmark: Bookmark
+    # Why the log is no witness, if it is not.
+    doubt: str = ""
+
+
+class _NoWitness(Exception):
+    pass
+
+
+def command_line() -> List[str]:
+    with open("/proc/self/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")
+
+
+def since(bookmark: Bookmark, mom_priv: str) -> News:
+    try:
+        bookmark = _of_the_running_mom(bookmark, mom_priv)
+        if not bookmark.greets:
+            raise _NoWitness("this MoM does not log its meetings with the server")
+        return _read_on(bookmark, _open_log(bookmark.mom[0]))
+    except (_NoWitness, OSError, ValueError) as doubt:
+        return News(True, Bookmark(bookmark.mom, bookmark.greets), str(doubt))
+
+
+def _of_the_running_mom(bookmark: Bookmark, mom_priv: str) -> Bookmark:
+    with open(mom_priv + "/mom.lock", "rb") as lock:
+        process = processes.describe(int(lock.read()))
+    if process is None:
+        raise _NoWitness("mom.lock names no process")
+    mom = (process.pid, process.started)
+    if mom == bookmark.mom:
+        return bookmark
+    with open(f"/proc/{process.pid}/exe", "rb") as program:
+        return Bookmark(mom, _holds_greeting(program))
+
+
+def _open_log(pid: int) -> str:
+    """The path under /proc of the log that the MoM has open, which rotation may have renamed."""
+    words = command_line()
+    options: Dict[str, str] = dict(zip(words, words[1:]))  # The MoM gives a hook its own settings.
+    if not int(options.get("-e", "0")) & _SYSTEM_EVENTS:
+        raise _NoWitness("$logevent leaves out system events (0x2)")
+    file_or_folder = os.path.realpath(options.get("-l") or options.get("-L", "/nowhere"))
+    for number in sorted(os.listdir(f"/proc/{pid}/fd"), key=int):
+        link = f"/proc/{pid}/fd/{number}"
+        try:
+            target = os.readlink(link)
+        except FileNotFoundError:  # It has just been closed.
+            continue
+        if file_or_folder in (target, os.path.dirname(target)):
+            return link
+    raise _NoWitness(f"the MoM has no log open in {file_or_folder}")
+
+
+def _read_on(bookmark: Bookmark, link: str) -> News:
+    path, disk = os.readlink(link), os.statvfs(link)
+    if disk.f_blocks and disk.f_bfree * disk.f_frsize < _ROOM_TO_LOG:
+        raise _NoWitness(f"the disk of {path} is full")
+    with open(link, "rb") as log:
+        # The end is found first, so that what is logged meanwhile is read again next time.
+        end = log.seek(0, os.SEEK_END)
+        log.seek(max(end - _TAIL, 0))
+        moved = bookmark._replace(path=path, offset=end, tail=log.read(min(end, _TAIL)))
+        if path != bookmark.path:
+            quiet = _day_ended_quietly(bookmark, path) and _is_quiet(log, None)
+            return News(not quiet, moved)
+        if not _is_quiet(log, bookmark):
+            return News(True, moved)
+    return News(False, moved if end - bookmark.offset > REREAD_LIMIT else bookmark)
+
+
+def _day_ended_quietly(bookmark: Bookmark, today: str) -> bool:
+    """Each day has a file, named by its date."""
+    folder, earlier = os.path.split(bookmark.path)
+    try:
+        if any(earlier < day < os.path.basename(today) for day in os.listdir(folder)):
+            return False
+        with open(bookmark.path, "rb") as log:
+            return _is_quiet(log, bookmark)
+    except OSError:
+        return False
+
+
+def _is_quiet(log: Any, bookmark: Optional[Bookmark]) -> bool:
+    """Whether there is surely no greeting after the bookmark, or in the whole file."""
+    offset, tail = (bookmark.offset, bookmark.tail) if bookmark else (0, b"")
+    if os.fstat(log.fileno()).st_size - offset > READ_LIMIT:
+        return False
+    log.seek(offset - len(tail))
+    return log.read(len(tail)) == tail and not _holds_greeting(log)
+
+
+def _holds_greeting(file: Any) -> bool:
+    overlap = b""
+    for block in iter(lambda: file.read(2**16), b""):
+        if GREETING in overlap + block:
+            return True
+        overlap = block[-len(GREETING) :]
+    return False

@@ -1,0 +1,82 @@
+"""The only module that writes vnodes."""
+
+from ..base.hints import Any, Dict, List, Optional, Tuple
+from ..model import definitions
+from ..model.report import Report
+from ..model.settings import Settings
+from ..model.values import BOOLEAN, FLOAT, LONG, NUMBERS, SIZE, parse
+
+# For each vnode, the text of each resource.
+Placement = Dict[str, Dict[str, str]]
+
+
+def find_natural_vnode(node: str, vnodes: List[str]) -> Optional[str]:
+    if node in vnodes:
+        return node
+    name = node.lower()
+    alike = [v for v in vnodes if name in _forms(v.lower()) or v.lower() in _forms(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _forms(name: str) -> Tuple[str, str]:
+    return name, name.split(".")[0]
+
+
+class Publisher:
+    def __init__(self, pbs: Any, natural: str, types: Dict[str, str]) -> None:
+        self.pbs, self.natural, self.types = pbs, natural, types
+        self.vnodes = pbs.event().vnode_list
+
+    def texts(self, report: Report, settings: Settings) -> Tuple[Dict[str, str], List[str]]:
+        """What the site's definitions can hold, and why the rest is skipped."""
+        texts, undefined, problems = {}, [], []
+        for name, value in report.values.items():
+            resource, defined = report.resources[name], self.types.get(name.lower(), "")
+            text = definitions.fit(resource, value, defined, name in settings.single_value)
+            if text is not None:
+                texts[name] = text
+            elif defined:
+                problems.append(f"skipped {name}: it is defined as {defined}, not {resource.kind}")
+            else:
+                undefined.append(name)  # PBS would define it, with a type that it guesses.
+        if undefined:
+            names = ", ".join(undefined)
+            problems.append(f"skipped, as not defined: {names}; run `res-discovery install`")
+        return texts, problems
+
+    def place(self, texts: Dict[str, str]) -> Placement:
+        """PBS adds numbers up over a host's vnodes, and wants strings on each one that it uses."""
+        words = {k: text for k, text in texts.items() if self.types[k.lower()] not in NUMBERS}
+        return {name: texts if name == self.natural else words for name in self.vnodes.keys()}  # noqa: SIM118
+
+    def shown(self, name: str) -> Optional[str]:
+        """The MoM's memory of what a hook last set. The server's value may differ."""
+        value = self.vnodes[self.natural].resources_available[name]
+        if value is None:
+            return None
+        return str(bool(value)) if self.types[name.lower()] == BOOLEAN else str(value)
+
+    def disagreements(self, texts: Dict[str, str]) -> Dict[str, str]:
+        """Where the MoM shows something else: PBS never took our value, or has dropped it."""
+        shown = {name: self.shown(name) or "" for name in texts}
+        return {k: text for k, text in shown.items() if not self._same(k, text, texts[k])}
+
+    def _same(self, name: str, one: str, other: str) -> bool:
+        kind = self.types[name.lower()]
+        try:
+            return one == other or (kind in NUMBERS and parse(kind, one) == parse(kind, other))
+        except ValueError:
+            return False
+
+    def assign(self, placement: Placement) -> List[str]:
+        """Says what it skipped. Overwriting an indirect value crashes the server."""
+        convert = {SIZE: self.pbs.size, LONG: int, FLOAT: float, BOOLEAN: "True".__eq__}
+        skipped = []
+        for vnode, texts in placement.items():
+            available = self.vnodes[vnode].resources_available
+            for name, text in texts.items():
+                if str(available[name]).startswith("@"):
+                    skipped.append(f"skipped {name} on {vnode}: it is {available[name]}")
+                else:
+                    available[name] = convert.get(self.types[name.lower()], str)(text)
+        return skipped

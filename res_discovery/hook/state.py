@@ -1,0 +1,104 @@
+"""What the hook remembers about one host between runs. Losing it only costs a full run."""
+
+import os
+import time
+import zlib
+
+from ..base.hints import Any, Dict, List, Tuple
+from ..base.safe_files import load, private_folder, replace_file, save
+from ..base.text import safe
+from ..model.report import Report
+
+FORMAT = 1
+SPARE_PARENT = "/run"
+ABANDONED_DRAFT_SECONDS = 3600
+
+
+class State:
+    def __init__(self) -> None:
+        self.release = ""
+        # The config file and the host's name, and the Settings that they gave.
+        self.config: Tuple[bytes, str] = (b"", "")
+        self.settings: Tuple[Any, ...] = ()
+        # When this changes, everything is published again.
+        self.epoch: Tuple[Any, ...] = ()
+        # For each vnode, the text last assigned to each resource.
+        self.assigned: Dict[str, Dict[str, str]] = {}
+        # What the MoM showed in place of what we had assigned.
+        self.disputed: Dict[str, str] = {}
+        self.mom_has_shown_values = False
+        self.bookmark: Tuple[Any, ...] = ()  # in the MoM's log
+        self.config_was_invalid = False
+        self.logged_values: Dict[str, str] = {}
+        self.logged_problems: List[str] = []
+        self.log_only = False
+        self.timeouts_in_a_row: Dict[str, int] = {}
+        self.probe_memory: Dict[str, Tuple[Any, Any]] = {}
+
+
+def refresh_slot(node: str, refresh: float) -> int:
+    """Changes once in `refresh` seconds, at a moment that depends on the host's name."""
+    # The multiplier scatters names that differ in one digit.
+    phase = zlib.crc32(node.encode("utf-8", "replace")) * 2654435761 % 2**32 / 2**32
+    return int(time.time() / refresh + phase)
+
+
+class Store:
+    """A host's folder under mom_priv, with a spare one under /run for when that cannot be used."""
+
+    def __init__(self, mom_priv: str, node: str) -> None:
+        name = safe(node).lstrip(".") or "_"
+        self.folder = private_folder(mom_priv, "res_discovery", "hosts", name)
+        self.spare_steps = ("res_discovery", f"{name}.{zlib.crc32(os.fsencode(mom_priv)):08x}")
+        self.spare_state = os.path.join(SPARE_PARENT, *self.spare_steps, "state")
+        self.stored: object = None
+
+    def spare_folder(self) -> str:
+        return private_folder(SPARE_PARENT, *self.spare_steps)
+
+    def lock_folder(self) -> str:
+        writable = self.folder and os.access(self.folder, os.W_OK)
+        return self.folder if writable else self.spare_folder()
+
+    def load(self) -> State:
+        folder = self.spare_folder() if os.path.exists(self.spare_state) else self.folder
+        state, stored = State(), load(f"{folder}/state") if folder else None
+        if isinstance(stored, dict) and stored.get("format") == FORMAT:
+            vars(state).update((key, stored[key]) for key in vars(state) if key in stored)
+        self.stored = stored if folder == self.folder else None
+        return state
+
+    def save(self, state: State) -> bool:
+        """Writes only what is new. Fields of `state` are replaced, never changed in place."""
+        fields = dict(vars(state), format=FORMAT)
+        if fields == self.stored:
+            return True
+        if self.folder and save(f"{self.folder}/state", fields):
+            if os.path.exists(self.spare_state):
+                os.unlink(self.spare_state)
+            return True
+        # The spare counts time-outs and keeps the log quiet, but every run is then a full one.
+        if self.spare_folder():
+            save(self.spare_state, dict(fields, assigned={}))
+        return False
+
+    def has_report(self) -> bool:
+        return not self.folder or os.path.exists(f"{self.folder}/report.json")
+
+    def save_report(self, report: Report) -> None:
+        import json
+
+        if not self.folder:
+            return
+        document = dict(report.to_json(), time=time.strftime("%Y-%m-%dT%H:%M:%S%z"))
+        try:
+            replace_file(f"{self.folder}/report.json", json.dumps(document, indent=2).encode())
+            self._remove_abandoned_drafts()
+        except OSError:
+            pass
+
+    def _remove_abandoned_drafts(self) -> None:
+        for entry in os.scandir(self.folder):
+            age = time.time() - entry.stat().st_mtime
+            if entry.name.endswith(".tmp") and age > ABANDONED_DRAFT_SECONDS:
+                os.unlink(entry.path)

@@ -1,0 +1,1 @@
+"""A machine as the probes see it, live or captured."""

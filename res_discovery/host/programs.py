@@ -1,0 +1,72 @@
+"""Runs a program from inside a helper: no shell, bounded output, and a deadline."""
+
+import os
+import select
+import subprocess
+import time
+
+from ..base.hints import Dict, Sequence
+from ..base.safe_files import is_trusted
+from ..base.text import decode
+from .live import Output, ProbeError, ProbeTimeout, system_path
+
+OUTPUT_LIMIT = 4 * 2**20
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def program_folders(search_path: Sequence[str]) -> Sequence[str]:
+    """PATH comes first, so that a dead mount in `search_path` holds up as little as it can."""
+    path = os.environ.get("PATH", "").split(":")
+    return [folder for folder in path if folder.startswith("/")] + list(search_path)
+
+
+def require_trusted(path: str) -> None:
+    if os.geteuid() == 0 and not is_trusted(os.fsdecode(system_path(path))):
+        raise ProbeError(f"{path} is not used, because users other than root can change it")
+
+
+def _adopt_orphans() -> None:
+    """Whatever the program leaves running becomes our child, so the helper can end it."""
+    try:
+        import ctypes
+    except ImportError:
+        return
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def run(argv: Sequence[str], deadline: float) -> Output:
+    require_trusted(argv[0])
+    _adopt_orphans()
+    try:
+        process = subprocess.Popen(
+            [system_path(word) for word in argv],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=dict(os.environ, LC_ALL="C"),
+            close_fds=False,  # It inherits the probe's lock, and holds that while it is stuck.
+        )
+    except OSError as error:
+        raise ProbeError(f"cannot run {argv[0]}: {error.strerror}") from None
+    streams = [stream.fileno() for stream in (process.stdout, process.stderr) if stream]
+    received: Dict[int, bytearray] = {stream: bytearray() for stream in streams}
+    try:
+        while True:
+            # Its exit counts, not the end of its output, which a daemon may hold open.
+            status = process.poll()
+            patience = 0 if status is not None else 0.05 if streams else 0.001
+            ready = select.select(streams, [], [], patience)[0]
+            if status is not None and not ready:
+                return Output(status, *(decode(bytes(data)) for data in received.values()))
+            if time.monotonic() > deadline:
+                raise ProbeTimeout(f"{argv[0]} did not finish in time")
+            for stream in ready:
+                chunk = os.read(stream, 65536)
+                received[stream] += chunk
+                if len(received[stream]) > OUTPUT_LIMIT:
+                    raise ProbeError(
+                        f"{argv[0]} printed past the limit of {OUTPUT_LIMIT >> 20} MiB"
+                    )
+                if not chunk:
+                    streams.remove(stream)
+    finally:
+        process.kill()

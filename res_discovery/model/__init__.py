@@ -1,0 +1,1 @@
+"""Plain data and pure functions: values, resources, keys and reports."""

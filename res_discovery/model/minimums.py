@@ -1,0 +1,49 @@
+"""The "at least" arrays. PBS uses numbers up and only compares strings for equality, so a host
+lists every minimum that it meets."""
+
+from ..base.hints import Any, Callable, Dict, List, Optional, Tuple
+from ..base.text import whole_number
+from .values import GIB, Value
+
+SPEC_LIMIT = 256
+GPU_MEMORY_LIMIT_GIB = 1024
+OLDEST_CUDA_MAJOR = 10
+OLDEST_GLIBC_MINOR = 17
+
+
+def version_pair(text: Optional[str]) -> Tuple[int, int]:
+    """(12, 4) for `12.4` or `12.4.1`; (0, 0) for what is no version."""
+    major, minor = map(whole_number, f"{text}.0".split(".")[:2])
+    return (0, 0) if major is None or minor is None or max(major, minor) > 99 else (major, minor)
+
+
+def gpu_memories(size: int) -> List[str]:
+    top = min((size + GIB // 2) // GIB, GPU_MEMORY_LIMIT_GIB)
+    return [f"{gib}gb" for gib in range(1, top + 1)]
+
+
+def cuda_versions(version: str) -> List[str]:
+    top_major, top_minor = version_pair(version)
+    return [
+        f"{major}.{minor}"
+        for major in range(OLDEST_CUDA_MAJOR, top_major + 1)
+        for minor in range(top_minor + 1 if major == top_major else 10)
+    ]
+
+
+def glibc_versions(version: Optional[str]) -> List[str]:
+    major, top = version_pair(version)
+    return [f"2.{minor}" for minor in range(OLDEST_GLIBC_MINOR, top + 1)] if major == 2 else []
+
+
+def ratings(spec: float) -> List[str]:
+    return [str(rating) for rating in range(1, min(int(spec), SPEC_LIMIT) + 1)]
+
+
+# Resources that follow another one, also when that one is overridden.
+DERIVED: Dict[str, Tuple[str, Callable[[Any], Value]]] = {
+    "gpu_mem_min": ("gpu_mem", gpu_memories),
+    "cuda_min": ("cuda_version", cuda_versions),
+    "spec_min": ("spec", ratings),
+    "ngpus": ("gpu_count", int),
+}

@@ -1,0 +1,37 @@
+"""What one run found: values, and how each probe fared."""
+
+from ..base.hints import Any, Dict, List, NamedTuple
+from .resources import Resource
+from .values import Value, to_json
+
+OK, ABSENT, PARTIAL, FAILED, TIMEOUT = "ok", "absent", "partial", "failed", "timeout"
+TROUBLE = (PARTIAL, FAILED, TIMEOUT)
+
+
+class Outcome(NamedTuple):
+    status: str
+    detail: str = ""
+    seconds: float = 0.0
+    values: Dict[str, Value] = {}
+    devices: List[Dict[str, Any]] = []
+    memory: Dict[str, Any] = {}
+
+
+class Report(NamedTuple):
+    """`values` leaves out what is unknown because its probe timed out."""
+
+    resources: Dict[str, Resource]
+    values: Dict[str, Value]
+    probes: Dict[str, Outcome]
+
+    def troubles(self) -> Dict[str, Outcome]:
+        return {name: each for name, each in self.probes.items() if each.status in TROUBLE}
+
+    def to_json(self) -> Dict[str, Any]:
+        values = {k: to_json(self.resources[k].kind, value) for k, value in self.values.items()}
+        probes: Dict[str, Dict[str, Any]] = {}
+        for name, each in self.probes.items():
+            probes[name] = {"status": each.status, "detail": each.detail, "seconds": each.seconds}
+            if each.devices:
+                probes[name]["devices"] = each.devices
+        return {"resources": values, "probes": probes}

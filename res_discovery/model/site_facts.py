@@ -1,0 +1,18 @@
+"""What `install` saw on the server that a host cannot see. It travels inside the hook's script."""
+
+from ..base.hints import Dict, List, NamedTuple
+
+
+class SiteFacts(NamedTuple):
+    # New names of the catalogue that the site was using already.
+    kept: List[str] = []
+    # Under log_only: for each resource and value that is not the hook's, its vnodes as words.
+    server_has: Dict[str, Dict[str, str]] = {}
+
+    def values_of(self, vnode: str) -> Dict[str, str]:
+        return {
+            name: text
+            for name, holders in self.server_has.items()
+            for text, vnodes in holders.items()
+            if f" {vnode} " in f" {vnodes} "
+        }

@@ -1,0 +1,104 @@
+"""The types of resource: how a value is read from text, cleaned, and written for PBS and JSON."""
+
+from ..base.hints import Any, List, Union
+from ..base.text import safe
+
+# PBS's own names for them.
+ARRAY = "string_array"
+STRING = "string"
+BOOLEAN = "boolean"
+LONG = "long"
+FLOAT = "float"
+SIZE = "size"
+NUMBERS = (LONG, FLOAT, SIZE)
+
+# PBS is never given an unset or empty value: a later `qmgr set` of it can crash the server.
+NEUTRAL = {ARRAY: "None", STRING: "None", BOOLEAN: "False", LONG: "0", FLOAT: "0", SIZE: "0b"}
+
+# A size is a number of bytes. None is what the host does not have.
+Value = Union[None, bool, int, float, str, List[str]]
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+ARRAY_LIMIT = 8000
+NUMBER_LIMIT = 2**63
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
+_EXPECTED = {
+    BOOLEAN: "true or false",
+    LONG: "a whole number",
+    FLOAT: "a number",
+    SIZE: "a size, such as 16gb",
+}
+
+
+def parse(kind: str, text: str) -> Value:
+    """Raises ValueError for text that is not of that kind."""
+    text = text.strip()
+    if kind == STRING:
+        return text
+    if kind == ARRAY:
+        return text.replace(",", " ").split()
+    try:
+        if kind == BOOLEAN:
+            return _TRUTHS[text.lower()]
+        if len(text) < 40 and "_" not in text:
+            number = _size(text.lower()) if kind == SIZE else _number(kind, text)
+            if abs(number) < NUMBER_LIMIT:
+                return number
+    except (KeyError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"expected {_EXPECTED[kind]}, not {text[:60]!r}")
+
+
+def _number(kind: str, text: str) -> float:
+    if kind == FLOAT:
+        return float(text)
+    whole, _, fraction = text.partition(".")
+    return int(text if fraction.strip("0") else whole)
+
+
+def _size(text: str) -> int:
+    digits = text.rstrip("kmgtpibw ")
+    unit = text[len(digits) :].strip().replace("ib", "b")
+    word = 8 if unit.endswith("w") else 1
+    prefix = unit[:-1] if unit.endswith(("b", "w")) else unit
+    amount = float(digits) if "." in digits else int(digits)
+    if amount < 0:
+        raise ValueError(text)
+    return int(amount * word * KIB ** ["", "k", "m", "g", "t", "p"].index(prefix))
+
+
+def clean(kind: str, value: Any) -> Value:
+    """The value as it may be published: safe text, no repeats, and within PBS's limits."""
+    if value is None:
+        return None
+    if kind == STRING:
+        return safe(value) or None
+    if kind == ARRAY:
+        elements, length = [], 0
+        for element in dict.fromkeys(map(safe, filter(None, value))):
+            length += len(element) + 1
+            if length > ARRAY_LIMIT:
+                break
+            elements.append(element)
+        return elements or None
+    return value if abs(value) < NUMBER_LIMIT else None
+
+
+def to_text(kind: str, value: Any) -> str:
+    if not value:
+        return NEUTRAL[kind]
+    if kind == SIZE:
+        unit, suffix = next(u for u in ((MIB, "mb"), (KIB, "kb"), (1, "b")) if value % u[0] == 0)
+        return f"{value // unit}{suffix}"
+    if kind == FLOAT and value == int(value):
+        return str(int(value))
+    return ",".join(value) if kind == ARRAY else str(value)
+
+
+def to_json(kind: str, value: Value) -> Value:
+    if kind == SIZE:
+        return to_text(kind, value) if value else None
+    return value or {BOOLEAN: False, LONG: 0, FLOAT: 0.0}.get(kind)

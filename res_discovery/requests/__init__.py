@@ -1,0 +1,1 @@
+"""Select statements, and their spelling."""

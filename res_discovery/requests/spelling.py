@@ -1,0 +1,129 @@
+"""Requests whose form no host can ever publish, and what was probably meant."""
+
+import math
+import re
+from typing import Callable, Dict, Iterable, NamedTuple, Optional
+
+from ..base.text import safe
+from ..model import minimums, values
+from ..model.resources import CGROUP_CONTROLLERS, COMPUTE_MODES
+from ..probes.cpu import VENDORS
+from ..probes.gpu.capability import FIRST_WITH_SUFFIX
+from ..probes.gpu.models import model_names
+from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
+from ..probes.singularity import PROGRAMS
+
+# The form that a host would publish: the value itself if it is right, None if there is no telling.
+Speller = Callable[[str], Optional[str]]
+
+
+class Mistake(NamedTuple):
+    advice: str
+    fix: Optional[str]
+
+    def __str__(self) -> str:
+        return (f"did you mean {self.fix}? " if self.fix else "") + self.advice
+
+
+def _gpu_cap(value: str) -> Optional[str]:
+    amd = re.fullmatch(r"gfx[_-]?([0-9a-f]{3,4})", value.lower())
+    if amd:
+        return "gfx" + amd.group(1)
+    form = r"(sm|compute|cuda|cc)?[_ -]?([1-9][0-9]?)(?:[._]?([0-9]))?([af]?)"
+    nvidia = re.fullmatch(form, value.lower())
+    if not nvidia:
+        return None
+    kind, major, minor, suffix = nvidia.groups()
+    target = int(major + (minor or ""))
+    target *= 10 if target < 20 and not minor else 1
+    suffix = suffix if target >= FIRST_WITH_SUFFIX[suffix] else ""
+    return f"compute_{target}" if kind == "compute" and not suffix else f"sm_{target}{suffix}"
+
+
+def _gpu_mem_min(value: str) -> Optional[str]:
+    size = values.parse(values.SIZE, value + "gb" if value[-1].isdigit() else value)
+    gib = max(math.ceil(float(str(size)) / values.GIB), 1)
+    return f"{gib}gb" if gib <= minimums.GPU_MEMORY_LIMIT_GIB else None
+
+
+def _version(oldest: str) -> Speller:
+    def spell(value: str) -> Optional[str]:
+        found = minimums.version_pair(re.sub(r"^[A-Za-z_-]+", "", value).replace("_", "."))
+        return "{}.{}".format(*max(found, minimums.version_pair(oldest))) if found[0] else None
+
+    return spell
+
+
+def _spec_min(value: str) -> Optional[str]:
+    rating = max(math.ceil(float(value)), 1)
+    return str(rating) if rating <= minimums.SPEC_LIMIT else None
+
+
+def _lower_case(separators: str) -> Speller:
+    return lambda value: safe(re.sub(f"[{separators}]", "_", value.lower()))
+
+
+def _gpu_model(value: str) -> Optional[str]:
+    return next(iter(model_names(value)), None)
+
+
+class _Form(NamedTuple):
+    spell: Speller
+    advice: str = ""
+
+
+def _one_of(words: Iterable[str]) -> _Form:
+    known = list(words)
+
+    def spell(value: str) -> Optional[str]:
+        import difflib
+
+        if value in known:
+            return value
+        # Another number is another request, not a slip.
+        alike = [w for w in known if re.findall("[0-9]+", w) == re.findall("[0-9]+", value)]
+        return next(iter(difflib.get_close_matches(value.lower(), alike, 1, 0.7)), None)
+
+    return _Form(spell, "It takes one of: " + ", ".join(known) + ".")
+
+
+_RATES = [f"ib_{n}g" for n in INFINIBAND_GBITS] + [f"eth_{n}g" for n in ETHERNET_GBITS]
+_FORMS: Dict[str, _Form] = {
+    "gpu_cap": _Form(_gpu_cap, "It takes a target such as sm_70, compute_70 or gfx90a."),
+    "gpu_mem_min": _Form(_gpu_mem_min, "It takes whole gigabytes, such as 40gb."),
+    "gpu_model": _Form(_gpu_model, "It takes a name such as a100 or rtx_4090."),
+    "gpu_vendor": _one_of(("nvidia", "amd", "intel")),
+    "cuda_version": _Form(_version("1.0"), "It takes one exact version; cuda_min is a minimum."),
+    "cuda_min": _Form(_version(f"{minimums.OLDEST_CUDA_MAJOR}.0"), "It takes 10.0 or later."),
+    "glibc_min": _Form(_version(f"2.{minimums.OLDEST_GLIBC_MINOR}"), "It takes 2.17 or later."),
+    "spec_min": _Form(_spec_min, f"It takes a whole number from 1 to {minimums.SPEC_LIMIT}."),
+    "cgroups": _one_of((*CGROUP_CONTROLLERS, "v1", "v2")),
+    "container_runtime": _one_of(PROGRAMS),
+    "interconnect": _one_of((*FABRICS, *_RATES)),
+    "cpu_flag": _Form(_lower_case(".")),
+    "cpu_vendor": _Form(lambda value: VENDORS.get(value) or safe(value.lower())),
+    "cpu_arch": _Form(_lower_case("-")),
+    "cpu_model": _Form(_lower_case("-")),
+    "gpu_cmode": _one_of(COMPUTE_MODES),
+}
+
+
+def check(name: str, value: str) -> Optional[Mistake]:
+    """For a string or array resource of ours."""
+    if value == values.NEUTRAL[values.STRING] and name != "gpu_cmode":
+        return None
+    form = _FORMS.get(name, _Form(safe))
+    if "," in value:
+        first = value.split(",")[0].strip()
+        hint = ", or for a cpu_arch that has them all" if name == "cpu_flag" else ""
+        advice = f"PBS matches one value, with no AND or OR. Ask for the one that matters{hint}."
+        return Mistake(f"{advice} {form.advice}".strip(), _spelt(form, first))
+    fix = _spelt(form, value)
+    return None if fix == value else Mistake(form.advice, fix)
+
+
+def _spelt(form: _Form, value: str) -> Optional[str]:
+    try:
+        return form.spell(value[:300]) if value else None
+    except (ValueError, OverflowError):
+        return None

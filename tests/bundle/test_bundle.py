@@ -1,0 +1,182 @@
+"""The built bundle, run as PBS runs it: no site-packages, -OO, an ASCII locale, signals blocked."""
+
+import base64
+import io
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import pytest
+
+from res_discovery.bundle import builder
+
+from .. import pbs_double
+from ..standins.gpus import T4
+from ..support import find_python, needs_root, write_config
+
+BLOCKED = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGCHLD)
+
+
+def as_a_mom_does():
+    signal.pthread_sigmask(signal.SIG_BLOCK, BLOCKED)
+    os.close(0)
+
+
+class Installed:
+    def __init__(self, home):
+        self.home, self.folder = home, home / "mom_priv/res_discovery"
+        self.script = pbs_double.write_definitions(home, rack="string").with_name("renamed.PY")
+        self.script.write_bytes(builder.script())
+        self.daemon = pbs_double.Daemon(home)
+        self.configure()
+
+    def configure(self, **keys):
+        self.config = write_config(self.home / "config", refresh=30_000_000, **keys)
+
+    def start(self, kind="EXECHOST_PERIODIC", python=sys.executable, prefix=()):
+        environment = {"PATH": "/bin:/usr/bin", "LC_ALL": "C", "PBS_HOOK_CONFIG_FILE": self.config}
+        environment["STANDIN_NVML"] = os.environ.get("STANDIN_NVML", "")
+        argv = [
+            *prefix,
+            python,
+            "-I",
+            "-S",
+            "-OO",
+            pbs_double.__file__,
+            self.home,
+            kind,
+            *self.daemon.options,
+            self.script,
+        ]
+        return subprocess.Popen(
+            argv, env=environment, stdout=subprocess.PIPE, preexec_fn=as_a_mom_does
+        )
+
+    def run(self, *arguments, **options):
+        return finish(self.start(*arguments, **options))
+
+    def files(self):
+        return [path for path in self.folder.rglob("*") if path.is_file()]
+
+
+def finish(process):
+    result = json.loads(process.communicate(timeout=120)[0])
+    assert result["accepted"]
+    return result
+
+
+def published_all(result):
+    return (
+        result["values"].get("discovery_errors") == "None"
+        and result["values"]["cpu_arch"] != "None"
+    )
+
+
+@pytest.fixture
+def installed(tmp_path):
+    installed = Installed(tmp_path / "home")
+    yield installed
+    installed.daemon.stop()
+
+
+@pytest.mark.parametrize("version", [f"3.{minor}" for minor in range(6, 14)])
+def test_on_each_python(installed, driver, version, tmp_path):
+    python = find_python(version)
+    driver.has(T4)
+    (tmp_path / "é").write_text("r12")
+    installed.configure(
+        gpu=driver.config, custom={"rack": {"type": "string", "file": f"{tmp_path}/é"}}
+    )
+    first = installed.run("EXECHOST_STARTUP", python)
+    assert published_all(first), first["log"]
+    assert (first["values"]["gpu_mem"], first["values"]["rack"]) == ("15360mb", "r12")
+    steady = installed.run(python=python)
+    assert (steady["values"], steady["log"]) == ({}, [])
+    assert not {"zipfile", "res_discovery.config"} & set(steady["modules"])
+
+    command = [python, "-I", "-S", installed.script]
+    shown = subprocess.check_output([*command, "show", "--json", "--config", installed.config])
+    assert json.loads(shown)["resources"]["gpu_cap"][0] == "sm_75"
+    subprocess.run([*command, "bundle", "-o", tmp_path / "again"], check=True)
+    assert (tmp_path / "again").read_bytes() == installed.script.read_bytes()
+
+
+def test_another_event_touches_nothing(installed):
+    result = installed.run("PERIODIC")
+    assert ("res_discovery" in result["modules"], installed.folder.exists()) == (False, False)
+
+
+def test_it_carries_source_and_licences(installed):
+    encoded = installed.script.read_bytes().split(b"\n# archive ")[-1].split(b"\n", 1)[1]
+    archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(encoded)))
+    licensed = {name.split("/")[1] for name in archive.namelist() if name.startswith("licenses/")}
+    assert licensed == {"archspec", "distro", "nvidia_ml_py", "py_cpuinfo"}
+    assert b"Redistribution and use" in archive.read("licenses/nvidia_ml_py/LICENSE")
+    assert not [name for name in archive.namelist() if name.endswith((".pyc", ".so"))]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda data: data[: len(data) // 2], lambda data: data.replace(b"e", b"f")],
+)
+def test_damaged_files_are_replaced(installed, damage):
+    installed.run()
+    for path in installed.files():
+        path.write_bytes(damage(path.read_bytes()))
+    assert published_all(installed.run())
+    assert installed.run()["values"] == {}
+
+
+def test_a_kill_at_any_point(installed):
+    moments = random.Random(1)
+    for _ in range(8):
+        process = installed.start()
+        time.sleep(moments.uniform(0.03, 0.25))
+        process.kill()
+        process.communicate()
+    assert published_all(installed.run("EXECHOST_STARTUP"))
+    assert installed.run()["values"] == {}
+
+
+def test_runs_at_once(installed):
+    runs = [installed.start("EXECHOST_STARTUP") for _ in range(4)]
+    assert all(published_all(finish(process)) for process in runs)
+    assert installed.run()["values"] == {}
+
+
+def test_an_upgrade_and_a_downgrade_publish_everything_and_remove_the_other_code(installed):
+    build, script = builder.build_name(), installed.script.read_bytes()
+    for name in (build, "0123456789abcdef", build):
+        installed.script.write_bytes(script.replace(build.encode(), name.encode()))
+        assert published_all(installed.run())
+        assert os.listdir(installed.folder / "code") == [name]
+
+
+@needs_root
+@pytest.mark.parametrize("options", ["ro", "size=4k"])
+def test_a_read_only_or_full_disk(installed, options):
+    installed.folder.mkdir()
+    mounts = f'mount -t tmpfs -o mode=700,{options} x "$0"; mount -t tmpfs -o mode=755 x /run'
+    prefix = ["unshare", "--mount", "sh", "-ec", mounts + '; exec "$@"', installed.folder]
+    if subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("cannot make a mount namespace here")
+    assert published_all(installed.run(prefix=prefix))
+
+
+@needs_root
+@pytest.mark.parametrize("step", [0, 1, 2, 3, 4])
+@pytest.mark.parametrize("expose", [lambda p: p.chmod(0o777), lambda p: os.chown(p, 12345, 0)])
+def test_code_that_others_could_have_written_is_not_loaded(installed, step, expose):
+    from res_discovery.base.safe_files import save
+
+    installed.run()
+    cached = next(installed.folder.glob("code/*/res_discovery.hook.one_run.*"))
+    save(str(cached), compile("def run(pbs, _): pbs.logmsg(0, 'planted')", "x.py", "exec"))
+    assert installed.run()["log"] == ["planted"]
+    expose([cached, *cached.parents][step])
+    assert published_all(installed.run("EXECHOST_STARTUP"))

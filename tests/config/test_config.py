@@ -1,0 +1,156 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from res_discovery.config.file import KEYS, Config
+from res_discovery.model.settings import CONFIG_LIMIT, ConfigError
+
+from ..support import INCUMBENT, PROJECT, needs_incumbent
+
+CLEAN = '{\n "timeout": 7,\n "log_only": true,\n "spec": {"^n": 7.4},\n "only_hosts": ["^n"]\n}\n'
+
+
+def settings(host="node1", **keys):
+    return Config(json.dumps(keys).encode()).for_host(host)
+
+
+def test_the_shipped_file_has_every_key_and_the_defaults():
+    data = (PROJECT / "config/res_discovery.json").read_bytes()
+    assert set(json.loads(data)) == {"#", *KEYS}
+    assert Config(data).for_host("a") == Config().for_host("a")
+
+
+@needs_incumbent
+def test_the_incumbents_file_is_read_unchanged():
+    config = Config((INCUMBENT / "config.json").read_bytes())
+    assert [config.for_host(h).spec for h in ("login1", "node103", "node7", "x")] == [
+        0,
+        7.4,
+        5,
+        None,
+    ]
+    assert config.for_host("smp1.example.org").excluded_cgroups == ["cpuset", "memory"]
+    assert config.for_host("smp11").excluded_cgroups == []
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace(" ", "\u00a0").encode(),
+        CLEAN.replace("7,", '"7",').replace("7.4", '" 7.4"').replace("true", '"True"').encode(),
+        CLEAN.replace('["^n"]', '"^n"').encode(),
+        CLEAN.replace("{\n", '{"_why": "caf\xe9", "#": 1, "#": 2, "gpu": null,\n').encode("cp1252"),
+    ],
+)
+def test_a_file_as_people_save_it(data):
+    assert Config(data).for_host("node1") == Config(CLEAN.encode()).for_host("node1")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n "timeout": 3,\n}', "line 2, column 14: a trailing comma"),
+        ('{"disable": ["os", ]}', "line 1, column 18: a trailing comma"),
+        ('{"spec": {"a": 1,\n"a": 2}}', 'line 2, column 1: duplicate key "a" (first on line 1)'),
+        ('{\n// why\n"timeout": 3}', "line 2, column 1: JSON has no comments"),
+        ("{'timeout': 3}", "straight double quotes"),
+        ('{"log_only": True}', "JSON spells these"),
+        ('{"spec": {"n\\d": 1}}', "a backslash must be doubled"),
+        ('{"spec": {"n(": 1}}', 'spec["n("]: bad pattern "n(": missing )'),
+        ('{"only_hosts": ["a", "*"]}', "only_hosts[1]: bad pattern"),
+        ('{"timout": 3}', 'timout: unknown key; did you mean "timeout"?'),
+        ('{"gpu": {"exlude": []}}', 'gpu.exlude: unknown key; did you mean "exclude"?'),
+        ('{"disable": "gpu_caps"}', 'disable: unknown resource "gpu_caps"; did you mean "gpu_cap"'),
+        ('{"timeout": 0}', "timeout: expected seconds, above 0"),
+        ('{"timeout": true}', "timeout: expected a number"),
+        ('{"spec": {"a": NaN}}', "spec.a: expected a number"),
+        ('{"spec": {"a": "7,4"}}', "spec.a: expected a number"),
+        ('{"overrides": {"a": {"gpu_mem": "lots"}}}', "overrides.a.gpu_mem: expected a size"),
+        ('{"overrides": {"a": {"gpu_count": 1.5}}}', "expected a whole number"),
+        ('{"search_path": ["bin"]}', "search_path[0]: expected an absolute path"),
+        (
+            '{"custom": {"NCPUS": {"type": "long", "file": "/x"}}}',
+            "PBS or one of its hooks already",
+        ),
+        ('{"custom": {"gpu_cap": {"type": "long", "file": "/x"}}}', "this hook already owns"),
+        ('{"custom": {"a;b": {"type": "long", "file": "/x"}}}', "a name is a letter"),
+        ('{"custom": {"a": {"type": "long", "command": "/bin/ls -l"}}}', "there is no shell"),
+        ('{"custom": {"a": {"type": "long", "exists": "/x"}}}', 'expected "boolean"'),
+        ('{"custom": {"a": {"type": "long"}}}', "needs exactly one of"),
+        ('{"exclude_hosts": "login1,login2"}', "join patterns with |"),
+        ('{"only_hosts": "^(?i)login"}', "not every Python takes"),
+        ('{"only_hosts": "^login(?>[0-9]+)"}', "not every Python takes"),
+        ('{"overrides": {"a": {"gpu_mem": 16}}}', "a size with its unit"),
+        ('{"overrides": {"a": {"gpu_count": -1}}}', "0 or more"),
+        ('{"overrides": {"a": {"cuda_version": "12,4"}}}', "with no comma"),
+        ("```json\n{}\n```", "line 1, column 1: a Markdown fence"),
+        ("[]", "the top level: expected an object"),
+        ("null", "the top level: expected an object"),
+        ("", "the file is empty"),
+        pytest.param("[" * 100000, "nested deeper", id="deep"),
+        pytest.param(" " * CONFIG_LIMIT + "{}", "larger than the limit of 1 MiB", id="large"),
+    ],
+)
+def test_a_mistake_is_placed_and_explained(text, message):
+    with pytest.raises(ConfigError) as error:
+        Config(text.encode())
+    assert message in str(error.value)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.text(max_size=6),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["a", "exclude", "type", "file", "os", "memory"]), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@given(
+    st.binary() | st.dictionaries(st.sampled_from(KEYS), json_values, max_size=2).map(json.dumps)
+)
+def test_any_file_gives_settings_or_a_config_error(data):
+    try:
+        assert Config(data if isinstance(data, bytes) else data.encode()).for_host("a").timeout > 0
+    except ConfigError as error:
+        assert str(error)
+
+
+def test_hosts_are_chosen_by_full_or_short_name():
+    keys = {"only_hosts": ["^gpu0[12]$", "^login"], "exclude_hosts": r"\.old$"}
+    hosts = ("gpu01", "gpu02.example.org", "gpu03", "login.old")
+    assert [settings(host, **keys).selected for host in hosts] == [True, True, False, False]
+
+
+def test_the_first_override_of_each_resource_wins():
+    chosen = settings(
+        overrides={
+            "1$": {"gpu_mem": "1gb", "os": None},
+            "node": {"gpu_mem": "2gb", "os": "x", "spec": 3},
+        }
+    )
+    assert chosen.overrides == {"gpu_mem": 2**30, "spec": 3}
+    assert "os" not in chosen.resources()
+    assert "spec_min" in chosen.resources()
+
+
+def test_what_follows_a_null_override_is_left_alone_too():
+    names = settings(overrides={"node": {"gpu_mem": None}}).resources()
+    assert not {"gpu_mem", "gpu_mem_min"} & set(names)
+
+
+def test_forms_that_the_incumbent_or_a_person_might_use():
+    assert settings(spec={"": 1}).spec == settings(spec={"^node[0-9]{1,3}$": 1}).spec == 1
+    assert settings(cgroup_exclude_hosts="a, node1").excluded_cgroups == ["all"]
+
+
+def test_the_config_for_large_sites_keeps_the_main_selections():
+    kept = Config((PROJECT / "config/large_site.json").read_bytes()).resources()
+    assert set(kept) >= {"gpu_cap", "gpu_mem", "gpu_mem_min", "cuda_min", "cpu_arch", "os"}
+    assert "cpu_flag" not in kept

@@ -1,0 +1,96 @@
+"""AMD and Intel cards, and the PCI bus."""
+
+import pytest
+
+from res_discovery.host.live import Host
+
+from ...standins.gpus import pci_device
+from ...support import write_tree
+
+NODES = "sys/class/kfd/kfd/topology/nodes"
+BUS = "sys/bus/pci/devices"
+GIB = 2**30
+
+
+def node(target=90010, location=0x300, minor=128, bank=0, device_id=0x740C):
+    keys = {"simd_count": 4, "gfx_target_version": target, "device_id": device_id}
+    keys.update(location_id=location, drm_render_minor=minor, local_mem_size=0)
+    files = {"name": "ip discovery", "properties": "".join(f"{k} {v}\n" for k, v in keys.items())}
+    return {**files, "mem_banks/0/properties": f"heap_type 1\nsize_in_bytes {bank}\n"}
+
+
+CPU = {"properties": "cpu_cores_count 64\nsimd_count 0\ngfx_target_version 0\n"}
+
+
+def test_an_amd_card(show):
+    device = {"mem_info_vram_total": 64 * GIB, "product_name": "AMD INSTINCT MI200 (MCM) OAM"}
+    files = {NODES: {"0": CPU, "1": node()}, "sys/class/drm/renderD128/device": device}
+    found = show({**files, "sys/module/amdgpu/version": "6.8.5\n"})["resources"]
+    assert (found["gpu_cap"], found["gpu_mem"], found["gpu_count"]) == (["gfx90a"], "65536mb", 1)
+    assert (found["gpu_vendor"], found["gpu_driver"], found["cuda_min"]) == ("amd", "6.8.5", None)
+    assert "mi250x" in found["gpu_model"]
+
+
+def test_partitions_are_slices(show):
+    nodes = {str(n): node(90402, 0x300 + n, 128 + n, 24 * GIB, 0x74A1) for n in range(8)}
+    report = show({NODES: nodes})
+    found = report["resources"]
+    assert (found["gpu_cap"], found["gpu_mem"], found["gpu_count"]) == (["gfx942"], "24576mb", 8)
+    assert [gpu["address"] for gpu in report["probes"]["gpu"]["devices"]] == ["0000:03:00.0"]
+
+
+def test_display_adapters_and_other_devices_are_not_gpus(show):
+    bus = {
+        "aspeed": pci_device("0x1a03", "0x030000", "0x2000"),
+        "es1000": pci_device("0x1002", "0x030000", "0x515e"),
+        "integrated": pci_device("0x8086", "0x030000", "0xa7a0"),
+        "nvswitch": pci_device("0x10de", "0x068000"),
+        "guest": pci_device(uevent="DRIVER=vfio-pci\n"),
+        "unreadable": {},
+    }
+    assert (
+        show({BUS: bus, NODES: {"1": node(target=100306)}})["probes"]["gpu"]["status"] == "absent"
+    )
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        pci_device(),
+        pci_device("0x1002", "0x120000", "0x7fff"),
+        pci_device("0x8086", "0x038000", "0x0bd5"),
+    ],
+)
+def test_a_gpu_with_no_driver_is_a_failure(show, device):
+    report = show({BUS: {"0000:03:00.0": device}})
+    assert (report["probes"]["gpu"]["status"], report["resources"]["gpu_count"]) == ("failed", 0)
+    assert "0000:03:00.0" in report["probes"]["gpu"]["detail"]
+
+
+def test_a_live_host_with_a_card_and_no_library(show, tmp_path, monkeypatch):
+    write_tree(tmp_path, {BUS: {"0000:03:00.0": pci_device()}})
+    monkeypatch.setattr("res_discovery.probes.gpu.pci.DEVICES", str(tmp_path / BUS))
+    monkeypatch.setenv("PATH", "")
+    probe = show(host=Host(), search_path=[], gpu={"nvml_library": "missing.so"})["probes"]["gpu"]
+    assert (probe["status"], "has no driver" in probe["detail"]) == ("failed", True)
+
+
+def test_an_intel_card_alone_and_beside_another_vendors(show):
+    card = pci_device("0x8086", "0x038000", "0x0bda", uevent="DRIVER=i915\n")
+    files = {BUS: {"0000:29:00.0": {**card, "drm/card1/lmem_total_bytes": 48 * GIB}}}
+    found = show(files)["resources"]
+    assert (found["gpu_vendor"], found["gpu_model"], found["gpu_mem"]) == (
+        "intel",
+        ["max_1100"],
+        "49152mb",
+    )
+    found = show({**files, NODES: {"1": node(bank=64 * GIB)}})["resources"]
+    assert (found["gpu_vendor"], found["gpu_cap"], found["gpu_count"]) == (None, None, 2)
+
+
+def test_two_whole_cards_in_one_slot(show):
+    bus = {f"0000:03:00.{n}": pci_device("0x1002", "0x038000", "0x740c") for n in range(2)}
+    probe = show({BUS: bus, NODES: {str(n): node(location=0x300 + n) for n in range(2)}})["probes"][
+        "gpu"
+    ]
+    assert (probe["status"], len(probe["devices"])) == ("ok", 2)

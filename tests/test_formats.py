@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from res_discovery.admin.change.backup import Backup
-from res_discovery.admin.ui.result import CommandError
+from res_discovery.base.errors import CommandError
 from res_discovery.hook.state import Store
 from res_discovery.jobs.records import Records
 

@@ -8,7 +8,7 @@ import textwrap
 from typing import Any, Dict, Optional, Sequence
 
 from .. import __version__
-from ..model.settings import ConfigError
+from ..base.errors import CommandError, ConfigError
 from .commands import (
     bundle,
     capture,
@@ -22,7 +22,7 @@ from .commands import (
     show,
     uninstall,
 )
-from .ui.result import WRONG_CALL, CommandError
+from .ui.result import WRONG_CALL
 from .ui.terminal import plain, say
 
 # Each has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.

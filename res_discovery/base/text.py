@@ -26,6 +26,11 @@ def whole_number(text: Optional[str]) -> Optional[int]:
     return int(text) if text and len(text) < 19 and not text.strip("0123456789") else None
 
 
+def system_path(path: str) -> bytes:
+    """UTF-8 whatever the locale: under PBS, Python 3.6 would use ASCII."""
+    return path.encode("utf-8", "surrogateescape")
+
+
 def decode(data: bytes) -> str:
     """Text as editors save it: UTF-8 or UTF-16, with or without a mark, or else Latin-1."""
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):

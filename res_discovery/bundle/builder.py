@@ -19,7 +19,7 @@ import zipfile
 from typing import Dict, List, NamedTuple, Optional
 
 from .. import __version__
-from ..admin.ui.result import CommandError
+from ..base.errors import CommandError
 from ..model.resources import CATALOGUE
 from ..model.site_facts import SiteFacts
 

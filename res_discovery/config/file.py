@@ -5,11 +5,12 @@ import time
 from typing import Any, Dict, Iterable, List, Pattern, Set, Tuple
 
 from ..base import supervisor
+from ..base.errors import ConfigError
+from ..discovery.settings import Settings
 from ..model import values
+from ..model.field import Field
 from ..model.resources import CATALOGUE, CGROUP_CONTROLLERS, ERRORS, Resource
-from ..model.settings import ConfigError, Settings
 from . import strict_json
-from .field import Field
 
 KEYS = (
     *("timeout", "refresh", "only_hosts", "exclude_hosts", "log_only", "disable", "single_value"),

@@ -3,9 +3,11 @@
 import json
 import re
 
+from ..base.errors import ConfigError
 from ..base.hints import Any, Dict, List
 from ..base.text import decode
-from ..model.settings import CONFIG_LIMIT, ConfigError
+from ..discovery.settings import CONFIG_LIMIT
+from ..model.field import is_comment
 
 DEPTH_LIMIT = 20
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|[{}\[\]]', re.DOTALL)
@@ -17,10 +19,6 @@ _CAUSES = (
     (r"```", "a Markdown fence; remove it"),
     (r"\\", "a backslash must be doubled in JSON"),
 )
-
-
-def is_comment(key: str) -> bool:
-    return key.startswith(("_", "#"))
 
 
 def loads(data: bytes) -> Any:

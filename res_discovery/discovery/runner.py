@@ -4,15 +4,16 @@ import sys
 import time
 
 from ..base import supervisor
+from ..base.errors import ProbeError, ProbeTimeout
 from ..base.hints import Any, Dict, Tuple
 from ..base.text import printable
-from ..host.live import Host, ProbeError, ProbeTimeout
+from ..host.live import Host
 from ..host.locks import ProbeLock
 from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import ERRORS
-from ..model.settings import CUSTOM_PREFIX, Settings
 from ..model.values import Value, clean
 from ..probes import Finding
+from .settings import CUSTOM_PREFIX, Settings
 
 
 def discover(host: Host, settings: Settings, lock_folder: str = "") -> Report:

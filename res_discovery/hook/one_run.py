@@ -4,16 +4,17 @@ import os
 import sys
 
 from .. import __version__
+from ..base.errors import ConfigError
 from ..base.hints import Any, Dict, List, Optional
 from ..base.pbs_conf import mom_home
 from ..base.text import printable
 from ..discovery import runner
+from ..discovery.settings import Settings, read_config_file
 from ..host.live import Host
 from ..model import changes, definitions
 from ..model.changes import shorten
 from ..model.report import FAILED, TIMEOUT, Outcome, Report
 from ..model.resources import CATALOGUE, ERRORS
-from ..model.settings import ConfigError, Settings, read_config_file
 from ..model.site_facts import SiteFacts
 from . import mom_log
 from .publisher import Placement, Publisher, find_natural_vnode

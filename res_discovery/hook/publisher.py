@@ -1,9 +1,9 @@
 """The only module that writes vnodes."""
 
 from ..base.hints import Any, Dict, List, Optional, Tuple
+from ..discovery.settings import Settings
 from ..model import definitions
 from ..model.report import Report
-from ..model.settings import Settings
 from ..model.values import BOOLEAN, FLOAT, LONG, NUMBERS, SIZE, parse
 
 # For each vnode, the text of each resource.

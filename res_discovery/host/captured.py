@@ -3,8 +3,10 @@
 import json
 import os
 
+from ..base.errors import ProbeError, ProbeTimeout
 from ..base.hints import Any, Callable, List, Optional
-from .live import Host, ProbeError, ProbeTimeout, system_path
+from ..base.text import system_path
+from .live import Host
 
 # What `capture` adds to the tree, beside the files that the probes read.
 EXTRAS = "/res-discovery"

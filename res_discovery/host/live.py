@@ -2,29 +2,12 @@
 
 import os
 
-from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
-from ..base.text import decode, whole_number
+from ..base.errors import ProbeError
+from ..base.hints import Any, Callable, Dict, List, Optional, Sequence, Tuple
+from ..base.text import decode, system_path, whole_number
+from .output import Output
 
 FILE_LIMIT = 32 * 2**20
-
-
-class ProbeError(Exception):
-    """A probe cannot give its values. The message is for the administrator."""
-
-
-class ProbeTimeout(ProbeError):
-    """A probe ran out of time, so its values are unknown."""
-
-
-class Output(NamedTuple):
-    status: int
-    text: str
-    errors: str
-
-
-def system_path(path: str) -> bytes:
-    """UTF-8 whatever the locale: under PBS, Python 3.6 would use ASCII."""
-    return path.encode("utf-8", "surrogateescape")
 
 
 class Host:

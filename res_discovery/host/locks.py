@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 
-from .live import ProbeTimeout
+from ..base.errors import ProbeTimeout
 
 
 class ProbeLock:

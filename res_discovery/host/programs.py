@@ -5,10 +5,11 @@ import select
 import subprocess
 import time
 
+from ..base.errors import ProbeError, ProbeTimeout
 from ..base.hints import Dict, Sequence
 from ..base.safe_files import is_trusted
-from ..base.text import decode
-from .live import Output, ProbeError, ProbeTimeout, system_path
+from ..base.text import decode, system_path
+from .output import Output
 
 OUTPUT_LIMIT = 4 * 2**20
 _PR_SET_CHILD_SUBREAPER = 36

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from typing import Dict, Sequence, Tuple
 
-from ..host.live import system_path
+from ..base.text import system_path
 from . import JobError
 
 _OUTPUT_SHOWN = 500

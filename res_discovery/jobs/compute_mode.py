@@ -4,10 +4,10 @@ import time
 from typing import Any, Callable, Dict
 
 from ..base import supervisor
-from ..host.live import ProbeError
+from ..base.errors import ProbeError
+from ..discovery.settings import Settings
 from ..host.locks import ProbeLock
 from ..model.resources import COMPUTE_MODES
-from ..model.settings import Settings
 from ..probes.gpu import nvml as library
 from . import JobError
 from .records import Record, Records

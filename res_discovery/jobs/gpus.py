@@ -5,10 +5,11 @@ import os
 import time
 from typing import Any, Callable
 
+from ..base.errors import ConfigError
 from ..base.pbs_conf import mom_home
 from ..base.text import printable
 from ..config.file import Config
-from ..model.settings import ConfigError, Settings, read_config_file
+from ..discovery.settings import Settings, read_config_file
 from . import JobError, as_user, assignment, compute_mode, mps
 from .records import Record, Records, new_record
 

@@ -7,9 +7,9 @@ import time
 from typing import Dict, List
 
 from ..base import processes
+from ..discovery.settings import Settings
 from ..host.live import Host
 from ..host.programs import program_folders
-from ..model.settings import Settings
 from . import JobError, as_user
 from .records import Record, Records
 

@@ -5,8 +5,8 @@ import os
 from typing import Any, Dict, Optional, Tuple
 
 from ..config.file import Config
+from ..discovery.settings import read_config_file
 from ..model import definitions
-from ..model.settings import read_config_file
 from ..model.site_facts import SiteFacts
 from . import JobError, queues
 from .rules import Rewrite, Rules

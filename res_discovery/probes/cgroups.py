@@ -1,9 +1,9 @@
 """Which cgroup controllers are usable, from the mount table."""
 
 from ..base.hints import Dict, List, NamedTuple
+from ..discovery.settings import Settings
 from ..host.live import Host
 from ..model.resources import CGROUP_CONTROLLERS
-from ..model.settings import Settings
 from . import Finding
 
 # Mounting one of these as v1 makes a host v1. A bare `name=systemd` hierarchy does not.

@@ -2,9 +2,10 @@
 
 import os
 
+from ..base.errors import ProbeError
 from ..base.hints import Dict, List, Optional
-from ..host.live import Host, ProbeError
-from ..model.settings import Settings
+from ..discovery.settings import Settings
+from ..host.live import Host
 from ..model.values import Value
 from . import Finding, cpuinfo
 from .cpuinfo import Fields, first

@@ -1,8 +1,8 @@
 """The CPU's model. It is a probe of its own because on Arm it needs the slow fallback."""
 
 from ..base.hints import Optional
+from ..discovery.settings import Settings
 from ..host.live import Host
-from ..model.settings import Settings
 from . import Finding, cpuinfo
 
 _NOISE = r"""

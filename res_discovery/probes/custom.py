@@ -1,8 +1,10 @@
 """A site's own resource: whether a path exists, what a file says, or what a command prints."""
 
+from ..base.errors import ProbeError
 from ..base.hints import Any, List, Optional
-from ..host.live import Host, Output, ProbeError
-from ..model.settings import Settings
+from ..discovery.settings import Settings
+from ..host.live import Host
+from ..host.output import Output
 from ..model.values import BOOLEAN, parse
 from . import Finding
 

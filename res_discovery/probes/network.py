@@ -2,8 +2,8 @@
 
 from ..base.hints import List, NamedTuple, Optional
 from ..base.text import whole_number
+from ..discovery.settings import Settings
 from ..host.live import Host
-from ..model.settings import Settings
 from . import Finding
 
 ETHERNET_GBITS = (1, 10, 25, 40, 50, 100, 200, 400, 800)

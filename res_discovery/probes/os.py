@@ -4,9 +4,9 @@ import os
 
 from ..base.hints import Dict, List, Optional
 from ..base.text import whole_number
+from ..discovery.settings import Settings
 from ..host.live import Host
 from ..model.minimums import glibc_versions
-from ..model.settings import Settings
 from ..model.values import Value
 from . import Finding
 

@@ -1,8 +1,8 @@
 """The host's PBS server, from local configuration: asking the server could hang."""
 
 from ..base import pbs_conf
+from ..discovery.settings import Settings
 from ..host.live import Host
-from ..model.settings import Settings
 from . import Finding
 
 

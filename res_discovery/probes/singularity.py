@@ -1,7 +1,7 @@
 """Singularity and the other container runtimes on the search path. None of them is run."""
 
+from ..discovery.settings import Settings
 from ..host.live import Host
-from ..model.settings import Settings
 from . import Finding
 
 PROGRAMS = {

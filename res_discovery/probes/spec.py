@@ -1,7 +1,7 @@
 """The speed rating that the site's config gives this host."""
 
+from ..discovery.settings import Settings
 from ..host.live import Host
-from ..model.settings import Settings
 from . import Finding
 
 

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import KEYS, Config
-from res_discovery.model.settings import CONFIG_LIMIT, ConfigError
+from res_discovery.discovery.settings import CONFIG_LIMIT
 
 from ..support import INCUMBENT, PROJECT, needs_incumbent
 

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from res_discovery.admin.cli import main
+from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import Config
 from res_discovery.jobs import JobError
 from res_discovery.jobs.rules import Rules
-from res_discovery.model.settings import ConfigError
 
 from ..listings import vnode, with_gpus
 from ..standins.gpus import T4

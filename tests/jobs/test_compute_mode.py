@@ -2,10 +2,10 @@
 
 import pytest
 
+from res_discovery.discovery.settings import Settings
 from res_discovery.jobs import JobError, compute_mode
 from res_discovery.jobs.assignment import job_gpus
 from res_discovery.jobs.records import Record, Records
-from res_discovery.model.settings import Settings
 
 from ..standins.gpus import A100
 from ..support import write_tree

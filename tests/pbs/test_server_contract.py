@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from res_discovery.admin.pbs import hooks, server, workload
-from res_discovery.admin.ui.result import CommandError
+from res_discovery.base.errors import CommandError
 
 from ..server_double import Server
 from .cluster import USER, wait_for

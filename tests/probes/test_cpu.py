@@ -1,8 +1,8 @@
 import pytest
 
 from res_discovery.discovery.runner import run_probe
+from res_discovery.discovery.settings import Settings
 from res_discovery.host.live import Host
-from res_discovery.model.settings import Settings
 from res_discovery.probes import cpuinfo
 from res_discovery.probes.cpu_model import model_name
 

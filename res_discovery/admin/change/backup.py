@@ -5,10 +5,10 @@ import json
 import os
 from typing import Any, Dict, List
 
+from ...base.errors import CommandError
 from ..pbs import server
 from ..pbs.durable import replace_keeping_owner
 from ..pbs.hooks import Hook
-from ..ui.result import CommandError
 
 FORMAT = 1
 

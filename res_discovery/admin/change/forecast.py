@@ -3,9 +3,9 @@
 from typing import Dict, List, Optional, Set
 
 from ...config.file import Config
+from ...discovery.settings import CUSTOM_PREFIX, Settings
 from ...model import definitions, values
 from ...model.resources import Resource
-from ...model.settings import CUSTOM_PREFIX, Settings
 from ..pbs import server
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node

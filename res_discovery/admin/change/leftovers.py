@@ -4,8 +4,8 @@ import contextlib
 from collections import defaultdict
 from typing import Dict, List, Optional
 
+from ...base.errors import ConfigError
 from ...config.file import Config
-from ...model.settings import ConfigError
 from ...model.values import NEUTRAL
 from ..pbs import cgroups_hook
 from ..pbs.hooks import DISCOVERY, Hook

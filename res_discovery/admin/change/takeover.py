@@ -4,11 +4,11 @@ import contextlib
 from collections import defaultdict
 from typing import Dict, Iterator, List, Optional, Set, Tuple
 
+from ...base.errors import ConfigError
 from ...bundle import builder
 from ...config.file import Config
 from ...model.definitions import is_compatible
 from ...model.resources import CATALOGUE, Resource
-from ...model.settings import ConfigError
 from ...model.values import NEUTRAL, NUMBERS
 from ..pbs.hooks import Hook
 from ..pbs.nodes import Node, Vnode

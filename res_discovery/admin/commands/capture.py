@@ -7,8 +7,8 @@ import tempfile
 
 from ...base import pbs_conf
 from ...discovery import runner
+from ...discovery.settings import Settings
 from ...host.captured import EXTRAS
-from ...model.settings import Settings
 from ...model.values import to_text
 from ..local import archive, this_host
 from ..local.recording import RecordingHost

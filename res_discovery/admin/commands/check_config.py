@@ -2,7 +2,9 @@
 
 import argparse
 
-from ..ui.result import CommandError, Result, load_config
+from ...base.errors import CommandError
+from ..ui.configs import load_config
+from ..ui.result import Result
 from ..ui.terminal import count, plain
 
 SUMMARY = "check a config file"

@@ -4,6 +4,7 @@ import argparse
 import os
 import time
 
+from ...base.errors import CommandError
 from ...model import values
 from ..change import leftovers, takeover
 from ..change.backup import Backup
@@ -13,7 +14,7 @@ from ..pbs import hooks, lock, node_values, nodes, server
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.result import CommandError, Result
+from ..ui.result import Result
 
 SUMMARY = "withdraw the values that the hook no longer updates"
 EXAMPLES = ["clear", "clear gpu_cap --dry-run", "clear ngpus --keep", "clear --unset"]

@@ -16,7 +16,8 @@ from ..pbs import hooks, lock, node_values, nodes, sched_config, server, workloa
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.result import FINDING, Result, load_config, parse_config
+from ..ui.configs import load_config, parse_config
+from ..ui.result import FINDING, Result
 from ..ui.terminal import count
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"

@@ -7,6 +7,7 @@ import io
 from collections import defaultdict
 from typing import Any, Dict, Iterator, List
 
+from ...base.errors import CommandError
 from ...model.resources import ERRORS
 from ..fleet import comparison, drift, profiles
 from ..fleet.profiles import Profile
@@ -15,7 +16,7 @@ from ..local import this_host
 from ..pbs import nodes, server
 from ..ui import terminal
 from ..ui.ranges import compact
-from ..ui.result import FINDING, SUCCESS, CommandError, Result
+from ..ui.result import FINDING, SUCCESS, Result
 from ..ui.terminal import count
 
 SUMMARY = "group the hosts into kinds, and point out the odd ones"

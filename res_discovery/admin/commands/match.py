@@ -4,6 +4,7 @@ import argparse
 import re
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
+from ...base.errors import CommandError
 from ...model.resources import CATALOGUE, JOB_RESOURCES
 from ...requests import select_spec
 from ...requests.select_spec import Chunk
@@ -14,7 +15,7 @@ from ..local import this_host
 from ..pbs import nodes, server
 from ..ui import terminal
 from ..ui.ranges import compact
-from ..ui.result import FINDING, SUCCESS, CommandError, Result
+from ..ui.result import FINDING, SUCCESS, Result
 from ..ui.terminal import count
 from .inventory import add_source_argument
 

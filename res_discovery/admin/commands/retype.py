@@ -3,6 +3,7 @@
 import argparse
 from typing import List
 
+from ...base.errors import CommandError
 from ...model import values
 from ..change import takeover
 from ..change.backup import Backup
@@ -10,7 +11,7 @@ from ..pbs import hooks, lock, node_values, server, workload
 from ..pbs.nodes import Vnode
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.result import FINDING, CommandError, Result
+from ..ui.result import FINDING, Result
 
 SUMMARY = "give a resource the type that the hook needs, keeping its values"
 EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]

@@ -12,7 +12,8 @@ from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
 from ...model.values import to_text
 from ..local import archive, this_host
 from ..ui import terminal
-from ..ui.result import FINDING, SUCCESS, Result, load_config, parse_config
+from ..ui.configs import load_config, parse_config
+from ..ui.result import FINDING, SUCCESS, Result
 
 SUMMARY = "show what this host would publish; needs no PBS"
 EXAMPLES = ["show", "show --config site.json --hostname gpu07", "show --root gpu07.tar.gz --json"]

@@ -3,6 +3,7 @@
 import argparse
 from typing import Dict, List
 
+from ...base.errors import CommandError
 from ...model.resources import JOB_RESOURCES
 from ..change import absent_hosts, deletion, indirect, leftovers, takeover
 from ..change.backup import Backup
@@ -12,7 +13,7 @@ from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.result import FINDING, CommandError, Result
+from ..ui.result import FINDING, Result
 from ..ui.terminal import count
 
 SUMMARY = "remove the hook, or go back to what was there before"

@@ -5,8 +5,8 @@ import shlex
 import zlib
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
+from ...base.errors import ConfigError
 from ...config.file import Config
-from ...model.settings import ConfigError
 from ..change import indirect, takeover
 from ..change.backup import Backup, last_config_path
 from ..fleet import profiles

@@ -5,13 +5,13 @@ import sys
 from collections import Counter
 from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
+from ...base.errors import CommandError
 from ...model import values
 from ...model.resources import CATALOGUE
 from ...requests.select_spec import Chunk
 from ..fleet.profiles import amount
 from ..fleet.site_names import SiteNames
 from ..pbs.nodes import Node, Vnode
-from ..ui.result import CommandError
 
 _KINDS = {
     **{name: resource.kind for name, resource in CATALOGUE.items()},

@@ -2,8 +2,8 @@
 
 from typing import Dict, Optional
 
+from ...discovery.settings import Settings
 from ...model.resources import CATALOGUE
-from ...model.settings import Settings
 
 # No resource's name has a colon.
 _THE_SITES_OWN = "site:"

@@ -7,8 +7,8 @@ import tempfile
 import zlib
 from typing import Iterator
 
+from ...base.errors import CommandError
 from ...host.captured import EXTRAS
-from ..ui.result import CommandError
 
 FORMAT = 1
 SIZE_LIMIT = 128 * 2**20

@@ -5,8 +5,9 @@ import os
 import re
 from typing import Any, Callable, Dict, List, Optional
 
+from ...base.text import system_path
 from ...host.captured import answer_path, failure_question, link_question
-from ...host.live import Host, system_path
+from ...host.live import Host
 from ...model.report import FAILED, TIMEOUT, Report
 from ...probes import cpuinfo
 

@@ -5,11 +5,11 @@ import os
 from typing import Optional
 
 from ...base import pbs_conf
+from ...base.errors import ConfigError
 from ...bundle import builder
 from ...config.file import Config
 from ...host.live import Host
-from ...model.settings import ConfigError
-from ..ui.result import load_config
+from ..ui.configs import load_config
 
 
 def host() -> Host:

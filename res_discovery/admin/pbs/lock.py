@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Iterator
 
-from ..ui.result import CommandError
+from ...base.errors import CommandError
 from ..ui.terminal import plain
 from . import server
 

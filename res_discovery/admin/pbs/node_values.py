@@ -10,8 +10,8 @@ import os
 import time
 from typing import ContextManager, Dict, Iterator, List, Optional, Set
 
+from ...base.errors import CommandError
 from ..ui.progress import Progress
-from ..ui.result import CommandError
 from . import server
 from .durable import replace_keeping_owner
 from .nodes import Vnode

@@ -6,8 +6,8 @@ import sys
 from collections import Counter
 from typing import BinaryIO, Dict, Iterable, Iterator, List, NamedTuple
 
+from ...base.errors import CommandError
 from ..ui.ranges import natural_order
-from ..ui.result import CommandError
 from .node_comments import without_comments
 
 LISTING_LIMIT = 2 * 2**30

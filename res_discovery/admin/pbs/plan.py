@@ -4,9 +4,10 @@ import itertools
 import time
 from typing import Any, Callable, Dict, List, NamedTuple, Union
 
+from ...base.errors import CommandError
 from ..ui import terminal
 from ..ui.progress import Progress
-from ..ui.result import FINDING, SUCCESS, CommandError, Result
+from ..ui.result import FINDING, SUCCESS, Result
 from . import sched_config, server
 from .sched_config import Scheduler
 

@@ -10,7 +10,7 @@ import tempfile
 from typing import Any, BinaryIO, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from ...base import pbs_conf
-from ..ui.result import CommandError
+from ...base.errors import CommandError
 from . import nodes
 
 QUERY_SECONDS = 120

@@ -2,9 +2,10 @@
 
 import sys
 
+from ...base.errors import ProbeError, ProbeTimeout
 from ...base.hints import List
-from ...host.live import Host, ProbeError, ProbeTimeout
-from ...model.settings import Settings
+from ...discovery.settings import Settings
+from ...host.live import Host
 from .. import Finding
 from . import pci
 from .records import Survey

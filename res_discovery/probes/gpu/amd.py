@@ -2,8 +2,8 @@
 
 from ...base.hints import Dict, List, Optional
 from ...base.text import whole_number
+from ...discovery.settings import Settings
 from ...host.live import Host
-from ...model.settings import Settings
 from ...model.values import GIB, MIB
 from . import pci
 from .records import Gpu, Survey

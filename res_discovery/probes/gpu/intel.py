@@ -1,8 +1,8 @@
 """Intel data-centre cards, from the PCI bus."""
 
 from ...base.hints import List, Optional
+from ...discovery.settings import Settings
 from ...host.live import Host
-from ...model.settings import Settings
 from ...model.values import MIB
 from . import pci
 from .records import Gpu, Survey

@@ -1,9 +1,10 @@
 """NVIDIA cards: NVML, or nvidia-smi where the library cannot be loaded."""
 
+from ...base.errors import ProbeError
 from ...base.hints import Any, Dict, List, Optional
-from ...host.live import Host, ProbeError
+from ...discovery.settings import Settings
+from ...host.live import Host
 from ...host.programs import program_folders
-from ...model.settings import Settings
 from . import nvidia_smi, nvml
 from .pci import Device
 from .records import Gpu, Survey

@@ -2,8 +2,10 @@
 
 import re
 
+from ...base.errors import ProbeError
 from ...base.hints import Dict, List, Optional
-from ...host.live import Host, Output, ProbeError
+from ...host.live import Host
+from ...host.output import Output
 from .pci import sysfs_address
 from .records import Gpu, Survey
 

@@ -2,8 +2,9 @@
 
 import os
 
+from ...base.errors import ProbeError
 from ...base.hints import Any, Callable, Dict, List, Optional
-from ...host.live import ProbeError, system_path
+from ...base.text import system_path
 from ...host.programs import require_trusted
 from ...model.values import MIB
 from .pci import sysfs_address

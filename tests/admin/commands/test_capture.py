@@ -5,9 +5,9 @@ import tarfile
 import pytest
 
 from res_discovery.admin.local.recording import RecordingHost
+from res_discovery.base.text import system_path
 from res_discovery.discovery import runner
-from res_discovery.host.live import system_path
-from res_discovery.model.settings import Settings
+from res_discovery.discovery.settings import Settings
 
 from ...standins.gpus import A100, T4
 from ...support import cli, write_config, write_tree

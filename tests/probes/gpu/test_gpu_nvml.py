@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from res_discovery.discovery.runner import run_probe
+from res_discovery.discovery.settings import Settings
 from res_discovery.host.captured import CapturedHost
-from res_discovery.model.settings import Settings
 
 from ...standins.gpus import A100, H100, T4, V100, Card, address, pci_device
 

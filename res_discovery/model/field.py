@@ -5,9 +5,12 @@ import re
 import warnings
 from typing import Any, Dict, Iterable, List, Optional, Pattern
 
-from ..model import values
-from ..model.settings import ConfigError
-from .strict_json import is_comment
+from ..base.errors import ConfigError
+from . import values
+
+
+def is_comment(key: str) -> bool:
+    return key.startswith(("_", "#"))
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

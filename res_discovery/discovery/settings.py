@@ -1,16 +1,13 @@
 """The config as it applies to one host. It is plain data, so the hook keeps it between runs."""
 
+from ..base.errors import ConfigError
 from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
-from .minimums import DERIVED
-from .resources import CATALOGUE, NGPUS, Resource
-from .values import Value
+from ..model.minimums import DERIVED
+from ..model.resources import CATALOGUE, NGPUS, Resource
+from ..model.values import Value
 
 CONFIG_LIMIT = 2**20
 CUSTOM_PREFIX = "custom."
-
-
-class ConfigError(Exception):
-    """Says where the config is wrong, and why."""
 
 
 class Settings(NamedTuple):

@@ -5,8 +5,9 @@ from hypothesis import settings
 
 from res_discovery.config.file import Config
 from res_discovery.discovery import runner
+from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.host.captured import CapturedHost
-from res_discovery.model.resources import CATALOGUE, Resource
+from res_discovery.model.resources import Resource
 
 from .administrator import Administrator
 from .pbs_double import Mom

@@ -86,7 +86,7 @@ class Pbs:
 
 def write_definitions(home, **types):
     """The whole catalogue, with `types` on top. None leaves a resource undefined."""
-    from res_discovery.model.resources import CATALOGUE
+    from res_discovery.discovery.catalogue import CATALOGUE
 
     types = {**{name: resource.kind for name, resource in CATALOGUE.items()}, **types}
     path = Path(home, "mom_priv/hooks/resourcedef")

@@ -5,7 +5,7 @@ import re
 from res_discovery.admin.cli import COMMANDS
 from res_discovery.admin.commands.match import parse_request
 from res_discovery.config.file import KEYS, Config
-from res_discovery.model.resources import CATALOGUE
+from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model.values import ARRAY
 from res_discovery.requests import spelling
 

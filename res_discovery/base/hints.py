@@ -8,12 +8,15 @@ __all__ = [
     "Any",
     "Callable",
     "Dict",
+    "Generic",
     "Iterable",
     "List",
     "NamedTuple",
     "Optional",
+    "Pattern",
     "Sequence",
     "Tuple",
+    "TypeVar",
     "Union",
 ]
 
@@ -23,12 +26,15 @@ if TYPE_CHECKING:
         Any,
         Callable,
         Dict,
+        Generic,
         Iterable,
         List,
         NamedTuple,
         Optional,
+        Pattern,
         Sequence,
         Tuple,
+        TypeVar,
         Union,
     )
 else:
@@ -40,7 +46,11 @@ else:
     class Any(metaclass=_Subscriptable):
         pass
 
-    Callable = Dict = Iterable = List = Optional = Sequence = Tuple = Union = Any
+    Callable = Dict = Generic = Iterable = List = Optional = Any
+    Pattern = Sequence = Tuple = Union = Any
+
+    def TypeVar(_):
+        return Any
 
     class NamedTuple(tuple):
         def __init_subclass__(cls):

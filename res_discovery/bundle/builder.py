@@ -20,12 +20,12 @@ from typing import Dict, List, NamedTuple, Optional
 
 from .. import __version__
 from ..base.errors import CommandError
-from ..model.resources import CATALOGUE
+from ..discovery.catalogue import CATALOGUE
 from ..model.site_facts import SiteFacts
 
 # For each importable name: its distribution, and the files that the bundle takes.
 _PACKAGES = {
-    "res_discovery": ("", ["res_discovery/**/*.py", "res_discovery/data/*.json"]),
+    "res_discovery": ("", ["res_discovery/**/*.py"]),
     "archspec": (
         "archspec",
         [
@@ -122,10 +122,6 @@ def script(
         entry_point=textwrap.indent(_source(f"data/{entry_point}"), "    "),
         archive=textwrap.indent(encoded, "#"),
     ).encode("ascii")
-
-
-def default_config() -> bytes:
-    return contents()["res_discovery/data/res_discovery.json"]
 
 
 def _source(module: str) -> str:

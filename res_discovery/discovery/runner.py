@@ -1,6 +1,5 @@
 """Runs the probes under the deadline, and puts their findings together."""
 
-import sys
 import time
 
 from ..base import supervisor
@@ -13,7 +12,9 @@ from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import ERRORS
 from ..model.values import Value, clean
 from ..probes import Finding
-from .settings import CUSTOM_PREFIX, Settings
+from ..probes.custom import CUSTOM_PREFIX
+from .catalogue import probe_named
+from .settings import Settings
 
 
 def discover(host: Host, settings: Settings, lock_folder: str = "") -> Report:
@@ -60,12 +61,8 @@ def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") 
 
 
 def _call(name: str, host: Host, settings: Settings) -> Finding:
-    """Probe `x` is `probes.x.discover`, and `x.y` is the same with `y` as a third argument."""
-    subject, *arguments = name.split(".", 1)
-    module = f"res_discovery.probes.{subject}"
-    __import__(module)
-    finding: Finding = sys.modules[module].discover(host, settings, *arguments)
-    return finding
+    """Probe `x.y` is probe `x`, with `y` as a third argument."""
+    return probe_named(name).discover(host, settings, *name.split(".", 1)[1:])
 
 
 def _verdict(finding: Finding) -> Tuple[str, str]:

@@ -1,35 +1,102 @@
 """The config as it applies to one host. It is plain data, so the hook keeps it between runs."""
 
 from ..base.errors import ConfigError
-from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
-from ..model.minimums import DERIVED
-from ..model.resources import CATALOGUE, NGPUS, Resource
-from ..model.values import Value
+from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Tuple
+from ..model.key import HostKey, Key, Options, first_of_each
+from ..model.resources import ERRORS, Resource
+from ..model.values import NUMBERS, Value
+from ..probes.custom import CUSTOM_PREFIX, SOURCES
+from .catalogue import CATALOGUE, DERIVED, NGPUS, PROBES, SET_NGPUS
+
+if TYPE_CHECKING:
+    from ..model.field import Field
 
 CONFIG_LIMIT = 2**20
-CUSTOM_PREFIX = "custom."
+TIMEOUT_LIMIT = 600
+REFRESH_LIMIT = 366 * 86400
 
 
-class Settings(NamedTuple):
-    selected: bool = True
-    log_only: bool = False
-    timeout: float = 15
-    refresh: float = 3600
-    left_alone: List[str] = []
-    single_value: List[str] = []
-    overrides: Dict[str, Value] = {}
-    spec: Optional[float] = None
-    excluded_cgroups: List[str] = []
-    os_aliases: Dict[str, str] = {"rhel7": "centos7"}
-    search_path: List[str] = ["/usr/local/bin", "/usr/bin", "/bin"]
-    cpu_flag_filter: List[str] = []
-    gpu_exclude: List[str] = []
-    nvml_library: Optional[str] = None
-    set_ngpus: bool = False
-    custom: Dict[str, Dict[str, Any]] = {}
-    rename: Dict[str, str] = {}
+def _resource_names(field: "Field") -> List[str]:
+    return [item.resource().name for item in field.items()]
+
+
+def _overrides(field: "Field") -> Dict[str, Value]:
+    known, overrides = field.reading.resources, {}
+    for name, entry in field.entries(known).items():
+        if name == ERRORS and entry.value is not None:
+            raise entry.error("only null is allowed here")
+        resource = known[name]
+        value: Any = None if entry.value is None else entry.published(resource.kind)
+        if resource.kind in NUMBERS and resource.origin in CATALOGUE and value and value < 0:
+            raise entry.expected("0 or more")
+        overrides[resource.name] = value
+    return overrides
+
+
+def _new_names(field: "Field") -> Dict[str, str]:
+    return {
+        k: each.text() for k, each in field.entries(CATALOGUE).items() if each.value is not None
+    }
+
+
+OVERRIDES: HostKey[Dict[str, Value]] = HostKey(
+    "overrides",
+    lambda field: [(hosts, _overrides(each)) for hosts, each in field.by_host()],
+    first_of_each,
+)
+RENAME: Key[Dict[str, str]] = Key("rename", _new_names, default={})
+_OF_NO_PROBE: List[Key[Any]] = [
+    Key("timeout", lambda field: field.seconds(0, TIMEOUT_LIMIT), default=15),
+    Key("refresh", lambda field: max(field.seconds(0, REFRESH_LIMIT), 0.001), 3600, captured=None),
+    Key("log_only", lambda field: field.flag(), default=False, captured=None),
+    Key("disable", _resource_names, default=[], setting="left_alone"),
+    Key("single_value", _resource_names, default=[]),
+    OVERRIDES,
+    RENAME,
+    SET_NGPUS,
+]
+# Every key that gives a setting, by its path.
+DECLARED = {
+    key.path: key for keys in (_OF_NO_PROBE, *(p.keys for p in PROBES.values())) for key in keys
+}
+_DEFAULTS = {
+    "selected": True,
+    "kept": [],
+    **{key.setting: key.default for key in DECLARED.values()},
+}
+
+
+class Settings(Options):
+    """Each key's value, as the attribute that the key names. It is replaced, never changed."""
+
+    selected: bool
+    log_only: bool
+    timeout: float
+    refresh: float
+    left_alone: List[str]
+    single_value: List[str]
+    overrides: Dict[str, Value]
+    rename: Dict[str, str]
     # New names of the catalogue that the site was using already.
-    kept: List[str] = []
+    kept: List[str]
+
+    def __init__(self, **given: Any) -> None:
+        unknown = given.keys() - _DEFAULTS.keys()
+        if unknown:
+            raise TypeError(f"there is no setting named {min(unknown)}")
+        vars(self).update(_DEFAULTS, **given)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Settings) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"Settings({vars(self)})"
+
+    def _asdict(self) -> Dict[str, Any]:
+        return dict(vars(self))
+
+    def _replace(self, **changes: Any) -> "Settings":
+        return Settings(**{**vars(self), **changes})
 
     def names(self) -> Dict[str, str]:
         """What the site calls each resource of the catalogue, if it has left us a name for it."""
@@ -39,16 +106,20 @@ class Settings(NamedTuple):
     def derived(self) -> Dict[str, Tuple[str, Callable[[Any], Value]]]:
         """For each resource that follows another: that one, and how."""
         names = self.names()
-        return {names[name]: (names[source], how) for name, (source, how) in DERIVED.items()}
+        return {
+            names[name]: (names[source], how)
+            for name, (source, how) in DERIVED.items()
+            if name in names and source in names
+        }
 
     def resources(self) -> Dict[str, Resource]:
         """What this host publishes, under the site's names."""
         names, known = self.names(), {}
-        for resource in (*CATALOGUE.values(), *([NGPUS] if self.set_ngpus else [])):
+        for resource in (*CATALOGUE.values(), *([NGPUS] if self[SET_NGPUS] else [])):
             name = names.get(resource.name)
             if name:
                 known[name] = resource if name == resource.name else resource._replace(name=name)
-        for name, source in self.custom.items():
+        for name, source in self[SOURCES].items():
             known[name] = Resource(name, source["type"], CUSTOM_PREFIX + name, "set by the site")
         return {name: known[name] for name in known if name not in self.left_alone}
 

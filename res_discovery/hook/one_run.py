@@ -9,12 +9,13 @@ from ..base.hints import Any, Dict, List, Optional
 from ..base.pbs_conf import mom_home
 from ..base.text import printable
 from ..discovery import runner
+from ..discovery.catalogue import CATALOGUE
 from ..discovery.settings import Settings, read_config_file
 from ..host.live import Host
 from ..model import changes, definitions
 from ..model.changes import shorten
 from ..model.report import FAILED, TIMEOUT, Outcome, Report
-from ..model.resources import CATALOGUE, ERRORS
+from ..model.resources import ERRORS
 from ..model.site_facts import SiteFacts
 from . import mom_log
 from .publisher import Placement, Publisher, find_natural_vnode
@@ -75,9 +76,9 @@ class _Run:
         if (data, natural) != self.state.config or not self.state.settings:
             from ..config.file import Config
 
-            self.state.settings = tuple(Config(data).for_host_in_time(natural))
+            self.state.settings = tuple(Config(data).for_host_in_time(natural)._asdict().items())
             self.state.config, self.state.assigned = (data, natural), {}
-        settings = Settings(*self.state.settings)
+        settings = Settings(**dict(self.state.settings))
         return settings._replace(kept=settings.kept + self.site.kept)
 
     def discover(self, settings: Settings) -> Report:

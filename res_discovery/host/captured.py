@@ -49,6 +49,9 @@ class CapturedHost(Host):
     def begin(self, probe: str) -> None:
         self.ask(failure_question(probe), str)
 
+    def has_answer(self, question: str) -> bool:
+        return self.exists(answer_path(question))
+
     def ask(self, question: str, answer: Callable[[], Any]) -> Any:
         record = json.loads(self.read(answer_path(question)) or "{}")
         if "timeout" in record:

@@ -89,6 +89,10 @@ class Host:
         """What only a live machine can say, as plain data. A capture replays it, or gives None."""
         return answer()
 
+    def has_answer(self, question: str) -> bool:
+        """Whether it is a capture of a machine that was asked that."""
+        return False
+
     def run(self, argv: Sequence[str]) -> Output:
         """For use within `ask`."""
         from . import programs

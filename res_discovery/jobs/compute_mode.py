@@ -9,6 +9,7 @@ from ..discovery.settings import Settings
 from ..host.locks import ProbeLock
 from ..model.resources import COMPUTE_MODES
 from ..probes.gpu import nvml as library
+from ..probes.gpu.keys import NVML_LIBRARY
 from . import JobError
 from .records import Record, Records
 
@@ -64,7 +65,7 @@ def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings
     def task() -> str:
         try:
             with ProbeLock(records.folder, "nvml", deadline):
-                nvml = library.start(settings.nvml_library)
+                nvml = library.start(settings[NVML_LIBRARY])
                 try:
                     work(nvml)
                 except nvml.NVMLError as error:

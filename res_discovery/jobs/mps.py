@@ -9,7 +9,7 @@ from typing import Dict, List
 from ..base import processes
 from ..discovery.settings import Settings
 from ..host.live import Host
-from ..host.programs import program_folders
+from ..probes.search_path import find_program
 from . import JobError, as_user
 from .records import Record, Records
 
@@ -37,7 +37,7 @@ def _control(record: Record, *options: str, command: str = "", seconds: float) -
 
 def start(record: Record, records: Records, settings: Settings) -> Record:
     """Called at launch, when the hook is in the job's cgroups and under its limits."""
-    program = Host().which(PROGRAM, program_folders(settings.search_path))
+    program = find_program(Host(), settings, PROGRAM)
     if not program:
         raise JobError(f"{PROGRAM} is not installed, or not on search_path")
     folder = f"{PARENT}/pbs-mps-{os.urandom(8).hex()}"

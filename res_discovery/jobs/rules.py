@@ -4,8 +4,9 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 
 from ..base.text import printable
 from ..config.file import Config
+from ..discovery.catalogue import NGPUS
 from ..model import values
-from ..model.resources import JOB_RESOURCES, NGPUS
+from ..model.resources import JOB_RESOURCES
 from ..requests import select_spec, spelling
 from ..requests.select_spec import term
 from . import JobError, placing

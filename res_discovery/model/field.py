@@ -2,11 +2,11 @@
 
 import json
 import re
-import warnings
-from typing import Any, Dict, Iterable, List, Optional, Pattern
+from typing import Any, Dict, Iterable, List, Optional, Pattern, Tuple
 
 from ..base.errors import ConfigError
-from . import values
+from . import patterns, values
+from .resources import Resource
 
 
 def is_comment(key: str) -> bool:
@@ -19,11 +19,20 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0)[0]
 
 
+class Reading:
+    """What the fields of one file share."""
+
+    def __init__(self) -> None:
+        # By each name that the file may use for them.
+        self.resources: Dict[str, Resource] = {}
+        self.warnings: List[str] = []
+
+
 class Field:
     """A missing or null field reads as its default. Errors name the field's path."""
 
-    def __init__(self, value: Any, path: str = "") -> None:
-        self.value, self.path = value, path
+    def __init__(self, value: Any, path: str = "", reading: Optional[Reading] = None) -> None:
+        self.value, self.path, self.reading = value, path, reading or Reading()
 
     def error(self, cause: str) -> ConfigError:
         return ConfigError(f"{self.path or 'the top level'}: {cause}")
@@ -31,9 +40,16 @@ class Field:
     def expected(self, what: str) -> ConfigError:
         return self.error(f"expected {what}, not {json.dumps(self.value)[:60]}")
 
+    def warn(self, remark: str) -> None:
+        self.reading.warnings.append(f"{self.path}: {remark}")
+
     def __getitem__(self, key: str) -> "Field":
         step = f".{key}" if key.isidentifier() else f'["{key[:100]}"]'
-        return Field((self.value or {}).get(key), (self.path + step).lstrip("."))
+        return Field((self.value or {}).get(key), (self.path + step).lstrip("."), self.reading)
+
+    def at(self, dotted_path: str) -> "Field":
+        first, _, rest = dotted_path.partition(".")
+        return self[first].at(rest) if rest else self[first]
 
     def entries(self, known: Optional[Iterable[str]] = None) -> Dict[str, "Field"]:
         if not isinstance(self.value, (dict, type(None))):
@@ -46,9 +62,15 @@ class Field:
 
     def items(self) -> List["Field"]:
         """One item may stand where a list belongs."""
-        if isinstance(self.value, list):
-            return [Field(item, f"{self.path}[{index}]") for index, item in enumerate(self.value)]
-        return [] if self.value is None else [self]
+        if not isinstance(self.value, list):
+            return [] if self.value is None else [self]
+        return [Field(item, f"{self.path}[{n}]", self.reading) for n, item in enumerate(self.value)]
+
+    def as_written(self) -> Any:
+        """Without its comments."""
+        if isinstance(self.value, dict):
+            return {key: entry.as_written() for key, entry in self.entries().items()}
+        return self.value
 
     def text(self) -> str:
         if not isinstance(self.value, str) or not self.value.strip() or "\0" in self.value:
@@ -66,23 +88,38 @@ class Field:
             raise self.expected("an absolute path")
         return self.text()
 
+    def path_or_name(self) -> str:
+        """Of a program or library. A bare name is searched for."""
+        return self.absolute_path() if "/" in self.text() else self.text()
+
     def pattern(self) -> Pattern[str]:
-        bare = re.sub(r"\\.|\[[^\]]{0,200}\]", "x", self.text())
-        if re.search(r"(?s).\(\?[a-zA-Z]+\)|\(\?>|[*+?}]\+", bare):
-            raise self.error(
-                f'bad pattern "{self.text()[:100]}": not every Python takes atomic groups, '
-                "repeats such as ++, or flags after the start"
-            )
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return re.compile(self.text())
-        except (re.error, ValueError, OverflowError, RecursionError) as error:
-            hint = '; "any text" is .* here, not *' if self.text().startswith("*") else ""
-            raise self.error(f'bad pattern "{self.text()[:100]}": {error}{hint}') from None
+            return patterns.compiled(self.text())
+        except ValueError as error:
+            raise self.error(f'bad pattern "{self.text()[:100]}": {error}') from None
 
     def patterns(self) -> List[Pattern[str]]:
         return [item.pattern() for item in self.items()]
+
+    def host_pattern(self) -> Pattern[str]:
+        pattern, text = self.pattern(), self.text()
+        if re.search(r"[,\s]", re.sub(r"\{.*?\}|\[.*?\]", "", text)):
+            raise self.error("no host's name has a comma or a space; join patterns with |")
+        meant = patterns.probably_meant(text)
+        if meant:
+            self.warn(f"{text} is read as a regular expression; did you mean {meant}?")
+        return pattern
+
+    def by_host(self) -> List[Tuple[Pattern[str], "Field"]]:
+        return [
+            (Field(key or "^", entry.path, self.reading).host_pattern(), entry)
+            for key, entry in self.entries().items()
+        ]
+
+    def entries_for(self, host: str) -> Dict[str, Any]:
+        """Those that match it, in order, under patterns that name no host and match any."""
+        found = [each for pattern, each in self.by_host() if patterns.matches_host(pattern, host)]
+        return {f"^(?#{number})": entry.as_written() for number, entry in enumerate(found)}
 
     def typed(self, kind: str) -> Any:
         if kind == values.ARRAY and isinstance(self.value, list):
@@ -95,6 +132,24 @@ class Field:
             )
         except ValueError as error:
             raise self.error(str(error)) from None
+
+    def published(self, kind: str) -> Any:
+        """A value that goes to PBS, which cannot take every character."""
+        value = self.typed(kind)
+        if kind == values.SIZE and value and self.text().isdigit():
+            raise self.expected("a size with its unit, such as 16gb")
+        if kind == values.STRING and "," in value:
+            raise self.expected("one value, with no comma")
+        cleaned = values.clean(kind, value)
+        if value and cleaned != value:
+            self.warn(
+                f"{values.to_text(kind, value)[:100]} is published as "
+                + values.to_text(kind, cleaned)[:100]
+            )
+        return value
+
+    def resource(self) -> Resource:
+        return self.reading.resources[self.choice(self.reading.resources, "resource")]
 
     def flag(self) -> bool:
         return self.value is not None and bool(self.typed(values.BOOLEAN))

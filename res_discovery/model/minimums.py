@@ -1,9 +1,9 @@
 """The "at least" arrays. PBS uses numbers up and only compares strings for equality, so a host
 lists every minimum that it meets."""
 
-from ..base.hints import Any, Callable, Dict, List, Optional, Tuple
+from ..base.hints import List, Optional, Tuple
 from ..base.text import whole_number
-from .values import GIB, Value
+from .values import GIB
 
 SPEC_LIMIT = 256
 GPU_MEMORY_LIMIT_GIB = 1024
@@ -38,12 +38,3 @@ def glibc_versions(version: Optional[str]) -> List[str]:
 
 def ratings(spec: float) -> List[str]:
     return [str(rating) for rating in range(1, min(int(spec), SPEC_LIMIT) + 1)]
-
-
-# Resources that follow another one, also when that one is overridden.
-DERIVED: Dict[str, Tuple[str, Callable[[Any], Value]]] = {
-    "gpu_mem_min": ("gpu_mem", gpu_memories),
-    "cuda_min": ("cuda_version", cuda_versions),
-    "spec_min": ("spec", ratings),
-    "ngpus": ("gpu_count", int),
-}

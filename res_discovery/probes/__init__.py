@@ -1,6 +1,8 @@
-"""One module a subject. Each has `discover(host, settings) -> Finding`."""
+"""One module a subject. Each ends with its `PROBE`, which `discovery.catalogue` lists."""
 
-from ..base.hints import Any, Dict, List, NamedTuple
+from ..base.hints import Any, Callable, Dict, List, NamedTuple, Sequence
+from ..model.key import Key
+from ..model.resources import Resource
 from ..model.values import Value
 
 
@@ -11,3 +13,15 @@ class Finding(NamedTuple):
     problems: List[str] = []
     remark: str = ""
     devices: List[Dict[str, Any]] = []
+
+
+class Probe(NamedTuple):
+    name: str
+    # Takes a Host and the Options.
+    discover: Callable[..., Finding]
+    resources: Sequence[Resource]
+    # Those of the config that its result depends on.
+    keys: Sequence[Key[Any]] = ()
+    # For files that also hold serial numbers or addresses: patterns for the path, and for the
+    # lines that a capture keeps.
+    kept_lines: Dict[str, str] = {}

@@ -1,10 +1,16 @@
 """Which cgroup controllers are usable, from the mount table."""
 
-from ..base.hints import Dict, List, NamedTuple
-from ..discovery.settings import Settings
+from ..base.hints import TYPE_CHECKING, Any, Dict, List, NamedTuple
 from ..host.live import Host
-from ..model.resources import CGROUP_CONTROLLERS
-from . import Finding
+from ..model.key import HostKey, Options, Rules
+from ..model.resources import Resource
+from ..model.values import ARRAY
+from . import Finding, Probe
+
+if TYPE_CHECKING:
+    from ..model.field import Field
+
+CGROUP_CONTROLLERS = ("cpuacct", "cpuset", "memory", "memsw", "devices", "hugetlb", "pids")
 
 # Mounting one of these as v1 makes a host v1. A bare `name=systemd` hierarchy does not.
 _V1_CONTROLLERS = {*CGROUP_CONTROLLERS, "cpu", "blkio", "freezer"} - {"memsw"}
@@ -16,8 +22,8 @@ class Mount(NamedTuple):
     options: List[str]
 
 
-def discover(host: Host, settings: Settings) -> Finding:
-    if "all" in settings.excluded_cgroups:
+def discover(host: Host, settings: Options) -> Finding:
+    if "all" in settings[EXCLUDED]:
         return Finding(remark="this host is in cgroup_exclude_hosts")
     mounts = _cgroup_mounts(host)
     v1: Dict[str, str] = {}
@@ -32,7 +38,7 @@ def discover(host: Host, settings: Settings) -> Finding:
         version, present = "v2", _v2_controllers(host, v2[0])
     else:
         return Finding()
-    usable = set(present).difference(settings.excluded_cgroups)
+    usable = set(present).difference(settings[EXCLUDED])
     return Finding({"cgroups": [name for name in CGROUP_CONTROLLERS if name in usable] + [version]})
 
 
@@ -75,3 +81,51 @@ def _cgroup_mounts(host: Host) -> List[Mount]:
                 Mount(path.replace("\\040", " "), filesystem, [filesystem, *options.split(",")])
             )
     return sorted(mounts, key=lambda mount: not mount.path.startswith("/sys/fs/cgroup"))
+
+
+def _excluding(what: str, hosts: "Field") -> Rules:
+    from ..model.patterns import exactly
+
+    return [(exactly(name), what) for item in hosts.items() for name in item.typed(ARRAY)]
+
+
+def _by_controller(field: "Field") -> Rules:
+    rules = []
+    for controller, entry in field.entries(CGROUP_CONTROLLERS).items():
+        entry.entries(("exclude_hosts",))
+        rules += _excluding(controller, entry["exclude_hosts"])
+    return rules
+
+
+def _only(host: str, hosts: "Field") -> List[str]:
+    names = (name for item in hosts.items() for name in item.typed(ARRAY))
+    return [name for name in names if name in (host, host.split(".")[0])]
+
+
+def _controllers_of(field: "Field", host: str) -> Any:
+    entries = field.entries().items()
+    return {name: {"exclude_hosts": _only(host, each["exclude_hosts"])} for name, each in entries}
+
+
+def _distinct(matches: List[str]) -> List[str]:
+    return list(dict.fromkeys(matches))
+
+
+# Both keys give one setting: "all", or the controllers that are left out.
+EXCLUDED = HostKey(
+    "cgroup_exclude_hosts",
+    lambda field: _excluding("all", field),
+    _distinct,
+    setting="excluded_cgroups",
+    captured=lambda field, host: _only(host, field),
+    empty=list,
+)
+_BY_CONTROLLER = HostKey("cgroup", _by_controller, _distinct, EXCLUDED.setting, _controllers_of)
+
+PROBE = Probe(
+    "cgroups",
+    discover,
+    [Resource("cgroups", ARRAY, meaning="usable cgroup controllers, then v1 or v2")],
+    keys=[EXCLUDED, _BY_CONTROLLER],
+    kept_lines={r"/proc/(self/mountinfo|mounts)": r".* (cgroup2?|cpuset) "},
+)

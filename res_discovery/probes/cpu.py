@@ -4,12 +4,16 @@ import os
 
 from ..base.errors import ProbeError
 from ..base.hints import Dict, List, Optional
-from ..discovery.settings import Settings
 from ..host.live import Host
-from ..model.values import Value
-from . import Finding, cpuinfo
+from ..model.key import Key, Options
+from ..model.resources import Resource
+from ..model.values import ARRAY, STRING, Value
+from . import Finding, Probe, cpuinfo
 from .cpuinfo import Fields, first
 
+FLAG_FILTER: Key[List[str]] = Key(
+    "cpu_flag_filter", lambda field: [each.pattern for each in field.patterns()], default=[]
+)
 VENDORS = {
     "GenuineIntel": "intel",
     "AuthenticAMD": "amd",
@@ -21,14 +25,14 @@ VENDORS = {
 _RISCV_VENDORS = {"0x489": "sifive", "0x5b7": "thead", "0x710": "spacemit"}
 
 
-def discover(host: Host, settings: Settings) -> Finding:
+def discover(host: Host, settings: Options) -> Finding:
     fields = cpuinfo.read(host)
     if not fields:
         if host.live:
             raise ProbeError("neither /proc/cpuinfo nor py-cpuinfo describes the CPU")
         return Finding()
     machine = host.ask("machine", lambda: os.uname().machine) or guess_machine(fields)
-    inputs = (fields, machine, settings.cpu_flag_filter)
+    inputs = (fields, machine, settings[FLAG_FILTER])
     return Finding(host.remember("cpu", inputs, lambda: describe(*inputs)))
 
 
@@ -82,3 +86,16 @@ def guess_machine(fields: Fields) -> Optional[str]:
         return "s390x"
     signs = {"flags": "x86_64", "Features": "aarch64", "isa": "riscv64"}
     return next((machine for key, machine in signs.items() if key in fields), None)
+
+
+PROBE = Probe(
+    "cpu",
+    discover,
+    [
+        Resource("cpu_flag", ARRAY, meaning="flags that every core has"),
+        Resource("cpu_vendor", STRING, meaning="the CPU's maker"),
+        Resource("cpu_arch", ARRAY, meaning="the microarchitecture, then its ancestors"),
+    ],
+    keys=[FLAG_FILTER],
+    kept_lines={"/proc/cpuinfo": r"(processor|{})\s*:".format("|".join(sorted(cpuinfo.WANTED)))},
+)

@@ -1,9 +1,11 @@
 """The CPU's model. It is a probe of its own because on Arm it needs the slow fallback."""
 
 from ..base.hints import Optional
-from ..discovery.settings import Settings
 from ..host.live import Host
-from . import Finding, cpuinfo
+from ..model.key import Options
+from ..model.resources import Resource
+from ..model.values import STRING
+from . import Finding, Probe, cpuinfo
 
 _NOISE = r"""
     \((r|tm|c|raw|architected)\) | @.* | ,\ altivec.* | \ (with|w/)\ .*
@@ -11,7 +13,7 @@ _NOISE = r"""
 """
 
 
-def discover(host: Host, settings: Settings) -> Finding:
+def discover(host: Host, settings: Options) -> Finding:
     fields = cpuinfo.read(host)
     brand = cpuinfo.first(fields, "model name") or cpuinfo.first(fields, "cpu")
     # Arm kernels give 32-bit programs this in place of a model.
@@ -27,3 +29,6 @@ def model_name(brand: Optional[str]) -> Optional[str]:
 
     plain = re.sub(_NOISE, " ", (brand or "")[:200].lower(), flags=re.VERBOSE)
     return "_".join(re.findall(r"[a-z0-9.]+", plain)) or None
+
+
+PROBE = Probe("cpu_model", discover, [Resource("cpu_model", STRING, meaning="the CPU's model")])

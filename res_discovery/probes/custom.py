@@ -1,16 +1,25 @@
 """A site's own resource: whether a path exists, what a file says, or what a command prints."""
 
 from ..base.errors import ProbeError
-from ..base.hints import Any, List, Optional
-from ..discovery.settings import Settings
+from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
 from ..host.live import Host
 from ..host.output import Output
+from ..model.key import Key, Options
 from ..model.values import BOOLEAN, parse
-from . import Finding
+from . import Finding, Probe
+from .search_path import SEARCH_PATH, find_program
+
+if TYPE_CHECKING:
+    from ..model.field import Field
+
+# Each resource is a probe of its own, named with this.
+CUSTOM_PREFIX = "custom."
+
+Sources = Dict[str, Dict[str, Any]]
 
 
-def discover(host: Host, settings: Settings, name: str) -> Finding:
-    source = settings.custom[name]
+def discover(host: Host, settings: Options, name: str) -> Finding:
+    source = settings[SOURCES][name]
     if "exists" in source:
         return Finding({name: host.exists(source["exists"])})
     if "file" in source:
@@ -19,8 +28,8 @@ def discover(host: Host, settings: Settings, name: str) -> Finding:
             raise ProbeError(f"cannot read {origin}")
     else:
         origin = source["command"][0]
-        answer = host.ask(f"custom.{name}", lambda: _run(host, settings, source["command"]))
-        text = answer and _command_text(Output(*answer), origin, source["type"])
+        answer = host.ask(CUSTOM_PREFIX + name, lambda: _run(host, settings, source["command"]))
+        text = _command_text(Output(*answer), origin, source["type"]) if answer else None
     if not text:
         return Finding(remark=f"{origin} is not on this host" if text is None else "")
     try:
@@ -29,12 +38,8 @@ def discover(host: Host, settings: Settings, name: str) -> Finding:
         raise ProbeError(f"{origin}: {error}") from None
 
 
-def _run(host: Host, settings: Settings, argv: List[str]) -> Optional[List[Any]]:
-    from ..host.programs import program_folders
-
-    program = (
-        argv[0] if "/" in argv[0] else host.which(argv[0], program_folders(settings.search_path))
-    )
+def _run(host: Host, settings: Options, argv: List[str]) -> Optional[List[Any]]:
+    program = find_program(host, settings, argv[0])
     return list(host.run([program, *argv[1:]])) if program and host.exists(program) else None
 
 
@@ -45,3 +50,22 @@ def _command_text(output: Output, program: str, kind: str) -> str:
     if output.status:
         raise ProbeError(f"{program} exited with status {output.status}: {output.errors[:200]}")
     return text
+
+
+def _read(field: "Field") -> Sources:
+    from . import custom_config
+
+    return custom_config.sources(field)
+
+
+def _without_arguments(field: "Field", host: str) -> Sources:
+    """A command's arguments may hold a secret, and a capture has what it printed."""
+    return {
+        name: {**source, "command": source["command"][:1]} if "command" in source else source
+        for name, source in _read(field).items()
+    }
+
+
+SOURCES: Key[Sources] = Key("custom", _read, default={}, captured=_without_arguments)
+
+PROBE = Probe("custom", discover, resources=[], keys=[SOURCES, SEARCH_PATH])

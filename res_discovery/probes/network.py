@@ -2,9 +2,11 @@
 
 from ..base.hints import List, NamedTuple, Optional
 from ..base.text import whole_number
-from ..discovery.settings import Settings
 from ..host.live import Host
-from . import Finding
+from ..model.key import Options
+from ..model.resources import Resource
+from ..model.values import ARRAY, LONG
+from . import Finding, Probe
 
 ETHERNET_GBITS = (1, 10, 25, 40, 50, 100, 200, 400, 800)
 INFINIBAND_GBITS = (10, 20, 40, 56, 100, 200, 400, 800)
@@ -18,7 +20,7 @@ class Port(NamedTuple):
     speed: int
 
 
-def discover(host: Host, settings: Settings) -> Finding:
+def discover(host: Host, settings: Options) -> Finding:
     links = (f"/sys/class/net/{name}" for name in host.list("/sys/class/net"))
     ethernet = max((_ethernet_speed(host, link) for link in links), default=0)
     ports = _rdma_ports(host)
@@ -75,3 +77,14 @@ def _megabits(rate: str) -> int:
     """2500 for `2.5 Gb/sec (1X SDR)`."""
     gigabits, _, fraction = rate.partition(" Gb/sec")[0].partition(".")
     return whole_number(gigabits + (fraction + "000")[:3]) or 0
+
+
+PROBE = Probe(
+    "network",
+    discover,
+    [
+        Resource("ethernet_speed", LONG, meaning="fastest Ethernet link, in Mb/s"),
+        Resource("infiniband_speed", LONG, meaning="fastest InfiniBand link, in Mb/s"),
+        Resource("interconnect", ARRAY, meaning="fabrics, and each standard rate reached"),
+    ],
+)

@@ -4,11 +4,22 @@ import os
 
 from ..base.hints import Dict, List, Optional
 from ..base.text import whole_number
-from ..discovery.settings import Settings
 from ..host.live import Host
+from ..model.key import Key, Options
 from ..model.minimums import glibc_versions
-from ..model.values import Value
-from . import Finding
+from ..model.resources import Resource
+from ..model.values import ARRAY, STRING, Value
+from . import Finding, Probe
+
+_USUAL_ALIASES = {"rhel7": "centos7"}
+ALIASES: Key[Dict[str, str]] = Key(
+    "os_aliases",
+    lambda field: {
+        **_USUAL_ALIASES,
+        **{k: each.published(STRING) for k, each in field.entries().items()},
+    },
+    default=_USUAL_ALIASES,
+)
 
 _KEYS = ("ID", "ID_LIKE", "VERSION_ID")
 _ENTERPRISE_LINUX = {"rhel", "centos", "rocky", "almalinux", "ol", "scientific"}
@@ -21,13 +32,13 @@ _FAMILIES = {
 }
 
 
-def discover(host: Host, settings: Settings) -> Finding:
+def discover(host: Host, settings: Options) -> Finding:
     release = host.read("/etc/os-release") or host.read("/usr/lib/os-release") or ""
     lines = [line for line in release.splitlines() if line.split("=")[0].strip() in _KEYS]
     fields = host.remember("os-release", lines, lambda: parse(lines))
     return Finding(
         {
-            **names(fields, settings.os_aliases),
+            **names(fields, settings[ALIASES]),
             "os_kernel": host.read("/proc/sys/kernel/osrelease"),
             "glibc_min": glibc_versions(host.ask("glibc", _glibc_version)),
         }
@@ -69,3 +80,16 @@ def _glibc_version() -> Optional[str]:
         return (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
     except (ValueError, OSError):  # musl
         return None
+
+
+PROBE = Probe(
+    "os",
+    discover,
+    [
+        Resource("os", ARRAY, meaning="distribution and version"),
+        Resource("osfamily", ARRAY, meaning="distribution, then its family"),
+        Resource("os_kernel", STRING, meaning="the kernel's release"),
+        Resource("glibc_min", ARRAY, meaning="each glibc version up to the host's"),
+    ],
+    keys=[ALIASES],
+)

@@ -1,9 +1,35 @@
 """The speed rating that the site's config gives this host."""
 
-from ..discovery.settings import Settings
+from ..base.hints import Optional
 from ..host.live import Host
-from . import Finding
+from ..model.key import HostKey, Options
+from ..model.minimums import ratings
+from ..model.resources import Resource
+from ..model.values import ARRAY, FLOAT
+from . import Finding, Probe
+
+RATING: HostKey[Optional[float]] = HostKey(
+    "spec",
+    lambda field: [(hosts, rating.typed(FLOAT)) for hosts, rating in field.by_host()],
+    choose=lambda matches: matches[0] if matches else None,
+)
 
 
-def discover(host: Host, settings: Settings) -> Finding:
-    return Finding({"spec": settings.spec})
+def discover(host: Host, settings: Options) -> Finding:
+    return Finding({"spec": settings[RATING]})
+
+
+PROBE = Probe(
+    "spec",
+    discover,
+    [
+        Resource("spec", FLOAT, meaning="the site's speed rating"),
+        Resource(
+            "spec_min",
+            ARRAY,
+            meaning="each whole rating up to the host's",
+            follows=("spec", ratings),
+        ),
+    ],
+    keys=[RATING],
+)

@@ -6,8 +6,10 @@ from typing import Callable, Dict, Iterable, NamedTuple, Optional
 
 from ..base.text import safe
 from ..model import minimums, values
-from ..model.resources import CGROUP_CONTROLLERS, COMPUTE_MODES
+from ..model.resources import COMPUTE_MODES
+from ..probes.cgroups import CGROUP_CONTROLLERS
 from ..probes.cpu import VENDORS
+from ..probes.gpu import vendors
 from ..probes.gpu.capability import FIRST_WITH_SUFFIX
 from ..probes.gpu.models import model_names
 from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
@@ -26,9 +28,11 @@ class Mistake(NamedTuple):
 
 
 def _gpu_cap(value: str) -> Optional[str]:
-    amd = re.fullmatch(r"gfx[_-]?([0-9a-f]{3,4})", value.lower())
-    if amd:
-        return "gfx" + amd.group(1)
+    exact = re.fullmatch(
+        "({})[_-]?([0-9a-f]{{3,4}})".format("|".join(vendors.TARGET_PREFIXES)), value.lower()
+    )
+    if exact:
+        return "".join(exact.groups())
     form = r"(sm|compute|cuda|cc)?[_ -]?([1-9][0-9]?)(?:[._]?([0-9]))?([af]?)"
     nvidia = re.fullmatch(form, value.lower())
     if not nvidia:
@@ -92,7 +96,7 @@ _FORMS: Dict[str, _Form] = {
     "gpu_cap": _Form(_gpu_cap, "It takes a target such as sm_70, compute_70 or gfx90a."),
     "gpu_mem_min": _Form(_gpu_mem_min, "It takes whole gigabytes, such as 40gb."),
     "gpu_model": _Form(_gpu_model, "It takes a name such as a100 or rtx_4090."),
-    "gpu_vendor": _one_of(("nvidia", "amd", "intel")),
+    "gpu_vendor": _one_of(vendor.name for vendor in vendors.VENDORS),
     "cuda_version": _Form(_version("1.0"), "It takes one exact version; cuda_min is a minimum."),
     "cuda_min": _Form(_version(f"{minimums.OLDEST_CUDA_MAJOR}.0"), "It takes 10.0 or later."),
     "glibc_min": _Form(_version(f"2.{minimums.OLDEST_GLIBC_MINOR}"), "It takes 2.17 or later."),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from res_discovery.base.errors import ConfigError
-from res_discovery.config.file import KEYS, Config
+from res_discovery.config.file import KEYS, Config, default_config
 from res_discovery.discovery.settings import CONFIG_LIMIT
 
 from ..support import INCUMBENT, PROJECT, needs_incumbent
@@ -17,10 +17,10 @@ def settings(host="node1", **keys):
     return Config(json.dumps(keys).encode()).for_host(host)
 
 
-def test_the_shipped_file_has_every_key_and_the_defaults():
-    data = (PROJECT / "config/res_discovery.json").read_bytes()
-    assert set(json.loads(data)) == {"#", *KEYS}
-    assert Config(data).for_host("a") == Config().for_host("a")
+def test_the_first_config_has_every_key_and_it_and_the_shipped_one_give_the_defaults():
+    assert set(json.loads(default_config())) == {"#", *KEYS}
+    for data in (default_config(), (PROJECT / "config/res_discovery.json").read_bytes()):
+        assert Config(data).for_host("a") == Config().for_host("a")
 
 
 @needs_incumbent

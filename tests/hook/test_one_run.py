@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from res_discovery import hook
+from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.hook import one_run, state
-from res_discovery.model.resources import CATALOGUE
 
 from ..pbs_double import Size
 from ..standins.gpus import A100, T4

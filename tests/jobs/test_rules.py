@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from res_discovery.config.file import Config
+from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.jobs import JobError
 from res_discovery.jobs.rules import Rules
 from res_discovery.model import minimums
-from res_discovery.model.resources import CATALOGUE
 from res_discovery.model.values import GIB
 from res_discovery.probes.gpu import capability
 from res_discovery.probes.gpu.models import model_names

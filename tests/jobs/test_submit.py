@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from res_discovery.model.resources import CATALOGUE
+from res_discovery.discovery.catalogue import CATALOGUE
 
 from ..job_double import JobPbs, ResourceList
 from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from res_discovery.bundle import builder
-from res_discovery.model.resources import CATALOGUE
+from res_discovery.discovery.catalogue import CATALOGUE
 
 from .. import listings
 from ..pbs_double import Daemon, write_definitions

@@ -1,6 +1,6 @@
 """From the install script to jobs on the right hosts."""
 
-from res_discovery.model.resources import CATALOGUE
+from res_discovery.discovery.catalogue import CATALOGUE
 
 from ..standins.gpus import A100, H100, T4, V100
 from ..support import needs_incumbent, write_tree

@@ -3,24 +3,17 @@
 from typing import Dict, List, Optional, Set
 
 from ...config.file import Config
-from ...discovery.settings import CUSTOM_PREFIX, Settings
+from ...discovery.catalogue import PROBES
+from ...discovery.settings import Settings
 from ...model import definitions, values
 from ...model.resources import Resource
+from ...probes.custom import CUSTOM_PREFIX, SOURCES
+from ...probes.spec import RATING
 from ..pbs import server
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
 from . import takeover
 from .preview import FOUND
-
-# What each probe's result depends on.
-_SETTINGS = {
-    "cgroups": ("excluded_cgroups",),
-    "cpu": ("cpu_flag_filter",),
-    "os": ("os_aliases",),
-    "singularity": ("search_path",),
-    "gpu": ("gpu_exclude", "nvml_library"),
-    "spec": ("spec",),
-}
 
 
 def changes(
@@ -68,15 +61,15 @@ def _steady(old: Optional[Config], node: Node, after: Settings) -> Set[str]:
 
 def _inputs(resource: Resource, settings: Settings) -> List[object]:
     if resource.probe.startswith(CUSTOM_PREFIX):
-        return [settings.custom[resource.name]]
-    return [getattr(settings, key) for key in _SETTINGS.get(resource.probe, ())]
+        return [settings[SOURCES][resource.name]]
+    return [settings[key] for key in PROBES[resource.probe].keys] if resource.probe else []
 
 
 def _fixed(settings: Settings) -> Dict[str, values.Value]:
     """The values that the config itself gives."""
     fixed = dict(settings.overrides)
-    if settings.spec is not None:
-        fixed.setdefault(settings.names()["spec"], settings.spec)
+    if settings[RATING] is not None:
+        fixed.setdefault(settings.names()["spec"], settings[RATING])
     for name, (source, derive) in settings.derived().items():
         if source in fixed:
             fixed.setdefault(name, derive(fixed[source]))

@@ -7,8 +7,9 @@ from typing import Dict, Iterator, List, Optional, Set, Tuple
 from ...base.errors import ConfigError
 from ...bundle import builder
 from ...config.file import Config
+from ...discovery.catalogue import CATALOGUE
 from ...model.definitions import is_compatible
-from ...model.resources import CATALOGUE, Resource
+from ...model.resources import Resource
 from ...model.values import NEUTRAL, NUMBERS
 from ..pbs.hooks import Hook
 from ..pbs.nodes import Node, Vnode

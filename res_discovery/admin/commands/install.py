@@ -4,8 +4,7 @@ import argparse
 from collections import defaultdict
 from typing import Any, Dict, List, Optional
 
-from ...bundle import builder
-from ...config.file import Config
+from ...config.file import Config, default_config
 from ...model import definitions
 from ...model.resources import JOB_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
@@ -191,7 +190,7 @@ def _refusal(conflicts: Dict[str, Dict[str, List[str]]], dangers: indirect.Dange
 
 
 def _live_config(hook: Optional[Hook]) -> Config:
-    data = hook.config if hook and hook.config else builder.default_config()
+    data = hook.config if hook and hook.config else default_config()
     return parse_config(data, "the live config (give a correct one with --config)")
 
 

@@ -5,7 +5,8 @@ import re
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from ...base.errors import CommandError
-from ...model.resources import CATALOGUE, JOB_RESOURCES
+from ...discovery.catalogue import CATALOGUE
+from ...model.resources import JOB_RESOURCES
 from ...requests import select_spec
 from ...requests.select_spec import Chunk
 from ..fit import advice

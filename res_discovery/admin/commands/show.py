@@ -52,8 +52,7 @@ def _captured_identity(host: Host, arguments: argparse.Namespace) -> Tuple[str, 
     if arguments.config or data is None:
         return name, load_config(arguments.config)
     config = parse_config(data, "the capture's config")
-    # A capture comes from elsewhere, and must not choose a library for this machine to load.
-    config.shared = config.shared._replace(nvml_library=None)
+    config.distrust()
     return name, config
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any, Iterator, List, Tuple
 
+from ...probes.cgroups import EXCLUDED
+from ...probes.gpu.keys import EXCLUDE
 from ..change import job_hooks, takeover
 from ..fleet.profiles import Profile
 from ..pbs.nodes import Node
@@ -41,7 +43,7 @@ def clashes(now: Situation) -> Iterator[Check]:
     )
     yield verdict(
         "gpu.exclude",
-        now.config.shared.gpu_exclude and shared,
+        shared if now.config.shared[EXCLUDE] else [],
         "both hooks see the same GPUs",
         f"{cgroups.name} still gives jobs the excluded GPUs; hide those from the driver instead",
         now.edit_config("remove gpu.exclude"),
@@ -52,7 +54,7 @@ def clashes(now: Situation) -> Iterator[Check]:
         if "v2" in controllers and cgroups.runs_on(node) and not cgroups.knows_v2():
             v2_only.append(host.name)
         elif "memory" in controllers and cgroups.controls("memsw", node):
-            hidden = now.config.for_host(node.natural().name).excluded_cgroups
+            hidden = now.config.for_host(node.natural().name)[EXCLUDED]
             no_swap += [] if "memsw" in (*controllers, *hidden) else [host.name]
     yield verdict(
         "cgroup v2",

@@ -4,9 +4,8 @@ import difflib
 import re
 from typing import Iterator, List, NamedTuple, Optional, Tuple
 
+from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
-from ...model.minimums import DERIVED
-from ...model.resources import CATALOGUE
 from ...requests import spelling
 from ...requests.select_spec import Chunk, term
 from ..fleet.profiles import TOTALS

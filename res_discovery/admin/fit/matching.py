@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Dict, List, NamedTuple, Optional, Set, Tuple
 
 from ...base.errors import CommandError
+from ...discovery.catalogue import CATALOGUE
 from ...model import values
-from ...model.resources import CATALOGUE
 from ...requests.select_spec import Chunk
 from ..fleet.profiles import amount
 from ..fleet.site_names import SiteNames

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Dict, List, NamedTuple, Tuple
 
+from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
-from ...model.minimums import DERIVED
-from ...model.resources import CATALOGUE, ERRORS
+from ...model.resources import ERRORS
 from ..pbs.nodes import Node
 from .site_names import SiteNames
 

@@ -2,8 +2,8 @@
 
 from typing import Dict, Optional
 
+from ...discovery.catalogue import CATALOGUE
 from ...discovery.settings import Settings
-from ...model.resources import CATALOGUE
 
 # No resource's name has a colon.
 _THE_SITES_OWN = "site:"

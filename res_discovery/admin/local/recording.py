@@ -6,20 +6,11 @@ import re
 from typing import Any, Callable, Dict, List, Optional
 
 from ...base.text import system_path
+from ...discovery.catalogue import PROBES
 from ...host.captured import answer_path, failure_question, link_question
 from ...host.live import Host
 from ...model.report import FAILED, TIMEOUT, Report
-from ...probes import cpuinfo
 
-# Only the lines that the probes use are kept of these. The others hold serial numbers (cpuinfo,
-# KFD's unique_id, a GPU's UUID) and the addresses of file servers.
-_KEPT_LINES = {
-    r"/proc/cpuinfo": r"(processor|{})\s*:".format("|".join(sorted(cpuinfo.WANTED))),
-    r"/proc/(self/mountinfo|mounts)": r".* (cgroup2?|cpuset) ",
-    r"/sys/class/kfd/.*/properties": r"(?!unique_id|hive_id)",
-    r"/proc/driver/nvidia/.*": r"Model:",
-    r".*/uevent": r"DRIVER=",
-}
 # An interface can be named after its hardware address, and an RDMA adapter after its GUID.
 _NAMED_BY_ADDRESS = re.compile(r"(?<=/)(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{12,}")
 
@@ -89,8 +80,6 @@ class RecordingHost(Host):
         finally:
             self.asking = False
         self._record(question, answer=found)
-        if question == "nvidia":  # The site's config may be all that made the probe ask.
-            self._mark("/dev/nvidiactl")
         return found
 
     def note_failures(self, report: Report) -> None:
@@ -105,9 +94,12 @@ class RecordingHost(Host):
 
 
 def _scrub(path: str, data: bytes) -> bytes:
-    for name, kept in _KEPT_LINES.items():
-        if re.fullmatch(name, path):
-            return (
-                b"".join(filter(re.compile(kept.encode()).match, data.splitlines(True))) or b"-\n"
-            )
-    return data
+    """Keeps the lines that some probe uses, of a file whose other lines identify the machine."""
+    rules = (rule for probe in PROBES.values() for rule in probe.kept_lines.items())
+    wanted = "|".join(lines for paths, lines in rules if re.fullmatch(paths, path))
+    if not wanted:
+        return data
+    return (
+        b"".join(line for line in data.splitlines(True) if re.match(wanted.encode(), line))
+        or b"-\n"
+    )

@@ -2,8 +2,8 @@
 
 from ...base.hints import Dict, List, Optional
 from ...base.text import whole_number
-from ...discovery.settings import Settings
 from ...host.live import Host
+from ...model.key import Options
 from ...model.values import GIB, MIB
 from . import pci
 from .records import Gpu, Survey
@@ -20,7 +20,7 @@ _INTEGRATED_MEMORY = 2 * GIB
 Properties = Dict[str, int]
 
 
-def survey(host: Host, settings: Settings, devices: List[pci.Device]) -> Survey:
+def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
     gpus = (
         _from_kfd(host, [each.address for each in devices])
         if host.exists(_NODES)

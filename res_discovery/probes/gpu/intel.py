@@ -1,14 +1,14 @@
 """Intel data-centre cards, from the PCI bus."""
 
 from ...base.hints import List, Optional
-from ...discovery.settings import Settings
 from ...host.live import Host
+from ...model.key import Options
 from ...model.values import MIB
 from . import pci
 from .records import Gpu, Survey
 
 
-def survey(host: Host, settings: Settings, devices: List[pci.Device]) -> Survey:
+def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
     return Survey(
         [
             Gpu(

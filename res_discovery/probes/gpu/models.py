@@ -3,8 +3,9 @@
 import re
 
 from ...base.hints import List, Optional
+from .vendors import VENDORS
 
-_BRANDS = {"nvidia", "tesla", "geforce", "quadro", "grid", "amd", "radeon", "instinct", "intel"}
+_BRANDS = {word for vendor in VENDORS for word in (vendor.name, *vendor.brands)}
 _FILLER = re.compile(r"\((r|tm)\)|data center gpu|generation")
 # After the model number, these make another card, not a variant of the same one.
 _DISTINCTIONS = {"ti", "super", "d", "xt", "xtx", "gre", "sff", "ada"}

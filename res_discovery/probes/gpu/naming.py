@@ -9,6 +9,7 @@ from . import capability, pci
 from .exclusion import is_excluded
 from .models import model_names
 from .records import Gpu, Survey
+from .vendors import TARGET_PREFIXES
 
 
 def conclude(surveys: List[Survey], exclude: List[str], host: Host) -> Finding:
@@ -47,7 +48,7 @@ def _capabilities(gpus: Sequence[Gpu]) -> List[str]:
     if all(targets):
         return capability.answers(list(filter(None, targets)))
     common = _shared(gpu.capability for gpu in gpus)
-    return [common] if common and common.startswith("gfx") else []
+    return [common] if common and common.startswith(TARGET_PREFIXES) else []
 
 
 def _models(gpus: Sequence[Gpu]) -> List[str]:

@@ -2,32 +2,33 @@
 
 from ...base.errors import ProbeError
 from ...base.hints import Any, Dict, List, Optional
-from ...discovery.settings import Settings
 from ...host.live import Host
-from ...host.programs import program_folders
+from ...model.key import Options
+from ..search_path import find_program
 from . import nvidia_smi, nvml
+from .keys import NVML_LIBRARY
 from .pci import Device
 from .records import Gpu, Survey
 
 
-def survey(host: Host, settings: Settings, devices: List[Device]) -> Survey:
+def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
     def ask_driver() -> Dict[str, Any]:
         found = _ask_driver(host, settings, expected=bool(devices))
         return {"gpus": [gpu._asdict() for gpu in found.gpus], "problems": found.problems}
 
     answer: Optional[Dict[str, Any]] = host.ask("nvidia", ask_driver)
-    if answer is None and settings.nvml_library:
+    if answer is None and settings[NVML_LIBRARY]:
         answer = ask_driver()  # A library named in the config is always tried.
     if answer is None:
         return Survey(_listed_by_kernel(host))
     return Survey([Gpu(**fields) for fields in answer["gpus"]], answer["problems"])
 
 
-def _ask_driver(host: Host, settings: Settings, expected: bool) -> Survey:
+def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
     try:
-        return nvml.survey(settings.nvml_library)
+        return nvml.survey(settings[NVML_LIBRARY])
     except nvml.Unavailable as error:
-        program = host.which("nvidia-smi", program_folders(settings.search_path))
+        program = find_program(host, settings, "nvidia-smi")
         if program and host.live:
             return nvidia_smi.survey(host, program)
         if expected:

@@ -2,37 +2,12 @@
 
 from ...base.hints import List, NamedTuple, Optional
 from ...host.live import Host
+from .vendors import ACCELERATOR, DISPLAY, VENDORS
 
 DEVICES = "/sys/bus/pci/devices"
-_DISPLAY, _ACCELERATOR = "0x03", "0x12"
-_VENDORS = {"0x10de": "nvidia", "0x1002": "amd", "0x8086": "intel"}
+MODELS = {vendor.name: vendor.models for vendor in VENDORS if vendor.models}
+_BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
 _PASSED_TO_A_GUEST = ("vfio-pci", "pci-stub")
-
-# AMD and Intel also make integrated and BMC adapters, so their data-centre cards go by id.
-MODELS = {
-    "amd": {
-        0x6860: "MI25",
-        0x66A1: "MI50/MI60",
-        0x738C: "MI100",
-        0x738E: "MI100",
-        0x7408: "MI250X",
-        0x740C: "MI250X/MI250",
-        0x740F: "MI210",
-        0x74A0: "MI300A",
-        **dict.fromkeys((0x74A1, 0x74A9, 0x74B5, 0x74BD), "MI300X"),
-        **dict.fromkeys((0x74A2, 0x74A8, 0x74B6, 0x74BC), "MI308X"),
-        0x74A5: "MI325X",
-        **dict.fromkeys((0x75A0, 0x75B0), "MI350X"),
-        **dict.fromkeys((0x75A3, 0x75B3), "MI355X"),
-    },
-    "intel": {
-        **dict.fromkeys((0x0BD5, 0x0BD6), "Max 1550"),
-        **dict.fromkeys((0x0BD7, 0x0BD8), "Max 1350"),
-        **dict.fromkeys((0x0BD9, 0x0BDA, 0x0BDB), "Max 1100"),
-        0x56C0: "Flex 170",
-        0x56C1: "Flex 140",
-    },
-}
 
 
 class Device(NamedTuple):
@@ -47,14 +22,14 @@ def scan(host: Host) -> List[Device]:
     for address in host.list(DEVICES):
         folder = f"{DEVICES}/{address}"
         kind = (host.read(folder + "/class") or "")[:4]
-        if kind not in (_DISPLAY, _ACCELERATOR):
+        if kind not in (DISPLAY, ACCELERATOR):
             continue
-        vendor = _VENDORS.get(host.read(folder + "/vendor") or "", "")
-        name = MODELS.get(vendor, {}).get(device_id(host, folder))
-        if name or (vendor, kind) in (("nvidia", _DISPLAY), ("amd", _ACCELERATOR)):
+        vendor = _BY_PCI_ID.get(host.read(folder + "/vendor") or "")
+        name = vendor.models.get(device_id(host, folder)) if vendor else None
+        if vendor and (name or kind in vendor.classes):
             driver = _driver(host, folder)
             if driver not in _PASSED_TO_A_GUEST:
-                devices.append(Device(vendor, address, name, driver))
+                devices.append(Device(vendor.name, address, name, driver))
     return devices
 
 

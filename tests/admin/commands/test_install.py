@@ -9,7 +9,7 @@ import pytest
 from res_discovery import __version__
 from res_discovery.admin.ui import progress
 from res_discovery.bundle import builder
-from res_discovery.model.resources import CATALOGUE
+from res_discovery.discovery.catalogue import CATALOGUE
 
 HOOK = "res_discovery"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from res_discovery.admin.pbs import node_values
-from res_discovery.model.resources import CATALOGUE
+from res_discovery.discovery.catalogue import CATALOGUE
 
 from ...server_double import SCHED_CONFIG
 

@@ -1,0 +1,56 @@
+"""Who owns each resource's name: PBS, this hook, or the site."""
+
+import re
+from typing import Dict
+
+from ..discovery.catalogue import CATALOGUE
+from ..discovery.settings import RENAME, Settings
+from ..model.field import Field
+from ..model.resources import ERRORS, Resource
+from ..probes.custom import SOURCES
+
+# Owned by PBS, by pbs_cgroups or by the job hooks.
+RESERVED_NAMES = """
+    accelerator accelerator_group accelerator_memory accelerator_model aoe arch cgswap cpupercent
+    cput energy eoe exec_vnode file gpu_cmode gpu_mps hbmem host hpm hpmem max_walltime mem
+    min_walltime mpiprocs naccelerators nchunk ncpus ngpus nice nmics nodect nodemask nodes
+    ompthreads partition pcap_accelerator pcap_node pcput pe_mask pgov place pmem preempt_targets
+    pstate pvmem resc select site soft_walltime software ssinodes start_time vmem vnode vntype
+    walltime
+"""
+
+
+def read(top: Field) -> Settings:
+    """Settings with the site's own resources, and its names for ours."""
+    custom, rename = SOURCES.value_in(top), RENAME.value_in(top)
+    if rename.get(ERRORS, ERRORS) != ERRORS:
+        raise top["rename"][ERRORS].error(
+            "it keeps its name, since it reports a config that is invalid"
+        )
+    owners = dict.fromkeys(RESERVED_NAMES.split(), "PBS or one of its hooks")
+    owners.update((name, "this hook") for name, each in CATALOGUE.items() if not each.is_new)
+    moved = {origin: name for origin, name in rename.items() if name != origin}
+    owners.update(dict.fromkeys(rename.keys() - moved.keys(), "this hook"))
+    for origin, name in moved.items():
+        _claim(name, top["rename"][origin], owners)
+    for origin in moved:  # A custom resource may take the name that this frees.
+        if owners.get(origin) == "this hook":
+            del owners[origin]
+    for name in custom:
+        _claim(name, top["custom"][name], owners)
+    kept = [name for name, each in CATALOGUE.items() if each.is_new and name in owners]
+    return Settings(custom=custom, rename=rename, kept=kept)
+
+
+def _claim(name: str, field: Field, owners: Dict[str, str]) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+        raise field.error("a name is a letter, then up to 63 letters, digits, _ or -")
+    if name.lower() in owners:  # PBS ignores case in resource names.
+        raise field.error(f"{owners[name.lower()]} already owns the name {name}")
+    owners[name.lower()] = field.path
+
+
+def by_any_name(settings: Settings) -> Dict[str, Resource]:
+    """A renamed resource also goes by its first name, unless a custom one has taken that."""
+    resources = settings._replace(left_alone=[], set_ngpus=True).resources()
+    return {**{each.origin: each for each in resources.values() if each.origin}, **resources}

@@ -1,0 +1,43 @@
+"""Every probe, and with them every resource."""
+
+from ..base.hints import Dict
+from ..model.key import Key
+from ..model.resources import ERRORS, Resource
+from ..model.values import ARRAY, LONG
+from ..probes import (
+    Probe,
+    cgroups,
+    cpu,
+    cpu_model,
+    custom,
+    gpu,
+    network,
+    os,
+    pbs_server,
+    singularity,
+    spec,
+)
+
+# They run in this order, so the slow ones are last.
+_SUBJECTS = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, gpu, custom)
+PROBES: Dict[str, Probe] = {subject.PROBE.name: subject.PROBE for subject in _SUBJECTS}
+
+CATALOGUE = {
+    resource.name: resource._replace(probe=probe.name, origin=resource.name)
+    for probe in PROBES.values()
+    for resource in probe.resources
+}
+CATALOGUE[ERRORS] = Resource(ERRORS, ARRAY, "", "probes that failed in the last run", origin=ERRORS)
+
+# Published only on request. Jobs use it up, so its flags differ.
+SET_NGPUS = Key("gpu.set_ngpus", lambda field: field.flag(), default=False, setting="set_ngpus")
+NGPUS = Resource(
+    "ngpus", LONG, "gpu", "GPUs that jobs can be given", "nh", "ngpus", follows=("gpu_count", int)
+)
+
+DERIVED = {each.name: each.follows for each in (*CATALOGUE.values(), NGPUS) if each.follows}
+
+
+def probe_named(name: str) -> Probe:
+    """That of `custom.rack` is `custom`."""
+    return PROBES[name.partition(".")[0]]

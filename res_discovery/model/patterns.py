@@ -1,0 +1,76 @@
+"""The config's regular expressions: those that are refused, and those that seem to be globs."""
+
+import re
+import warnings
+from collections import defaultdict
+from typing import Dict, List, Optional, Pattern
+
+_NUMBER_RANGES = re.compile(r"\[([0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*)\]")
+_MOST_NUMBERS = 2000
+
+
+def compiled(text: str) -> Pattern[str]:
+    """Raises ValueError."""
+    bare = re.sub(r"\\.|\[[^\]]{0,200}\]", "x", text)
+    if re.search(r"(?s).\(\?[a-zA-Z]+\)|\(\?>|[*+?}]\+", bare):
+        raise ValueError(
+            "not every Python takes atomic groups, repeats such as ++, or flags after the start"
+        )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        meant = probably_meant(text)
+        hint = f"; it is a regular expression, so did you mean {meant}?" if meant else ""
+        hint = hint or ('; "any text" is .* here, not *' if text.startswith("*") else "")
+        raise ValueError(f"{error}{hint}") from None
+
+
+def matches_host(pattern: Pattern[str], host: str) -> bool:
+    return bool(pattern.search(host) or pattern.search(host.split(".")[0]))
+
+
+def exactly(name: str) -> Pattern[str]:
+    return re.compile(f"^{re.escape(name)}$")
+
+
+def probably_meant(text: str) -> Optional[str]:
+    """For a shell's glob or a node set, such as `gpu*` or `node[1-10]`, the same as a pattern."""
+    is_glob = re.search(r"(?<!\\)[\w-](\*|\?\?)", text) and not re.search(r"\.[*+]|[\\(|]", text)
+    sets = [each for each in _NUMBER_RANGES.findall(text) if _is_a_node_set(each)]
+    if len(text) > 200 or not (is_glob or sets):
+        return None
+    meant = text.lstrip("^").rstrip("$")
+    if is_glob:
+        meant = meant.replace(".", "[.]").replace("?", ".").replace("*", ".*")
+    for ranges in sets:
+        meant = meant.replace(f"[{ranges}]", _any_of(_numbers(ranges)))
+    return "^" + (meant[:-2] if meant.endswith(".*") else meant + "$")
+
+
+def _is_a_node_set(ranges: str) -> bool:
+    """As opposed to a class of digits, such as [0-9] or [135]."""
+    return bool(re.search(r",|-[0-9]{2}", ranges) and _numbers(ranges))
+
+
+def _numbers(ranges: str) -> List[str]:
+    numbers: List[str] = []
+    for first, _, last in (each.partition("-") for each in ranges.split(",")):
+        span = range(int(first), int(last or first) + 1)[:_MOST_NUMBERS]
+        numbers += [str(number).zfill(len(first)) for number in span]
+    return numbers
+
+
+def _any_of(numbers: List[str]) -> str:
+    last_digits: Dict[str, str] = defaultdict(str)
+    for number in numbers:
+        last_digits[number[:-1]] += number[-1]
+    choices = [head + _digit_class(digits) for head, digits in last_digits.items()]
+    return choices[0] if len(choices) == 1 else f"({'|'.join(choices)})"
+
+
+def _digit_class(digits: str) -> str:
+    if len(digits) > 2 and digits in "0123456789":
+        return f"[{digits[0]}-{digits[-1]}]"
+    return f"[{digits}]" if len(digits) > 1 else digits

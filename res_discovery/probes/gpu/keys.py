@@ -1,0 +1,16 @@
+"""The config's `gpu` section, as far as it decides what the probe finds."""
+
+from ...base.hints import List, Optional
+from ...model.key import Key
+
+EXCLUDE: Key[List[str]] = Key(
+    "gpu.exclude", lambda field: [each.pattern for each in field.patterns()], default=[]
+)
+# A capture comes from elsewhere, and must not choose a library for this machine to load.
+NVML_LIBRARY: Key[Optional[str]] = Key(
+    "gpu.nvml_library",
+    lambda field: field.path_or_name(),
+    default=None,
+    setting="nvml_library",
+    captured=None,
+)

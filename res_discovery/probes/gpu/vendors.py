@@ -1,0 +1,78 @@
+"""The makers of GPUs. Each has a record here, and a module of its name beside this one with
+`survey(host, settings, devices) -> Survey`."""
+
+from ...base.hints import Any, Dict, NamedTuple, Optional, Sequence
+from ...model.key import Key
+from .keys import NVML_LIBRARY
+
+DISPLAY, ACCELERATOR = "0x03", "0x12"
+
+
+class Vendor(NamedTuple):
+    name: str
+    pci_id: str
+    # A device is a GPU if it has one of these PCI classes, or is a display or an accelerator with
+    # one of these ids. Some makers' integrated and BMC adapters are displays too.
+    classes: Sequence[str] = ()
+    models: Dict[int, str] = {}
+    # Its module is loaded only for a GPU on the bus, for one of these paths, or if this key is set.
+    signs: Sequence[str] = ()
+    forced_by: Optional[Key[Any]] = None
+    # Words that nobody says when they name a card.
+    brands: Sequence[str] = ()
+    # What its compiler targets start with, if a card runs only its own.
+    target_prefix: str = ""
+    kept_lines: Dict[str, str] = {}
+
+
+VENDORS = (
+    Vendor(
+        "nvidia",
+        "0x10de",
+        classes=[DISPLAY],
+        signs=["/proc/driver/nvidia/gpus", "/dev/nvidiactl"],
+        forced_by=NVML_LIBRARY,
+        brands=["tesla", "geforce", "quadro", "grid"],
+        kept_lines={r"/proc/driver/nvidia/.*": r"Model:"},
+    ),
+    Vendor(
+        "amd",
+        "0x1002",
+        classes=[ACCELERATOR],
+        models={
+            0x6860: "MI25",
+            0x66A1: "MI50/MI60",
+            0x738C: "MI100",
+            0x738E: "MI100",
+            0x7408: "MI250X",
+            0x740C: "MI250X/MI250",
+            0x740F: "MI210",
+            0x74A0: "MI300A",
+            **dict.fromkeys((0x74A1, 0x74A9, 0x74B5, 0x74BD), "MI300X"),
+            **dict.fromkeys((0x74A2, 0x74A8, 0x74B6, 0x74BC), "MI308X"),
+            0x74A5: "MI325X",
+            **dict.fromkeys((0x75A0, 0x75B0), "MI350X"),
+            **dict.fromkeys((0x75A3, 0x75B3), "MI355X"),
+        },
+        signs=[
+            "/sys/class/kfd",
+            "/sys/module/amdgpu",
+            "/sys/class/drm/card0/device/mem_info_vram_total",
+        ],
+        brands=["radeon", "instinct"],
+        target_prefix="gfx",
+        kept_lines={r"/sys/class/kfd/.*/properties": r"(?!unique_id|hive_id)"},
+    ),
+    Vendor(
+        "intel",
+        "0x8086",
+        models={
+            **dict.fromkeys((0x0BD5, 0x0BD6), "Max 1550"),
+            **dict.fromkeys((0x0BD7, 0x0BD8), "Max 1350"),
+            **dict.fromkeys((0x0BD9, 0x0BDA, 0x0BDB), "Max 1100"),
+            0x56C0: "Flex 170",
+            0x56C1: "Flex 140",
+        },
+    ),
+)
+TARGET_PREFIXES = tuple(each.target_prefix for each in VENDORS if each.target_prefix)

@@ -1,5 +1,6 @@
 """Runs the probes under the deadline, and puts their findings together."""
 
+import marshal
 import time
 
 from ..base import supervisor
@@ -10,9 +11,9 @@ from ..host.live import Host
 from ..host.locks import ProbeLock
 from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import ERRORS
-from ..model.values import Value, clean
+from ..model.values import Value, clean, is_of_kind
 from ..probes import Finding
-from ..probes.custom import CUSTOM_PREFIX
+from ..probes.custom import CUSTOM_PREFIX, SOURCES
 from .catalogue import probe_named
 from .settings import Settings
 
@@ -62,7 +63,26 @@ def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") 
 
 def _call(name: str, host: Host, settings: Settings) -> Finding:
     """Probe `x.y` is probe `x`, with `y` as a third argument."""
-    return probe_named(name).discover(host, settings, *name.split(".", 1)[1:])
+    probe, (_, *own) = probe_named(name), name.split(".", 1)
+    finding = probe.discover(host, settings, *own)
+    kinds = {each.name: each.kind for each in probe.resources if not each.follows}
+    kinds.update((each, settings[SOURCES][each]["type"]) for each in own)
+    _check(finding, kinds, host)
+    return finding
+
+
+def _check(finding: Finding, kinds: Dict[str, str], host: Host) -> None:
+    """Here a probe's mistake costs only its own values. Later it would cost those of all."""
+    for name, value in finding.values.items():
+        if name not in kinds:
+            raise ProbeError(f"it gave {name!r}, which is not one of its resources")
+        if not is_of_kind(kinds[name], value):
+            raise ProbeError(f"it gave {value!r:.60} for {name}, which is a {kinds[name]}")
+    try:
+        marshal.dumps((tuple(finding), host.memory))
+    except ValueError:
+        host.memory.clear()
+        raise ProbeError("it gave or remembered something that is not plain data") from None
 
 
 def _verdict(finding: Finding) -> Tuple[str, str]:

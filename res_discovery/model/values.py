@@ -1,6 +1,6 @@
 """The types of resource: how a value is read from text, cleaned, and written for PBS and JSON."""
 
-from ..base.hints import Any, List, Union
+from ..base.hints import Any, Dict, List, Union
 from ..base.text import safe
 
 # PBS's own names for them.
@@ -24,6 +24,14 @@ NUMBER_LIMIT = 2**63
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
+_TYPES: Dict[str, List[type]] = {
+    ARRAY: [],
+    STRING: [str],
+    BOOLEAN: [bool],
+    LONG: [int],
+    FLOAT: [int, float],
+    SIZE: [int],
 }
 _EXPECTED = {
     BOOLEAN: "true or false",
@@ -68,6 +76,14 @@ def _size(text: str) -> int:
     if amount < 0:
         raise ValueError(text)
     return int(amount * word * KIB ** ["", "k", "m", "g", "t", "p"].index(prefix))
+
+
+def is_of_kind(kind: str, value: object) -> bool:
+    if value is None:
+        return True
+    if kind == ARRAY and isinstance(value, list):
+        return all(type(element) is str for element in value)
+    return type(value) in _TYPES[kind]
 
 
 def clean(kind: str, value: Any) -> Value:

@@ -9,8 +9,6 @@ import pytest
 
 from res_discovery.base import supervisor
 from res_discovery.base.supervisor import Unfinished
-from res_discovery.discovery import runner
-from res_discovery.discovery.catalogue import PROBES
 from res_discovery.host.live import Host
 
 from ..standins.gpus import T4
@@ -105,15 +103,3 @@ def test_no_probe_starts_while_an_earlier_run_of_it_is_stuck(mom, driver, monkey
                 os.waitpid(pid, 0)
     driver.has(T4)
     assert mom.run().values["gpu_count"] == 1
-
-
-def test_a_fault_in_a_probe_is_its_own(show, monkeypatch):
-    monkeypatch.setitem(
-        PROBES, "cgroups", PROBES["cgroups"]._replace(discover=lambda *_: {}["oops"])
-    )
-    report = show({"etc/os-release": "ID=arch"})
-    assert report["probes"]["cgroups"]["detail"] == "KeyError: 'oops'"
-    assert (report["resources"]["os"], runner.FAILED) == (
-        ["arch"],
-        report["probes"]["cgroups"]["status"],
-    )

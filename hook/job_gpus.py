@@ -5,8 +5,8 @@ import os
 import pbs
 
 event = pbs.event()
-home = pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]
-records = f"{home}/mom_priv/res_discovery/jobs/{pbs.get_local_nodename()}"
+private = globals()["PRIVATE"]  # The bundle has set it to mom_priv.
+records = f"{private}/res_discovery/jobs/{pbs.get_local_nodename()}"
 
 
 def has_work() -> bool:

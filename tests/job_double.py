@@ -3,6 +3,8 @@
 from pathlib import Path
 from types import SimpleNamespace
 
+from res_discovery.base.pbs_paths import mom_priv
+
 from .pbs_double import Pbs, Size
 
 HOOKS = Path(__file__).parent.parent / "hook"
@@ -67,7 +69,7 @@ class JobPbs(Pbs):
         return server
 
     def run(self, script, **names):
-        return self.execute((HOOKS / script).read_text(), **names)
+        return self.execute((HOOKS / script).read_text(), PRIVATE=mom_priv(self.pbs_conf), **names)
 
 
 def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **asked):

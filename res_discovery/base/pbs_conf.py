@@ -3,9 +3,10 @@
 import os
 
 from .hints import Dict
+from .pbs_paths import CONF_FILE
 from .text import decode
 
-DEFAULT_PATH = "/etc/pbs.conf"
+DEFAULT_PATH = CONF_FILE
 
 
 def parse(text: str) -> Dict[str, str]:
@@ -22,7 +23,3 @@ def load() -> Dict[str, str]:
         conf = {}
     conf.update((key, value) for key, value in os.environ.items() if key.startswith("PBS_"))
     return conf
-
-
-def mom_home(conf: Dict[str, str]) -> str:
-    return conf.get("PBS_MOM_HOME") or conf["PBS_HOME"]

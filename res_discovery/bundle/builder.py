@@ -60,16 +60,14 @@ if __name__ == "__main__":
 
 import pbs
 
-PRIVATE = {private}
-with Bundle("{build}", f"{{PRIVATE}}/hooks/{{pbs.event().hook_name}}.PY", PRIVATE):
+PRIVATE = {daemon}_priv(pbs.pbs_conf)
+with Bundle("{build}", hook_file(PRIVATE, "PY", pbs.event().hook_name), PRIVATE):
 {entry_point}
 # archive {build}
 {archive}"""
 _SITE_LINE = re.compile(rb"^SITE = (\{.*\})$", re.MULTILINE)
-_PRIVATE = {
-    "mom": '(pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf["PBS_HOME"]) + "/mom_priv"',
-    "server": 'pbs.pbs_conf["PBS_HOME"] + "/server_priv"',
-}
+# These stand at the top of the script as one text, less their imports of each other.
+_LOADER = ("base/pbs_paths", "base/safe_files", "bundle/loader")
 
 
 class Stamp(NamedTuple):
@@ -110,7 +108,7 @@ def script(
     entry_point: str = "discovery_hook", daemon: str = "mom", site: Optional[SiteFacts] = None
 ) -> bytes:
     site = site or SiteFacts()
-    loader = _source("base/safe_files") + re.sub(r"from \.\..*\n", "", _source("bundle/loader"))
+    loader = "".join(re.sub(r"(?m)^from \..*\n", "", _source(module)) for module in _LOADER)
     encoded = base64.encodebytes(_archive()).decode()
     return _SCRIPT.format(
         version=__version__,
@@ -118,7 +116,7 @@ def script(
         resources=",".join(name for name in CATALOGUE if name not in site.kept),
         site=ascii(site._asdict()),
         loader=loader,
-        private=_PRIVATE[daemon],
+        daemon=daemon,
         entry_point=textwrap.indent(_source(f"data/{entry_point}"), "    "),
         archive=textwrap.indent(encoded, "#"),
     ).encode("ascii")

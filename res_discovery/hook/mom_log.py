@@ -6,7 +6,7 @@ reveals that. But the MoM logs a greeting each time that it meets a server anew.
 
 import os
 
-from ..base import processes
+from ..base import pbs_paths, processes
 from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 
 GREETING = b"ReplyHello"
@@ -55,7 +55,7 @@ def since(bookmark: Bookmark, mom_priv: str) -> News:
 
 
 def _of_the_running_mom(bookmark: Bookmark, mom_priv: str) -> Bookmark:
-    with open(mom_priv + "/mom.lock", "rb") as lock:
+    with open(pbs_paths.mom_lock(mom_priv), "rb") as lock:
         process = processes.describe(int(lock.read()))
     if process is None:
         raise _NoWitness("mom.lock names no process")

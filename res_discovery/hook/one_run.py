@@ -6,7 +6,7 @@ import sys
 from .. import __version__
 from ..base.errors import ConfigError
 from ..base.hints import Any, Dict, List, Optional
-from ..base.pbs_conf import mom_home
+from ..base.pbs_paths import mom_home
 from ..base.text import printable
 from ..discovery import runner
 from ..discovery.catalogue import CATALOGUE

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Dict, List
 
+from ..base.pbs_paths import cgroups_record
 from ..base.safe_files import is_trusted
 from ..host.live import Host
 from . import JobError
@@ -13,7 +14,7 @@ _UUID = re.compile(r"(GPU|MIG)-[A-Za-z0-9/-]{1,100}")
 
 def job_gpus(home: str, job_id: str, exec_vnode: str, node: str) -> List[str]:
     """Empty on a host where a job with GPUs elsewhere has none."""
-    path = f"{home}/aux/{job_id}.env"
+    path = cgroups_record(home, job_id)
     if os.path.exists(path) and not is_trusted(path):
         raise JobError(f"users other than root can change {path}, so its GPUs are not known")
     lines = (line.partition("=") for line in (Host().read(path) or "").splitlines())

@@ -5,8 +5,8 @@ import os
 import time
 from typing import Any, Callable
 
+from ..base import pbs_paths
 from ..base.errors import ConfigError
-from ..base.pbs_conf import mom_home
 from ..base.text import printable
 from ..config.file import Config
 from ..discovery.settings import Settings, read_config_file
@@ -33,7 +33,7 @@ def run(pbs: Any) -> None:
 
 def _settings(mom_priv: str) -> Settings:
     try:
-        return Config(read_config_file(mom_priv + "/hooks/res_discovery.CF")).shared
+        return Config(read_config_file(pbs_paths.hook_file(mom_priv, "CF"))).shared
     except ConfigError:  # Discovery reports that. Modes must be restored all the same.
         return Settings()
 
@@ -41,9 +41,10 @@ def _settings(mom_priv: str) -> Settings:
 class _JobGpus:
     def __init__(self, pbs: Any) -> None:
         self.pbs, self.event = pbs, pbs.event()
-        self.node, self.home = str(pbs.get_local_nodename()), mom_home(pbs.pbs_conf)
-        self.settings = _settings(self.home + "/mom_priv")
-        self.records = Records(self.home + "/mom_priv", self.node)
+        self.node, self.home = str(pbs.get_local_nodename()), pbs_paths.mom_home(pbs.pbs_conf)
+        self.mom_priv = pbs_paths.mom_priv(pbs.pbs_conf)
+        self.settings = _settings(self.mom_priv)
+        self.records = Records(self.mom_priv, self.node)
 
     def log(self, job_id: str, line: str) -> None:
         self.pbs.logmsg(self.pbs.LOG_WARNING, printable(f"res_discovery_gpu: {job_id}: {line}"))
@@ -158,6 +159,6 @@ class _JobGpus:
             return False
         if self.event.type == self.pbs.EXECHOST_STARTUP:
             # There is no job list yet. A job that the MoM still knows will end as any other does.
-            return os.path.exists(f"{self.home}/mom_priv/jobs/{record.job}.JB")
+            return os.path.exists(pbs_paths.job_file(self.mom_priv, record.job))
         # The list was made as this run started, so it lacks a job that has begun since.
         return record.job in self.event.job_list or record.started >= this_run.started

@@ -4,14 +4,13 @@ import functools
 import os
 from typing import Any, Dict, Optional, Tuple
 
+from ..base import pbs_paths
 from ..config.file import Config
 from ..discovery.settings import read_config_file
 from ..model import definitions
 from ..model.site_facts import SiteFacts
 from . import JobError, queues
 from .rules import Rewrite, Rules
-
-_CONFIG, _DEFINITIONS = "/server_priv/hooks/res_discovery.CF", "/server_priv/resourcedef"
 
 
 def _stamp(path: str) -> Optional[Tuple[int, int]]:
@@ -24,12 +23,12 @@ def _stamp(path: str) -> Optional[Tuple[int, int]]:
 
 @functools.lru_cache(maxsize=1)
 def _rules(
-    home: str, kept: Tuple[str, ...], config_stamp: object, definitions_stamp: object
+    config: str, defined: str, kept: Tuple[str, ...], stamps: Tuple[object, object]
 ) -> Rules:
-    flags = definitions.read(home + _DEFINITIONS, "flag")
+    flags = definitions.read(defined, "flag")
     of_hosts = {name for name, flag in flags.items() if "h" in flag}
-    job_wide = definitions.read(home + _DEFINITIONS).keys() - of_hosts
-    data = read_config_file(home + _CONFIG) if config_stamp else b"{}"
+    job_wide = definitions.read(defined).keys() - of_hosts
+    data = read_config_file(config) if stamps[0] else b"{}"
     return Rules(Config(data, kept), job_wide, of_hosts)
 
 
@@ -42,9 +41,10 @@ def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
 
 
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
-    event, home = pbs.event(), pbs.pbs_conf["PBS_HOME"]
+    event, private = pbs.event(), pbs_paths.server_priv(pbs.pbs_conf)
+    config, defined = pbs_paths.hook_file(private, "CF"), pbs_paths.server_definitions(private)
     kept = tuple(SiteFacts(**(site or {})).kept)
-    rules = _rules(home, kept, _stamp(home + _CONFIG), _stamp(home + _DEFINITIONS))
+    rules = _rules(config, defined, kept, (_stamp(config), _stamp(defined)))
     resources = (event.resv if event.type == pbs.RESVSUB else event.job).Resource_List
     asked = _texts(resources, rules)
     try:

@@ -1,6 +1,5 @@
 """The host's PBS server, from local configuration: asking the server could hang."""
 
-from ..base import pbs_conf
 from ..host.live import Host
 from ..model.key import Options
 from ..model.resources import Resource
@@ -11,6 +10,8 @@ from . import Finding, Probe
 def discover(host: Host, settings: Options) -> Finding:
     server = host.ask("pbs_server", lambda: host.pbs_conf.get("PBS_SERVER", ""))
     if server is None:
+        from ..base import pbs_conf
+
         server = pbs_conf.parse(host.read(pbs_conf.DEFAULT_PATH) or "").get("PBS_SERVER", "")
     name, _, _port = server.partition(":")
     return Finding({"pbs_server": name})

@@ -2,8 +2,9 @@
 
 from typing import Dict, Iterable, List, Optional
 
+from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP, hook_file
 from ...config.file import Config
-from ..pbs.hooks import DISCOVERY, Hook
+from ..pbs.hooks import Hook
 from ..pbs.nodes import Node
 from ..ui import terminal
 from . import takeover
@@ -11,7 +12,7 @@ from .backup import Backup
 
 STEP = [
     "# on each, before pbs_mom starts (stop it first if it is running but cut off):",
-    f'#   . /etc/pbs.conf; rm -f "${{PBS_MOM_HOME:-$PBS_HOME}}"/mom_priv/hooks/{DISCOVERY}.*',
+    f"#   {SHELL_SETUP}; rm -f {hook_file(SHELL_MOM_PRIV, '*')}",
 ]
 
 

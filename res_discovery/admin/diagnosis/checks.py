@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import Dict, Iterator, List
 
 from ... import __version__
+from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
 from ...model import definitions, values
 from ...model.resources import ERRORS, JOB_RESOURCES, WHOLE_AS_STRING, Resource
@@ -177,8 +178,7 @@ def hosts(now: Situation) -> Iterator[Check]:
         if proof and proof.isdisjoint(host.facts) and host.usable:
             silent.append(host.name)
     for probes, names in errors.items():
-        report = "mom_priv/res_discovery/hosts/*/report.json"
-        script = f'. /etc/pbs.conf; cat "${{PBS_MOM_HOME:-$PBS_HOME}}"/{report}'
+        script = f"{SHELL_SETUP}; cat {SHELL_MOM_PRIV}/res_discovery/hosts/*/report.json"
         fix = ["# the host's report has the cause", f"ssh -- {shlex.quote(names[0])} '{script}'"]
         yield Check("host errors", FAIL, f"{probes} on {compact(names)}", fix)
     if not errors:

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from typing import Optional
+from typing import Callable, Dict, Optional
 
-from ...base import pbs_conf
+from ...base import pbs_conf, pbs_paths
 from ...base.errors import ConfigError
 from ...bundle import builder
 from ...config.file import Config
@@ -23,33 +23,30 @@ def name() -> str:
 
 def config(path: Optional[str]) -> Config:
     """The given file, or else the one that PBS has sent to this host, or else the defaults."""
-    return _config(path, _hook_files("mom_priv"))
+    return _config(path, _with_the_hook(pbs_paths.mom_priv))
 
 
 def site_config(path: Optional[str]) -> Config:
     """For a command that only needs the site's names. It looks on the server's side too."""
     try:
-        return _config(path, _hook_files("server_priv") or _hook_files("mom_priv"))
+        return _config(path, _with_the_hook(pbs_paths.server_priv, pbs_paths.mom_priv))
     except ConfigError:
         if path:
             raise
         return Config()
 
 
-def _hook_files(private: str) -> Optional[str]:
-    """The installed hook's path less its suffix, if we may read it."""
+def _with_the_hook(*choices: Callable[[Dict[str, str]], str]) -> Optional[str]:
+    """The first of PBS's private folders in which we may read the hook's config."""
     conf = pbs_conf.load()
-    if "PBS_HOME" not in conf:
-        return None
-    home = pbs_conf.mom_home(conf) if private == "mom_priv" else conf["PBS_HOME"]
-    stem = f"{home}/{private}/hooks/res_discovery"
-    return stem if os.access(stem + ".CF", os.R_OK) else None
+    folders = [choice(conf) for choice in choices] if "PBS_HOME" in conf else []
+    return next((f for f in folders if os.access(pbs_paths.hook_file(f, "CF"), os.R_OK)), None)
 
 
-def _config(path: Optional[str], installed: Optional[str]) -> Config:
-    if not installed:
+def _config(path: Optional[str], private: Optional[str]) -> Config:
+    if not private:
         return load_config(path)
     kept = []
-    with contextlib.suppress(OSError), open(installed + ".PY", "rb") as script:
+    with contextlib.suppress(OSError), open(pbs_paths.hook_file(private, "PY"), "rb") as script:
         kept = builder.read_site(script.read()).kept
-    return Config(load_config(path or installed + ".CF").data, kept)
+    return Config(load_config(path or pbs_paths.hook_file(private, "CF")).data, kept)

@@ -5,6 +5,7 @@ import re
 from typing import Dict, Iterable, List, NamedTuple, Optional
 
 from ... import __version__
+from ...base.pbs_paths import HOOK_NAME
 from ...base.text import decode
 from ...bundle import builder
 from ...config.file import Config
@@ -12,7 +13,7 @@ from ...model.site_facts import SiteFacts
 from . import hook_scripts, server
 from .plan import Plan
 
-DISCOVERY = "res_discovery"
+DISCOVERY = HOOK_NAME
 SUBMIT = "res_discovery_submit"
 GPU_START = "res_discovery_gpu_start"
 GPU_END = "res_discovery_gpu_end"

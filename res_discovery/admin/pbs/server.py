@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from typing import Any, BinaryIO, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
-from ...base import pbs_conf
+from ...base import pbs_conf, pbs_paths
 from ...base.errors import CommandError
 from . import nodes
 
@@ -164,7 +164,7 @@ def is_plain_name(name: str) -> bool:
 
 
 def private_folder() -> str:
-    home = pbs_conf.load().get("PBS_HOME")
-    if not home:
+    conf = pbs_conf.load()
+    if not conf.get("PBS_HOME"):
         raise CommandError("pbs.conf does not give PBS_HOME; run this on the PBS server's host")
-    return home + "/server_priv"
+    return pbs_paths.server_priv(conf)

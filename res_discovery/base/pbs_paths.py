@@ -1,0 +1,47 @@
+"""Where PBS keeps things. A bundle starts with this text, so it imports nothing."""
+
+HOOK_NAME = "res_discovery"
+CONF_FILE = "/etc/pbs.conf"
+# For advice that is pasted into a shell on a host.
+SHELL_SETUP, SHELL_MOM_PRIV = f". {CONF_FILE}", '"${PBS_MOM_HOME:-$PBS_HOME}"/mom_priv'
+
+
+def mom_home(conf: "dict[str, str]") -> str:
+    return conf.get("PBS_MOM_HOME") or conf["PBS_HOME"]
+
+
+def mom_priv(conf: "dict[str, str]") -> str:
+    return mom_home(conf) + "/mom_priv"
+
+
+def server_priv(conf: "dict[str, str]") -> str:
+    return conf["PBS_HOME"] + "/server_priv"
+
+
+def hook_file(private: str, suffix: str, hook: str = HOOK_NAME) -> str:
+    """PY is its script, CF its config, and HK its attributes."""
+    return f"{private}/hooks/{hook}.{suffix}"
+
+
+def mom_definitions(private: str) -> str:
+    return private + "/hooks/resourcedef"
+
+
+def server_definitions(private: str) -> str:
+    return private + "/resourcedef"
+
+
+def mom_lock(private: str) -> str:
+    return private + "/mom.lock"
+
+
+def job_file(private: str, job: str) -> str:
+    return f"{private}/jobs/{job}.JB"
+
+
+def cgroups_record(home: str, job: str) -> str:
+    return f"{home}/aux/{job}.env"
+
+
+def mom_environment(conf: "dict[str, str]") -> str:
+    return conf.get("PBS_ENVIRONMENT") or mom_home(conf) + "/pbs_environment"

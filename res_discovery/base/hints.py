@@ -49,7 +49,7 @@ else:
     Callable = Dict = Generic = Iterable = List = Optional = Any
     Pattern = Sequence = Tuple = Union = Any
 
-    def TypeVar(_):
+    def TypeVar(*_):
         return Any
 
     class NamedTuple(tuple):

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import defaultdict
-from typing import Any, Dict, Iterable, List, Pattern
+from typing import Any, Dict, Iterable, List, Optional, Pattern
 
 from ..base import supervisor
 from ..base.errors import ConfigError
@@ -84,9 +84,9 @@ class Config:
         """For good, and not just at this stage of a roll-out."""
         return any(matches_host(pattern, name) for pattern in self.exclude_hosts)
 
-    def for_host_in_time(self, name: str) -> Settings:
+    def for_host_in_time(self, name: str, started: Optional[float] = None) -> Settings:
         """In a helper, because a pattern with nested repeats can take for ever."""
-        deadline = time.monotonic() + self.shared.timeout
+        deadline = (started or time.monotonic()) + self.shared.timeout
         (result,) = supervisor.run_tasks([lambda: self.for_host(name)._asdict()], deadline)
         if isinstance(result, supervisor.Unfinished):
             raise ConfigError(f"the host patterns took too long on {name}; avoid forms like (a+)+")

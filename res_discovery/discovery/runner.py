@@ -5,7 +5,7 @@ import time
 
 from ..base import supervisor
 from ..base.errors import ProbeError, ProbeTimeout
-from ..base.hints import Any, Dict, Tuple
+from ..base.hints import Any, Dict, Optional, Tuple
 from ..base.text import printable
 from ..host.live import Host
 from ..host.locks import ProbeLock
@@ -18,11 +18,16 @@ from .catalogue import probe_named
 from .settings import Settings
 
 
-def discover(host: Host, settings: Settings, lock_folder: str = "") -> Report:
-    """Also adds to `host.memory` what the probes want to remember."""
+def discover(
+    host: Host, settings: Settings, lock_folder: str = "", started: Optional[float] = None
+) -> Report:
+    """Also adds to `host.memory` what the probes want to remember.
+
+    `timeout` counts from `started`, on the monotonic clock, or else from now.
+    """
     resources = settings.resources()
     names = list(dict.fromkeys(each.probe for each in resources.values() if each.probe))
-    host.deadline = time.monotonic() + settings.timeout
+    host.deadline = (started or time.monotonic()) + settings.timeout
 
     def task(name: str) -> supervisor.Task:
         return lambda: tuple(run_probe(name, host, settings, lock_folder))

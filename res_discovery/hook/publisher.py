@@ -5,9 +5,7 @@ from ..discovery.settings import Settings
 from ..model import definitions
 from ..model.report import Report
 from ..model.values import BOOLEAN, FLOAT, LONG, NUMBERS, SIZE, parse
-
-# For each vnode, the text of each resource.
-Placement = Dict[str, Dict[str, str]]
+from .delivery import Placement
 
 
 def find_natural_vnode(node: str, vnodes: List[str]) -> Optional[str]:

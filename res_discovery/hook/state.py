@@ -4,36 +4,41 @@ import os
 import time
 import zlib
 
-from ..base.hints import Any, Dict, List, Tuple
+from ..base.hints import Any, Tuple, TypeVar
 from ..base.safe_files import load, private_folder, replace_file, save
 from ..base.text import safe
 from ..model.report import Report
+from .config_cache import ConfigCache
+from .delivery import Delivery
+from .logbook import Logged
+from .probing import Probing
 
 FORMAT = 1
 SPARE_PARENT = "/run"
 ABANDONED_DRAFT_SECONDS = 3600
 
 
+_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing)
+Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing)
+
+
 class State:
+    """Each part belongs to one module. On disk their fields stand side by side."""
+
     def __init__(self) -> None:
         self.release = ""
-        # The config file and the host's name, and the Settings that they gave.
-        self.config: Tuple[bytes, str] = (b"", "")
-        self.settings: Tuple[Any, ...] = ()
-        # When this changes, everything is published again.
-        self.epoch: Tuple[Any, ...] = ()
-        # For each vnode, the text last assigned to each resource.
-        self.assigned: Dict[str, Dict[str, str]] = {}
-        # What the MoM showed in place of what we had assigned.
-        self.disputed: Dict[str, str] = {}
-        self.mom_has_shown_values = False
         self.bookmark: Tuple[Any, ...] = ()  # in the MoM's log
-        self.config_was_invalid = False
-        self.logged_values: Dict[str, str] = {}
-        self.logged_problems: List[str] = []
-        self.log_only = False
-        self.timeouts_in_a_row: Dict[str, int] = {}
-        self.probe_memory: Dict[str, Tuple[Any, Any]] = {}
+        for kind in _PARTS:
+            vars(self).update(kind._field_defaults)
+
+    def part(self, kind: "type[Part]") -> Part:
+        return kind(*(vars(self)[name] for name in kind._fields))
+
+    def keep(self, part: Part) -> None:
+        vars(self).update(part._asdict())
+
+    def change(self, kind: "type[Part]", **fields: Any) -> None:
+        self.keep(self.part(kind)._replace(**fields))
 
 
 def refresh_slot(node: str, refresh: float) -> int:

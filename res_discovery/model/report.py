@@ -27,6 +27,9 @@ class Report(NamedTuple):
     def troubles(self) -> Dict[str, Outcome]:
         return {name: each for name, each in self.probes.items() if each.status in TROUBLE}
 
+    def complaints(self) -> List[str]:
+        return [f"{name}: {each.status}: {each.detail}" for name, each in self.troubles().items()]
+
     def to_json(self) -> Dict[str, Any]:
         values = {k: to_json(self.resources[k].kind, value) for k, value in self.values.items()}
         probes: Dict[str, Dict[str, Any]] = {}

@@ -1,0 +1,48 @@
+"""What the hook says in the MoM's log: each problem and each change, once."""
+
+from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional
+from ..base.text import printable
+from ..model import changes
+
+
+class Logged(NamedTuple):
+    logged_values: Dict[str, str] = {}
+    logged_problems: List[str] = []
+    log_only: bool = False
+
+
+class Logbook:
+    def __init__(self, pbs: Any, logged: Logged) -> None:
+        self.pbs, self.logged = pbs, logged
+        self.has_news = False
+
+    def say(self, line: str) -> None:
+        self.has_news = True
+        self.pbs.logmsg(self.pbs.LOG_WARNING, "res_discovery: " + printable(line))
+
+    def problems(self, problems: List[str]) -> None:
+        """All that stand now."""
+        for problem in problems:
+            if problem not in self.logged.logged_problems:
+                self.say(problem)
+        self.has_news |= problems != self.logged.logged_problems
+        self.logged = self.logged._replace(logged_problems=problems)
+
+    def values(
+        self, texts: Dict[str, str], present: Callable[[str], Optional[str]], log_only: bool
+    ) -> None:
+        """`present` gives what PBS has of a resource, as far as that is known."""
+        known = self.logged.logged_values if log_only == self.logged.log_only else {}
+        for name, text in texts.items():
+            old = known.get(name) or present(name)
+            if old != text:
+                self.say(_change(name, old, text, log_only))
+        self.logged = self.logged._replace(logged_values={**known, **texts}, log_only=log_only)
+
+
+def _change(name: str, old: Optional[str], new: str, log_only: bool) -> str:
+    if old:
+        verb, change = "change", changes.describe(name, old, new)
+    else:  # A host cannot see a value that was set with qmgr, so it never says "unset".
+        verb, change = "set", f"{name}: {changes.shorten(new)}"
+    return f"log_only: would {verb} {change}" if log_only else change

@@ -65,6 +65,9 @@ else:
                 raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
             return tuple.__new__(cls, [given[name] for name in cls._fields])
 
+        def __getnewargs__(self):  # For copy and pickle.
+            return tuple(self)
+
         def _asdict(self):
             return dict(zip(self._fields, self))
 

@@ -1,6 +1,6 @@
 """Text from hosts and people, made fit for PBS and its logs."""
 
-from .hints import Optional
+from .hints import List, Optional
 
 SAFE_CHARACTERS = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-")
 ELEMENT_LIMIT = 255
@@ -10,8 +10,14 @@ LOG_LINE_LIMIT = 2000
 def safe(text: str) -> str:
     """Each run of unsafe characters becomes one `_`: PBS reads a newline as a command."""
     if not SAFE_CHARACTERS.issuperset(text):
-        marked = "".join(c if c in SAFE_CHARACTERS else " " for c in text[: 16 * ELEMENT_LIMIT])
-        text = "_".join(f"<{marked}>".split())[1:-1]
+        pieces: List[str] = []
+        was_safe = True
+        for character in text[: 16 * ELEMENT_LIMIT]:
+            is_safe = character in SAFE_CHARACTERS
+            if is_safe or was_safe:
+                pieces.append(character if is_safe else "_")
+            was_safe = is_safe
+        text = "".join(pieces)
     return text[:ELEMENT_LIMIT]
 
 

@@ -57,13 +57,13 @@ class Bundle:
 
     def open_cache(self) -> str:
         """This build's folder. Making it removes those of other builds."""
-        code = self.private and private_folder(self.private, "res_discovery", "code")
+        code = private_folder(self.private, "res_discovery", "code") if self.private else ""
         if code and not os.path.isdir(f"{code}/{self.build}"):
             import shutil
 
             for other in set(os.listdir(code)) - {self.build}:
                 shutil.rmtree(f"{code}/{other}", ignore_errors=True)
-        return code and private_folder(code, self.build)
+        return private_folder(code, self.build) if code else ""
 
     def find_spec(self, name: str, *_: object, **__: object) -> "ModuleSpec | None":
         if name.split(".")[0] not in self.PACKAGES:

@@ -68,7 +68,12 @@ class Publisher:
 
     def assign(self, placement: Placement) -> List[str]:
         """Says what it skipped. Overwriting an indirect value crashes the server."""
-        convert = {SIZE: self.pbs.size, LONG: int, FLOAT: float, BOOLEAN: "True".__eq__}
+        convert = {
+            SIZE: self.pbs.size,
+            LONG: int,
+            FLOAT: float,
+            BOOLEAN: lambda text: text == "True",
+        }
         skipped = []
         for vnode, texts in placement.items():
             available = self.vnodes[vnode].resources_available

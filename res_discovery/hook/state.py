@@ -62,8 +62,7 @@ class Store:
         return private_folder(SPARE_PARENT, *self.spare_steps)
 
     def lock_folder(self) -> str:
-        writable = self.folder and os.access(self.folder, os.W_OK)
-        return self.folder if writable else self.spare_folder()
+        return self.folder if os.access(self.folder, os.W_OK) else self.spare_folder()
 
     def load(self) -> State:
         folder = self.spare_folder() if os.path.exists(self.spare_state) else self.folder

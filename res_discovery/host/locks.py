@@ -6,16 +6,20 @@ import time
 
 from ..base.errors import ProbeTimeout
 
+# After its deadline, the time that a run has to end, and a new holder to write its own deadline.
+_SLACK = 1.0
+_MOMENT = 0.05
+
 
 class ProbeLock:
     """The kernel holds the lock for as long as any process of that run exists.
 
-    The file's date is the holder's deadline, which tells a stuck run from one that merely
-    overlaps ours. With no folder, or none that works, there is no lock.
+    The file holds that run's deadline, which tells a stuck run from one that merely overlaps ours.
+    With no folder, or none that works, there is no lock.
     """
 
     def __init__(self, folder: str, probe: str, deadline: float) -> None:
-        self.path = folder and f"{folder}/{probe}.lock"
+        self.path = f"{folder}/{probe}.lock" if folder else ""
         self.deadline = deadline
         self.descriptor = -1
 
@@ -23,15 +27,26 @@ class ProbeLock:
         try:
             self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             os.set_inheritable(self.descriptor, True)
-            # A run that overlaps ours is waited for, so that one process at most can get stuck.
-            while not self._acquire():
-                if time.monotonic() > min(os.fstat(self.descriptor).st_mtime + 1, self.deadline):
-                    self.__exit__()
-                    raise ProbeTimeout("not started: an earlier run of it is still stuck")
-                time.sleep(0.01)
-            os.utime(self.descriptor, (self.deadline, self.deadline))
+            self._wait_for_our_turn()
+            os.pwrite(self.descriptor, b"%20.3f" % self.deadline, 0)
         except OSError:
             pass
+
+    def _wait_for_our_turn(self) -> None:
+        """A run that overlaps ours is waited for, so that one process at most can get stuck."""
+        soonest = time.monotonic() + _MOMENT
+        while not self._acquire():
+            give_up = min(max(self._holders_deadline() + _SLACK, soonest), self.deadline)
+            if time.monotonic() > give_up:
+                self._close()
+                raise ProbeTimeout("not started: an earlier run of it is still stuck")
+            time.sleep(0.01)
+
+    def _holders_deadline(self) -> float:
+        try:
+            return float(os.pread(self.descriptor, 20, 0))
+        except ValueError:  # It has not written one yet.
+            return self.deadline
 
     def _acquire(self) -> bool:
         try:
@@ -41,5 +56,8 @@ class ProbeLock:
         return True
 
     def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def _close(self) -> None:
         if self.descriptor >= 0:
             os.close(self.descriptor)

@@ -13,7 +13,8 @@ OLDEST_GLIBC_MINOR = 17
 
 def version_pair(text: Optional[str]) -> Tuple[int, int]:
     """(12, 4) for `12.4` or `12.4.1`; (0, 0) for what is no version."""
-    major, minor = map(whole_number, f"{text}.0".split(".")[:2])
+    numbers = (text or "").split(".")
+    major, minor = whole_number(numbers[0]), whole_number(numbers[1]) if numbers[1:] else 0
     return (0, 0) if major is None or minor is None or max(major, minor) > 99 else (major, minor)
 
 

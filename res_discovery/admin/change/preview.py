@@ -188,7 +188,7 @@ def _brief(text: Optional[str]) -> str:
 
 
 def _version(hook: Optional[Hook]) -> Optional[str]:
-    stamp = hook and builder.read_stamp(hook.script)
+    stamp = builder.read_stamp(hook.script) if hook else None
     if stamp:
         return f"{stamp.version}, build {stamp.build}"
     return "another program's" if hook else None

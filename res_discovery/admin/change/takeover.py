@@ -33,7 +33,7 @@ def by_vnode(node: Node, resources: Dict[str, Resource]) -> Iterator[Tuple[Vnode
 
 def resources_of(config: Optional[Config], node: Node) -> Dict[str, Resource]:
     """What the hook writes on that host."""
-    settings = config and config.for_host(node.natural().name)
+    settings = config.for_host(node.natural().name) if config else None
     return settings.resources() if settings and settings.selected and not settings.log_only else {}
 
 
@@ -48,7 +48,7 @@ def config_in_force(live: Optional[Hook], last_installed: bytes) -> Optional[Con
 
 def unpublished_by(live: Optional[Hook]) -> List[str]:
     """The new names that this hook is too old to know, or has left to the site."""
-    stamp = live and builder.read_stamp(live.script)
+    stamp = builder.read_stamp(live.script) if live else None
     known = stamp.resources if stamp else []
     return [name for name, each in CATALOGUE.items() if each.is_new and name not in known]
 

@@ -98,6 +98,6 @@ def _gpu_row(gpu: Dict[str, Any]) -> Tuple[str, ...]:
         model += f"; slices: {sizes or 'none, so it is not usable'}"
     if gpu["excluded"]:
         model += "; excluded"
-    memory = gpu["memory_mib"] and f"{gpu['memory_mib']}mb"
+    memory = f"{gpu['memory_mib']}mb" if gpu["memory_mib"] else None
     cells = (gpu["address"], memory, gpu["numa_node"], gpu["local_cpus"], model)
     return tuple("-" if cell is None else str(cell) for cell in cells)

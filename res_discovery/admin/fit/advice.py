@@ -40,7 +40,7 @@ def obstacles(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> Lis
         working = (guess for guess in guesses if cluster.takes(*guess) and fits([*rest, guess]))
         # A misspelling is worth mending even if the right spelling finds no host either.
         fix = next(working, None) or _respelt(cluster, name, text)
-        found.append(Obstacle(term(name, text), offered, fix and term(*fix)))
+        found.append(Obstacle(term(name, text), offered, term(*fix) if fix else None))
     return found
 
 

@@ -149,7 +149,7 @@ class Cluster:
         demand = Counter(host for each in offers for host in each)
         for chunk, own in sorted(zip(chunks, offers), key=lambda pair: len(pair[1])):
             needs, left = self.needs(chunk), chunk.copies
-            for host in sorted(own, key=demand.__getitem__):
+            for host in sorted(own, key=lambda host: demand[host]):
                 if not left or (scatter and host in used):
                     continue
                 spent = used.setdefault(host, {})

@@ -93,7 +93,7 @@ def parse_slices(details: str) -> Dict[str, List[int]]:
             instance = re.search(r"GPU Instance ID *: ([0-9]+)", device)
             memory = re.search(r"FB Memory Usage\s+Total *: (?:([0-9]{1,9}) MiB)?", device)
             if instance:
-                instances[instance.group(1)] = int(memory and memory.group(1) or 0)
+                instances[instance.group(1)] = int(memory.group(1) or 0) if memory else 0
         if instances:
             slices[sysfs_address(bus_id)] = list(instances.values())
     return slices

@@ -82,7 +82,7 @@ def _card(nvml: Any, handle: Any) -> Gpu:
         vendor="nvidia",
         address=sysfs_address(bus_id or ""),
         name=_optional(nvml, nvml.nvmlDeviceGetName, handle),
-        capability=capability and "{}.{}".format(*capability),
+        capability="{}.{}".format(*capability) if capability else None,
         memory_mib=_memory_mib(nvml, handle) or None,
         slices_mib=_slices(nvml, handle) if is_in_mig_mode(nvml, handle) else None,
     )

@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 run:
 	@tools/res-discovery show
 
-$(VENV)/ready: pyproject.toml
+$(VENV)/ready: setup.py requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
@@ -18,7 +18,10 @@ lint: $(VENV)/ready
 	$(BIN)/mypy
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest $(ARGS)
+	$(BIN)/coverage combine --quiet
+	$(if $(ARGS),,$(BIN)/coverage report --skip-covered)
 
 test-pbs: $(VENV)/ready
 	tools/sandbox.sh $(BIN)/pytest tests/pbs $(ARGS)

@@ -18,12 +18,18 @@ def output(*argv, **options):
     return subprocess.check_output(argv, text=True, **options)
 
 
-@pytest.mark.skipif(not (PROJECT / ".git").exists(), reason="not a git checkout")
-def test_pip_from_git_on_the_oldest_python_and_the_bare_entry_point(tmp_path):
+def work_tree(folder):
+    """A copy, because pip builds in place."""
+    leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "tests")
+    return shutil.copytree(PROJECT, folder / "checkout", symlinks=True, ignore=leftovers)
+
+
+def test_pip_on_the_oldest_python_and_the_bare_entry_point(tmp_path):
     venv = tmp_path / "venv"
     subprocess.run([find_python("3.6"), "-m", "venv", venv], check=True)
-    output(venv / "bin/pip", "install", "--quiet", f"git+file://{PROJECT}")
+    output(venv / "bin/pip", "install", "--quiet", work_tree(tmp_path))
     output(venv / "bin/res-discovery", "bundle", "-o", "hook.PY", cwd=tmp_path)
+    assert builder.read_stamp((tmp_path / "hook.PY").read_bytes()).build == builder.build_name()
     newest = find_python("3.13")
     assert json.loads(output(newest, "-IS", tmp_path / "hook.PY", "show", "--json"))["probes"]
 

@@ -14,6 +14,7 @@ from ..fleet.profiles import Profile
 from ..fleet.site_names import SiteNames
 from ..local import this_host
 from ..pbs import nodes, server
+from ..pbs.listing import read_file
 from ..ui import terminal
 from ..ui.ranges import compact
 from ..ui.result import FINDING, SUCCESS, Result
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> Result:
     names = SiteNames(this_host.site_config(arguments.config).shared)
     cluster = nodes.fold(server.read_vnodes(arguments.source))
     if arguments.diff:
-        return comparison.compare(nodes.fold(nodes.read_file(arguments.diff)), cluster, names)
+        return comparison.compare(nodes.fold(read_file(arguments.diff)), cluster, names)
     if arguments.csv:
         return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
     return _overview(profiles.profiles(cluster, names), names)

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, Dict, Iterator, List, Mapping, Optional, Seque
 from ...base import pbs_conf, pbs_paths
 from ...base.errors import CommandError
 from . import nodes
+from .listing import read_file, read_stream
 
 QUERY_SECONDS = 120
 SCRIPT_SECONDS = 3600
@@ -58,10 +59,10 @@ def reason(error: CommandError) -> str:
 def read_vnodes(path: Optional[str] = None) -> List[nodes.Vnode]:
     """From the server, or from saved text."""
     if path:
-        return nodes.read_file(path)
+        return read_file(path)
     delimiter = _new_delimiter()
     with _output("pbsnodes", "-av", "-F", "dsv", "-D", delimiter) as file:
-        return nodes.read_stream(file, "the output of pbsnodes", delimiter)
+        return read_stream(file, "the output of pbsnodes", delimiter)
 
 
 def _new_delimiter() -> str:

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from res_discovery.admin.pbs import nodes
+from res_discovery.admin.pbs.listing import read_file, read_stream
 
 from ...listings import CPU, vnode
 from ...support import SHARED
@@ -19,7 +19,7 @@ COMMENTS = [
 
 
 def read(text, delimiter=""):
-    found = nodes.read_stream(io.BytesIO(text.encode()), "it", delimiter)
+    found = read_stream(io.BytesIO(text.encode()), "it", delimiter)
     return [(each.name, each.state, each.available) for each in found]
 
 
@@ -48,5 +48,5 @@ def test_a_comment_in_the_delimited_form(comment):
 
 @pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="../shared/cases is missing")
 def test_the_case_from_the_field():
-    found = nodes.read_file(str(SHARED / "cases/comment-with-newline.txt"))
+    found = read_file(str(SHARED / "cases/comment-with-newline.txt"))
     assert [each.name for each in found] == ["n1", "n2"]

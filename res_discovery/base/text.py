@@ -37,13 +37,19 @@ def system_path(path: str) -> bytes:
     return path.encode("utf-8", "surrogateescape")
 
 
+def encoding_of(start: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a mark, by the first two bytes."""
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "utf-16"
+    if start[:2].count(0) == 1:
+        return "utf-16-le" if start[0] else "utf-16-be"
+    return "utf-8-sig" if start.startswith(b"\xef\xbb") else "utf-8"
+
+
 def decode(data: bytes) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a mark, or else Latin-1."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return data.decode("utf-16", "replace")
-    if data[:2].count(0) == 1:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
+    """Text as editors save it. What is not in one of those encodings is taken for Latin-1."""
+    encoding = encoding_of(data)
     try:
-        return data.decode("utf-8").lstrip("\ufeff")
+        return data.decode(encoding, "replace" if "16" in encoding else "strict").lstrip("\ufeff")
     except UnicodeDecodeError:
         return data.decode("latin-1")

@@ -117,7 +117,7 @@ class Cluster:
         for node in places:
             vnodes = [
                 vnode
-                for vnode in node.vnodes
+                for vnode in node.current()
                 if (vnode.is_usable() or not usable_only)
                 and all(self._has(vnode, *w) for w in words)
             ]

@@ -42,13 +42,14 @@ def amount(text: str, kind: str = values.SIZE) -> float:
 
 def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
     facts: Dict[str, str] = {}
-    for vnode in reversed(node.vnodes):
+    vnodes = node.current() or node.vnodes
+    for vnode in reversed(vnodes):
         facts.update(names.translate(vnode.available))
     for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
         facts.pop(name, None)
     for name in TOTALS:
         if name in facts:
-            total = int(sum(amount(vnode.available.get(name, "0")) for vnode in node.vnodes))
+            total = int(sum(amount(vnode.available.get(name, "0")) for vnode in vnodes))
             facts[name] = f"{round(total / values.GIB)}gb" if name == "mem" else str(total)
     reports = any(name in CATALOGUE for name in facts)
     return Profile(node.name, node.is_usable(), reports, facts)

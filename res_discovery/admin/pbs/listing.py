@@ -2,23 +2,41 @@
 
 import io
 import itertools
+import re
 import sys
 from collections import Counter
-from typing import BinaryIO, Dict, Iterable, Iterator, List
+from typing import BinaryIO, Dict, Iterable, Iterator, List, Optional
 
 from ...base.errors import CommandError
+from ...base.text import encoding_of
 from .node_comments import without_comments
 from .nodes import Vnode
 
 LISTING_LIMIT = 2 * 2**30
 LINE_LIMIT = 2**20
+
 _AVAILABLE = "resources_available."
+# PBS prints it for every vnode, after the resources.
+_LAST = "sharing"
+_DELIMITED = re.compile(r"Name=[\w.\[\]-]+(\W+)[A-Za-z][\w.]*=")
+_OTHER_FORMS = {
+    r"\s*\{": "is JSON, in which pbsnodes turns 12.10 into 12.1",
+    r"Node \S+\s*$|(create|set) node ": "is from qmgr",
+    r"\s*vnode\s+state\s": "is the table of `pbsnodes -S`",
+}
+_ADVICE = "save the text of `pbsnodes -av`"
 
 
-class _Builder:
+class _Listing:
+    """What has been read, and the signs that it is not whole."""
+
     def __init__(self) -> None:
         self.vnodes: List[Vnode] = []
         self.texts: Dict[str, str] = {}  # Thousands of hosts repeat the same few long values.
+        self.last_ended: Optional[Vnode] = None
+        self.ends_in_a_name = False
+        # Lines that stand where a name would, right after a value, and head no vnode's state.
+        self.strays = 0
 
     def set(self, vnode: Vnode, key: str, value: str) -> None:
         if key.startswith(_AVAILABLE):
@@ -26,37 +44,60 @@ class _Builder:
             vnode.available[name] = self.texts.setdefault(value, value)
         elif key == "state":
             vnode.state = value.lower()
+        elif key == _LAST:
+            self.last_ended = vnode
+
+    def read_plain(self, lines: Iterable[str]) -> "_Listing":
+        name, vnode = "", None
+        follows_a_value = is_stray = False
+        for line in without_comments(lines):
+            key, equals, value = line.partition(" = ")
+            if not equals:
+                if line.strip() and not line.rstrip().endswith(" ="):
+                    name, vnode, is_stray = line.strip(), None, follows_a_value
+                    self.strays += is_stray
+                    self.ends_in_a_name = bool(re.fullmatch(r"[\w.\[\]-]+", name))
+                follows_a_value = _AVAILABLE in line
+                continue
+            if vnode is None:
+                # A name counts once it has an attribute, so a prompt or a title is passed over.
+                vnode, self.ends_in_a_name = Vnode(name), False
+                if name and " " not in name:
+                    self.vnodes.append(vnode)
+            if is_stray and key.strip() == "state":
+                self.strays, is_stray = self.strays - 1, False
+            self.set(vnode, key.strip(), value.strip())
+            follows_a_value = _AVAILABLE in key
+        return self
+
+    def read_delimited(self, lines: Iterable[str], delimiter: str) -> "_Listing":
+        """`pbsnodes -av -F dsv`. A value's newline is printed as it is, so a record spans lines."""
+        for record in _records(lines, delimiter):
+            name, *fields = record.rstrip("\r\n").split(delimiter)
+            vnode, in_a_comment = Vnode(name.partition("=")[2]), False
+            self.vnodes.append(vnode)
+            for key, _, value in (field.partition("=") for field in fields):
+                # A saved listing has a delimiter that a comment can hold too.
+                in_a_comment |= key == "comment" and bool(vnode.available)
+                if key == _LAST or not in_a_comment:
+                    self.set(vnode, key, value)
+        return self
+
+    def flaw(self, ends_a_line: bool) -> str:
+        if not any(vnode.available for vnode in self.vnodes):
+            return "has no nodes"
+        if "<various>" in self.texts or any(each.state == "<various>" for each in self.vnodes):
+            return "shows <various> in place of the values of a host's vnodes"
+        is_open = self.last_ended is not self.vnodes[-1]
+        if self.strays > self.ends_in_a_name and any(vnode.state for vnode in self.vnodes):
+            return "has long lines that were wrapped"
+        if self.ends_in_a_name or (is_open and (self.last_ended or not ends_a_line)):
+            return f"is cut short, at {self.vnodes[-1].name} or just after it"
+        return ""
 
 
 def parse(lines: Iterable[str]) -> List[Vnode]:
-    found = _Builder()
-    name, vnode = "", None
-    for line in without_comments(lines):
-        key, equals, value = line.partition(" = ")
-        if not equals:
-            if line.strip() and not line.rstrip().endswith(" ="):
-                name, vnode = line.strip(), None
-            continue
-        if vnode is None:
-            # A name counts once it has an attribute, so a prompt or a title is passed over.
-            vnode = Vnode(name)
-            if name and " " not in name:
-                found.vnodes.append(vnode)
-        found.set(vnode, key.strip(), value.strip())
-    return found.vnodes
-
-
-def parse_delimited(lines: Iterable[str], delimiter: str) -> List[Vnode]:
-    """`pbsnodes -av -F dsv`. A value's newline is printed as it is, so a record can span lines."""
-    found = _Builder()
-    for record in _records(lines, delimiter):
-        name, *fields = record.rstrip("\r\n").split(delimiter)
-        vnode = Vnode(name.partition("=")[2])
-        found.vnodes.append(vnode)
-        for field in fields:
-            key, _, value = field.partition("=")
-            found.set(vnode, key, value)
-    return found.vnodes
+    return _Listing().read_plain(lines).vnodes
 
 
 def _records(lines: Iterable[str], delimiter: str) -> Iterator[str]:
@@ -73,33 +114,57 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[str]:
         yield "".join(record)
 
 
-def _lines(file: BinaryIO, origin: str) -> Iterable[str]:
-    buffered = io.BufferedReader(file)  # type: ignore[type-var]
-    utf16 = buffered.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = io.TextIOWrapper(buffered, "utf-16" if utf16 else "utf-8-sig", "replace")
-    size = 0
-    for line in iter(lambda: text.readline(LINE_LIMIT), ""):
-        size += len(line)
-        if len(line) == LINE_LIMIT or size > LISTING_LIMIT:
-            raise CommandError(f"{origin} is past the limits of 1 MiB a line and 2 GiB in all")
-        yield line
+class _Lines:
+    def __init__(self, file: BinaryIO, origin: str) -> None:
+        buffered = io.BufferedReader(file)  # type: ignore[type-var]
+        self.text = io.TextIOWrapper(buffered, encoding_of(buffered.peek(2)), "replace")
+        self.origin, self.last = origin, ""
+
+    def __iter__(self) -> Iterator[str]:
+        size = 0
+        for line in iter(lambda: self.text.readline(LINE_LIMIT), ""):
+            size, self.last = size + len(line), line
+            if len(line) == LINE_LIMIT or size > LISTING_LIMIT:
+                limits = "1 MiB a line and 2 GiB in all"
+                raise CommandError(f"{self.origin} is past the limits of {limits}")
+            yield line
 
 
-def read_stream(file: BinaryIO, origin: str, delimiter: str = "") -> List[Vnode]:
-    lines = iter(_lines(file, origin))
-    first = next(lines, "")
-    lines = itertools.chain([first], lines)
-    is_delimited = delimiter and delimiter in first
-    vnodes = parse_delimited(lines, delimiter) if is_delimited else parse(lines)
+def _read(source: _Lines, delimiter: str) -> _Listing:
+    rest = iter(source)
+    start = list(itertools.islice(rest, 10))  # It may be under a prompt or a title.
+    for line in start:
+        shown = _DELIMITED.match(line)
+        if shown and not delimiter:
+            delimiter = shown.group(1)
+        if delimiter and delimiter in line:
+            return _Listing().read_delimited(itertools.chain(start, rest), delimiter)
+        for pattern, form in _OTHER_FORMS.items():
+            if re.match(pattern, line):
+                raise CommandError(f"{source.origin} {form}; {_ADVICE}")
+        if " = " in line:
+            break
+    return _Listing().read_plain(itertools.chain(start, rest))
+
+
+def _without_repeats(vnodes: List[Vnode], origin: str) -> List[Vnode]:
     for name, times in Counter(vnode.name for vnode in vnodes).most_common(1):
         if times > 1:
             raise CommandError(f"{origin} lists {name} {times} times; is it several listings?")
     return vnodes
 
 
+def read_stream(file: BinaryIO, origin: str, delimiter: str = "") -> List[Vnode]:
+    """What pbsnodes has just printed."""
+    return _without_repeats(_read(_Lines(file, origin), delimiter).vnodes, origin)
+
+
 def read_file(path: str) -> List[Vnode]:
+    """What someone has saved."""
     with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
-        vnodes = read_stream(file, path)
-    if not any(vnode.available for vnode in vnodes):
-        raise CommandError(f"{path} has no nodes; it should hold the text of `pbsnodes -av`")
-    return vnodes
+        lines = _Lines(file, path)
+        listing = _read(lines, "")
+    flaw = listing.flaw(ends_a_line=lines.last.endswith("\n"))
+    if flaw:
+        raise CommandError(f"{path} {flaw}; {_ADVICE}")
+    return _without_repeats(listing.vnodes, path)

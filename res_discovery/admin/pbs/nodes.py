@@ -18,6 +18,10 @@ class Vnode:
     def is_down(self) -> bool:
         return "down" in self.state or "state-unknown" in self.state
 
+    def is_stale(self) -> bool:
+        """Its MoM no longer reports it, so what it shows is not there."""
+        return "stale" in self.state
+
     def is_usable(self) -> bool:
         return not any(word in self.state for word in _UNUSABLE_STATES)
 
@@ -30,6 +34,9 @@ class Node(NamedTuple):
 
     def natural(self) -> Vnode:
         return self.vnodes[0]
+
+    def current(self) -> List[Vnode]:
+        return [vnode for vnode in self.vnodes if not vnode.is_stale()]
 
     def is_usable(self) -> bool:
         return any(vnode.is_usable() for vnode in self.vnodes)

@@ -123,3 +123,8 @@ def test_colour_only_on_a_terminal(inventory, tmp_path, no_color, coloured):
         [*COMMAND, "inventory", "--from", tmp_path / "now"], stdout=theirs, env=environment
     )
     assert (b"\033" in os.read(ours, 65536)) == coloured
+
+
+def test_stale_vnodes_do_not_count(inventory):
+    stale = vnode("n1[0]", {"ncpus": 32, "os": "centos7", "gpu_model": "k20"}, "Stale")
+    assert inventory(vnode("n1", CPU) + stale) == inventory(vnode("n1", CPU))

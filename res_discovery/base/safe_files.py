@@ -8,7 +8,9 @@ import zlib
 
 def is_trusted(path: str) -> bool:
     """Whether only root, or the user we run as, can change what `path` leads to."""
-    folder, steps, links = "/", os.path.abspath(path).split("/"), 0
+    # Not abspath, which would drop `link/..`, where the kernel follows the link first.
+    path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
+    folder, steps, links = "/", path.split("/"), 0
     while steps:
         here = os.path.normpath(os.path.join(folder, steps.pop(0)))
         status = os.lstat(here)

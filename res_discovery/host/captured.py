@@ -18,7 +18,7 @@ class CapturedHost(Host):
 
     def __init__(self, root: str) -> None:
         super().__init__()
-        self.root = os.fsencode(os.path.abspath(root))
+        self.root = os.fsencode(os.path.realpath(root))
 
     def locate(self, path: str) -> bytes:
         """Follows links as if the tree were the root, so that none can lead out of it."""

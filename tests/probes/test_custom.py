@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from res_discovery.host.live import Host
@@ -63,11 +65,12 @@ def test_endless_input_is_refused(custom):
     assert "past the limit of 32 MiB" in custom(type="string", file="/dev/zero")[2]
 
 
-@pytest.mark.parametrize(("ending", "status"), [("echo done", "ok"), ("sleep 987.1", "timeout")])
+@pytest.mark.parametrize(("ending", "status"), [("echo done", "ok"), ("wait", "timeout")])
 def test_nothing_that_a_command_starts_outlives_the_run(custom, ending, status):
-    script = f"trap '' TERM; setsid sleep 987.1 & {ending}"
-    assert custom(timeout=2, type="string", command=["sh", "-c", script])[1] == status
-    assert not processes_with("sleep\x00987.1")
+    seconds, timeout = f"987.{os.getpid()}", 15 if status == "ok" else 1
+    script = f"trap '' TERM; setsid sleep {seconds} & {ending}"
+    assert custom(timeout=timeout, type="string", command=["sh", "-c", script])[1] == status
+    assert not processes_with(f"sleep\0{seconds}")
 
 
 @needs_root
@@ -85,3 +88,13 @@ def test_nor_what_a_link_of_theirs_leads_to(custom, tmp_path):
     assert custom(type="boolean", command=[str(tmp_path / "program")])[1] == "ok"
     (tmp_path / "open").chmod(0o777)
     assert custom(type="boolean", command=[str(tmp_path / "program")])[1] == "failed"
+
+
+@needs_root
+def test_the_path_that_is_checked_is_the_one_that_is_run(custom, tmp_path):
+    for folder in ("t", "open", "open/inner"):
+        write_program(tmp_path / folder / "p", "echo ran")
+    (tmp_path / "t/link").symlink_to("../open/inner")
+    assert custom(type="string", command=[f"{tmp_path}/t/link/../p"])[0] == "ran"
+    (tmp_path / "open").chmod(0o777)
+    assert "other than root" in custom(type="string", command=[f"{tmp_path}/t/link/../p"])[2]

@@ -7,11 +7,19 @@ itself, so those three are redirected here. This is why its version is pinned.
 import io
 import json
 import pkgutil
-
-from archspec.cpu import detect, schema
+import sys
+import types
 
 from ..base.hints import Any, List
 from .cpuinfo import Fields
+
+try:
+    import ctypes  # noqa: F401
+except ImportError:  # archspec imports it for the CPUID instruction, which only Windows needs.
+    _stand_in: Any = types.SimpleNamespace(CPUID=None)
+    sys.modules["archspec.vendor.cpuid.cpuid"] = _stand_in
+
+from archspec.cpu import detect, schema
 
 
 def _tables(*_: object) -> Any:

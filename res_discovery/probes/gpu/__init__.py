@@ -51,9 +51,16 @@ def _survey(vendor: str, host: Host, settings: Options, devices: List[pci.Device
         # A driver that fails is no fault where all of its cards are excluded.
         return Survey() if devices and not wanted else Survey(problems=[str(error)])
     answered = {gpu.address for gpu in survey.gpus}
-    silent = [device.address for device in wanted if device.address not in answered]
-    if len(devices) <= len(survey.gpus):
+    missing = [device for device in devices if device.address not in answered]
+    # A driver may give no address, or not the bus's. Such a card can be one that seems missing.
+    unplaced = [
+        gpu
+        for gpu in survey.gpus
+        if not (gpu.address and host.exists(f"{pci.DEVICES}/{gpu.address}"))
+    ]
+    if len(missing) <= len(unplaced) and all(device.driver for device in missing):
         return survey
+    silent = [device.address for device in missing if device in wanted]
     if not silent:  # Only excluded cards are missing.
         return survey._replace(problems=[])
     problem = f"no working driver for the {vendor} GPU at {', '.join(silent)}"

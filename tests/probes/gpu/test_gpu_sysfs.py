@@ -94,3 +94,13 @@ def test_two_whole_cards_in_one_slot(show):
         "gpu"
     ]
     assert (probe["status"], len(probe["devices"])) == ("ok", 2)
+
+
+@pytest.mark.parametrize("driver", [{}, {"uevent": "DRIVER=amdgpu\n"}])
+def test_a_dead_card_beside_a_working_one_of_another_kind(show, driver):
+    bus = {
+        "0000:03:00.0": pci_device("0x1002", "0x030000", "0x744c", uevent="DRIVER=amdgpu\n"),
+        "0000:83:00.0": pci_device("0x1002", "0x038000", "0x740f", **driver),
+    }
+    probe = show({BUS: bus, NODES: {"1": node(110000, device_id=0x744C)}})["probes"]["gpu"]
+    assert (probe["status"], "0000:83:00.0" in probe["detail"]) == ("partial", True)

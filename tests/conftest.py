@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,7 @@ from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.host.captured import CapturedHost
 from res_discovery.model.resources import Resource
 
+from . import machine, patience
 from .administrator import Administrator
 from .pbs_double import Mom
 from .server_double import Server
@@ -17,6 +19,9 @@ from .support import write_tree
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+if "RES_DISCOVERY_SANDBOX" not in os.environ:  # The real PBS gets real hosts, and real deadlines.
+    machine.hide()
+    patience.install()
 
 
 @pytest.fixture(scope="session")

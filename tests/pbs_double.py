@@ -3,7 +3,9 @@
 tests/pbs/test_contract.py holds each behaviour here against the real one.
 """
 
+import builtins
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -157,10 +159,33 @@ class Mom:
         return pbs
 
 
+def log_imports(path):
+    """Also a helper's, and those of modules that this file has loaded already."""
+    original = builtins.__import__
+
+    def logged(name, *more, **named):
+        with open(path, "a") as file:
+            file.write(name + "\n")
+        return original(name, *more, **named)
+
+    path.write_text("")
+    builtins.__import__ = logged
+
+
 if __name__ == "__main__":
+    machine = {"__name__": "machine", "__file__": str(Path(__file__).with_name("machine.py"))}
+    exec(Path(machine["__file__"]).read_text(), machine)
+    machine["hide"]()
     # As PBS runs a hook: the script's path is the last word of the command line.
     home, kind, *_, path = sys.argv[1:]
     sys.argv = [""]
-    done = Pbs(home, kind, {"node1": {}}).execute(Path(path).read_bytes())
+    imports = Path(home, f"imports.{os.getpid()}")
+    pbs = Pbs(home, kind, {"node1": {}})
+    if os.environ.get("AS_MOM_HOME"):
+        pbs.pbs_conf.update(PBS_HOME="/no/such", PBS_MOM_HOME=home)
+    script = Path(path).read_bytes()
+    log_imports(imports)
+    done = pbs.execute(script)
     result = {"accepted": done.accepted, "values": done.written["node1"], "log": done.log}
-    print(json.dumps(dict(result, modules=sorted(sys.modules))))
+    modules = [*imports.read_text().split(), *(k for k in sys.modules if "res_discovery" in k)]
+    print(json.dumps(dict(result, modules=modules)))

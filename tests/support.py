@@ -1,11 +1,13 @@
 """Places and small helpers that many tests share."""
 
 import glob
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,8 @@ needs_incumbent = pytest.mark.skipif(
 )
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
+# Before a script, as an argument of Python: it then runs on a machine with no hardware.
+BARE_MACHINE = PROJECT / "tests/machine.py"
 COMMAND = [sys.executable, "-m", "res_discovery"]
 
 
@@ -48,9 +52,20 @@ def write_config(path, **keys):
     return str(path)
 
 
-def cli(*arguments, **options):
-    argv = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(argv, capture_output=True, text=True, timeout=120, **options)
+def cli(*arguments, env=None, cwd=None):
+    """The command in this process, with a result like that of `subprocess.run`."""
+    from res_discovery.admin.cli import main
+
+    out, err = io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
+        patch.chdir(cwd or ".")
+        for name, value in (env or {}).items():
+            patch.setenv(name, value)
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as leaving:
+            status = leaving.code
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
 
 
 def find_python(version):

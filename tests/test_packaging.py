@@ -11,7 +11,7 @@ from res_discovery.admin.cli import COMMANDS
 from res_discovery.bundle import builder
 
 from . import pbs_double
-from .support import PROJECT, find_python
+from .support import BARE_MACHINE, PROJECT, find_python
 
 
 def output(*argv, **options):
@@ -31,7 +31,9 @@ def test_pip_on_the_oldest_python_and_the_bare_entry_point(tmp_path):
     output(venv / "bin/res-discovery", "bundle", "-o", "hook.PY", cwd=tmp_path)
     assert builder.read_stamp((tmp_path / "hook.PY").read_bytes()).build == builder.build_name()
     newest = find_python("3.13")
-    assert json.loads(output(newest, "-IS", tmp_path / "hook.PY", "show", "--json"))["probes"]
+    assert json.loads(output(newest, "-IS", BARE_MACHINE, tmp_path / "hook.PY", "show", "--json"))[
+        "probes"
+    ]
 
     # As under PBS, site-packages is not on the path. The prefix says whose Python it is.
     base = output(venv / "bin/python", "-c", "import sys; print(sys.base_prefix, end='')")

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from res_discovery.bundle import builder
 
 from .. import pbs_double
 from ..standins.gpus import T4
-from ..support import find_python, needs_root, write_config
+from ..support import BARE_MACHINE, find_python, needs_root, write_config
 
 BLOCKED = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGCHLD)
 
@@ -40,7 +41,7 @@ class Installed:
 
     def start(self, kind="EXECHOST_PERIODIC", python=sys.executable, prefix=()):
         environment = {"PATH": "/bin:/usr/bin", "LC_ALL": "C", "PBS_HOOK_CONFIG_FILE": self.config}
-        environment["STANDIN_NVML"] = os.environ.get("STANDIN_NVML", "")
+        environment.update((k, os.environ.get(k, "")) for k in ("STANDIN_NVML", "AS_MOM_HOME"))
         argv = [
             *prefix,
             python,
@@ -97,13 +98,36 @@ def test_on_each_python(installed, driver, version, tmp_path):
     assert (first["values"]["gpu_mem"], first["values"]["rack"]) == ("15360mb", "r12")
     steady = installed.run(python=python)
     assert (steady["values"], steady["log"]) == ({}, [])
-    assert not {"zipfile", "res_discovery.config"} & set(steady["modules"])
+    assert not {"zipfile", "res_discovery.config.file"} & set(steady["modules"])
 
-    command = [python, "-I", "-S", installed.script]
+    command = [python, "-I", "-S", BARE_MACHINE, installed.script]
     shown = subprocess.check_output([*command, "show", "--json", "--config", installed.config])
     assert json.loads(shown)["resources"]["gpu_cap"][0] == "sm_75"
     subprocess.run([*command, "bundle", "-o", tmp_path / "again"], check=True)
     assert (tmp_path / "again").read_bytes() == installed.script.read_bytes()
+
+
+@pytest.mark.parametrize("version", ["3.6", "3.13"])
+def test_a_steady_run_imports_nothing_slow(installed, version):
+    python, slow = find_python(version), {"json", "re", "typing", "enum", "subprocess", "zipfile"}
+    installed.configure(custom={"rack": {"type": "string", "file": "/no/such"}}, spec={"^n": 2})
+    assert {"json", "re", "typing"} <= set(installed.run(python=python)["modules"])
+    steady = installed.run(python=python)["modules"]
+    assert [name for name in steady if name in slow or "compat" in name or "admin" in name] == []
+
+
+def test_the_moms_own_home_is_used(installed, monkeypatch):
+    monkeypatch.setenv("AS_MOM_HOME", "1")
+    assert published_all(installed.run())
+    assert sorted(os.listdir(installed.folder)) == ["code", "hosts"]
+
+
+def test_a_python_without_ctypes_loses_nothing_of_the_cpu(installed):
+    whole = installed.run()["values"]
+    shutil.rmtree(installed.folder)
+    script = installed.script.read_bytes()
+    installed.script.write_bytes(b"import sys; sys.modules['_ctypes'] = None\n" + script)
+    assert installed.run()["values"] == whole
 
 
 def test_another_event_touches_nothing(installed):
@@ -176,7 +200,10 @@ def test_code_that_others_could_have_written_is_not_loaded(installed, step, expo
 
     installed.run()
     cached = next(installed.folder.glob("code/*/res_discovery.hook.one_run.*"))
-    save(str(cached), compile("def run(pbs, _): pbs.logmsg(0, 'planted')", "x.py", "exec"))
+    save(
+        str(cached),
+        compile("RELEASE = 0\ndef run(pbs, _): pbs.logmsg(0, 'planted')", "x.py", "exec"),
+    )
     assert installed.run()["log"] == ["planted"]
     expose([cached, *cached.parents][step])
     assert published_all(installed.run("EXECHOST_STARTUP"))

@@ -6,10 +6,11 @@ from collections import Counter
 import pytest
 
 from res_discovery import hook
+from res_discovery.base import supervisor
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.hook import one_run, state
 
-from ..pbs_double import Size
+from ..pbs_double import Pbs, Size
 from ..standins.gpus import A100, T4
 
 HANG = ["init_ms 100000000"]
@@ -263,3 +264,31 @@ def test_an_indirect_value_that_the_mom_shows_is_never_overwritten(mom):
     assert set(done.values) == EVERYTHING - {"gpu_mem"}
     assert "res_discovery: skipped gpu_mem on node1: it is @node1[0]" in done.log
     assert [mom.run().values for _ in range(3)] == [{}] * 3
+
+
+def test_one_deadline_covers_the_config_and_the_probes(mom, monkeypatch):
+    deadlines, run_tasks = [], supervisor.run_tasks
+
+    def watched(tasks, deadline):
+        deadlines.append(deadline)
+        return run_tasks(tasks, deadline)
+
+    monkeypatch.setattr(supervisor, "run_tasks", watched)
+    mom.run()
+    assert (len(deadlines), len(set(deadlines))) == (2, 1)
+
+
+def test_a_run_that_cannot_save_its_state_sends_everything(gpu_mom, driver, monkeypatch):
+    gpu_mom.run()
+    monkeypatch.setattr(state, "save", lambda *_: False)
+    for cards in ([T4, T4], [T4]):  # The second is what the stale record has.
+        driver.has(*cards)
+        values = gpu_mom.run().values
+        assert (set(values), values["gpu_count"]) == (EVERYTHING, len(cards))
+
+
+def test_the_moms_own_home_is_used(mom, tmp_path):
+    pbs = Pbs(tmp_path / "elsewhere", "EXECHOST_STARTUP", mom.memory)
+    pbs.pbs_conf["PBS_MOM_HOME"] = str(mom.home)
+    hook.run(pbs)
+    assert (set(pbs.written["node1"]), (mom.folder / "state").exists()) == (EVERYTHING, True)

@@ -73,6 +73,7 @@ class Config:
         self.overrides, self.spec = self.rules[OVERRIDES.setting], self.rules[RATING.setting]
         self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
         self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)
+        self._matched: Dict[str, Dict[str, Any]] = {}
         # What is valid, but probably not what was meant.
         self.warnings = list(dict.fromkeys(top.reading.warnings))
 
@@ -87,13 +88,19 @@ class Config:
     def for_host_in_time(self, name: str, started: Optional[float] = None) -> Settings:
         """In a helper, because a pattern with nested repeats can take for ever."""
         deadline = (started or time.monotonic()) + self.shared.timeout
-        (result,) = supervisor.run_tasks([lambda: self.for_host(name)._asdict()], deadline)
+        (result,) = supervisor.run_tasks([lambda: self._match(name)], deadline)
         if isinstance(result, supervisor.Unfinished):
-            raise ConfigError(f"the host patterns took too long on {name}; avoid forms like (a+)+")
-        return Settings(**result)
+            raise _too_slow(name)
+        return _leaving_alone(self.shared._replace(**result))
 
     def for_host(self, name: str) -> Settings:
-        return _leaving_alone(self.shared._replace(**self._match(name)))
+        """Raises ConfigError if the patterns take longer than the hook would give them."""
+        if name not in self._matched:
+            from ..base.cpu_limit import cpu_limit
+
+            with cpu_limit(self.shared.timeout, _too_slow(name)):
+                self._matched[name] = self._match(name)
+        return _leaving_alone(self.shared._replace(**self._matched[name]))
 
     def _match(self, name: str) -> Dict[str, Any]:
         """The settings that depend on the host."""
@@ -119,6 +126,10 @@ class Config:
         """For a capture's config: forgets each key that `excerpt` would not have written."""
         unwanted = (key for key in DECLARED.values() if key.captured is None)
         self.shared = self.shared._replace(**{key.setting: key.default for key in unwanted})
+
+
+def _too_slow(name: str) -> ConfigError:
+    return ConfigError(f"the host patterns took too long on {name}; avoid forms like (a+)+")
 
 
 def _leaving_alone(settings: Settings) -> Settings:

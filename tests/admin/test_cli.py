@@ -54,3 +54,12 @@ def test_check_config(tmp_path):
 def test_install_without_qmgr(tmp_path):
     done = cli("install", env={"PATH": str(tmp_path), "PBS_EXEC": str(tmp_path)})
     assert (done.returncode, "qmgr is neither on PATH nor in" in done.stderr) == (2, True)
+
+
+def test_check_config_says_what_would_be_published(tmp_path):
+    config = write_config(tmp_path / "c", overrides={"a": {"cpu_model": "Эльбрус", "os": "el9"}})
+    done = cli("check-config", config, "--json")
+    assert json.loads(done.stdout)["warnings"] == [
+        "overrides.a.cpu_model: Эльбрус is published as _"
+    ]
+    assert (done.returncode, "published as _" in cli("check-config", config).stdout) == (0, True)

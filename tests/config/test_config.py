@@ -155,3 +155,23 @@ def test_the_config_for_large_sites_keeps_the_main_selections():
     kept = Config((PROJECT / "config/large_site.json").read_bytes()).resources()
     assert set(kept) >= {"gpu_cap", "gpu_mem", "gpu_mem_min", "cuda_min", "cpu_arch", "os"}
     assert "cpu_flag" not in kept
+
+
+@pytest.mark.parametrize(
+    ("pattern", "meant"),
+    [
+        ("gpu*", "^gpu"),
+        ("gpu??.hpc", "^gpu..[.]hpc$"),
+        ("node[1-10]", "^node([1-9]|10)$"),
+        ("r[1,3]n[01-12]", "^r[13]n(0[1-9]|1[0-2])$"),
+        *((right, None) for right in ("gpu.*", "^n[0-9]*$", r"n\d*", "n[135]", "n0?1", "n[1-3]")),
+    ],
+)
+def test_a_glob_or_a_node_set_gets_a_warning(pattern, meant):
+    warning = f"only_hosts: {pattern} is read as a regular expression; did you mean {meant}?"
+    assert Config(json.dumps({"only_hosts": pattern}).encode()).warnings == [warning] * bool(meant)
+
+
+def test_a_node_set_that_is_no_pattern_gets_the_same_advice():
+    with pytest.raises(ConfigError, match=r"did you mean \^n\(0\[89\]\|1\[0-2\]\)\$"):
+        settings(spec={"n[08-12]": 1})

@@ -20,7 +20,7 @@ def record(
     backup: Backup, cluster: List[Node], live: Optional[Hook], new: Optional[Config]
 ) -> None:
     """Notes in the backup what each would write that the new config leaves alone."""
-    old = takeover.config_in_force(live, backup.config)
+    old = takeover.config_in_force(live, backup.config, cluster)
     behind = {}
     for node in filter(_is_down, cluster):
         names = {*backup.hosts_behind.get(node.name, ()), *takeover.resources_of(old, node)}

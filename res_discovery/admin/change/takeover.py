@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from typing import Dict, Iterator, List, Optional, Set, Tuple
+from typing import Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 from ...base.errors import ConfigError
 from ...bundle import builder
@@ -37,13 +37,22 @@ def resources_of(config: Optional[Config], node: Node) -> Dict[str, Resource]:
     return settings.resources() if settings and settings.selected and not settings.log_only else {}
 
 
-def config_in_force(live: Optional[Hook], last_installed: bytes) -> Optional[Config]:
+def config_in_force(
+    live: Optional[Hook], last_installed: bytes, nodes: Sequence[Node] = ()
+) -> Optional[Config]:
     """An invalid config publishes nothing, so the nodes' values then come from the one before."""
     if live and live.is_ours():
         for data in (live.config or b"{}", last_installed):
             with contextlib.suppress(ConfigError):
-                return Config(data, unpublished_by(live))
+                return tried_on(nodes, Config(data, unpublished_by(live)))
     return None
+
+
+def tried_on(nodes: Sequence[Node], config: Config) -> Config:
+    """Raises ConfigError if its patterns take too long on one of them."""
+    for node in nodes:
+        config.for_host(node.natural().name)
+    return config
 
 
 def unpublished_by(live: Optional[Hook]) -> List[str]:
@@ -111,7 +120,7 @@ def merged(values: Values, newer: Values) -> Values:
 
 def own_values(nodes: List[Node], live: Optional[Hook], backup: Backup) -> Values:
     """What the live hook writes, and what it has left behind on resources that it gave up."""
-    written = written_values(nodes, config_in_force(live, backup.config))
+    written = written_values(nodes, config_in_force(live, backup.config, nodes))
     # The hook never writes an indirect value.
     direct = {v: {k: t for k, t in texts.items() if t[:1] != "@"} for v, texts in written.items()}
     return merged(backup.left_behind, direct)

@@ -5,7 +5,7 @@ import argparse
 from ...base.errors import CommandError
 from ..ui.configs import load_config
 from ..ui.result import Result
-from ..ui.terminal import count, plain
+from ..ui.terminal import YELLOW, count, plain, table
 
 SUMMARY = "check a config file"
 EXAMPLES = ["check-config site.json"]
@@ -20,6 +20,10 @@ def run(arguments: argparse.Namespace) -> Result:
     path = arguments.file or arguments.config
     if not path:
         raise CommandError("name the file to check")
-    names = list(load_config(path).resources())
+    config = load_config(path)
+    names = list(config.resources())
     line = f"{plain(path)} is valid, and publishes {count(len(names), 'resource')}."
-    return Result({"valid": True, "resources": names}, [line])
+    warnings = table([("warning", each) for each in config.warnings], colours={"warning": YELLOW})
+    return Result(
+        {"valid": True, "resources": names, "warnings": config.warnings}, [line, *warnings]
+    )

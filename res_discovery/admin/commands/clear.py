@@ -39,7 +39,8 @@ def _clear(arguments: argparse.Namespace) -> Result:
     for name in arguments.names:
         if name.lower() not in defined:
             raise CommandError(f"the server has no resource named {name}")
-    cluster, config = nodes.fold(vnodes), takeover.config_in_force(hook, backup.config)
+    cluster = nodes.fold(vnodes)
+    config = takeover.config_in_force(hook, backup.config, cluster)
     leftovers.record(backup, cluster, hook, config)
     chosen = {name.lower() for name in arguments.names} or set(defined)
     found = {

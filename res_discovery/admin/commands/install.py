@@ -64,11 +64,11 @@ class _Installation:
         self.schedulers = sched_config.schedulers()
         self.vnodes = server.read_vnodes()
         self.cluster = nodes.fold(self.vnodes)
-        self.old_config = takeover.config_in_force(self.hook, self.backup.config)
+        self.old_config = takeover.config_in_force(self.hook, self.backup.config, self.cluster)
         self.own = takeover.own_values(self.cluster, self.hook, self.backup)
         new_names = [k for k in takeover.unpublished_by(self.hook) if k not in config.shared.rename]
         self.kept = takeover.names_in_use(self.cluster, new_names, self.own, self.defined)
-        self.config = Config(config.data, self.kept)
+        self.config = takeover.tried_on(self.cluster, Config(config.data, self.kept))
         self.summed = takeover.summed_values(self.cluster, self.config, self.old_config)
         taken = takeover.merged(takeover.written_values(self.cluster, self.config), self.summed)
         self.foreign = takeover.without(taken, self.own)
@@ -164,6 +164,7 @@ class _Installation:
 
     def warn(self) -> None:
         warnings, settings = self.plan.warnings, self.config.shared
+        warnings += self.config.warnings
         if self.hook and self.hook.is_newer():
             warnings.append("this is a downgrade: the hook was from a newer release")
         for name in (name for name in settings.kept if name not in settings.rename):

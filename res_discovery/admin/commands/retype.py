@@ -4,9 +4,9 @@ import argparse
 from typing import List
 
 from ...base.errors import CommandError
-from ...model import values
 from ..change import takeover
 from ..change.backup import Backup
+from ..change.retyping import RESTART, WIDENINGS
 from ..pbs import hooks, lock, node_values, server, workload
 from ..pbs.nodes import Vnode
 from ..pbs.plan import Plan
@@ -15,9 +15,6 @@ from ..ui.result import FINDING, Result
 
 SUMMARY = "give a resource the type that the hook needs, keeping its values"
 EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]
-# The changes of type after which every value means what it did.
-WIDENINGS = ((values.STRING, values.ARRAY), (values.LONG, values.FLOAT))
-RESTART = "restart pbs_mom on each host, which keeps the old type until then (-p keeps its jobs)"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

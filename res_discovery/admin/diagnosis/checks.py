@@ -11,8 +11,7 @@ from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
 from ...model import definitions, values
 from ...model.resources import ERRORS, JOB_RESOURCES, WHOLE_AS_STRING, Resource
-from ..change import job_hooks, takeover
-from ..commands import retype
+from ..change import job_hooks, retyping, takeover
 from ..pbs import hooks, sched_config
 from ..pbs.hooks import DISCOVERY, Hook
 from ..ui.ranges import compact
@@ -41,6 +40,8 @@ def discovery_hook(now: Situation) -> Iterator[Check]:
         again = f"{INSTALL} --config {shlex.quote(now.last_config)}  # the last one installed"
         fix = [export, again, f"# then mend {path}, and install that"]
     yield verdict("config", now.config_error, "valid", now.config_error, fix)
+    for warning in now.config.warnings:
+        yield Check("config", WARN, warning, now.edit_config("mend that"))
     if now.config.shared.log_only:
         yield Check("log_only", WARN, _trial(now), now.edit_config("remove log_only"))
     for name, shared in hooks.rivals(now.hooks, now.config.resources()).items():
@@ -130,14 +131,14 @@ def _type(now: Situation, resource: Resource) -> Iterator[Check]:
     else:
         return
     holders = [v.name for node in now.nodes for v in node.vnodes if name in v.available]
-    if holders and (kind, resource.kind) not in retype.WIDENINGS:
+    if holders and (kind, resource.kind) not in retyping.WIDENINGS:
         problem += f", and the values on {few(holders)} would not survive a change of type"
         renaming = f'add "rename": {{"{resource.origin}": "host_{name}"}}'
         fix = now.edit_config(renaming if resource.origin else f"give {name} another name")
     elif name in JOB_RESOURCES:
-        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {retype.RESTART}"]
+        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {retyping.RESTART}"]
     else:
-        fix = [f"res-discovery retype {name}", f"# {retype.RESTART}"]
+        fix = [f"res-discovery retype {name}", f"# {retyping.RESTART}"]
     yield Check("types", FAIL, problem, fix)
 
 

@@ -54,17 +54,17 @@ class Situation:
         self.definitions = server.definitions()
         self.backup = Backup()
         self.schedulers = sched_config.schedulers()
+        self.nodes = nodes.fold(server.read_vnodes())
         self.config, self.config_error = Config(), ""
         try:
             if self.hook and self.hook.config:
-                self.config = Config(self.hook.config)
+                self.config = takeover.tried_on(self.nodes, Config(self.hook.config))
         except ConfigError as error:
             self.config_error = str(error)
         # With an invalid config, advice must not touch what the intended one protects.
-        self.in_force = takeover.config_in_force(self.hook, self.backup.config)
+        self.in_force = takeover.config_in_force(self.hook, self.backup.config, self.nodes)
         self.config = self.in_force or self.config
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
-        self.nodes = nodes.fold(server.read_vnodes())
         self.names = SiteNames(self.config.shared)
         self.hosts = [profiles.profile(node, self.names) for node in self.nodes]
         self.cgroups = cgroups_hook.find(self.hooks)

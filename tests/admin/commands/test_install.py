@@ -273,3 +273,20 @@ def test_a_scheduler_that_cannot_be_read_is_left_to_the_administrator(admin, ser
     server.sched_config.unlink()
     found = admin.json("install")
     assert "add these names to the `resources:` line" in json.dumps(found["manual_steps"])
+
+
+def test_a_pattern_that_takes_for_ever_is_refused_and_can_be_replaced(admin, server):
+    server.add_vnodes("a" * 60)
+    slow = admin.config(only_hosts="^(a+)+b", timeout=0.05)
+    status, printed = admin.run("install", *slow)
+    assert (status, "took too long" in printed, server.log) == (2, True, [])
+    admin.install()
+    server.hooks["res_discovery"].config = b'{"only_hosts": "^(a+)+b", "timeout": 0.05}'
+    assert "took too long" in admin.findings()["config"]["detail"]
+    assert admin.run("install", *admin.config())[0] == 0
+    assert "config" not in admin.findings()
+
+
+def test_what_is_probably_not_meant_is_pointed_out(admin):
+    assert "did you mean ^node?" in admin.run("install", *admin.config(only_hosts="node*"))[1]
+    assert admin.findings()["config"]["status"] == "warn"

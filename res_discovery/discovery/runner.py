@@ -9,6 +9,7 @@ from ..base.hints import Any, Dict, Optional, Tuple
 from ..base.text import printable
 from ..host.live import Host
 from ..host.locks import ProbeLock
+from ..model.definitions import narrowed
 from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import ERRORS
 from ..model.values import Value, clean, is_of_kind
@@ -121,4 +122,6 @@ def assemble(probes: Dict[str, Outcome], settings: Settings) -> Report:
         for name, resource in resources.items()
         if name in known or name == ERRORS or probes[resource.probe].status != TIMEOUT
     }
+    for name in values.keys() & settings.single_value:
+        values[name] = narrowed(resources[name], values[name])
     return Report(resources, values, probes)

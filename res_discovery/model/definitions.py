@@ -32,7 +32,12 @@ def fit(resource: Resource, value: Value, defined: str, single: bool) -> Optiona
         return None
     if defined == LONG and isinstance(value, float) and not value.is_integer():
         return None
-    narrow = single or defined == STRING
-    if isinstance(value, list) and narrow and resource.origin not in WHOLE_AS_STRING:
-        value = value[:1]
-    return to_text(resource.kind, value)
+    return to_text(
+        resource.kind, narrowed(resource, value) if single or defined == STRING else value
+    )
+
+
+def narrowed(resource: Resource, value: Value) -> Value:
+    """What is left of an array where only one value is wanted."""
+    is_cut = resource.origin not in WHOLE_AS_STRING
+    return value[:1] if is_cut and isinstance(value, list) else value

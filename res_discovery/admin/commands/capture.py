@@ -3,6 +3,7 @@
 import argparse
 import os
 import tempfile
+import time
 
 from ...base import pbs_conf
 from ...config.file import Config
@@ -27,10 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     name, config = arguments.hostname or this_host.name(), this_host.config(arguments.config)
     path = arguments.output or os.path.basename(name) + ".tar.gz"
-    settings = config.for_host(name)
-    with tempfile.TemporaryDirectory() as folder:
+    started = time.monotonic()
+    settings = this_host.as_defined(config.for_host_in_time(name, started))
+    with tempfile.TemporaryDirectory() as folder, this_host.moms_environment():
         host = RecordingHost(folder, pbs_conf.load())
-        report = runner.discover(host, settings)
+        report = runner.discover(host, settings, started=started)
         host.note_failures(report)
         host.store(EXTRAS + "/format", b"%d\n" % archive.FORMAT)
         host.store(EXTRAS + "/hostname", name.encode("utf-8", "replace"))

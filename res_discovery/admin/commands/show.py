@@ -1,6 +1,7 @@
 """`show`: what this host, or a captured one, would publish."""
 
 import argparse
+import time
 from typing import Any, Dict, List, Tuple
 
 from ...config.file import Config
@@ -39,7 +40,8 @@ def add_host_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.root is None:
         name = arguments.hostname or this_host.name()
-        return _show(this_host.host(), name, this_host.config(arguments.config))
+        with this_host.moms_environment():
+            return _show(this_host.host(), name, this_host.config(arguments.config))
     with archive.opened(arguments.root) as root:
         host = CapturedHost(root)
         return _show(host, *_captured_identity(host, arguments))
@@ -57,8 +59,10 @@ def _captured_identity(host: Host, arguments: argparse.Namespace) -> Tuple[str, 
 
 
 def _show(host: Host, name: str, config: Config) -> Result:
-    settings = config.for_host_in_time(name)
-    report = runner.discover(host, settings)
+    started = time.monotonic()
+    settings = config.for_host_in_time(name, started)
+    settings = this_host.as_defined(settings) if host.live else settings
+    report = runner.discover(host, settings, started=started)
     lines = describe(report)
     if not settings.selected:
         lines += [

@@ -5,7 +5,7 @@ import os
 import tarfile
 import tempfile
 import zlib
-from typing import Iterator
+from typing import Any, Iterator
 
 from ...base.errors import CommandError
 from ...host.captured import EXTRAS
@@ -13,6 +13,28 @@ from ...host.captured import EXTRAS
 FORMAT = 1
 SIZE_LIMIT = 128 * 2**20
 MEMBER_LIMIT = 100000
+DEPTH_LIMIT = 100
+HEADER_LIMIT = 2**16
+
+_HEADERS = (
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+)
+_OF_A_MACHINE = {EXTRAS[1:], "dev", "etc", "proc", "sys", "usr"}
+
+
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """tarfile's entry point for subclasses. It would read a header of any size at once."""
+        too_long = self.type in _HEADERS and self.size > HEADER_LIMIT
+        if too_long or self.size < 0 or self.type == tarfile.GNUTYPE_SPARSE:
+            raise CommandError(
+                f"a capture has no sparse file, and no tar header over {HEADER_LIMIT >> 10} KiB"
+            )
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def pack(folder: str, path: str) -> None:
@@ -30,15 +52,34 @@ def pack(folder: str, path: str) -> None:
 def opened(path: str) -> Iterator[str]:
     """The folder itself, or one that holds the archive's contents."""
     if os.path.isdir(path):
-        yield _checked(path)
+        yield _checked(_root_in(path))
         return
     with open(path, "rb") as file, tempfile.TemporaryDirectory() as folder:
         try:
-            with tarfile.open(fileobj=file) as archive:
+            with tarfile.open(fileobj=file, tarinfo=_Member) as archive:
                 _unpack(archive, folder)
-        except (tarfile.TarError, EOFError, zlib.error):
+        except (tarfile.TarError, EOFError, zlib.error, RecursionError):
             raise CommandError(f"{path} is neither a folder nor a whole capture") from None
-        yield _checked(folder)
+        root = _root_in(folder)
+        if _OF_A_MACHINE.isdisjoint(os.listdir(root)):
+            raise CommandError(f"{path} holds no capture, or several")
+        yield _checked(root)
+
+
+def _root_in(folder: str) -> str:
+    """A capture that was packed again may lie inside a folder."""
+    here = folder
+    for _ in range(DEPTH_LIMIT):
+        entries = list(os.scandir(here))
+        if not _OF_A_MACHINE.isdisjoint(entry.name for entry in entries):
+            return here
+        inner = [
+            e.path for e in entries if e.is_dir(follow_symlinks=False) and e.name != "__MACOSX"
+        ]
+        if len(inner) != 1:
+            break
+        here = inner[0]
+    return folder
 
 
 def _checked(folder: str) -> str:
@@ -56,6 +97,8 @@ def _unpack(archive: tarfile.TarFile, folder: str) -> None:
             raise CommandError(
                 f"a capture holds {SIZE_LIMIT >> 20} MiB and {MEMBER_LIMIT} files at most"
             )
+        if member.name.count("/") > DEPTH_LIMIT:
+            raise CommandError(f"a capture's paths are {DEPTH_LIMIT} folders deep at most")
         target = folder + os.path.normpath("/" + member.name)
         if member.isdir():
             os.makedirs(target, exist_ok=True)

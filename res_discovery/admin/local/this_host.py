@@ -2,18 +2,47 @@
 
 import contextlib
 import os
-from typing import Callable, Dict, Optional
+import re
+from typing import Callable, Dict, Iterator, Optional
 
 from ...base import pbs_conf, pbs_paths
 from ...base.errors import ConfigError
+from ...base.safe_files import is_trusted
 from ...bundle import builder
 from ...config.file import Config
+from ...discovery.settings import Settings
 from ...host.live import Host
+from ...model import definitions
+from ...model.values import ARRAY, STRING
 from ..ui.configs import load_config
 
 
 def host() -> Host:
     return Host(pbs_conf.load())
+
+
+@contextlib.contextmanager
+def moms_environment() -> Iterator[None]:
+    """Within it, this process has the variables that the MoM gives its hooks."""
+    before = dict(os.environ)
+    with contextlib.suppress(KeyError, OSError):  # No PBS here.
+        path = pbs_paths.mom_environment(pbs_conf.load())
+        text = Host().read(path) if is_trusted(path) else None
+        os.environ.update(re.findall(r"(?m)^(\w+)=([^\0\n]*)$", text or ""))
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def as_defined(settings: Settings) -> Settings:
+    """An array that the site has defined as a plain string is published as a single value."""
+    private = _with_the_hook(pbs_paths.mom_priv)
+    types = definitions.read(pbs_paths.mom_definitions(private)) if private else {}
+    arrays = [name for name, each in settings.resources().items() if each.kind == ARRAY]
+    plain = [name for name in arrays if types.get(name.lower()) == STRING]
+    return settings._replace(single_value=settings.single_value + plain)
 
 
 def name() -> str:

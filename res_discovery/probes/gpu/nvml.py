@@ -30,6 +30,8 @@ def start(library: Optional[str]) -> Any:
             require_trusted(library)
         if library:
             pynvml.nvmlLib = ctypes.CDLL(os.fsdecode(system_path(library)))
+        else:
+            pynvml.nvmlLib = _from_the_library_path(ctypes)
     except (ImportError, OSError) as error:
         raise Unavailable(f"cannot load NVML: {error}") from None
     try:
@@ -38,6 +40,17 @@ def start(library: Optional[str]) -> Any:
         unusable = error.value in (_LIBRARY_NOT_FOUND, _FUNCTION_NOT_FOUND)
         raise (Unavailable if unusable else ProbeError)(explain(error)) from None
     return pynvml
+
+
+def _from_the_library_path(ctypes: Any) -> Any:
+    """The linker heeds only the path that a process starts with, and `show` takes on the MoM's."""
+    for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
+        if folder.startswith("/"):
+            try:
+                return ctypes.CDLL(f"{folder}/libnvidia-ml.so.1")
+            except OSError:
+                continue
+    return None
 
 
 def explain(error: Any) -> str:

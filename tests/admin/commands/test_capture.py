@@ -79,6 +79,7 @@ def test_an_archive_cannot_write_or_read_outside_itself(tmp_path):
     with tarfile.open(tmp_path / "c.tar", "w") as archive:
         link, escape = tarfile.TarInfo("etc"), tarfile.TarInfo(f"../../..{tmp_path}/escaped")
         link.type, link.linkname = tarfile.SYMTYPE, "/etc"
+        archive.addfile(tarfile.TarInfo("proc/cpuinfo"))
         archive.addfile(link)
         archive.addfile(escape, io.BytesIO())
     assert essence(cli("show", "--root", tmp_path / "c.tar", "--json"))[1]["os"] is None
@@ -89,3 +90,71 @@ def test_what_is_not_a_capture(tmp_path):
     write_tree(tmp_path, {"text": "hello", "newer/res-discovery/format": "2"})
     assert "neither a folder nor a whole capture" in cli("show", "--root", tmp_path / "text").stderr
     assert "a newer res-discovery" in cli("show", "--root", tmp_path / "newer").stderr
+
+
+@pytest.mark.parametrize("folder", ["gpu07", "./tmp/gpu07"])
+def test_a_capture_that_was_packed_again_inside_a_folder(tmp_path, folder):
+    tree = write_tree(tmp_path / "outer/gpu07", {"etc/os-release": "ID=arch"})
+    with tarfile.open(tmp_path / "c.tar.gz", "w:gz") as archive:
+        archive.add(tree, folder)
+        archive.addfile(tarfile.TarInfo("._gpu07"))
+    for root in (tmp_path / "c.tar.gz", tree.parent):
+        assert essence(cli("show", "--root", root, "--json"))[1]["os"] == ["arch"]
+
+
+def header(name, kind=tarfile.REGTYPE, size=0):
+    member = tarfile.TarInfo(name)
+    member.type, member.size = kind, size
+    return member.tobuf(tarfile.GNU_FORMAT)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (header("a/" * 1500 + "b"), "100 folders deep at most"),
+        (header("x", tarfile.GNUTYPE_LONGNAME, 600_000_000), "no tar header over 64 KiB"),
+        (header("x", tarfile.XHDTYPE, 600_000_000), "no tar header over 64 KiB"),
+        (header("x", tarfile.GNUTYPE_LONGNAME) * 2000, "nor a whole capture"),
+        (header("x", size=600_000_000), "128 MiB"),
+        (header("notes.txt"), "holds no capture"),
+    ],
+    ids=range(6),
+)
+def test_an_archive_that_is_refused(tmp_path, data, cause):
+    done = cli("show", "--root", write_tree(tmp_path, {"c": data + bytes(1024)}) / "c")
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_a_capture_cannot_choose_a_library(tmp_path, driver):
+    driver.has(T4)
+    files = {"res-discovery/config.json": json.dumps({"gpu": driver.config}), "dev/nvidiactl": ""}
+    found = essence(cli("show", "--root", write_tree(tmp_path / "c", files), "--json"))[1]
+    assert (found["gpu_count"], driver.inits()) == (0, 0)
+
+
+def test_a_capture_keeps_each_form_of_a_value(tmp_path):
+    overrides = {"7": {"gpu_model": ["Tesla T4"], "os": "a,b"}, "^gpu": {"os": "c", "spec": 2}}
+    config = write_config(tmp_path / "config", overrides=overrides, single_value="os")
+    options = ["--config", config, "--hostname", "gpu07", "--json"]
+    live = essence(cli("capture", "-o", tmp_path / "c", *options))
+    assert [live[1][name] for name in ("gpu_model", "os", "spec")] == [["Tesla_T4"], ["a"], 2]
+    assert essence(cli("show", "--root", tmp_path / "c", "--json")) == live
+
+
+@pytest.mark.parametrize("command", ["show", "capture"])
+def test_a_host_is_seen_as_its_hook_sees_it(tmp_path, standins, driver, command):
+    driver.has(T4)
+    home = {"pbs_environment": f"# a\nTZ\nLD_LIBRARY_PATH=/no/such:{standins}\n"}
+    home["mom_priv/hooks"] = {"res_discovery.CF": "{}", "resourcedef": "gpu_cap type=string\n"}
+    write_tree(tmp_path, {"mom": home, "machine/dev/nvidiactl": ""})
+    variables = {"PBS_HOME": "/no/such", "PBS_MOM_HOME": str(tmp_path / "mom")}
+    variables["STANDIN_MACHINE"] = str(tmp_path / "machine")
+    done = cli(command, "--json", env=variables, cwd=tmp_path)
+    assert essence(done)[1]["gpu_cap"] == ["sm_75"]
+
+
+@pytest.mark.parametrize("command", ["show", "capture"])
+def test_a_pattern_that_takes_for_ever(tmp_path, command):
+    config = write_config(tmp_path / "config", only_hosts="^(a+)+b", timeout=0.2)
+    done = cli(command, "--config", config, "--hostname", "a" * 60, cwd=tmp_path)
+    assert (done.returncode, "took too long" in done.stderr) == (2, True)

@@ -1,1 +1,8 @@
 """A machine as the probes see it, live or captured."""
+
+from ..base.errors import ProbeError, ProbeTimeout
+from ..base.text import system_path
+from .live import FILE_LIMIT, Host
+from .output import Output
+
+__all__ = ["FILE_LIMIT", "Host", "Output", "ProbeError", "ProbeTimeout", "system_path"]

@@ -1,0 +1,61 @@
+"""A probe, or a GPU vendor, is one piece."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from ..support import BARE_MACHINE, PROJECT, write_config, write_tree
+
+
+@pytest.fixture
+def package(tmp_path):
+    folder = tmp_path / "copy/res_discovery"
+    return shutil.copytree(
+        PROJECT / "res_discovery", folder, ignore=shutil.ignore_patterns("__pyc*")
+    )
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def resources(package, *arguments):
+    argv = [sys.executable, "-B", BARE_MACHINE, "res_discovery", *arguments, "--json"]
+    output = subprocess.check_output(argv, env={"PYTHONPATH": str(package.parent)})
+    return json.loads(output)["resources"]
+
+
+def test_the_manuals_probe_needs_one_module_and_one_registration(package, tmp_path):
+    manual = (PROJECT / "docs/architecture.md").read_text()
+    source = textwrap.dedent(re.search(r"```python\n(.*?) *```", manual, re.S).group(1))
+    (package / "probes/scratch.py").write_text(source)
+    edit(
+        package / "discovery/catalogue.py",
+        "_SUBJECTS = (",
+        "from ..probes import scratch\n_SUBJECTS = (scratch, ",
+    )
+    note = write_tree(tmp_path, {"note": "xfs"}) / "note"
+    config = write_config(tmp_path / "config", scratch_note=str(note))
+    live = resources(package, "capture", "--config", config, "-o", tmp_path / "c")
+    note.unlink()
+    assert live["scratch_fs"] == "xfs"
+    assert resources(package, "show", "--root", tmp_path / "c") == live
+
+
+def test_a_vendor_needs_one_record_and_one_module(package, tmp_path):
+    record = 'Vendor("acme", "0xac3e", [ACCELERATOR], brands=["turbo"], target_prefix="ax"),'
+    edit(package / "probes/gpu/vendors.py", "VENDORS = (", "VENDORS = (" + record)
+    (package / "probes/gpu/acme.py").write_text(
+        "from .records import Gpu, Survey\n"
+        "def survey(host, settings, devices):\n"
+        "    return Survey([Gpu('acme', d.address, 'Acme Turbo Z9', 'ax100') for d in devices])\n"
+    )
+    card = {"sys/bus/pci/devices/0000:01:00.0": {"vendor": "0xac3e", "class": "0x120000"}}
+    found = resources(package, "show", "--root", write_tree(tmp_path / "root", card))
+    assert [found[f"gpu_{k}"] for k in ("vendor", "model", "cap")] == ["acme", ["z9"], ["ax100"]]

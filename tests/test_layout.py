@@ -1,0 +1,80 @@
+"""Which folder may import which. The architecture page has the same order."""
+
+import ast
+import importlib.util
+import re
+
+import graphlib
+
+from .support import PROJECT
+
+PACKAGE = PROJECT / "res_discovery"
+# A folder imports only from those before it, and never from one on its own line.
+FLOORS = [
+    *(["base"], ["model"], ["host"], ["probes"], ["discovery"], ["config"], ["requests"]),
+    ["hook", "jobs", "bundle"],
+    *(["admin/ui"], ["admin/pbs", "admin/local"], ["admin/fleet"], ["admin/fit", "admin/change"]),
+    *(["admin/diagnosis"], ["admin/commands"], ["admin"], ["compat"]),
+]
+FLOOR = {folder: number for number, folders in enumerate(FLOORS) for folder in folders}
+MODULES = {
+    ".".join(path.relative_to(PROJECT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if path.parent not in (PACKAGE, PACKAGE / "data")
+}
+
+
+def folder_of(module):
+    path = str(MODULES[module].parent.relative_to(PACKAGE))
+    return path if path in FLOOR else path.rpartition("/")[0]
+
+
+def imports(module):
+    """Wherever they stand, in a function or for the type checker too."""
+    package = ".".join(MODULES[module].parent.relative_to(PROJECT).parts)
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for each in node.names:
+                yield f"{source}.{each.name}" if f"{source}.{each.name}" in MODULES else source
+
+
+GRAPH = {
+    module: {each for each in imports(module) if each.startswith("res_discovery.")} - {module}
+    for module in MODULES
+}
+
+
+def test_nothing_lies_loose_and_nothing_uses_an_older_path():
+    assert {path.name for path in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py"}
+    assert {path.name for path in PACKAGE.glob("admin/*.py")} == {"__init__.py", "cli.py"}
+    assert set().union(*GRAPH.values()) <= MODULES.keys()
+
+
+def test_a_folder_imports_only_from_below():
+    pairs = [(module, each) for module, imported in GRAPH.items() for each in imported]
+    across = [(a, b) for a, b in pairs if folder_of(a) != folder_of(b)]
+    assert [(a, b) for a, b in across if FLOOR[folder_of(a)] <= FLOOR[folder_of(b)]] == []
+
+
+def test_no_modules_import_each_other():
+    assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) == len(MODULES)
+
+
+def test_only_one_folder_of_the_commands_runs_pbss_programs():
+    running = [name for name in MODULES if ".admin." in name and "subprocess" in imports(name)]
+    assert running == ["res_discovery.admin.pbs.server"]
+
+
+def test_the_tests_mirror_the_folders():
+    tested = {
+        path.parent.relative_to(PROJECT / "tests") for path in PROJECT.glob("tests/**/test_*.py")
+    }
+    assert [str(each) for each in tested if not (PACKAGE / each).is_dir()] == ["pbs"]
+
+
+def test_the_architecture_page_lists_the_folders_in_order():
+    listed = re.findall(r"^\| `([a-z/]+)/`", (PROJECT / "docs/architecture.md").read_text(), re.M)
+    assert [folder for folder in listed if folder in FLOOR] == list(FLOOR)

@@ -1,5 +1,6 @@
 """The PBS hook: publishes what this host has, and always accepts."""
 
+import gc
 import os
 import sys
 
@@ -37,8 +38,10 @@ def discover() -> None:
 
 
 if pbs.event().type in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):
+    gc.disable()  # The process ends with the run.
     try:
         discover()
     except Exception as fault:  # No fault of ours may cost the cluster a node.
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery: {fault!a}")
+    gc.enable()
 pbs.event().accept()

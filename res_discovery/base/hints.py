@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         Union,
     )
 else:
+    from _operator import itemgetter
 
     class _Subscriptable(type):
         def __getitem__(cls, _):
@@ -57,13 +58,19 @@ else:
             cls._fields = tuple(cls.__annotations__)
             cls._field_defaults = {k: v for k, v in vars(cls).items() if k in cls._fields}
             for index, name in enumerate(cls._fields):
-                setattr(cls, name, property(lambda self, index=index: self[index]))
+                setattr(cls, name, property(itemgetter(index)))
 
         def __new__(cls, *ordered, **named):
-            given = {**cls._field_defaults, **dict(zip(cls._fields, ordered)), **named}
-            if len(ordered) > len(cls._fields) or given.keys() != set(cls._fields):
+            rest = cls._fields[len(ordered) :]
+            try:
+                ordered += tuple(
+                    [named.pop(k) if k in named else cls._field_defaults[k] for k in rest]
+                )
+            except KeyError as missing:
+                raise TypeError(f"{cls.__name__} needs {missing}") from None
+            if named or len(ordered) > len(cls._fields):
                 raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
-            return tuple.__new__(cls, [given[name] for name in cls._fields])
+            return tuple.__new__(cls, ordered)
 
         def __getnewargs__(self):  # For copy and pickle.
             return tuple(self)
@@ -72,4 +79,5 @@ else:
             return dict(zip(self._fields, self))
 
         def _replace(self, **changes):
-            return type(self)(**{**self._asdict(), **changes})
+            values = [changes.pop(name, old) for name, old in zip(self._fields, self)]
+            return type(self)(*values, **changes)

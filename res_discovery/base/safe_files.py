@@ -12,7 +12,7 @@ def is_trusted(path: str) -> bool:
     path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
     folder, steps, links = "/", path.split("/"), 0
     while steps:
-        here = os.path.normpath(os.path.join(folder, steps.pop(0)))
+        here = os.path.normpath(f"{folder.rstrip('/')}/{steps.pop(0)}")
         status = os.lstat(here)
         if status.st_uid not in (0, os.geteuid()) or links > 40:
             return False
@@ -65,11 +65,15 @@ def save(path: str, value: object) -> bool:
 def load(path: str) -> object:
     """What `save` stored, or None if the file is missing, damaged or open to others."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            status = os.fstat(file.fileno())
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
             if status.st_uid != os.geteuid() or status.st_mode & 0o022:
                 return None
-            checksum, data = file.read(4), file.read(status.st_size)
+            stored = os.read(descriptor, status.st_size)
+        finally:
+            os.close(descriptor)
+        checksum, data = stored[:4], stored[4:]
         return marshal.loads(data) if checksum == zlib.crc32(data).to_bytes(4, "big") else None
     except (OSError, ValueError, EOFError):
         return None

@@ -24,6 +24,9 @@ class Bundle:
         self.build, self.script, self.private = build, script, private
         self.cache: "str | None" = None
         self.contents: "dict[str, bytes]" = {}
+        # The code that a steady run of this hook needs is also kept in one file, for speed.
+        self.usual: "dict[str, object]" = {}
+        self.used: "dict[str, object]" = {}
 
     def __enter__(self) -> None:
         # The server's interpreter outlives an upgrade, and would keep the older modules.
@@ -35,6 +38,11 @@ class Bundle:
 
     def __exit__(self, *_: object) -> None:
         sys.meta_path.remove(self)
+        if self.cache and not self.usual and not self.contents:
+            save(self.cached("usual." + os.path.basename(self.script)), self.used)
+
+    def cached(self, name: str) -> str:
+        return f"{self.cache}/{name}.{sys.hexversion:x}"
 
     def files(self) -> "dict[str, bytes]":
         if not self.contents:
@@ -55,6 +63,12 @@ class Bundle:
     def get_data(self, path: str) -> bytes:
         return self.files()[path]
 
+    def flags(self) -> int:
+        """Annotations that stay text cost no time. Python 3.6 has no such flag."""
+        import __future__
+
+        return __future__.annotations.compiler_flag if sys.version_info[:2] != (3, 6) else 0
+
     def open_cache(self) -> str:
         """This build's folder. Making it removes those of other builds."""
         code = private_folder(self.private, "res_discovery", "code") if self.private else ""
@@ -70,17 +84,21 @@ class Bundle:
             return None
         if self.cache is None:
             self.cache = self.open_cache()
-        cached = f"{self.cache}/{name}.{sys.hexversion:x}"
-        code = load(cached) if self.cache else None
+            usual = (
+                load(self.cached("usual." + os.path.basename(self.script))) if self.cache else None
+            )
+            self.usual = usual if isinstance(usual, dict) else {}
+        code = (self.usual.get(name) or load(self.cached(name))) if self.cache else None
         if not isinstance(code, CodeType):
             stem = name.replace(".", "/")
             paths = {stem + ".py", stem + "/__init__.py"} & self.files().keys()
             if not paths:
                 return None
             path = paths.pop()
-            code = compile(self.get_data(path), path, "exec", dont_inherit=True)
+            code = compile(self.get_data(path), path, "exec", self.flags(), dont_inherit=True)
             if self.cache:
-                save(cached, code)
+                save(self.cached(name), code)
+        self.used[name] = code
         package = code.co_filename.endswith("/__init__.py")
         return ModuleSpec(name, self, loader_state=code, is_package=package)  # type: ignore[arg-type]
 

@@ -150,6 +150,7 @@ def test_it_carries_source_and_licences(installed):
 )
 def test_damaged_files_are_replaced(installed, damage):
     installed.run()
+    installed.run()
     for path in installed.files():
         path.write_bytes(damage(path.read_bytes()))
     assert published_all(installed.run())
@@ -205,5 +206,7 @@ def test_code_that_others_could_have_written_is_not_loaded(installed, step, expo
         compile("RELEASE = 0\ndef run(pbs, _): pbs.logmsg(0, 'planted')", "x.py", "exec"),
     )
     assert installed.run()["log"] == ["planted"]
-    expose([cached, *cached.parents][step])
+    (usual,) = installed.folder.glob("code/*/usual.*")
+    for path in [[cached, usual], *([folder] for folder in cached.parents)][step]:
+        expose(path)
     assert published_all(installed.run("EXECHOST_STARTUP"))

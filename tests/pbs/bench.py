@@ -23,7 +23,7 @@ from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
 
 EMPTY = b"import pbs\npbs.event().accept()\n"
-EVERYTHING_ON = {
+OF_RELEASE_1 = {
     "refresh": NEVER,
     "spec": {"^node": 5},
     "cpu_flag_filter": ["."],
@@ -33,6 +33,7 @@ EVERYTHING_ON = {
         "rack": {"type": "string", "file": "/etc/hostname"},
     },
 }
+EVERYTHING_ON = dict(OF_RELEASE_1)
 
 
 class Hook:
@@ -125,6 +126,9 @@ def a_host_with_a100s(site, hooks):
     columns = {}
     for title, config in {"the defaults": rated, "large_site.json": large}.items():
         columns[title] = Hook(site, title[:3], builder.script(), json.dumps(config)).settle()
+    for hook in (hook for hook in hooks if hook.name == "earlier"):
+        script = (hook.home / "script.py").read_bytes()
+        columns["earlier defaults"] = Hook(site, "ear", script, json.dumps(rated)).settle()
     if hooks[-1].name == "baseline":
         # It finds CUDA only at a path of CESNET's, and its config may not rate this host.
         columns["baseline"] = {"cuda_version": "12.4", "spec": "5", **hooks[-1].settle()}
@@ -194,14 +198,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", type=Path, help="a hook's script")
     parser.add_argument("--baseline-config", type=Path, help="default: config.json beside it")
+    parser.add_argument("--earlier", type=Path, help="the bundle of an earlier release")
     parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--only", choices=("hosts", "cycles", "restores"), help="one part")
+    parser.add_argument(
+        "--only", choices=("steady", "hosts", "cycles", "restores"), help="one part"
+    )
     arguments = parser.parse_args()
     require_isolation()
     site = Site()
     site.has_gpus, mom = False, site.moms[0]
     this = Hook(site, "this", builder.script(), json.dumps(EVERYTHING_ON))
     hooks = [this, Hook(site, "empty", EMPTY, "{}")]
+    if arguments.earlier:
+        hooks.append(
+            Hook(site, "earlier", arguments.earlier.read_bytes(), json.dumps(OF_RELEASE_1))
+        )
     if arguments.baseline:
         config = arguments.baseline_config or arguments.baseline.with_name("config.json")
         data = config.read_bytes() if config.exists() else "{}"
@@ -215,6 +226,8 @@ def main():
 
     columns = a_host_with_a100s(site, hooks)
     write_tree(mom.sysfs, {"bus/pci/devices": bridges})
+    if arguments.only in (None, "hosts", "steady"):
+        compare("Steady periodic run, no GPU", hooks, arguments.rounds)
     if arguments.only in (None, "hosts"):
         on_hosts(site, hooks, arguments.rounds)
     if arguments.only in (None, "cycles"):
@@ -226,7 +239,6 @@ def main():
 
 def on_hosts(site, hooks, rounds):
     this, mom = hooks[0], site.moms[0]
-    compare("Steady periodic run, no GPU", hooks, rounds)
     print(f"\nFirst run ever, with unpacking: {after_forgetting(this, '', 7):.0f} ms")
     site.has_gpus = True
     cards = {gpus.address(n): gpus.pci_device() for n in range(8)}

@@ -1,6 +1,6 @@
 """GPUs on the PCI bus. This tells "no GPU" from "a GPU with no driver"."""
 
-from ...base.hints import List, NamedTuple, Optional
+from ...base.hints import List, NamedTuple, Optional, Tuple
 from ...host.live import Host
 from .vendors import ACCELERATOR, DISPLAY, VENDORS
 
@@ -19,18 +19,28 @@ class Device(NamedTuple):
 
 def scan(host: Host) -> List[Device]:
     devices = []
-    for address in host.list(DEVICES):
+    # A server has hundreds of devices, and one's class does not change while it is on the bus.
+    addresses = host.list(DEVICES)
+    inputs = (host.boot_id(), " ".join(addresses))
+    for address, kind in host.remember("pci", inputs, lambda: _candidates(host, addresses)):
         folder = f"{DEVICES}/{address}"
-        kind = (host.read(folder + "/class") or "")[:4]
-        if kind not in (DISPLAY, ACCELERATOR):
-            continue
+        kind = kind or _class(host, address)  # It may have been read as the device went or came.
         vendor = _BY_PCI_ID.get(host.read(folder + "/vendor") or "")
         name = vendor.models.get(device_id(host, folder)) if vendor else None
-        if vendor and (name or kind in vendor.classes):
+        if vendor and kind in (DISPLAY, ACCELERATOR) and (name or kind in vendor.classes):
             driver = _driver(host, folder)
             if driver not in _PASSED_TO_A_GUEST:
                 devices.append(Device(vendor.name, address, name, driver))
     return devices
+
+
+def _candidates(host: Host, addresses: List[str]) -> List[Tuple[str, str]]:
+    kinds = ((each, _class(host, each)) for each in addresses)
+    return [(address, kind) for address, kind in kinds if kind in (DISPLAY, ACCELERATOR, "")]
+
+
+def _class(host: Host, address: str) -> str:
+    return (host.read(f"{DEVICES}/{address}/class") or "")[:4]
 
 
 def device_id(host: Host, folder: str) -> int:

@@ -38,10 +38,11 @@ def discover() -> None:
 
 
 if pbs.event().type in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):
-    gc.disable()  # The process ends with the run.
+    gc.disable()  # The process ends with the run, so collecting would only cost time.
     try:
         discover()
     except Exception as fault:  # No fault of ours may cost the cluster a node.
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery: {fault!a}")
-    gc.enable()
+    if sys.version_info[:2] != (3, 6):
+        gc.freeze()
 pbs.event().accept()

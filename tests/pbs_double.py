@@ -4,6 +4,7 @@ tests/pbs/test_contract.py holds each behaviour here against the real one.
 """
 
 import builtins
+import gc
 import json
 import os
 import subprocess
@@ -83,6 +84,7 @@ class Pbs:
             pass
         finally:
             del sys.modules["pbs"]
+            gc.enable()  # A hook counts on its process ending.
         return self
 
 

@@ -11,6 +11,7 @@ from ..probes import (
     cpu_model,
     custom,
     gpu,
+    health,
     network,
     os,
     pbs_server,
@@ -19,7 +20,19 @@ from ..probes import (
 )
 
 # They run in this order, so the slow ones are last.
-_SUBJECTS = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, gpu, custom)
+_SUBJECTS = (
+    cgroups,
+    cpu,
+    cpu_model,
+    os,
+    singularity,
+    spec,
+    pbs_server,
+    network,
+    health,
+    gpu,
+    custom,
+)
 PROBES: Dict[str, Probe] = {subject.PROBE.name: subject.PROBE for subject in _SUBJECTS}
 
 CATALOGUE = {

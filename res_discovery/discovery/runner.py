@@ -5,28 +5,35 @@ import time
 
 from ..base import supervisor
 from ..base.errors import ProbeError, ProbeTimeout
-from ..base.hints import Any, Dict, Optional, Tuple
+from ..base.hints import Any, Dict, List, Optional, Sequence, Tuple
 from ..base.text import printable
 from ..host.live import Host
 from ..host.locks import ProbeLock
 from ..model.definitions import narrowed
-from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
-from ..model.resources import ERRORS
+from ..model.faults import CHECKS
+from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
+from ..model.resources import ERRORS, Resource
 from ..model.values import Value, clean, is_of_kind
 from ..probes import Finding
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
+from . import judge
 from .catalogue import probe_named
 from .settings import Settings
 
 
 def discover(
-    host: Host, settings: Settings, lock_folder: str = "", started: Optional[float] = None
+    host: Host,
+    settings: Settings,
+    lock_folder: str = "",
+    started: Optional[float] = None,
+    last_chance: Sequence[str] = (),
 ) -> Report:
     """Also adds to `host.memory` what the probes want to remember.
 
-    `timeout` counts from `started`, on the monotonic clock, or else from now.
+    `timeout` counts from `started`, on the monotonic clock, or else from now. A probe that is in
+    `last_chance` and times out has its values withdrawn.
     """
-    resources = settings.resources()
+    resources = settings.probed()
     names = list(dict.fromkeys(each.probe for each in resources.values() if each.probe))
     host.deadline = (started or time.monotonic()) + settings.timeout
 
@@ -43,7 +50,7 @@ def discover(
         else:
             detail = f"no answer within {settings.timeout:g} s"
             probes[name] = Outcome(TIMEOUT, detail, settings.timeout)
-    return assemble(probes, settings)
+    return assemble(probes, settings, last_chance)
 
 
 def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") -> Outcome:
@@ -53,7 +60,14 @@ def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") 
             host.begin(name)
             finding = _call(name, host, settings)
         status, detail = _verdict(finding)
-        outcome = Outcome(status, detail, values=finding.values, devices=finding.devices)
+        outcome = Outcome(
+            status,
+            detail,
+            values=finding.values,
+            devices=finding.devices,
+            faults=finding.faults,
+            facts=finding.facts,
+        )
     except ProbeTimeout as error:
         outcome = Outcome(TIMEOUT, str(error))
     except ProbeError as error:
@@ -84,6 +98,11 @@ def _check(finding: Finding, kinds: Dict[str, str], host: Host) -> None:
             raise ProbeError(f"it gave {name!r}, which is not one of its resources")
         if not is_of_kind(kinds[name], value):
             raise ProbeError(f"it gave {value!r:.60} for {name}, which is a {kinds[name]}")
+    for check, detail in finding.faults:
+        if check not in CHECKS or not isinstance(detail, str):
+            raise ProbeError(
+                f"it gave the fault {check!r}, {detail!r}, which is not one of the checks"
+            )
     try:
         marshal.dumps((tuple(finding), host.memory))
     except ValueError:
@@ -97,31 +116,47 @@ def _verdict(finding: Finding) -> Tuple[str, str]:
     )
     if finding.problems:
         return (PARTIAL if found else FAILED), "; ".join(finding.problems)
-    return (OK if found else ABSENT), finding.remark
+    return (OK if found or any(finding.facts.values()) else ABSENT), finding.remark
 
 
-def assemble(probes: Dict[str, Outcome], settings: Settings) -> Report:
-    resources = settings.resources()
+def assemble(
+    probes: Dict[str, Outcome], settings: Settings, last_chance: Sequence[str] = ()
+) -> Report:
+    undecided = [k for k, each in probes.items() if each.status == TIMEOUT and k not in last_chance]
+    probed, published = settings.probed(), settings.resources()
+    found, fixed = _found(probes, probed, settings)
+    values: Dict[str, Value] = {
+        name: clean(resource.kind, found.get(name))
+        for name, resource in probed.items()
+        if name in fixed or resource.probe not in undecided
+    }
+    for name in values.keys() & settings.single_value:
+        values[name] = narrowed(probed[name], values[name])
+    report = Report(
+        published, {k: values[k] for k in values if k in published}, probes, [], undecided
+    )
+    if "health" not in probes:
+        return report
+    faults = judge.faults(probes, values, probed, settings, undecided)
+    return judge.with_verdict(report, faults, settings)
+
+
+def _found(
+    probes: Dict[str, Outcome], probed: Dict[str, Resource], settings: Settings
+) -> Tuple[Dict[str, Any], List[str]]:
+    """Each value under the site's name for it, and the names of those that the config gives."""
+    names = {**settings.names(), **{each.origin: k for k, each in probed.items() if each.origin}}
     found: Dict[str, Any] = {}
-    names = settings.names()
     for probe, outcome in probes.items():
         if probe.startswith(CUSTOM_PREFIX):
             found.update(outcome.values)
         else:
             found.update((names[k], value) for k, value in outcome.values.items() if k in names)
     found.update(settings.overrides)
-    known = set(settings.overrides)
+    fixed = list(settings.overrides)
     for name, (source, derive) in settings.derived().items():
         if name not in settings.overrides:
             found[name] = derive(found[source]) if found.get(source) else None
-            if source in known:
-                known.add(name)
-    found[ERRORS] = list(Report(resources, {}, probes).troubles())
-    values: Dict[str, Value] = {
-        name: clean(resource.kind, found.get(name))
-        for name, resource in resources.items()
-        if name in known or name == ERRORS or probes[resource.probe].status != TIMEOUT
-    }
-    for name in values.keys() & settings.single_value:
-        values[name] = narrowed(resources[name], values[name])
-    return Report(resources, values, probes)
+            fixed += [name] if source in fixed else []
+    found[ERRORS] = [name for name, outcome in probes.items() if outcome.status in TROUBLE]
+    return found, fixed

@@ -6,6 +6,7 @@ from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
+from ..probes.health_keys import EXPECT, MEASURED
 from .catalogue import CATALOGUE, DERIVED, NGPUS, PROBES, SET_NGPUS
 
 if TYPE_CHECKING:
@@ -122,6 +123,15 @@ class Settings(Options):
         for name, source in self[SOURCES].items():
             known[name] = Resource(name, source["type"], CUSTOM_PREFIX + name, "set by the site")
         return {name: known[name] for name in known if name not in self.left_alone}
+
+    def probed(self) -> Dict[str, Resource]:
+        """What it publishes, and with health also what is only expected of it."""
+        published = self.resources()
+        unpublished = self[EXPECT].keys() - published.keys() - MEASURED.keys()
+        if not unpublished or not any(each.probe == "health" for each in published.values()):
+            return published
+        known = {**CATALOGUE, **self._replace(left_alone=[], set_ngpus=True).resources()}
+        return {**published, **{name: known[name] for name in sorted(unpublished)}}
 
 
 def read_config_file(path: str) -> bytes:

@@ -10,18 +10,21 @@ from ..base.errors import ConfigError
 from ..base.hints import Any, Dict, List, Optional, Tuple
 from ..base.text import printable
 from ..discovery.catalogue import CATALOGUE
+from ..discovery.judge import with_verdict
 from ..discovery.settings import Settings
 from ..host.live import Host
 from ..model import definitions
 from ..model.report import FAILED, Outcome, Report
 from ..model.resources import ERRORS
 from ..model.site_facts import SiteFacts
+from ..probes.health_keys import CLEAR_AFTER, IGNORE
 from . import delivery, mom_log, probing
 from .config_cache import ConfigCache
 from .delivery import Delivery
 from .logbook import Logbook, Logged
 from .probing import Probing
 from .publisher import Publisher, find_natural_vnode
+from .standing import Standing
 from .state import Store, refresh_slot
 
 RELEASE = getattr(sys.modules[__name__].__loader__, "build", __version__)
@@ -46,7 +49,7 @@ class _Run:
         if state.release != RELEASE:
             state.release = RELEASE
             state.change(ConfigCache, settings=())
-            state.change(Probing, probe_memory={})
+            state.keep(state.part(Probing).without_caches())
         self.logbook = Logbook(pbs, state.part(Logged))
 
     def run(self) -> None:
@@ -57,7 +60,7 @@ class _Run:
             self.logbook.problems([f"vnode {self.node} is not in vnode_list, which has: {present}"])
             self.save()
             return
-        was_invalid = self.state.part(ConfigCache).config_was_invalid
+        earlier = self.state.part(ConfigCache)
         try:
             settings = self.settings(natural)
         except ConfigError as error:
@@ -68,10 +71,13 @@ class _Run:
         writes_errors = (
             settings.selected and not settings.log_only and ERRORS not in settings.left_alone
         )
-        if was_invalid and not writes_errors:
+        self.let_go(natural, settings)
+        if earlier.config_was_invalid and not writes_errors:
             self.publish(natural, _config_report(None), Settings())
         if settings.selected:
-            self.publish(natural, self.discover(settings), settings)
+            is_new_config = earlier.config != self.state.part(ConfigCache).config
+            report = self.judge(self.discover(settings), settings, is_new_config)
+            self.publish(natural, report, settings)
         else:
             self.save()
 
@@ -92,9 +98,37 @@ class _Run:
         self.state.keep(now)
         return report
 
+    def judge(self, report: Report, settings: Settings, is_new_config: bool) -> Report:
+        """A new config is judged afresh, so that one which excuses a fault frees the host."""
+        last = self.state.part(Standing)
+        now = last.after(report, settings[CLEAR_AFTER], self.is_startup, is_new_config)
+        standing = [fault for fault in now.faults() if not fault.is_among(settings[IGNORE])]
+        report = with_verdict(report, standing, settings)
+        of_health = [k for k, each in report.resources.items() if each.probe == "health"]
+        raised = [] if settings.log_only else [k for k in of_health if report.values[k]]
+        self.state.keep(now._replace(raised=raised))
+        return report
+
+    def let_go(self, natural: str, settings: Settings) -> None:
+        """A host that the config no longer covers must not stay held. This is written once."""
+        raised = self.state.part(Standing).raised
+        if not raised:
+            return
+        written = settings.resources() if settings.selected and not settings.log_only else {}
+        publisher = self.publisher(natural)
+        texts = publisher.neutral([name for name in raised if name not in written])
+        publisher.assign(publisher.place(texts))
+        if texts:
+            self.logbook.say(f"cleared {', '.join(texts)}, which the config now leaves alone")
+        self.state.change(Standing, raised=[name for name in raised if name in written])
+
+    def publisher(self, natural: str) -> Publisher:
+        return Publisher(
+            self.pbs, natural, definitions.read(pbs_paths.mom_definitions(self.mom_priv))
+        )
+
     def publish(self, natural: str, report: Report, settings: Settings) -> None:
-        types = definitions.read(pbs_paths.mom_definitions(self.mom_priv))
-        publisher = Publisher(self.pbs, natural, types)
+        publisher = self.publisher(natural)
         texts, skipped = publisher.texts(report, settings)
         self.logbook.problems([*report.complaints(), *skipped, *self.watch_the_mom()])
         on_server = self.site.values_of(natural)
@@ -103,7 +137,11 @@ class _Run:
         )
 
         last = self.state.part(Delivery)
-        sent = {k: text for k, text in last.assigned.get(natural, {}).items() if k.lower() in types}
+        sent = {
+            k: text
+            for k, text in last.assigned.get(natural, {}).items()
+            if k.lower() in publisher.types
+        }
         # What a probe that timed out last gave still stands, and a restarted server loses it too.
         standing = {k: sent[k] for k in report.resources if k in sent and k not in report.values}
         wanted = {} if settings.log_only else publisher.place({**standing, **texts})

@@ -5,6 +5,7 @@ from ..discovery import runner
 from ..discovery.settings import Settings
 from ..host.live import Host
 from ..model.report import TIMEOUT, Report
+from ..probes.gpu.roll_call import SEEN
 
 TIMEOUTS_TO_WITHDRAW = 3
 
@@ -13,18 +14,20 @@ class Probing(NamedTuple):
     timeouts_in_a_row: Dict[str, int] = {}
     probe_memory: Dict[str, Tuple[Any, Any]] = {}
 
+    def without_caches(self) -> "Probing":
+        """For a new release, which may work things out differently."""
+        return self._replace(probe_memory={k: v for k, v in self.probe_memory.items() if k == SEEN})
+
 
 def discover(
     last: Probing, host: Host, settings: Settings, lock_folder: str, started: float
 ) -> Tuple[Report, Probing]:
     host.memory = dict(last.probe_memory)
-    report = runner.discover(host, settings, lock_folder, started)
+    last_chance = [k for k, n in last.timeouts_in_a_row.items() if n + 1 >= TIMEOUTS_TO_WITHDRAW]
+    report = runner.discover(host, settings, lock_folder, started, last_chance)
     streaks = {
         name: min(last.timeouts_in_a_row.get(name, 0) + 1, TIMEOUTS_TO_WITHDRAW)
         for name, outcome in report.probes.items()
         if outcome.status == TIMEOUT
     }
-    for name, resource in report.resources.items():
-        if streaks.get(resource.probe) == TIMEOUTS_TO_WITHDRAW:
-            report.values.setdefault(name, None)
     return report, Probing(streaks, host.memory)

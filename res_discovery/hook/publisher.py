@@ -4,7 +4,7 @@ from ..base.hints import Any, Dict, List, Optional, Tuple
 from ..discovery.settings import Settings
 from ..model import definitions
 from ..model.report import Report
-from ..model.values import BOOLEAN, FLOAT, LONG, NUMBERS, SIZE, parse
+from ..model.values import BOOLEAN, FLOAT, LONG, NEUTRAL, NUMBERS, SIZE, parse
 from .delivery import Placement
 
 
@@ -41,6 +41,9 @@ class Publisher:
             names = ", ".join(undefined)
             problems.append(f"skipped, as not defined: {names}; run `res-discovery install`")
         return texts, problems
+
+    def neutral(self, names: List[str]) -> Dict[str, str]:
+        return {k: NEUTRAL[self.types[k.lower()]] for k in names if k.lower() in self.types}
 
     def place(self, texts: Dict[str, str]) -> Placement:
         """PBS adds numbers up over a host's vnodes, and wants strings on each one that it uses."""

@@ -12,14 +12,15 @@ from .config_cache import ConfigCache
 from .delivery import Delivery
 from .logbook import Logged
 from .probing import Probing
+from .standing import Standing
 
 FORMAT = 1
 SPARE_PARENT = "/run"
 ABANDONED_DRAFT_SECONDS = 3600
 
 
-_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing)
-Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing)
+_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing, Standing)
+Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing, Standing)
 
 
 class State:
@@ -48,11 +49,27 @@ def refresh_slot(node: str, refresh: float) -> int:
     return int(time.time() / refresh + phase)
 
 
+def _folder_name(node: str) -> str:
+    return safe(node).lstrip(".") or "_"
+
+
+def peek(mom_priv: str, node: str) -> State:
+    """For a command on the host. It makes and changes nothing."""
+    return _from(load(f"{mom_priv}/res_discovery/hosts/{_folder_name(node)}/state"))
+
+
+def _from(stored: object) -> State:
+    state = State()
+    if isinstance(stored, dict) and stored.get("format") == FORMAT:
+        vars(state).update((key, stored[key]) for key in vars(state) if key in stored)
+    return state
+
+
 class Store:
     """A host's folder under mom_priv, with a spare one under /run for when that cannot be used."""
 
     def __init__(self, mom_priv: str, node: str) -> None:
-        name = safe(node).lstrip(".") or "_"
+        name = _folder_name(node)
         self.folder = private_folder(mom_priv, "res_discovery", "hosts", name)
         self.spare_steps = ("res_discovery", f"{name}.{zlib.crc32(os.fsencode(mom_priv)):08x}")
         self.spare_state = os.path.join(SPARE_PARENT, *self.spare_steps, "state")
@@ -66,11 +83,9 @@ class Store:
 
     def load(self) -> State:
         folder = self.spare_folder() if os.path.exists(self.spare_state) else self.folder
-        state, stored = State(), load(f"{folder}/state") if folder else None
-        if isinstance(stored, dict) and stored.get("format") == FORMAT:
-            vars(state).update((key, stored[key]) for key in vars(state) if key in stored)
+        stored = load(f"{folder}/state") if folder else None
         self.stored = stored if folder == self.folder else None
-        return state
+        return _from(stored)
 
     def save(self, state: State) -> bool:
         """Writes only what is new. Fields of `state` are replaced, never changed in place."""

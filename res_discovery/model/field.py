@@ -78,7 +78,9 @@ class Field:
         return self.value.strip()
 
     def choice(self, known: Iterable[str], what: str) -> str:
-        word = self.text()
+        return self.among(self.text(), known, what)
+
+    def among(self, word: str, known: Iterable[str], what: str) -> str:
         if word not in known:
             raise self.error(f'unknown {what} "{word}"; did you mean "{nearest(word, known)}"?')
         return word

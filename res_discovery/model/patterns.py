@@ -45,7 +45,7 @@ def probably_meant(text: str) -> Optional[str]:
     if is_glob:
         meant = meant.replace(".", "[.]").replace("?", ".").replace("*", ".*")
     for ranges in sets:
-        meant = meant.replace(f"[{ranges}]", _any_of(_numbers(ranges)))
+        meant = meant.replace(f"[{ranges}]", any_of(_numbers(ranges)))
     return "^" + (meant[:-2] if meant.endswith(".*") else meant + "$")
 
 
@@ -62,7 +62,8 @@ def _numbers(ranges: str) -> List[str]:
     return numbers
 
 
-def _any_of(numbers: List[str]) -> str:
+def any_of(numbers: List[str]) -> str:
+    """A pattern for these numbers, which are in order."""
     last_digits: Dict[str, str] = defaultdict(str)
     for number in numbers:
         last_digits[number[:-1]] += number[-1]

@@ -1,6 +1,7 @@
 """What one run found: values, and how each probe fared."""
 
-from ..base.hints import Any, Dict, List, NamedTuple
+from ..base.hints import Any, Dict, List, NamedTuple, Tuple
+from .faults import Fault
 from .resources import Resource
 from .values import Value, to_json
 
@@ -15,6 +16,9 @@ class Outcome(NamedTuple):
     values: Dict[str, Value] = {}
     devices: List[Dict[str, Any]] = []
     memory: Dict[str, Any] = {}
+    # Each is a check and a detail.
+    faults: List[Tuple[str, str]] = []
+    facts: Dict[str, Any] = {}
 
 
 class Report(NamedTuple):
@@ -23,6 +27,9 @@ class Report(NamedTuple):
     resources: Dict[str, Resource]
     values: Dict[str, Value]
     probes: Dict[str, Outcome]
+    faults: List[Fault] = []
+    # The probes whose last values still stand.
+    undecided: List[str] = []
 
     def troubles(self) -> Dict[str, Outcome]:
         return {name: each for name, each in self.probes.items() if each.status in TROUBLE}

@@ -1,6 +1,6 @@
 """One module a subject. Each ends with its `PROBE`, which `discovery.catalogue` lists."""
 
-from ..base.hints import Any, Callable, Dict, List, NamedTuple, Sequence
+from ..base.hints import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
 from ..model.key import Key
 from ..model.resources import Resource
 from ..model.values import Value
@@ -13,6 +13,10 @@ class Finding(NamedTuple):
     problems: List[str] = []
     remark: str = ""
     devices: List[Dict[str, Any]] = []
+    # What is wrong with the hardware: a check and a detail each.
+    faults: List[Tuple[str, str]] = []
+    # What is found for the judging of health, and is no resource.
+    facts: Dict[str, Any] = {}
 
 
 class Probe(NamedTuple):

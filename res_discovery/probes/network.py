@@ -18,6 +18,7 @@ _UNKNOWN_SPEEDS = (2**16 - 1, 2**32 - 1)  # -1, as old drivers print it
 class Port(NamedTuple):
     fabric: str
     speed: int
+    is_physical: bool = True
 
 
 def discover(host: Host, settings: Options) -> Finding:
@@ -35,6 +36,7 @@ def discover(host: Host, settings: Options) -> Finding:
             "ethernet_speed": ethernet or None,
             "infiniband_speed": infiniband or None,
             "interconnect": interconnect,
+            "infiniband_ports": sum(p.fabric != "roce" and p.is_physical for p in ports) or None,
         }
     )
 
@@ -60,9 +62,25 @@ def _rdma_ports(host: Host) -> List[Port]:
                 continue
             node_type, layer = host.read(folder + "/node_type"), host.read(port + "/link_layer")
             fabric = _fabric(adapter, node_type or "", layer)
-            if fabric:
-                ports.append(Port(fabric, _megabits(host.read(port + "/rate") or "")))
+            if fabric and not (fabric == "infiniband" and _manages_nvswitches(host, adapter)):
+                speed = _megabits(host.read(port + "/rate") or "")
+                ports.append(Port(fabric, speed, not host.exists(folder + "/device/physfn")))
     return ports
+
+
+def _manages_nvswitches(host: Host, adapter: str) -> bool:
+    """An HGX board's own adapter, which reaches no other host."""
+
+    def read() -> bool:
+        return b"SW_MNG" in (host.read_bytes(f"/sys/class/infiniband/{adapter}/device/vpd") or b"")
+
+    def once_a_boot() -> bool:
+        """Reading VPD is slow. It holds a serial number, so a capture has only the answer."""
+        place = host.link_name(f"/sys/class/infiniband/{adapter}/device")
+        return bool(host.remember(f"vpd {adapter}", (host.boot_id(), place), read))
+
+    answer = host.ask(f"nvswitch_bridge.{adapter}", once_a_boot)
+    return read() if answer is None else bool(answer)
 
 
 def _fabric(adapter: str, node_type: str, link_layer: Optional[str]) -> Optional[str]:
@@ -85,6 +103,7 @@ PROBE = Probe(
     [
         Resource("ethernet_speed", LONG, meaning="fastest Ethernet link, in Mb/s"),
         Resource("infiniband_speed", LONG, meaning="fastest InfiniBand link, in Mb/s"),
+        Resource("infiniband_ports", LONG, meaning="active ports that reach a fabric", is_new=True),
         Resource("interconnect", ARRAY, meaning="fabrics, and each standard rate reached"),
     ],
 )

@@ -47,7 +47,7 @@ def test_numbers_go_on_the_natural_vnode_and_a_new_vnode_gets_the_rest(gpu_mom):
     gpu_mom.memory["node1[0]"] = {}
     done = gpu_mom.run()
     assert done.values == {}
-    numbers = {"gpu_mem", "gpu_count", "ethernet_speed", "infiniband_speed"}
+    numbers = {"gpu_mem", "gpu_count", "ethernet_speed", "infiniband_speed", "infiniband_ports"}
     assert set(done.written["node1[0]"]) == EVERYTHING - numbers
 
 

@@ -15,12 +15,22 @@ class Card(NamedTuple):
     error: int = 0
     slices: Optional[list] = None  # (GPU instance, MiB) for each compute instance
     set_mode_error: int = 0
+    facts: dict = {}
+
+    def having(self, **facts):
+        return self._replace(facts={**self.facts, **facts})
 
 
-T4 = Card("Tesla T4", "7.5", 15360)
-V100 = Card("Tesla V100-SXM2-16GB", "7.0", 16384)
-A100 = Card("NVIDIA A100-SXM4-40GB", "8.0", 40960)
-H100 = Card("NVIDIA H100 80GB HBM3", "9.0", 81559)
+# What healthy cards of each generation say. Idle, and capped by software, are not slowdowns.
+ANY = {"link_width": 16, "slot_width": 16, "slowdown": 0x1 | 0x4 | 0x20}
+RETIRING = {**ANY, "volatile_uncorrectable": 0, "retired_pages": 62, "retirement_pending": 0}
+REMAPPING = {**ANY, "volatile_uncorrectable": 0, "remap_failed": 0, "remap_pending": 0}
+ON_A_FABRIC = {**REMAPPING, "recovery_action": 0, "unrepairable": 0, "fabric_state": 3}
+
+T4 = Card("Tesla T4", "7.5", 15360, facts={**RETIRING, "link_width": 8, "slot_width": 8})
+V100 = Card("Tesla V100-SXM2-16GB", "7.0", 16384, facts=RETIRING)
+A100 = Card("NVIDIA A100-SXM4-40GB", "8.0", 40960, facts={**REMAPPING, "fabric_state": 0})
+H100 = Card("NVIDIA H100 80GB HBM3", "9.0", 81559, facts=ON_A_FABRIC)
 
 
 def build(folder):
@@ -58,6 +68,7 @@ class Driver:
             words = [*card.capability.split("."), *map(str, numbers), card.name]
             lines.append("gpu " + " ".join(words))
             lines += [f"slice {instance} {mib}" for instance, mib in card.slices or ()]
+            lines += [f"fact {name} {number}" for name, number in card.facts.items()]
         draft = self.folder / "draft"
         draft.write_bytes("\n".join([*lines, ""]).encode("latin-1"))
         draft.replace(self.folder / "machine")

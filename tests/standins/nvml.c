@@ -4,6 +4,8 @@
  *   driver VERSION | cuda NUMBER | init_error CODE | init_ms MILLISECONDS | crash | chatter
  *   gpu MAJOR MINOR MIB ERROR MIG SET_MODE_ERROR NAME     (MIB below 0: not supported)
  *   slice GPU_INSTANCE MIB                                (of the last gpu)
+ *   fact NAME NUMBER        (of the last gpu; one that is not given is not supported, and a
+ *                            negative number is an error's code)
  * Each init adds a byte to the file "inits" there. GPU n's compute mode is in the file "mode.n".
  * With -DOLD_DRIVER it lacks the functions that old drivers lack.
  */
@@ -20,6 +22,7 @@ typedef struct device {
     long mib;
     char name[96];
     struct device *slices;
+    char facts[1024];
 } device;
 
 typedef struct {
@@ -65,6 +68,7 @@ int nvmlInitWithFlags(unsigned flags) {
         sscanf(line, "init_ms %d", &milliseconds);
         if (!strncmp(line, "gpu ", 4)) add_gpu(line + 4);
         if (!strncmp(line, "slice ", 6)) add_slice(line + 6);
+        if (!strncmp(line, "fact ", 5)) strcat(gpus[count - 1].facts, line + 4);
         if (!strcmp(line, "crash\n")) raise(SIGSEGV);
         if (!strcmp(line, "chatter\n")) puts("NVRM: a remark"), fflush(stdout);
     }
@@ -110,7 +114,81 @@ int nvmlDeviceSetComputeMode(device *gpu, unsigned mode) {
     return OK;
 }
 
+static int fact(device *gpu, const char *name, unsigned *out) {
+    char key[64];
+    int length = snprintf(key, sizeof key, " %s ", name);
+    char *found = strstr(gpu->facts, key);
+    int number = found ? atoi(found + length) : -NOT_SUPPORTED;
+    if (number < 0) return -number;
+    *out = number;
+    return OK;
+}
+
+static int wide_fact(device *gpu, const char *name, unsigned long long *out) {
+    unsigned number = 0;
+    int error = fact(gpu, name, &number);
+    *out = number;
+    return error;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(device *gpu, unsigned *out) { return fact(gpu, "link_width", out); }
+int nvmlDeviceGetMaxPcieLinkWidth(device *gpu, unsigned *out) { return fact(gpu, "slot_width", out); }
+int nvmlDeviceGetRetiredPagesPendingStatus(device *gpu, unsigned *out) { return fact(gpu, "retirement_pending", out); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(device *gpu, unsigned long long *out) { return wide_fact(gpu, "slowdown", out); }
+
+int nvmlDeviceGetTotalEccErrors(device *gpu, int uncorrected, int aggregate, unsigned long long *out) {
+    if (!uncorrected || aggregate) return *out = 1000, OK; /* These are no sign of a fault now. */
+    return wide_fact(gpu, "volatile_uncorrectable", out);
+}
+
+int nvmlDeviceGetRetiredPages(device *gpu, int double_bit, unsigned *pages, void *addresses) {
+    int error = fact(gpu, "retired_pages", pages);
+    *pages = (*pages + double_bit) / 2;
+    return error;
+}
+
 #ifndef OLD_DRIVER
+typedef struct {
+    unsigned id, scope;
+    long long timestamp, latency;
+    unsigned type, status;
+    unsigned long long value;
+} field_value;
+
+typedef struct {
+    unsigned char cluster[16];
+    unsigned status, clique;
+    unsigned char state, padding[3];
+} fabric_info;
+
+int nvmlDeviceGetUnrepairableMemoryFlag_v1(device *gpu, unsigned out[2]) { return fact(gpu, "unrepairable", &out[1]); }
+
+int nvmlDeviceGetFieldValues(device *gpu, int fields, field_value *out) {
+    for (int i = 0; i < fields; i++) {
+        out[i].value = 1; /* With a bad status it means nothing. */
+        out[i].status = out[i].id == 230 ? wide_fact(gpu, "recovery_action", &out[i].value) : NOT_SUPPORTED;
+        if (out[i].status) out[i].value = 1;
+    }
+    return OK;
+}
+
+int nvmlDeviceGetRemappedRows(device *gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    *corrected = *uncorrected = 2;
+    fact(gpu, "remap_pending", pending);
+    return gpu->slice_count ? NOT_SUPPORTED : fact(gpu, "remap_failed", failed);
+}
+
+int nvmlDeviceGetGpuFabricInfo(device *gpu, fabric_info *out) {
+    unsigned state = 0, cluster = 0;
+    int error = fact(gpu, "fabric_state", &state);
+    fact(gpu, "fabric_status", &out->status);
+    fact(gpu, "clique", &out->clique);
+    fact(gpu, "cluster", &cluster);
+    out->state = state, out->cluster[15] = cluster;
+    memset(out->padding, 0xAA, sizeof out->padding);
+    return error;
+}
+
 int nvmlSystemGetCudaDriverVersion(int *out) { *out = cuda; return OK; }
 int nvmlDeviceGetMaxMigDeviceCount(device *gpu, unsigned *out) { *out = SLICES; return OK; }
 int nvmlDeviceGetGpuInstanceId(device *slice, unsigned *out) { *out = slice->instance; return OK; }

@@ -32,6 +32,7 @@ def run(arguments: argparse.Namespace) -> Result:
     settings = this_host.as_defined(config.for_host_in_time(name, started))
     with tempfile.TemporaryDirectory() as folder, this_host.moms_environment():
         host = RecordingHost(folder, pbs_conf.load())
+        host.memory = this_host.hooks_memory()
         report = runner.discover(host, settings, started=started)
         host.note_failures(report)
         host.store(EXTRAS + "/format", b"%d\n" % archive.FORMAT)

@@ -5,6 +5,7 @@ import os
 import re
 from typing import Any, Callable, Dict, List, Optional
 
+from ...base.errors import ProbeError, ProbeTimeout
 from ...base.text import system_path
 from ...discovery.catalogue import PROBES
 from ...host.captured import answer_path, failure_question, link_question
@@ -69,7 +70,7 @@ class RecordingHost(Host):
 
     def link_name(self, path: str) -> Optional[str]:
         name = super().link_name(path)
-        if name:
+        if name and not self.asking:
             self._record(link_question(path), answer=name)
         return name
 
@@ -77,6 +78,10 @@ class RecordingHost(Host):
         self.asking = True  # The answer is all that a replay needs.
         try:
             found = answer()
+        except ProbeError as error:
+            kind = "timeout" if isinstance(error, ProbeTimeout) else "error"
+            self._record(question, **{kind: str(error)})
+            raise
         finally:
             self.asking = False
         self._record(question, answer=found)
@@ -85,7 +90,8 @@ class RecordingHost(Host):
     def note_failures(self, report: Report) -> None:
         """A hang, a crash or a driver's error cannot be read back from files."""
         for probe, outcome in report.probes.items():
-            if outcome.status in (FAILED, TIMEOUT):
+            # A probe that has faults to tell of has run to its end, and does so again in a replay.
+            if outcome.status in (FAILED, TIMEOUT) and not outcome.faults:
                 key = "timeout" if outcome.status == TIMEOUT else "error"
                 self._record(failure_question(probe), **{key: outcome.detail})
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from typing import Callable, Dict, Iterator, Optional
+from typing import Any, Callable, Dict, Iterator, Optional
 
 from ...base import pbs_conf, pbs_paths
 from ...base.errors import ConfigError
@@ -11,6 +11,8 @@ from ...base.safe_files import is_trusted
 from ...bundle import builder
 from ...config.file import Config
 from ...discovery.settings import Settings
+from ...hook import state
+from ...hook.probing import Probing
 from ...host.live import Host
 from ...model import definitions
 from ...model.values import ARRAY, STRING
@@ -18,7 +20,17 @@ from ..ui.configs import load_config
 
 
 def host() -> Host:
-    return Host(pbs_conf.load())
+    live = Host(pbs_conf.load())
+    live.memory = hooks_memory()
+    return live
+
+
+def hooks_memory() -> Dict[str, Any]:
+    """What only the hook can know: the cards that it saw earlier in this boot."""
+    private = _with_the_hook(pbs_paths.mom_priv)
+    return (
+        state.peek(private, name()).part(Probing).without_caches().probe_memory if private else {}
+    )
 
 
 @contextlib.contextmanager

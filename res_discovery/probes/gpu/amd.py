@@ -17,6 +17,9 @@ _INTEGRATED_TARGETS = {
 # Without KFD, only its memory tells a card from an integrated adapter.
 _INTEGRATED_MEMORY = 2 * GIB
 
+# The link's width, as it reads from a device that does not answer.
+_ALL_BITS_SET = 63
+
 Properties = Dict[str, int]
 
 
@@ -27,7 +30,32 @@ def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
         else _from_drm(host)
     )
     driver = host.read("/sys/module/amdgpu/version")  # Only AMD's own builds have one.
-    return Survey([gpu._replace(driver=driver) for gpu in gpus])
+    dead = [gpu.address for gpu in gpus if _is_dead(host, gpu.address)]
+    return Survey([g._replace(driver=driver) for g in gpus if g.address not in dead], dead=dead)
+
+
+def _is_dead(host: Host, address: str) -> bool:
+    """KFD keeps the node of a card that has gone."""
+    folder = f"{pci.DEVICES}/{address}"
+    if host.exists(folder):
+        return host.read_number(folder + "/current_link_width") == _ALL_BITS_SET
+    # A partial capture may lack the bus, or all of it but a card or two.
+    return host.exists(f"{pci.DEVICES}/0000:00:00.0") and ":" in address
+
+
+def _health(host: Host, device: str) -> Dict[str, int]:
+    """Not the link's width: sysfs compares it with the card's, and not with the slot's."""
+    facts: Dict[str, int] = {}
+    for name in host.list(device + "/ras"):
+        lines = (host.read(f"{device}/ras/{name}") or "") if name.endswith("_err_count") else ""
+        counts = [whole_number(line[3:].strip()) for line in lines.split("\n") if line[:3] == "ue:"]
+        if counts:
+            facts["ras_uncorrectable"] = facts.get("ras_uncorrectable", 0) + (counts[0] or 0)
+    pages = host.read(device + "/ras/gpu_vram_bad_pages")
+    if pages is not None:  # Each is Reserved, Pending, or has Failed to be reserved.
+        flags = [line.rpartition(":")[2].strip() for line in pages.split("\n")]
+        facts.update(retirement_pending=flags.count("P"), unrepairable=flags.count("F"))
+    return facts
 
 
 def gfx_name(version: int) -> Optional[str]:
@@ -69,6 +97,7 @@ def _card(host: Host, address: str, nodes: Dict[str, Properties]) -> Gpu:
         capability=gfx_name(first.get("gfx_target_version", 0)),
         memory_mib=sum(sizes) // MIB or None,
         slices_mib=[size // MIB for size in sizes] if len(nodes) > 1 else None,
+        health=_health(host, device),
     )
 
 
@@ -94,5 +123,6 @@ def _from_drm(host: Host) -> List[Gpu]:
         vram = host.read_number(device + "/mem_info_vram_total") or 0
         if vram > _INTEGRATED_MEMORY:
             name = _name(host, device, pci.device_id(host, device))
-            gpus.append(Gpu("amd", host.link_name(device) or card, name, memory_mib=vram // MIB))
+            address, health = host.link_name(device) or card, _health(host, device)
+            gpus.append(Gpu("amd", address, name, memory_mib=vram // MIB, health=health))
     return gpus

@@ -5,20 +5,25 @@ from ...base.hints import Any, Dict, Iterable, List, Optional, Sequence
 from ...host.live import Host
 from ...model.values import MIB, Value
 from .. import Finding
-from . import capability, pci
+from . import capability, fitness, pci
 from .exclusion import is_excluded
 from .models import model_names
 from .records import Gpu, Survey
 from .vendors import TARGET_PREFIXES
 
 
-def conclude(surveys: List[Survey], exclude: List[str], host: Host) -> Finding:
+def conclude(
+    surveys: List[Survey], exclude: List[str], host: Host, ignored: Optional[List[str]] = None
+) -> Finding:
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
-    excluded = [is_excluded(exclude, gpu.address, gpu.name) for gpu in gpus]
+    wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
+    usable = [gpu for gpu in wanted if fitness.is_usable(gpu, ignored or [])]
+    of_cards = [(f.check, f.detail) for gpu in wanted for f in fitness.faults(gpu, ignored or [])]
     return Finding(
-        values=resources([gpu for gpu, out in zip(gpus, excluded) if not out]),
+        values=resources(usable),
         problems=[problem for survey in surveys for problem in survey.problems],
-        devices=[_describe(host, gpu, out) for gpu, out in zip(gpus, excluded)],
+        devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
+        faults=[fault for survey in surveys for fault in survey.faults] + of_cards,
     )
 
 
@@ -56,11 +61,12 @@ def _models(gpus: Sequence[Gpu]) -> List[str]:
     return [name for name in first if all(name in names for names in others)]
 
 
-def _describe(host: Host, gpu: Gpu, excluded: bool) -> Dict[str, Any]:
+def _describe(host: Host, gpu: Gpu, excluded: bool, is_sound: bool) -> Dict[str, Any]:
     folder = f"{pci.DEVICES}/{gpu.address}"
     return dict(
         gpu._asdict(),
         numa_node=host.read_number(folder + "/numa_node"),
         local_cpus=host.read(folder + "/local_cpulist"),
         excluded=excluded,
+        usable=is_sound and gpu.slices_mib != [],
     )

@@ -6,6 +6,7 @@ from ...base.errors import ProbeError
 from ...base.hints import Dict, List, Optional
 from ...host.live import Host
 from ...host.output import Output
+from . import smi_health
 from .pci import sysfs_address
 from .records import Gpu, Survey
 
@@ -39,10 +40,16 @@ def survey(host: Host, program: str) -> Survey:
         return Survey()
     details = host.run([program, "-q"]).text
     gpus = [_gpu(row, cuda_version(details)) for row in rows]
-    slices = parse_slices(details)
+    slices, cards = parse_slices(details), by_card(details)
     problems = [line.strip() for line in table.text.splitlines() if _LOST.search(line)]
     return Survey(
-        [gpu._replace(slices_mib=slices.get(gpu.address, gpu.slices_mib)) for gpu in gpus],
+        [
+            gpu._replace(
+                slices_mib=slices.get(gpu.address, gpu.slices_mib),
+                health=smi_health.facts(cards.get(gpu.address, "")),
+            )
+            for gpu in gpus
+        ],
         problems or ([_complaint(table)] if table.status else []),
     )
 
@@ -83,11 +90,16 @@ def cuda_version(details: str) -> Optional[str]:
     return match.group(1) if match else None
 
 
+def by_card(details: str) -> Dict[str, str]:
+    """The parts of `nvidia-smi -q`."""
+    parts = re.split(rf"^GPU ({_BUS_ID})[ \r]*$", details, flags=re.M)
+    return dict(zip(map(sysfs_address, parts[1::2]), parts[2::2]))
+
+
 def parse_slices(details: str) -> Dict[str, List[int]]:
     """From `nvidia-smi -q`: the memory of each MIG GPU instance, by card."""
-    parts = re.split(rf"^GPU ({_BUS_ID})[ \r]*$", details, flags=re.M)
     slices = {}
-    for bus_id, card in zip(parts[1::2], parts[2::2]):
+    for address, card in by_card(details).items():
         instances = {}
         for device in re.split(r"^ *MIG Device[ \r]*$", card, flags=re.M)[1:]:
             instance = re.search(r"GPU Instance ID *: ([0-9]+)", device)
@@ -95,5 +107,5 @@ def parse_slices(details: str) -> Dict[str, List[int]]:
             if instance:
                 instances[instance.group(1)] = int(memory.group(1) or 0) if memory else 0
         if instances:
-            slices[sysfs_address(bus_id)] = list(instances.values())
+            slices[address] = list(instances.values())
     return slices

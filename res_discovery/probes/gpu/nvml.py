@@ -89,6 +89,8 @@ def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _card(nvml: Any, handle: Any) -> Gpu:
+    from . import nvml_health
+
     bus_id = _optional(nvml, lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
     capability = _optional(nvml, nvml.nvmlDeviceGetCudaComputeCapability, handle)
     return Gpu(
@@ -98,6 +100,7 @@ def _card(nvml: Any, handle: Any) -> Gpu:
         capability="{}.{}".format(*capability) if capability else None,
         memory_mib=_memory_mib(nvml, handle) or None,
         slices_mib=_slices(nvml, handle) if is_in_mig_mode(nvml, handle) else None,
+        health=nvml_health.facts(nvml, handle),
     )
 
 

@@ -39,6 +39,10 @@ def _candidates(host: Host, addresses: List[str]) -> List[Tuple[str, str]]:
     return [(address, kind) for address, kind in kinds if kind in (DISPLAY, ACCELERATOR, "")]
 
 
+def is_a_guests(host: Host, address: str) -> bool:
+    return _driver(host, f"{DEVICES}/{address}") in _PASSED_TO_A_GUEST
+
+
 def _class(host: Host, address: str) -> str:
     return (host.read(f"{DEVICES}/{address}/class") or "")[:4]
 

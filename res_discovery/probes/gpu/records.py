@@ -1,6 +1,6 @@
 """What a GPU back end returns."""
 
-from ...base.hints import List, NamedTuple, Optional
+from ...base.hints import Dict, List, NamedTuple, Optional, Tuple
 
 
 class Gpu(NamedTuple):
@@ -15,8 +15,14 @@ class Gpu(NamedTuple):
     slices_mib: Optional[List[int]] = None
     driver: Optional[str] = None
     cuda: Optional[str] = None
+    # The signals that its driver supports, under the names in `fitness`.
+    health: Dict[str, int] = {}
 
 
 class Survey(NamedTuple):
     gpus: List[Gpu] = []
     problems: List[str] = []
+    # A check and a detail each, for what is wrong beyond the cards that answer.
+    faults: List[Tuple[str, str]] = []
+    # The addresses of cards that the driver lists, and that do not answer.
+    dead: List[str] = []

@@ -1,0 +1,85 @@
+"""A card's health facts from NVML. Each query only reads."""
+
+import ctypes
+
+from ...base.hints import Any, Callable, Dict
+
+_GPU_IS_LOST, _RESET_REQUIRED = 15, 16
+_VOLATILE = 0
+_UNCORRECTED = 1
+_RECOVERY_ACTION_FIELD = 230
+_GPU_RESET = 1
+
+
+def facts(nvml: Any, handle: Any) -> Dict[str, int]:
+    """Raises NVMLError only if the card is lost. Any other error costs one fact."""
+    found: Dict[str, int] = {}
+    for query in _QUERIES:
+        try:
+            found.update(query(nvml, handle))
+        except nvml.NVMLError as error:
+            if error.value == _GPU_IS_LOST:
+                raise
+            if error.value == _RESET_REQUIRED:
+                found["recovery_action"] = _GPU_RESET
+    return found
+
+
+def _recovery_action(nvml: Any, handle: Any) -> Dict[str, int]:
+    (field,) = nvml.nvmlDeviceGetFieldValues(handle, [_RECOVERY_ACTION_FIELD])
+    if field.nvmlReturn:  # Each field has a status of its own.
+        raise nvml.NVMLError(field.nvmlReturn)
+    return {"recovery_action": field.value.uiVal}
+
+
+def _remapped_rows(nvml: Any, handle: Any) -> Dict[str, int]:
+    _, _, pending, failed = nvml.nvmlDeviceGetRemappedRows(handle)
+    return {"remap_pending": pending, "remap_failed": failed}
+
+
+def _retired_pages(nvml: Any, handle: Any) -> Dict[str, int]:
+    causes = range(nvml.NVML_PAGE_RETIREMENT_CAUSE_COUNT)
+    return {"retired_pages": sum(len(nvml.nvmlDeviceGetRetiredPages(handle, n)) for n in causes)}
+
+
+def fabric_info(nvml: Any, handle: Any) -> Any:
+    """Drivers before R550 have only the first version."""
+    try:
+        info = nvml.c_nvmlGpuFabricInfo_v2_t()
+        nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
+    except nvml.NVMLError:
+        info = nvml.c_nvmlGpuFabricInfo_t()
+        nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
+    return info
+
+
+def _fabric(nvml: Any, handle: Any) -> Dict[str, int]:
+    info = fabric_info(nvml, handle)
+    # In C it is one byte, and what follows is padding.
+    return {"fabric_state": info.state & 0xFF, "fabric_status": info.status}
+
+
+def _slowdown(nvml: Any, handle: Any) -> Dict[str, int]:
+    try:
+        return {"slowdown": nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)}
+    except nvml.NVMLError:
+        return {"slowdown": nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)}
+
+
+def _simply(name: str, function: str, *arguments: int) -> Callable[[Any, Any], Dict[str, int]]:
+    return lambda nvml, handle: {name: int(getattr(nvml, function)(handle, *arguments))}
+
+
+_QUERIES = (
+    _recovery_action,
+    _remapped_rows,
+    _retired_pages,
+    _simply("retirement_pending", "nvmlDeviceGetRetiredPagesPendingStatus"),
+    _simply("unrepairable", "nvmlDeviceGetUnrepairableMemoryFlag_v1"),
+    _simply("volatile_uncorrectable", "nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _VOLATILE),
+    _fabric,
+    # Not the generation, which falls when a card is idle.
+    _simply("link_width", "nvmlDeviceGetCurrPcieLinkWidth"),
+    _simply("slot_width", "nvmlDeviceGetMaxPcieLinkWidth"),
+    _slowdown,
+)

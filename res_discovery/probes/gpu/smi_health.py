@@ -1,0 +1,68 @@
+"""A card's health facts from its part of `nvidia-smi -q`."""
+
+import re
+
+from ...base.hints import Dict, List, Tuple
+from .fitness import HARDWARE_SLOWDOWN, POWER_BRAKE, THERMAL_SLOWDOWN
+
+_YES = {"Yes": 1, "No": 0}
+# For each fact: a pattern for the titles that lead to it, and NVML's number for each word.
+_WORDS = {
+    "remap_pending": ("Remapped Rows/Pending", _YES),
+    "remap_failed": ("Remapped Rows/Remapping Failure Occurred", _YES),
+    "unrepairable": ("ECC Errors/Unrepairable Memory", _YES),
+    "retirement_pending": ("Retired Pages/Pending.*", _YES),
+    "recovery_action": (
+        "GPU Recovery Action|GPU Reset Status/Reset Required",
+        {**_YES, "None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain and Reset": 4},
+    ),
+    "fabric_state": ("Fabric/State", {"Not Started": 1, "In Progress": 2, "Completed": 3}),
+}
+_SUMS = {
+    "retired_pages": "Retired Pages/(Single|Double) Bit ECC",
+    "volatile_uncorrectable": "ECC Errors/Volatile/([DS]RAM Uncorrectable.*|Double Bit/Total)",
+    "link_width": "PCI/GPU Link Info/Link Width/Current",
+    "slot_width": "PCI/GPU Link Info/Link Width/Max",
+}
+_SLOWDOWNS = {
+    "HW Slowdown": HARDWARE_SLOWDOWN,
+    "HW Thermal Slowdown": THERMAL_SLOWDOWN,
+    "HW Power Brake Slowdown": POWER_BRAKE,
+}
+_UNKNOWN_ERROR = 999
+
+
+def facts(card: str) -> Dict[str, int]:
+    fields = _fields(card)
+
+    def at(pattern: str) -> List[str]:
+        return [text for path, text in fields.items() if re.fullmatch(pattern, path)]
+
+    found = {}
+    for name, (pattern, numbers) in _WORDS.items():
+        known = [numbers[text] for text in at(pattern) if text in numbers]
+        if known:
+            found[name] = max(known)
+    for name, pattern in _SUMS.items():
+        counts = [
+            int(text.rstrip("x")) for text in at(pattern) if re.fullmatch("[0-9]{1,18}x?", text)
+        ]
+        if counts:
+            found[name] = sum(counts)
+    for title, bit in _SLOWDOWNS.items():
+        for text in at(f"Clocks (Event|Throttle) Reasons/(.*/)?{title}"):
+            found["slowdown"] = found.get("slowdown", 0) | (bit if text == "Active" else 0)
+    if not re.search("(?i)^$|success|n/a|supported|permission", fields.get("Fabric/Status", "")):
+        found["fabric_status"] = _UNKNOWN_ERROR
+    return found
+
+
+def _fields(card: str) -> Dict[str, str]:
+    """Each value, by the titles above it."""
+    fields = {}
+    titles: List[Tuple[int, str]] = []
+    for line in filter(str.strip, card.splitlines()):
+        indent, (title, _, text) = len(line) - len(line.lstrip()), line.partition(" : ")
+        titles = [*(each for each in titles[:9] if each[0] < indent), (indent, title.strip())]
+        fields["/".join(title for _, title in titles)] = text.strip()
+    return fields

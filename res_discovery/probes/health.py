@@ -1,0 +1,56 @@
+"""What the judging of health needs beside the other probes' results: see `discovery.judge`."""
+
+from ..base.hints import Any, Dict, Optional
+from ..base.text import whole_number
+from ..host.live import Host
+from ..model.faults import CPUS, DEGRADED, FAULTS, MEMORY
+from ..model.key import Options
+from ..model.resources import Resource
+from ..model.values import ARRAY, BOOLEAN, KIB
+from . import Finding, Probe
+from .gpu import roll_call
+from .gpu.keys import EXCLUDE
+from .health_keys import BLOCK, CLEAR_AFTER, EXPECT, IGNORE
+
+HAS_GPUS = "has_gpus"
+
+
+def discover(host: Host, settings: Options) -> Finding:
+    # Known here too, because a GPU probe that hangs or crashes says nothing.
+    facts: Dict[str, Any] = {HAS_GPUS: roll_call.has_cards(host, settings)}
+    if MEMORY in settings[EXPECT]:
+        facts[MEMORY] = memory(host)
+    if CPUS in settings[EXPECT]:
+        facts[CPUS] = online_cpus(host)
+    return Finding(
+        facts=facts, remark="" if any(facts.values()) else "no GPUs, and no mem or cpus in expect"
+    )
+
+
+def memory(host: Host) -> Optional[int]:
+    for words in map(str.split, (host.read("/proc/meminfo") or "").split("\n")):
+        if words[:1] == ["MemTotal:"] and len(words) > 1:
+            return (whole_number(words[1]) or 0) * KIB or None
+    return None
+
+
+def online_cpus(host: Host) -> Optional[int]:
+    """Hardware threads, as PBS counts them."""
+    count = 0
+    for span in (host.read("/sys/devices/system/cpu/online") or "").split(","):
+        first, last = (whole_number(span.split("-")[end]) for end in (0, -1))
+        count += 0 if first is None or last is None else last - first + 1
+    lines = [] if count else (host.read_once("/proc/cpuinfo") or "").split("\n")
+    return count or sum(line.startswith("processor") for line in lines) or None
+
+
+PROBE = Probe(
+    "health",
+    discover,
+    [
+        Resource(FAULTS, ARRAY, meaning="what is wrong with the host", is_new=True),
+        Resource(DEGRADED, BOOLEAN, meaning="a blocking fault stands", is_new=True),
+    ],
+    keys=[EXPECT, BLOCK, IGNORE, CLEAR_AFTER, EXCLUDE],
+    kept_lines={"/proc/meminfo": "MemTotal:"},
+)

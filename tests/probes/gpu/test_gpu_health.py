@@ -1,0 +1,207 @@
+"""A false alarm can empty a cluster, so healthy cards are tried as hard as broken ones."""
+
+import re
+
+import pytest
+
+from res_discovery.probes.gpu import fitness, nvidia_smi, smi_health
+from res_discovery.probes.gpu.records import Gpu
+
+from ...standins.gpus import A100, ANY, H100, T4, V100, Card, address, pci_device
+from ...support import CORPUS, needs_corpus
+from .test_gpu_sysfs import BUS, NODES, node
+
+SECOND = "0000_1b_00.0"
+FACTS = [*H100.facts, *V100.facts, "fabric_status"]
+
+
+@pytest.fixture
+def gpus(show, driver):
+    def run(*cards, on_bus=None, quirks=(), gpu=(), **keys):
+        driver.has(*cards, quirks=quirks)
+        bus = {address(n): pci_device() for n in range(len(cards) if on_bus is None else on_bus)}
+        found = show({BUS: bus}, gpu={**driver.config, **dict(gpu)}, **keys)["resources"]
+        return found["node_faults"], found["degraded"], found.get("gpu_count")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        *(T4, V100, A100, H100),
+        Card("NVIDIA GeForce GTX 1080", "6.1", 8192, facts=ANY),
+        Card("NVIDIA GB10", "12.1", -1),
+        A100._replace(slices=[(1, 19968)]),
+        H100.having(fabric_state=0),
+        H100.having(fabric_status=3),
+        H100.having(link_width=0),
+        *(H100.having(**dict.fromkeys(FACTS, -error)) for error in (2, 3, 4, 13, 25, 27, 999)),
+    ],
+)
+def test_a_healthy_card_raises_nothing(gpus, card):
+    assert gpus(card, card) == (None, False, 2)
+
+
+def test_nor_does_an_old_driver(gpus, standins):
+    assert gpus(V100, gpu={"nvml_library": str(standins / "libnvidia-ml-old.so")}) == (
+        None,
+        False,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("card", "check", "degraded", "count"),
+    [
+        (A100.having(remap_failed=1), "gpu_memory", True, 1),
+        (H100.having(unrepairable=1), "gpu_memory", True, 1),
+        (V100.having(retired_pages=63), "gpu_memory", True, 1),
+        *((H100.having(recovery_action=n), "gpu_reset", True, 1) for n in (1, 2, 4, 6, 7, -16)),
+        *((H100.having(recovery_action=n), "gpu_link", False, 2) for n in (3, 5)),
+        *((H100.having(fabric_state=n), "gpu_fabric", True, 2) for n in (1, 2)),
+        (H100.having(fabric_status=999), "gpu_fabric", True, 2),
+        (A100.having(remap_pending=1), "gpu_ecc", False, 2),
+        (V100.having(retirement_pending=1), "gpu_ecc", False, 2),
+        (A100.having(volatile_uncorrectable=2), "gpu_ecc", False, 2),
+        (A100.having(link_width=8), "gpu_link", False, 2),
+        *((A100.having(slowdown=bit), "gpu_slowdown", False, 2) for bit in (0x8, 0x40, 0x80)),
+        (A100._replace(error=15), "gpu_missing", True, 1),
+        (A100.having(link_width=-15), "gpu_missing", True, 1),
+    ],
+)
+def test_a_fault_of_one_card(gpus, driver, card, check, degraded, count):
+    assert gpus(A100, card) == ([f"{check}.{SECOND}"], degraded, count)
+    assert driver.inits() == 1
+    assert gpus(A100, card, gpu={"exclude": address(1)}) == (None, False, 1)
+
+
+@pytest.mark.parametrize(
+    ("quirk", "detail"), [("init_error 18", "nvml_error_18"), ("crash", "crashed")]
+)
+def test_a_driver_that_fails_is_a_fault_only_where_there_are_cards(gpus, quirk, detail):
+    assert gpus(on_bus=0, quirks=[quirk]) == (["probe.gpu"], False, 0)
+    assert gpus(A100, quirks=[quirk]) == ([f"gpu_driver.{detail}"], True, 0)
+    assert gpus(A100, quirks=[quirk], gpu={"exclude": address(0)})[1] is False
+
+
+def test_a_card_that_the_driver_does_not_list_or_the_bus_does_not_show(gpus):
+    assert gpus(A100, A100._replace(error=15), on_bus=0)[0] == ["gpu_missing.index_1"]
+    assert gpus(A100, on_bus=2) == ([f"gpu_missing.{SECOND}"], True, 1)
+
+
+def test_what_blocks_and_what_is_ignored(gpus):
+    cards = A100.having(volatile_uncorrectable=1), A100.having(remap_failed=1)
+    found = gpus(*cards, health={"block": {"gpu_ecc": True, "gpu_memory": False}})
+    assert found == (["gpu_ecc.0000_1a_00.0", f"gpu_memory.{SECOND}"], True, 1)
+    ignore = {"^other": ["gpu_ecc"], "^node": f"gpu_memory.{SECOND}"}
+    assert gpus(*cards, health={"ignore": ignore}) == (["gpu_ecc.0000_1a_00.0"], False, 2)
+
+
+@pytest.mark.parametrize(
+    ("files", "faults", "count"),
+    [
+        ({}, None, 1),
+        (
+            {
+                "ras/umc_err_count": "ue: 0\nce: 900\n",
+                "ras/gpu_vram_bad_pages": "0x1 : 0x1000 : R\n",
+            },
+            None,
+            1,
+        ),
+        ({"current_link_width": 8, "max_link_width": 16, "ras/features": "ue: 1"}, None, 1),
+        (
+            {"ras/gfx_err_count": "ue: 0\nce: 0", "ras/umc_err_count": "ue: 2\nce: 0"},
+            "gpu_memory",
+            0,
+        ),
+        ({"ras/gpu_vram_bad_pages": "0x1 : 0x1000 : F\n"}, "gpu_memory", 0),
+        ({"ras/gpu_vram_bad_pages": "0x1 : 0x1000 : P\n"}, "gpu_ecc", 1),
+        ({"current_link_width": 63}, "gpu_missing", 0),
+        (None, "gpu_missing", 0),
+    ],
+)
+def test_an_amd_card(show, files, faults, count):
+    bus = {"0000:00:00.0": pci_device("0x1022", "0x060000")}
+    if files is not None:
+        bus["0000:03:00.0"] = pci_device(
+            "0x1002", "0x038000", "0x740c", uevent="DRIVER=amdgpu", **files
+        )
+    found = show({BUS: bus, NODES: {"1": node()}})["resources"]
+    assert (found["node_faults"], found["gpu_count"]) == (
+        [f"{faults}.0000_03_00.0"] if faults else None,
+        count,
+    )
+
+
+REPORT = """
+    GPU Recovery Action                   : None
+    PCI
+        GPU Link Info
+            PCIe Generation
+                Max                       : 5
+                Current                   : 1
+            Link Width
+                Max                       : 16x
+                Current                   : 16x
+    Clocks Event Reasons
+        HW Slowdown                       : Not Active
+            HW Thermal Slowdown           : Not Active
+        SW Thermal Slowdown               : Active
+    ECC Errors
+        Volatile
+            DRAM Uncorrectable            : 0
+        Aggregate
+            DRAM Uncorrectable            : 7
+    Retired Pages
+        Single Bit ECC                    : 31
+        Double Bit ECC                    : N/A
+    Remapped Rows
+        Pending                           : No
+        Remapping Failure Occurred        : No
+    Fabric
+        State                             : Completed
+        Status                            : Success
+"""
+
+
+def checks(report):
+    return [
+        fault.check
+        for fault in fitness.faults(Gpu("nvidia", "a", health=smi_health.facts(report)), [])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("title", "text", "check"),
+    [
+        ("GPU Recovery Action", "Drain and Reset", "gpu_reset"),
+        ("GPU Recovery Action", "N/A", None),
+        ("Current(?= *: 16x)", "4x", "gpu_link"),
+        ("HW Thermal Slowdown", "Active", "gpu_slowdown"),
+        ("DRAM Uncorrectable", "1", "gpu_ecc"),
+        ("Double Bit ECC", "32", "gpu_memory"),
+        ("Remapping Failure Occurred", "Yes", "gpu_memory"),
+        ("Remapping Failure Occurred", "[Insufficient Permissions]", None),
+        ("Pending", "Yes", "gpu_ecc"),
+        ("State", "In Progress", "gpu_fabric"),
+        ("Status", "Insufficient Resources", "gpu_fabric"),
+        ("Status", "Not Supported", None),
+    ],
+)
+def test_nvidia_smi(title, text, check):
+    changed, count = re.subn(f"({title} *: ).*", rf"\g<1>{text}", REPORT, count=1)
+    assert (count, checks(changed)) == (1, [check] if check else [])
+
+
+@needs_corpus
+def test_real_cards():
+    """All are healthy, but for one host whose power brake was on."""
+    found = {}
+    for path in CORPUS.glob("nvidia-smi/*.q.txt"):
+        cards = nvidia_smi.by_card(path.read_text()).values()
+        assert all({"link_width", "slowdown"} <= smi_health.facts(card).keys() for card in cards)
+        found[path.name] = [check for card in cards for check in checks(card)]
+    assert found.pop("gpud-8x-h100.q.txt") == ["gpu_slowdown"] * 8
+    assert list(found.values()) == [[]] * 6

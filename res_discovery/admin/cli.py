@@ -15,6 +15,7 @@ from .commands import (
     check_config,
     clear,
     doctor,
+    expect,
     install,
     inventory,
     match,
@@ -36,6 +37,7 @@ COMMANDS: Dict[str, Any] = {
     "clear": clear,
     "retype": retype,
     "inventory": inventory,
+    "expect": expect,
     "match": match,
     "capture": capture,
 }

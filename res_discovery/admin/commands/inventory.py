@@ -8,8 +8,9 @@ from collections import defaultdict
 from typing import Any, Dict, Iterator, List
 
 from ...base.errors import CommandError
+from ...discovery.catalogue import CATALOGUE
 from ...model.resources import ERRORS
-from ..fleet import comparison, drift, profiles
+from ..fleet import comparison, drift, profiles, prometheus, trouble
 from ..fleet.profiles import Profile
 from ..fleet.site_names import SiteNames
 from ..local import this_host
@@ -22,6 +23,10 @@ from ..ui.terminal import count
 
 SUMMARY = "group the hosts into kinds, and point out the odd ones"
 EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
+_COLOURS = {
+    **dict.fromkeys(("degraded", "error"), terminal.RED),
+    **dict.fromkeys(("fault", "suspect", "drift"), terminal.YELLOW),
+}
 _DESCRIPTION = {
     "CPU": {
         "cpu_vendor": "{}",
@@ -44,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_argument(parser)
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--csv", action="store_true", help="one row a host, for a spreadsheet")
+    forms.add_argument(
+        "--prometheus", action="store_true", help="metrics, for a textfile collector"
+    )
     forms.add_argument("--diff", metavar="FILE", help="what changed since this `pbsnodes -av` text")
 
 
@@ -55,12 +63,15 @@ def add_source_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    if arguments.csv and arguments.json:
-        raise CommandError("choose one of --csv and --json")
+    wants_metrics = getattr(arguments, "prometheus", False)
+    if arguments.json and (arguments.csv or wants_metrics):
+        raise CommandError("choose one of --csv, --prometheus and --json")
     names = SiteNames(this_host.site_config(arguments.config).shared)
     cluster = nodes.fold(server.read_vnodes(arguments.source))
     if arguments.diff:
         return comparison.compare(nodes.fold(read_file(arguments.diff)), cluster, names)
+    if wants_metrics:
+        return Result({}, prometheus.metrics(profiles.profiles(cluster, names), names))
     if arguments.csv:
         return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
     return _overview(profiles.profiles(cluster, names), names)
@@ -82,8 +93,11 @@ def _overview(hosts: List[Profile], names: SiteNames) -> Result:
             dict(each._asdict(), resource=names.outward(each.resource))
             for each in drift.find(reporting)
         ],
+        "degraded": [host.name for host in reporting if trouble.is_degraded(host)],
+        "faults": [each._asdict() for each in trouble.reported(reporting)],
+        "suspected": [each._asdict() for each in trouble.suspected(reporting)],
     }
-    found = errors or document["no_values"] or document["drift"]
+    found = any(document[k] for k in ("errors", "no_values", "drift", "faults", "suspected"))
     return Result(document, _describe(document, names), FINDING if found else SUCCESS)
 
 
@@ -110,7 +124,17 @@ def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
         yield ""
         yield from terminal.heading(f"{count(kind['count'], 'host')}: {kind['names']}")
         yield from terminal.table([row for row in rows if row[1]], indent=2)
-    notes = [("error", f"{compact(hosts)}: {probe}") for probe, hosts in document["errors"].items()]
+    notes = [
+        (
+            title or ("degraded" if each["degraded"] else "fault"),
+            f"{compact(each['hosts'])}: {each['cause']}. To do: {each['advice']}.",
+        )
+        for title, key in (("", "faults"), ("suspect", "suspected"))
+        for each in document[key]
+    ]
+    notes += [
+        ("error", f"{compact(hosts)}: {probe}") for probe, hosts in document["errors"].items()
+    ]
     for title, key in (("no values", "no_values"), ("unavailable", "unavailable")):
         notes += [(title, compact(document[key]))] if document[key] else []
     for each in document["drift"]:
@@ -119,12 +143,14 @@ def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
     if notes:
         yield ""
         yield from terminal.heading("Worth a look")
-        yield from terminal.table(notes, 2, {"error": terminal.RED, "drift": terminal.YELLOW})
+        yield from terminal.table(notes, 2, _COLOURS)
 
 
 def _csv(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
     others = sorted({name for host in hosts for name in host.facts}.difference(profiles.FACTS))
-    columns = [*profiles.FACTS, *others]
+    # Those that a later release adds come last, so that the others keep their places.
+    new = [name for name in profiles.FACTS if name in CATALOGUE and CATALOGUE[name].is_new]
+    columns = [*(name for name in profiles.FACTS if name not in new), *others, *new]
     yield _csv_line(["host", "available", *map(names.outward, columns)])
     for host in hosts:
         cells = [host.facts.get(name, "") for name in columns]

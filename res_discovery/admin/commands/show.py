@@ -11,6 +11,7 @@ from ...host.live import Host
 from ...model.changes import shorten
 from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
 from ...model.values import to_text
+from ..fleet.causes import explain
 from ..local import archive, this_host
 from ..ui import terminal
 from ..ui.configs import load_config, parse_config
@@ -71,7 +72,9 @@ def _show(host: Host, name: str, config: Config) -> Result:
         ]
     elif settings.log_only:
         lines += ["", "The config has log_only, so the hook only logs these values."]
-    return Result(report.to_json(), lines, FINDING if report.troubles() else SUCCESS)
+    return Result(
+        report.to_json(), lines, FINDING if report.troubles() or report.faults else SUCCESS
+    )
 
 
 def describe(report: Report) -> List[str]:
@@ -88,6 +91,12 @@ def describe(report: Report) -> List[str]:
     if gpus:
         header = ("address", "memory", "NUMA", "local CPUs", "model")
         lines += ["", *terminal.heading("GPUs"), *terminal.table([header, *gpus], indent=2)]
+    if report.faults:
+        causes = [
+            (each.element(), "{}. To do: {}.".format(*explain(each.element())))
+            for each in report.faults
+        ]
+        lines += ["", *terminal.heading("Faults"), *terminal.table(causes, indent=2)]
     return [*lines, "", *terminal.heading("Probes"), *terminal.table(probes, 2, _COLOURS)]
 
 
@@ -102,6 +111,8 @@ def _gpu_row(gpu: Dict[str, Any]) -> Tuple[str, ...]:
         model += f"; slices: {sizes or 'none, so it is not usable'}"
     if gpu["excluded"]:
         model += "; excluded"
+    elif not gpu["usable"] and gpu["slices_mib"] != []:
+        model += "; not usable"
     memory = f"{gpu['memory_mib']}mb" if gpu["memory_mib"] else None
     cells = (gpu["address"], memory, gpu["numa_node"], gpu["local_cpus"], model)
     return tuple("-" if cell is None else str(cell) for cell in cells)

@@ -5,6 +5,7 @@ from typing import Dict, List, NamedTuple, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
+from ...model.faults import DEGRADED, FAULTS
 from ...model.resources import ERRORS
 from ..pbs.nodes import Node
 from .site_names import SiteNames
@@ -12,7 +13,7 @@ from .site_names import SiteNames
 TOTALS = ("ncpus", "mem", "ngpus")
 # The `_min` arrays say nothing that their sources do not.
 FACTS = [*TOTALS, *(name for name in CATALOGUE if name not in DERIVED)]
-_NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS)
+_NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED)
 _OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]
 _PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem")
 _NEUTRAL = frozenset(values.NEUTRAL.values()) | {"0kb"}
@@ -51,7 +52,8 @@ def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
         if name in facts:
             total = int(sum(amount(vnode.available.get(name, "0")) for vnode in vnodes))
             facts[name] = f"{round(total / values.GIB)}gb" if name == "mem" else str(total)
-    reports = any(name in CATALOGUE for name in facts)
+    # A site may have values of its own under a new name.
+    reports = any(name in CATALOGUE and not CATALOGUE[name].is_new for name in facts)
     return Profile(node.name, node.is_usable(), reports, facts)
 
 

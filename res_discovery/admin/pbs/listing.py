@@ -8,7 +8,7 @@ from collections import Counter
 from typing import BinaryIO, Dict, Iterable, Iterator, List, Optional
 
 from ...base.errors import CommandError
-from ...base.text import encoding_of
+from ...base.text import encoding_of, whole_number
 from .node_comments import without_comments
 from .nodes import Vnode
 
@@ -44,6 +44,8 @@ class _Listing:
             vnode.available[name] = self.texts.setdefault(value, value)
         elif key == "state":
             vnode.state = value.lower()
+        elif key == "pcpus":
+            vnode.physical_cpus = whole_number(value) or 0
         elif key == _LAST:
             self.last_ended = vnode
 

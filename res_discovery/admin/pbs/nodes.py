@@ -10,6 +10,7 @@ _UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable")
 class Vnode:
     def __init__(self, name: str) -> None:
         self.name, self.state = name, ""
+        self.physical_cpus = 0
         self.available: Dict[str, str] = {}
 
     def host_name(self) -> str:

@@ -1,0 +1,84 @@
+"""Each element of `node_faults` in words, with what to do about it."""
+
+import re
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    what: str
+    advice: str
+
+
+_OF_A_CARD = {
+    "gpu_missing": Cause(
+        "{} does not answer, or has gone",
+        "reboot; if it is still lost, reseat or replace it, or put its address in gpu.exclude",
+    ),
+    "gpu_memory": Cause(
+        "{} has memory that cannot be repaired, and is not counted",
+        "replace it; on an AMD card, reset it first and see whether the errors return",
+    ),
+    "gpu_reset": Cause(
+        "the driver asks for a reset of {}, which is not counted",
+        "when its jobs have ended, run `nvidia-smi -r`, or reboot",
+    ),
+    "gpu_fabric": Cause(
+        "the NVLink fabric is not up for {}, so CUDA fails with error 802",
+        "start nvidia-fabricmanager, at the driver's own version",
+    ),
+    "gpu_ecc": Cause(
+        "{} has had uncorrectable memory errors, or waits to retire memory",
+        "reset it when it is idle",
+    ),
+    "gpu_link": Cause(
+        "{} has fewer PCIe lanes than its slot, or its links to peers need recovery",
+        "reseat it, unless `nvidia-smi -q` names a recovery action",
+    ),
+    "gpu_slowdown": Cause("{} is slowed by heat or by its power supply", "check cooling and power"),
+}
+_OF_THE_DRIVER = {
+    "nvml_error_9": Cause(
+        "the NVIDIA driver is not loaded", "load it, or build it for this kernel"
+    ),
+    "nvml_error_18": Cause(
+        "NVIDIA's library was upgraded under the loaded driver", "reboot, or reload the module"
+    ),
+    "not_loaded": Cause("no driver is bound to its GPUs", "load one, or list them in gpu.exclude"),
+    "no_library": Cause(
+        "it has an NVIDIA GPU, but neither NVML nor nvidia-smi",
+        "install the driver, set gpu.nvml_library, or put the card's address in gpu.exclude",
+    ),
+    "timeout": Cause(
+        "the GPU driver has not answered in time, three times running",
+        "turn persistence mode on or raise `timeout`; reboot if it hangs",
+    ),
+    "crashed": Cause("the GPU driver's library crashes", "install the driver again"),
+}
+_SHORTFALL = "mend the host, or change what `expect` asks of it"
+
+
+def explain(element: str) -> Cause:
+    check, _, detail = element.partition(".")
+    if check == "gpu_driver" and detail in _OF_THE_DRIVER:
+        return _OF_THE_DRIVER[detail]
+    if check == "probe":
+        return Cause(f"probe {detail} has failed", "the host's report.json has the error")
+    have, of, wanted = detail.partition("_of_")
+    if detail.startswith("not_"):
+        return Cause(f"{check} is not {detail[4:]}, as is expected", _SHORTFALL)
+    if of:
+        return Cause(f"{check} is {have}, and {wanted} is expected", _SHORTFALL)
+    if check == "gpu_driver":
+        return Cause(
+            f"the GPU driver fails ({detail.replace('_', ' ')})", "see `dmesg`, and reboot"
+        )
+    if check in _OF_A_CARD:
+        what, advice = _OF_A_CARD[check]
+        return Cause(what.format(_card(detail)), advice)
+    return Cause(element, "this command is too old to know that fault")
+
+
+def _card(detail: str) -> str:
+    if re.fullmatch("index_[0-9]+", detail):
+        return f"GPU {detail[6:]}"
+    return f"the GPU at {detail.replace('_', ':')}" if detail else "a GPU"

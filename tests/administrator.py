@@ -11,7 +11,7 @@ from .support import write_config
 V100_HOST = {
     **{"gpu_cap": "sm_70,compute_70", "gpu_model": "v100_sxm2_16gb,v100", "gpu_mem": "16384mb"},
     **{"gpu_vendor": "nvidia", "os": "rocky9,el9", "cgroups": "memory,v1"},
-    "discovery_errors": "None",
+    **{"discovery_errors": "None", "node_faults": "None", "degraded": "False"},
 }
 
 

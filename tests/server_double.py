@@ -39,6 +39,7 @@ class Server:
         self.sched_config.write_text(SCHED_CONFIG)
         self.resources, self.hooks, self.nodes, self.jobs, self.reservations = {}, {}, {}, {}, {}
         self.queues, self.attributes = {"workq": {}}, {"default_chunk.ncpus": "1"}
+        self.unalterable = set()  # Jobs for which a hook refuses qalter.
         self.log = []  # Each command that changed something.
         self.interrupt_at = None  # A pattern for the command at which qmgr is interrupted.
 
@@ -53,16 +54,20 @@ class Server:
         """As a host's hook does."""
         self.nodes[vnode].values.update(values)
 
-    def submit(self, select, queue="workq", state="Q", **job_wide):
+    def with_defaults(self, select, queue):
         defaults = {**self.attributes, **self.queues[queue]}
         chunks = select_spec.parse(select)
         for chunk in chunks:
             for key, text in defaults.items():
                 if key.startswith("default_chunk."):
                     chunk.terms.setdefault(key.partition(".")[2], text)
+        return "+".join(map(str, chunks))
+
+    def submit(self, select, queue="workq", state="Q", **job_wide):
         asked = {f"Resource_List.{k}": text for k, text in {"select": select, **job_wide}.items()}
         job_id = f"{len(self.jobs)}.head"
-        self.jobs[job_id] = {"job_state": state, **asked, "schedselect": "+".join(map(str, chunks))}
+        self.jobs[job_id] = {"job_state": state, **asked, "queue": queue, "Priority": "0"}
+        self.jobs[job_id]["schedselect"] = self.with_defaults(select, queue)
         return job_id
 
     def reserve(self, select):
@@ -131,6 +136,13 @@ class Server:
             + "\n"
             for name, fields in objects.items()
         )
+
+    def _qalter(self, arguments, *_):
+        assert arguments[0] == "-p"
+        for job in (self.jobs[name] for name in arguments[2:] if name not in self.unalterable):
+            job["Priority"] = arguments[1]
+            job["schedselect"] = self.with_defaults(job["Resource_List.select"], job["queue"])
+        return ""
 
     def _pbs_rstat(self, *_):
         return "".join(
@@ -221,7 +233,10 @@ class Server:
             attributes[key] = text or '""'
         if "periodic" in attributes["event"]:
             attributes.setdefault("freq", "120")
-        if (attributes["event"], attributes["enabled"]) == ("periodic", "true"):
+        if (attributes["event"], attributes["enabled"]) == (
+            "periodic",
+            "true",
+        ) and "gate" not in name:
             self._run_periodic(self.hooks[name].python)
 
     def _run_periodic(self, script):

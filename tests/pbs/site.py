@@ -82,7 +82,10 @@ class Site(Cluster):
         for queue in set(self.listing("qmgr", "-c", "list queue @default")) - {"workq"}:
             self.qmgr(f"delete queue {queue}")
         self.qmgr("unset server node_group_key,node_group_enable,resources_default.select,comment")
-        self.qmgr("unset sched default comment")
+        self.qmgr(
+            "unset sched default comment",
+            "unset sched default only_explicit_psets,do_not_span_psets",
+        )
         for name in self.listing("qmgr", "-c", "list resource"):
             self.qmgr(f"delete resource {name}")
         shutil.rmtree(self.head.home / "server_priv/res_discovery", ignore_errors=True)
@@ -93,6 +96,7 @@ class Site(Cluster):
             for leftover in [*(mom.sysfs / "class").iterdir(), mom.driver.folder]:
                 shutil.rmtree(leftover)
             mom.driver.folder.mkdir()
+            mom.run("umount", "/proc/meminfo", check=False)
             (mom.home / "mom_priv/hooks/resourcedef").unlink(missing_ok=True)
             self.plug(mom)
             self.qmgr(f"create node {mom.name}")
@@ -116,11 +120,12 @@ class Site(Cluster):
             for name, node in self.nodes().items()
         }
 
-    def restart_server(self, how=signal.SIGTERM):
+    def restart_server(self, how=signal.SIGTERM, wait=True):
         self.head.stop("server", how)
         self.head.run("pbs_server")
         wait_for(lambda: len(self.nodes()) >= 2, "the server")
-        self.wait_until_up()
+        if wait:
+            self.wait_until_up()
 
     def enable_pbs_cgroups(self, script=None, **config):
         """The real hook, or `script` in its place where only its config matters."""
@@ -156,6 +161,26 @@ class Site(Cluster):
             shutil.rmtree(device)
         mom.driver.has(*cards, **driver)
         write_tree(bus, {gpus.address(index): gpus.pci_device() for index in range(len(cards))})
+
+    def set_memory(self, mom, gib):
+        rest = Path("/proc/meminfo").read_text().partition("\n")[2]
+        path = (
+            write_tree(mom.folder, {"meminfo": f"MemTotal: {gib * 2**20} kB\n{rest}"}) / "meminfo"
+        )
+        mom.run(
+            "sh",
+            "-c",
+            'grep -q " /proc/meminfo " /proc/self/mounts || mount --bind "$0" /proc/meminfo',
+            path,
+        )
+
+    def set_ports(self, mom, *states):
+        ports = (
+            {"state": state, "link_layer": "InfiniBand", "rate": "200 Gb/sec"} for state in states
+        )
+        write_tree(
+            mom.sysfs, {f"class/infiniband/mlx5_{n}/ports/1": p for n, p in enumerate(ports)}
+        )
 
     def split_into_vnodes(self, mom):
         """Two vnodes with a CPU each, beside a natural one with none."""

@@ -38,6 +38,7 @@ class Backup:
         self.maybe_left: Dict[str, Dict[str, str]] = {}
         # Hosts that were down at a change, with what their older hook writes and the live one not.
         self.hosts_behind: Dict[str, List[str]] = {}
+        self.gate = ""  # the resource that it goes by, from when it is set until its jobs are freed
         self.config = b""  # the last one installed, until the hook is removed
         if self.exists:
             self._load()
@@ -61,6 +62,7 @@ class Backup:
             self.left_behind = dict(saved["left_behind"])
             self.maybe_left = dict(saved.get("maybe_left", {}))
             self.hosts_behind = dict(saved.get("hosts_behind", {}))
+            self.gate = str(saved.get("gate", ""))
             self.config = base64.b64decode(saved["config"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CommandError(f"{self.path} is damaged ({error!r}); mend it or move it") from None
@@ -79,6 +81,7 @@ class Backup:
             "left_behind": self.left_behind,
             "maybe_left": self.maybe_left,
             "hosts_behind": self.hosts_behind,
+            "gate": self.gate,
             "config": _pack(self.config),
         }
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)

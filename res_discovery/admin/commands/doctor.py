@@ -3,7 +3,7 @@
 import argparse
 from typing import Iterator, List
 
-from ..diagnosis import cgroups_checks, checks, site_checks
+from ..diagnosis import cgroups_checks, checks, health_checks, site_checks
 from ..diagnosis.situation import FAIL, INSTALL, OK, WARN, Check, Situation
 from ..ui import terminal
 from ..ui.result import FINDING, SUCCESS, Result
@@ -16,6 +16,8 @@ _SUBJECTS = (
     checks.resources,
     checks.schedulers,
     checks.hosts,
+    health_checks.hosts,
+    health_checks.the_gate,
     site_checks.node_checks,
     site_checks.defaults,
     cgroups_checks.clashes,

@@ -8,7 +8,16 @@ from ...config.file import Config, default_config
 from ...model import definitions
 from ...model.resources import JOB_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
-from ..change import absent_hosts, deletion, forecast, indirect, job_hooks, leftovers, takeover
+from ..change import (
+    absent_hosts,
+    deletion,
+    forecast,
+    gate,
+    indirect,
+    job_hooks,
+    leftovers,
+    takeover,
+)
 from ..change.backup import Backup
 from ..change.preview import Preview
 from ..pbs import hooks, lock, node_values, nodes, sched_config, server, workload
@@ -38,6 +47,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add the job hooks, or with =submit only that one; upgrades keep them",
     )
     add("--no-job-hooks", action="store_false", dest="job_hooks", default=None, help="remove them")
+    add(
+        "--gate",
+        action="store_true",
+        default=None,
+        help="keep new jobs off degraded hosts; upgrades keep it",
+    )
+    add(
+        "--no-gate",
+        action="store_false",
+        dest="gate",
+        default=None,
+        help="stop that, also for waiting jobs",
+    )
     add("--dry-run", action="store_true", help="print the changes, and make none")
 
 
@@ -72,6 +94,14 @@ class _Installation:
         self.summed = takeover.summed_values(self.cluster, self.config, self.old_config)
         taken = takeover.merged(takeover.written_values(self.cluster, self.config), self.summed)
         self.foreign = takeover.without(taken, self.own)
+        self.released = gate.releases(self.cluster, self.own, self.old_config, self.config)
+        old_gate, wants_gate = (
+            gate.in_force(self.old_config, self.backup),
+            getattr(arguments, "gate", None),
+        )
+        wants_gate = bool(old_gate) if wants_gate is None else wants_gate
+        new_gate = gate.name_under(self.config) if wants_gate else ""
+        self.gate = gate.Change(old_gate, new_gate, self.backup, self.cluster)
 
     def run(self) -> Result:
         dry_run, plan = self.arguments.dry_run, self.plan
@@ -81,13 +111,15 @@ class _Installation:
         dangers = indirect.within_reach(self.cluster, self.config)
         conflicts = {} if self.arguments.adopt else takeover.conflicts(self.foreign)
         facts: Dict[str, Any] = {"conflicts": conflicts, "indirect": dangers, **preview.to_json()}
-        facts.update(backup=self.backup.path, kept=self.config.shared.kept)
+        facts.update(
+            backup=self.backup.path, kept=self.config.shared.kept, gate=self.gate.to_json()
+        )
         refusal = _refusal(conflicts, dangers)
         if dangers or (refusal and not dry_run):
             lines = [*preview.lines(), *refusal, "Nothing was changed."]
             return Result(Plan().result(dry_run, **facts).json, lines, FINDING)
         if not getattr(self.arguments, "json", False):
-            terminal.say(preview.lines())
+            terminal.say([*preview.lines(), *self.gate.lines()])
         self.note_what_is_left_behind()
         self.warn()
         if not self.config.shared.log_only:
@@ -106,6 +138,8 @@ class _Installation:
         which = self.arguments.job_hooks
         which = job_hooks.installed(self.live) if which is None else which
         optional = job_hooks.wanted(self.config, self.live, discovery, which) if which else {}
+        if self.gate.new:
+            optional[hooks.GATE] = gate.keeper(self.gate.new, discovery)
         return {DISCOVERY: discovery, **optional}
 
     def hand_set_values(self) -> Dict[str, Dict[str, str]]:
@@ -136,6 +170,9 @@ class _Installation:
         unset: node_values.Changes = {v: dict.fromkeys(texts) for v, texts in self.summed.items()}
         summary = "unset numbers that PBS would add to the hook's"
         node_values.plan_changes(plan, self.vnodes, unset, summary)
+        summary = "clear the faults of hosts that the hook no longer judges"
+        node_values.plan_changes(plan, self.vnodes, self.released, summary)
+        self.gate.plan(plan)
 
     def preview(self, wanted: Hook) -> Preview:
         changes = forecast.changes(self.cluster, self.old_config, self.config, self.defined)
@@ -143,6 +180,8 @@ class _Installation:
             changes = {}
         for vnode, texts in self.summed.items():
             changes.setdefault(vnode, {}).update(dict.fromkeys(texts))
+        for vnode, neutral in self.released.items():
+            changes.setdefault(vnode, {}).update(neutral)
         resources = self.config.resources()
         written = takeover.written_values(self.cluster, self.old_config)
         given_up = takeover.without(written, takeover.written_values(self.cluster, self.config))
@@ -158,6 +197,7 @@ class _Installation:
     def note_what_is_left_behind(self) -> None:
         before = self.backup.left_behind
         leftovers.record(self.backup, self.cluster, self.hook, self.config)
+        gate.note_releases(self.backup, self.released)
         absent_hosts.record(self.backup, self.cluster, self.hook, self.config)
         if self.plan.steps and takeover.without(self.backup.left_behind, before):
             node_values.plan_saving(self.plan, self.vnodes)

@@ -5,7 +5,7 @@ from typing import Dict, List
 
 from ...base.errors import CommandError
 from ...model.resources import JOB_RESOURCES
-from ..change import absent_hosts, deletion, indirect, leftovers, takeover
+from ..change import absent_hosts, deletion, gate, indirect, leftovers, takeover
 from ..change.backup import Backup
 from ..change.preview import Preview
 from ..pbs import hooks, lock, node_values, nodes, sched_config, server
@@ -63,7 +63,13 @@ class _Removal:
         plan, backup, dry_run = self.plan, self.backup, self.arguments.dry_run
         absent_hosts.record(backup, self.cluster, self.hook, None)
         leftovers.record(backup, self.cluster, self.hook, None)
-        changes = self.restored_values() if self.arguments.restore else {}
+        config = takeover.config_in_force(self.hook, backup.config, self.cluster)
+        self.gate = gate.Change(gate.in_force(config, backup), "", backup, self.cluster)
+        if self.arguments.restore:
+            changes = self.restored_values()
+        else:
+            changes = gate.releases(self.cluster, backup.left_behind, config, None)
+            gate.note_releases(backup, changes)
         preview = self.preview(changes)
         dangers = self.dangers(changes)
         if dangers:
@@ -73,7 +79,8 @@ class _Removal:
         if not getattr(self.arguments, "json", False):
             terminal.say(preview.lines())
         own = takeover.merged(backup.maybe_left, backup.left_behind)
-        staying = deletion.obstacles(self.added, preview.dependents, self.vnodes, own)
+        users = [each for each in preview.dependents if not self.gate.ends(each)]
+        staying = deletion.obstacles(self.added, users, self.vnodes, own)
         self.plan_removal(changes, [name for name in self.added if name not in staying])
         if not dry_run:
             if backup.exists:
@@ -81,6 +88,8 @@ class _Removal:
                 backup.save()
             plan.apply()
             staying.update(deletion.refusals(plan, self.added))
+            if backup.exists:
+                backup.save()
         self.plan_schedulers(staying)
         if not dry_run:
             plan.apply()
@@ -126,10 +135,14 @@ class _Removal:
             live[name] = live[name]._replace(attributes=attributes)
         if plan.steps:
             plan.pause(SETTLING_TIME)
+        self.gate.plan(plan)
         node_values.plan_resumption(plan)
         if self.hook and not self.arguments.restore:
             node_values.plan_saving(plan, self.vnodes)
-        node_values.plan_changes(plan, self.vnodes, changes, "put back the nodes' values")
+        summary = (
+            "put back the nodes' values" if self.arguments.restore else "clear the hosts' faults"
+        )
+        node_values.plan_changes(plan, self.vnodes, changes, summary)
         _plan_hooks(plan, live, list(self.ours), self.saved_hooks)
         deletion.plan_deletions(plan, deletions)
 

@@ -10,6 +10,7 @@ from ... import __version__
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
 from ...model import definitions, values
+from ...model.faults import FAULTS
 from ...model.resources import ERRORS, JOB_RESOURCES, WHOLE_AS_STRING, Resource
 from ..change import job_hooks, retyping, takeover
 from ..pbs import hooks, sched_config
@@ -172,7 +173,11 @@ def hosts(now: Situation) -> Iterator[Check]:
     silent = []
     for node, host in zip(now.nodes, now.hosts):
         written = set(map(now.names.inward, takeover.written_by(now.config, node)))
-        if ERRORS in written and host.get(ERRORS):
+        # What a fault says of the GPUs needs no look at the host.
+        is_explained = host.get(ERRORS) == "gpu" and re.search(
+            "gpu_(driver|missing)", host.get(FAULTS)
+        )
+        if ERRORS in written and host.get(ERRORS) and not is_explained:
             errors[host.get(ERRORS)].append(host.name)
         # Values without discovery_errors may be an older hook's.
         proof = {ERRORS} & written or written
@@ -183,7 +188,11 @@ def hosts(now: Situation) -> Iterator[Check]:
         fix = ["# the host's report has the cause", f"ssh -- {shlex.quote(names[0])} '{script}'"]
         yield Check("host errors", FAIL, f"{probes} on {compact(names)}", fix)
     if not errors:
-        yield Check("host errors", OK, "none")
+        yield Check(
+            "host errors",
+            OK,
+            "none but the faults below" if any(h.get(ERRORS) for h in now.hosts) else "none",
+        )
     # That would overwrite an indirect value at once.
     republish = ["# first mend the indirect values"] if now.indirect else _REPUBLISH
     fix = [*republish, "# if that does not help, look for res_discovery in the host's MoM log"]

@@ -51,6 +51,7 @@ def defaults(now: Situation) -> Iterator[Check]:
     for (kind, owner), attributes in workload.defaults().items():
         demands = workload.of_defaults(kind, owner, attributes)
         asked = [each for each in demands if each.value and each.resource in of_hosts]
+        asked = [each for each in asked if (kind, each.resource) != (workload.SERVER, now.gate)]
         title = "the server" if kind == workload.SERVER else f"queue {owner}"
         for demand, problem, fix in _unmet(cluster, asked, inherited):
             status = FAIL if demand.resource in ours else WARN

@@ -7,7 +7,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 from ...base.errors import ConfigError
 from ...config.file import Config
-from ..change import indirect, takeover
+from ..change import gate, indirect, takeover
 from ..change.backup import Backup, last_config_path
 from ..fleet import profiles
 from ..fleet.site_names import SiteNames
@@ -67,6 +67,7 @@ class Situation:
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
         self.names = SiteNames(self.config.shared)
         self.hosts = [profiles.profile(node, self.names) for node in self.nodes]
+        self.gate = gate.in_force(self.in_force, self.backup)
         self.cgroups = cgroups_hook.find(self.hooks)
         self.indirect = indirect.within_reach(self.nodes, self.config) if self.in_force else {}
 

@@ -18,7 +18,8 @@ SUBMIT = "res_discovery_submit"
 GPU_START = "res_discovery_gpu_start"
 GPU_END = "res_discovery_gpu_end"
 JOB_HOOKS = (SUBMIT, GPU_START, GPU_END)
-NAMES = (DISCOVERY, *JOB_HOOKS)
+GATE = "res_discovery_gate"
+NAMES = (DISCOVERY, *JOB_HOOKS, GATE)
 DEFAULT_FREQ = 120
 # The hook returns within `timeout` + 1 s. The rest is for a host that is short of CPU.
 ALARM_MARGIN = 15

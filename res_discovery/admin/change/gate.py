@@ -1,0 +1,192 @@
+"""The gate: a server default that keeps new jobs off degraded hosts. No node's state is touched."""
+
+from collections import defaultdict
+from typing import Any, Dict, List, Optional
+
+from ...base.errors import CommandError
+from ...bundle import builder
+from ...config.file import Config
+from ...model.faults import DEGRADED, FAULTS
+from ...model.values import ARRAY, BOOLEAN, NEUTRAL
+from ...requests import select_spec
+from ..pbs import server, workload
+from ..pbs.hooks import Hook
+from ..pbs.node_values import Changes
+from ..pbs.nodes import Node
+from ..pbs.plan import Action, Plan
+from ..ui import terminal
+from ..ui.progress import Progress
+from ..ui.terminal import count
+from . import takeover
+from .backup import Backup
+
+_WAITING = ("Q", "H", "W", "B")
+_BATCH = 500
+_KEEPER_ALARM = 300
+
+Jobs = Dict[str, Dict[str, str]]
+
+
+def in_force(config: Optional[Config], backup: Backup) -> str:
+    """The name that it goes by, if it is on. A default for a name of the site's own is no gate."""
+    names = [backup.gate, config.shared.names().get(DEGRADED) if config else ""]
+    attributes = [each for _, each in server.qstat("-B")]
+    ours = (
+        k for k in names if k and any(a.get(f"default_chunk.{k}") == "False" for a in attributes)
+    )
+    return next(ours, "")
+
+
+def name_under(config: Config) -> str:
+    name = config.shared.names().get(DEGRADED)
+    if not name:
+        rename = f'"rename": {{"{DEGRADED}": "host_{DEGRADED}"}}'
+        raise CommandError(f"the site has a {DEGRADED} of its own; for the gate, add {rename}")
+    if name not in config.resources():
+        raise CommandError(f"the gate needs {name}, which the config disables; or give --no-gate")
+    return name
+
+
+def keeper(name: str, discovery: Hook) -> Hook:
+    """The server hook that makes a hold outlast a restart of the server."""
+    attributes = {
+        "event": "periodic",
+        "alarm": str(_KEEPER_ALARM),
+        "freq": discovery.attributes["freq"],
+    }
+    return Hook({**attributes, "enabled": "true"}, builder.plain_script("gate_hook", name), b"")
+
+
+def releases(
+    cluster: List[Node], own: takeover.Values, old: Optional[Config], new: Optional[Config]
+) -> Changes:
+    """Neutral values for the hosts whose health the hook stops judging. Some may be down."""
+    names = (old or Config()).shared.names()
+    neutral = {names.get(DEGRADED): NEUTRAL[BOOLEAN], names.get(FAULTS): NEUTRAL[ARRAY]}
+    left = takeover.without(own, takeover.written_values(cluster, new))
+    changes: Changes = defaultdict(dict)
+    for vnode in (vnode for node in cluster for vnode in node.vnodes):
+        for name, text in left.get(vnode.name, {}).items():
+            if name in neutral and text == vnode.available.get(name) != neutral[name]:
+                changes[vnode.name][name] = neutral[name]
+    return dict(changes)
+
+
+def note_releases(backup: Backup, changes: Changes) -> None:
+    """The neutral values are the hook's too."""
+    values = {
+        vnode: {k: text or "" for k, text in texts.items()} for vnode, texts in changes.items()
+    }
+    backup.left_behind = takeover.merged(backup.left_behind, values)
+
+
+class Change:
+    """From the gate by one name to the gate by another. An empty name is no gate."""
+
+    def __init__(self, old: str, new: str, backup: Backup, cluster: List[Node]) -> None:
+        self.old, self.new, self.backup = old, new, backup
+        # An interrupted command may have taken the gate away, and not yet freed its jobs.
+        self.opened = next((name for name in (old, backup.gate) if name and name != new), "")
+        waiting = _waiting_jobs() if self.opened or new != old else {}
+        self.to_free = _gated(waiting, self.opened)
+        self.earlier_jobs = [
+            k for k, job in waiting.items() if not _has(job.get("schedselect"), new)
+        ]
+        self.held = [
+            node.name
+            for node in cluster
+            if any(v.available.get(new) == "True" for v in node.current())
+        ]
+        self.unjudged = sum(new not in node.natural().available for node in cluster)
+
+    def lines(self) -> List[str]:
+        if not self.new or self.new == self.old:
+            return []
+        hosts = count(len(self.held), "host") + (
+            f" ({terminal.few(self.held)})" if self.held else ""
+        )
+        unknown = f", and {self.unjudged:,} have not been judged yet" if self.unjudged else ""
+        jobs = count(len(self.earlier_jobs), "waiting job")
+        text = (
+            f"The gate holds {hosts} now{unknown}. It does not apply to the {jobs} from before it."
+        )
+        return [*terminal.paragraph(text), ""]
+
+    def to_json(self) -> Dict[str, Any]:
+        is_new = self.new and self.new != self.old
+        earlier = self.earlier_jobs if is_new else []
+        return {
+            "on": bool(self.new),
+            "hosts": self.held,
+            "earlier_jobs": earlier,
+            "freed": list(self.to_free),
+        }
+
+    def ends(self, demand: workload.Demand) -> bool:
+        """Whether it is the gate's own, and goes with it."""
+        is_ours = demand.kind == workload.SERVER or demand.owner in self.to_free
+        return is_ours and demand.resource == self.opened.lower()
+
+    def plan(self, plan: Plan) -> None:
+        if self.old and self.old != self.new:
+            plan.qmgr(f"unset server default_chunk.{self.old}")
+            plan.summary.append(
+                "turn the gate off" if not self.new else f"take the gate off {self.old}"
+            )
+        if self.new and self.new != self.old:
+            plan.qmgr(f"set server default_chunk.{self.new}=False")
+            plan.summary.append("turn the gate on")
+        if self.opened:
+            plan.steps.append(Action([], lambda: self._free(plan)))
+        if self.to_free:
+            plan.summary.append(self._freeing())
+        self.backup.gate = self.opened or self.new
+
+    def _freeing(self) -> str:
+        return f"free {count(len(self.to_free), 'waiting job')} from the gate"
+
+    def _free(self, plan: Plan) -> None:
+        """A job keeps the defaults that it was given until it is altered."""
+        by_priority = defaultdict(list)
+        for name, job in _gated(_waiting_jobs(), self.opened).items():
+            by_priority[job.get("Priority", "0")].append(name)
+        with Progress("freeing the waiting jobs"):
+            for priority, jobs in by_priority.items():
+                for start in range(0, len(jobs), _BATCH):
+                    server.touch_jobs(jobs[start : start + _BATCH], priority)
+            left = list(_gated(_waiting_jobs(), self.opened)) if by_priority else []
+        if left:
+            plan.summary[:] = [line for line in plan.summary if line != self._freeing()]
+            plan.manual.append(
+                f"PBS or a hook refused qalter for {count(len(left), 'job')}, which still avoid "
+                f"degraded hosts: {terminal.abridge(left)}. Mend that, and run this again."
+            )
+        else:
+            self.backup.gate = self.new
+
+
+def _waiting_jobs() -> Jobs:
+    kept = ("Priority", "schedselect", "Resource_List.select")
+    with Progress("reading the jobs"):
+        return {
+            name: {key: job[key] for key in kept if key in job}
+            for name, job in server.qstat()
+            if job.get("job_state") in _WAITING
+        }
+
+
+def _gated(jobs: Jobs, name: str) -> Jobs:
+    """Those that have it from the default, in a chunk that did not ask for it."""
+    return {
+        k: job
+        for k, job in jobs.items()
+        if _has(job.get("schedselect"), name) > _has(job.get("Resource_List.select"), name)
+    }
+
+
+def _has(select: Optional[str], name: str) -> int:
+    """In how many chunks."""
+    parts = select_spec.split((select or "").lower(), "+")
+    return sum(
+        any(t.startswith(name.lower() + "=") for t in select_spec.split(p, ":")) for p in parts
+    )

@@ -1,0 +1,68 @@
+"""`doctor`'s checks of the hosts' health, and of the gate."""
+
+from typing import Iterator
+
+from ...model.faults import DEGRADED
+from ..change import gate, takeover
+from ..fleet import trouble
+from ..pbs import hooks
+from ..ui.ranges import compact
+from ..ui.terminal import count
+from .checks import hook_checks
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
+
+
+def hosts(now: Situation) -> Iterator[Check]:
+    ours = [host for host in now.hosts if host.reports]
+    found = [
+        Check(
+            "degraded" if each.degraded else "faults",
+            FAIL if each.degraded else WARN,
+            f"{compact(each.hosts)}: {each.cause}",
+            [f"# {each.advice}"],
+        )
+        for each in trouble.reported(ours)
+    ]
+    for each in trouble.suspected(ours):
+        title, status = (
+            ("ngpus", FAIL) if each.fault == trouble.NGPUS_ABOVE_COUNT else ("mixed GPUs", WARN)
+        )
+        found.append(
+            Check(title, status, f"{compact(each.hosts)}: {each.cause}", [f"# {each.advice}"])
+        )
+    yield from found or [Check("health", OK, "no host has a fault")]
+
+
+def the_gate(now: Situation) -> Iterator[Check]:
+    degraded = [node for node, host in zip(now.nodes, now.hosts) if trouble.is_degraded(host)]
+    if not now.gate:
+        if degraded:
+            fix = [f"{INSTALL} --gate --dry-run", "# if that looks right, drop --dry-run"]
+            yield Check(
+                "gate",
+                WARN,
+                f"off, so jobs still start on {count(len(degraded), 'degraded host')}",
+                fix,
+            )
+        return
+    yield Check("gate", OK, f"on, and holds {count(len(degraded), 'host')}")
+    if now.gate != now.names.outward(DEGRADED) or now.gate not in now.config.resources():
+        detail = f"it goes by {now.gate}, which the config does not publish"
+        yield Check("gate", FAIL, detail, [f"{INSTALL} --no-gate"])
+    stuck = [
+        node.name for node in degraded if now.gate not in takeover.resources_of(now.in_force, node)
+    ]
+    if stuck:
+        detail = f"holds {compact(stuck)}, where the hook no longer writes {now.gate}"
+        yield Check("gate", FAIL, detail, [f"res-discovery clear {now.gate}"])
+    wanted = gate.keeper(now.gate, hooks.discovery_hook(now.config, now.hook))
+    if hooks.GATE not in now.hooks:
+        yield Check(
+            "gate hook",
+            WARN,
+            "missing, so a restarted server forgets holds for a period",
+            [INSTALL],
+        )
+    else:
+        checks = hook_checks("gate hook", now.hooks[hooks.GATE], wanted, INSTALL)
+        yield from (check for check in checks if check.status != OK)

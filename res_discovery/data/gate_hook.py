@@ -1,0 +1,1 @@
+../../hook/gate.py

@@ -5,6 +5,7 @@ from typing import Dict
 
 from ...bundle import builder
 from ...config.file import Config
+from ...model.cgroups_config import USUAL_NAME
 from ...model.site_facts import SiteFacts
 from ..pbs import cgroups_hook
 from ..pbs.hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
@@ -39,7 +40,7 @@ def wanted(
     if which == SUBMIT_ONLY:
         return {SUBMIT: submit}
     found = cgroups_hook.find(live)
-    cgroups = found.hook if found else live.get(cgroups_hook.USUAL_NAME, Hook({}, b"", b""))
+    cgroups = found.hook if found else live.get(USUAL_NAME, Hook({}, b"", b""))
     order = cgroups.number("order") or _CGROUPS_ORDER
     ends = "execjob_end,execjob_abort,execjob_postsuspend,exechost_startup,exechost_periodic"
     # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.

@@ -54,7 +54,7 @@ def find(
             names.difference_update(hook.seems_to_set(names))
     found: Values = defaultdict(dict)
     for node in cluster:
-        here = names - {"ngpus"} if cgroups and cgroups.finds_gpus(node) else names
+        here = names - {"ngpus"} if cgroups and cgroups.on(node).finds_gpus() else names
         for vnode in node.vnodes:
             for name, text in recorded.get(vnode.name, {}).items():
                 stands = vnode.available.get(name) == text and not text.startswith("@")

@@ -32,7 +32,7 @@ def clashes(now: Situation) -> Iterator[Check]:
     if cgroups is None:
         yield Check("pbs_cgroups", OK, "no cgroups hook is enabled, so nothing clashes")
         return
-    shared = [node for node, _ in _nvidia_hosts(now) if cgroups.finds_gpus(node)]
+    shared = [node for node, _ in _nvidia_hosts(now) if cgroups.on(node).finds_gpus()]
     both = [node.name for node in shared if "ngpus" in takeover.written_by(now.config, node)]
     yield verdict(
         "gpu.set_ngpus",
@@ -51,9 +51,9 @@ def clashes(now: Situation) -> Iterator[Check]:
     v2_only, no_swap = [], []
     for node, host in zip(now.nodes, now.hosts):
         controllers = host.get("cgroups").split(",")
-        if "v2" in controllers and cgroups.runs_on(node) and not cgroups.knows_v2():
+        if "v2" in controllers and cgroups.on(node).runs() and not cgroups.knows_v2():
             v2_only.append(host.name)
-        elif "memory" in controllers and cgroups.controls("memsw", node):
+        elif "memory" in controllers and cgroups.on(node).controls("memsw"):
             hidden = now.config.for_host(node.natural().name)[EXCLUDED]
             no_swap += [] if "memsw" in (*controllers, *hidden) else [host.name]
     yield verdict(
@@ -77,7 +77,7 @@ def gpu_records(now: Situation) -> Iterator[Check]:
         return
     cgroups = now.cgroups
     hosts = [node for node, _ in _nvidia_hosts(now)]
-    unrecorded = [node.name for node in hosts if not (cgroups and cgroups.finds_gpus(node))]
+    unrecorded = [node.name for node in hosts if not (cgroups and cgroups.on(node).finds_gpus())]
     if not unrecorded:
         yield Check("jobs' GPUs", OK, "recorded on every NVIDIA host")
         return

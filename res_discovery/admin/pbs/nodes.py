@@ -32,6 +32,7 @@ class Node(NamedTuple):
 
     name: str
     vnodes: List[Vnode]
+    cgroups_gives_gpus: bool = False
 
     def natural(self) -> Vnode:
         return self.vnodes[0]

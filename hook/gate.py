@@ -31,7 +31,13 @@ def save_changes() -> None:
         targets = sorted(changed) if are_plain and len(changed) <= ONE_BY_ONE else ["@default"]
         script = "".join(f"unset node {each} resources_available.{spare[0]}\n" for each in targets)
         qmgr = os.path.join(pbs.pbs_conf["PBS_EXEC"], "bin/qmgr")
-        subprocess.run([qmgr, "-a"], input=script.encode(), timeout=240, check=True)
+        # The server has dropped its own environment, which may be what named pbs.conf.
+        variables = {**os.environ, **{k: text for k, text in pbs.pbs_conf.items() if text}}
+        done = subprocess.run(
+            [qmgr, "-a"], input=script.encode(), stderr=subprocess.PIPE, env=variables, timeout=240
+        )
+        if done.returncode:
+            raise OSError(done.stderr.decode("ascii", "replace"))
         record.truncate(0)
         record.write("\n".join(sorted(held)))
 

@@ -12,6 +12,8 @@ from ..base.text import system_path
 from . import JobError
 
 _OUTPUT_SHOWN = 500
+# The MPS daemon finds its server on PATH, and Debian puts that in /usr/sbin.
+_SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
 
 def ids(user: str, group: str) -> Tuple[int, int]:
@@ -51,7 +53,7 @@ def run(
                 stderr=output,
                 cwd="/",
                 env={
-                    "PATH": f"{os.path.dirname(argv[0])}:/usr/bin:/bin",
+                    "PATH": f"{os.path.dirname(argv[0])}:{_SYSTEM_PATH}",
                     "USER": user,
                     **variables,
                 },

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import shutil
 import time
 from typing import Dict, List
 
 from ..base import processes
+from ..base.trees import remove_tree
 from ..discovery.settings import Settings
 from ..host.live import Host
 from ..probes.search_path import find_program
@@ -66,8 +66,8 @@ def stop(record: Record) -> None:
         processes.kill(pid)
     if still_ours:
         try:
-            shutil.rmtree(folder)
-        except (OSError, RecursionError) as error:
+            remove_tree(folder)
+        except OSError as error:
             raise JobError(f"cannot remove {folder}: {error}") from None
 
 

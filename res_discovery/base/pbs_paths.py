@@ -31,6 +31,10 @@ def server_definitions(private: str) -> str:
     return private + "/resourcedef"
 
 
+def vntype_file(private: str) -> str:
+    return private + "/vntype"
+
+
 def mom_lock(private: str) -> str:
     return private + "/mom.lock"
 

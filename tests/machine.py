@@ -9,7 +9,7 @@ import sys
 
 HIDDEN = (
     *(b"/sys/bus", b"/sys/class", b"/sys/module", b"/sys/devices", b"/proc/driver", b"/dev/nvidia"),
-    *(b"/dev/kfd", b"/dev/dri"),
+    *(b"/dev/kfd", b"/dev/dri", b"/proc/devices"),
 )
 FILES = os.fsencode(os.path.dirname(os.path.abspath(__file__))) + b"/standins/machine"
 
@@ -20,7 +20,7 @@ def _shown(path):
     if path.startswith(b"/proc/") and os.path.basename(path) in (b"cpuinfo", b"meminfo"):
         return FILES + path
     tree = os.environb.get(b"STANDIN_MACHINE", b"/no/such/machine")
-    return tree + path if path.startswith(HIDDEN) else path
+    return tree + path if path.startswith(HIDDEN) or path == b"/dev" else path
 
 
 def hide():

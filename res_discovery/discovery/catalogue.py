@@ -10,6 +10,7 @@ from ..probes import (
     cpu,
     cpu_model,
     custom,
+    fence,
     gpu,
     health,
     network,
@@ -31,6 +32,7 @@ _SUBJECTS = (
     network,
     health,
     gpu,
+    fence,
     custom,
 )
 PROBES: Dict[str, Probe] = {subject.PROBE.name: subject.PROBE for subject in _SUBJECTS}

@@ -16,8 +16,9 @@ from ..model.resources import ERRORS, Resource
 from ..model.values import Value, clean, is_of_kind
 from ..probes import Finding
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
+from ..probes.gpu.keys import ASSIGN, GIVABLE
 from . import judge
-from .catalogue import probe_named
+from .catalogue import NGPUS, PROBES, probe_named
 from .settings import Settings
 
 
@@ -35,6 +36,7 @@ def discover(
     """
     resources = settings.probed()
     names = list(dict.fromkeys(each.probe for each in resources.values() if each.probe))
+    names += [k for k, probe in PROBES.items() if probe.runs_with and settings[probe.runs_with]]
     host.deadline = (started or time.monotonic()) + settings.timeout
 
     def task(name: str) -> supervisor.Task:
@@ -158,5 +160,8 @@ def _found(
         if name not in settings.overrides:
             found[name] = derive(found[source]) if found.get(source) else None
             fixed += [name] if source in fixed else []
+    if settings[ASSIGN] and NGPUS.name not in settings.overrides and "gpu" in probes:
+        found[NGPUS.name] = probes["gpu"].facts.get(GIVABLE)
+        fixed = [name for name in fixed if name != NGPUS.name]
     found[ERRORS] = [name for name, outcome in probes.items() if outcome.status in TROUBLE]
     return found, fixed

@@ -6,6 +6,7 @@ from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
+from ..probes.gpu.keys import ASSIGN
 from ..probes.health_keys import EXPECT, MEASURED
 from .catalogue import CATALOGUE, DERIVED, NGPUS, PROBES, SET_NGPUS
 
@@ -116,13 +117,20 @@ class Settings(Options):
     def resources(self) -> Dict[str, Resource]:
         """What this host publishes, under the site's names."""
         names, known = self.names(), {}
-        for resource in (*CATALOGUE.values(), *([NGPUS] if self[SET_NGPUS] else [])):
+        for resource in (
+            *CATALOGUE.values(),
+            *([NGPUS] if self[SET_NGPUS] or self[ASSIGN] else []),
+        ):
             name = names.get(resource.name)
             if name:
                 known[name] = resource if name == resource.name else resource._replace(name=name)
         for name, source in self[SOURCES].items():
             known[name] = Resource(name, source["type"], CUSTOM_PREFIX + name, "set by the site")
         return {name: known[name] for name in known if name not in self.left_alone}
+
+    def without_assigning(self) -> "Settings":
+        """For a host where a cgroups hook gives jobs their GPUs, and so sets `ngpus`."""
+        return self._replace(**{ASSIGN.setting: False})
 
     def probed(self) -> Dict[str, Resource]:
         """What it publishes, and with health also what is only expected of it."""

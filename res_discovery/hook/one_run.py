@@ -17,6 +17,7 @@ from ..model import definitions
 from ..model.report import FAILED, Outcome, Report
 from ..model.resources import ERRORS
 from ..model.site_facts import SiteFacts
+from ..probes.gpu.keys import ASSIGN
 from ..probes.health_keys import CLEAR_AFTER, IGNORE
 from . import delivery, mom_log, probing
 from .config_cache import ConfigCache
@@ -88,6 +89,10 @@ class _Run:
             self.state.keep(cache)
             self.state.change(Delivery, assigned={})
         settings = cache.unpack()
+        if settings[ASSIGN]:
+            from ..discovery import gpu_duty
+
+            settings = gpu_duty.settled(settings, self.mom_priv, self.node)
         return settings._replace(kept=settings.kept + self.site.kept)
 
     def discover(self, settings: Settings) -> Report:

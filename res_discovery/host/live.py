@@ -14,6 +14,8 @@ class Host:
     """The live machine. What is missing or unreadable reads as None."""
 
     live = True
+    # Whether the probes should also find the UUIDs and files by which a job is given a device.
+    identifies = False
 
     def __init__(self, pbs_conf: Optional[Dict[str, str]] = None) -> None:
         self.pbs_conf = pbs_conf or {}

@@ -8,6 +8,8 @@ class SiteFacts(NamedTuple):
     kept: List[str] = []
     # Under log_only: for each resource and value that is not the hook's, its vnodes as words.
     server_has: Dict[str, Dict[str, str]] = {}
+    # Whether the config had gpu.assign. Without it, a job's hook need not even read the config.
+    assigns_gpus: bool = False
 
     def values_of(self, vnode: str) -> Dict[str, str]:
         return {

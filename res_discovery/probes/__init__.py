@@ -1,6 +1,6 @@
 """One module a subject. Each ends with its `PROBE`, which `discovery.catalogue` lists."""
 
-from ..base.hints import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
+from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from ..model.key import Key
 from ..model.resources import Resource
 from ..model.values import Value
@@ -29,3 +29,5 @@ class Probe(NamedTuple):
     # For files that also hold serial numbers or addresses: patterns for the path, and for the
     # lines that a capture keeps.
     kept_lines: Dict[str, str] = {}
+    # A probe runs for its resources, or else where this key is set.
+    runs_with: Optional[Key[Any]] = None

@@ -50,6 +50,10 @@ def address(index):
     return f"0000:{0x1A + index:02x}:00.0"
 
 
+def uuid(index):
+    return f"GPU-00000000-0000-0000-0000-{index:012}"
+
+
 def pci_device(vendor="0x10de", kind="0x030200", device="0x20b0", **more):
     return {"vendor": vendor, "class": kind, "device": device, **more}
 

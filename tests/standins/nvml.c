@@ -6,7 +6,8 @@
  *   slice GPU_INSTANCE MIB                                (of the last gpu)
  *   fact NAME NUMBER        (of the last gpu; one that is not given is not supported, and a
  *                            negative number is an error's code)
- * Each init adds a byte to the file "inits" there. GPU n's compute mode is in the file "mode.n".
+ * Each init adds a byte to the file "inits" there. GPU n's compute mode is in the file "mode.n",
+ * and its persistence mode in "persistence.n".
  * With -DOLD_DRIVER it lacks the functions that old drivers lack.
  */
 #include <signal.h>
@@ -15,10 +16,10 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, MOST = 64, SLICES = 8 };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, MOST = 64, SLICES = 8 };
 
 typedef struct device {
-    int index, major, minor, error, mig, set_mode_error, instance, slice_count;
+    int index, major, minor, error, mig, set_mode_error, instance, compute_instance, slice_count;
     long mib;
     char name[96];
     struct device *slices;
@@ -53,6 +54,9 @@ static void add_gpu(const char *text) {
 static void add_slice(const char *text) {
     device *gpu = &gpus[count - 1], *slice = &gpu->slices[gpu->slice_count++];
     sscanf(text, "%d %ld", &slice->instance, &slice->mib);
+    slice->index = gpu->index, slice->compute_instance = 0;
+    for (device *other = gpu->slices; other < slice; other++)
+        slice->compute_instance += other->instance == slice->instance;
 }
 
 int nvmlInitWithFlags(unsigned flags) {
@@ -85,6 +89,8 @@ int nvmlDeviceGetName(device *gpu, char *out, unsigned size) { snprintf(out, siz
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, device **out) {
     int index;
+    for (index = 0; index < count; index++)
+        if (gpus[index].error) return gpus[index].error; /* Any lost card fails the search. */
     if (sscanf(uuid, "GPU-00000000-0000-0000-0000-%d", &index) != 1 || index >= count) return NOT_FOUND;
     return nvmlDeviceGetHandleByIndex_v2(index, out);
 }
@@ -99,19 +105,35 @@ int nvmlDeviceGetMemoryInfo(device *gpu, unsigned long long *total) {
     return gpu->mib < 0 ? NOT_SUPPORTED : OK;
 }
 
-int nvmlDeviceGetComputeMode(device *gpu, unsigned *out) {
-    FILE *file = open_file("mode.%d", gpu->index, "r");
-    *out = file ? fgetc(file) - '0' : 0;
-    if (file) fclose(file);
+static int setting(const char *pattern, device *gpu, int otherwise) {
+    FILE *file = open_file(pattern, gpu->index, "r");
+    if (file) otherwise = fgetc(file) - '0', fclose(file);
+    return otherwise;
+}
+
+static int change(const char *pattern, device *gpu, unsigned value) {
+    FILE *file = open_file(pattern, gpu->index, "w");
+    fputc('0' + value, file);
+    fclose(file);
+    return OK;
+}
+
+int nvmlDeviceGetComputeMode(device *gpu, unsigned *out) { *out = setting("mode.%d", gpu, 0); return OK; }
+int nvmlDeviceGetPersistenceMode(device *gpu, unsigned *out) { *out = setting("persistence.%d", gpu, 1); return OK; }
+
+int nvmlDeviceSetPersistenceMode(device *gpu, unsigned on) {
+    return strstr(gpu->facts, " never_persistent ") ? NOT_SUPPORTED : change("persistence.%d", gpu, on);
+}
+
+int nvmlDeviceGetUUID(device *gpu, char *out, unsigned size) {
+    snprintf(out, size, "%s-00000000-0000-0000-%04d-%012d", gpu->slices ? "GPU" : "MIG", gpu->instance * 10 + gpu->compute_instance, gpu->index);
     return OK;
 }
 
 int nvmlDeviceSetComputeMode(device *gpu, unsigned mode) {
     if (gpu->set_mode_error) return gpu->set_mode_error;
-    FILE *file = open_file("mode.%d", gpu->index, "w");
-    fputc('0' + mode, file);
-    fclose(file);
-    return OK;
+    /* Without persistence mode, it would be gone when this process ends. */
+    return setting("persistence.%d", gpu, 1) ? change("mode.%d", gpu, mode) : OK;
 }
 
 static int fact(device *gpu, const char *name, unsigned *out) {
@@ -129,6 +151,25 @@ static int wide_fact(device *gpu, const char *name, unsigned long long *out) {
     int error = fact(gpu, name, &number);
     *out = number;
     return error;
+}
+
+int nvmlDeviceGetMinorNumber(device *gpu, unsigned *out) { *out = gpu->index; fact(gpu, "minor", out); return OK; }
+
+int nvmlDeviceGetNvLinkState(device *gpu, unsigned link, unsigned *out) {
+    int error = link ? NOT_SUPPORTED : fact(gpu, "peer", out);
+    *out = 1;
+    return error;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(device *gpu, unsigned link, pci_info *out) {
+    unsigned peer = 0;
+    fact(gpu, "peer", &peer);
+    return nvmlDeviceGetPciInfo_v3(&gpus[peer], out);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(device *gpu, unsigned *processes, void *out) {
+    *processes = strstr(gpu->facts, " busy ") != NULL;
+    return *processes && !out ? INSUFFICIENT_SIZE : OK;
 }
 
 int nvmlDeviceGetCurrPcieLinkWidth(device *gpu, unsigned *out) { return fact(gpu, "link_width", out); }
@@ -191,6 +232,7 @@ int nvmlDeviceGetGpuFabricInfo(device *gpu, fabric_info *out) {
 
 int nvmlSystemGetCudaDriverVersion(int *out) { *out = cuda; return OK; }
 int nvmlDeviceGetMaxMigDeviceCount(device *gpu, unsigned *out) { *out = SLICES; return OK; }
+int nvmlDeviceGetComputeInstanceId(device *slice, unsigned *out) { *out = slice->compute_instance; return OK; }
 int nvmlDeviceGetGpuInstanceId(device *slice, unsigned *out) { *out = slice->instance; return OK; }
 
 int nvmlDeviceGetCudaComputeCapability(device *gpu, int *major, int *minor) {

@@ -10,6 +10,7 @@ from ...config.file import Config
 from ...discovery import runner
 from ...discovery.settings import Settings
 from ...host.captured import EXTRAS
+from ...probes.gpu.keys import ASSIGN
 from ..local import archive, this_host
 from ..local.recording import RecordingHost
 from ..ui import terminal
@@ -51,4 +52,9 @@ def _excerpt(config: Config, name: str, settings: Settings) -> bytes:
     resources = settings._replace(left_alone=[], set_ngpus=True).resources()
     taken = {each.lower() for each in (*resources, *settings.rename)}
     disable = [*config.shared.left_alone, *(each for each in settings.kept if each not in taken)]
-    return config.excerpt(name, disable=disable, single_value=settings.single_value)
+    settled = {
+        "disable": disable,
+        "single_value": settings.single_value,
+        ASSIGN.path: settings[ASSIGN],
+    }
+    return config.excerpt(name, **settled)

@@ -10,12 +10,14 @@ from ...base.errors import ConfigError
 from ...base.safe_files import is_trusted
 from ...bundle import builder
 from ...config.file import Config
+from ...discovery import gpu_duty
 from ...discovery.settings import Settings
 from ...hook import state
 from ...hook.probing import Probing
 from ...host.live import Host
 from ...model import definitions
 from ...model.values import ARRAY, STRING
+from ...probes.gpu.keys import ASSIGN
 from ..ui.configs import load_config
 
 
@@ -49,11 +51,13 @@ def moms_environment() -> Iterator[None]:
 
 
 def as_defined(settings: Settings) -> Settings:
-    """An array that the site has defined as a plain string is published as a single value."""
+    """With what the site's definitions and its cgroups hook change about them."""
     private = _with_the_hook(pbs_paths.mom_priv)
+    if private and settings[ASSIGN]:
+        settings = gpu_duty.settled(settings, private, name())
     types = definitions.read(pbs_paths.mom_definitions(private)) if private else {}
-    arrays = [name for name, each in settings.resources().items() if each.kind == ARRAY]
-    plain = [name for name in arrays if types.get(name.lower()) == STRING]
+    arrays = [k for k, each in settings.resources().items() if each.kind == ARRAY]
+    plain = [k for k in arrays if types.get(k.lower()) == STRING]
     return settings._replace(single_value=settings.single_value + plain)
 
 

@@ -4,7 +4,7 @@ from ...host.live import Host
 from ...model.key import Options
 from ...model.minimums import cuda_versions, gpu_memories
 from ...model.resources import Resource
-from ...model.values import ARRAY, LONG, SIZE, STRING
+from ...model.values import ARRAY, BOOLEAN, LONG, SIZE, STRING
 from .. import Finding, Probe
 from ..health_keys import IGNORE
 from ..search_path import SEARCH_PATH
@@ -54,6 +54,7 @@ PROBE = Probe(
         Resource("gpu_vendor", STRING, meaning="the GPUs' maker"),
         Resource("gpu_model", ARRAY, meaning="the GPUs' full and short name"),
         Resource("gpu_count", LONG, meaning="usable GPUs, slices and partitions"),
+        Resource("gpu_sliced", BOOLEAN, meaning="some GPU is a slice or a partition", is_new=True),
         Resource("gpu_driver", STRING, meaning="the GPU driver's version"),
         Resource("cuda_version", STRING, meaning="newest CUDA that the driver supports"),
         Resource(

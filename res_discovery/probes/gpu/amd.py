@@ -1,15 +1,16 @@
 """AMD cards, from the kernel's KFD topology and DRM files. ROCm need not be installed."""
 
-from ...base.hints import Dict, List, Optional
+from ...base.hints import Dict, List, Optional, Tuple
 from ...base.text import whole_number
 from ...host.live import Host
 from ...model.key import Options
 from ...model.values import GIB, MIB
 from . import pci
-from .records import Gpu, Survey
+from .records import Gpu, Survey, Unit
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _FRAME_BUFFER_HEAPS = (1, 2)
+_XGMI = 11
 _INTEGRATED_TARGETS = {
     *("gfx801", "gfx810", "gfx902", "gfx909", "gfx90c", "gfx1013", "gfx1033", "gfx1035"),
     *("gfx1036", "gfx1037", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"),
@@ -68,18 +69,30 @@ def _properties(host: Host, folder: str) -> Properties:
     return {key: whole_number(value.strip()) or 0 for key, _, value in lines}
 
 
-def _from_kfd(host: Host, on_bus: List[str]) -> List[Gpu]:
-    cards: Dict[str, Dict[str, Properties]] = {}
+def _gpu_nodes(host: Host) -> Dict[str, Properties]:
+    """By folder."""
+    nodes = {}
     for number in sorted(host.list(_NODES), key=lambda name: (len(name), name)):
         node = _properties(host, f"{_NODES}/{number}")
         target = gfx_name(node.get("gfx_target_version", 0))
         integrated = target in _INTEGRATED_TARGETS or (node.get("cpu_cores_count") and not target)
         if node.get("simd_count") and not integrated:
-            bus, rest = divmod(node.get("location_id", 0), 256)
-            address = f"{node.get('domain', 0):04x}:{bus:02x}:{rest >> 3:02x}.{rest & 7}"
-            if address not in on_bus:  # A partition's number stands in its card's function bits.
-                address = address[:-1] + "0"
-            cards.setdefault(address, {})[f"{_NODES}/{number}"] = node
+            nodes[f"{_NODES}/{number}"] = node
+    return nodes
+
+
+def _address(node: Properties) -> str:
+    bus, rest = divmod(node.get("location_id", 0), 256)
+    return f"{node.get('domain', 0):04x}:{bus:02x}:{rest >> 3:02x}.{rest & 7}"
+
+
+def _from_kfd(host: Host, on_bus: List[str]) -> List[Gpu]:
+    cards: Dict[str, Dict[str, Properties]] = {}
+    for folder, node in _gpu_nodes(host).items():
+        address = _address(node)
+        if address not in on_bus:  # A partition's number stands in its card's function bits.
+            address = address[:-1] + "0"
+        cards.setdefault(address, {})[folder] = node
     return [_card(host, address, nodes) for address, nodes in cards.items()]
 
 
@@ -98,7 +111,46 @@ def _card(host: Host, address: str, nodes: Dict[str, Properties]) -> Gpu:
         memory_mib=sum(sizes) // MIB or None,
         slices_mib=[size // MIB for size in sizes] if len(nodes) > 1 else None,
         health=_health(host, device),
+        can_be_given=all(node.get("drm_render_minor") for node in nodes.values()),
+        units=[tuple(_unit(host, *each)) for each in nodes.items()] if host.identifies else [],
     )
+
+
+def _unit(host: Host, folder: str, node: Properties) -> Unit:
+    """The partitions of a card may share its id, and then have none of their own."""
+    others = {name: _properties(host, f"{_NODES}/{name}") for name in host.list(_NODES)}
+    gpus = sorted(int(name) for name, each in others.items() if each.get("simd_count"))
+    ids = [_unique_id(host, f"{_NODES}/{number}") for number in gpus]
+    own = _unique_id(host, folder)
+    links = (_properties(host, f"{folder}/io_links/{n}") for n in host.list(folder + "/io_links"))
+    linked = [
+        others.get(str(link.get("node_to")), {}) for link in links if link.get("type") == _XGMI
+    ]
+    return Unit(
+        uuid=f"GPU-{own:016x}" if own and ids.count(own) == 1 else "",
+        files=_files(host, node),
+        peers=[_address(each) for each in linked],
+        rank=gpus.index(int(folder.rpartition("/")[2])),
+    )
+
+
+def _unique_id(host: Host, folder: str) -> int:
+    """It has 64 bits, which is more than a number among the other properties may have."""
+    lines = (line.split() for line in (host.read(folder + "/properties") or "").split("\n"))
+    return next((int(words[1]) for words in lines if words[:1] == ["unique_id"]), 0)
+
+
+def _files(host: Host, node: Properties) -> List[Tuple[str, str, int]]:
+    minor = node.get("drm_render_minor", 0)
+    siblings = host.list(f"/sys/class/drm/renderD{minor}/device/drm")
+    cards = [whole_number(name[4:]) for name in siblings if name.startswith("card")]
+    files = [(f"/dev/dri/card{number}", "drm", number) for number in cards if number is not None]
+    return [(f"/dev/dri/renderD{minor}", "drm", minor), *files]
+
+
+def device_files(host: Host) -> List[Tuple[str, str, int]]:
+    """Those of every card, but not of an integrated adapter."""
+    return [file for node in _gpu_nodes(host).values() for file in _files(host, node)]
 
 
 def _memory(host: Host, folder: str, node: Properties) -> int:

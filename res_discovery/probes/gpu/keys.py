@@ -1,4 +1,4 @@
-"""The config's `gpu` section, as far as it decides what the probe finds."""
+"""The config's `gpu` section."""
 
 from ...base.hints import List, Optional
 from ...model.key import Key
@@ -6,6 +6,7 @@ from ...model.key import Key
 EXCLUDE: Key[List[str]] = Key(
     "gpu.exclude", lambda field: [each.pattern for each in field.patterns()], default=[]
 )
+ASSIGN = Key("gpu.assign", lambda field: field.flag(), default=False)
 # A capture comes from elsewhere, and must not choose a library for this machine to load.
 NVML_LIBRARY: Key[Optional[str]] = Key(
     "gpu.nvml_library",
@@ -14,3 +15,5 @@ NVML_LIBRARY: Key[Optional[str]] = Key(
     setting="nvml_library",
     captured=None,
 )
+# Among the probe's facts: how many of the GPUs can be given to jobs.
+GIVABLE = "givable"

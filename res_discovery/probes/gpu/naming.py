@@ -7,6 +7,7 @@ from ...model.values import MIB, Value
 from .. import Finding
 from . import capability, fitness, pci
 from .exclusion import is_excluded
+from .keys import GIVABLE
 from .models import model_names
 from .records import Gpu, Survey
 from .vendors import TARGET_PREFIXES
@@ -24,6 +25,7 @@ def conclude(
         problems=[problem for survey in surveys for problem in survey.problems],
         devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
         faults=[fault for survey in surveys for fault in survey.faults] + of_cards,
+        facts={GIVABLE: sum(len(_sizes(gpu)) for gpu in usable if gpu.can_be_given)},
     )
 
 
@@ -31,16 +33,21 @@ def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
     gpus = [gpu for gpu in cards if gpu.slices_mib != []]  # MIG with no slices runs nothing.
     if not gpus:
         return {}
-    sizes = [size for gpu in gpus for size in gpu.slices_mib or [gpu.memory_mib or 0]]
+    sizes = [size for gpu in gpus for size in _sizes(gpu)]
     return {
         "gpu_cap": _capabilities(gpus),
         "gpu_mem": min(sizes) * MIB,
         "gpu_vendor": _shared(gpu.vendor for gpu in gpus),
         "gpu_model": _models(gpus),
         "gpu_count": len(sizes),
+        "gpu_sliced": any(gpu.slices_mib for gpu in gpus),
         "gpu_driver": _shared(gpu.driver for gpu in gpus),
         "cuda_version": _shared(gpu.cuda for gpu in gpus),
     }
+
+
+def _sizes(gpu: Gpu) -> List[int]:
+    return [gpu.memory_mib or 0] if gpu.slices_mib is None else gpu.slices_mib
 
 
 def _shared(values: Iterable[Optional[str]]) -> Optional[str]:
@@ -63,8 +70,9 @@ def _models(gpus: Sequence[Gpu]) -> List[str]:
 
 def _describe(host: Host, gpu: Gpu, excluded: bool, is_sound: bool) -> Dict[str, Any]:
     folder = f"{pci.DEVICES}/{gpu.address}"
+    hidden = () if host.identifies else ("can_be_given", "units")
     return dict(
-        gpu._asdict(),
+        {name: value for name, value in gpu._asdict().items() if name not in hidden},
         numa_node=host.read_number(folder + "/numa_node"),
         local_cpus=host.read(folder + "/local_cpulist"),
         excluded=excluded,

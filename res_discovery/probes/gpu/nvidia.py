@@ -5,7 +5,7 @@ from ...base.hints import Any, Dict, List, Optional
 from ...host.live import Host
 from ...model.key import Options
 from ..search_path import find_program
-from . import nvidia_smi, nvml
+from . import nvml
 from .keys import NVML_LIBRARY
 from .pci import Device
 from .records import Gpu, Survey
@@ -26,10 +26,12 @@ def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
 
 def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
     try:
-        return nvml.survey(settings[NVML_LIBRARY])
+        return nvml.survey(settings[NVML_LIBRARY], host.identifies)
     except nvml.Unavailable as error:
         program = find_program(host, settings, "nvidia-smi")
         if program and host.live:
+            from . import nvidia_smi
+
             return nvidia_smi.survey(host, program)
         if expected:
             raise ProbeError(f"an NVIDIA GPU has no driver: {error}; no nvidia-smi") from None

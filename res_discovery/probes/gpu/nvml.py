@@ -3,9 +3,8 @@
 import os
 
 from ...base.errors import ProbeError
-from ...base.hints import Any, Callable, Dict, List, Optional
+from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
 from ...base.text import system_path
-from ...host.programs import require_trusted
 from ...model.values import MIB
 from .pci import sysfs_address
 from .records import Gpu, Survey
@@ -27,6 +26,8 @@ def start(library: Optional[str]) -> Any:
         import pynvml
 
         if library and library.startswith("/"):
+            from ...host.programs import require_trusted
+
             require_trusted(library)
         if library:
             pynvml.nvmlLib = ctypes.CDLL(os.fsdecode(system_path(library)))
@@ -57,7 +58,7 @@ def explain(error: Any) -> str:
     return f"{error} (NVML error {error.value})"
 
 
-def survey(library: Optional[str]) -> Survey:
+def survey(library: Optional[str], identify: bool = False) -> Survey:
     nvml = start(library)
     try:
         count = nvml.nvmlDeviceGetCount()
@@ -69,7 +70,7 @@ def survey(library: Optional[str]) -> Survey:
     gpus, problems = [], []
     for index in range(count):
         try:
-            card = _card(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
+            card = _card(nvml, nvml.nvmlDeviceGetHandleByIndex(index), identify)
             gpus.append(card._replace(driver=driver, cuda=cuda_version))
         except nvml.NVMLError as error:
             problems.append(f"GPU {index}: {explain(error)}")
@@ -88,18 +89,33 @@ def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:
     return answer.decode("utf-8", "replace") if isinstance(answer, bytes) else answer
 
 
-def _card(nvml: Any, handle: Any) -> Gpu:
+def handles_by_uuid(nvml: Any) -> Dict[str, Any]:
+    """Of the cards that answer. NVML's own look-up can fail for all when one is lost."""
+    handles = {}
+    for index in range(nvml.nvmlDeviceGetCount()):
+        try:
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            handles[nvml.nvmlDeviceGetUUID(handle)] = handle
+        except nvml.NVMLError:
+            continue
+    return handles
+
+
+def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
     from . import nvml_health
 
     bus_id = _optional(nvml, lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
     capability = _optional(nvml, nvml.nvmlDeviceGetCudaComputeCapability, handle)
+    slices = _slices(nvml, handle) if is_in_mig_mode(nvml, handle) else None
     return Gpu(
         vendor="nvidia",
         address=sysfs_address(bus_id or ""),
         name=_optional(nvml, nvml.nvmlDeviceGetName, handle),
         capability="{}.{}".format(*capability) if capability else None,
         memory_mib=_memory_mib(nvml, handle) or None,
-        slices_mib=_slices(nvml, handle) if is_in_mig_mode(nvml, handle) else None,
+        slices_mib=None if slices is None else [_memory_mib(nvml, each[0]) for each in slices],
+        can_be_given=_optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle) is not None,
+        units=_units(nvml, handle, slices) if identify else [],
         health=nvml_health.facts(nvml, handle),
     )
 
@@ -114,12 +130,19 @@ def _memory_mib(nvml: Any, handle: Any) -> int:
     return int(memory.total) // MIB if memory else 0
 
 
-def _slices(nvml: Any, handle: Any) -> List[int]:
+def _units(nvml: Any, handle: Any, slices: Optional[List[List[Any]]]) -> List[Tuple[Any, ...]]:
+    from .nvml_units import units
+
+    found = units(nvml, lambda *query: _optional(nvml, *query), handle, slices)
+    return [tuple(unit) for unit in found]
+
+
+def _slices(nvml: Any, handle: Any) -> List[List[Any]]:
     """Compute instances within one GPU instance share its memory, and count once."""
-    instances: Dict[Any, int] = {}
+    instances: Dict[Any, List[Any]] = {}
     for index in range(_optional(nvml, nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
         device = _optional(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
         if device is not None:
             instance = _optional(nvml, nvml.nvmlDeviceGetGpuInstanceId, device)
-            instances[f"#{index}" if instance is None else instance] = _memory_mib(nvml, device)
+            instances.setdefault(f"#{index}" if instance is None else instance, []).append(device)
     return list(instances.values())

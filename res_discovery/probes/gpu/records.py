@@ -1,6 +1,6 @@
 """What a GPU back end returns."""
 
-from ...base.hints import Dict, List, NamedTuple, Optional, Tuple
+from ...base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 
 
 class Gpu(NamedTuple):
@@ -17,6 +17,23 @@ class Gpu(NamedTuple):
     cuda: Optional[str] = None
     # The signals that its driver supports, under the names in `fitness`.
     health: Dict[str, int] = {}
+    # Whether its back end can name it to a job. Only on a Host that `identifies` does it list
+    # the `units`: the card or each of its slices, as the fields of a Unit.
+    can_be_given: bool = False
+    units: List[Tuple[Any, ...]] = []
+
+
+class Unit(NamedTuple):
+    """What a job gets for one of `ngpus`."""
+
+    uuid: str  # Empty if it has none of its own.
+    # Each is a path, and for where that is not made yet, the driver's name and the minor number.
+    files: List[Tuple[str, str, int]]
+    # The cards that it has a direct link to, by address.
+    peers: List[str] = []
+    is_busy: bool = False
+    # Its place among the vendor's, as a program that can see them all counts.
+    rank: int = 0
 
 
 class Survey(NamedTuple):

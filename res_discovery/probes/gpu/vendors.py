@@ -23,6 +23,8 @@ class Vendor(NamedTuple):
     # What its compiler targets start with, if a card runs only its own.
     target_prefix: str = ""
     kept_lines: Dict[str, str] = {}
+    # What tells a job its GPUs. With none, they cannot be given to jobs.
+    variable: str = ""
 
 
 VENDORS = (
@@ -34,6 +36,7 @@ VENDORS = (
         forced_by=NVML_LIBRARY,
         brands=["tesla", "geforce", "quadro", "grid"],
         kept_lines={r"/proc/driver/nvidia/.*": r"Model:"},
+        variable="CUDA_VISIBLE_DEVICES",
     ),
     Vendor(
         "amd",
@@ -62,6 +65,7 @@ VENDORS = (
         brands=["radeon", "instinct"],
         target_prefix="gfx",
         kept_lines={r"/sys/class/kfd/.*/properties": r"(?!unique_id|hive_id)"},
+        variable="ROCR_VISIBLE_DEVICES",
     ),
     Vendor(
         "intel",

@@ -1,0 +1,35 @@
+"""Whether a job could be fenced in with its GPUs. It has no resource: its failure is the news."""
+
+import os
+
+from ..base.errors import ProbeError
+from ..host.live import Host
+from ..model.key import Options
+from . import Finding, Probe
+from .gpu import roll_call
+from .gpu.keys import ASSIGN
+
+
+def discover(host: Host, settings: Options) -> Finding:
+    if not roll_call.has_cards(host, settings) or not host.ask("fence", _try):
+        return Finding()
+    return Finding(facts={"works": True})
+
+
+def _try() -> bool:
+    """The filter is loaded and dropped, so nothing changes."""
+    if os.geteuid() != 0:
+        return False
+    try:
+        from ..base import control_groups, device_filter
+
+        group = control_groups.of_process(os.getpid())
+        os.close(device_filter.load(device_filter.program([], [])))
+    except (ImportError, OSError) as error:
+        raise ProbeError(f"jobs cannot be fenced in: {error}") from None
+    if not os.access(group, os.W_OK):
+        raise ProbeError(f"jobs cannot be fenced in: {group} is not writable")
+    return True
+
+
+PROBE = Probe("fence", discover, resources=[], keys=[ASSIGN], runs_with=ASSIGN)

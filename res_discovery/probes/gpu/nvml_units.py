@@ -1,0 +1,63 @@
+"""The UUIDs, device files and links of an NVIDIA card, for giving it to a job."""
+
+from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
+from ...host.live import Host
+from .pci import sysfs_address
+from .records import Unit
+
+CAPS, CAPS_DRIVER = "/dev/nvidia-caps", "nvidia-caps"
+_MOST_LINKS = 36
+
+# A query that gives None where the driver lacks it.
+Ask = Callable[..., Any]
+
+
+def units(nvml: Any, ask: Ask, handle: Any, slices: Optional[List[List[Any]]]) -> List[Unit]:
+    """`slices` has, for each GPU instance, the handles of its compute instances."""
+    uuid, minor = ask(nvml.nvmlDeviceGetUUID, handle), ask(nvml.nvmlDeviceGetMinorNumber, handle)
+    if not uuid or minor is None:
+        return []
+    card = (f"/dev/nvidia{minor}", "nvidia", minor)  # Its minor number is not its index.
+    if slices is None:
+        return [Unit(uuid, [card], _peers(nvml, handle), _is_busy(nvml, handle))]
+    return [_slice(nvml, ask, uuid, card, devices) for devices in slices]
+
+
+def _slice(
+    nvml: Any, ask: Ask, parent: str, card: Tuple[str, str, int], devices: List[Any]
+) -> Unit:
+    uuids, files = [], [card]
+    for device in devices:
+        outer = ask(nvml.nvmlDeviceGetGpuInstanceId, device)
+        inner = ask(nvml.nvmlDeviceGetComputeInstanceId, device)
+        uuid = ask(nvml.nvmlDeviceGetUUID, device) or ""
+        uuids.append(uuid if uuid.startswith("MIG-") else f"MIG-{parent}/{outer}/{inner}")  # R450
+        instance = f"/proc/driver/nvidia/capabilities/gpu{card[2]}/mig/gi{outer}"
+        files += [*_capability(instance), *_capability(f"{instance}/ci{inner}")]
+    return Unit(",".join(uuids), files, is_busy=any(_is_busy(nvml, each) for each in devices))
+
+
+def _capability(folder: str) -> List[Tuple[str, str, int]]:
+    lines = (line.partition(":") for line in (Host().read(folder + "/access") or "").split("\n"))
+    minors = [int(value) for key, _, value in lines if key == "DeviceFileMinor"]
+    return [(f"{CAPS}/nvidia-cap{minor}", CAPS_DRIVER, minor) for minor in minors]
+
+
+def _peers(nvml: Any, handle: Any) -> List[str]:
+    peers: Dict[str, None] = {}
+    for link in range(_MOST_LINKS):
+        try:
+            if nvml.nvmlDeviceGetNvLinkState(handle, link):
+                peers[sysfs_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link).busId)] = (
+                    None
+                )
+        except nvml.NVMLError:  # It has no more links.
+            break
+    return list(peers)
+
+
+def _is_busy(nvml: Any, handle: Any) -> bool:
+    try:
+        return bool(nvml.nvmlDeviceGetComputeRunningProcesses(handle))
+    except nvml.NVMLError:
+        return False

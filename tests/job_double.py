@@ -1,5 +1,6 @@
 """The `pbs` module as a job's hooks see it. tests/pbs holds it against the real one."""
 
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -49,6 +50,7 @@ class JobPbs(Pbs):
     RESVSUB, MOVEJOB = 4, 8
     EXECJOB_BEGIN, EXECJOB_EPILOGUE, EXECJOB_END, EXECJOB_LAUNCH = 0x40, 0x100, 0x200, 0x800
     EXECJOB_ABORT, EXECJOB_POSTSUSPEND, EXECJOB_PRERESUME = 0x40000, 0x80000, 0x100000
+    EXECJOB_ATTACH = 0x4000
     select = str
 
     def __init__(self, home, kind, queues=(), **event):
@@ -75,6 +77,9 @@ class JobPbs(Pbs):
 def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **asked):
     job = SimpleNamespace(id=job_id, euser=user, egroup="-default-", exec_vnode=exec_vnode)
     job.Resource_List, job.Join_Path, job.deleted = ResourceList(asked), "n", False
+    job.exec_host = "+".join(re.findall(r"\((\w+)", exec_vnode))
+    job.run_count, job.is_requeued = 1, False
+    job.rerun = lambda: setattr(job, "is_requeued", True)
     job.in_ms_mom = lambda: primary
     job.delete = lambda: setattr(job, "deleted", True)
     return job

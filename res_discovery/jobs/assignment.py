@@ -32,5 +32,5 @@ def job_gpus(home: str, job_id: str, exec_vnode: str, node: str) -> List[str]:
         return []
     raise JobError(
         "its GPUs are not known, because pbs_cgroups has recorded none; "
-        "that hook must be enabled, with its devices subsystem"
+        "enable that hook with its devices subsystem, or set gpu.assign"
     )

@@ -1,7 +1,7 @@
 """Sets and restores compute modes through NVML, in a helper process under the deadline."""
 
 import time
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List
 
 from ..base import supervisor
 from ..base.errors import ProbeError
@@ -13,50 +13,107 @@ from ..probes.gpu.keys import NVML_LIBRARY
 from . import JobError
 from .records import Record, Records
 
+_DEFAULT = COMPUTE_MODES["shared"]
+
 
 def apply(mode: str, record: Record, records: Records, settings: Settings) -> None:
-    """The earlier modes are on record before any changes, so `restore` undoes a partial change."""
+    """What was there is on record before any changes, so `restore` undoes a partial change."""
     if mode not in COMPUTE_MODES:
         raise JobError(f"gpu_cmode takes one of: {', '.join(COMPUTE_MODES)}")
     if any(gpu.startswith("MIG-") for gpu in record.gpus):
         raise JobError("a MIG slice has no compute mode of its own")
+    wanted = COMPUTE_MODES[mode]
 
     def change(nvml: Any) -> None:
-        handles = {gpu: nvml.nvmlDeviceGetHandleByUUID(gpu) for gpu in record.gpus}
+        cards = library.handles_by_uuid(nvml)
+        handles = {gpu: _handle(cards, gpu) for gpu in record.gpus}
         if any(library.is_in_mig_mode(nvml, handle) for handle in handles.values()):
             raise JobError("a GPU in MIG mode has no compute mode")
         now = {gpu: nvml.nvmlDeviceGetComputeMode(handle) for gpu, handle in handles.items()}
-        records.put(record._replace(earlier_modes={**now, **record.earlier_modes}))
-        _set(nvml, dict.fromkeys(record.gpus, COMPUTE_MODES[mode]))
+        # Without persistence mode, the driver drops a compute mode as soon as this process ends.
+        fleeting = [
+            k
+            for k, each in handles.items()
+            if wanted != _DEFAULT and not nvml.nvmlDeviceGetPersistenceMode(each)
+        ]
+        made_persistent = sorted({*record.made_persistent, *fleeting})
+        records.put(
+            record._replace(
+                earlier_modes={**now, **record.earlier_modes}, made_persistent=made_persistent
+            )
+        )
+        for gpu in fleeting:
+            try:
+                nvml.nvmlDeviceSetPersistenceMode(handles[gpu], 1)
+            except nvml.NVMLError as error:
+                cause = f"persistence mode is off on {gpu}, and cannot be turned on"
+                raise JobError(f"it would not hold: {cause}: {library.explain(error)}") from None
+        _refuse(_set(nvml, cards, dict.fromkeys(record.gpus, wanted), []))
 
     _with_nvml(change, f"set compute mode {mode}", records, settings)
 
 
 def restore(record: Record, records: Records, settings: Settings) -> None:
-    modes = dict(record.earlier_modes)
+    """Each card that is done leaves the record, so one that is lost holds up no other."""
     # A later job has this GPU already. It keeps its mode, and takes over the duty to restore.
     for later in records.all():
-        shared = modes.keys() & later.earlier_modes.keys()
+        shared = record.earlier_modes.keys() & later.earlier_modes.keys()
         if shared and later.boot == record.boot and later.started > record.started:
-            inherited = {gpu: modes.pop(gpu) for gpu in shared}
-            records.put(later._replace(earlier_modes={**later.earlier_modes, **inherited}))
-            records.put(record._replace(earlier_modes=modes))
-    if modes:
-        _with_nvml(lambda nvml: _set(nvml, modes), "restore the compute mode", records, settings)
+            inherited = {gpu: record.earlier_modes[gpu] for gpu in shared}
+            persistent = sorted({*later.made_persistent, *(shared & set(record.made_persistent))})
+            records.put(
+                later._replace(
+                    earlier_modes={**later.earlier_modes, **inherited}, made_persistent=persistent
+                )
+            )
+            record = _keeping(record, record.earlier_modes.keys() - shared)
+            records.put(record)
+
+    def put_back(nvml: Any) -> None:
+        cards = library.handles_by_uuid(nvml)
+        problems = _set(nvml, cards, record.earlier_modes, record.made_persistent)
+        records.put(_keeping(record, problems))
+        _refuse(problems)
+
+    if record.earlier_modes:
+        _with_nvml(put_back, "restore the compute mode", records, settings)
 
 
-def _set(nvml: Any, modes: Dict[str, int]) -> None:
-    """One GPU's failure does not stop the others."""
-    problems = []
+def _keeping(record: Record, gpus: Any) -> Record:
+    return record._replace(
+        earlier_modes={gpu: mode for gpu, mode in record.earlier_modes.items() if gpu in gpus},
+        made_persistent=[gpu for gpu in record.made_persistent if gpu in gpus],
+    )
+
+
+def _handle(cards: Dict[str, Any], gpu: str) -> Any:
+    if gpu not in cards:
+        raise JobError(f"{gpu} does not answer")
+    return cards[gpu]
+
+
+def _set(
+    nvml: Any, cards: Dict[str, Any], modes: Dict[str, int], unpersist: List[str]
+) -> Dict[str, str]:
+    """One GPU's failure does not stop the others. Gives the cause of each."""
+    problems = {}
     for gpu, mode in modes.items():
         try:
-            handle = nvml.nvmlDeviceGetHandleByUUID(gpu)
+            handle = _handle(cards, gpu)
             if nvml.nvmlDeviceGetComputeMode(handle) != mode:
                 nvml.nvmlDeviceSetComputeMode(handle, mode)
+            if gpu in unpersist and nvml.nvmlDeviceGetPersistenceMode(handle):
+                nvml.nvmlDeviceSetPersistenceMode(handle, 0)
         except nvml.NVMLError as error:
-            problems.append(f"{gpu}: {library.explain(error)}")
+            problems[gpu] = f"{gpu}: {library.explain(error)}"
+        except JobError as error:
+            problems[gpu] = str(error)
+    return problems
+
+
+def _refuse(problems: Dict[str, str]) -> None:
     if problems:
-        raise JobError("; ".join(problems))
+        raise JobError("; ".join(problems.values()))
 
 
 def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings: Settings) -> None:
@@ -64,7 +121,7 @@ def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings
 
     def task() -> str:
         try:
-            with ProbeLock(records.folder, "nvml", deadline):
+            with ProbeLock(records.folder, "gpu", deadline):
                 nvml = library.start(settings[NVML_LIBRARY])
                 try:
                     work(nvml)

@@ -1,12 +1,11 @@
 """What has been done for each job on this host, written down before it is done."""
 
-import contextlib
 import fcntl
 import os
 import time
-from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from ..base import processes
+from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from ..base.safe_files import load, private_folder, save
 from ..host.live import Host
 from . import JobError
@@ -28,11 +27,42 @@ class Record(NamedTuple):
     mps_program: str = ""
     # Why the job must not start.
     refusal: str = ""
+    # Cards on which persistence mode was turned on, for a compute mode to hold.
+    made_persistent: List[str] = []
+    # The rest is for GPUs that this hook has chosen. None removes a variable.
+    is_assigned: bool = False
+    variables: Dict[str, Optional[str]] = {}
+    devices: List[Tuple[int, int]] = []
+    is_suspended: bool = False
+    # Its processes are gone, and only what is still to be undone keeps the record.
+    has_ended: bool = False
 
 
 def new_record(job: str) -> Record:
     this = processes.describe(os.getpid())
     return Record(job, Host().boot_id(), this.started if this else 0)
+
+
+class Lock:
+    """Held within it, or else it raises JobError at the deadline."""
+
+    def __init__(self, path: str, deadline: float) -> None:
+        self.path, self.deadline = path, deadline
+
+    def __enter__(self) -> None:
+        self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        while True:
+            try:
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except BlockingIOError:
+                if time.monotonic() > self.deadline:
+                    os.close(self.descriptor)
+                    raise JobError("the GPUs' driver is still busy with another job") from None
+                time.sleep(0.005)
+
+    def __exit__(self, *_: Any) -> None:
+        os.close(self.descriptor)
 
 
 class Records:
@@ -41,18 +71,8 @@ class Records:
         if not self.folder:
             raise JobError(f"{mom_priv}/res_discovery is not writable by root alone")
 
-    @contextlib.contextmanager
-    def locked(self, deadline: float) -> Iterator[None]:
-        with open(f"{self.folder}/records.lock", "a") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if time.monotonic() > deadline:
-                        raise JobError("the GPUs' driver is still busy with another job") from None
-                    time.sleep(0.02)
-            yield
+    def locked(self, deadline: float) -> Lock:
+        return Lock(f"{self.folder}/records.lock", deadline)
 
     def _path(self, job: str) -> str:
         return f"{self.folder}/{job}{_SUFFIX}"
@@ -73,6 +93,13 @@ class Records:
         if not save(self._path(record.job), dict(record._asdict(), format=FORMAT)):
             raise JobError(f"cannot write to {self.folder}")
 
+    def change(self, job: str, **fields: Any) -> None:
+        record = self.get(job)
+        if record:
+            self.put(record._replace(**fields))
+
     def remove(self, job: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             os.unlink(self._path(job))
+        except FileNotFoundError:
+            pass

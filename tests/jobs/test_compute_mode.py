@@ -83,3 +83,37 @@ def test_a_jobs_gpus_come_only_from_a_sound_record(tmp_path):
     (tmp_path / "aux/1.head.env").chmod(0o666)
     with pytest.raises(JobError, match="other than root"):
         gpus(f"CUDA_VISIBLE_DEVICES={UUIDS[0]}")
+
+
+def persistence(driver):
+    return (driver.folder / "persistence.0").read_text()
+
+
+@pytest.mark.parametrize("later_job", [False, True])
+def test_a_mode_is_made_to_hold_without_persistence_mode(host, driver, later_job):
+    write_tree(driver.folder, {"persistence.0": "0"})
+    host.apply("1", "exclusive")
+    if later_job:
+        host.apply("2", "exclusive", started=2)
+        host.restore("1")
+    assert (host.modes(), persistence(driver)) == ([3, 3], "1")
+    host.restore("2" if later_job else "1")
+    assert (host.modes(), persistence(driver)) == ([0, 0], "0")
+
+
+def test_or_is_refused_with_the_reason(host, driver):
+    write_tree(driver.folder, {"persistence.0": "0"})
+    driver.has(A100.having(never_persistent=1), A100)
+    host.apply("0", "shared")
+    with pytest.raises(JobError, match="would not hold: persistence mode is off"):
+        host.apply("1", "exclusive")
+
+
+def test_a_lost_card_blocks_no_other(host, driver):
+    host.apply("1", "exclusive")
+    driver.has(A100._replace(error=15), A100)
+    with pytest.raises(JobError, match=f"{UUIDS[0]} does not answer"):
+        host.restore("1")
+    assert (host.modes(), list(host.records.get("1").earlier_modes)) == ([3, 0], UUIDS[:1])
+    host.apply("2", "prohibited", started=2, gpus=UUIDS[1:])
+    assert host.modes() == [3, 2]

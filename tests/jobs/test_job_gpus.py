@@ -173,3 +173,13 @@ def test_a_program_has_nothing_of_roots(public, monkeypatch):
 def test_a_program_that_cannot_run(user, argv, cause):
     with pytest.raises(JobError, match=cause):
         as_user.run(user, "-default-", argv, {}, "", 0.2)
+
+
+def test_an_mps_job_keeps_its_gpus_and_its_daemon_finds_a_server_in_sbin(host):
+    job = host.job(gpu_mps=True)
+    host.event("EXECJOB_BEGIN", job)
+    variables = host.event("EXECJOB_LAUNCH", job).env
+    daemon = Path(variables["CUDA_MPS_PIPE_DIRECTORY"], "nvidia-cuda-mps-control.pid").read_text()
+    environment = Path(f"/proc/{int(daemon)}/environ").read_bytes()
+    host.event("EXECJOB_END", job)
+    assert (variables["CUDA_VISIBLE_DEVICES"], b":/usr/sbin" in environment) == (UUID, True)

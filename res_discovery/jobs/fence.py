@@ -1,0 +1,109 @@
+"""A job's fence: a cgroup whose filter lets it open no GPU but its own.
+
+The group lies below the one that the job would be in anyway, and has no controller, so the
+site's limits stay as they are. A job's tasks start side by side, so this has a file and a lock
+apart from the job's record.
+"""
+
+import os
+import time
+
+from ..base import control_groups, processes
+from ..base.hints import Dict, List
+from ..base.safe_files import load, save
+from . import JobError, gpu_files
+from .records import Lock, Record
+
+_PREFIX = "res_discovery."
+_LOCK_SECONDS = 10
+_SWEEPS = 10
+
+
+class Fence:
+    def __init__(self, folder: str, job: str) -> None:
+        self.job, self.path = job, f"{folder}/{job}.fence"
+        self.name = f"{_PREFIX}{os.path.basename(folder)}.{job}"
+
+    def _groups(self) -> Dict[str, bool]:
+        """For each, whether its filter is attached."""
+        stored = load(self.path)
+        return stored if isinstance(stored, dict) else {}
+
+    def _note(self, group: str, is_attached: bool) -> None:
+        if not save(self.path, {**self._groups(), group: is_attached}):
+            raise OSError(f"cannot write {self.path}")
+
+    def enclose(self, pid: int, record: Record) -> bool:
+        """With all that it has started. False if the host has no GPU files. Raises OSError."""
+        denied = gpu_files.of_all_gpus()
+        if not denied:
+            return False
+        from ..base import device_filter
+
+        with Lock(os.path.dirname(self.path) + "/fences.lock", time.monotonic() + _LOCK_SECONDS):
+            group = self._place_for(pid)
+            if not (self._groups().get(group) and os.path.isdir(group)):
+                self._note(group, False)
+                os.makedirs(group, exist_ok=True)
+                device_filter.attach(group, record.devices, denied)
+                self._note(group, True)
+        _move_family(pid, group)
+        return True
+
+    def _place_for(self, pid: int) -> str:
+        present = control_groups.of_process(pid)
+        if self._is_the_jobs(present):
+            return present  # A cgroups hook has made it, and could not remove it with ours inside.
+        # The hook is where the MoM puts a job. A process that is attached comes from elsewhere.
+        parent = control_groups.of_process(os.getpid())
+        while os.path.basename(parent).startswith(_PREFIX):
+            parent = os.path.dirname(parent)
+        return f"{parent}/{self.name}"
+
+    def _is_the_jobs(self, group: str) -> bool:
+        name, number = os.path.basename(group), self.job.split(".")[0]
+        return name in (self.name, self.job, number) or name.endswith(
+            ("-" + self.job, "_" + self.job)
+        )
+
+    def remove(self, is_this_boot: bool) -> None:
+        """What the job has left running could still use its GPUs, so that is killed."""
+        ours = [group for group in self._groups() if os.path.basename(group) == self.name]
+        try:
+            for group in ours if is_this_boot else ():
+                if (control_groups.of_process(os.getpid()) + "/").startswith(group + "/"):
+                    raise OSError("this hook is inside it")
+                control_groups.remove(group)
+        except OSError as error:
+            raise JobError(f"cannot remove its fence: {error}") from None
+        if os.path.exists(self.path):
+            os.unlink(self.path)
+
+
+def _move_family(pid: int, group: str) -> None:
+    """A process can fork while it is being moved, so this looks until it finds no new one."""
+    control_groups.move(pid, group)
+    moved = {pid}
+    for _ in range(_SWEEPS):
+        new = [child for parent in moved for child in _children(parent) if child not in moved]
+        if not new:
+            return
+        while new:
+            child = new.pop()
+            moved.add(child)
+            try:
+                control_groups.move(child, group)
+            except ProcessLookupError:
+                continue
+            new += _children(child)
+
+
+def _children(pid: int) -> List[int]:
+    try:
+        found: List[int] = []
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/children") as children:
+                found += map(int, children.read().split())
+        return found
+    except OSError:  # It has gone, or the kernel has no such lists.
+        return [each.pid for each in processes.running() if each.parent == pid]

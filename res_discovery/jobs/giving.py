@@ -1,0 +1,101 @@
+"""Gives a job GPUs of its own, on a host where no cgroups hook does."""
+
+import os
+import time
+
+from ..base import supervisor
+from ..base.hints import Dict, List, Optional, Sequence
+from ..discovery import runner
+from ..discovery.settings import Settings
+from ..host.live import Host
+from ..model.report import Outcome
+from ..probes.gpu import pci
+from ..probes.gpu.records import Unit
+from ..probes.gpu.vendors import VENDORS
+from . import NotNow, gpu_files
+from .choosing import Offered, choose
+from .records import Record
+
+VARIABLES = {vendor.name: vendor.variable for vendor in VENDORS if vendor.variable}
+
+
+def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
+    """By the same probe that counts `ngpus`, asked afresh. Raises NotNow if it cannot tell."""
+    host = Host()
+    host.identifies, host.deadline = True, time.monotonic() + settings.timeout
+    (result,) = supervisor.run_tasks(
+        [lambda: tuple(runner.run_probe("gpu", host, settings, lock_folder))], host.deadline
+    )
+    if isinstance(result, supervisor.Unfinished):
+        raise NotNow(
+            "the GPUs' driver " + ("crashed" if result.crashed else "did not answer in time")
+        )
+    outcome = Outcome(*result)
+    if not outcome.devices and outcome.detail:
+        raise NotNow(outcome.detail)
+    return [
+        Offered(
+            unit.uuid or unit.files[0][0],
+            card["vendor"],
+            card["address"],
+            card["numa_node"],
+            _bridges(host, card["address"]),
+            unit,
+        )
+        for card in outcome.devices
+        if card["usable"] and card["can_be_given"]
+        for unit in (Unit(*fields) for fields in card["units"])
+    ]
+
+
+def _bridges(host: Host, address: str) -> List[str]:
+    path = os.fsdecode(os.path.realpath(host.locate(f"{pci.DEVICES}/{address}")))
+    return [step for step in path.split("/")[:-1] if ":" in step]
+
+
+def held_by(record: Record) -> List[str]:
+    """After its end, only the cards whose mode could not be put back."""
+    return list(record.earlier_modes) if record.has_ended else record.gpus
+
+
+def free_among(offered: List[Offered], others: Sequence[Record]) -> List[Offered]:
+    """PBS takes a suspended job's GPUs for free, and may have suspended it for this very job."""
+    taken = {gpu for record in others if not record.is_suspended for gpu in held_by(record)}
+    return [each for each in offered if each.name not in taken]
+
+
+def give(record: Record, count: int, offered: List[Offered], others: Sequence[Record]) -> Record:
+    free = free_among(offered, others)
+    if len(free) < count:
+        raise NotNow(
+            f"it needs {count} of the GPUs here, and {len(free)} of {len(offered)} are free"
+        )
+    chosen = choose(free, count, [gpu for each in others if each.is_suspended for gpu in each.gpus])
+    return record._replace(
+        is_assigned=True,
+        gpus=[each.name for each in chosen],
+        variables=variables(chosen, offered),
+        devices=gpu_files.numbers(file for each in chosen for file in each.unit.files),
+    )
+
+
+def variables(chosen: List[Offered], offered: List[Offered]) -> Dict[str, Optional[str]]:
+    """HIP reads CUDA's variable too, so an empty one would hide a job's AMD cards."""
+    if not chosen:
+        return dict.fromkeys(VARIABLES.values(), "")
+    found: Dict[str, Optional[str]] = dict.fromkeys(VARIABLES.values())
+    for vendor in {each.vendor for each in offered}:
+        own = [each.unit for each in chosen if each.vendor == vendor]
+        if own and not all(unit.uuid for unit in own):
+            found[VARIABLES[vendor]] = "#" + ",".join(str(unit.rank) for unit in own)
+        elif own or vendor != "nvidia":
+            found[VARIABLES[vendor]] = ",".join(unit.uuid for unit in own)
+    return found
+
+
+def as_the_job_sees(value: str, is_fenced: bool) -> str:
+    """Units with no UUID go by number, and inside a fence only the job's own are counted."""
+    if not value.startswith("#"):
+        return value
+    ranks = value[1:].split(",")
+    return ",".join(map(str, range(len(ranks))) if is_fenced else ranks)

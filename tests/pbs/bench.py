@@ -12,6 +12,7 @@ from pathlib import Path
 
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
+from res_discovery.model.site_facts import SiteFacts
 
 from .. import listings
 from ..pbs_double import Daemon, write_definitions
@@ -185,6 +186,33 @@ def idle_job_hook(site, empty, rounds):
     )
 
 
+def assigning_job_hook(site, empty, rounds):
+    """A job's start is two runs of the hook: begin, and launch with its fence."""
+    mom, config = site.moms[0], json.dumps({"gpu": {"assign": True}})
+    hook = Hook(
+        site, "assign", builder.script("job_gpus_hook", site=SiteFacts(assigns_gpus=True)), "{}"
+    )
+    write_tree(hook.home, {"mom_priv/hooks/res_discovery.CF": config})
+    site.has_gpus = True
+    site.plug(mom, *[gpus.A100] * 8)
+    print(f"\nA job's start with gpu.assign ({rounds} rounds)   begin     launch   two empty hooks")
+    for count in (0, 2):
+        job = ["pbs.event().job.id=1.head", f"pbs.event().job.exec_vnode=(node1:ngpus={count})"]
+        begin, launch, end = (
+            [*job, *host_event(f"execjob_{k}")] for k in ("begin", "launch", "end")
+        )
+        launch += ["pbs.event().progname=/bin/sh", "pbs.event().argv[0]=sh", "pbs.event().env=A=b"]
+        runs = [
+            (hook.run(begin), hook.run(launch), empty.run(begin), hook.run(end))
+            for _ in range(rounds)
+        ]
+        assert runs[-1][1].output.count("GPU-") == count, runs[-1][1].output
+        began, launched, nothing, _ = map(median, zip(*runs))
+        print(f"{count:30} GPUs {began:9.1f} ms {launched:7.1f} ms {2 * nothing:9.1f} ms")
+    site.has_gpus = False
+    site.plug(mom)
+
+
 def join(mom):
     """Be on that host, so that a baseline can ask the server."""
     import ctypes
@@ -201,7 +229,7 @@ def main():
     parser.add_argument("--earlier", type=Path, help="the bundle of an earlier release")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument(
-        "--only", choices=("steady", "hosts", "cycles", "restores"), help="one part"
+        "--only", choices=("steady", "hosts", "jobs", "cycles", "restores"), help="one part"
     )
     arguments = parser.parse_args()
     require_isolation()
@@ -230,6 +258,9 @@ def main():
         compare("Steady periodic run, no GPU", hooks, arguments.rounds)
     if arguments.only in (None, "hosts"):
         on_hosts(site, hooks, arguments.rounds)
+    if arguments.only in (None, "jobs"):
+        idle_job_hook(site, hooks[1], arguments.rounds)
+        assigning_job_hook(site, hooks[1], arguments.rounds)
     if arguments.only in (None, "cycles"):
         types = {name: resource.kind for name, resource in CATALOGUE.items()}
         bench_server.scheduler_cycles(site, columns, types)
@@ -251,7 +282,6 @@ def on_hosts(site, hooks, rounds):
     print(f"\nFirst run ever, NVML hung, timeout of 2 s: {after_forgetting(this, '', 3):.0f} ms")
     site.has_gpus = False
     site.plug(mom)
-    idle_job_hook(site, hooks[1], rounds)
     inventory(site)
     submit_hook(site)
     site.command("uninstall")

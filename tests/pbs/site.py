@@ -20,10 +20,10 @@ INCUMBENT_TYPES = {
     **{"gpu_mem": "size", "spec": "float", "singularity": "boolean"},
 }
 
-# pbs_cgroups counts a GPU only if it has a device file. These are /dev/null and /dev/zero.
+# pbs_cgroups counts a GPU only if it has a device file. These are /dev/full and /dev/random.
 PRIVATE_DEV = """
     mkdir "$0"; cp -ax /dev/. "$0"; mount --bind /dev/pts "$0/pts"
-    mknod "$0/nvidia0" c 1 3; mknod "$0/nvidia1" c 1 5
+    mknod -m 666 "$0/nvidia0" c 1 7; mknod -m 666 "$0/nvidia1" c 1 8
     mount --rbind "$0" /dev
 """
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ..standins import gpus
 from ..standins.gpus import A100
 from ..support import processes_with
 from .cluster import UID, wait_for
@@ -77,6 +78,18 @@ def test_vnodes_that_pbs_cgroups_makes_get_their_values(gpu_site):
     assert gpu_site.json("doctor")["ok"]
 
 
+def test_gpu_assign_leaves_a_host_to_the_cgroups_hook(gpu_site):
+    site = gpu_site
+    site.plug(site.moms[1], A100)
+    config = site.config(gpu={"assign": True}, timeout=5)
+    printed = " ".join(site.command("install", "--adopt", "--config", config).stdout.split())
+    assert "by this hook on node2, and by pbs_cgroups on node1" in printed
+    site.count_periods(site.mom, 3)
+    job, (gpu,) = start(site, "gpu_cmode=exclusive")
+    assert (modes(site)[gpu], site.nodes()["node1"].get("ngpus", "0")) == (EXCLUSIVE, "0")
+    assert (f"{job}: has GPU" in site.mom.log(), site.json("doctor")["ok"]) == (False, True)
+
+
 def test_two_jobs_with_different_modes_and_qdel(gpu_site):
     site = gpu_site
     first, (one,) = start(site, "gpu_cmode=exclusive")
@@ -118,7 +131,7 @@ def test_mps_runs_as_the_user_inside_the_job(gpu_site):
     output = site.output(site.submit("-l", request, script=script))
     assert [line[6:] for line in output.splitlines() if line.startswith("seen: ")] == [
         f"{UID} {UID}:700 {UID}:700",
-        "unset 1",
+        f"{gpus.uuid(0)},{gpus.uuid(1)} 1",
         "Max file size 1048576 1048576 bytes",
     ]
     wait_until_clean(site, [SHARED, SHARED])

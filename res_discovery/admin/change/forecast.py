@@ -3,11 +3,12 @@
 from typing import Dict, List, Optional, Set
 
 from ...config.file import Config
-from ...discovery.catalogue import PROBES
+from ...discovery.catalogue import NGPUS, PROBES
 from ...discovery.settings import Settings
 from ...model import definitions, values
 from ...model.resources import Resource
 from ...probes.custom import CUSTOM_PREFIX, SOURCES
+from ...probes.gpu.keys import ASSIGN
 from ...probes.spec import RATING
 from ..pbs import server
 from ..pbs.node_values import Changes
@@ -22,7 +23,7 @@ def changes(
     """Under log_only, what the hook would do without it."""
     found: Changes = {}
     for node in cluster:
-        after = new.for_host(node.natural().name)
+        after = takeover.settings_on(new, node)
         if not after.selected:
             continue
         resources = after.resources()
@@ -47,7 +48,7 @@ def _steady(old: Optional[Config], node: Node, after: Settings) -> Set[str]:
     written = takeover.resources_of(old, node)
     if not old or not written:
         return set()
-    before = old.for_host(node.natural().name)
+    before = takeover.settings_on(old, node)
     was, now = _fixed(before), _fixed(after)
     return {
         name
@@ -71,7 +72,7 @@ def _fixed(settings: Settings) -> Dict[str, values.Value]:
     if settings[RATING] is not None:
         fixed.setdefault(settings.names()["spec"], settings[RATING])
     for name, (source, derive) in settings.derived().items():
-        if source in fixed:
+        if source in fixed and not (name == NGPUS.name and settings[ASSIGN]):
             fixed.setdefault(name, derive(fixed[source]))
     return fixed
 

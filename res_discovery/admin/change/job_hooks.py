@@ -7,6 +7,7 @@ from ...bundle import builder
 from ...config.file import Config
 from ...model.cgroups_config import USUAL_NAME
 from ...model.site_facts import SiteFacts
+from ...probes.gpu.keys import ASSIGN
 from ..pbs import cgroups_hook
 from ..pbs.hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
 
@@ -16,6 +17,8 @@ _CGROUPS_ORDER = 100
 _SPARE_SECONDS = 20
 # In the worst case, a run waits for a lock and for the driver three times.
 _TIMEOUTS_A_RUN = 4
+# To assign GPUs, it asks the driver once more, and may first clean up after other jobs.
+_TIMEOUTS_TO_ASSIGN = 3
 
 
 def are_installed(live: Dict[str, Hook]) -> bool:
@@ -46,14 +49,17 @@ def wanted(
     # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.
     if cgroups.is_enabled() and "execjob_epilogue" in cgroups.attributes.get("event", ""):
         ends = "execjob_epilogue," + ends
-    alarm = _TIMEOUTS_A_RUN * math.ceil(config.shared.timeout) + _SPARE_SECONDS
+    timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if config.shared[ASSIGN] else 0)
+    alarm = timeouts * math.ceil(config.shared.timeout) + _SPARE_SECONDS
     on_hosts = {**common, "alarm": str(alarm)}
+    assigns = config.shared[ASSIGN]
+    starts = "execjob_begin,execjob_launch,execjob_preresume"
     start = {
-        "event": "execjob_begin,execjob_launch,execjob_preresume",
+        "event": starts + (",execjob_attach" if assigns else ""),
         "order": str(min(order + 10, 1000)),
     }
     end = {"event": ends, "order": str(max(order - 10, 1)), "freq": discovery.attributes["freq"]}
-    host_script = builder.script("job_gpus_hook")
+    host_script = builder.script("job_gpus_hook", site=SiteFacts(assigns_gpus=assigns))
     return {
         SUBMIT: submit,
         GPU_END: Hook({**on_hosts, **end}, host_script, b""),

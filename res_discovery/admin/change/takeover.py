@@ -8,6 +8,7 @@ from ...base.errors import ConfigError
 from ...bundle import builder
 from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
+from ...discovery.settings import Settings
 from ...model.definitions import is_compatible
 from ...model.resources import Resource
 from ...model.values import NEUTRAL, NUMBERS
@@ -31,9 +32,14 @@ def by_vnode(node: Node, resources: Dict[str, Resource]) -> Iterator[Tuple[Vnode
     yield from ((vnode, words) for vnode in node.vnodes[1:])
 
 
+def settings_on(config: Config, node: Node) -> Settings:
+    settings = config.for_host(node.natural().name)
+    return settings.without_assigning() if node.cgroups_gives_gpus else settings
+
+
 def resources_of(config: Optional[Config], node: Node) -> Dict[str, Resource]:
     """What the hook writes on that host."""
-    settings = config.for_host(node.natural().name) if config else None
+    settings = settings_on(config, node) if config else None
     return settings.resources() if settings and settings.selected and not settings.log_only else {}
 
 

@@ -10,7 +10,7 @@ from ..change import leftovers, takeover
 from ..change.backup import Backup
 from ..change.preview import Preview
 from ..change.takeover import Values
-from ..pbs import hooks, lock, node_values, nodes, server
+from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, server
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
 from ..ui import terminal
@@ -39,7 +39,7 @@ def _clear(arguments: argparse.Namespace) -> Result:
     for name in arguments.names:
         if name.lower() not in defined:
             raise CommandError(f"the server has no resource named {name}")
-    cluster = nodes.fold(vnodes)
+    cluster = cgroups_hook.marked(nodes.fold(vnodes), live)
     config = takeover.config_in_force(hook, backup.config, cluster)
     leftovers.record(backup, cluster, hook, config)
     chosen = {name.lower() for name in arguments.names} or set(defined)

@@ -4,15 +4,18 @@ import argparse
 from collections import defaultdict
 from typing import Any, Dict, List, Optional
 
+from ...base.errors import CommandError
 from ...config.file import Config, default_config
 from ...model import definitions
 from ...model.resources import JOB_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
+from ...probes.gpu.keys import ASSIGN
 from ..change import (
     absent_hosts,
     deletion,
     forecast,
     gate,
+    gpu_givers,
     indirect,
     job_hooks,
     leftovers,
@@ -20,7 +23,7 @@ from ..change import (
 )
 from ..change.backup import Backup
 from ..change.preview import Preview
-from ..pbs import hooks, lock, node_values, nodes, sched_config, server, workload
+from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, sched_config, server, workload
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal
@@ -85,7 +88,7 @@ class _Installation:
         self.defined = server.definitions()
         self.schedulers = sched_config.schedulers()
         self.vnodes = server.read_vnodes()
-        self.cluster = nodes.fold(self.vnodes)
+        self.cluster = cgroups_hook.marked(nodes.fold(self.vnodes), self.live)
         self.old_config = takeover.config_in_force(self.hook, self.backup.config, self.cluster)
         self.own = takeover.own_values(self.cluster, self.hook, self.backup)
         new_names = [k for k in takeover.unpublished_by(self.hook) if k not in config.shared.rename]
@@ -137,6 +140,10 @@ class _Installation:
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
         which = self.arguments.job_hooks
         which = job_hooks.installed(self.live) if which is None else which
+        if self.config.shared[ASSIGN] and which != job_hooks.ALL:
+            raise CommandError(
+                "gpu.assign needs the job hooks: give --job-hooks, or remove that key"
+            )
         optional = job_hooks.wanted(self.config, self.live, discovery, which) if which else {}
         if self.gate.new:
             optional[hooks.GATE] = gate.keeper(self.gate.new, discovery)
@@ -216,12 +223,27 @@ class _Installation:
             warnings.append(
                 f"hook {name} also sets {', '.join(shared)}; see `res-discovery doctor`"
             )
+        self.say_who_gives_gpus()
         stale = leftovers.find(self.backup, self.cluster, self.live)
         if stale:
             warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
         if self.backup.hosts_behind:
             text = absent_hosts.describe(self.backup.hosts_behind, self.cluster)
             warnings.append("\n".join([text, *absent_hosts.STEP]))
+
+    def say_who_gives_gpus(self) -> None:
+        if not self.config.shared[ASSIGN] or not self.plan.steps:
+            return
+        cgroups = cgroups_hook.find(self.live)
+        givers = gpu_givers.find(self.cluster, self.config)
+        self.plan.notes.append(givers.describe(cgroups.name if cgroups else ""))
+        earlier = gpu_givers.find(self.cluster, self.old_config or Config())
+        running = {each.owner for each in workload.demands(["ngpus"]) if each.state == "R"}
+        if running and set(givers.this_hook) - set(earlier.this_hook):
+            self.plan.warnings.append(
+                f"{count(len(running), 'running job')} may use any GPU until they end; new jobs "
+                "get idle cards where there are some, so drain those hosts to be sure"
+            )
 
 
 def _refusal(conflicts: Dict[str, Dict[str, List[str]]], dangers: indirect.Dangers) -> List[str]:

@@ -8,7 +8,7 @@ from ...model.resources import JOB_RESOURCES
 from ..change import absent_hosts, deletion, gate, indirect, leftovers, takeover
 from ..change.backup import Backup
 from ..change.preview import Preview
-from ..pbs import hooks, lock, node_values, nodes, sched_config, server
+from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, sched_config, server
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
@@ -55,7 +55,7 @@ class _Removal:
         self.defined = server.definitions()
         self.schedulers = sched_config.schedulers() if self.thorough else []
         self.vnodes = server.read_vnodes()
-        self.cluster = nodes.fold(self.vnodes)
+        self.cluster = cgroups_hook.marked(nodes.fold(self.vnodes), self.live)
         added = self.backup.added_resources if self.thorough else []
         self.added = [name for name in added if name.lower() in self.defined]
 

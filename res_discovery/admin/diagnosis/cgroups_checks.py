@@ -2,13 +2,14 @@
 
 from typing import Any, Iterator, List, Tuple
 
+from ...model.resources import ERRORS
 from ...probes.cgroups import EXCLUDED
-from ...probes.gpu.keys import EXCLUDE
-from ..change import job_hooks, takeover
+from ...probes.gpu.keys import ASSIGN, EXCLUDE
+from ..change import gpu_givers, job_hooks, takeover
 from ..fleet.profiles import Profile
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
-from .situation import INSTALL, OK, WARN, Check, Situation, verdict
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, verdict
 
 
 def setting(config: Any, *path: str) -> Any:
@@ -73,21 +74,45 @@ def clashes(now: Situation) -> Iterator[Check]:
 
 
 def gpu_records(now: Situation) -> Iterator[Check]:
+    assigns = now.config.shared[ASSIGN]
     if job_hooks.installed(now.hooks) != job_hooks.ALL:
+        if assigns:
+            detail = "gpu.assign does nothing without the job hooks"
+            yield Check("jobs' GPUs", FAIL, detail, [f"{INSTALL} --job-hooks"])
         return
-    cgroups = now.cgroups
-    hosts = [node for node, _ in _nvidia_hosts(now)]
-    unrecorded = [node.name for node in hosts if not (cgroups and cgroups.on(node).finds_gpus())]
+    givers = gpu_givers.find(now.nodes, now.config)
+    covered = {*givers.this_hook, *givers.cgroups_hook}
+    unrecorded = [node.name for node, _ in _nvidia_hosts(now) if node.name not in covered]
     if not unrecorded:
-        yield Check("jobs' GPUs", OK, "recorded on every NVIDIA host")
-        return
-    # Enabling a cgroups hook changes every job, so that is left to the administrator.
-    fix = [
-        "# turn on cgroup.devices.enabled and discover_gpus in the cgroups hook, then run install",
-        f"# or keep only the checks at submit: {INSTALL} --job-hooks=submit",
+        yield Check("jobs' GPUs", OK, givers.describe(now.cgroups.name if now.cgroups else ""))
+    else:
+        # Either way changes every job, so that is left to the administrator.
+        fix = [
+            "# set gpu.assign in the config, or turn on cgroup.devices.enabled and discover_gpus",
+            "# in the cgroups hook; then run install",
+            f"# or keep only the checks at submit: {INSTALL} --job-hooks=submit",
+        ]
+        detail = "no hook records them, so jobs with gpu_cmode or gpu_mps cannot start on "
+        yield Check("jobs' GPUs", WARN, detail + compact(unrecorded), fix)
+    if assigns:
+        yield from _assigning(now)
+
+
+def _assigning(now: Situation) -> Iterator[Check]:
+    pairs = list(zip(now.nodes, now.hosts))
+    unfenced = [host.name for _, host in pairs if "fence" in host.get(ERRORS).split(",")]
+    if unfenced:
+        detail = f"none can be made on {compact(unfenced)}, so a job's list of GPUs is only advice"
+        fix = ["# it needs cgroup v2 mounted and writable, Linux 4.15, and a Python with ctypes"]
+        yield Check("fence", WARN, detail, fix)
+    unserved = [
+        h.name for node, h in pairs if node.cgroups_gives_gpus and h.get("gpu_vendor") == "amd"
     ]
-    detail = (
-        "no cgroups hook records them, so jobs with gpu_cmode or gpu_mps cannot start on "
-        + compact(unrecorded)
-    )
-    yield Check("jobs' GPUs", WARN, detail, fix)
+    if unserved and now.cgroups:
+        detail = f"left to {now.cgroups.name}, which knows no AMD GPU, on {compact(unserved)}"
+        yield Check(
+            "AMD GPUs",
+            WARN,
+            detail,
+            now.edit_config("turn discover_gpus off there", now.cgroups.name),
+        )

@@ -177,7 +177,7 @@ def hosts(now: Situation) -> Iterator[Check]:
         is_explained = host.get(ERRORS) == "gpu" and re.search(
             "gpu_(driver|missing)", host.get(FAULTS)
         )
-        if ERRORS in written and host.get(ERRORS) and not is_explained:
+        if ERRORS in written and host.get(ERRORS) not in ("", "fence") and not is_explained:
             errors[host.get(ERRORS)].append(host.name)
         # Values without discovery_errors may be an older hook's.
         proof = {ERRORS} & written or written

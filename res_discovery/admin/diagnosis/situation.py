@@ -54,7 +54,7 @@ class Situation:
         self.definitions = server.definitions()
         self.backup = Backup()
         self.schedulers = sched_config.schedulers()
-        self.nodes = nodes.fold(server.read_vnodes())
+        self.nodes = cgroups_hook.marked(nodes.fold(server.read_vnodes()), self.hooks)
         self.config, self.config_error = Config(), ""
         try:
             if self.hook and self.hook.config:

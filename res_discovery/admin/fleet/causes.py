@@ -61,6 +61,9 @@ def explain(element: str) -> Cause:
     check, _, detail = element.partition(".")
     if check == "gpu_driver" and detail in _OF_THE_DRIVER:
         return _OF_THE_DRIVER[detail]
+    if element == "probe.fence":
+        what = "jobs cannot be fenced in, so their list of GPUs is only advice"
+        return Cause(what, "mount cgroup v2, and let the MoM write to its own group")
     if check == "probe":
         return Cause(f"probe {detail} has failed", "the host's report.json has the error")
     have, of, wanted = detail.partition("_of_")

@@ -139,8 +139,9 @@ def plan_removal(plan: Plan, name: str) -> None:
     plan.summary.append(f"remove hook {name}")
     if name == GPU_END:
         plan.warnings.append(
-            "nothing will clean up after running jobs with gpu_cmode or gpu_mps; when they end, "
-            "reset their GPUs with `nvidia-smi -c DEFAULT`, and remove /tmp/pbs-mps-*"
+            "nothing will clean up after running jobs with gpu_cmode, gpu_mps or assigned GPUs; "
+            "when they end, reset their GPUs with `nvidia-smi -c DEFAULT`, and remove "
+            "/tmp/pbs-mps-* and the empty cgroups named res_discovery.*"
         )
 
 

@@ -43,6 +43,7 @@ class Plan:
         self.applied = 0
         self.files: Dict[str, bytes] = {}
         self.summary: List[str] = []
+        self.notes: List[str] = []
         self.warnings: List[str] = []
         # What is left for the administrator to do.
         self.manual: List[str] = []
@@ -135,6 +136,7 @@ class Plan:
         else:
             rows = [("done", item) for item in self.summary]
             lines = terminal.table(rows, colours={"done": terminal.GREEN})
+        lines += terminal.table(("note", note) for note in self.notes)
         for warning in self.warnings:
             text, *pasteable = warning.split("\n")
             lines += terminal.table([("warning", text)], colours={"warning": terminal.YELLOW})
@@ -150,6 +152,7 @@ class Plan:
             "changes": self.summary,
             "qmgr": commands,
             "sched_config_diff": diff,
+            "notes": self.notes,
             "warnings": self.warnings,
             "manual_steps": self.manual,
             **more,

@@ -131,7 +131,7 @@ def test_a_cluster_that_is_all_held_gets_no_advice_to_change_the_default(admin, 
 def test_the_server_hook_has_each_change_saved_once(admin, server, monkeypatch):
     admin.install("--gate")
     calls = []
-    
+
     def qmgr(argv, input, **_):
         calls.append(input.decode())
         return subprocess.CompletedProcess(argv, 0)

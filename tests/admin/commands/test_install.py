@@ -290,3 +290,26 @@ def test_a_pattern_that_takes_for_ever_is_refused_and_can_be_replaced(admin, ser
 def test_what_is_probably_not_meant_is_pointed_out(admin):
     assert "did you mean ^node?" in admin.run("install", *admin.config(only_hosts="node*"))[1]
     assert admin.findings()["config"]["status"] == "warn"
+
+
+def test_gpu_assign_needs_the_job_hooks_and_says_who_gives_the_gpus(admin, server):
+    assign = admin.config(gpu={"assign": True})
+    assert "needs the job hooks" in admin.run("install", *assign)[1]
+    theirs = '{"cgroup": {"devices": {"enabled": "host in: node2"}}}'
+    server.add_hook("cgroups", "execjob_begin", "", theirs)
+    server.qmgr(
+        "create resource ngpus type=long,flag=nh", "set node node2 resources_available.ngpus=4"
+    )
+    server.submit("1:ngpus=1", state="R")
+    status, printed = admin.run("install", "--job-hooks", *assign)
+    who = "by this hook on node1, and by cgroups on node2"
+    assert (status, who in printed, "1 running job may use any GPU" in printed) == (0, True, True)
+    assert "execjob_attach" in server.hooks["res_discovery_gpu_start"].attributes["event"]
+    server.report("node1", discovery_errors="fence", gpu_vendor="nvidia")
+    server.report("node2", discovery_errors="None", gpu_vendor="amd")
+    assert who in " ".join(admin.run("doctor")[1].split())
+    findings = admin.findings()
+    assert (set(findings), "only advice" in findings["fence"]["detail"]) == (
+        {"fence", "AMD GPUs"},
+        True,
+    )

@@ -1,0 +1,278 @@
+"""Real jobs with GPUs of their own, on hosts that see only cgroup v2, under the kernel's filter."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from res_discovery.base import control_groups
+
+from ..standins.gpus import A100, uuid
+from ..support import write_program
+from .cluster import USER, wait_for
+
+# Prints the variable, and the cards that can really be opened.
+LOOK = """
+    open=; for n in 0 1; do if (: </dev/nvidia$n) 2>/dev/null; then open=$open$n; fi; done
+    : </dev/null </dev/zero && echo "sees $(hostname) [${CUDA_VISIBLE_DEVICES-unset}] [$open]"
+"""
+ONLY_V2 = "mount -t tmpfs x /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup"
+WITHOUT_V1 = "for m in $(awk '$3 ~ /^cgroup/ {print $2}' /proc/self/mounts); do umount -l $m; done"
+
+
+def fences():
+    home = Path(control_groups.of_process(os.getpid()))
+    return sorted(path.name for path in home.glob("res_discovery.*"))
+
+
+@pytest.fixture(scope="module")
+def only_v2(running_site):
+    """The test's own group stands for the MoM's service, and keeps its fences apart."""
+    before = control_groups.of_process(os.getpid())
+    group = f"{before}/res_discovery_test_{os.urandom(4).hex()}"
+    os.mkdir(group)
+    control_groups.move(os.getpid(), group)
+    for mom in running_site.moms:
+        mom.run("sh", "-ec", f"{WITHOUT_V1}; {ONLY_V2}")
+    yield
+    control_groups.move(os.getpid(), before)
+    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    for mom in running_site.moms:
+        mom.run("sh", "-c", "umount /sys/fs/cgroup; umount /sys/fs/cgroup")
+        for _, place, kind, options, *_ in (
+            each for each in mounts if each[2].startswith("cgroup")
+        ):
+            mom.run("mount", "-t", kind, "-o", options, kind, place)
+    control_groups.remove(group)
+    for mom in running_site.moms:
+        mom.run("pbs_mom", check=False)
+
+
+@pytest.fixture
+def site(only_v2, site):
+    site.mom, site.look = site.moms[0], write_program(site.work / "look", LOOK)
+    for mom in site.moms:
+        site.plug(mom, A100.having(minor=1), A100.having(minor=0))
+    site.install("--job-hooks", gpu={"assign": True}, timeout=5)
+    for mom in site.moms:
+        site.wait_for_value(mom.name, "ngpus", "2")
+        for name in ("start", "end"):
+            wait_for((mom.home / f"mom_priv/hooks/res_discovery_gpu_{name}.PY").exists, "the hooks")
+    time.sleep(2)
+    yield site
+    site.head.run("sh", "-c", "qselect | xargs -r qdel", check=False)
+    wait_until_clean(site)
+
+
+def wait_until_clean(site):
+    def records():
+        folders = (mom.home / "mom_priv/res_discovery/jobs" for mom in site.moms)
+        return [
+            path
+            for each in folders
+            for path in each.glob("*/*")
+            if path.suffix in (".job", ".fence")
+        ]
+
+    wait_for(lambda: not fences() and not records(), "the GPUs to come back")
+
+
+def seen(*cards, host="node1"):
+    """Card 0 has the file /dev/nvidia1, and card 1 the other."""
+    files = "".join(sorted(str(1 - card) for card in cards))
+    return f"sees {host} [{','.join(map(uuid, cards))}] [{files}]"
+
+
+def sightings(text):
+    return re.findall(r"sees \w+ \[.*?\] \[\d*\]", text)
+
+
+def submit(site, ngpus=1, *options):
+    script = f'{site.look} >"$HOME/tmp.$$"; mv "$HOME/tmp.$$" "$HOME/$PBS_JOBID.saw"; sleep 300'
+    return site.submit("-l", f"select=1:ncpus=0:ngpus={ngpus}:host=node1", *options, script=script)
+
+
+def saw(site, job):
+    path = site.work / f"{job}.saw"
+    wait_for(path.exists, f"{job} to start", 90)
+    text = path.read_text().strip()
+    path.unlink()
+    return text
+
+
+def test_two_jobs_get_different_cards_and_a_third_waits(site):
+    site.qmgr("set server scheduling=false")
+    first, second, third = (submit(site) for _ in range(3))
+    plain = submit(site, 0, "-v", f"CUDA_VISIBLE_DEVICES={uuid(0)}")
+    site.qmgr("set server scheduling=true")
+    had = saw(site, first)
+    assert {had, saw(site, second)} == {seen(0), seen(1)}
+    assert (saw(site, plain), site.job(third)["job_state"]) == (seen(), "Q")
+    assert (site.nodes()["node1"]["cgroups"].split(",")[-1], site.findings()) == ("v2", {})
+    site.head.run("qdel", first)
+    assert saw(site, third) == had
+
+
+def test_every_task_on_every_host(site):
+    tools = site.mom.pbs_exec / "bin"
+    script = f"""
+        {site.look}; {tools}/pbsdsh -s -- {site.look}; {tools}/pbs_tmrsh node2 {site.look}
+        CUDA_VISIBLE_DEVICES=all {site.look}; setsid sleep 654 &
+    """
+    select = "select=1:ngpus=1:host=node1+2:ngpus=1:host=node2"
+    output = site.output(site.submit("-l", select, "-r", "n", script=script))
+    one, two = seen(0), seen(0, 1, host="node2")
+    assert sorted(sightings(output)) == sorted([one, one, two, two, two, "sees node1 [all] [1]"]), (
+        output
+    )
+    wait_until_clean(site)
+    assert subprocess.run(["pgrep", "-f", "^sleep 654"]).returncode == 1
+
+
+def test_an_interactive_job(site):
+    qsub = f"qsub -I -l select=1:ngpus=2:host=node1 -- {site.look}"
+    done = site.head.run("sh", "-c", f"sleep 15 | script -qec '{qsub}' /dev/null", user=USER)
+    assert sightings(done.stdout) == [seen(0, 1)], done.stdout
+
+
+def test_pbs_attach_brings_a_process_inside(site):
+    job = submit(site)
+    saw(site, job)
+    assert sightings(site.mom.run(site.look, user=USER).stdout) == ["sees node1 [unset] [01]"]
+    attached = site.mom.run("setsid", "-w", "pbs_attach", "-j", job, site.look, user=USER)
+    assert sightings(attached.stdout) == ["sees node1 [unset] [1]"]
+
+
+def test_an_array(site):
+    script = f"lock=~/$CUDA_VISIBLE_DEVICES; mkdir $lock && sleep 1 && rmdir $lock && {site.look}"
+    array = site.submit("-J", "1-6", "-l", "select=1:ncpus=0:ngpus=1:host=node1", script=script)
+    jobs = [array.replace("[]", f"[{n}]") for n in range(1, 7)]
+    wait_for(lambda: site.job(array)["job_state"] == "F", "the array", 120)
+    outputs = [sightings((site.work / f"{job}.OU").read_text()) for job in jobs]
+    assert all(each in ([seen(0)], [seen(1)]) for each in outputs), outputs
+
+
+def test_qrerun_and_a_forced_qdel(site):
+    job = submit(site, 2)
+    saw(site, job)
+    site.head.run("qrerun", job)
+    assert saw(site, job) == seen(0, 1)
+    waiting = submit(site, 2)
+    site.head.run("qdel", "-W", "force", job)
+    assert saw(site, waiting) == seen(0, 1)
+
+
+def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
+    job = submit(site)
+    assert saw(site, job) == seen(0)
+    site.head.run("qsig", "-s", "suspend", job)
+    spare = submit(site)
+    assert saw(site, spare) == seen(1)
+    borrower = submit(site)
+    assert saw(site, borrower) == seen(0)
+    site.head.run("qdel", spare)
+    site.head.run("qsig", "-s", "resume", job)
+    wait_for(lambda: "stays suspended" in site.mom.log(), "a try to resume it")
+    assert site.job(job)["job_state"] == "S"
+    site.head.run("qdel", borrower)
+    wait_for(
+        lambda: site.qmgr("set server scheduling=true") or site.job(job)["job_state"] == "R", "it"
+    )
+    assert saw(site, submit(site)) == seen(1)
+
+
+@pytest.mark.parametrize("select", ["1:ngpus=2:host=node1", "1:host=node2+1:ngpus=2:host=node1"])
+def test_with_too_few_gpus_a_job_waits_and_is_never_held(site, select):
+    site.install(gpu={"assign": True}, overrides={".": {"ngpus": 2}}, timeout=5)
+    site.mom.driver.has(A100, A100.having(remap_failed=1))
+    job = site.submit("-l", "select=" + select, "-r", "n", "-W", "run_count=19", script="echo ran")
+    for tries in range(1, 5):
+        wait_for(lambda n=tries: site.mom.log().count(f"{job}: goes back") >= n, "a refusal")
+        wait_for(lambda: site.job(job)["job_state"] in "QWH", "its return")
+        time.sleep(1)
+        assert (site.job(job)["job_state"], site.job(job)["Hold_Types"]) == ("W", "n"), site.job(
+            job
+        )
+        if tries == 4:
+            site.mom.driver.has(A100, A100)
+        site.head.run("qalter", "-a", "202001010000", job)
+        site.qmgr("set server scheduling=true")
+    assert "ran" in site.output(job)
+
+
+def test_a_mom_that_is_killed_in_mid_job(site):
+    job = submit(site)
+    assert saw(site, job) == seen(0)
+    site.mom.stop("mom", signal.SIGKILL)
+    site.mom.run("pbs_mom", "-p")
+    site.wait_until_up()
+    assert (saw(site, submit(site)), site.job(job)["job_state"]) == (seen(1), "R")
+    site.head.run("qdel", job)
+    assert saw(site, submit(site)) == seen(0)
+
+
+def test_a_reboot(site):
+    job = submit(site, 2)
+    saw(site, job)
+    site.mom.stop("mom", signal.SIGKILL)
+    for name in fences():
+        control_groups.remove(f"{control_groups.of_process(os.getpid())}/{name}")
+    (site.mom.folder / "boot_id").write_text("another\n")
+    site.mom.run("mount", "--bind", site.mom.folder / "boot_id", "/proc/sys/kernel/random/boot_id")
+    try:
+        site.mom.run("pbs_mom")
+        assert saw(site, job) == seen(0, 1)
+        site.head.run("qdel", job)
+        wait_until_clean(site)
+    finally:
+        site.mom.run("umount", "/proc/sys/kernel/random/boot_id")
+
+
+def test_a_new_script_and_config_under_a_running_job(site):
+    job = submit(site)
+    assert saw(site, job) == seen(0)
+    site.install(timeout=5, gpu={"set_ngpus": True})
+    site.count_periods(site.mom, 3)
+    before = site.submit(
+        "-l",
+        "select=1:ncpus=0:host=node1",
+        script=f"until [ -e $HOME/$PBS_JOBID.go ]; do sleep 1; done\n"
+        f"{site.mom.pbs_exec}/bin/pbsdsh -- {site.look}",
+    )
+    wait_for(lambda: site.job(before)["job_state"] == "R", "a job with no record")
+    site.install(timeout=6, gpu={"assign": True})
+    site.count_periods(site.mom, 3)
+    assert saw(site, submit(site)) == seen(1)
+    (site.work / f"{before}.go").touch()
+    assert sightings(site.output(before)) == ["sees node1 [unset] [01]"]
+
+
+def test_compute_mode_and_mps(site):
+    (site.mom.driver.folder / "persistence.0").write_text("0")
+    script = f"""{site.look}; echo mode $(cat {site.mom.driver.folder}/mode.0)
+        cmp /proc/$(cat $CUDA_MPS_PIPE_DIRECTORY/*.pid)/cgroup /proc/self/cgroup && echo inside
+        cd $CUDA_MPS_LOG_DIRECTORY; echo folder $PWD
+        perl -e 'mkdir "a" and chdir "a" for 1..1500'"""
+    request = "select=1:ngpus=1:host=node1,gpu_cmode=exclusive,gpu_mps=true"
+    output = site.output(site.submit("-l", request, script=script))
+    assert (sightings(output), "mode 3\ninside\n" in output) == ([seen(0)], True), output
+    wait_until_clean(site)
+    assert not Path(re.search(r"folder (\S+)", output).group(1)).parent.exists()
+    assert (site.mom.driver.mode(0), (site.mom.driver.folder / "persistence.0").read_text()) == (
+        0,
+        "0",
+    )
+
+
+def test_with_no_fence_the_variable_is_advice(site):
+    site.mom.run("mount", "-o", "remount,bind,ro", "/sys/fs/cgroup")
+    try:
+        site.wait_for_value("node1", "discovery_errors", "fence")
+        assert saw(site, submit(site)) == f"sees node1 [{uuid(0)}] [01]"
+        assert "only advice" in site.findings()["fence"]["detail"]
+    finally:
+        site.mom.run("mount", "-o", "remount,bind,rw", "/sys/fs/cgroup")

@@ -33,6 +33,8 @@ if has_work():
         gpus.run(pbs)
     except Exception as fault:
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gpu: {fault!a}")
+        if event.type == pbs.EXECJOB_PRERESUME:  # Its GPUs may still be lent.
+            event.reject(f"res_discovery_gpu: {fault!a}")
         # A job that uses no GPU is not made to pay for it, and any other tries again.
         if event.type in STARTS and (
             wants_a_mode_or_mps() or "ngpus=" in str(event.job.exec_vnode)

@@ -10,6 +10,8 @@ from . import JobError
 from .fence import Fence
 from .records import Record, Records, new_record
 
+ARRIVAL_SECONDS = 120
+
 
 class Cleaner:
     """Its caller holds the records' lock."""
@@ -51,18 +53,25 @@ class Cleaner:
             return False
         return True
 
-    def repair(self, listed: Optional[Any] = None) -> None:
+    def repair(self, listed: Optional[Any] = None, is_startup: bool = False) -> None:
         """`listed` are the MoM's jobs, where the event has them."""
         give_up = time.monotonic() + self.settings.timeout
         for job in self.records.jobs():
-            if time.monotonic() < give_up and not self._is_alive(job, listed):
+            if time.monotonic() < give_up and not self._is_alive(job, listed, is_startup):
                 self.log(job, "cleaning up after a job that has gone")
                 self.release(job)
 
-    def _is_alive(self, job: str, listed: Optional[Any]) -> bool:
+    def _is_alive(self, job: str, listed: Optional[Any], is_startup: bool) -> bool:
         record = self.records.get(job)
         if record and (record.boot != self.this_run.boot or record.has_ended):
             return False
+        # The MoM lists a job only some messages after its begin hook has run.
+        age = (
+            (self.this_run.started - record.started) / os.sysconf("SC_CLK_TCK") if record else None
+        )
+        has_launched = os.path.exists(Fence(self.records.folder, job).path)
+        if age is not None and age < ARRIVAL_SECONDS and not (has_launched or is_startup):
+            return True
         if listed is None:  # A job that the MoM still knows will end as any other does.
             return os.path.exists(pbs_paths.job_file(self.mom_priv, job))
         # The list was made as this run started, so it lacks a job that has begun since.

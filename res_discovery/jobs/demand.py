@@ -1,21 +1,29 @@
-"""How many GPUs a job's chunks on this host ask for."""
+"""What a job's chunks on this host ask for."""
 
 from ..base.hints import List
 from ..base.text import whole_number
 
 
-def gpus_wanted(exec_vnode: str, exec_host: str, own_names: List[str]) -> int:
+def terms_here(exec_vnode: str, exec_host: str, own_names: List[str]) -> List[str]:
     """`exec_host` has a host for each chunk, and so also for vnodes that are not named after it."""
-    chunks, hosts = exec_vnode.strip("()").split(")+("), exec_host.split("+")
-    total = 0
-    for number, chunk in enumerate(chunks):
-        parts = [part.split(":") for part in chunk.split("+")]
-        names = [vnode.split("[")[0] for vnode, *_ in parts]
-        host = hosts[number].split("/")[0].split(":")[0] if len(hosts) == len(chunks) else ""
-        for name, (_, *terms) in zip(names, parts):
-            if any(_is_one_host(own, each) for own in own_names for each in (name, host) if each):
-                total += _ngpus(terms)
-    return total
+    chunks = exec_vnode.strip("()").split(")+(")
+    hosts = [each.split("/")[0].split(":")[0] for each in exec_host.split("+")]
+    if len(hosts) != len(chunks) or "/" not in exec_host:
+        hosts = [""] * len(chunks)
+    elif len(set(hosts)) == 1:  # It is this one, by whatever name.
+        own_names = hosts
+    found = []
+    for chunk, host in zip(chunks, hosts):
+        for vnode, *terms in (part.split(":") for part in chunk.split("+")):
+            if any(
+                _is_one_host(own, name) for own in own_names for name in (vnode.split("[")[0], host)
+            ):
+                found += terms
+    return found
+
+
+def gpus_wanted(exec_vnode: str, exec_host: str, own_names: List[str]) -> int:
+    return _ngpus(terms_here(exec_vnode, exec_host, own_names))
 
 
 def gpus_in_all(exec_vnode: str) -> int:

@@ -9,8 +9,8 @@ import os
 import time
 
 from ..base import control_groups, processes
-from ..base.hints import Dict, List
-from ..base.safe_files import load, save
+from ..base.hints import Callable, Dict, Iterable, List, Tuple
+from ..base.safe_files import is_trusted, load, save
 from . import JobError, gpu_files
 from .records import Lock, Record
 
@@ -33,7 +33,26 @@ class Fence:
         if not save(self.path, {**self._groups(), group: is_attached}):
             raise OSError(f"cannot write {self.path}")
 
-    def enclose(self, pid: int, record: Record) -> bool:
+    def admits(self, pid: int, uid: int, mom: int) -> bool:
+        """For `pbs_attach`. Its hook runs before PBS looks at the process, and the job's owner
+        can name any: one of another user, or of another job."""
+        try:
+            family = list(_ancestry(pid))
+            owner, session = _owner_and_session(pid)
+            group = control_groups.of_process(pid) + "/"
+        except OSError:
+            return False
+        folder = os.path.dirname(self.path)
+        others = [
+            n for n in os.listdir(folder) if n.endswith(".fence") and n != self.job + ".fence"
+        ]
+        taken = [
+            each for name in others for each in Fence(folder, name[: -len(".fence")])._groups()
+        ]
+        is_free = mom not in family and not any(group.startswith(each + "/") for each in taken)
+        return owner == uid and session > 1 and is_free
+
+    def enclose(self, pid: int, record: Record, admits: Callable[[int], bool] = bool) -> bool:
         """With all that it has started. False if the host has no GPU files. Raises OSError."""
         denied = gpu_files.of_all_gpus()
         if not denied:
@@ -47,12 +66,12 @@ class Fence:
                 os.makedirs(group, exist_ok=True)
                 device_filter.attach(group, record.devices, denied)
                 self._note(group, True)
-        _move_family(pid, group)
+        _move_family(pid, group, admits)
         return True
 
     def _place_for(self, pid: int) -> str:
         present = control_groups.of_process(pid)
-        if self._is_the_jobs(present):
+        if self._is_the_jobs(present) and is_trusted(present):  # A user can name a group too.
             return present  # A cgroups hook has made it, and could not remove it with ours inside.
         # The hook is where the MoM puts a job. A process that is attached comes from elsewhere.
         parent = control_groups.of_process(os.getpid())
@@ -80,7 +99,20 @@ class Fence:
             os.unlink(self.path)
 
 
-def _move_family(pid: int, group: str) -> None:
+def _ancestry(pid: int) -> Iterable[int]:
+    process = processes.describe(pid)
+    while process:
+        yield process.pid
+        process = processes.describe(process.parent)
+
+
+def _owner_and_session(pid: int) -> Tuple[int, int]:
+    with open(f"/proc/{pid}/status", "rb") as status:
+        owners = [int(line.split()[1]) for line in status if line.startswith(b"Uid:")]
+    return owners[0], os.getsid(pid)
+
+
+def _move_family(pid: int, group: str, admits: Callable[[int], bool]) -> None:
     """A process can fork while it is being moved, so this looks until it finds no new one."""
     control_groups.move(pid, group)
     moved = {pid}
@@ -91,6 +123,8 @@ def _move_family(pid: int, group: str) -> None:
         while new:
             child = new.pop()
             moved.add(child)
+            if not admits(child):
+                continue
             try:
                 control_groups.move(child, group)
             except ProcessLookupError:

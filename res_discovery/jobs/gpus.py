@@ -4,10 +4,10 @@ import os
 import time
 
 from ..base import pbs_paths
-from ..base.hints import Any, Optional
+from ..base.hints import Any, Callable, Optional
 from ..base.text import printable
 from ..probes.gpu.keys import ASSIGN
-from . import JobError, NotNow, demand, giving, job_settings
+from . import JobError, NotNow, demand, giving, gpu_files, job_settings, limits
 from .cleaning import Cleaner
 from .fence import Fence
 from .records import Lock, Record, Records, new_record
@@ -23,17 +23,17 @@ def run(pbs: Any) -> None:
     elif event.type == pbs.EXECJOB_LAUNCH:
         hook.launch(event.job)
     elif event.type == pbs.EXECJOB_ATTACH:
-        hook.enclose(hook.records.get(event.job.id), int(event.pid))
+        hook.attach(event.job.id, int(event.pid))
+    elif event.type == pbs.EXECJOB_POSTSUSPEND:
+        hook.suspend(event.job.id)
     else:
         if event.type == pbs.EXECJOB_ABORT:
             hook.abort(event.job)
         with hook.locked():
-            if event.type == pbs.EXECJOB_POSTSUSPEND:
-                hook.suspend(event.job.id)
-            elif event.type == pbs.EXECJOB_PRERESUME:
+            if event.type == pbs.EXECJOB_PRERESUME:
                 hook.resume(event.job.id)
             elif event.type == pbs.EXECHOST_STARTUP:
-                hook.cleaner.repair()
+                hook.cleaner.repair(is_startup=True)
             elif event.type == pbs.EXECHOST_PERIODIC:
                 hook.cleaner.repair(event.job_list or {})
             else:
@@ -70,7 +70,13 @@ class _JobGpus:
         if not (wants_more or self.settings[ASSIGN]):
             return
         record = new_record(job.id)._replace(user=str(job.euser), group=str(job.egroup))
-        count = demand.gpus_wanted(str(job.exec_vnode), str(job.exec_host), self.names)
+        where = (str(job.exec_vnode), str(job.exec_host), self.names)
+        count = demand.gpus_wanted(*where)
+        try:
+            if self.settings[ASSIGN] and gpu_files.of_all_gpus():
+                limits.require_room_for_the_hook(job, demand.terms_here(*where))
+        except JobError as error:
+            self.refuse_now(job, error)
         if not (count or wants_more or job.id in self.records.jobs()):
             self.records.put(giving.give(record, 0, [], []))  # It waits for no other job's driver.
             return
@@ -102,7 +108,7 @@ class _JobGpus:
         except JobError as error:
             self.cleaner.release(job.id)
             if not job.in_ms_mom():
-                self.refuse_on_sister(job, error)
+                self.refuse_now(job, error)
             # PBS shows the owner no reason for a refusal now, but does at launch.
             left = self.records.get(job.id) or record._replace(earlier_modes={}, gpus=[])
             self.records.put(left._replace(refusal=str(error), has_ended=False))
@@ -160,8 +166,8 @@ class _JobGpus:
         self.log(job.id, f"refused: {error}")
         return printable(f"res-discovery: job {job.id} cannot start on {self.node}: {error}")
 
-    def refuse_on_sister(self, job: Any, error: JobError) -> None:
-        """Only a refusal now stops the job. Its error file is the one way to reach the owner."""
+    def refuse_now(self, job: Any, error: JobError) -> None:
+        """Where no launch would stop the job. Its error file is the one way to reach the owner."""
         from . import as_user
 
         message = self.explain(job, error)
@@ -190,8 +196,10 @@ class _JobGpus:
                     name, giving.as_the_job_sees(value, is_fenced) if value else value
                 )
             if record.gpus and _asked(job, "gpu_mps"):
-                with self.locked():
-                    self.give_mps(self.records.get(job.id) or record)
+                self.give_mps(record)
+        except NotNow as error:
+            job.rerun()
+            self.event.reject(self.explain(job, error))
         except (JobError, OSError) as error:
             message = self.explain(job, error)
             self.records.change(job.id, refusal=str(error))
@@ -204,11 +212,23 @@ class _JobGpus:
         elif name in self.event.env:
             self.event.env[name] = None
 
-    def enclose(self, record: Optional[Record], pid: int) -> bool:
+    def attach(self, job_id: str, pid: int) -> None:
+        import pwd
+
+        record, fence = self.records.get(job_id), Fence(self.records.folder, job_id)
         if record is None or not record.is_assigned:
+            return
+        uid = pwd.getpwnam(record.user).pw_uid
+        with open(pbs_paths.mom_lock(pbs_paths.mom_priv(self.pbs.pbs_conf)), "rb") as lock:
+            mom = int(lock.read())
+        if fence.admits(pid, uid, mom):
+            self.enclose(record, pid, lambda child: fence.admits(child, uid, mom))
+
+    def enclose(self, record: Record, pid: int, admits: Callable[[int], bool] = bool) -> bool:
+        if not record.is_assigned:
             return False
         try:
-            return Fence(self.records.folder, record.job).enclose(pid, record)
+            return Fence(self.records.folder, record.job).enclose(pid, record, admits)
         except (ImportError, JobError, OSError) as error:
             self.log(record.job, f"not fenced in, so its list of GPUs is only advice: {error}")
             return False
@@ -216,8 +236,11 @@ class _JobGpus:
     def give_mps(self, record: Record) -> None:
         from . import mps
 
-        if not record.mps_folder:
-            record = mps.start(record, self.records, self.settings)
+        if not record.mps_is_running:
+            with self.locked():  # Another of its tasks may be starting it.
+                record = self.records.get(record.job) or record
+                if not record.mps_folder:
+                    record = mps.start(record, self.records, self.settings)
         for name, value in mps.client_variables(record).items():
             self.set_variable(name, value)
         # A client that misses the daemon runs without it, on whatever it can see.
@@ -225,10 +248,11 @@ class _JobGpus:
 
     def suspend(self, job_id: str) -> None:
         """PBS may now give its GPUs to others."""
-        record = self.records.get(job_id)
-        if record:
-            self.cleaner.restore(record)
-            self.records.change(job_id, is_suspended=True)
+        self.records.change(job_id, is_suspended=True)  # Even if the lock is not to be had.
+        with self.locked():
+            record = self.records.get(job_id)
+            if record:
+                self.cleaner.restore(record)
 
     def resume(self, job_id: str) -> None:
         record = self.records.get(job_id)
@@ -249,4 +273,7 @@ class _JobGpus:
         if record.mode:
             from . import compute_mode
 
-            compute_mode.apply(record.mode, record, self.records, self.settings)
+            try:
+                compute_mode.apply(record.mode, record, self.records, self.settings)
+            except JobError as error:  # It has its GPUs, and had better run.
+                self.log(job_id, str(error))

@@ -50,6 +50,7 @@ def start(record: Record, records: Records, settings: Settings) -> Record:
         os.mkdir(private, 0o700)
         os.chown(private, *as_user.ids(record.user, record.group))
     _control(record, "-d", seconds=settings.timeout)
+    records.change(record.job, mps_is_running=True)
     return record
 
 

@@ -8,7 +8,7 @@ from ..base import processes
 from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from ..base.safe_files import load, private_folder, save
 from ..host.live import Host
-from . import JobError
+from . import JobError, NotNow
 
 FORMAT = 1
 _SUFFIX = ".job"
@@ -29,6 +29,7 @@ class Record(NamedTuple):
     refusal: str = ""
     # Cards on which persistence mode was turned on, for a compute mode to hold.
     made_persistent: List[str] = []
+    mps_is_running: bool = False
     # The rest is for GPUs that this hook has chosen. None removes a variable.
     is_assigned: bool = False
     variables: Dict[str, Optional[str]] = {}
@@ -44,7 +45,7 @@ def new_record(job: str) -> Record:
 
 
 class Lock:
-    """Held within it, or else it raises JobError at the deadline."""
+    """Held within it, or else it raises NotNow at the deadline."""
 
     def __init__(self, path: str, deadline: float) -> None:
         self.path, self.deadline = path, deadline
@@ -58,7 +59,7 @@ class Lock:
             except BlockingIOError:
                 if time.monotonic() > self.deadline:
                     os.close(self.descriptor)
-                    raise JobError("the GPUs' driver is still busy with another job") from None
+                    raise NotNow("the GPUs' driver is still busy with another job") from None
                 time.sleep(0.005)
 
     def __exit__(self, *_: Any) -> None:

@@ -126,3 +126,36 @@ def test_discovery_says_where_no_fence_can_be_made(home, show, tmp_path, monkeyp
     assert show(**keys)["probes"]["fence"]["status"] == "ok"
     monkeypatch.setattr(device_filter, "_SYSCALLS", {})
     assert "probe.fence" in show(**keys)["resources"]["node_faults"]
+
+
+def test_only_the_owners_own_loose_process_can_be_attached(home, tmp_path):
+    ours, theirs = (
+        subprocess.Popen(["sleep", "60"], user=61000, start_new_session=True) for _ in "12"
+    )
+    Fence(str(tmp_path), "1.head").enclose(theirs.pid, Record("1.head", "", 0))
+    fence, no_mom = Fence(str(tmp_path), "2.head"), 0
+    assert fence.admits(ours.pid, 61000, no_mom)
+    assert not fence.admits(ours.pid, 61001, no_mom)
+    assert not fence.admits(ours.pid, 61000, mom=os.getpid())
+    assert not any(
+        fence.admits(pid, 61000, no_mom) for pid in (theirs.pid, os.getpid(), 1, 0, 2**22)
+    )
+
+
+def test_a_child_that_is_not_admitted_stays_where_it_is(home, tmp_path):
+    shell = Shell()
+    Fence(str(tmp_path), "1.head").enclose(
+        shell.process.pid, Record("1.head", "", 0), lambda _: False
+    )
+    assert shell.opens() == ["full", "random", "null"]
+
+
+def test_a_users_group_does_not_pass_for_the_jobs(home, tmp_path):
+    shell, theirs = Shell(), f"{home}/7"
+    os.mkdir(theirs)
+    os.chown(theirs, 61000, 0)
+    control_groups.move(shell.process.pid, theirs)
+    fence = Fence(str(tmp_path), "7.head")
+    fence.enclose(shell.process.pid, Record("7.head", "", 0))
+    fence.remove(is_this_boot=True)
+    assert shell.process.wait() == -9

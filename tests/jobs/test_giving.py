@@ -7,9 +7,10 @@ import pytest
 
 from res_discovery.base.safe_files import save
 from res_discovery.host import Host
-from res_discovery.jobs import fence, giving, gpu_files
+from res_discovery.jobs import cleaning, fence, giving, gpu_files
 from res_discovery.jobs.choosing import Offered, choose
 from res_discovery.jobs.demand import gpus_wanted
+from res_discovery.jobs.records import Records, new_record
 from res_discovery.probes.gpu.records import Unit
 
 from ..job_double import JobPbs, running_job
@@ -34,9 +35,10 @@ class Machine:
         driver.has(A100, A100)
         self.configure()
 
-    def _enclose(self, pid, record):
+    def _enclose(self, pid, record, _):
         if not self.can_fence:
             raise OSError("no cgroup v2")
+        write_tree(self.home, {f"mom_priv/res_discovery/jobs/node1/{record.job}.fence": ""})
         self.fenced[record.job] = (pid, record.devices)
         return True
 
@@ -195,10 +197,51 @@ def test_a_card_whose_mode_is_not_restored_is_withheld_and_the_others_are_not(ho
     assert (host.start().env, host.driver.mode(0)) == ({CUDA: uuid(0)}, 0)
 
 
-def test_an_attached_process_is_fenced_in(host):
+@pytest.mark.parametrize("is_admitted", [True, False])
+def test_an_attached_process_is_fenced_in(host, monkeypatch, is_admitted):
     job = host.start()
+    write_tree(host.home, {"mom_priv/mom.lock": "77\n"})
+    monkeypatch.setattr(
+        fence.Fence, "admits", lambda _, *given: given == (4242, 0, 77) and is_admitted
+    )
     host.event("EXECJOB_ATTACH", job, pid=4242)
-    assert host.fenced[job.id] == (4242, [(195, 0)])
+    assert (host.fenced[job.id] == (4242, [(195, 0)])) == is_admitted
+
+
+def test_a_job_that_the_mom_does_not_list_yet_keeps_its_gpus(host, monkeypatch):
+    job = running_job("9.head", "root", exec_vnode="(node1:ngpus=2)")
+    host.event("EXECJOB_BEGIN", job)
+    monkeypatch.setattr(cleaning, "new_record", lambda _: new_record("")._replace(started=2**40))
+    monkeypatch.setattr(cleaning, "ARRIVAL_SECONDS", 2**40)
+    host.event("EXECHOST_PERIODIC", job_list={})
+    assert host.start().env is None
+    monkeypatch.setattr(cleaning, "ARRIVAL_SECONDS", 120)
+    assert host.start().env
+
+
+def test_while_the_lock_is_held_a_job_is_suspended_but_not_resumed(host):
+    job = host.start(2)
+    host.configure(timeout=0.2)
+    with Records(f"{host.home}/mom_priv", "node1").locked(0):
+        assert host.event("EXECJOB_POSTSUSPEND", job).accepted
+        assert "busy" in host.event("EXECJOB_PRERESUME", job).refusal
+        assert (host.start().is_requeued, host.start(0).refusal) == (True, "")
+    host.configure()
+    assert host.start().env
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        ({"file": "1kb"}, "file must be at least 1mb"),
+        ({"pvmem": "20mb"}, "pvmem must be at least 256mb"),
+        ({"pcput": 1}, "pcput must be at least 5 s"),
+        ({"file": "1mb", "pvmem": "256mb", "cput": 5}, ""),
+    ],
+)
+def test_limits_that_would_kill_the_launch_hook_are_refused(host, asked, cause):
+    job = host.start(0, **asked)
+    assert (job.refusal.rpartition(", ")[2], job.deleted) == (cause, bool(cause))
 
 
 @pytest.mark.parametrize("keys", [{"log_only": True}, {"exclude_hosts": "node"}])
@@ -278,6 +321,7 @@ def test_close_cards_are_taken_and_close_ones_are_left(places, count, chosen):
         ("(n1[0]:ngpus=1+n1[1]:ncpus=1:ngpus=1)+(n10:ngpus=1)", "n1/0*2+n10/0", 2),
         ("(socket7:ngpus=2)+(socket8:ngpus=1)", "n1/0+n2/0", 2),
         ("(N1.a.org:ngpus=1)", "None", 1),
+        ("(alias:ngpus=1)+(alias:ngpus=1)", "alias/0+alias/1", 2),
         ("(n1:ncpus=4:my_ngpus=4)", "n1/0*4", 0),
     ],
 )

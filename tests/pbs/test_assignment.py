@@ -147,6 +147,23 @@ def test_pbs_attach_brings_a_process_inside(site):
     assert sightings(attached.stdout) == ["sees node1 [unset] [1]"]
 
 
+def test_pbs_attach_takes_no_process_of_others(site):
+    job, mom = submit(site), site.mom.pid("mom")
+    saw(site, job)
+    site.mom.run("pbs_attach", "-j", job, "-p", mom, user=USER, check=False)
+    assert control_groups.of_process(mom) == control_groups.of_process(os.getpid())
+
+
+@pytest.mark.parametrize("limits", ["file=1kb", "pvmem=8mb", "file=1mb,pvmem=256mb,pcput=5"])
+def test_no_limit_lets_a_job_slip_its_fence(site, limits):
+    job = site.submit("-l", f"select=1:host=node1,{limits}", script=site.look)
+    wait_for(lambda: site.job(job)["job_state"] == "F", "its end")
+    output = (site.work / f"{job}.OU").read_text()
+    assert (sightings(output), "must be at least" in output) == (
+        ([seen()], False) if "," in limits else ([], True)
+    )
+
+
 def test_an_array(site):
     script = f"lock=~/$CUDA_VISIBLE_DEVICES; mkdir $lock && sleep 1 && rmdir $lock && {site.look}"
     array = site.submit("-J", "1-6", "-l", "select=1:ncpus=0:ngpus=1:host=node1", script=script)
@@ -239,7 +256,7 @@ def test_a_new_script_and_config_under_a_running_job(site):
     site.count_periods(site.mom, 3)
     before = site.submit(
         "-l",
-        "select=1:ncpus=0:host=node1",
+        "select=1:ncpus=1:host=node1",
         script=f"until [ -e $HOME/$PBS_JOBID.go ]; do sleep 1; done\n"
         f"{site.mom.pbs_exec}/bin/pbsdsh -- {site.look}",
     )

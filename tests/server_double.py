@@ -223,10 +223,12 @@ class Server:
             self.hooks[name] = SimpleNamespace(attributes=dict(NEW_HOOK), python=b"", config=b"")
         elif name not in self.hooks:
             raise Refused(f"{name} does not exist!")
-        elif verb == "delete":
+        attributes = self.hooks[name].attributes
+        if verb == "delete":
+            was_timed = attributes["enabled"] == "true" and "freq" in attributes
+            assert attributes["event"] == "periodic" or not was_timed, "a timer outlives its hook"
             del self.hooks[name]
             return
-        attributes = self.hooks[name].attributes
         for key, text in given.items():
             if key == "freq" and "periodic" not in attributes["event"]:
                 raise Refused("set_hook_freq: Can't set hook freq value")

@@ -136,6 +136,17 @@ def test_taking_the_gate_away_frees_every_waiting_job(gated, command):
     assert (site.job(jobs[0])["Priority"], "degraded" in site.qmgr("list server")) == ("-7", False)
 
 
+def test_no_timer_of_the_servers_outlives_a_hook(gated):
+    site = gated
+    site.qmgr("set hook res_discovery freq=1")  # The server now runs this one too.
+    site.command("uninstall")
+    start = len(site.head.log("server"))
+    site.qmgr(*(f"create resource filler{n} type=long" for n in range(3)))
+    time.sleep(4)
+    assert "periodic" not in site.head.log("server")[start:].replace("exechost_periodic", "")
+    assert site.hosts_for("1:ncpus=1") == {"node1", "node2"}
+
+
 def test_install_counts_what_it_covers_and_lets_go_of_a_host_that_is_down(site):
     for mom in site.moms:
         mend(site, mom)

@@ -134,8 +134,9 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
 
 
 def plan_removal(plan: Plan, name: str) -> None:
-    # PBS keeps the name of a deleted host hook taken until every host, even a dead one, confirms.
-    plan.qmgr(f'set hook {name} event=""', f"delete hook {name}")
+    # It goes as a periodic hook of the server. PBS keeps a host hook's name taken until every host,
+    # even a dead one, confirms. And the timer of any other kind fires on, into freed memory.
+    plan.qmgr(f"set hook {name} enabled=false,event=periodic", f"delete hook {name}")
     plan.summary.append(f"remove hook {name}")
     if name == GPU_END:
         plan.warnings.append(

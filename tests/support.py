@@ -20,6 +20,8 @@ needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus 
 needs_incumbent = pytest.mark.skipif(
     not INCUMBENT.is_dir(), reason="../shared/incumbent is missing"
 )
+CASES = SHARED / "cases"
+needs_cases = pytest.mark.skipif(not CASES.is_dir(), reason="../shared/cases is missing")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 # Before a script, as an argument of Python: it then runs on a machine with no hardware.
@@ -74,9 +76,14 @@ def find_python(version):
     for python in filter(None, [*found, shutil.which("python" + version)]):
         if subprocess.run([python, "-c", ""], capture_output=True).returncode == 0:
             return python
-    if os.environ.get("CI"):
-        pytest.fail(f"CI must test Python {version}, and it is not installed")
-    return pytest.skip(f"Python {version} is not installed")
+    return require(None, f"Python {version}")
+
+
+def require(found, name):
+    """A program that CI installs, and that others can do without."""
+    if not found and os.environ.get("CI"):
+        pytest.fail(f"CI must test with {name}, and it is not installed")
+    return found or pytest.skip(f"{name} is not installed")
 
 
 def processes_with(word):

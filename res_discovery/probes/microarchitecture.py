@@ -21,6 +21,18 @@ except ImportError:  # archspec imports it for the CPUID instruction, which only
 
 from archspec.cpu import detect, schema
 
+# archspec asks for these. Kernels and hypervisors mask them, and no compiler emits them unbidden.
+NEVER_EMITTED = (
+    "pku",
+    "flush_l1d",
+    "tsc_adjust",
+    "waitpkg",
+    "cldemote",
+    "rdpid",
+    "ssbs",
+    "evtstrm",
+)
+
 
 def _tables(*_: object) -> Any:
     # Through the importer, because in a bundle they are not files.
@@ -33,7 +45,7 @@ schema.TARGETS_JSON.factory = _tables
 def lineage(fields: Fields, flags: List[str], machine: str) -> List[str]:
     """The best target, then its ancestors from the nearest to the most general."""
     core = {key: values[0] for key, values in fields.items()}
-    core["flags"] = core["Features"] = " ".join(flags)
+    core["flags"] = core["Features"] = " ".join([*flags, *NEVER_EMITTED])
     core["cpu"] = core.get("cpu", "").upper()  # Newer kernels write "Power11".
     text = "".join(f"{key}: {value}\n" for key, value in core.items())
     original = detect._machine

@@ -3,8 +3,10 @@ import pytest
 from res_discovery.discovery.runner import run_probe
 from res_discovery.discovery.settings import Settings
 from res_discovery.host.live import Host
-from res_discovery.probes import cpuinfo
+from res_discovery.probes import cpuinfo, microarchitecture
 from res_discovery.probes.cpu_model import model_name
+
+from ..support import CASES, needs_cases
 
 X86 = "vendor_id\t: {}\nflags\t\t: {}\nvmx flags\t: vnmi ept\n\n"
 ARM = "Features\t: {}\nCPU implementer\t: {}\nCPU part\t: 0x001\n\n"
@@ -79,3 +81,27 @@ def test_the_fallback_runs_once_a_boot(monkeypatch):
     for host.boot in ("first", "first", "second"):
         assert run_probe("cpu_model", host, Settings()).values == {"cpu_model": "a_1"}
     assert len(calls) == 2
+
+
+TARGETS = microarchitecture.schema.TARGETS_JSON["microarchitectures"]
+
+
+@pytest.mark.parametrize("target", ["zen2", "zen3", "zen4", "icelake", "sapphirerapids"])
+def test_a_masked_flag_that_no_compiler_emits_does_not_lower_the_target(show, target):
+    flags = set(TARGETS[target]["features"]) | set(TARGETS["x86_64_v3"]["features"])
+    text = X86.format(TARGETS[target]["vendor"], " ".join(flags - {"pku", "flush_l1d", "rdpid"}))
+    assert show({"proc/cpuinfo": text})["resources"]["cpu_arch"][0] == target
+
+
+def test_those_flags_alone_tell_no_two_targets_apart():
+    ignored = set(microarchitecture.NEVER_EMITTED)
+    for name, target in TARGETS.items():
+        for parent in target["from"]:
+            added = set(target["features"]) - set(TARGETS[parent]["features"])
+            assert not added or added - ignored, name
+
+
+@needs_cases
+@pytest.mark.parametrize("target", ["zen3", "zen4"])
+def test_cases_from_the_field(show, target):
+    assert show(root=CASES / f"{target}-masked")["resources"]["cpu_arch"][0] == target

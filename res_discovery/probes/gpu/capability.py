@@ -6,9 +6,10 @@ from ...model.minimums import version_pair
 # A target is major * 10 + minor.
 KNOWN_TARGETS = (
     *(30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90),
-    *(100, 101, 103, 107, 110, 120, 121),
+    *(100, 103, 107, 110, 120, 121),
 )
-TEGRA_TARGETS = (32, 53, 62, 72, 87)
+# These share binaries with no other. CUDA 13 has renamed 101 to 110.
+TEGRA_TARGETS = (32, 53, 62, 72, 87, 88, 101)
 FIRST_WITH_SUFFIX = {"": 0, "a": 90, "f": 100}
 
 
@@ -20,7 +21,7 @@ def target_of(capability: Optional[str]) -> Optional[int]:
 def _runs_binary(card: int, target: int, suffix: str) -> bool:
     if target < FIRST_WITH_SUFFIX[suffix]:
         return False
-    if suffix == "a" or target in TEGRA_TARGETS:
+    if suffix == "a" or target in TEGRA_TARGETS or card in TEGRA_TARGETS:
         return card == target
     return card // 10 == target // 10 and card >= target
 

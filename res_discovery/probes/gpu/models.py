@@ -7,6 +7,8 @@ from .vendors import VENDORS
 
 _BRANDS = {word for vendor in VENDORS for word in (vendor.name, *vendor.brands)}
 _FILLER = re.compile(r"\((r|tm)\)|data center gpu|generation")
+# A vGPU: the card, letters for its memory or its form, and the profile.
+_VIRTUAL = re.compile(r"([a-z]+[0-9]+)(?:dx|xm|[cdlpx])(?:_[0-9]+)?_[0-9]+[abcq](?:me)?")
 # After the model number, these make another card, not a variant of the same one.
 _DISTINCTIONS = {"ti", "super", "d", "xt", "xtx", "gre", "sff", "ada"}
 
@@ -20,6 +22,8 @@ def model_names(name: Optional[str]) -> List[str]:
         names.append("_".join(short))
         if len(short) == 2 and re.fullmatch(r"[a-z]+\d+[a-z]*", short[1]):
             names.append(short[1])  # An RTX A6000 is "an A6000".
+    virtual = _VIRTUAL.fullmatch("_".join(_words(plain)))
+    names += [virtual.group(1)] if virtual else []
     return list(dict.fromkeys(filter(None, names)))
 
 

@@ -16,6 +16,7 @@ from ..probes import (
     network,
     os,
     pbs_server,
+    place,
     singularity,
     spec,
 )
@@ -30,6 +31,7 @@ _SUBJECTS = (
     spec,
     pbs_server,
     network,
+    place,
     health,
     gpu,
     fence,

@@ -87,7 +87,7 @@ class _Run:
         cache = last.current(natural, self.started)
         if cache is not last:
             self.state.keep(cache)
-            self.state.change(Delivery, assigned={})
+            self.state.change(Delivery, epoch=())
         settings = cache.unpack()
         if settings[ASSIGN]:
             from ..discovery import gpu_duty
@@ -147,8 +147,11 @@ class _Run:
             for k, text in last.assigned.get(natural, {}).items()
             if k.lower() in publisher.types
         }
-        # What a probe that timed out last gave still stands, and a restarted server loses it too.
-        standing = {k: sent[k] for k in report.resources if k in sent and k not in report.values}
+        # What is not known now still stands, and a restarted server loses it too.
+        unknown = (
+            k for k, each in report.resources.items() if each.is_place or k not in report.values
+        )
+        standing = {name: sent[name] for name in unknown if name in sent}
         wanted = {} if settings.log_only else publisher.place({**standing, **texts})
         shown = publisher.disagreements(sent)
         pending, now = delivery.plan(last, wanted, self.epoch(settings), natural, shown)

@@ -30,6 +30,8 @@ class Publisher:
         texts, undefined, problems = {}, [], []
         for name, value in report.values.items():
             resource, defined = report.resources[name], self.types.get(name.lower(), "")
+            if resource.is_place and value is None:
+                continue
             text = definitions.fit(resource, value, defined, name in settings.single_value)
             if text is not None:
                 texts[name] = text

@@ -80,6 +80,11 @@ class Host:
     def boot_id(self) -> Optional[str]:
         return self.read("/proc/sys/kernel/random/boot_id")
 
+    def resolved(self, path: str) -> str:
+        """With no link in it."""
+        root = os.path.realpath(self.locate("/")).rstrip(b"/")
+        return os.path.realpath(self.locate(path))[len(root) :].decode("utf-8", "surrogateescape")
+
     def is_executable(self, path: str) -> bool:
         return os.path.isfile(self.locate(path)) and os.access(self.locate(path), os.X_OK)
 
@@ -91,15 +96,20 @@ class Host:
         """What only a live machine can say, as plain data. A capture replays it, or gives None."""
         return answer()
 
+    def deduce(self, question: str, answer: Callable[[], Any]) -> Any:
+        """From files that a capture must not hold. It has the answer; another tree, the files."""
+        told = self.ask(question, lambda: [answer()])
+        return told[0] if told else answer()
+
     def has_answer(self, question: str) -> bool:
         """Whether it is a capture of a machine that was asked that."""
         return False
 
-    def run(self, argv: Sequence[str]) -> Output:
-        """For use within `ask`."""
+    def run(self, argv: Sequence[str], user: str = "") -> Output:
+        """For use within `ask`. With `user`, it has nothing of root's."""
         from . import programs
 
-        return programs.run(argv, self.deadline)
+        return programs.run(argv, self.deadline, user)
 
     def remember(self, key: str, inputs: Any, compute: Callable[[], Any]) -> Any:
         """Plain data that is slow to compute, kept between runs while `inputs` stay the same."""

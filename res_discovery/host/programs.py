@@ -6,7 +6,7 @@ import subprocess
 import time
 
 from ..base.errors import ProbeError, ProbeTimeout
-from ..base.hints import Dict, Sequence
+from ..base.hints import Any, Dict, Sequence
 from ..base.safe_files import is_trusted
 from ..base.text import decode, system_path
 from .output import Output
@@ -35,16 +35,41 @@ def _adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def run(argv: Sequence[str], deadline: float) -> Output:
-    require_trusted(argv[0])
+def _as(user: str) -> Dict[str, Any]:
+    """The options of Popen for running as that user, who must not be root."""
+    import pwd
+
+    try:
+        account = pwd.getpwnam(user) if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+    except KeyError:
+        raise ProbeError(f"this host does not know user {user}") from None
+    if account.pw_uid == 0 or account.pw_gid == 0:
+        raise ProbeError(f"user {user} has root's id or group, so nothing is run")
+
+    def become_user() -> None:
+        if os.geteuid() == 0:
+            os.initgroups(user, account.pw_gid)
+            os.setgid(account.pw_gid)
+            os.setuid(account.pw_uid)
+
+    variables = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C", "HOME": account.pw_dir}
+    return {"env": dict(variables, USER=account.pw_name), "cwd": "/", "preexec_fn": become_user}
+
+
+def run(argv: Sequence[str], deadline: float, user: str = "") -> Output:
+    if user:
+        options = _as(user)
+    else:
+        require_trusted(argv[0])
+        # It inherits the probe's lock, and holds that while it is stuck.
+        options = {"env": dict(os.environ, LC_ALL="C"), "close_fds": False}
     _adopt_orphans()
     try:
         process = subprocess.Popen(
             [system_path(word) for word in argv],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=dict(os.environ, LC_ALL="C"),
-            close_fds=False,  # It inherits the probe's lock, and holds that while it is stuck.
+            **options,
         )
     except OSError as error:
         raise ProbeError(f"cannot run {argv[0]}: {error.strerror}") from None

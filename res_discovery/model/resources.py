@@ -16,6 +16,8 @@ class Resource(NamedTuple):
     is_new: bool = False
     # The resource that it is made from, also when that one is overridden, and how.
     follows: Optional[Tuple[str, Callable[[Any], Value]]] = None
+    # PBS would take a neutral value for one more place. So it has none: the last value stands.
+    is_place: bool = False
 
 
 ERRORS = "discovery_errors"

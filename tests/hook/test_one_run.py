@@ -14,7 +14,7 @@ from ..pbs_double import Pbs, Size
 from ..standins.gpus import A100, T4
 
 HANG = ["init_ms 100000000"]
-EVERYTHING = set(CATALOGUE) - {"spec", "spec_min"}
+EVERYTHING = {name for name, each in CATALOGUE.items() if not each.is_place} - {"spec", "spec_min"}
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 import pytest
 
+from ..support import CASES, needs_cases
+
 
 def link(speed, state="up", kind=1, physical=True):
     return {
@@ -44,8 +46,33 @@ def test_only_links_that_are_up_and_physical_count(show, other):
         ("mlx5_0", adapter("100 Gb/sec", state="1: DOWN"), 0, None),
         ("hfi1_0", adapter("10 Gb/sec"), 10000, ["omnipath", "ib_10g"]),
         ("irdma0", {**adapter("25 Gb/sec", "Ethernet"), "node_type": "4: RNIC"}, 0, None),
+        ("usnic_0", {**adapter("40 Gb/sec", "Ethernet"), "node_type": "6: usNIC UDP"}, 0, None),
+        ("mlx5_0", {**adapter("50 Gb/sec", "Ethernet"), "ports/1/gids/0": "0000:0000"}, 0, None),
+        ("mlx5_0", {**adapter("50 Gb/sec", "Ethernet"), "ports/1/gids/0": "fe80:01"}, 0, ["roce"]),
+        (
+            "rdmap0s6",
+            {**adapter("100 Gb/sec", "Unknown"), "node_type": "7: unspecified"},
+            0,
+            ["efa"],
+        ),
+        ("mlx5_0", {**adapter("100 Gb/sec"), "device/vpd": b"\x82\xffSMDL=SW_MNG"}, 0, None),
     ],
 )
 def test_rdma_ports(show, name, files, speed, interconnect):
     found = show({"sys/class/infiniband": {name: files}})["resources"]
     assert (found["infiniband_speed"], found["interconnect"]) == (speed, interconnect)
+
+
+@pytest.mark.parametrize(("state", "expected"), [("up", ["slingshot"]), ("down", None)])
+def test_slingshot(show, state, expected):
+    found = show({"sys/class/cxi/cxi0/device/net/hsn0/operstate": state})["resources"]
+    assert (found["interconnect"], found["infiniband_ports"]) == (expected, 0)
+
+
+@needs_cases
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [("efa", ["efa"]), ("nvswitch-bridge", ["roce"]), ("vf-without-gid", None)],
+)
+def test_cases_from_the_field(show, case, expected):
+    assert show(root=CASES / case)["resources"]["interconnect"] == expected

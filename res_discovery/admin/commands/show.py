@@ -10,7 +10,8 @@ from ...host.captured import EXTRAS, CapturedHost
 from ...host.live import Host
 from ...model.changes import shorten
 from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
-from ...model.values import to_text
+from ...model.resources import Resource
+from ...model.values import Value, to_text
 from ..fleet.causes import explain
 from ..local import archive, this_host
 from ..ui import terminal
@@ -79,8 +80,7 @@ def _show(host: Host, name: str, config: Config) -> Result:
 
 def describe(report: Report) -> List[str]:
     values = [
-        (name, _brief(report.resources[name].origin, to_text(report.resources[name].kind, value)))
-        for name, value in report.values.items()
+        (name, _brief(report.resources[name], value)) for name, value in report.values.items()
     ]
     probes = [
         (name, outcome.status, f"{outcome.seconds:.3f} s", outcome.detail)
@@ -100,8 +100,11 @@ def describe(report: Report) -> List[str]:
     return [*lines, "", *terminal.heading("Probes"), *terminal.table(probes, 2, _COLOURS)]
 
 
-def _brief(name: str, text: str) -> str:
-    return shorten(text, limit=50) if name.endswith("_min") else text
+def _brief(resource: Resource, value: Value) -> str:
+    if resource.is_place and value is None:
+        return "(not known, so not set)"
+    text = to_text(resource.kind, value)
+    return shorten(text, limit=50) if resource.origin.endswith("_min") else text
 
 
 def _gpu_row(gpu: Dict[str, Any]) -> Tuple[str, ...]:

@@ -63,6 +63,13 @@ PROBE = Probe(
             meaning="each CUDA version up to the driver's",
             follows=("cuda_version", cuda_versions),
         ),
+        Resource(
+            "nvlink_domain",
+            STRING,
+            meaning="the GPUs' NVLink cluster and clique",
+            is_new=True,
+            is_place=True,
+        ),
     ],
     keys=[EXCLUDE, NVML_LIBRARY, SEARCH_PATH, IGNORE],
     kept_lines={

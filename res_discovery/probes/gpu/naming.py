@@ -23,10 +23,16 @@ def conclude(
     return Finding(
         values=resources(usable),
         problems=[problem for survey in surveys for problem in survey.problems],
+        remark=_unknown_ids(wanted),
         devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
         faults=[fault for survey in surveys for fault in survey.faults] + of_cards,
         facts={GIVABLE: sum(len(_sizes(gpu)) for gpu in usable if gpu.can_be_given)},
     )
+
+
+def _unknown_ids(gpus: List[Gpu]) -> str:
+    names = sorted({gpu.name for gpu in gpus if gpu.name and gpu.name.startswith("device ")})
+    return f"this release has no name for {', '.join(names)}; override gpu_model" if names else ""
 
 
 def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
@@ -42,6 +48,7 @@ def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
         "gpu_count": len(sizes),
         "gpu_sliced": any(gpu.slices_mib for gpu in gpus),
         "gpu_driver": _shared(gpu.driver for gpu in gpus),
+        "nvlink_domain": _shared(gpu.nvlink_domain for gpu in gpus),
         "cuda_version": _shared(gpu.cuda for gpu in gpus),
     }
 

@@ -46,6 +46,7 @@ def survey(host: Host, program: str) -> Survey:
         [
             gpu._replace(
                 slices_mib=slices.get(gpu.address, gpu.slices_mib),
+                nvlink_domain=smi_health.domain(cards.get(gpu.address, "")),
                 health=smi_health.facts(cards.get(gpu.address, "")),
             )
             for gpu in gpus

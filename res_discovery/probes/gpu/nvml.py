@@ -116,6 +116,7 @@ def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
         slices_mib=None if slices is None else [_memory_mib(nvml, each[0]) for each in slices],
         can_be_given=_optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle) is not None,
         units=_units(nvml, handle, slices) if identify else [],
+        nvlink_domain=nvml_health.domain(nvml, handle),
         health=nvml_health.facts(nvml, handle),
     )
 

@@ -2,7 +2,8 @@
 
 import ctypes
 
-from ...base.hints import Any, Callable, Dict
+from ...base.hints import Any, Callable, Dict, Optional
+from .records import domain_name
 
 _GPU_IS_LOST, _RESET_REQUIRED = 15, 16
 _VOLATILE = 0
@@ -51,6 +52,15 @@ def fabric_info(nvml: Any, handle: Any) -> Any:
         info = nvml.c_nvmlGpuFabricInfo_t()
         nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
     return info
+
+
+def domain(nvml: Any, handle: Any) -> Optional[str]:
+    try:
+        info = fabric_info(nvml, handle)
+    except nvml.NVMLError:
+        return None
+    is_up = info.state & 0xFF == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and not info.status
+    return domain_name(bytes(info.clusterUuid).hex(), info.cliqueId) if is_up else None
 
 
 def _fabric(nvml: Any, handle: Any) -> Dict[str, int]:

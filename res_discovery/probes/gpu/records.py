@@ -17,6 +17,7 @@ class Gpu(NamedTuple):
     cuda: Optional[str] = None
     # The signals that its driver supports, under the names in `fitness`.
     health: Dict[str, int] = {}
+    nvlink_domain: Optional[str] = None
     # Whether its back end can name it to a job. Only on a Host that `identifies` does it list
     # the `units`: the card or each of its slices, as the fields of a Unit.
     can_be_given: bool = False
@@ -43,3 +44,9 @@ class Survey(NamedTuple):
     faults: List[Tuple[str, str]] = []
     # The addresses of cards that the driver lists, and that do not answer.
     dead: List[str] = []
+
+
+def domain_name(cluster: str, clique: int) -> Optional[str]:
+    """From 32 hex digits. A board that stands alone has only zeros, which are no place."""
+    parts = (cluster[:8], cluster[8:12], cluster[12:16], cluster[16:20], cluster[20:])
+    return f"{'-'.join(parts)}.{clique}" if cluster.strip("0") else None

@@ -2,8 +2,9 @@
 
 import re
 
-from ...base.hints import Dict, List, Tuple
+from ...base.hints import Dict, List, Optional, Tuple
 from .fitness import HARDWARE_SLOWDOWN, POWER_BRAKE, THERMAL_SLOWDOWN
+from .records import domain_name
 
 _YES = {"Yes": 1, "No": 0}
 # For each fact: a pattern for the titles that lead to it, and NVML's number for each word.
@@ -55,6 +56,17 @@ def facts(card: str) -> Dict[str, int]:
     if not re.search("(?i)^$|success|n/a|supported|permission", fields.get("Fabric/Status", "")):
         found["fabric_status"] = _UNKNOWN_ERROR
     return found
+
+
+def domain(card: str) -> Optional[str]:
+    fields = _fields(card)
+    found = " ".join(
+        fields.get(f"Fabric/{k}", "") for k in ("State", "Status", "ClusterUUID", "CliqueId")
+    )
+    match = re.fullmatch(r"Completed Success ([0-9a-fA-F-]{36}) ([0-9]{1,10})", found)
+    return (
+        domain_name(match.group(1).lower().replace("-", ""), int(match.group(2))) if match else None
+    )
 
 
 def _fields(card: str) -> Dict[str, str]:

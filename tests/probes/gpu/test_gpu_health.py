@@ -205,3 +205,17 @@ def test_real_cards():
         found[path.name] = [check for card in cards for check in checks(card)]
     assert found.pop("gpud-8x-h100.q.txt") == ["gpu_slowdown"] * 8
     assert list(found.values()) == [[]] * 6
+
+
+@pytest.mark.parametrize(
+    ("cluster", "domain"),
+    [
+        ("7C9E6679-7425-40de-944b-e07fc1f90ae7", "7c9e6679-7425-40de-944b-e07fc1f90ae7.32766"),
+        ("00000000-0000-0000-0000-000000000000", None),
+        ("N/A", None),
+    ],
+)
+def test_the_nvlink_domain_in_nvidia_smis_report(cluster, domain):
+    fields = {"State": "Completed", "Status": "Success", "CliqueId": 32766, "ClusterUUID": cluster}
+    report = "    Fabric\n" + "".join(f"        {k}     : {v}\n" for k, v in fields.items())
+    assert smi_health.domain(report) == domain

@@ -140,3 +140,20 @@ def test_a_lost_card_that_is_excluded_is_no_fault(gpu):
 
 def test_a_model_is_not_taken_for_an_address(gpu):
     assert gpu(T4, config={"exclude": "1A"})["gpu_count"] == 1
+
+
+IN_A_RACK = H100.having(cluster=0xAB, clique=7)
+
+
+@pytest.mark.parametrize(
+    ("cards", "domain"),
+    [
+        ([IN_A_RACK, IN_A_RACK], "00000000-0000-0000-0000-0000000000ab.7"),
+        ([IN_A_RACK, IN_A_RACK.having(clique=8)], None),
+        ([IN_A_RACK.having(fabric_state=2)], None),
+        ([H100], None),
+        ([V100], None),
+    ],
+)
+def test_the_nvlink_domain_is_what_all_cards_agree_on(gpu, cards, domain):
+    assert gpu(*cards)["nvlink_domain"] == domain

@@ -1,0 +1,101 @@
+"""The host's active RDMA ports and Slingshot adapters, from sysfs."""
+
+from ..base.hints import List, NamedTuple, Optional
+from ..base.text import whole_number
+from ..host.live import Host
+
+ADAPTERS = "/sys/class/infiniband"
+_SLINGSHOT = "/sys/class/cxi"
+
+
+class Port(NamedTuple):
+    fabric: str
+    speed: int
+    # A virtual function of one of the host's own adapters is not.
+    is_physical: bool = True
+    adapter: str = ""
+    number: str = ""
+
+
+def rdma_ports(host: Host) -> List[Port]:
+    ports = []
+    for adapter in host.list(ADAPTERS):
+        folder = f"{ADAPTERS}/{adapter}"
+        for number in host.list(folder + "/ports"):
+            port = f"{folder}/ports/{number}"
+            if (host.read(port + "/state") or "").split()[-1:] != ["ACTIVE"]:
+                continue
+            fabric = _fabric(host, adapter, number)
+            if fabric:
+                speed = _megabits(host.read(port + "/rate") or "")
+                is_physical = not host.exists(folder + "/device/physfn")
+                ports.append(Port(fabric, speed, is_physical, adapter, number))
+    return ports
+
+
+def _fabric(host: Host, adapter: str, number: str) -> Optional[str]:
+    folder = f"{ADAPTERS}/{adapter}"
+    node_type, layer = (
+        host.read(folder + "/node_type") or "",
+        host.read(f"{folder}/ports/{number}/link_layer"),
+    )
+    if "NIC" in node_type or adapter.startswith(("i40iw", "siw", "rxe", "usnic")):
+        return None  # iWARP, Cisco's usNIC, and RDMA emulated in software
+    if adapter.startswith("efa") or "unspecified" in node_type:
+        return "efa"
+    if adapter.startswith(("hfi1", "opa")):
+        return "omnipath"
+    if layer == "InfiniBand":
+        return None if _manages_nvswitches(host, adapter) else "infiniband"
+    return "roce" if layer == "Ethernet" and _has_a_gid(host, adapter, number) else None
+
+
+def _has_a_gid(host: Host, adapter: str, number: str) -> bool:
+    """A cloud's network adapter shows a port whose RoCE is switched off."""
+
+    def read() -> bool:
+        gid = host.read(f"{ADAPTERS}/{adapter}/ports/{number}/gids/0")
+        return gid is None or bool(gid.strip("0:"))
+
+    return bool(host.deduce(f"gid.{adapter}.{number}", read))
+
+
+def _manages_nvswitches(host: Host, adapter: str) -> bool:
+    """An HGX board's own adapter, which reaches no other host."""
+    device = f"{ADAPTERS}/{adapter}/device"
+
+    def read() -> bool:
+        return b"SW_MNG" in (host.read_bytes(device + "/vpd") or b"")
+
+    def once_a_boot() -> bool:  # Reading VPD is slow.
+        return bool(host.remember(f"vpd {adapter}", (host.boot_id(), host.link_name(device)), read))
+
+    return bool(host.deduce(f"nvswitch_bridge.{adapter}", once_a_boot))
+
+
+def _megabits(rate: str) -> int:
+    """2500 for `2.5 Gb/sec (1X SDR)`."""
+    gigabits, _, fraction = rate.partition(" Gb/sec")[0].partition(".")
+    return whole_number(gigabits + (fraction + "000")[:3]) or 0
+
+
+def slingshot_adapters(host: Host) -> List[str]:
+    """The folders of those whose link is up, and that the fabric has given an address."""
+
+    def is_unready(link: str) -> bool:
+        return (
+            host.read(link + "/operstate") == "down" or host.read(link + "/addr_assign_type") == "0"
+        )
+
+    folders = (
+        f"{_SLINGSHOT}/{name}"
+        for name in host.list(_SLINGSHOT)
+        if host.exists(f"{_SLINGSHOT}/{name}")
+    )
+    return [
+        folder
+        for folder in folders
+        if not any(
+            is_unready(f"{folder}/device/net/{name}") for name in host.list(folder + "/device/net")
+        )
+    ]

@@ -1,0 +1,76 @@
+"""The switch that the host hangs from."""
+
+from ..base.hints import Dict, Optional
+from ..host.live import Host
+from ..model.key import Key, Options
+from ..model.resources import Resource
+from ..model.values import STRING, Value
+from . import Finding, Probe
+from .links import ADAPTERS, Port, rdma_ports, slingshot_adapters
+from .search_path import SEARCH_PATH
+
+# It sends a management packet, so a site must ask for it.
+INFINIBAND = Key("topology.infiniband", lambda field: field.flag(), default=False)
+
+# A Slingshot address on a dragonfly, from the low end: port, switch, group.
+_PORT_BITS, _SWITCH_BITS, _GROUP_BITS = 6, 5, 9
+_LEAF = "infiniband leaf"
+
+
+def discover(host: Host, settings: Options) -> Finding:
+    for folder in slingshot_adapters(host):
+        place = _on_slingshot(host.read(folder + "/device/properties/nic_addr") or "")
+        if place:
+            return Finding(place)
+    ports = (
+        [each for each in rdma_ports(host) if each.fabric == "infiniband"]
+        if settings[INFINIBAND]
+        else []
+    )
+    if not ports:
+        if _LEAF in host.memory:  # It may come back on another switch.
+            host.memory[_LEAF] = (None, None)
+        return Finding()
+    # With several rails, every host goes by the same one: its first among the fastest.
+    port = min(
+        ports, key=lambda p: (not p.is_physical, -p.speed, len(p.adapter), p.adapter, p.number)
+    )
+    guid = host.ask("infiniband_leaf", lambda: _leaf(host, settings, port))
+    return Finding({"fabric_switch": f"ib_{guid}" if guid else None})
+
+
+def _on_slingshot(text: str) -> Dict[str, Value]:
+    try:
+        address = int(text[:20], 0)
+    except ValueError:
+        return {}
+    switch = (address >> _PORT_BITS) % 2**_SWITCH_BITS
+    group = (address >> (_PORT_BITS + _SWITCH_BITS)) % 2**_GROUP_BITS
+    return {"fabric_switch": f"g{group}_s{switch}", "fabric_group": f"g{group}"}
+
+
+def _leaf(host: Host, settings: Options, port: Port) -> Optional[str]:
+    """The switch is asked again only when the link has been down, or has a new address."""
+
+    def query() -> Optional[str]:
+        from . import neighbour
+
+        return neighbour.switch_guid(host, settings, port)
+
+    folder = f"{ADAPTERS}/{port.adapter}"
+    signs = [f"ports/{port.number}/{name}" for name in ("lid", "sm_lid", "counters/link_downed")]
+    signs += [f"device/net/{name}/carrier_changes" for name in host.list(folder + "/device/net")]
+    link = (host.boot_id(), tuple(port), [host.read(f"{folder}/{sign}") for sign in signs])
+    guid: Optional[str] = host.remember(_LEAF, link, query)
+    return guid
+
+
+PROBE = Probe(
+    "place",
+    discover,
+    [
+        Resource("fabric_switch", STRING, meaning="the leaf switch", is_new=True, is_place=True),
+        Resource("fabric_group", STRING, meaning="the dragonfly group", is_new=True, is_place=True),
+    ],
+    keys=[INFINIBAND, SEARCH_PATH],
+)

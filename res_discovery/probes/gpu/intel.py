@@ -14,7 +14,7 @@ def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
             Gpu(
                 vendor="intel",
                 address=device.address,
-                name=device.name,
+                name=device.name or _unlisted(host, device),
                 memory_mib=_memory_mib(host, f"{pci.DEVICES}/{device.address}"),
                 driver=host.read(f"/sys/module/{device.driver}/version"),
             )
@@ -22,6 +22,11 @@ def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
             if device.driver
         ]
     )
+
+
+def _unlisted(host: Host, device: pci.Device) -> str:
+    number = pci.device_id(host, f"{pci.DEVICES}/{device.address}")
+    return f"device {number:04x}"
 
 
 def _memory_mib(host: Host, folder: str) -> Optional[int]:

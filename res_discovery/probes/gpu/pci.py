@@ -2,7 +2,7 @@
 
 from ...base.hints import List, NamedTuple, Optional, Tuple
 from ...host.live import Host
-from .vendors import ACCELERATOR, DISPLAY, VENDORS
+from .vendors import ACCELERATOR, DISPLAY, VENDORS, Vendor
 
 DEVICES = "/sys/bus/pci/devices"
 MODELS = {vendor.name: vendor.models for vendor in VENDORS if vendor.models}
@@ -27,7 +27,11 @@ def scan(host: Host) -> List[Device]:
         kind = kind or _class(host, address)  # It may have been read as the device went or came.
         vendor = _BY_PCI_ID.get(host.read(folder + "/vendor") or "")
         name = vendor.models.get(device_id(host, folder)) if vendor else None
-        if vendor and kind in (DISPLAY, ACCELERATOR) and (name or kind in vendor.classes):
+        if (
+            vendor
+            and kind.startswith((DISPLAY, ACCELERATOR))
+            and (name or _is_of_its_class(vendor, kind, address))
+        ):
             driver = _driver(host, folder)
             if driver not in _PASSED_TO_A_GUEST:
                 devices.append(Device(vendor.name, address, name, driver))
@@ -36,7 +40,13 @@ def scan(host: Host) -> List[Device]:
 
 def _candidates(host: Host, addresses: List[str]) -> List[Tuple[str, str]]:
     kinds = ((each, _class(host, each)) for each in addresses)
-    return [(address, kind) for address, kind in kinds if kind in (DISPLAY, ACCELERATOR, "")]
+    return [(address, kind) for address, kind in kinds if kind[:4] in (DISPLAY, ACCELERATOR, "")]
+
+
+def _is_of_its_class(vendor: Vendor, kind: str, address: str) -> bool:
+    return (
+        kind.startswith(tuple(vendor.classes)) and address.partition(":")[2] != vendor.integrated_at
+    )
 
 
 def is_a_guests(host: Host, address: str) -> bool:
@@ -44,7 +54,7 @@ def is_a_guests(host: Host, address: str) -> bool:
 
 
 def _class(host: Host, address: str) -> str:
-    return (host.read(f"{DEVICES}/{address}/class") or "")[:4]
+    return (host.read(f"{DEVICES}/{address}/class") or "")[:6]
 
 
 def device_id(host: Host, folder: str) -> int:

@@ -15,6 +15,7 @@ class Vendor(NamedTuple):
     # one of these ids. Some makers' integrated and BMC adapters are displays too.
     classes: Sequence[str] = ()
     models: Dict[int, str] = {}
+    integrated_at: Optional[str] = None  # the address of what is of such a class, and no GPU
     # Its module is loaded only for a GPU on the bus, for one of these paths, or if this key is set.
     signs: Sequence[str] = ()
     forced_by: Optional[Key[Any]] = None
@@ -43,17 +44,20 @@ VENDORS = (
         "0x1002",
         classes=[ACCELERATOR],
         models={
-            0x6860: "MI25",
-            0x66A1: "MI50/MI60",
-            0x738C: "MI100",
-            0x738E: "MI100",
+            **dict.fromkeys((0x6860, 0x6864, 0x686C), "MI25"),
+            **dict.fromkeys((0x66A0, 0x66A1), "MI50/MI60"),
+            **dict.fromkeys((0x7388, 0x738C, 0x738E, 0x7390), "MI100"),
+            **dict.fromkeys((0x73A1, 0x73AE), "Pro V620"),
+            0x7362: "Pro V520/V540",
+            **dict.fromkeys((0x7460, 0x7461), "Pro V710"),
             0x7408: "MI250X",
             0x740C: "MI250X/MI250",
-            0x740F: "MI210",
-            0x74A0: "MI300A",
+            **dict.fromkeys((0x740F, 0x7410), "MI210"),
+            **dict.fromkeys((0x74A0, 0x74B4), "MI300A"),
             **dict.fromkeys((0x74A1, 0x74A9, 0x74B5, 0x74BD), "MI300X"),
             **dict.fromkeys((0x74A2, 0x74A8, 0x74B6, 0x74BC), "MI308X"),
-            0x74A5: "MI325X",
+            **dict.fromkeys((0x74A5, 0x74B9), "MI325X"),
+            0x75A8: "MI350P",
             **dict.fromkeys((0x75A0, 0x75B0), "MI350X"),
             **dict.fromkeys((0x75A3, 0x75B3), "MI355X"),
         },
@@ -70,10 +74,18 @@ VENDORS = (
     Vendor(
         "intel",
         "0x8086",
+        classes=["0x0380", "0x0302"],
+        integrated_at="00:02.0",
         models={
             **dict.fromkeys((0x0BD5, 0x0BD6), "Max 1550"),
             **dict.fromkeys((0x0BD7, 0x0BD8), "Max 1350"),
             **dict.fromkeys((0x0BD9, 0x0BDA, 0x0BDB), "Max 1100"),
+            0x0B69: "Max 1450",
+            0x0B6E: "Max 1100C",
+            0x0BD4: "Max 1550VG",
+            **dict.fromkeys((0x0BD0, 0x0BE0, 0x0BE1, 0x0BE5), "Max"),
+            0x4907: "SG1",
+            0x56C2: "Flex 170V",
             0x56C0: "Flex 170",
             0x56C1: "Flex 140",
         },

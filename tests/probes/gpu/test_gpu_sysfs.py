@@ -5,7 +5,7 @@ import pytest
 from res_discovery.host.live import Host
 
 from ...standins.gpus import pci_device
-from ...support import write_tree
+from ...support import CASES, needs_cases, write_tree
 
 NODES = "sys/class/kfd/kfd/topology/nodes"
 BUS = "sys/bus/pci/devices"
@@ -104,3 +104,25 @@ def test_a_dead_card_beside_a_working_one_of_another_kind(show, driver):
     }
     probe = show({BUS: bus, NODES: {"1": node(110000, device_id=0x744C)}})["probes"]["gpu"]
     assert (probe["status"], "0000:83:00.0" in probe["detail"]) == ("partial", True)
+
+
+@pytest.mark.parametrize(
+    ("device", "model"),
+    [("0x0b69", "max_1450"), ("0x0b6e", "max_1100c"), ("0x7abc", "device_7abc")],
+)
+def test_an_intel_data_centre_card_is_never_passed_over(show, device, model):
+    card = pci_device("0x8086", "0x038000", device, uevent="DRIVER=i915\n")
+    report = show({BUS: {"0000:29:00.0": card, "0000:00:02.0": {**card, "device": "0x46a6"}}})
+    assert (report["resources"]["gpu_model"][0], report["resources"]["gpu_count"]) == (model, 1)
+    assert ("override gpu_model" in report["probes"]["gpu"]["detail"]) == ("device" in model)
+
+
+def test_a_virtual_function_has_its_cards_name(show):
+    assert show({NODES: {"1": node(90402, device_id=0x74B9)}})["resources"]["gpu_model"] == [
+        "mi325x"
+    ]
+
+
+@needs_cases
+def test_a_virtual_function_from_the_field(show):
+    assert show(root=CASES / "amd-vf")["resources"]["gpu_model"] == ["mi325x"]

@@ -81,6 +81,11 @@ class Config:
         """What any host may publish."""
         return self.shared.resources()
 
+    def places(self) -> List[str]:
+        """The resources that say where a host is, disabled ones too."""
+        resources = self.shared._replace(left_alone=[]).resources()
+        return [name for name, resource in resources.items() if resource.is_place]
+
     def excludes(self, name: str) -> bool:
         """For good, and not just at this stage of a roll-out."""
         return any(matches_host(pattern, name) for pattern in self.exclude_hosts)
@@ -109,6 +114,8 @@ class Config:
             if isinstance(key, HostKey):
                 rules = self.rules[key.setting]
                 found[key.setting] = key.choose([v for p, v in rules if matches_host(p, name)])
+            elif key.for_host and self.shared[key]:
+                found[key.setting] = key.for_host(self.shared[key], name)
         wanted = not self.only_hosts or any(matches_host(each, name) for each in self.only_hosts)
         return dict(found, selected=wanted and not self.excludes(name))
 

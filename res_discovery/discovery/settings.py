@@ -125,7 +125,15 @@ class Settings(Options):
             if name:
                 known[name] = resource if name == resource.name else resource._replace(name=name)
         for name, source in self[SOURCES].items():
-            known[name] = Resource(name, source["type"], CUSTOM_PREFIX + name, "set by the site")
+            flag = "nh" if source.get("consumable") else "h"
+            known[name] = Resource(
+                name,
+                source["type"],
+                CUSTOM_PREFIX + name,
+                "set by the site",
+                flag,
+                is_place="hostname" in source,
+            )
         return {name: known[name] for name in known if name not in self.left_alone}
 
     def without_assigning(self) -> "Settings":

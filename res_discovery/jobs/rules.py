@@ -4,7 +4,6 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 
 from ..base.text import printable
 from ..config.file import Config
-from ..discovery.catalogue import NGPUS
 from ..model import values
 from ..model.resources import JOB_RESOURCES
 from ..requests import select_spec, spelling
@@ -25,8 +24,9 @@ class Rules:
         self, config: Config, job_wide: Collection[str] = (), of_hosts: Collection[str] = ()
     ) -> None:
         """The site's definitions without flag h, which are not ours to judge, and those with."""
-        others = {NGPUS.name, *job_wide}
-        resources = {k: each for k, each in config.resources().items() if k.lower() not in others}
+        # PBS itself adds up what is consumable, and shares it out among the chunks.
+        ours = {k: each for k, each in config.resources().items() if "n" not in each.flag}
+        resources = {k: each for k, each in ours.items() if k.lower() not in job_wide}
         self.host_resources = {name.lower(): each for name, each in resources.items()}
         self.of_hosts = {*_PBS_OF_HOSTS, *of_hosts} - self.host_resources.keys()
         # What a site sets by override or by hand can have any form.

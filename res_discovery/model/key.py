@@ -36,8 +36,13 @@ class Key(Generic[T]):
         default: "T",
         setting: str = "",
         captured: Optional[Excerpt] = lambda field, host: field.as_written(),
+        for_host: "Optional[Callable[[T, str], T]]" = None,
     ) -> None:
-        """With `captured=None`, a capture neither holds the key nor may set it."""
+        """With `captured=None`, a capture neither holds the key nor may set it.
+
+        `for_host` fills in what follows from a host's name.
+        """
+        self.for_host = for_host
         self.path, self.setting, self.captured = path, setting or path.replace(".", "_"), captured
         self.read: Callable[[Field], Any] = read
         self.default = default

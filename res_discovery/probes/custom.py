@@ -1,11 +1,11 @@
-"""A site's own resource: whether a path exists, what a file says, or what a command prints."""
+"""A site's own resource: from a path, a file, a command, the host's name or a file system."""
 
 from ..base.errors import ProbeError
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
 from ..host.live import Host
 from ..host.output import Output
 from ..model.key import Key, Options
-from ..model.values import BOOLEAN, parse
+from ..model.values import BOOLEAN, STRING, parse
 from . import Finding, Probe
 from .search_path import SEARCH_PATH, find_program
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Each resource is a probe of its own, named with this.
 CUSTOM_PREFIX = "custom."
+OF_STORAGE = ("mounted", "capacity", "disk_type")
 
 Sources = Dict[str, Dict[str, Any]]
 
@@ -22,7 +23,11 @@ def discover(host: Host, settings: Options, name: str) -> Finding:
     source = settings[SOURCES][name]
     if "exists" in source:
         return Finding({name: host.exists(source["exists"])})
-    if "file" in source:
+    for kind in (kind for kind in OF_STORAGE if kind in source):
+        return Finding({name: _of_storage(host, name, kind, source)})
+    if "hostname" in source:
+        origin, text = "the host's name", source.get("found", "")
+    elif "file" in source:
         origin, text = source["file"], host.read(source["file"])
         if text is None and host.exists(origin):
             raise ProbeError(f"cannot read {origin}")
@@ -36,6 +41,13 @@ def discover(host: Host, settings: Options, name: str) -> Finding:
         return Finding({name: parse(source["type"], text)})
     except ValueError as error:
         raise ProbeError(f"{origin}: {error}") from None
+
+
+def _of_storage(host: Host, name: str, kind: str, source: Dict[str, Any]) -> Any:
+    from . import storage
+
+    value = host.deduce(CUSTOM_PREFIX + name, lambda: getattr(storage, kind)(host, source[kind]))
+    return next(iter(value), None) if source["type"] == STRING else value
 
 
 def _run(host: Host, settings: Options, argv: List[str]) -> Optional[List[Any]]:
@@ -66,6 +78,12 @@ def _without_arguments(field: "Field", host: str) -> Sources:
     }
 
 
-SOURCES: Key[Sources] = Key("custom", _read, default={}, captured=_without_arguments)
+def _for_host(sources: Sources, host: str) -> Sources:
+    from . import custom_config
+
+    return {name: custom_config.for_host(source, host) for name, source in sources.items()}
+
+
+SOURCES: Key[Sources] = Key("custom", _read, {}, captured=_without_arguments, for_host=_for_host)
 
 PROBE = Probe("custom", discover, resources=[], keys=[SOURCES, SEARCH_PATH])

@@ -1,12 +1,24 @@
 """Reads the config's `custom` section."""
 
+import re
 from typing import Any, Dict, List
 
 from ..model import values
 from ..model.field import Field
 
 CUSTOM_LIMIT = 100
-CUSTOM_SOURCES = ("exists", "file", "command")
+# For each source, the types that it can give. Where it has a choice, the first is the usual one.
+_ANY = tuple(values.NEUTRAL)
+_TYPES = {
+    "exists": (values.BOOLEAN,),
+    "file": _ANY,
+    "command": _ANY,
+    "hostname": (values.STRING, values.ARRAY, values.LONG),
+    "mounted": (values.BOOLEAN,),
+    "capacity": (values.SIZE,),
+    "disk_type": (values.ARRAY, values.STRING),
+}
+CUSTOM_SOURCES = tuple(_TYPES)
 
 
 def sources(section: Field) -> Dict[str, Dict[str, Any]]:
@@ -16,20 +28,44 @@ def sources(section: Field) -> Dict[str, Dict[str, Any]]:
     return {name: _source(entry) for name, entry in entries.items()}
 
 
+def for_host(source: Dict[str, Any], host: str) -> Dict[str, Any]:
+    if "hostname" not in source:
+        return source
+    match = re.search(source["hostname"], host) or re.search(source["hostname"], host.split(".")[0])
+    return dict(source, found=(match.group(1) if match else None) or "")
+
+
 def _source(field: Field) -> Dict[str, Any]:
-    given = [key for key in field.entries(("type", *CUSTOM_SOURCES)) if key != "type"]
+    given = [key for key in field.entries(("type", "consumable", *_TYPES)) if key in _TYPES]
     if len(given) != 1:
-        raise field.error('needs exactly one of "exists", "file" and "command"')
+        raise field.error("needs exactly one of " + ", ".join(f'"{each}"' for each in _TYPES))
     source = given[0]
+    read = {"command": _argument_list, "hostname": _pattern}.get(source, Field.absolute_path)
+    found: Dict[str, Any] = {"type": _type(field, source), source: read(field[source])}
+    if field["consumable"].flag():
+        if found["type"] not in values.NUMBERS:
+            raise field["consumable"].error("only a long, a float or a size can be used up")
+        found["consumable"] = True
+    return found
+
+
+def _type(field: Field, source: str) -> str:
     if field["type"].value is None:
-        raise field.error('needs a "type": ' + ", ".join(values.NEUTRAL))
-    kind = field["type"].choice([*values.NEUTRAL, "array"], "type")
+        if _TYPES[source] == _ANY:
+            raise field.error('needs a "type": ' + ", ".join(_ANY))
+        return _TYPES[source][0]
+    kind = field["type"].choice([*_ANY, "array"], "type")
     kind = values.ARRAY if kind == "array" else kind
-    if source == "exists" and kind != values.BOOLEAN:
-        raise field["type"].expected('"boolean" beside "exists"')
-    if source != "command":
-        return {"type": kind, source: field[source].absolute_path()}
-    return {"type": kind, source: _argument_list(field[source])}
+    if kind not in _TYPES[source]:
+        kinds = " or ".join(f'"{each}"' for each in _TYPES[source])
+        raise field["type"].expected(f'{kinds} beside "{source}"')
+    return kind
+
+
+def _pattern(field: Field) -> str:
+    if not field.pattern().groups:
+        raise field.expected(r"a pattern with a group for the value, such as ^(r[0-9]+)n")
+    return field.text()
 
 
 def _argument_list(field: Field) -> List[str]:

@@ -1,0 +1,107 @@
+"""The sources of `custom` that look at a file system. A dead one hangs only its own probe."""
+
+import os
+
+from ..base.hints import List, NamedTuple, Optional
+from ..host.live import Host
+from ..model.values import MIB
+
+_IN_MEMORY = ("tmpfs", "ramfs")
+_ON_THE_NETWORK = {
+    *("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "panfs", "wekafs", "dvs"),
+    *("afs", "9p", "pvfs2", "fuse.sshfs", "fuse.glusterfs", "fuse.daos", "fuse.ceph-fuse"),
+}
+# From the best to the worst. A file system on several disks is as good as the worst of them.
+_DISKS = (["nvme", "ssd"], ["ssd"], ["hdd"], ["network"])
+_NVME, _SSD, _HDD, _NETWORK = range(4)
+_DEPTH_LIMIT = 16
+
+
+class Mount(NamedTuple):
+    device: str
+    path: str
+    filesystem: str
+    source: str
+    options: List[str]
+
+
+def _holder(host: Host, path: str) -> Optional[Mount]:
+    """The mount that a path with no link in it lies in. Of two at one place, the later."""
+    found = None
+    for line in (host.read("/proc/self/mountinfo") or "").split("\n"):
+        before, _, after = line.partition(" - ")
+        words, rest = before.split(), after.split()
+        if len(words) < 6 or len(rest) < 3:
+            continue
+        place = words[4].replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\")
+        if f"{path}/".startswith(place.rstrip("/") + "/") and len(place) >= len(
+            found.path if found else ""
+        ):
+            found = Mount(words[2], place, rest[0], rest[1], f"{words[5]},{rest[2]}".split(","))
+    return found
+
+
+def _visit(host: Host, path: str) -> Optional[os.statvfs_result]:
+    """This sets off an automount, and asks a file server. None if that fails."""
+    try:
+        return os.statvfs(host.locate(path + "/."))
+    except OSError:
+        return None
+
+
+def _at(host: Host, path: str) -> Optional[Mount]:
+    mount = _holder(host, host.resolved(path) or "/")
+    return mount if mount and mount.path == (host.resolved(path) or "/") else None
+
+
+def mounted(host: Host, path: str) -> bool:
+    answers = not host.live or _visit(host, path) is not None
+    mount = _at(host, path) if answers else None
+    if mount and mount.filesystem == "autofs":  # A direct one that is still there has failed.
+        return "indirect" in mount.options
+    return mount is not None and "ro" not in mount.options
+
+
+def capacity(host: Host, path: str) -> Optional[int]:
+    status = _visit(host, path) if host.live else None
+    return status.f_blocks * status.f_frsize // MIB * MIB if status and _at(host, path) else None
+
+
+def disk_type(host: Host, path: str) -> List[str]:
+    answers = not host.live or _visit(host, path) is not None
+    mount = _holder(host, host.resolved(path)) if answers else None
+    if mount is None:
+        return []
+    if mount.filesystem in _IN_MEMORY or mount.filesystem in _ON_THE_NETWORK:
+        return ["tmpfs" if mount.filesystem in _IN_MEMORY else "network"]
+    name = host.link_name(f"/sys/dev/block/{mount.device}")
+    if not name and mount.source.startswith("/dev/"):  # Btrfs gives a number of its own.
+        name = os.path.basename(host.resolved(mount.source))
+    names = _btrfs_devices(host, name) if name else []
+    disks = [disk for each in names for disk in _disks_under(host, each, _DEPTH_LIMIT)]
+    return _DISKS[max(disks)] if disks and min(disks) >= 0 else []
+
+
+def _btrfs_devices(host: Host, name: str) -> List[str]:
+    """All those of the file system that this one is part of, or else just this one."""
+    pools = (host.list(f"/sys/fs/btrfs/{pool}/devices") for pool in host.list("/sys/fs/btrfs"))
+    return next((devices for devices in pools if name in devices), [name])
+
+
+def _disks_under(host: Host, name: str, depth: int) -> List[int]:
+    """Through partitions, LVM and RAID. One whose kind is not known is -1."""
+    folder = f"/sys/class/block/{name}"
+    folder += "/.." if host.exists(folder + "/partition") else ""
+    below = host.list(folder + "/slaves") if depth else []
+    if below:
+        return [disk for each in below for disk in _disks_under(host, each, depth - 1)]
+    is_remote = host.read(folder + "/device/transport") in ("tcp", "rdma", "fc")
+    if (
+        is_remote
+        or name.startswith(("nbd", "rbd"))
+        or host.exists(folder + "/device/../../iscsi_session")
+    ):
+        return [_NETWORK]
+    if name.startswith(("nvme", "loop", "zram")):
+        return [_NVME if name.startswith("nvme") else -1]
+    return [{"0": _SSD, "1": _HDD}.get(host.read(folder + "/queue/rotational") or "", -1)]

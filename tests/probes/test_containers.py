@@ -1,4 +1,14 @@
-from ..support import write_program
+import json
+import pwd
+
+import pytest
+
+from res_discovery.base.errors import ConfigError
+from res_discovery.config.file import Config
+from res_discovery.host.live import Host
+
+from ..standins import container
+from ..support import cli, needs_root, write_config, write_program
 
 
 def test_apptainer_alone_counts_as_singularity(show, tmp_path):
@@ -15,3 +25,99 @@ def test_the_search_path_decides(show, tmp_path):
     write_program(tmp_path / "root/opt/bin/singularity", "")
     assert show()["resources"]["singularity"] is False
     assert show(search_path="/opt/bin")["resources"]["singularity"] is True
+
+
+@pytest.mark.parametrize(
+    ("engine", "expected"),
+    [("usr/bin/true", None), ("run/docker.sock", ["docker"]), ("usr/bin/dockerd", ["docker"])],
+)
+def test_a_docker_client_needs_an_engine(show, tmp_path, engine, expected):
+    for path in ("usr/bin/docker", engine):
+        write_program(tmp_path / "root" / path, "")
+    assert show()["resources"]["container_runtime"] == expected
+
+
+@pytest.fixture
+def public():
+    with container.public_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def runtime(mom, public):
+    """A stand-in that notes each run, and fails while the file `broken` is there."""
+    (public / "runs").touch()
+    (public / "runs").chmod(0o666)
+    script = (
+        f'echo "$(id -u) $(id -G) $SECRET $*" >>{public}/runs\n'
+        f"[ ! -e {public}/broken ] || {{ echo 'FATAL: no user namespaces' >&2; exit 255; }}"
+    )
+    write_program(public / "bin/apptainer", script)
+    (public / "bin/singularity").symlink_to("apptainer")
+    mom.configure(search_path=str(public / "bin"), container_test={"image": "/sw/tiny.sif"})
+
+    def period():
+        period.log = "\n".join(map(str, mom.run().log))
+        return mom.memory["node1"]["singularity"], len(period.runs())
+
+    period.runs = lambda: (public / "runs").read_text().splitlines()
+    return period
+
+
+def test_it_runs_once_a_boot_and_when_the_runtime_changes(runtime, public, monkeypatch):
+    assert [runtime(), runtime()] == [(True, 1), (True, 1)]
+    with (public / "bin/apptainer").open("a") as program:
+        program.write("# a later version\n")
+    assert [runtime(), runtime()] == [(True, 2), (True, 2)]
+    monkeypatch.setattr(Host, "boot_id", lambda _: "another")
+    assert runtime() == (True, 3)
+
+
+def test_a_failure_names_its_cause_and_is_tried_again(runtime, public, mom):
+    (public / "broken").touch()
+    assert (runtime(), "status 255: FATAL: no user namespaces" in runtime.log) == ((False, 1), True)
+    assert (runtime(), mom.memory["node1"]["container_runtime"]) == ((False, 2), "None")
+    (public / "broken").unlink()
+    assert [runtime(), runtime()] == [(True, 3), (True, 3)]
+
+
+@needs_root
+def test_it_has_nothing_of_roots(runtime, monkeypatch):
+    monkeypatch.setenv("SECRET", "x")
+    runtime()
+    nobody = pwd.getpwnam("nobody")
+    assert runtime.runs() == [f"{nobody.pw_uid} {nobody.pw_gid}  exec /sw/tiny.sif true"]
+
+
+@needs_root
+def test_it_is_never_run_as_root(runtime, mom, public, monkeypatch):
+    with pytest.raises(ConfigError, match="without privilege"):
+        Config(b'{"container_test": {"image": "/a", "user": "root"}}')
+    test = {"image": "/a", "user": "no-such-user"}
+    mom.configure(search_path=str(public / "bin"), container_test=test)
+    assert (runtime(), "does not know user" in runtime.log) == ((False, 0), True)
+    monkeypatch.setattr(pwd, "getpwnam", lambda _: pwd.getpwuid(0))
+    assert (runtime(), "root's id" in runtime.log) == ((False, 0), True)
+
+
+def test_with_a_real_apptainer_and_from_its_capture(public):
+    test = {"image": str(container.make_image(public / "image"))}
+    config = write_config(public / "c", search_path=container.folder(), container_test=test)
+
+    def look():
+        reports = [
+            json.loads(cli(*command, "--json").stdout)
+            for command in (
+                ["capture", "-o", public / "c.tgz", "--config", config],
+                ["show", "--root", public / "c.tgz"],
+            )
+        ]
+        (public / "c.tgz").unlink()
+        assert reports[0]["resources"] == reports[1]["resources"]
+        return reports[1]["resources"]["singularity"], reports[1]["probes"]["singularity"]["detail"]
+
+    container.require_user_namespaces()
+    assert look() == (True, "")
+    (public / "image/bin/true").unlink()
+    works, cause = look()
+    assert (works, "nobody cannot run" in cause, "not found" in cause) == (False, True, True)

@@ -39,6 +39,7 @@ class Server:
         self.sched_config.write_text(SCHED_CONFIG)
         self.resources, self.hooks, self.nodes, self.jobs, self.reservations = {}, {}, {}, {}, {}
         self.queues, self.attributes = {"workq": {}}, {"default_chunk.ncpus": "1"}
+        self.scheduler = {"only_explicit_psets": "False", "do_not_span_psets": "False"}
         self.unalterable = set()  # Jobs for which a hook refuses qalter.
         self.log = []  # Each command that changed something.
         self.interrupt_at = None  # A pattern for the command at which qmgr is interrupted.
@@ -180,6 +181,7 @@ class Server:
 
     def _list(self, kind):
         scheduler = {"state": "down", "sched_host": "head", "sched_priv": self.sched_config.parent}
+        scheduler.update(self.scheduler)
         hooks = {name: hook.attributes for name, hook in self.hooks.items()}
         objects = {"resource": self.resources, "hook": hooks, "sched": {"default": scheduler}}[kind]
         return "".join(
@@ -264,6 +266,9 @@ class Server:
 
     def _queue(self, verb, name, given):
         self._change(self.queues.setdefault(name, {}), verb, given)
+
+    def _sched(self, verb, _, given):
+        self._change(self.scheduler, verb, given)
 
     def _server(self, verb, _, given):
         self._change(self.attributes, verb, given)

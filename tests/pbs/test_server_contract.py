@@ -38,6 +38,7 @@ STEPS = [
     "delete resource spare",
     'set queue q resources_default.select="2:list=a"',
     "set server node_group_key=list",
+    "set sched default only_explicit_psets=True",
     "delete resource word",
     "set resource word type=string_array",
     "delete resource held",
@@ -47,7 +48,7 @@ STEPS = [
     "set hook res_disc_a alarm=7",
     "import hook res_disc_a application/x-python default file",
     "import hook res_disc_a application/x-config default file",
-    'set hook res_disc_a event=""',
+    "set hook res_disc_a enabled=false,event=periodic",
     "delete hook res_disc_a",
     "set hook res_disc_a alarm=7",
 ]
@@ -61,11 +62,10 @@ def seen(step):
         refusal = server.reason(error).split(":")[0]
     ours = hooks.read_all().get("res_disc_a")
     attributes = ours and {k: sorted(text.split(",")) for k, text in ours.attributes.items()}
-    if attributes and attributes["event"] == ['""']:
-        attributes.pop("freq", None)
     return {
         "refusal": refusal,
         "definitions": server.definitions(),
+        "explicit": server.listing("sched")["default"].get("only_explicit_psets", "False"),
         "hook": ours and (attributes, ours.script, ours.config),
         "values": {v.name: {k: v.available.get(k) for k in NAMES} for v in server.read_vnodes()},
         "demands": sorted((d.kind, str(d), d.state) for d in workload.demands(NAMES)),

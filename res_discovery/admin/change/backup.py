@@ -38,6 +38,8 @@ class Backup:
         self.maybe_left: Dict[str, Dict[str, str]] = {}
         # Hosts that were down at a change, with what their older hook writes and the live one not.
         self.hosts_behind: Dict[str, List[str]] = {}
+        # The resources of any config so far that have no neutral value.
+        self.places: List[str] = []
         self.gate = ""  # the resource that it goes by, from when it is set until its jobs are freed
         self.config = b""  # the last one installed, until the hook is removed
         if self.exists:
@@ -62,6 +64,7 @@ class Backup:
             self.left_behind = dict(saved["left_behind"])
             self.maybe_left = dict(saved.get("maybe_left", {}))
             self.hosts_behind = dict(saved.get("hosts_behind", {}))
+            self.places = list(saved.get("places", ()))
             self.gate = str(saved.get("gate", ""))
             self.config = base64.b64decode(saved["config"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -81,6 +84,7 @@ class Backup:
             "left_behind": self.left_behind,
             "maybe_left": self.maybe_left,
             "hosts_behind": self.hosts_behind,
+            "places": self.places,
             "gate": self.gate,
             "config": _pack(self.config),
         }

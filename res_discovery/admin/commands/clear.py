@@ -3,8 +3,10 @@
 import argparse
 import os
 import time
+from typing import Set
 
 from ...base.errors import CommandError
+from ...config.file import Config
 from ...model import values
 from ..change import leftovers, takeover
 from ..change.backup import Backup
@@ -47,7 +49,10 @@ def _clear(arguments: argparse.Namespace) -> Result:
         vnode: {name: text for name, text in texts.items() if name.lower() in chosen}
         for vnode, texts in leftovers.find(backup, cluster, live, blank=arguments.unset).items()
     }
-    changes: Changes = {} if arguments.keep else _cleared(found, defined, arguments.unset)
+    # A neutral value would put all those hosts in one place.
+    places = {*backup.places, *(config or Config()).places()}
+    unset = {k for texts in found.values() for k in texts if arguments.unset or k in places}
+    changes: Changes = {} if arguments.keep else _cleared(found, defined, unset)
     preview = Preview(None, None)
     preview.assess(vnodes, changes, (), {}, defined)
     if not getattr(arguments, "json", False):
@@ -59,7 +64,7 @@ def _clear(arguments: argparse.Namespace) -> Result:
         if arguments.keep:
             plan.pause(0)
             plan.summary.append(f"count {total} as the site's own")
-        elif arguments.unset:
+        elif unset:
             plan.warnings.append(
                 "restart those hosts' MoMs before the server's next restart, or they will send "
                 "it these values again"
@@ -76,11 +81,11 @@ def _clear(arguments: argparse.Namespace) -> Result:
     return plan.result(arguments.dry_run, **preview.to_json())
 
 
-def _cleared(found: Values, defined: server.Listing, unset: bool) -> Changes:
+def _cleared(found: Values, defined: server.Listing, unset: Set[str]) -> Changes:
     def neutral(name: str) -> str:
         return values.NEUTRAL.get(defined[name.lower()].get("type", ""), "None")
 
-    return {v: {k: None if unset else neutral(k) for k in texts} for v, texts in found.items()}
+    return {v: {k: None if k in unset else neutral(k) for k in texts} for v, texts in found.items()}
 
 
 def _keep_a_copy(plan: Plan, found: Values) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from typing import Iterator, List
 
-from ..diagnosis import cgroups_checks, checks, health_checks, site_checks
+from ..diagnosis import cgroups_checks, checks, health_checks, placement_checks, site_checks
 from ..diagnosis.situation import FAIL, INSTALL, OK, WARN, Check, Situation
 from ..ui import terminal
 from ..ui.result import FINDING, SUCCESS, Result
@@ -20,6 +20,7 @@ _SUBJECTS = (
     health_checks.the_gate,
     site_checks.node_checks,
     site_checks.defaults,
+    placement_checks.grouping,
     cgroups_checks.clashes,
     cgroups_checks.gpu_records,
 )

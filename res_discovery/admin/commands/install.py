@@ -131,6 +131,7 @@ class _Installation:
             replaced = {name: self.live[name] for name in wanted if name in self.live}
             _save_what_is_replaced(self.backup, replaced, self.foreign)
             self.backup.config = self.config.data
+            self.backup.places = sorted({*self.backup.places, *self.config.places()})
             _carry_out(plan, self.backup, self.schedulers)
         result = plan.result(dry_run, **facts)
         return Result(result.json, [*result.lines, "", *refusal], FINDING) if refusal else result
@@ -272,7 +273,7 @@ def _plan_definitions(
             continue
         if not definitions.is_compatible(resource.kind, found.get("type", "")):
             problem = f"is defined as {found.get('type')}, not {resource.kind}, so it is skipped"
-        elif resource.flag[-1] not in found.get("flag", ""):
+        elif not set(resource.flag) <= set(found.get("flag", "")):
             problem = f"lacks flag={resource.flag}, so requests for it do not work"
         else:
             continue

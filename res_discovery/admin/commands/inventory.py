@@ -23,6 +23,7 @@ from ..ui.terminal import count
 
 SUMMARY = "group the hosts into kinds, and point out the odd ones"
 EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
+_GROUPS_SHOWN = 16
 _COLOURS = {
     **dict.fromkeys(("degraded", "error"), terminal.RED),
     **dict.fromkeys(("fault", "suspect", "drift"), terminal.YELLOW),
@@ -66,7 +67,8 @@ def run(arguments: argparse.Namespace) -> Result:
     wants_metrics = getattr(arguments, "prometheus", False)
     if arguments.json and (arguments.csv or wants_metrics):
         raise CommandError("choose one of --csv, --prometheus and --json")
-    names = SiteNames(this_host.site_config(arguments.config).shared)
+    config = this_host.site_config(arguments.config)
+    names = SiteNames(config.shared)
     cluster = nodes.fold(server.read_vnodes(arguments.source))
     if arguments.diff:
         return comparison.compare(nodes.fold(read_file(arguments.diff)), cluster, names)
@@ -74,10 +76,11 @@ def run(arguments: argparse.Namespace) -> Result:
         return Result({}, prometheus.metrics(profiles.profiles(cluster, names), names))
     if arguments.csv:
         return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
-    return _overview(profiles.profiles(cluster, names), names)
+    return _overview(profiles.profiles(cluster, names), names, config.places())
 
 
-def _overview(hosts: List[Profile], names: SiteNames) -> Result:
+def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> Result:
+    groups = {name: profiles.groups(hosts, names.inward(name)) for name in places}
     reporting = [host for host in hosts if host.reports]
     errors: Dict[str, List[str]] = defaultdict(list)
     for host in reporting:
@@ -86,6 +89,7 @@ def _overview(hosts: List[Profile], names: SiteNames) -> Result:
     document = {
         "hosts": len(hosts),
         "kinds": [_kind(members, names) for members in profiles.kinds(reporting)],
+        "groups": {name: found for name, found in groups.items() if any(found)},
         "errors": errors,
         "no_values": [host.name for host in hosts if not host.reports],
         "unavailable": [host.name for host in hosts if not host.usable],
@@ -124,6 +128,8 @@ def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
         yield ""
         yield from terminal.heading(f"{count(kind['count'], 'host')}: {kind['names']}")
         yield from terminal.table([row for row in rows if row[1]], indent=2)
+    for name, groups in document["groups"].items():
+        yield from _describe_groups(name, groups)
     notes = [
         (
             title or ("degraded" if each["degraded"] else "fault"),
@@ -144,6 +150,26 @@ def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
         yield ""
         yield from terminal.heading("Worth a look")
         yield from terminal.table(notes, 2, _COLOURS)
+
+
+def _describe_groups(name: str, groups: Dict[str, List[str]]) -> Iterator[str]:
+    placed = [(value, hosts) for value, hosts in groups.items() if value]
+    rows = [
+        (value, count(len(hosts), "host"), terminal.few(hosts))
+        for value, hosts in placed[:_GROUPS_SHOWN]
+    ]
+    if len(placed) > _GROUPS_SHOWN:
+        sizes = (
+            f"of {len(placed[-1][1])} to {len(placed[_GROUPS_SHOWN][1])} hosts, which --json lists"
+        )
+        rows.append((f"{len(placed) - _GROUPS_SHOWN:,} more", "", sizes))
+    if "" in groups:
+        rows.append(("(no value)", count(len(groups[""]), "host"), terminal.few(groups[""])))
+    yield from [
+        "",
+        *terminal.heading(f"{name}: {count(len(placed), 'group')}"),
+        *terminal.table(rows, 2),
+    ]
 
 
 def _csv(hosts: List[Profile], names: SiteNames) -> Iterator[str]:

@@ -13,7 +13,8 @@ from .site_names import SiteNames
 TOTALS = ("ncpus", "mem", "ngpus")
 # The `_min` arrays say nothing that their sources do not.
 FACTS = [*TOTALS, *(name for name in CATALOGUE if name not in DERIVED)]
-_NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED)
+_PLACES = [name for name, resource in CATALOGUE.items() if resource.is_place]
+_NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED, *_PLACES)
 _OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]
 _PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem")
 _NEUTRAL = frozenset(values.NEUTRAL.values()) | {"0kb"}
@@ -75,6 +76,14 @@ def kinds(hosts: List[Profile]) -> List[List[Profile]]:
     for host in hosts:
         groups[tuple(map(host.get, _OF_THE_MACHINE))].append(host)
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def groups(hosts: List[Profile], name: str) -> Dict[str, List[str]]:
+    """The hosts in each place, the largest first. Those in none are under the empty name."""
+    found: Dict[str, List[str]] = defaultdict(list)
+    for host in hosts:
+        found[host.get(name)].append(host.name)
+    return dict(sorted(found.items(), key=lambda pair: (not pair[0], -len(pair[1]), pair[0])))
 
 
 def machine_facts(host: Profile) -> Dict[str, str]:

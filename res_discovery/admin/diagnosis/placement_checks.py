@@ -1,0 +1,81 @@
+"""`doctor`'s checks of a site that groups its hosts by the hook's resources."""
+
+from typing import Iterator, List
+
+from ..fleet import profiles
+from ..pbs import server, workload
+from ..ui.terminal import few
+from .situation import FAIL, OK, WARN, Check, Situation, qmgr
+
+_TITLE = "placement"
+
+
+def grouping(now: Situation) -> Iterator[Check]:
+    places = [name for name in now.config.places() if name in now.config.resources()]
+    by_lower_case = {name.lower(): name for name in places if name.lower() in now.definitions}
+    demands = workload.demands(by_lower_case)
+    used = sorted(
+        {
+            by_lower_case[d.resource]
+            for d in demands
+            if d.attribute.endswith(("place", "node_group_key"))
+        }
+    )
+    if not used:
+        return
+    schedulers = {
+        k: found for k, found in server.listing("sched").items() if server.is_plain_name(k)
+    }
+
+    def lacking(attribute: str) -> List[str]:
+        return [
+            qmgr(f"set sched {k} {attribute}=True")
+            for k, found in schedulers.items()
+            if found.get(attribute) != "True"
+        ]
+
+    faults = [
+        check for name in used for check in _of_one(now, name, lacking("only_explicit_psets"))
+    ]
+    if lacking("do_not_span_psets"):
+        fix = ["# a job that is larger than every group would then never run; if that is wanted:"]
+        detail = f"a job that fits no group of {' or '.join(used)} runs across several"
+        faults.append(
+            Check(
+                "spanning",
+                WARN,
+                detail,
+                fix + [f"# {line}" for line in lacking("do_not_span_psets")],
+            )
+        )
+    yield from faults or [Check(_TITLE, OK, f"jobs stay in one group of {', '.join(used)}")]
+
+
+def _of_one(now: Situation, name: str, explicit_only: List[str]) -> Iterator[Check]:
+    key = now.names.inward(name)
+    groups = profiles.groups(now.hosts, key)
+    if not any(groups):
+        hint = (
+            '; InfiniBand needs "topology": {"infiniband": true}' if key == "fabric_switch" else ""
+        )
+        yield Check(
+            _TITLE,
+            FAIL,
+            f"jobs are grouped by {name}, which no host has",
+            [f"# see `res-discovery show` on a host{hint}"],
+        )
+        return
+    vnodes = [v.name for node in now.nodes for v in node.vnodes if v.available.get(name) == "None"]
+    if vnodes:
+        fix = [
+            qmgr(f"unset node {v} resources_available.{name}")
+            for v in vnodes
+            if server.is_plain_name(v)
+        ]
+        yield Check(_TITLE, FAIL, f"{name}=None makes one false group of {few(vnodes)}", fix)
+    unplaced = [host.name for host in now.hosts if key not in host.facts]
+    if unplaced and explicit_only:
+        detail = f"PBS takes all hosts with no {name} for one group: {few(unplaced)}"
+        yield Check(_TITLE, FAIL, detail, explicit_only)
+    elif unplaced:
+        yield Check(_TITLE, OK, f"with no {name}, and so in no group: {few(unplaced)}")

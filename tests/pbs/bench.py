@@ -34,7 +34,8 @@ OF_RELEASE_1 = {
         "rack": {"type": "string", "file": "/etc/hostname"},
     },
 }
-EVERYTHING_ON = dict(OF_RELEASE_1)
+EVERYTHING_ON = {**OF_RELEASE_1, "expect": {"^node": {"mem": "1gb", "cpus": 1, "os_kernel": None}}}
+NO_HEALTH = {**OF_RELEASE_1, "disable": ["node_faults", "degraded"]}
 
 
 class Hook:
@@ -90,7 +91,7 @@ def compare(title, hooks, rounds):
     print(f"\n{title} ({rounds} rounds; ratios are to {last})")
     for name in runs:
         took, ratio = median(runs[name]), median(runs[name]) / median(runs[last])
-        print(f"  {name:9}{took:7.1f} ms {ratio:5.2f}x", end="")
+        print(f"  {name:10}{took:7.1f} ms {ratio:5.2f}x", end="")
         print(f"{peaks[name]:7.1f} MiB {peaks[name] / peaks[last]:5.2f}x")
     size = sum(len(f"     resources_available.{k} = {v}\n") for k, v in published["this"].items())
     print(f"  this hook adds {size} bytes to the natural vnode in `pbsnodes -av`")
@@ -237,6 +238,7 @@ def main():
     site.has_gpus, mom = False, site.moms[0]
     this = Hook(site, "this", builder.script(), json.dumps(EVERYTHING_ON))
     hooks = [this, Hook(site, "empty", EMPTY, "{}")]
+    hooks.append(Hook(site, "no_health", builder.script(), json.dumps(NO_HEALTH)))
     if arguments.earlier:
         hooks.append(
             Hook(site, "earlier", arguments.earlier.read_bytes(), json.dumps(OF_RELEASE_1))

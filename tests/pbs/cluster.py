@@ -1,4 +1,4 @@
-"""A throw-away PBS cluster: a server and two MoMs, each in namespaces of its own."""
+"""A throw-away PBS cluster: a server and MoMs, each in namespaces of its own."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ADDRESSES = {"head": "192.0.2.1", "node1": "192.0.2.11", "node2": "192.0.2.12"}
+ADDRESSES = {"head": "192.0.2.1", **{f"node{n}": f"192.0.2.{10 + n}" for n in range(1, 6)}}
 USER, UID = "pbstester", 61234
 
 
@@ -99,7 +99,7 @@ class Machine:
 class Cluster:
     def __init__(self, pbs_exec):
         # PBS refuses a home under /tmp. This /run is private, and vanishes with the sandbox.
-        system("mount", "-t", "tmpfs", "-o", "mode=755", "run", "/run")
+        system("mount", "-t", "tmpfs", "-o", "mode=755,size=2g", "run", "/run")
         # qsub leaves a daemon's socket in PBS_TMPDIR, which would lead to another cluster.
         system("install", "-d", "-m", "1777", "/run/postgresql", "/run/tmp")
         self.folder = Path("/run/cluster")
@@ -109,13 +109,16 @@ class Cluster:
         os.chown(self.work, UID, UID)
         self._make_private_system_files()
         system("ip", "link", "add", "switch", "up", "type", "bridge")
-        self.head, *self.moms = (Machine(name, self.folder, Path(pbs_exec)) for name in ADDRESSES)
+        self.head, self.moms = Machine("head", self.folder, Path(pbs_exec)), []
         for daemon in ("pbs_comm", "pbs_sched", "pbs_server"):
             self.head.run(daemon)
         wait_for(lambda: self.head.run("qstat", "-B", check=False).returncode == 0, "the server")
         self.qmgr("set server flatuid = true", "set server job_history_enable = true")
-        for mom in self.moms:
-            (mom.home / "mom_priv/config").write_text("$clienthost head\n$usecp *:/ /\n")
+
+    def new_mom(self, name):
+        mom = Machine(name, self.folder, self.head.pbs_exec)
+        (mom.home / "mom_priv/config").write_text("$clienthost head\n$usecp *:/ /\n")
+        return mom
 
     def _make_private_system_files(self):
         hosts = "".join(f"{address} {name}\n" for name, address in ADDRESSES.items())

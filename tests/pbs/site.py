@@ -43,17 +43,32 @@ class Site(Cluster):
         self.sched_config = self.head.home / "sched_priv/sched_config"
         self.stock_sched_config = self.sched_config.read_text()
         self.cgroups_script = (self.head.home / "server_priv/hooks/pbs_cgroups.PY").read_bytes()
+        self.machines = [self.new_mom(name) for name in ("node1", "node2")]
+        self.moms = list(self.machines)
         for mom in self.moms:
-            mom.driver = gpus.Driver(mom.folder / "nvml")
-            mom.sysfs = write_tree(mom.folder / "sys", {"bus/pci/devices": {}, "class": {}})
-            for part in ("bus", "class"):
-                mom.run("mount", "--bind", mom.sysfs / part, f"/sys/{part}")
-            (mom.home / "pbs_environment").write_text(
-                f"PATH={self.standins}:/bin:/usr/bin\nLD_LIBRARY_PATH={self.standins}\n"
-                f"STANDIN_NVML={mom.driver.folder}\n"
-            )
-            mom.run("sh", "-ec", PRIVATE_DEV, mom.folder / "dev")
             mom.run("pbs_mom")
+
+    def new_mom(self, name):
+        mom = super().new_mom(name)
+        mom.driver = gpus.Driver(mom.folder / "nvml")
+        mom.sysfs = write_tree(mom.folder / "sys", {"bus/pci/devices": {}, "class": {}})
+        for part in ("bus", "class"):
+            mom.run("mount", "--bind", mom.sysfs / part, f"/sys/{part}")
+        (mom.home / "pbs_environment").write_text(
+            f"PATH={mom.folder}/bin:{self.standins}:/bin:/usr/bin\n"
+            f"LD_LIBRARY_PATH={mom.folder}/lib:{self.standins}\nSTANDIN_NVML={mom.driver.folder}\n"
+        )
+        mom.run("sh", "-ec", PRIVATE_DEV, mom.folder / "dev")
+        return mom
+
+    def grow(self, count):
+        """To that many hosts, until the next reset."""
+        self.machines += [self.new_mom(f"node{n + 1}") for n in range(len(self.machines), count)]
+        for mom in self.machines[len(self.moms) : count]:
+            self.qmgr(f"create node {mom.name}")
+            mom.run("pbs_mom")
+            self.moms.append(mom)
+        self.wait_until_up()
 
     def reset(self):
         """Back to a bare PBS with two idle hosts that have no GPU."""
@@ -71,7 +86,8 @@ class Site(Cluster):
             mom.run("sh", "-c", f"rm -rf {private}/jobs/*")
         self.qmgr("set hook pbs_cgroups enabled=false", "set server scheduling=true")
         for name in set(self.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
-            self.qmgr(f"set hook {name} fail_action=none", f'set hook {name} event=""')
+            self.qmgr(f"set hook {name} fail_action=none", f"set hook {name} enabled=false")
+            self.qmgr(f"set hook {name} event=periodic")
             self.qmgr(f"delete hook {name}")
         self.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
         self.head.run("qmgr", "-c", "unset node @default comment,queue", check=False)
@@ -95,13 +111,14 @@ class Site(Cluster):
                 shutil.rmtree(mom.home / "mom_priv" / leftover, ignore_errors=True)
             for leftover in [*(mom.sysfs / "class").iterdir(), mom.driver.folder]:
                 shutil.rmtree(leftover)
+            for leftover in ("bin", "lib"):
+                shutil.rmtree(mom.folder / leftover, ignore_errors=True)
             mom.driver.folder.mkdir()
             mom.run("umount", "/proc/meminfo", check=False)
             (mom.home / "mom_priv/hooks/resourcedef").unlink(missing_ok=True)
             self.plug(mom)
-            self.qmgr(f"create node {mom.name}")
-            mom.run("pbs_mom")
-        self.wait_until_up()
+        self.moms = []
+        self.grow(2)
 
     def wait_until_up(self):
         up = {"free", "job-busy"}
@@ -201,7 +218,7 @@ class Site(Cluster):
         return write_config(self.folder / "config.json", **{"refresh": NEVER, **keys})
 
     def install(self, *options, **keys):
-        """With a period of one second. It returns when both hosts have published."""
+        """With a period of one second. It returns when every host has published."""
         self.command("install", "--freq", "1", "--config", self.config(**keys), *options)
         for mom in self.moms:
             wait_for(lambda m=mom: "discovery_errors" in self.nodes()[m.name], "the first values")

@@ -227,8 +227,8 @@ class Server:
             raise Refused(f"{name} does not exist!")
         attributes = self.hooks[name].attributes
         if verb == "delete":
-            was_timed = attributes["enabled"] == "true" and "freq" in attributes
-            assert attributes["event"] == "periodic" or not was_timed, "a timer outlives its hook"
+            is_timed = attributes["enabled"] == "true" and "freq" in attributes
+            assert "periodic" in attributes["event"] or not is_timed, "a timer outlives its hook"
             del self.hooks[name]
             return
         for key, text in given.items():

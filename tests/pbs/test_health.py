@@ -70,6 +70,7 @@ def test_a_fault_holds_the_host_until_it_is_mended(gated, fault):
     assert site.placement("-l", "nodes=1:ppn=1") == {"node2"}
     assert site.placement("-l", "select=1:ncpus=1:degraded=True") == {"node1"}
     assert "node1: " in site.findings()["degraded"]["detail"]
+    assert site.nodes()["node1"]["comment"] == "mine"  # PBS itself loses it at a restart.
 
     waiting = site.submit(*ON_NODE1)
     wait_for(lambda: is_saved(site, "node1"), "the hold to be saved")
@@ -90,10 +91,7 @@ def test_a_fault_holds_the_host_until_it_is_mended(gated, fault):
     site.wait_for_value("node1", "degraded", "False")
     site.qmgr("set server scheduling=true")
     wait_for(lambda: state(site, waiting) == "F", "the waiting job")
-    assert (site.nodes()["node1"]["comment"], "offline" in site.nodes()["node1"]["state"]) == (
-        "mine",
-        False,
-    )
+    assert "offline" not in site.nodes()["node1"]["state"]
 
 
 def test_a_flapping_fault_does_not_flap_the_gate(gated):

@@ -5,7 +5,7 @@ from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
 from ..base.text import printable
 from ..config.file import Config
 from ..model import values
-from ..model.resources import JOB_RESOURCES
+from ..model.resources import JOB_RESOURCES, WHOLE_AS_STRING
 from ..requests import select_spec, spelling
 from ..requests.select_spec import term
 from . import JobError, placing
@@ -21,9 +21,13 @@ class Rewrite(NamedTuple):
 
 class Rules:
     def __init__(
-        self, config: Config, job_wide: Collection[str] = (), of_hosts: Collection[str] = ()
+        self,
+        config: Config,
+        job_wide: Collection[str] = (),
+        of_hosts: Collection[str] = (),
+        strings: Collection[str] = (),
     ) -> None:
-        """The site's definitions without flag h, which are not ours to judge, and those with."""
+        """The site's definitions: without flag h, and so not ours to judge; with it; of strings."""
         # PBS itself adds up what is consumable, and shares it out among the chunks.
         ours = {k: each for k, each in config.resources().items() if "n" not in each.flag}
         resources = {k: each for k, each in ours.items() if k.lower() not in job_wide}
@@ -36,6 +40,9 @@ class Rules:
                 given = value if isinstance(value, list) else [value]
                 self.overridden.setdefault(name, []).extend(given)
         words = [k for k, each in resources.items() if each.kind in (values.STRING, values.ARRAY)]
+        arrays = [k for k in words if resources[k].kind == values.ARRAY]
+        cut = [k for k in arrays if k.lower() in strings or k in config.shared.single_value]
+        self.narrowed = {k for k in cut if resources[k].origin not in WHOLE_AS_STRING}
         rolling_out = config.shared.log_only or config.only_hosts
         self.spelt = {"gpu_cmode", *(() if rolling_out else words)}
 
@@ -59,7 +66,10 @@ class Rules:
             own, value = self.overridden.get(name, []), select_spec.unquote(text)
             if name in self.spelt and value not in own and None not in own:
                 resource = self.host_resources.get(name.lower())
-                mistake = spelling.check(resource.origin if resource else name, value)
+                origin = resource.origin if resource else name
+                mistake = spelling.check(origin, value)
+                if mistake and name in self.narrowed and not spelling.OPERATOR.search(value):
+                    mistake = spelling.of_one_value(origin, mistake)
                 if mistake:
                     raise JobError(
                         printable(f"{term(name, value[:100])} can never match: {mistake}")

@@ -9,6 +9,7 @@ from ..config.file import Config
 from ..discovery.settings import read_config_file
 from ..model import definitions
 from ..model.site_facts import SiteFacts
+from ..model.values import STRING
 from . import JobError, queues
 from .rules import Rewrite, Rules
 
@@ -27,9 +28,10 @@ def _rules(
 ) -> Rules:
     flags = definitions.read(defined, "flag")
     of_hosts = {name for name, flag in flags.items() if "h" in flag}
-    job_wide = definitions.read(defined).keys() - of_hosts
+    types = definitions.read(defined)
+    strings = {name for name, kind in types.items() if kind == STRING}
     data = read_config_file(config) if stamps[0] else b"{}"
-    return Rules(Config(data, kept), job_wide, of_hosts)
+    return Rules(Config(data, kept), types.keys() - of_hosts, of_hosts, strings)
 
 
 def _texts(resources: Any, rules: Rules) -> Dict[str, str]:

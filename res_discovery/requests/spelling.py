@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Callable, Dict, Iterable, NamedTuple, Optional
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
 
 from ..base.text import safe
 from ..model import minimums, values
@@ -17,6 +17,9 @@ from ..probes.singularity import PROGRAMS
 
 # The form that a host would publish: the value itself if it is right, None if there is no telling.
 Speller = Callable[[str], Optional[str]]
+OPERATOR = re.compile(r"[\^!*?<>~&]")
+# Where someone lists several of these, all are wanted. Of any other resource, one will do.
+ALL_OF = ("cpu_flag", "cgroups", "interconnect", "container_runtime")
 
 
 class Mistake(NamedTuple):
@@ -41,7 +44,8 @@ def _gpu_cap(value: str) -> Optional[str]:
     target = int(major + (minor or ""))
     target *= 10 if target < 20 and not minor else 1
     suffix = suffix if target >= FIRST_WITH_SUFFIX[suffix] else ""
-    return f"compute_{target}" if kind == "compute" and not suffix else f"sm_{target}{suffix}"
+    or_newer = kind in ("compute", "cuda")  # CESNET's cuda60 is "6.0 or newer".
+    return f"compute_{target}" if or_newer and not suffix else f"sm_{target}{suffix}"
 
 
 def _gpu_mem_min(value: str) -> Optional[str]:
@@ -117,13 +121,48 @@ def check(name: str, value: str) -> Optional[Mistake]:
     if value == values.NEUTRAL[values.STRING] and name != "gpu_cmode":
         return None
     form = _FORMS.get(name, _Form(safe))
-    if "," in value:
-        first = value.split(",")[0].strip()
-        hint = ", or for a cpu_arch that has them all" if name == "cpu_flag" else ""
-        advice = f"PBS matches one value, with no AND or OR. Ask for the one that matters{hint}."
-        return Mistake(f"{advice} {form.advice}".strip(), _spelt(form, first))
+    lack = lacking(value)
+    if lack:
+        hint = (
+            " Ask for a cpu_arch that has them all." if name == "cpu_flag" and "AND" in lack else ""
+        )
+        is_a_choice = not OPERATOR.search(value) and name not in ALL_OF
+        fix = _spelt(form, parts(name, value)[0]) if is_a_choice else None
+        return Mistake(f"{lack}{hint} {form.advice}".strip(), fix)
     fix = _spelt(form, value)
     return None if fix == value else Mistake(form.advice, fix)
+
+
+def lacking(value: str) -> str:
+    """What a request for a word seems to expect of PBS, in vain."""
+    if re.search(r"[\^!]", value):
+        return "PBS has no NOT. Ask for the value that you want."
+    if re.search("[,|&]", value):
+        return "PBS matches one value, with no AND or OR."
+    return "PBS has no wildcards or comparisons." if OPERATOR.search(value) else ""
+
+
+def parts(name: str, value: str) -> List[str]:
+    """The values in a list, the one that most hosts have first."""
+    found = [part.strip() for part in re.split("[,|]", value)[:20] if part.strip()] or [""]
+
+    def breadth(part: str) -> float:
+        or_newer = re.fullmatch("compute_([0-9]+)", respelt(name, part))
+        return int(or_newer.group(1)) if or_newer else math.inf
+
+    return sorted(found, key=breadth) if name == "gpu_cap" else found
+
+
+def respelt(name: str, value: str) -> str:
+    """As a host would publish it, or else unchanged."""
+    return (_spelt(_FORMS[name], value) if name in _FORMS else None) or value
+
+
+def of_one_value(name: str, mistake: Mistake) -> Mistake:
+    """For an array of which hosts publish only the first element, which only they know."""
+    if name == "gpu_cap" and not (mistake.fix or "").startswith("compute_"):
+        return Mistake("Here it takes a card's own target, such as sm_70.", mistake.fix)
+    return Mistake("Here it takes a host's most exact value; see `res-discovery offers`.", None)
 
 
 def _spelt(form: _Form, value: str) -> Optional[str]:

@@ -39,6 +39,7 @@ class Server:
         self.sched_config.write_text(SCHED_CONFIG)
         self.resources, self.hooks, self.nodes, self.jobs, self.reservations = {}, {}, {}, {}, {}
         self.queues, self.attributes = {"workq": {}}, {"default_chunk.ncpus": "1"}
+        self.attributes["default_queue"] = "workq"
         self.scheduler = {"only_explicit_psets": "False", "do_not_span_psets": "False"}
         self.unalterable = set()  # Jobs for which a hook refuses qalter.
         self.log = []  # Each command that changed something.
@@ -49,7 +50,7 @@ class Server:
     def add_vnodes(self, *names, state="free"):
         for name in names:
             values = {"host": name.split("[")[0], "ncpus": "2", "vnode": name}
-            self.nodes[name] = SimpleNamespace(state=state, values=values, comment="")
+            self.nodes[name] = SimpleNamespace(state=state, values=values, comment="", more={})
 
     def report(self, vnode, **values):
         """As a host's hook does."""
@@ -118,6 +119,7 @@ class Server:
         records = (
             [f"Name={name}", f"Mom={node.values['host']}", f"state={node.state}"]
             + [f"{AVAILABLE}{key}={text}" for key, text in sorted(node.values.items())]
+            + list(map("=".join, node.more.items()))
             + [f"comment={node.comment}", "sharing=default_shared"]
             for name, node in self.nodes.items()
         )
@@ -125,6 +127,8 @@ class Server:
 
     def _qstat(self, arguments, *_):
         assert arguments[:4] == ["-f", "-F", "dsv", "-D"]
+        if arguments[-1][0].isdigit():
+            return self._one_job(arguments[-1], arguments[4], "-x" in arguments)
         title, objects = {
             "": ("Job Id", {k: job for k, job in self.jobs.items() if job["job_state"] != "F"}),
             "-Q": ("Queue", {k: {"queue_type": "Execution", **q} for k, q in self.queues.items()}),
@@ -137,6 +141,14 @@ class Server:
             + "\n"
             for name, fields in objects.items()
         )
+
+    def _one_job(self, given, delimiter, with_history):
+        name = given.partition(".")[0] + ".head"
+        if name not in self.jobs:
+            raise Refused(f"qstat: Unknown Job Id {name}")
+        if self.jobs[name]["job_state"] == "F" and not with_history:
+            raise Refused(f"qstat: {name} Job has finished, use -x or -H")
+        return delimiter.join([f"Job Id: {name}", *map("=".join, self.jobs[name].items())]) + "\n"
 
     def _qalter(self, arguments, *_):
         assert arguments[0] == "-p"

@@ -15,7 +15,7 @@ from .nodes import Vnode
 LISTING_LIMIT = 2 * 2**30
 LINE_LIMIT = 2**20
 
-_AVAILABLE = "resources_available."
+_AVAILABLE, _ASSIGNED = "resources_available.", "resources_assigned."
 # PBS prints it for every vnode, after the resources.
 _LAST = "sharing"
 _DELIMITED = re.compile(r"Name=[\w.\[\]-]+(\W+)[A-Za-z][\w.]*=")
@@ -42,6 +42,13 @@ class _Listing:
         if key.startswith(_AVAILABLE):
             name = sys.intern(key[len(_AVAILABLE) :])
             vnode.available[name] = self.texts.setdefault(value, value)
+        elif key.startswith(_ASSIGNED):
+            if value not in ("0", "0kb"):
+                vnode.assigned[sys.intern(key[len(_ASSIGNED) :])] = value
+        elif key in ("queue", "partition"):
+            setattr(vnode, key, sys.intern(value))
+        elif key == "jobs":
+            vnode.has_jobs = True
         elif key == "state":
             vnode.state = value.lower()
         elif key == "pcpus":
@@ -79,9 +86,11 @@ class _Listing:
             vnode, in_a_comment = Vnode(name.partition("=")[2]), False
             self.vnodes.append(vnode)
             for key, _, value in (field.partition("=") for field in fields):
+                if key == "comment" and not in_a_comment:
+                    vnode.comment = value
                 # A saved listing has a delimiter that a comment can hold too.
                 in_a_comment |= key == "comment" and bool(vnode.available)
-                if key == _LAST or not in_a_comment:
+                if key in (_LAST, "partition") or not in_a_comment:
                     self.set(vnode, key, value)
         return self
 

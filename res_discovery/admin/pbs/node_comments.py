@@ -17,7 +17,7 @@ def without_comments(lines: Iterable[str]) -> Iterator[str]:
         line = next(pending, None)
         if line is None:
             return
-        if not _START.match(line):
+        if "comment = " not in line or not _START.match(line):
             if not line.strip():
                 has_resources = has_ended = False
             elif "resources_available." in line:

@@ -4,14 +4,18 @@ from typing import Dict, Iterable, List, NamedTuple
 
 from ..ui.ranges import natural_order
 
-_UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable")
+_UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable", "maintenance")
 
 
 class Vnode:
+    queue = partition = comment = ""
+    has_jobs = False
+
     def __init__(self, name: str) -> None:
         self.name, self.state = name, ""
         self.physical_cpus = 0
         self.available: Dict[str, str] = {}
+        self.assigned: Dict[str, str] = {}  # Only what is not 0.
 
     def host_name(self) -> str:
         return self.available.get("host") or self.name.split("[")[0]
@@ -24,7 +28,11 @@ class Vnode:
         return "stale" in self.state
 
     def is_usable(self) -> bool:
-        return not any(word in self.state for word in _UNUSABLE_STATES)
+        return self.state == "free" or not any(word in self.state for word in _UNUSABLE_STATES)
+
+    def is_free(self) -> bool:
+        """It takes more jobs, if it has room."""
+        return self.state in ("free", "")
 
 
 class Node(NamedTuple):

@@ -55,15 +55,18 @@ def schedulers() -> List[Scheduler]:
 
 
 def _scheduler(name: str, attributes: Dict[str, str]) -> Scheduler:
-    folder, text = attributes.get("sched_priv", ""), None
+    folder, running = attributes.get("sched_priv", ""), attributes.get("state") != "down"
+    return Scheduler(name, attributes.get("sched_host", "its host"), folder, running, read(folder))
+
+
+def read(folder: str) -> Optional[str]:
     try:
         if folder and stat.S_ISREG(os.stat(folder + "/sched_config").st_mode):
             with open(folder + "/sched_config", encoding="latin-1", newline="") as file:
-                text = file.read()
+                return file.read()
     except OSError:
         pass
-    running = attributes.get("state") != "down"
-    return Scheduler(name, attributes.get("sched_host", "its host"), folder, running, text)
+    return None
 
 
 def listed(text: str) -> List[str]:

@@ -1,138 +1,135 @@
-"""`match`: which hosts could run a request, and if none can, why."""
+"""`match`: which hosts could run a request, a script or a job, and if none can, why."""
 
 import argparse
+import os
 import re
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+import sys
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ...base.errors import CommandError
-from ...discovery.catalogue import CATALOGUE
-from ...model.resources import JOB_RESOURCES
-from ...requests import select_spec
+from ...base.text import decode
+from ...requests import qsub_options
+from ...requests.qsub_options import Options
 from ...requests.select_spec import Chunk
-from ..fit import advice
-from ..fit.matching import Cluster
+from ..fit import explanation, request, wording
+from ..fit.columns import Columns
+from ..fit.request import Submission
 from ..fleet.site_names import SiteNames
 from ..local import this_host
-from ..pbs import nodes, server
-from ..ui import terminal
+from ..pbs import job_status, nodes, policy, server
 from ..ui.ranges import compact
 from ..ui.result import FINDING, SUCCESS, Result
-from ..ui.terminal import count
 from .inventory import add_source_argument
 
-SUMMARY = "say which hosts could run a request, or why none can"
+SUMMARY = "say which hosts could run a job, a script or a request, or why none can"
 EXAMPLES = [
+    "match --job 7",
+    "match job.sh -q gpu",
     "match 'select=1:ngpus=1:gpu_cap=sm_70'",
-    "match 'select=4:ncpus=8:gpu_mem_min=40gb,place=scatter' --from nodes.txt",
+    "match gpu_model=a100 --hosts",
 ]
-_JOB_WIDE = (
-    *("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput", "pmem"),
-    *("pvmem", "file", "nice", "software", "site", "preempt_targets", *JOB_RESOURCES),
-)
-_ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
-_SHARING = ("shared", "excl", "exclhost")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("request", metavar="REQUEST", nargs="*", help="what follows qsub's -l")
-    parser.add_argument("-l", metavar="REQUEST", action="append", default=[], help="the same")
+    parser.add_argument(
+        "request",
+        metavar="REQUEST",
+        nargs="*",
+        help="what follows qsub's -l; a script; or a job's id with its server, such as 7.head",
+    )
+    parser.add_argument("-l", metavar="REQUEST", action="append", default=[], help="as for qsub")
+    parser.add_argument("-q", dest="queue", metavar="QUEUE", default="", help="as for qsub")
+    parser.add_argument("--job", metavar="ID", help="why this job waits")
+    parser.add_argument(
+        "--hosts", action="store_true", help="print only the hosts, for clush -w or pdsh -w"
+    )
     add_source_argument(parser)
 
 
 def parse_request(
     text: str, is_of_hosts: Callable[[str], bool] = bool
 ) -> Tuple[List[Chunk], Optional[str]]:
-    """The chunks, and how `place` arranges them."""
-    parts: List[str] = []
-    for part in select_spec.split(re.sub(r"^\s*-l\s*", "", text), ","):
-        if parts and "=" not in part.split(":")[0]:
-            parts[-1] += "," + part  # The shell took the quotes off cpu_flag="avx2,fma".
-        else:
-            parts.append(part.strip())
-    if not any(parts):
+    """The chunks as they are written, and how `place` arranges them."""
+    asked = _typed([text]).resources
+    if not asked or "nodes" in asked:
         raise CommandError("give a request, such as select=1:ngpus=1:gpu_cap=sm_70")
-    given = {name: value for name, _, value in (part.partition("=") for part in parts)}
-    if "nodes" in given:
-        raise CommandError("write the older nodes= as select=, such as select=2:ncpus=4")
-    plain = [
-        part for part in parts if part.partition("=")[0] not in ("select", "place", *_JOB_WIDE)
-    ]
-    if "select" in given and any(is_of_hosts(part.partition("=")[0]) for part in plain):
-        raise CommandError("PBS refuses a host's resource beside select; put it in the chunks")
-    try:
-        chunks = select_spec.parse(given.get("select", ":".join(plain) or "1"))
-    except ValueError as error:
-        raise CommandError(f"cannot read the request: {error}") from None
-    return chunks, _arrangement(given.get("place", "free"))
-
-
-def _arrangement(place: str) -> Optional[str]:
-    words, known = place.split(":"), _ARRANGEMENTS + _SHARING
-    if not set(words) <= set(known):
-        raise CommandError(f"cannot judge place={place}; it knows {', '.join(known)}")
-    return next((word for word in words if word in _ARRANGEMENTS), None)
+    plain = request.of_hosts(asked, is_of_hosts if "select" in asked else bool)
+    place = request.read_place(asked.get("place", "free"))
+    return request.written_chunks(asked, plain), place.arrangement
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    hosts = nodes.fold(server.read_vnodes(arguments.source))
-    names = SiteNames(this_host.site_config(arguments.config).shared)
-    cluster = Cluster(hosts, {} if arguments.source else _defined_kinds(), names)
-    text = ",".join([*arguments.request, *arguments.l])
-    of_hosts = {*cluster.names, *map(names.outward, CATALOGUE)}
-    requested, arrangement = parse_request(text, lambda name: name in of_hosts)
-    chunks = list(map(cluster.normal, requested))
-    document = {
-        "matches": cluster.fits(chunks, arrangement),
-        "chunks": [_assess(cluster, chunk, arrangement) for chunk in chunks],
-    }
-    return Result(document, _describe(document), SUCCESS if document["matches"] else FINDING)
-
-
-def _defined_kinds() -> Dict[str, str]:
-    try:
-        return {name: found.get("type", "") for name, found in server.listing("resource").items()}
-    except CommandError:  # Not every site lets users ask.
-        return {}
-
-
-def _assess(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> Dict[str, Any]:
-    hosts = [offer.host for offer in cluster.offers(chunk)]
-    unusable = {offer.host for offer in cluster.offers(chunk, usable_only=False)}.difference(hosts)
-    fits = cluster.fits([chunk], arrangement)
-    blamed = (
-        [] if fits or (unusable and not hosts) else advice.obstacles(cluster, chunk, arrangement)
-    )
-    return {
-        "chunk": str(chunk),
-        "fits": fits,
-        "count": len(hosts),
-        "copies": chunk.copies,
-        "room": cluster.room(chunk, arrangement),
-        "hosts": hosts,
-        "unavailable": sorted(unusable),
-        "obstacles": [each._asdict() for each in blamed],
-    }
-
-
-def _describe(document: Dict[str, Any]) -> Iterator[str]:
-    for chunk in document["chunks"]:
-        rows = [(count(chunk["count"], "host"), compact(chunk["hosts"]))]
-        if chunk["unavailable"]:
-            rows.append(("down or offline", compact(chunk["unavailable"])))
-        if chunk["hosts"] and not chunk["fits"]:
-            rows.append(("but", "there is room for {room} of its {copies} copies".format(**chunk)))
-        for obstacle in chunk["obstacles"]:
-            rows.append(("ruled out by", obstacle["term"]))
-            rows.append(("on offer", terminal.abridge(obstacle["offered"], 12) or "nothing"))
-            rows += [("try", obstacle["fix"])] if obstacle["fix"] else []
-        if not (chunk["hosts"] or chunk["unavailable"] or chunk["obstacles"]):
-            rows.append(("ruled out by", "no single term: no host has enough of them together"))
-        yield from terminal.heading(chunk["chunk"])
-        yield from terminal.table(rows, 2, {"ruled out by": terminal.RED, "try": terminal.GREEN})
-        yield ""
-    if document["matches"]:
-        yield "The request can run, once those hosts are free."
-    elif all(chunk["fits"] for chunk in document["chunks"]):
-        yield "The request cannot run: its chunks fit one at a time, but not together."
+    words: List[str] = arguments.request
+    scripts = [word for word in words if os.path.isfile(word) and not word.isdigit()]
+    ids = [w for w in words if job_status.JOB_ID.fullmatch(w) and not w.isdigit()]
+    ids = [each for each in [*ids, arguments.job] if each and each not in scripts]
+    if ids:
+        if len(words) + bool(arguments.job) > 1 or arguments.l or arguments.queue:
+            raise CommandError("give one job alone, or a script or a request")
+        answer = _of_job(job_status.read(ids[0]), arguments)
     else:
-        yield "The request cannot run."
+        options = _options(scripts, [word for word in words if word not in scripts], arguments)
+        answer = explanation.of_options(options, submission(arguments, not arguments.source))
+    status = SUCCESS if answer["matches"] else FINDING
+    return Result(
+        answer, _only_hosts(answer) if arguments.hosts else wording.describe(answer), status
+    )
+
+
+def submission(arguments: argparse.Namespace, asks_the_server: bool) -> Submission:
+    rules = policy.read() if asks_the_server else policy.Policy()
+    kinds = {name: found.get("type", "") for name, found in rules.definitions.items()}
+    names = SiteNames(this_host.site_config(arguments.config).shared)
+    return Submission(
+        Columns(nodes.fold(server.read_vnodes(arguments.source)), kinds, names), rules
+    )
+
+
+def _of_job(job: job_status.Job, arguments: argparse.Namespace) -> Dict[str, Any]:
+    reserved = None
+    if re.fullmatch("[RSM][0-9]+", job.get("queue")):
+        for found in server.reservations().values():
+            if found.get("queue") == job.get("queue"):
+                reserved = re.findall(r"[(+]+([^:()+]+):", found.get("resv_nodes", "")) or None
+    return explanation.of_job(job, submission(arguments, True), reserved)
+
+
+def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace) -> Options:
+    for word in words:
+        if re.fullmatch(r"[\w./~-]*[./][\w./-]*", word):
+            raise CommandError(f"there is no script {word}")
+    options = _typed([*words, *arguments.l])
+    options = options._replace(queue=arguments.queue or options.queue)
+    if len(scripts) > 1:
+        raise CommandError("give one script")
+    if scripts:
+        return options.over(_of_script(scripts[0]))
+    if not options.resources and not options.queue:
+        raise CommandError("give a job, a script, or a request such as select=1:gpu_cap=sm_70")
+    if len(words) == 1 and words[0].isdigit():
+        return options._replace(
+            notes=[f"that is a number of chunks; for a job, give --job {words[0]}"]
+        )
+    return options
+
+
+def _typed(words: List[str]) -> Options:
+    try:
+        return qsub_options.typed(words)
+    except ValueError as error:
+        raise CommandError(f"cannot read the request: {error}") from None
+
+
+def _of_script(path: str) -> Options:
+    with open(path, "rb") as file:
+        return qsub_options.of_script(decode(file.read(qsub_options.SCRIPT_LIMIT)))
+
+
+def _only_hosts(answer: Dict[str, Any]) -> List[str]:
+    hosts = {host for chunk in answer["chunks"] for host in chunk["hosts"]}
+    for host in sorted(hosts):
+        if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII):
+            raise CommandError(f"{host!r} is not a name that can go into a node set")
+    if not answer["matches"]:
+        print(*wording.describe(answer), sep="\n", file=sys.stderr)
+    return [compact(hosts)] if hosts else []

@@ -1,17 +1,18 @@
 """Why a chunk finds no room, and the smallest change with which it would."""
 
-import difflib
-import re
-from typing import Iterator, List, NamedTuple, Optional, Tuple
+import itertools
+from typing import Dict, List, NamedTuple, Optional
 
-from ...discovery.catalogue import CATALOGUE, DERIVED
+from ...discovery.catalogue import DERIVED
 from ...model import values
-from ...requests import spelling
 from ...requests.select_spec import Chunk, term
 from ..fleet.profiles import TOTALS
+from .equivalents import equivalents
 from .matching import Cluster
+from .pool import Pool
 
-_AT_LEAST = {source: name for name, (source, _) in DERIVED.items() if name.endswith("_min")}
+Terms = Dict[str, str]
+_COMBINATIONS_TRIED = 50
 
 
 class Obstacle(NamedTuple):
@@ -21,63 +22,72 @@ class Obstacle(NamedTuple):
 
 
 def obstacles(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> List[Obstacle]:
-    """The terms that no host has; failing that, those without which the chunk would fit."""
-
-    def fits(terms: List[Tuple[str, str]], copies: int = chunk.copies) -> bool:
-        return cluster.fits([Chunk(copies, dict(terms))], arrangement)
-
-    def without(name: str) -> List[Tuple[str, str]]:
-        return [pair for pair in chunk.terms.items() if pair[0] != name]
-
-    hopeless = [name for name, text in chunk.terms.items() if not fits([(name, text)], 1)]
-    found = []
-    # Too few CPUs in all is a want of room, and no fault of the term.
-    choosy = [name for name in chunk.terms if name not in TOTALS or chunk.copies == 1]
-    for name in hopeless or [name for name in choosy if fits(without(name))]:
-        text, rest = chunk.terms[name], [pair for pair in without(name) if pair[0] not in hopeless]
-        offered = _offered(cluster, name)
-        guesses = list(_guesses(cluster, name, text, offered))
-        working = (guess for guess in guesses if cluster.takes(*guess) and fits([*rest, guess]))
-        # A misspelling is worth mending even if the right spelling finds no host either.
-        fix = next(working, None) or _respelt(cluster, name, text)
-        found.append(Obstacle(term(name, text), offered, term(*fix) if fix else None))
-    return found
+    return Adviser(cluster.pool(usable_only=False), chunk, arrangement).obstacles()
 
 
-def _offered(cluster: Cluster, name: str) -> List[str]:
+class Adviser:
+    """For a chunk that does not fit the pool."""
+
+    def __init__(self, pool: Pool, chunk: Chunk, arrangement: Optional[str]) -> None:
+        self.pool, self.chunk, self.arrangement = pool, chunk, arrangement
+        self.hopeless = [k for k, text in chunk.terms.items() if not self._seats({k: text})]
+
+    def _seats(self, terms: Terms) -> List[int]:
+        return self.pool.seats(Chunk(1, terms), self.arrangement == "vscatter")
+
+    def _fits(self, terms: Terms) -> bool:
+        return self.pool.fits([Chunk(self.chunk.copies, terms)], self.arrangement)
+
+    def _without(self, *names: str) -> Terms:
+        return {name: text for name, text in self.chunk.terms.items() if name not in names}
+
+    def conflict(self) -> List[str]:
+        """The fewest terms that each suit some host, and together suit none."""
+        terms = self.chunk.terms
+        if self.hopeless or self._seats(terms):
+            return []
+        for name in reversed(list(terms)):
+            rest = {k: text for k, text in terms.items() if k != name}
+            terms = terms if self._seats(rest) else rest
+        return [term(*pair) for pair in terms.items()]
+
+    def obstacles(self) -> List[Obstacle]:
+        """The terms that no host has; failing that, those without which the chunk would fit."""
+        if self.hopeless:
+            fixes = self._fixes(self.hopeless)
+            return [self._obstacle(name, self.pool, fixes.get(name)) for name in self.hopeless]
+        # Too few CPUs in all is a want of room, and no fault of the term.
+        choosy = [k for k in self.chunk.terms if k not in TOTALS or self.chunk.copies == 1]
+        return [
+            self._obstacle(
+                k, self.pool.only(self._seats(self._without(k))), self._fixes([k]).get(k)
+            )
+            for k in choosy
+            if self._fits(self._without(k))
+        ]
+
+    def _obstacle(self, name: str, among: Pool, fix: Optional[str]) -> Obstacle:
+        return Obstacle(term(name, self.chunk.terms[name]), offered(among, name), fix)
+
+    def _fixes(self, names: List[str]) -> Terms:
+        """A term in the place of each, such that the chunk then fits. Otherwise none at all."""
+        rest = self._without(*names)
+        choices = [list(equivalents(self.pool, k, self.chunk.terms[k])) for k in names]
+        for chosen in itertools.islice(itertools.product(*choices), _COMBINATIONS_TRIED):
+            terms = {**rest, **dict(chosen)}
+            if len(terms) == len(self.chunk.terms) and self._fits(terms):
+                return {name: term(*pair) for name, pair in zip(names, chosen)}
+        return {}
+
+
+def offered(pool: Pool, name: str) -> List[str]:
     """Each host's best element first: the first of most arrays, the last of a `_min` one."""
-    lists = [text.split(",") for text in cluster.offered(name) - set(values.NEUTRAL.values())]
-    if cluster.kind(name) in values.NUMBERS:
-        return sorted({each[0] for each in lists}, key=lambda t: -cluster.number(name, t))
-    if cluster.site.inward(name) in DERIVED:
+    columns = pool.columns
+    texts = set(map(columns.texts(name).__getitem__, pool.rows)) - {"", *values.NEUTRAL.values()}
+    if columns.kind(name) in values.NUMBERS:
+        return sorted(texts, key=lambda text: -columns.number(name, text))
+    lists = [text.split(",") for text in texts]
+    if columns.site.inward(name) in DERIVED:
         return list(dict.fromkeys(each[-1] for each in sorted(lists, key=len, reverse=True)))
     firsts = sorted(each[0] for each in lists)
     return list(dict.fromkeys([*firsts, *(word for each in sorted(lists) for word in each)]))
-
-
-def _respelt(cluster: Cluster, name: str, text: str) -> Optional[Tuple[str, str]]:
-    origin = cluster.site.inward(name)
-    is_word = origin in CATALOGUE and cluster.kind(name) in (values.STRING, values.ARRAY)
-    mistake = spelling.check(origin, text) if is_word else None
-    return (name, mistake.fix) if mistake and mistake.fix else None
-
-
-def _guesses(
-    cluster: Cluster, name: str, text: str, offered: List[str]
-) -> Iterator[Tuple[str, str]]:
-    if name not in cluster.names:
-        for known in difflib.get_close_matches(name, sorted(cluster.names)):
-            yield _respelt(cluster, known, text) or (known, text)
-    name, text = _respelt(cluster, name, text) or (name, text)
-    yield name, text
-    origin = cluster.site.inward(name)
-    if origin == "gpu_cap":
-        yield name, re.sub(r"sm_([0-9]+).*", r"compute_\1", text)
-    if origin in _AT_LEAST:
-        minimum = cluster.site.outward(_AT_LEAST[origin])
-        yield _respelt(cluster, minimum, text) or (minimum, text)
-    # A near miss in a number or a version is another request, not a slip.
-    if cluster.kind(name) in (values.STRING, values.ARRAY):
-        for word in difflib.get_close_matches(text.lower(), offered, cutoff=0.75):
-            if re.findall("[0-9]+", word) == re.findall("[0-9]+", text):
-                yield name, word

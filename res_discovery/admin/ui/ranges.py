@@ -1,5 +1,6 @@
 """Host names in compact form: gpu[01-16]."""
 
+import functools
 import re
 from collections import defaultdict
 from typing import Dict, Iterable, List, Tuple
@@ -7,6 +8,7 @@ from typing import Dict, Iterable, List, Tuple
 _LAST_NUMBER = re.compile(r"([^.]*?)([0-9]{1,18})([^.0-9]*(?:\..*)?)")
 
 
+@functools.lru_cache(maxsize=2**16)
 def split(name: str) -> Tuple[str, str, str]:
     """Around the last number before the domain: ("r1n", "07", ".hpc")."""
     match = _LAST_NUMBER.fullmatch(name)

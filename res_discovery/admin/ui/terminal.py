@@ -50,6 +50,16 @@ def paragraph(text: str, indent: int = 0) -> List[str]:
     return [" " * indent + line for line in wrap(text, indent)]
 
 
+def side_by_side(items: Iterable[str], indent: int = 0) -> List[str]:
+    """As many on a line as fit, and none of them broken."""
+    room, lines = shutil.get_terminal_size().columns - indent, [""]
+    for item in map(plain, items):
+        if lines[-1] and len(lines[-1] + item) > room:
+            lines.append("")
+        lines[-1] += item + _GAP
+    return [" " * indent + line.rstrip() for line in lines]
+
+
 def table(
     rows: Iterable[Sequence[object]], indent: int = 0, colours: Optional[Mapping[str, int]] = None
 ) -> List[str]:

@@ -1,10 +1,17 @@
 import json
+import shutil
+import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from res_discovery.admin.cli import main
+from res_discovery.admin.commands.match import parse_request
+from res_discovery.admin.ui.ranges import compact
 
 from ...listings import CPU, vnode, with_gpus
+from ...support import cli, require
 
 CLUSTER = "".join(
     [
@@ -79,7 +86,10 @@ def test_hosts_that_are_down_are_named_and_not_counted(match):
 
 def test_chunks_must_fit_together(match):
     assert match("select=1:ngpus=3:gpu_cap=sm_80+1:ngpus=3")["matches"]
-    assert "not together" in match("select=1:ngpus=3:host=a1+1:ngpus=3:gpu_cap=sm_80")["printed"]
+    assert "not together" in match("select=1:ngpus=3:host=a1+1:ngpus=3:host=a1")["printed"]
+    assert match("select=1:ngpus=3:host=a1+1:ngpus=3:gpu_cap=sm_80")["verdict"] == "unavailable"
+    assert match("select=1:ngpus=2+2:ngpus=1:gpu_cap=sm_70,place=pack")["matches"]
+    assert not match("select=1:ngpus=3+2:ngpus=1:gpu_cap=sm_70,place=pack")["matches"]
     assert not match("select=3:ngpus=1,place=scatter:excl")["matches"]
     assert match("select=3:ngpus=1,place=vscatter")["chunks"][0]["room"] == 2
     assert "room for 2 of its 3 copies" in match("select=3:ncpus=64")["printed"]
@@ -94,9 +104,108 @@ def test_chunks_must_fit_together(match):
         "select=0:ncpus=1",
         "gpu_mem=big",
         "select=1,os=x",
-        "nodes=2",
+        "nodes=2:big+1",
+        "no/such/job.sh",
+        "select=" + "1+" * 100_000 + "1",
         "place=x",
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_request_that_pbs_would_refuse(match, request_):
     assert match(request_)["status"] == 2
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "#PBS -l select=2:ngpus=1 -l place=scatter",
+        "select=2:ngpus=1 -l place=scatter",
+        "select=2:ngpus=1 place=scatter",
+        "qsub -I -N name -lselect=2:ngpus=1,place=scatter job.sh",
+        "-l 'select=2:ngpus=1' -l place=scatter -l walltime=1:00:00",
+        "2:ngpus=1,place=scatter,matlab=1,filesystems=home:work",
+    ],
+)
+def test_each_way_to_write_one_request(match, typed):
+    assert match(typed)["chunks"] == match("select=2:ngpus=1,place=scatter")["chunks"]
+    assert not match(typed.replace("2:", "3:"))["matches"]
+
+
+def test_job_wide_resources_are_passed_over(match):
+    found = match("ncpus=4,matlab=1,filesystems=home:work")
+    assert (found["matches"], found["chunks"][0]["chunk"]) == (True, "1:ncpus=4")
+    assert "matlab, filesystems" in found["printed"]
+
+
+def test_a_boolean_that_no_host_has_is_false(match):
+    assert [match(f"select=1:retired={each}")["matches"] for each in (False, True)] == [True, False]
+
+
+def test_nodes_and_ppn(match):
+    found = match("nodes=3:ppn=8,mem=30gb")
+    assert (found["chunks"][0]["chunk"], found["matches"]) == ("3:mem=10485760kb:ncpus=8", True)
+    assert not match("nodes=4")["matches"]
+
+
+def test_a_bare_number_is_chunks_and_points_to_the_job(match):
+    found = match("7")
+    assert (found["chunks"][0]["copies"], "--job 7" in found["printed"]) == (7, True)
+
+
+def test_the_function_of_release_1():
+    chunks, arrangement = parse_request("-l select=2:ncpus=4+1,place=scatter:excl")
+    assert (list(map(str, chunks)), arrangement) == (["2:ncpus=4", "1"], "scatter")
+
+
+SCRIPT = """\
+#!/bin/sh
+#PBS -N one -j oe
+  #PBS -l select=2:ngpus=1:\\
+gpu_cap=compute_70   # two cards
+##PBS -l place=pack
+# A remark
+
+#PBS -l "place=scatter",select=9
+./run
+#PBS -l select=99
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [SCRIPT.encode(), SCRIPT.replace("\n", "\r\n").encode("utf-8-sig"), SCRIPT.encode("utf-16")],
+    ids=["plain", "windows", "utf-16"],
+)
+def test_a_script(match, tmp_path, saved):
+    (tmp_path / "7.sh").write_bytes(saved)
+    found = match(str(tmp_path / "7.sh"))
+    assert found["chunks"] == match("select=2:ngpus=1:gpu_cap=compute_70,place=scatter")["chunks"]
+    assert "after the script's first command" in found["notes"][-1]
+    assert ("dos2unix" in found["printed"]) == (b"\r" in saved)
+    done = cli("match", "7.sh", "-l", "select=3:ngpus=1", "--from", "nodes", cwd=tmp_path)
+    assert (done.returncode, "room for 2 of its 3" in done.stdout) == (1, True)
+
+
+def test_only_the_hosts(match, tmp_path):
+    match("1")
+    source = ("--hosts", "--from", tmp_path / "nodes")
+    assert cli("match", "select=1:rack=r1+1:gpu_cap=sm_80", *source).stdout == "a1,cpu1\n"
+    done = cli("match", "gpu_cap=sm_90", *source)
+    assert (done.returncode, done.stdout, "h1: offline" in done.stderr) == (1, "", True)
+    match("1", vnode("a", {**CPU, "host": "@all"}))
+    assert cli("match", "1", *source).returncode == 2
+
+
+NAMES = st.builds(
+    "{}{}{}".format,
+    st.sampled_from(["n", "r1n", "gpu-", "x01c0s"]),
+    st.sampled_from(["", "0", "00", "8", "9", "10", "08", "09", "010", "98", "99", "100", "099"]),
+    st.sampled_from(["", "b", ".hpc2.org"]),
+)
+
+
+@given(st.sets(NAMES, min_size=1, max_size=40))
+def test_clustershell_reads_the_node_set(names):
+    program = require(shutil.which("nodeset"), "ClusterShell")
+    done = subprocess.run([program, "-e", compact(names)], capture_output=True, text=True)
+    assert sorted(done.stdout.split()) == sorted(names), done.stderr

@@ -1,0 +1,92 @@
+"""Other ways to write a term, that mean what its writer meant. The likeliest comes first."""
+
+import difflib
+import re
+from typing import Iterator, List, Tuple
+
+from ...discovery.catalogue import CATALOGUE, DERIVED
+from ...model import values
+from ...probes.gpu.models import model_names
+from ...requests import spelling
+from .pool import Pool
+
+Term = Tuple[str, str]
+_AT_LEAST = {source: name for name, (source, _) in DERIVED.items() if name.endswith("_min")}
+
+
+def equivalents(pool: Pool, name: str, text: str) -> Iterator[Term]:
+    columns = pool.columns
+    # A resource of ours that no host has is no slip: gpu_cap is not gpu_count.
+    is_known = name in columns.names or columns.site.inward(name) in CATALOGUE
+    names = [name] if is_known else [k for k in sorted(columns.names) if _is_a_slip(name, k)]
+    for known in names:
+        for pair in dict.fromkeys(_values(pool, known, text)):
+            if columns.takes(*pair) and pair != (name, text):
+                yield pair
+
+
+def _is_a_slip(name: str, known: str) -> bool:
+    is_near = difflib.SequenceMatcher(None, name.lower(), known.lower()).ratio() >= 0.85
+    return is_near and re.findall("[0-9]+", name) == re.findall("[0-9]+", known)
+
+
+def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
+    columns = pool.columns
+    origin = columns.site.inward(name)
+    yield name, text
+    if spelling.OPERATOR.search(text):
+        return
+    if columns.kind(name) in (values.STRING, values.ARRAY):
+        parts = spelling.parts(origin, text)
+        spelt = [list(_spellings(pool, name, part)) for part in parts]
+        if len(parts) > 1 and origin in spelling.ALL_OF:
+            yield from _implying(pool, name, [each[0] for each in spelt] if all(spelt) else [])
+            return
+        yield from ((name, word) for each in spelt for word in each)
+    right = spelling.respelt(origin, text)
+    if origin == "gpu_cap" and re.fullmatch("sm_[0-9]+", right):
+        yield name, right.replace("sm_", "compute_")  # It is often taken for "or newer".
+    if origin in _AT_LEAST and "," not in text:
+        minimum = _AT_LEAST[origin]
+        least = f"{int(columns.number(name, text))}b" if origin == "gpu_mem" else text
+        yield columns.site.outward(minimum), spelling.respelt(minimum, least)
+
+
+def _spellings(pool: Pool, name: str, text: str) -> Iterator[str]:
+    """The values on offer that are this one. Another letter or number would be another thing."""
+    origin = pool.columns.site.inward(name)
+    right = spelling.respelt(origin, text)
+    words = sorted({word for each in pool.columns.offered(name) for word in each.split(",")})
+    yield from (word for word in (text, right) if word in words)
+    bare = _bare(right)
+    yield from (word for word in words if _bare(word) == bare)
+    if origin == "gpu_model":
+        yield from (word for word in words if right in model_names(word))
+    if len(bare) >= 5 and name not in ("host", "vnode"):
+        yield from (word for word in words if _are_transposed(_bare(word), bare))
+
+
+def _bare(text: str) -> str:
+    """Without case, and without punctuation unless that parts two numbers."""
+    return re.sub(r"(?<![0-9])_|_(?![0-9])", "", re.sub(r"[\W_]+", "_", text.lower()))
+
+
+def _are_transposed(one: str, other: str) -> bool:
+    places = [n for n, (a, b) in enumerate(zip(one, other)) if a != b]
+    if len(one) != len(other) or len(places) != 2:
+        return False
+    pair = slice(places[0], places[0] + 2)
+    return one[pair].isalpha() and one[pair] == other[pair][::-1]
+
+
+def _implying(pool: Pool, name: str, wanted: List[str]) -> Iterator[Term]:
+    """Single terms that reach only hosts with all of these, the one that reaches most first."""
+    columns, good = pool.columns, pool
+    for word in wanted:
+        good = good.having(name, word)
+    arch, rows = columns.site.outward("cpu_arch"), set(good.rows if wanted else ())
+    targets = {word for row in rows for word in columns.texts(arch)[row].split(",") if word}
+    candidates = [(name, word) for word in wanted] + [(arch, word) for word in sorted(targets)]
+    reached = {pair: pool.having(*pair).rows for pair in candidates}
+    safe = [pair for pair in candidates if rows.issuperset(reached[pair])]
+    yield from sorted(safe, key=lambda pair: -len(reached[pair]))

@@ -1,0 +1,210 @@
+"""What the server makes of qsub's options: the chunks, the placement and the queue."""
+
+import difflib
+import re
+from typing import Callable, Dict, List, NamedTuple, Optional
+
+from ...base.errors import CommandError
+from ...model import values
+from ...model.resources import JOB_RESOURCES
+from ...requests import select_spec
+from ...requests.qsub_options import Options
+from ...requests.select_spec import Chunk, term
+from ..fleet.profiles import amount
+from ..pbs.policy import Policy, Queue
+from .columns import OF_CHUNKS_ONLY, Columns
+from .pool import sums
+
+_JOB_WIDE = (
+    *("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput", "pmem"),
+    *("pvmem", "file", "nice", "software", "site", "preempt_targets", *JOB_RESOURCES),
+    *("select", "place", "nodes", "nodect"),
+)
+_ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
+_SHARING = ("shared", "excl", "exclhost")
+_NODES = re.compile(r"([1-9][0-9]{0,8})(?::ppn=([0-9]{1,9}))?")
+
+
+class Place(NamedTuple):
+    arrangement: Optional[str] = None
+    sharing: str = ""
+    group: str = ""
+
+
+class Request(NamedTuple):
+    chunks: List[Chunk]
+    place: Place
+    queue: Queue
+    # The terms that come from a default, and not from the user.
+    defaults: List[str] = []
+    notes: List[str] = []
+    refusal: str = ""
+
+
+def read_place(text: str) -> Place:
+    words = select_spec.unquote(text).split(":")
+    groups = [word[len("group=") :] for word in words if word.startswith("group=")]
+    if len([word for word in words if word in _ARRANGEMENTS + _SHARING]) + len(groups) < len(words):
+        known = ", ".join((*_ARRANGEMENTS, *_SHARING, "group="))
+        raise CommandError(f"cannot judge place={text}; it knows {known}")
+    arrangement = next((word for word in words if word in _ARRANGEMENTS), None)
+    return Place(arrangement, next((w for w in words if w in _SHARING), ""), "".join(groups[:1]))
+
+
+def read_select(text: str) -> List[Chunk]:
+    try:
+        return select_spec.parse(text)
+    except ValueError as error:
+        raise CommandError(f"cannot read the request: {error}") from None
+
+
+def of_hosts(resources: Dict[str, str], is_of_hosts: Callable[[str], bool]) -> Dict[str, str]:
+    """Those that belong in a chunk. `2:ncpus=4` is one, with its `select=` left off."""
+    return {
+        name: text
+        for name, text in resources.items()
+        if name not in _JOB_WIDE and (name[:1].isdigit() or is_of_hosts(name))
+    }
+
+
+def written_chunks(resources: Dict[str, str], plain: Dict[str, str]) -> List[Chunk]:
+    if "select" in resources and plain:
+        raise CommandError(
+            f"PBS refuses {next(iter(plain))} beside select, unless your site's submit hook moves "
+            "it; put it in the chunks"
+        )
+    parts = (f"{name}={text}" if text else name for name, text in plain.items())
+    return read_select(resources.get("select", ":".join(parts) or "1"))
+
+
+class Submission:
+    """Goes through what the server does with a job."""
+
+    def __init__(self, columns: Columns, policy: Policy) -> None:
+        self.columns, self.policy = columns, policy
+        self.flags = {k.lower(): each.get("flag", "") for k, each in policy.definitions.items()}
+        self.known = sorted({name.lower() for name in (*columns.names, *columns.kinds)})
+
+    def is_of_hosts(self, name: str) -> bool:
+        """An unknown name is taken for a job-wide one, unless it looks like a slip."""
+        if name.lower() in self.flags:
+            return "h" in self.flags[name.lower()]
+        slips = difflib.get_close_matches(name.lower(), self.known, 1, 0.8)
+        return name in OF_CHUNKS_ONLY or bool(slips)
+
+    def submit(self, options: Options) -> Request:
+        """Into the first queue that takes it."""
+        first, refused = self.policy.queue(options.queue), []
+        for way in self.policy.destinations(first):
+            request = self.in_queue(options, way[-1])
+            refusals = (self._refusal(request, options, queue, queue is first) for queue in way)
+            refusal = next(filter(None, refusals), "")
+            if not refusal:
+                return request
+            refused.append(request._replace(refusal=refusal))
+        if not refused:
+            refusal = f"queue {first.name} leads to no queue of this server"
+            return self.in_queue(options, first)._replace(refusal=refusal)
+        return refused[0]._replace(refusal="; ".join(dict.fromkeys(r.refusal for r in refused)))
+
+    def in_queue(self, options: Options, queue: Queue) -> Request:
+        asked, notes = options.resources, list(options.notes)
+        plain = of_hosts(asked, self.is_of_hosts)
+        wide = [name for name in asked if name not in plain and name not in _JOB_WIDE]
+        if wide:
+            notes.append(f"not judged, as no host has it to give: {', '.join(wide)}")
+        fallback = self.policy.values(queue, "resources_default")
+        chunks, place = written_chunks(asked, plain), fallback.get("place", "free")
+        own = {term(*pair) for chunk in chunks for pair in self.columns.normal(chunk).terms.items()}
+        if "nodes" in asked:
+            chunks, place = [self._of_nodes(asked["nodes"], chunks[0], notes)], "scatter"
+        elif "select" not in asked and not re.search(
+            "^[0-9]|[:+]", "".join(sum(plain.items(), ()))
+        ):
+            chunks = self._made_up(chunks[0], queue, notes)
+        chunks = self.as_scheduled(chunks, queue, notes)
+        terms = (term(*pair) for chunk in chunks for pair in chunk.terms.items())
+        added = [each for each in dict.fromkeys(terms) if each not in own and "nodes" not in asked]
+        return Request(chunks, read_place(asked.get("place", place)), queue, added, notes)
+
+    def _of_nodes(self, nodes: str, beside: Chunk, notes: List[str]) -> Chunk:
+        simple = _NODES.fullmatch(nodes)
+        if not simple:
+            raise CommandError("write the older nodes= as select=, such as select=2:ncpus=4")
+        copies, terms = int(simple.group(1)), {**beside.terms, "ncpus": simple.group(2) or "1"}
+        if "mem" in terms:
+            terms["mem"] = f"{int(amount(terms['mem']) / copies / 1024)}kb"
+        if terms.keys() - {"ncpus", "mem"}:
+            notes.append(
+                f"beside nodes=, PBS ignores the rest; write select={Chunk(copies, terms)}"
+            )
+        return Chunk(copies, terms)
+
+    def _made_up(self, plain: Chunk, queue: Queue, notes: List[str]) -> List[Chunk]:
+        """For a job with no select. There, a maximum serves as a default too."""
+        defaults = self.policy.values(queue, "resources_default")
+        if "select" not in defaults:
+            defaults = {**self.policy.values(queue, "resources_max"), **defaults}
+            return [Chunk(1, {**of_hosts(defaults, self.is_of_hosts), **plain.terms})]
+        chunks = [
+            Chunk(n, {**terms, **plain.terms}) for n, terms in read_select(defaults["select"])
+        ]
+        if plain.terms:
+            notes.append(
+                f"under the default select of queue {queue.name}, PBS ignores what stands outside "
+                f"a select; write select={'+'.join(map(str, chunks))}"
+            )
+        return chunks
+
+    def as_scheduled(self, chunks: List[Chunk], queue: Queue, notes: List[str]) -> List[Chunk]:
+        """With each chunk's defaults, and without what the scheduler passes over."""
+        defaults = self.policy.values(queue, "default_chunk")
+        return self.as_heeded([_filled(chunk, defaults) for chunk in chunks], queue, notes)
+
+    def as_heeded(self, chunks: List[Chunk], queue: Queue, notes: List[str]) -> List[Chunk]:
+        chunks = list(map(self.columns.normal, chunks))
+        names = {name for chunk in chunks for name in chunk.terms if name.lower() in self.flags}
+        words = [name for name in sorted(names) if self.columns.kind(name) != values.BOOLEAN]
+        ignored = self.policy.unheeded(queue, words)
+        if ignored:
+            notes.append(
+                f"the scheduler ignores {', '.join(ignored)}: see `resources:` in its config"
+            )
+        return [
+            Chunk(n, {k: v for k, v in terms.items() if k not in ignored}) for n, terms in chunks
+        ]
+
+    def is_summed(self, name: str) -> bool:
+        """Over the chunks, into a total for the job."""
+        flag = self.flags.get(
+            name.lower(), "n" if name in ("ncpus", "mem", "vmem", "ngpus") else ""
+        )
+        return bool(set(flag) & set("nfq"))
+
+    def _refusal(self, request: Request, options: Options, queue: Queue, is_first: bool) -> str:
+        if queue.lacks("enabled"):
+            return f"queue {queue.name} takes no new jobs"
+        if is_first and queue.has("from_route_only"):
+            return f"queue {queue.name} takes jobs only from a routing queue"
+        totals = {k: _quantity(text) for k, text in options.resources.items() if k in _JOB_WIDE}
+        of_chunks = sums(self.columns, request.chunks)
+        totals.update((k, total) for k, total in of_chunks.items() if self.is_summed(k))
+        totals["nodect"] = sum(chunk.copies for chunk in request.chunks)
+        for limit, sign, words in (("max", 1, "at most"), ("min", -1, "at least")):
+            for name, text in self.policy.values(queue, f"resources_{limit}").items():
+                if totals.get(name) and sign * (totals[name] - _quantity(text)) > 0:
+                    return f"queue {queue.name} takes {words} {name}={text}"
+        return ""
+
+
+def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:
+    given = {name.lower() for name in chunk.terms}
+    missing = {k: text for k, text in defaults.items() if k.lower() not in (*given, "nchunk")}
+    return Chunk(chunk.copies, {**chunk.terms, **missing})
+
+
+def _quantity(text: str) -> float:
+    """A time, a size or a number. Anything else is 0."""
+    if re.fullmatch(r"[0-9]{1,9}(:[0-9]{1,9}){1,2}", text):
+        return float(sum(int(part) * 60**n for n, part in enumerate(reversed(text.split(":")))))
+    return amount(text) or amount(text, values.FLOAT)

@@ -1,0 +1,68 @@
+"""Whether the hosts can run a request: now, when they are free, when they are mended, or never."""
+
+from typing import Dict, List, NamedTuple
+
+from ...model import values
+from ...model.faults import DEGRADED, FAULTS
+from ...requests.select_spec import Chunk
+from ..fleet.causes import explain
+from ..pbs.nodes import Vnode
+from . import reach
+from .pool import Pool
+from .request import Request, Submission
+
+FREE, BUSY, UNAVAILABLE, NEVER = "free", "busy", "unavailable", "never"
+
+
+class Prospect(NamedTuple):
+    """What a request finds in a pool."""
+
+    request: Request
+    verdict: str
+    # The vnodes of its queue, up or not. Then those that are up, in a group with room if one has.
+    reachable: Pool
+    usable: Pool
+
+    def can_run(self) -> bool:
+        return self.verdict in (FREE, BUSY) and not self.request.refusal
+
+
+def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
+    chunks, place = request.chunks, request.place
+    reachable = reach.of_queue(pool, request.queue)
+    groups = (each.where(Vnode.is_usable) for each in reach.groups(reachable, request, submission))
+    fitting = [each for each in groups if each.fits(chunks, place.arrangement)]
+    if fitting:
+        rows = sorted({row for each in fitting for row in each.rows})
+        usable = fitting[0] if len(fitting) == 1 else pool.only(rows)
+        is_free = any(each.now(place.sharing).fits(chunks, place.arrangement) for each in fitting)
+        return Prospect(request, FREE if is_free else BUSY, reachable, usable)
+    mended = request._replace(chunks=[ungated(chunk, pool) for chunk in chunks])
+    whole = reach.groups(reachable, mended, submission)
+    could = any(each.fits(mended.chunks, place.arrangement) for each in whole)
+    usable = reachable.where(Vnode.is_usable)
+    return Prospect(request, UNAVAILABLE if could else NEVER, reachable, usable)
+
+
+def ungated(chunk: Chunk, pool: Pool) -> Chunk:
+    """As if no host were degraded."""
+    gate, terms = pool.columns.site.outward(DEGRADED), dict(chunk.terms)
+    is_boolean = pool.columns.kind(gate) == values.BOOLEAN
+    if gate in terms and is_boolean and not values.parse(values.BOOLEAN, terms[gate]):
+        del terms[gate]
+    return Chunk(chunk.copies, terms)
+
+
+def ailing(pool: Pool) -> Dict[str, List[str]]:
+    """What is wrong with each host that is down, offline or degraded."""
+    columns, found = pool.columns, {}
+    degraded, faults = (columns.texts(columns.site.outward(k)) for k in (DEGRADED, FAULTS))
+    for row in pool.rows:
+        vnode = columns.rows[row]
+        causes = [explain(each).what for each in faults[row].split(",") if "." in each]
+        causes = (causes or ["degraded"]) if degraded[row] == "True" else []
+        if not vnode.is_usable():
+            causes.insert(0, vnode.state + (f" ({vnode.comment[:200]})" if vnode.comment else ""))
+        if causes:
+            found[columns.hosts[row]] = causes
+    return found

@@ -10,7 +10,7 @@ from typing import Any, Dict, Iterator, List
 from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model.resources import ERRORS
-from ..fleet import comparison, drift, profiles, prometheus, trouble
+from ..fleet import comparison, drift, profiles, prometheus, summary, trouble
 from ..fleet.profiles import Profile
 from ..fleet.site_names import SiteNames
 from ..local import this_host
@@ -27,22 +27,6 @@ _GROUPS_SHOWN = 16
 _COLOURS = {
     **dict.fromkeys(("degraded", "error"), terminal.RED),
     **dict.fromkeys(("fault", "suspect", "drift"), terminal.YELLOW),
-}
-_DESCRIPTION = {
-    "CPU": {
-        "cpu_vendor": "{}",
-        "cpu_model": "{}",
-        "cpu_arch": "{}",
-        "ncpus": "{} CPUs",
-        "mem": "{}",
-    },
-    "GPU": {
-        **{"gpu_count": "{} GPUs", "gpu_model": "{}", "gpu_mem": "{}", "gpu_cap": "{}"},
-        **{"gpu_driver": "driver {}", "cuda_version": "CUDA {}"},
-    },
-    "network": {"infiniband_speed": "InfiniBand {} Mb/s", "ethernet_speed": "Ethernet {} Mb/s"},
-    "software": {"os": "{}", "os_kernel": "kernel {}", "container_runtime": "{}"},
-    "cgroups": {"cgroups": "{}"},
 }
 
 
@@ -113,21 +97,17 @@ def _kind(members: List[Profile], names: SiteNames) -> Dict[str, Any]:
 
 def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
     yield f"{count(document['hosts'], 'host')} of {count(len(document['kinds']), 'kind')}"
+    first_alike: Dict[str, Dict[str, Any]] = {}
     for kind in document["kinds"]:
-        resources = names.translate(kind["resources"])
-        facts = {k: profiles.headline(k, text) for k, text in resources.items()}
-        if "cpu_model" in facts:
-            facts.pop("cpu_vendor", None)
-        rows = [
-            (
-                title.ljust(8),
-                ", ".join(form.format(facts[k]) for k, form in parts.items() if k in facts),
-            )
-            for title, parts in _DESCRIPTION.items()
-        ]
+        facts = names.translate(kind["resources"])
+        rows = summary.rows(facts)
+        first = first_alike.setdefault(str(rows), kind)
+        differences = summary.differences(facts, names.translate(first["resources"]))
+        said = "; ".join(f"{names.outward(name)} {how}" for name, how in differences)
+        rows += [("differs", f"from {terminal.few(first['hosts'], 60)}: {said}")] if said else []
         yield ""
         yield from terminal.heading(f"{count(kind['count'], 'host')}: {kind['names']}")
-        yield from terminal.table([row for row in rows if row[1]], indent=2)
+        yield from terminal.table([(title.ljust(8), text) for title, text in rows], indent=2)
     for name, groups in document["groups"].items():
         yield from _describe_groups(name, groups)
     notes = [

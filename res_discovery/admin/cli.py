@@ -19,6 +19,7 @@ from .commands import (
     install,
     inventory,
     match,
+    offers,
     retype,
     show,
     uninstall,
@@ -39,6 +40,7 @@ COMMANDS: Dict[str, Any] = {
     "inventory": inventory,
     "expect": expect,
     "match": match,
+    "offers": offers,
     "capture": capture,
 }
 SUMMARY = "Finds out what PBS nodes have, and publishes it as vnode resources."

@@ -1,0 +1,213 @@
+"""`match` and `offers` at a site with queues, defaults, groups, jobs and trouble."""
+
+import pytest
+
+from ...listings import CPU, vnode, with_gpus
+from ...support import CASES, cli, needs_cases
+
+GPU = "select=1:ngpus=1"
+
+
+@pytest.fixture
+def site(admin, server):
+    server.add_vnodes("gpu1", "gpu2")
+    admin.install("--gate")
+    server.qmgr("create resource rack type=string,flag=h", "create resource matlab type=long")
+    server.sched_config.write_text(server.sched_config.read_text().replace("ncpus", "rack, ncpus"))
+    for name, rack in {"node1": "r1", "node2": "r2", "gpu1": "r2", "gpu2": "r2"}.items():
+        server.report(name, rack=rack, ngpus="2" if "gpu" in name else "0")
+    for name in ("node1", "node2"):
+        server.report(name, gpu_cap="None", gpu_model="None", gpu_mem="0b", gpu_vendor="None")
+
+    def match(*words):
+        found = admin.json("match", *words)
+        match.printed = admin.run("match", *words)[1]
+        return found.get("verdict") or found["error"]
+
+    return match
+
+
+def tie(server):
+    server.qmgr("create queue gpu enabled=True")
+    for name in ("gpu1", "gpu2"):
+        server.nodes[name].more["queue"] = "gpu"
+
+
+def test_never_unavailable_busy_and_free(site, server):
+    assert (site(GPU), site("select=1:ngpus=3")) == ("free", "never")
+    server.nodes["gpu1"].more["resources_assigned.ngpus"] = "2"
+    server.nodes["gpu2"].state = "job-exclusive"
+    assert site(GPU) == "busy"
+    server.nodes["gpu1"].state, server.nodes["gpu1"].comment = "offline", "new fan due"
+    server.report("gpu2", degraded="True", node_faults="gpu_reset.0000_3b_00.0")
+    assert site(GPU) == "unavailable"
+    assert "gpu1: offline (new fan due)" in site.printed
+    assert "gpu2: the driver asks for a reset" in site.printed
+    assert site(GPU + ":degraded=True") == "busy"
+
+
+def test_a_host_that_has_lost_its_cards_may_be_the_one(site, server):
+    server.report("gpu2", degraded="True", node_faults="gpu_driver.nvml_error_9", gpu_cap="None")
+    assert site("gpu_cap=sm_90") == "never"
+    assert "gpu2: the NVIDIA driver is not loaded" in site.printed
+
+
+def test_an_exclusive_job_waits_for_empty_hosts(site, server):
+    for name in ("gpu1", "gpu2"):
+        server.nodes[name].more["jobs"] = "1.head/0"
+    assert [site(GPU, f"place={each}") for each in ("shared", "excl", "exclhost")] == [
+        *("free", "busy", "busy")
+    ]
+
+
+def test_queues_tied_to_nodes(site, server):
+    tie(server)
+    assert (site(GPU), "try -q gpu" in site.printed) == ("never", True)
+    assert (site(GPU, "-q", "gpu"), site("rack=r1", "-q", "gpu")) == ("free", "never")
+    assert site(GPU, "-q", "gpus") == "there is no queue gpus; there are workq, gpu"
+    assert (site("--job", server.submit("1:ngpus=1")), "qmove gpu" in site.printed) == (
+        "never",
+        True,
+    )
+
+
+def test_defaults(site, server):
+    server.qmgr("set queue workq default_chunk.rack=r1")
+    assert (site(GPU), "defaults rack=r1" in site.printed.replace("degraded=False, ", "")) == (
+        *("never", True),
+    )
+    assert site(GPU + ":rack=r2") == "free"
+    server.qmgr("unset queue workq default_chunk.rack", "set server resources_default.ngpus=3")
+    assert (site("ncpus=1"), site("select=1"), site("ngpus=1")) == ("never", "free", "free")
+    server.qmgr('set queue workq resources_default.select="3:ncpus=1",resources_default.place=pack')
+    assert (site("walltime=9"), site("place=scatter")) == ("never", "free")
+    assert (site("rack=r1"), "PBS ignores what stands outside" in site.printed) == ("never", True)
+
+
+def test_what_the_scheduler_ignores(site, server):
+    server.sched_config.write_text(server.sched_config.read_text().replace("rack, ", ""))
+    assert (site("rack=r9"), "the scheduler ignores rack" in site.printed) == ("free", True)
+
+
+def test_limits_and_routes(site, server):
+    tie(server)
+    server.qmgr("set queue workq resources_max.ncpus=2,resources_max.walltime=01:00:00")
+    assert (site("select=3"), "at most ncpus=2" in site.printed) == ("other", True)
+    assert (site("walltime=1:00:01"), site("walltime=3600")) == ("other", "free")
+    server.qmgr('create queue any queue_type=Route,route_destinations="any,workq,gpu"')
+    server.qmgr("set queue gpu from_route_only=True")
+    assert (site("select=3", "-q", "any"), "in queue gpu" in site.printed) == ("free", True)
+    assert site("select=3", "-q", "gpu") == "other"
+
+
+def test_groups(site, server):
+    four, grouped = "select=4", "place=scatter:group=rack"
+    assert site(four, grouped) == "free"
+    server.nodes["gpu1"].state = "down"
+    assert site("select=3", grouped) == "unavailable"
+    server.qmgr("set server node_group_enable=True,node_group_key=rack")
+    assert site("select=3", "place=scatter") == "unavailable"
+    server.nodes["gpu1"].state = "free"
+    server.qmgr("set sched default do_not_span_psets=True")
+    assert (site(four, grouped), "no group of hosts with one rack" in site.printed) == (
+        "never",
+        True,
+    )
+    assert site("select=2", "place=scatter:group=fabric_switch") == "free"
+    server.qmgr("set sched default only_explicit_psets=True")
+    assert site("select=2", "place=scatter:group=fabric_switch") == "never"
+
+
+@pytest.mark.parametrize(
+    ("attributes", "verdict", "said"),
+    [
+        ({"comment": "Not Running: User has reached limit"}, "other", "PBS says Not Running: User"),
+        ({"job_state": "H", "Hold_Types": "u"}, "other", "held by its owner"),
+        ({"job_state": "H", "Hold_Types": "s", "depend": "afterok:3"}, "other", "job (afterok:3)"),
+        ({"job_state": "W", "Execution_Time": "Monday"}, "other", "not start before Monday"),
+        ({"job_state": "H", "Hold_Types": "u", "schedselect": "1:ngpus=9"}, "never", "held by"),
+        ({"job_state": "R"}, "running", "is running"),
+        ({"job_state": "F"}, "ended", "has ended"),
+    ],
+)
+def test_a_job(site, server, attributes, verdict, said):
+    job = server.submit("1:ngpus=1")
+    server.jobs[job].update(attributes)
+    assert (site(job), said in site.printed) == (verdict, True)
+    assert site("--job", job.split(".")[0]) == verdict
+
+
+def test_a_users_view_of_a_job_and_a_stopped_queue(site, server):
+    job = server.submit("1:ngpus=1")
+    del server.jobs[job]["schedselect"]
+    server.qmgr("set queue workq started=False")
+    assert (site(job), "queue workq is stopped" in site.printed) == ("other", True)
+    server.qmgr("set queue workq default_chunk.rack=r1")
+    assert site(job) == "never"
+
+
+def test_a_job_in_a_reservation(site, server):
+    server.reserve("1:ncpus=1")
+    server.reservations["R0.head"].update(queue="R0", resv_nodes="(node1:ncpus=1)+(node2:ncpus=1)")
+    server.qmgr("create queue R0 acl_user_enable=True")
+    assert site(server.submit("1:ngpus=1", "R0")) == "never"
+    assert site(server.submit("1:ncpus=1", "R0")) == "other"
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        (["9.head"], "the server has no job 9.head"),
+        (["--job", "-Q x"], "is not a job's id"),
+        (["0.head", "select=1"], "give one job alone"),
+    ],
+)
+def test_a_wrong_call(site, words, error):
+    assert error in site(*words)
+
+
+def test_offers_has_a_request_for_each_kind_and_the_values_that_differ(site, admin, server):
+    tie(server)
+    server.report("gpu2", gpu_model="a100_sxm4_40gb,a100", gpu_mem_min="1gb,40gb")
+    server.nodes["node1"].state = "job-busy"
+    server.report("gpu1", degraded="True")
+    found = admin.json("offers")
+    assert [(k["count"], k["free"], k["queues"], k["qsub"]) for k in found["kinds"]] == [
+        (2, 1, ["workq"], "qsub -l select=1:ncpus=1"),
+        (1, 0, [], None),
+        (1, 1, ["gpu"], "qsub -q gpu -l select=1:ngpus=1:gpu_model=a100:gpu_mem_min=40gb"),
+    ]
+    values = {f"{each['resource']}={each['value']}": each["queue"] for each in found["values"]}
+    assert (values["rack=r1"], values["gpu_model=a100"]) == (None, "gpu")
+    assert not {"gpu_model=v100", "os=el9"} & set(values)
+    for text, queue in values.items():
+        assert site(f"select={text}", "-q", queue or "") in ("free", "busy")
+
+
+def test_offers_from_saved_text_and_as_markdown(tmp_path):
+    hosts = {
+        **{f"c{n}": {**CPU, "gpu_vendor": "None", "note": "a|b `c`"} for n in range(3)},
+        "big": {**CPU, "gpu_vendor": "None", "mem": "1000gb", "cpu_model": "<b>x|y"},
+        "g": with_gpus(90, 81559, gpu_model="h100", gpu_vendor="nvidia"),
+    }
+    (tmp_path / "nodes").write_text("".join(vnode(*pair) for pair in hosts.items()))
+    page = cli("offers", "--from", tmp_path / "nodes", "--markdown").stdout
+    for select in ("gpu_vendor=None", "gpu_vendor=None:mem=1000gb", "h100:gpu_mem_min=80gb"):
+        assert f"{select}` |\n" in page
+    assert (r"\<b\>x\|y" in page, "a|b" in page) == (True, False)
+    assert "\n  qsub -l select=1:ngpus=1:" in cli("offers", "--from", tmp_path / "nodes").stdout
+    said = cli("inventory", "--from", tmp_path / "nodes").stdout
+    assert ("h100, 80gb" in said, "InfiniBand 200 Gb/s" in said) == (True, True)
+
+
+def test_inventory_says_what_differs_between_kinds_that_read_the_same(tmp_path):
+    hosts = {"a1": with_gpus(), "b": with_gpus(cpu_flag=CPU["cpu_flag"][5:], ngpus=3)}
+    (tmp_path / "nodes").write_text("".join(vnode(*pair) for pair in hosts.items()))
+    said = cli("inventory", "--from", tmp_path / "nodes").stdout
+    assert "from a1: cpu_flag lacks avx2; ngpus is 3, not 4" in said
+
+
+@needs_cases
+def test_kinds_that_look_alike_from_the_field():
+    said = cli("inventory", "--from", CASES / "kinds-that-look-alike.txt").stdout
+    assert ("cpu_flag lacks aes" in said, "ngpus is 3, not 4" in said) == (True, True)

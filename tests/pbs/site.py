@@ -95,6 +95,7 @@ class Site(Cluster):
             self.head.run("qmgr", "-c", "delete node @default", check=False)
         for vnode in reversed(self.nodes()):
             self.head.run("qmgr", "-c", f"delete node {vnode}", check=False)
+        self.qmgr("unset queue workq node_group_key,max_run")
         for queue in set(self.listing("qmgr", "-c", "list queue @default")) - {"workq"}:
             self.qmgr(f"delete queue {queue}")
         self.qmgr("unset server node_group_key,node_group_enable,resources_default.select,comment")

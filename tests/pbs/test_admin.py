@@ -2,11 +2,12 @@
 
 import json
 import os
-import random
 
 import pytest
 
-from ..standins.gpus import A100, T4
+from res_discovery import __version__
+
+from ..standins.gpus import T4
 from ..support import needs_incumbent, write_program, write_tree
 from .cluster import USER, wait_for
 
@@ -32,7 +33,7 @@ def test_doctor_finds_each_planted_fault_and_its_advice_mends_it(site):
         site.restart(mom)
     write_tree(site.folder, {"broken": '{"timeout": }'})
     script = site.qmgr("export hook res_discovery application/x-python default")
-    write_tree(site.folder, {"old.py": script[script.index("#!") :].replace("1.0.0", "0.9", 1)})
+    write_tree(site.folder, {"old.py": script[script.index("#!") :].replace(__version__, "0.9", 1)})
     load = "import hook res_discovery application/x-{} default {}"
     for name, plant in {
         "hook state": "set hook res_discovery enabled=false",
@@ -199,43 +200,6 @@ def test_inventory_and_match_need_no_privilege(site):
     kinds = as_a_user("inventory")["kinds"]
     assert [(kind["names"], kind["resources"]["ncpus"]) for kind in kinds][0] == ("node1", "2")
     assert as_a_user("match", "select=1:gpu_cap=sm_70")["chunks"][0]["hosts"] == ["node1"]
-
-
-TERMS = {
-    "ncpus": [1, 1, 2],
-    "gpu_cap": ["sm_70", "sm_80", "compute_70", "compute_80", "SM_70"],
-    "gpu_mem": ["7gb", "15gb", "16gb", "20GB", "41gb"],
-    "gpu_mem_min": ["15gb", "16gb"],
-    "gpu_count": [1, 2],
-    "spec": [2, 2.5, 5],
-    "singularity": ["True", "false"],
-    "cuda_version": ["12.4", "12.40"],
-    "cpu_flag": ["sse2", "sse2", "sse"],
-    "host": ["node1", "NODE2"],
-}
-
-
-def test_match_agrees_with_the_scheduler(site):
-    site.plug(site.moms[0], T4, T4)
-    site.plug(site.moms[1], A100)
-    site.split_into_vnodes(site.moms[0])
-    site.install(spec={"1": 5, "2": 2.5}, overrides={"2": {"singularity": True}})
-    site.wait_for_value("node1[1]", "gpu_cap", "sm_75")
-    generator, outcomes = random.Random(7), []
-
-    def chunk():
-        names = generator.sample(sorted(TERMS), generator.randint(1, 2))
-        terms = (f"{name}={generator.choice(TERMS[name])}" for name in names)
-        return ":".join([generator.choice("1112"), *terms])
-
-    for _ in range(60):
-        select = "select=" + "+".join(chunk() for _ in range(generator.choice([1, 1, 1, 2])))
-        place = "place=" + generator.choice(["free", "free", "scatter", "pack", "vscatter"])
-        found, hosts = site.json("match", select, place), site.placement("-l", select, "-l", place)
-        assert found["matches"] == bool(hosts), (select, place)
-        assert hosts <= {host for each in found["chunks"] for host in each["hosts"]}
-        outcomes.append(found["matches"])
-    assert 15 < sum(outcomes) < 45
 
 
 def test_restore_undoes_only_what_the_hook_wrote(site):

@@ -1,5 +1,7 @@
 """`install` changes all that it should, or nothing."""
 
+from res_discovery import __version__
+
 from .cluster import USER
 
 
@@ -42,7 +44,9 @@ def test_an_upgrade_keeps_the_live_config_and_period(site):
     site.wait_for_value("node1", "spec", "7.5")
     assert not site.json("install", "--config", config)["changed"]
     older = site.qmgr("export hook res_discovery application/x-python default")
-    (site.folder / "older.py").write_text(older[older.index("#!") :].replace("1.0.0", "0.9.0", 1))
+    (site.folder / "older.py").write_text(
+        older[older.index("#!") :].replace(__version__, "0.9.0", 1)
+    )
     site.qmgr(f"import hook res_discovery application/x-python default {site.folder}/older.py")
     assert site.json("install")["qmgr"] == [
         "set hook res_discovery enabled=false",

@@ -1,0 +1,97 @@
+"""Each recipe of the manual, as it is written there."""
+
+import re
+import shutil
+
+import pytest
+
+from ..standins.gpus import A100
+from ..support import PROJECT, write_program, write_tree
+from .cluster import USER, wait_for
+
+
+def blocks(heading):
+    page = (PROJECT / "docs/recipes.md").read_text()
+    section = page.split(f"\n## {heading}")[1].split("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.S)
+
+
+@pytest.fixture
+def mixed(site):
+    site.plug(site.moms[0], A100)
+    site.install(gpu={"set_ngpus": True}, overrides={"1": {"cpu_model": "another"}})
+    return site
+
+
+def test_cpu_jobs_stay_off_gpu_nodes(mixed):
+    site = mixed
+    try:
+        assert site.paste(["set -e", blocks("Keep CPU")[0]]).returncode == 0
+        assert site.hosts_for("1:ncpus=1") == {"node2"}
+        assert site.placement("-l", "nodes=1:ppn=1") == site.placement() == {"node2"}
+        assert (
+            site.placement("-l", "select=1:ngpus=1") == site.placement("-l", "ngpus=1") == {"node1"}
+        )
+        assert site.json("match", "select=1:ngpus=1")["queue"] == "gpu"
+        assert site.findings() == {}
+    finally:
+        site.qmgr("set server default_queue=workq")
+
+
+def test_mpi_on_one_cpu_type(mixed):
+    site = mixed
+    site.grow(3)
+    site.wait_for_value("node3", "discovery_errors", "None")
+    by_model, by_switch = (
+        blocks("Keep an MPI job")[0].replace("8:ncpus=64", "2:ncpus=1").splitlines()
+    )
+    site.qmgr(*(f"set node node{n} resources_available.fabric_switch=s{n % 2}" for n in (1, 2, 3)))
+    site.head.run("sh", "-c", f"cd {site.work}; echo true >job.sh", user=USER)
+    options = [line.replace("=64", "=1").split()[1:-1] for line in (by_model, by_switch)]
+    assert [site.placement(*each) for each in options] == [{"node2", "node3"}, {"node1", "node3"}]
+
+
+def test_beside_a_sites_own_names(site):
+    site.plug(site.moms[0], A100)
+    site.qmgr(
+        *(f"create resource {name} type=string,flag=h" for name in ("gpu_model", "os")),
+        "set node node1 resources_available.gpu_model=A100,resources_available.os=mine",
+    )
+    site.set_sched_config(site.stock_sched_config.replace(' eoe"', ' eoe, gpu_model, os"'))
+    assert site.paste(["set -e", blocks("Live beside")[0]]).returncode == 0
+    site.restart(site.moms[0])
+    site.wait_for_value("node1", "gpu_name", "a100_sxm4_40gb")
+    assert site.hosts_for("gpu_model=A100:os=mine:gpu_name=a100") == {"node1"}
+
+
+@pytest.mark.skipif(not shutil.which("ansible-playbook"), reason="Ansible is not installed")
+def test_ansible(site):
+    folder = write_tree(site.folder / "play", {"play.yml": blocks("Ansible")[0], "site.json": "{}"})
+    play = (
+        f"ANSIBLE_HOME={folder} ANSIBLE_REMOTE_TEMP={folder} LC_ALL=C.UTF-8 "
+        f"{shutil.which('ansible-playbook')} -c local -i pbs_server, {folder}/play.yml </dev/null"
+    )
+    (folder / "play.yml").write_text(blocks("Ansible")[0].replace("/etc/", f"{folder}/"))
+    runs = [site.paste([play]).stdout for _ in range(2)]
+    assert [re.search(r"changed=(\d).*failed=(\d)", each).groups() for each in runs] == [
+        *(("2", "0"), ("0", "0"))
+    ], runs
+    assert "res_discovery" in site.qmgr("list hook")
+
+
+def test_the_request_that_each_workflow_engine_makes(mixed):
+    filled = {
+        **dict.fromkeys(("${task.cpus}", "{threads}"), "1"),
+        **dict.fromkeys(("${task.memory.toMega()}", "{resources.mem_mb}"), "100"),
+        **{"ncpus=8": "ncpus=1", "32gb": "1gb", 'select_options="': "select=1:ncpus=1:"},
+    }
+    engines = blocks("Workflow engines")
+    for text in engines:
+        for placeholder, value in filled.items():
+            text = text.replace(placeholder, value)
+        select = re.search(r"select=[\w:=.]+", text).group()
+        script = write_program(mixed.work / "job.sh", f"#PBS -l {select}\nhostname")
+        job = mixed.submit(script)
+        wait_for(lambda j=job: mixed.job(j)["job_state"] == "F", select)
+        assert mixed.output(job).split()[-1] == "node1"
+    assert len(engines) == 4

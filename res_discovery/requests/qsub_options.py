@@ -47,7 +47,10 @@ def of_script(text: str) -> Options:
     lines = iter(map(str.strip, re.sub(r"\\\r?\n", "", text).splitlines()))
     for line in lines:
         if line.startswith(DIRECTIVE):
-            for letter, value in _options(map(_without_quotes, _words(line[len(DIRECTIVE) :]))):
+            words = _words(line[len(DIRECTIVE) :])
+            if any(word.startswith("#") for word in words):
+                notes.append(f"qsub refuses a comment at the end of a {DIRECTIVE} line")
+            for letter, value in _options(map(_without_quotes, words)):
                 if letter == "l":
                     resources = {**dict(reversed(_resources(value))), **resources}
                 queue = value if letter == "q" else queue

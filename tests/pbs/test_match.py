@@ -174,18 +174,19 @@ def test_causes_that_are_not_hardware(busy):
     stuck = fate(site, ["-q", "small", "-l", "select=1:gpu_model=a100:ngpus=2"])[0]
     advice = re.search("try +(qmove .*)", site.command("match", stuck, check=False).stdout)
     site.head.run("sh", "-c", advice.group(1), user=USER)
+    site.qmgr("set server scheduling=true")
     site.output(stuck)
 
 
 def test_a_script_is_read_as_qsub_reads_it(busy):
     script = (
         "#!/bin/sh\n#PBS -q small\n  #PBS -q workq -j oe\n##PBS -l place=pack\n\n"
-        '#PBS -l select=2:ngpus=1:\\\nrack=r2 # two cards\n#PBS -l "place=free",select=9,matlab=1\n'
+        '#PBS -l select=2:ngpus=1:\\\nrack=r2\n#PBS -l "place=free",select=9,matlab=1\n'
         "true\n#PBS -l select=99\n"
     )
     path = write_tree(busy.work, {"job.sh": script}) / "job.sh"
     for options in ([], ["-l", "nodes=2:ppn=2,mem=2gb"], ["-q", "small", "-l", "select=1:rack=r2"]):
-        path.write_text(script.replace("select", "site") if "nodes" in str(options) else script)
+        path.write_text(re.sub("(?s)#PBS -l.*", "", script) if "nodes" in str(options) else script)
         job = busy.submit("-h", *options, path)
         of_job, of_script = busy.json("match", job), as_a_user(busy, "match", path, *options)
         chunks = [

@@ -63,13 +63,11 @@ def test_upgrade(site, earlier, goes_back):
     wait_for(lambda: site.job(running)["job_state"] == "R", "the job")
 
     done = site.json("install")
-    assert (done["versions"], done["kept"]) == (
-        {"old": "1.0.0", "new": __version__},
-        ["fabric_switch"],
-    )
+    versions = [done["versions"][each].split(",")[0] for each in ("old", "new")]
+    assert (versions, done["kept"]) == (["1.0.0", __version__], ["fabric_switch"])
     for mom in site.moms:
         site.wait_for_value(mom.name, "degraded", "False")
-    assert (site.findings(), site.json("install")["changed"]) == ({}, False)
+    assert (site.json("doctor")["ok"], site.json("install")["changed"]) == (True, False)
     assert "did you mean" in site.qsub("-l", "gpu_cap=sm70", check=False).stderr
     site.command("install", "--gate")
     gated = site.submit("-l", "select=1:gpu_cap=sm_80")

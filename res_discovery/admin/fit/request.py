@@ -95,6 +95,8 @@ class Submission:
     def submit(self, options: Options) -> Request:
         """Into the first queue that takes it."""
         first, refused = self.policy.queue(options.queue), []
+        if "place" in options.resources and not self._has_a_select(options.resources):
+            return self.in_queue(options, first)._replace(refusal="place needs a select beside it")
         for way in self.policy.destinations(first):
             request = self.in_queue(options, way[-1])
             refusals = (self._refusal(request, options, queue, queue is first) for queue in way)
@@ -107,6 +109,12 @@ class Submission:
             return self.in_queue(options, first)._replace(refusal=refusal)
         return refused[0]._replace(refusal="; ".join(dict.fromkeys(r.refusal for r in refused)))
 
+    def _has_a_select(self, asked: Dict[str, str]) -> bool:
+        """Perhaps with its `select=` left off, as in `2:ncpus=4` or `ngpus=1:os=el9`."""
+        plain = of_hosts(asked, self.is_of_hosts).items()
+        is_short = any(k[:1].isdigit() or len(select_spec.split(v, ":")) > 1 for k, v in plain)
+        return "select" in asked or is_short or any("+" in text for _, text in plain)
+
     def in_queue(self, options: Options, queue: Queue) -> Request:
         asked, notes = options.resources, list(options.notes)
         plain = of_hosts(asked, self.is_of_hosts)
@@ -118,9 +126,7 @@ class Submission:
         own = {term(*pair) for chunk in chunks for pair in self.columns.normal(chunk).terms.items()}
         if "nodes" in asked:
             chunks, place = [self._of_nodes(asked["nodes"], chunks[0], notes)], "scatter"
-        elif "select" not in asked and not re.search(
-            "^[0-9]|[:+]", "".join(sum(plain.items(), ()))
-        ):
+        elif not self._has_a_select(asked):
             chunks = self._made_up(chunks[0], queue, notes)
         chunks = self.as_scheduled(chunks, queue, notes)
         terms = (term(*pair) for chunk in chunks for pair in chunk.terms.items())

@@ -181,6 +181,7 @@ def test_a_script(match, tmp_path, saved):
     found = match(str(tmp_path / "7.sh"))
     assert found["chunks"] == match("select=2:ngpus=1:gpu_cap=compute_70,place=scatter")["chunks"]
     assert "after the script's first command" in found["notes"][-1]
+    assert "qsub refuses a comment" in found["notes"][-2]
     assert ("dos2unix" in found["printed"]) == (b"\r" in saved)
     done = cli("match", "7.sh", "-l", "select=3:ngpus=1", "--from", "nodes", cwd=tmp_path)
     assert (done.returncode, "room for 2 of its 3" in done.stdout) == (1, True)

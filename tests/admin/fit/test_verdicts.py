@@ -80,7 +80,8 @@ def test_defaults(site, server):
     server.qmgr("unset queue workq default_chunk.rack", "set server resources_default.ngpus=3")
     assert (site("ncpus=1"), site("select=1"), site("ngpus=1")) == ("never", "free", "free")
     server.qmgr('set queue workq resources_default.select="3:ncpus=1",resources_default.place=pack')
-    assert (site("walltime=9"), site("place=scatter")) == ("never", "free")
+    assert (site("walltime=9"), site("3,place=scatter")) == ("never", "free")
+    assert (site("place=scatter"), "place needs a select" in site.printed) == ("other", True)
     assert (site("rack=r1"), "PBS ignores what stands outside" in site.printed) == ("never", True)
 
 

@@ -79,8 +79,8 @@ def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **aske
     job.Resource_List, job.Join_Path, job.deleted = ResourceList(asked), "n", False
     job.exec_host = "+".join(name + "/0" for name in re.findall(r"\((\w+)", exec_vnode))
     job.Error_Path = "head:/dev/null"
-    job.run_count, job.is_requeued = 1, False
-    job.rerun = lambda: setattr(job, "is_requeued", True)
+    job.run_count, job.reruns = 1, False
+    job.rerun = lambda: setattr(job, "reruns", True)
     job.in_ms_mom = lambda: primary
     job.delete = lambda: setattr(job, "deleted", True)
     return job

@@ -151,7 +151,7 @@ class _JobGpus:
         self.log(job.id, f"goes back to its queue: {error}")
         if job.in_ms_mom():
             _forgive(job)
-            job.rerun()
+        # That alone requeues it. After `job.rerun()` here, PBS would rerun it at each later end.
         self.event.reject(printable(f"res-discovery: {self.node}: {error}"))
 
     def abort(self, job: Any) -> None:

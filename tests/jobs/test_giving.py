@@ -74,6 +74,10 @@ def host(tmp_path, driver, monkeypatch):
     return Machine(tmp_path, driver, monkeypatch)
 
 
+def is_put_off(job):
+    return bool(job.refusal) and not job.deleted and job.run_count == 0
+
+
 def test_each_job_gets_its_own_and_one_too_many_is_put_off(host):
     host.driver.has(A100.having(minor=5), A100.having(minor=4), A100)
     one, two, late, plain = host.start(), host.start(2), host.start(), host.start(0)
@@ -83,7 +87,7 @@ def test_each_job_gets_its_own_and_one_too_many_is_put_off(host):
         (os.getppid(), [(195, 5)]),
         (os.getppid(), []),
     ]
-    assert (late.is_requeued, late.deleted, late.run_count) == (True, False, 0)
+    assert (late.reruns, late.deleted, late.run_count) == (False, False, 0)
     assert "0 of 3 are free" in late.refusal
     host.event("EXECJOB_END", one)
     assert host.start().env == one.env
@@ -111,7 +115,7 @@ def test_never_one_that_is_excluded_or_not_usable(host, show):
 def test_a_driver_that_fails_puts_off_only_the_jobs_that_need_it(host, quirk):
     host.driver.has(A100, quirks=[quirk])
     host.configure(timeout=0.5)
-    assert (host.start().is_requeued, host.start(0).env[CUDA]) == (True, "")
+    assert (is_put_off(host.start()), host.start(0).env[CUDA]) == (True, "")
 
 
 def test_mig_slices(host, show):
@@ -225,7 +229,7 @@ def test_while_the_lock_is_held_a_job_is_suspended_but_not_resumed(host):
     with Records(f"{host.home}/mom_priv", "node1").locked(0):
         assert host.event("EXECJOB_POSTSUSPEND", job).accepted
         assert "busy" in host.event("EXECJOB_PRERESUME", job).refusal
-        assert (host.start().is_requeued, host.start(0).refusal) == (True, "")
+        assert (is_put_off(host.start()), host.start(0).refusal) == (True, "")
     host.configure()
     assert host.start().env
 

@@ -219,6 +219,7 @@ def test_with_too_few_gpus_a_job_waits_and_is_never_held(site, select):
         site.head.run("qalter", "-a", "202001010000", job)
         site.qmgr("set server scheduling=true")
     assert "ran" in site.output(job)
+    assert (site.mom.log().count(f"{job}: has "), site.job(job)["Exit_status"]) == (1, "0")
 
 
 def test_a_mom_that_is_killed_in_mid_job(site):

@@ -1,7 +1,11 @@
+import re
+
 import pytest
 
 from .cluster import require_isolation
 from .site import Site
+
+NOISE = r"Type \d+ request|tpp_mbox_read|Scheduling Cycle|Scheduler sent"
 
 
 @pytest.fixture(scope="session")
@@ -25,5 +29,6 @@ def pytest_runtest_makereport(item):
     if report.failed and site:
         logs = {"server": site.head.log("server"), "scheduler": site.head.log("sched")}
         for name, text in {**logs, "node1": site.moms[0].log()}.items():
-            report.sections.append((f"{name} log", "\n".join(text.splitlines()[-25:])))
+            lines = [line for line in text.splitlines() if not re.search(NOISE, line)]
+            report.sections.append((f"{name} log", "\n".join(lines[-40:])))
     return report

@@ -139,18 +139,28 @@ def a_host_with_a100s(site, hooks):
     return columns
 
 
-def inventory(site):
-    print("\nInventory        hosts       text       time     memory")
-    for count in (2500, 5000, 10000):
+def reading_commands(site):
+    terms = "2:ncpus={}:mem={}gb:ngpus=1:gpu_mem_min={}gb:os=el9"
+    fifty = "select=" + "+".join(terms.format(1 + n % 8, 1 + n, 1 + n % 40) for n in range(50))
+    commands = {
+        "inventory": ["inventory"],
+        "offers": ["offers"],
+        "match, 50 chunks": ["match", fifty],
+        "the same, --hosts": ["match", fifty, "--hosts"],
+        "the same, by rack": ["match", fifty, "place=scatter:group=rack"],
+        "the same, unmet": ["match", fifty.replace("ngpus=1", "ngpus=5")],
+    }
+    for count in (5000, 10000, 20000):
         with open(site.folder / "listing", "w") as listing:
             for n in range(count):
                 values = listings.with_gpus(mem=f"{263739000 + n}kb", gpu_driver=f"550.{n // 500}")
-                listing.write(listings.vnode(f"gpu{n:05}", values))
-        timer = ["/usr/bin/time", "--quiet", "--format=%e %M", *COMMAND, "inventory", "--from"]
-        done = subprocess.run([*timer, listing.name], capture_output=True, text=True)
-        seconds, kib = map(float, done.stderr.split())
-        size = os.path.getsize(listing.name) / 1e6
-        print(f"{count:22}{size:8.0f} MB{seconds:9.2f} s{kib * 1024 / 1e6:8.0f} MB")
+                listing.write(listings.vnode(f"gpu{n:05}", {**values, "rack": f"r{n // 128}"}))
+        print(f"\n{count} hosts, {os.path.getsize(listing.name) / 1e6:.0f} MB of text")
+        for title, words in commands.items():
+            timer = ["/usr/bin/time", "--quiet", "--format=%e %M", *COMMAND, *words, "--from"]
+            done = subprocess.run([*timer, listing.name], capture_output=True, text=True)
+            seconds, kib = map(float, done.stderr.split())
+            print(f"  {title:20}{seconds:6.2f} s{kib * 1024 / 1e6:6.0f} MB")
 
 
 def submit_hook(site, jobs=900):
@@ -230,7 +240,7 @@ def main():
     parser.add_argument("--earlier", type=Path, help="the bundle of an earlier release")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument(
-        "--only", choices=("steady", "hosts", "jobs", "cycles", "restores"), help="one part"
+        "--only", choices=("steady", "hosts", "jobs", "commands", "cycles", "restores")
     )
     arguments = parser.parse_args()
     require_isolation()
@@ -263,6 +273,8 @@ def main():
     if arguments.only in (None, "jobs"):
         idle_job_hook(site, hooks[1], arguments.rounds)
         assigning_job_hook(site, hooks[1], arguments.rounds)
+    if arguments.only in (None, "commands"):
+        reading_commands(site)
     if arguments.only in (None, "cycles"):
         types = {name: resource.kind for name, resource in CATALOGUE.items()}
         bench_server.scheduler_cycles(site, columns, types)
@@ -284,7 +296,6 @@ def on_hosts(site, hooks, rounds):
     print(f"\nFirst run ever, NVML hung, timeout of 2 s: {after_forgetting(this, '', 3):.0f} ms")
     site.has_gpus = False
     site.plug(mom)
-    inventory(site)
     submit_hook(site)
     site.command("uninstall")
     growth(site, this, 7)

@@ -10,6 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+import pynvml
+
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model.site_facts import SiteFacts
@@ -24,6 +26,14 @@ from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
 
 EMPTY = b"import pbs\npbs.event().accept()\n"
+ONLY_NVML = """
+import pbs, sys
+sys.path.append({folder!r})
+sys.dont_write_bytecode = False
+import pynvml
+pynvml.nvmlInit()
+pbs.event().accept()
+"""
 OF_RELEASE_1 = {
     "refresh": NEVER,
     "spec": {"^node": 5},
@@ -204,9 +214,12 @@ def assigning_job_hook(site, empty, rounds):
         site, "assign", builder.script("job_gpus_hook", site=SiteFacts(assigns_gpus=True)), "{}"
     )
     write_tree(hook.home, {"mom_priv/hooks/res_discovery.CF": config})
+    nvml = Hook(site, "nvml", ONLY_NVML.format(folder=str(site.folder / "bench")), "{}")
+    shutil.copy(pynvml.__file__, site.folder / "bench")
     site.has_gpus = True
     site.plug(mom, *[gpus.A100] * 8)
-    print(f"\nA job's start with gpu.assign ({rounds} rounds)   begin     launch   two empty hooks")
+    print(f"\nA job's start with gpu.assign ({rounds} rounds), in ms")
+    print("  GPUs   begin  launch   empty   NVML's own   added to two empty hooks and that")
     for count in (0, 2):
         job = ["pbs.event().job.id=1.head", f"pbs.event().job.exec_vnode=(node1:ngpus={count})"]
         begin, launch, end = (
@@ -214,12 +227,14 @@ def assigning_job_hook(site, empty, rounds):
         )
         launch += ["pbs.event().progname=/bin/sh", "pbs.event().argv[0]=sh", "pbs.event().env=A=b"]
         runs = [
-            (hook.run(begin), hook.run(launch), empty.run(begin), hook.run(end))
+            (hook.run(begin), hook.run(launch), empty.run(begin), nvml.run(begin), hook.run(end))
             for _ in range(rounds)
         ]
         assert runs[-1][1].output.count("GPU-") == count, runs[-1][1].output
-        began, launched, nothing, _ = map(median, zip(*runs))
-        print(f"{count:30} GPUs {began:9.1f} ms {launched:7.1f} ms {2 * nothing:9.1f} ms")
+        began, launched, nothing, started, _ = map(median, zip(*runs))
+        own = started - nothing if count else 0
+        added = began + launched - 2 * nothing - own
+        print(f"{count:6}{began:8.0f}{launched:8.0f}{nothing:8.0f}{own:13.0f}{added:8.0f}")
     site.has_gpus = False
     site.plug(mom)
 

@@ -10,7 +10,7 @@ from .cluster import wait_for
 from .site import INCUMBENT_TYPES
 
 VNODES = 2000
-CYCLES, ROUNDS = 8, 5
+CYCLES, ROUNDS = 10, 5
 
 
 def cpu_seconds(pid):
@@ -30,6 +30,11 @@ def cycles(site):
         time.sleep(0.1)
         costs.append([(cpu_seconds(pid) - was) * 1000 for pid, was in zip(daemons, before)])
     return costs
+
+
+def undisturbed(samples):
+    """A virtual machine is slow for seconds at a time, which moves a median by a third."""
+    return statistics.quantiles(samples, n=10)[0]
 
 
 def spread(site, values, types):
@@ -52,7 +57,7 @@ def scheduler_cycles(site, columns, types):
     for title in list(columns) * ROUNDS:  # In turn, so that a slow minute costs each alike.
         spread(site, columns[title], {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
         samples[title] += cycles(site)
-    costs = {k: (len(columns[k]), *map(statistics.median, zip(*samples[k]))) for k in columns}
+    costs = {k: (len(columns[k]), *map(undisturbed, zip(*samples[k]))) for k in columns}
     last = list(costs)[-1]
     print(f"\nA cycle, {VNODES} vnodes   resources   scheduler  to {last:16}server")
     for title, (count, scheduler, server) in costs.items():

@@ -41,6 +41,19 @@ def test_the_guides_requests_are_well_formed():
     assert [pair for pair in terms if spelling.check(*pair)] == []
 
 
+def test_the_config_for_gpu_cap_alone_has_nothing_else():
+    config = Config((PROJECT / "config/gpu_cap_only.json").read_bytes())
+    assert set(config.resources()) == {"gpu_cap", "discovery_errors"}
+
+
+def test_links_lead_to_headings_that_exist():
+    for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)", path.read_text()):
+            text = (path.parent / (target or path.name)).read_text().lower()
+            titles = re.findall("(?m)^#+ (.*)", text)
+            assert anchor in [re.sub(r"[^\w -]", "", k).replace(" ", "-") for k in titles], path
+
+
 def test_links_lead_somewhere():
     for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!https:|#)([^)#]+)", path.read_text()):

@@ -95,3 +95,21 @@ def test_the_request_that_each_workflow_engine_makes(mixed):
         wait_for(lambda j=job: mixed.job(j)["job_state"] == "F", select)
         assert mixed.output(job).split()[-1] == "node1"
     assert len(engines) == 4
+
+
+def test_the_page_for_gpu_cap_alone(site):
+    site.plug(site.moms[0], A100)
+    page = (PROJECT / "docs/start.md").read_text()
+    install, check, undo = (
+        ["set -e", f"cd {PROJECT}", text.replace("tools/res-discovery", "res-discovery")]
+        for text in re.findall(r"```sh\n(.*?)```", page, re.S)
+    )
+    before = site.values()
+    assert site.paste(install).returncode == 0
+    for mom in site.moms:  # It spares the test a period.
+        site.restart(mom)
+    site.wait_for_value("node1", "gpu_cap", "sm_80")
+    assert site.hosts_for("1:gpu_cap=compute_70") == {"node1"}
+    assert (site.paste(check).returncode, site.hosts_for("1:gpu_cap=sm_70")) == (0, set())
+    site.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
+    assert (site.paste(undo).returncode, site.values()) == (0, before)

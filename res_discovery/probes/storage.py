@@ -95,13 +95,15 @@ def _disks_under(host: Host, name: str, depth: int) -> List[int]:
     below = host.list(folder + "/slaves") if depth else []
     if below:
         return [disk for each in below for disk in _disks_under(host, each, depth - 1)]
-    is_remote = host.read(folder + "/device/transport") in ("tcp", "rdma", "fc")
-    if (
-        is_remote
-        or name.startswith(("nbd", "rbd"))
-        or host.exists(folder + "/device/../../iscsi_session")
-    ):
+    if name.startswith(("nbd", "rbd")) or _is_remote(host, folder + "/device"):
         return [_NETWORK]
     if name.startswith(("nvme", "loop", "zram")):
         return [_NVME if name.startswith("nvme") else -1]
     return [{"0": _SSD, "1": _HDD}.get(host.read(folder + "/queue/rotational") or "", -1)]
+
+
+def _is_remote(host: Host, device: str) -> bool:
+    """Under NVMe's own multipath, the device is a subsystem that holds the controllers."""
+    controllers = [device, *(f"{device}/{k}" for k in host.list(device) if k.startswith("nvme"))]
+    transports = {host.read(each + "/transport") for each in controllers}
+    return bool(transports & {"tcp", "rdma", "fc"}) or host.exists(device + "/../../iscsi_session")

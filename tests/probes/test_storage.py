@@ -70,6 +70,7 @@ def test_a_link_to_a_mount_and_a_space_in_its_name(value, tmp_path):
             ["hdd"],
         ),
         ("nvme3n1", {"nvme3n1/device/transport": "tcp"}, ["network"]),
+        ("nvme3n1", {"nvme3n1/device/nvme3/transport": "rdma"}, ["network"]),
         ("rbd0", {"rbd0": SSD}, ["network"]),
         ("loop0", {"loop0": SSD}, None),
         ("md0", {"md0/slaves/md0": {}}, None),

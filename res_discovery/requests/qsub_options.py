@@ -14,10 +14,11 @@ class Options(NamedTuple):
     resources: Dict[str, str]
     queue: str = ""
     notes: List[str] = []
+    refusal: str = ""  # why qsub would not take the script
 
     def over(self, script: "Options") -> "Options":
         resources = {**script.resources, **self.resources}
-        return Options(resources, self.queue or script.queue, script.notes + self.notes)
+        return script._replace(resources=resources, queue=self.queue or script.queue)
 
 
 def typed(arguments: Sequence[str]) -> Options:
@@ -33,7 +34,9 @@ def typed(arguments: Sequence[str]) -> Options:
         for letter, value in _options(word for each in words for word in _apart(each)):
             if letter == "q":
                 queue = value
-            elif letter in ("l", "") and (letter or "=" in value or value == words[0]):
+            elif letter == "l" or (not letter and ("=" in value or value == words[0])):
+                if not re.match("[0-9]|[^=]+=|$", value):
+                    raise ValueError(f"{value!r} is no resource=value, and no script is named so")
                 resources.update(_resources(value))
     return Options(resources, queue)
 
@@ -42,30 +45,32 @@ def of_script(text: str) -> Options:
     """qsub reads up to the first command. Of two values for a resource, it takes the first."""
     resources: Dict[str, str] = {}
     queue, notes = "", []
-    if "\r\n" in text:
-        notes.append("qsub refuses a script with DOS line ends; run dos2unix on it")
-    lines = iter(map(str.strip, re.sub(r"\\\r?\n", "", text).splitlines()))
-    for line in lines:
+    refusal = "qsub takes no script with DOS line ends; run dos2unix" if "\r\n" in text else ""
+    lines = iter(text.splitlines())
+    for line in map(str.strip, lines):
         if line.startswith(DIRECTIVE):
-            words = _words(line[len(DIRECTIVE) :])
-            if any(word.startswith("#") for word in words):
-                notes.append(f"qsub refuses a comment at the end of a {DIRECTIVE} line")
-            for letter, value in _options(map(_without_quotes, words)):
+            while line.endswith("\\"):
+                line = line[:-1] + next(lines, "").rstrip()
+            for letter, value in _options(map(_without_quotes, _words(line[len(DIRECTIVE) :]))):
                 if letter == "l":
                     resources = {**dict(reversed(_resources(value))), **resources}
-                queue = value if letter == "q" else queue
-        elif line and not line.startswith("#"):
+                elif letter == "q":
+                    queue = value
+                elif not letter:
+                    refusal = refusal or f"qsub cannot read {value!r} in `{line[:200]}`"
+                    break
+        elif line and not line.startswith(("#", ":")):
             break
-    if any(line.startswith(DIRECTIVE) for line in lines):
+    if any(line.lstrip().startswith(DIRECTIVE) for line in lines):
         notes.append(f"qsub ignores the {DIRECTIVE} lines after the script's first command")
-    return Options(resources, queue, notes)
+    return Options(resources, queue, notes, refusal)
 
 
 def _words(text: str, start: str = "") -> List[str]:
     """Split at each space outside quotes, or only before what `start` matches."""
     words: List[str] = []
     for word in re.findall(r"""(?:'[^']*'|"[^"]*"|\S)+""", text):
-        if words and start and not re.match(start, word):
+        if words and start and (words[-1][-1] in ",:+" or not re.match(start, word)):
             words[-1] += " " + word
         else:
             words.append(word)
@@ -84,8 +89,6 @@ def _apart(word: str) -> List[str]:
 def _options(words: Iterator[str]) -> Iterator[Tuple[str, str]]:
     """Each letter with its value. A word that belongs to no option has no letter."""
     for word in words:
-        if word.startswith("#"):
-            return
         option = re.fullmatch(f"-[fGhIVXz]*([{_TAKE_A_VALUE}])(.*)", word)
         if option:
             yield option.group(1), select_spec.unquote(option.group(2) or next(words, ""))

@@ -199,6 +199,21 @@ def test_a_script_is_read_as_qsub_reads_it(busy):
         assert (chunks[0], of_job["queue"]) == (chunks[1], of_script["queue"])
 
 
+def test_what_qsub_refuses(site):
+    site.qmgr("create resource ngpus type=long,flag=nh", "set server resources_max.walltime=60")
+    site.qmgr("create queue gpu queue_type=e,enabled=t,started=t,resources_min.ngpus=1")
+    lines = [
+        *("-l select=1 # one", "-l select=1 :ncpus=1", "-l select=1,nodes=2", "-l walltime=1h"),
+        *("-l place=pack", "-l walltime=61", "-l walltime=1:00", "-l select=1\r"),
+        *("-q gpu -l select=1:ngpus=0", "-q gpu -l select=1", "-N a\n:\n# \\\n#PBS -l walltime=61"),
+    ]
+    for line in lines:
+        path = write_tree(site.work, {"job.sh": f"#PBS {line}\ntrue\n"}) / "job.sh"
+        is_refused = site.qsub("-h", path, check=False).returncode != 0
+        assert bool(site.json("match", path)["reasons"]) == is_refused, line
+    site.qmgr("unset server resources_max.walltime")
+
+
 def test_every_line_of_offers_runs(busy):
     site = busy
     site.head.run("qdel", site.running)
@@ -210,7 +225,7 @@ def test_every_line_of_offers_runs(busy):
         assert kind["qsub"] in site.command("offers", "--markdown").stdout
         for queue in kind["queues"]:
             assert site.placement("-q", queue, "-l", f"select={kind['select']}"), (queue, kind)
-    terms = {f"{each['resource']}={each['value']}": each["queue"] for each in found["values"]}
-    assert {"rack=r1", "gpu_model=a100", "gpu_mem_min=40gb"} <= set(terms)
+    terms = {each["select"]: each["queue"] for each in found["values"]}
+    assert {"1:rack=r1", "1:gpu_model=a100", "1:gpu_mem_min=40gb"} <= set(terms)
     for text, queue in terms.items():
-        assert site.placement("-q", queue or "workq", "-l", f"select=1:{text}"), text
+        assert site.placement("-q", queue or "workq", "-l", f"select={text}"), text

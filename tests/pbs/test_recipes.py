@@ -34,6 +34,10 @@ def test_cpu_jobs_stay_off_gpu_nodes(mixed):
         )
         assert site.json("match", "select=1:ngpus=1")["queue"] == "gpu"
         assert site.findings() == {}
+        found = site.json("offers")
+        selects = [each["select"] for each in found["kinds"] + found["values"]]
+        assert "1:ngpus=1:gpu_model=a100" in selects
+        assert all(site.placement("-l", f"select={each}") for each in selects)
     finally:
         site.qmgr("set server default_queue=workq")
 

@@ -19,6 +19,7 @@ from ..local import this_host
 from ..pbs import job_status, nodes, policy, server
 from ..ui.ranges import compact
 from ..ui.result import FINDING, SUCCESS, Result
+from ..ui.terminal import plain
 from .inventory import add_source_argument
 
 SUMMARY = "say which hosts could run a job, a script or a request, or why none can"
@@ -53,9 +54,9 @@ def parse_request(
     asked = _typed([text]).resources
     if not asked or "nodes" in asked:
         raise CommandError("give a request, such as select=1:ngpus=1:gpu_cap=sm_70")
-    plain = request.of_hosts(asked, is_of_hosts if "select" in asked else bool)
+    outside = request.of_hosts(asked, is_of_hosts if "select" in asked else bool)
     place = request.read_place(asked.get("place", "free"))
-    return request.written_chunks(asked, plain), place.arrangement
+    return request.written_chunks(asked, outside), place.arrangement
 
 
 def run(arguments: argparse.Namespace) -> Result:
@@ -126,10 +127,14 @@ def _of_script(path: str) -> Options:
 
 
 def _only_hosts(answer: Dict[str, Any]) -> List[str]:
+    if answer["unknown"]:  # More hosts than were meant would get the command.
+        raise CommandError(f"no host has a resource named {', '.join(answer['unknown'])}")
     hosts = {host for chunk in answer["chunks"] for host in chunk["hosts"]}
     for host in sorted(hosts):
         if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII):
             raise CommandError(f"{host!r} is not a name that can go into a node set")
     if not answer["matches"]:
         print(*wording.describe(answer), sep="\n", file=sys.stderr)
+    else:
+        sys.stderr.writelines(f"note: {plain(note)}\n" for note in answer["notes"])
     return [compact(hosts)] if hosts else []

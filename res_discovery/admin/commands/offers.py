@@ -7,7 +7,7 @@ import shlex
 from typing import Any, Dict, Iterator, List, Tuple
 
 from ...base.errors import CommandError
-from ..fit.menu import Kind, Menu
+from ..fit.menu import Choice, Kind, Menu
 from ..fleet import summary
 from ..ui import terminal
 from ..ui.result import Result
@@ -32,10 +32,7 @@ def run(arguments: argparse.Namespace) -> Result:
     menu = Menu(submission(arguments, asks_the_server=not arguments.source))
     document = {
         "kinds": list(map(_kind, menu.kinds())),
-        "values": [
-            {"resource": name, "value": value, "count": hosts, "queue": queue or None}
-            for name, value, hosts, queue in menu.choices()
-        ],
+        "values": list(map(_value, menu.choices())),
     }
     return Result(document, (_markdown if arguments.markdown else _describe)(document))
 
@@ -54,13 +51,22 @@ def _kind(kind: Kind) -> Dict[str, Any]:
     }
 
 
+def _value(choice: Choice) -> Dict[str, Any]:
+    return {
+        **{"resource": choice.name, "value": choice.value, "count": choice.hosts},
+        "queue": choice.queue or None,
+        "select": choice.needs or f"1:{choice.name}={choice.value}",
+    }
+
+
 def _values(document: Dict[str, Any], form: str) -> Iterator[Tuple[str, List[str]]]:
     """For each resource, its values in that form."""
     for name, group in itertools.groupby(document["values"], lambda each: each["resource"]):
         found = []
         for each in group:
             queue = f", -q {each['queue']}" if each["queue"] else ""
-            found.append(form.format(f"{name}={each['value']}") + f" ({each['count']:,}{queue})")
+            least = re.sub("^1:", "", each["select"])
+            found.append(form.format(least) + f" ({each['count']:,}{queue})")
         more = [f"and {len(found) - _VALUES_SHOWN:,} more"] if len(found) > _VALUES_SHOWN else []
         yield name, found[:_VALUES_SHOWN] + more
 

@@ -38,6 +38,8 @@ class Columns:
         self.has_split_hosts = len(set(self.hosts)) < len(self.hosts)
         self.names: Set[str] = set().union(*(vnode.available for vnode in self.vnodes.values()))
         self.kinds = {**{self.site.outward(k): kind for k, kind in _KINDS.items()}, **kinds}
+        self.defined = {*self.kinds, *self.names}
+        self._needs: Dict[Tuple[Tuple[str, str], ...], Dict[str, float]] = {}
         self._texts: Dict[str, List[str]] = {}
         self._offered: Dict[str, Set[str]] = {}
         self._amounts: Dict[Tuple[str, bool], List[float]] = {}
@@ -91,8 +93,11 @@ class Columns:
         return Chunk(chunk.copies, {**terms, "ncpus": terms.get("ncpus", "1")})
 
     def needs(self, chunk: Chunk) -> Dict[str, float]:
-        numbers = (name for name in chunk.terms if self.kind(name) in values.NUMBERS)
-        return {name: self.number(name, chunk.terms[name]) for name in numbers}
+        terms = tuple(chunk.terms.items())
+        if terms not in self._needs:
+            numbers = ((name, text) for name, text in terms if self.kind(name) in values.NUMBERS)
+            self._needs[terms] = {name: self.number(name, text) for name, text in numbers}
+        return self._needs[terms]
 
     def satisfying(self, name: str, wanted: str) -> Set[str]:
         """The texts in that column that answer a request for a word or a boolean."""

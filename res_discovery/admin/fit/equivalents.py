@@ -16,8 +16,8 @@ _AT_LEAST = {source: name for name, (source, _) in DERIVED.items() if name.endsw
 
 def equivalents(pool: Pool, name: str, text: str) -> Iterator[Term]:
     columns = pool.columns
-    # A resource of ours that no host has is no slip: gpu_cap is not gpu_count.
-    is_known = name in columns.names or columns.site.inward(name) in CATALOGUE
+    # A resource that no host has is no slip: vmem is not mem.
+    is_known = name in columns.defined
     names = [name] if is_known else [k for k in sorted(columns.names) if _is_a_slip(name, k)]
     for known in names:
         for pair in dict.fromkeys(_values(pool, known, text)):
@@ -27,6 +27,7 @@ def equivalents(pool: Pool, name: str, text: str) -> Iterator[Term]:
 
 def _is_a_slip(name: str, known: str) -> bool:
     is_near = difflib.SequenceMatcher(None, name.lower(), known.lower()).ratio() >= 0.85
+    is_near = is_near and name[:2].lower() == known[:2].lower() and abs(len(name) - len(known)) < 2
     return is_near and re.findall("[0-9]+", name) == re.findall("[0-9]+", known)
 
 
@@ -39,7 +40,7 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
     if columns.kind(name) in (values.STRING, values.ARRAY):
         parts = spelling.parts(origin, text)
         spelt = [list(_spellings(pool, name, part)) for part in parts]
-        if len(parts) > 1 and origin in spelling.ALL_OF:
+        if len(parts) > 1 and (origin in spelling.ALL_OF or origin not in CATALOGUE):
             yield from _implying(pool, name, [each[0] for each in spelt] if all(spelt) else [])
             return
         yield from ((name, word) for each in spelt for word in each)
@@ -86,7 +87,9 @@ def _implying(pool: Pool, name: str, wanted: List[str]) -> Iterator[Term]:
         good = good.having(name, word)
     arch, rows = columns.site.outward("cpu_arch"), set(good.rows if wanted else ())
     targets = {word for row in rows for word in columns.texts(arch)[row].split(",") if word}
-    candidates = [(name, word) for word in wanted] + [(arch, word) for word in sorted(targets)]
+    candidates = [(name, word) for word in wanted]
+    if columns.site.inward(name) == "cpu_flag":
+        candidates += [(arch, word) for word in sorted(targets)]
     reached = {pair: pool.having(*pair).rows for pair in candidates}
     safe = [pair for pair in candidates if rows.issuperset(reached[pair])]
     yield from sorted(safe, key=lambda pair: -len(reached[pair]))

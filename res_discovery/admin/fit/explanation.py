@@ -1,5 +1,6 @@
 """The whole answer of `match`, as plain data."""
 
+import re
 from collections import defaultdict
 from typing import Any, Dict, List, Optional
 
@@ -13,6 +14,7 @@ from ...requests.select_spec import Chunk
 from ..pbs.job_status import Job
 from ..pbs.nodes import Vnode
 from ..pbs.policy import Queue
+from ..ui.terminal import few
 from . import reach, verdict
 from .advice import Adviser
 from .pool import Pool
@@ -20,6 +22,7 @@ from .request import Request, Submission, read_place, read_select
 from .verdict import BUSY, FREE, NEVER, Prospect
 
 OTHER, RUNNING, ENDED = "other", "running", "ended"
+_LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
 
 
 def of_options(options: Options, submission: Submission) -> Dict[str, Any]:
@@ -46,7 +49,7 @@ def of_job(job: Job, submission: Submission, reserved: Optional[List[str]]) -> D
     found = _explain(prospect, options, submission)
     reasons = [*job.impediments(), *_stoppages(queue, submission), *filter(None, [request.refusal])]
     if job.runs() or job.has_ended():
-        found.update(verdict=RUNNING if job.runs() else ENDED, reasons=[])
+        found.update(verdict=RUNNING if job.runs() else ENDED, reasons=[], other_queues=[])
     elif prospect.verdict != NEVER and (reasons or prospect.verdict == FREE):
         found.update(verdict=OTHER, reasons=reasons)
     elif prospect.verdict == BUSY and reserved is not None:
@@ -95,9 +98,15 @@ def _explain(prospect: Prospect, options: Options, submission: Submission) -> Di
         "other_hosts": len(set(hosts)) - len({hosts[row] for row in prospect.reachable.rows}),
         "other_queues": _other_queues(options, request, submission) if is_stuck else [],
         "reasons": [],
-        "notes": request.notes,
+        "notes": request.notes + _ungated(chunks, ailing),
+        "unknown": request.unknown,
         "job": None,
     }
+
+
+def _ungated(chunks: List[Dict[str, Any]], ailing: Dict[str, List[str]]) -> List[str]:
+    hosts = {host for chunk in chunks for host in ailing.keys() & chunk["hosts"]} if ailing else ()
+    return [f"counted, though not all is well there: {few(list(hosts))}"] if hosts else []
 
 
 def _other_queues(options: Options, request: Request, submission: Submission) -> List[str]:
@@ -138,10 +147,12 @@ class _Assessor:
         reachable = self.prospect.reachable
         if room < chunk.copies and not reachable.fits([mended], arrangement):
             adviser = Adviser(reachable, mended, arrangement)
-            found["obstacles"] = [each._asdict() for each in adviser.obstacles()]
+            obstacles = adviser.obstacles()
+            found["obstacles"] = [each._asdict() for each in obstacles]
             found["conflict"] = adviser.conflict()
             found["hints"] = self._hints(chunk, adviser.hopeless)
-            found["degraded"] = sorted({*held, *self._with_lost_gpus(adviser.hopeless)})
+            if not any(each.fix for each in obstacles):
+                found["degraded"] = sorted({*held, *self._with_lost_gpus(adviser.hopeless)})
         elif hosts and room < chunk.copies:  # Written another way, it may not have to wait.
             obstacles = Adviser(usable, chunk, arrangement).obstacles()
             found["obstacles"] = [each._asdict() for each in obstacles if each.fix]
@@ -158,4 +169,4 @@ class _Assessor:
         if "ngpus" not in hopeless and not any(each and each.probe == "gpu" for each in ours):
             return []
         faults = columns.texts(columns.site.outward(FAULTS))
-        return [columns.hosts[row] for row in self.up.rows if "gpu_" in faults[row]]
+        return [columns.hosts[row] for row in self.up.rows if _LOSES_CARDS.search(faults[row])]

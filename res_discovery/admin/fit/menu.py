@@ -7,6 +7,7 @@ from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
+from ...model.faults import DEGRADED
 from ...requests.qsub_options import Options
 from ...requests.select_spec import Chunk
 from ..fleet import profiles
@@ -60,12 +61,15 @@ class Choice(NamedTuple):
     value: str
     hosts: int
     queue: str
+    needs: str  # a select that it runs in, where it does not run alone
 
 
 class Menu:
     def __init__(self, submission: Submission) -> None:
         self.submission, self.columns = submission, submission.columns
         self.everything, policy = Pool(self.columns), submission.policy
+        if not policy.queues:  # There is no telling whether a gate holds them.
+            self.everything = self.everything.having(self.columns.site.outward(DEGRADED), "False")
         self.default = policy.queue().name
         ties = sorted(self.columns.queues)
         started = [each for each in policy.queues.values() if not each.lacks("started")]
@@ -85,31 +89,30 @@ class Menu:
 
     def _kind(self, hosts: List[Profile]) -> Kind:
         names = {host.name for host in hosts}
-        own = self.everything.only(row for host in hosts for row in self.rows_of[host.name])
-        terms = dict(self._headline(own)) or {"ncpus": "1"}
-        first = self._first_queue(own, terms)
-        if first is None:
+        own = self.everything.of_hosts(names)
+        way = self._first_way(own, dict(self._headline(own)) or {"ncpus": "1"})
+        if way is None:
             return Kind(hosts, None, [], "", 0, [])
-        reached = set(self._reached(terms, first)) - names
+        first, chunk = way
+        reached = set(self._reached(chunk, first)) - names
         for name, text in self._marks(own):
-            more = {**terms, name: text}
+            more = Chunk(chunk.copies, {**chunk.terms, name: text})
             left = reached.intersection(self._reached(more, first) if reached else ())
             if len(left) < len(reached) and self._prospect(own, more, first):
-                terms, reached = more, left
-        prospects = {queue: self._prospect(own, terms, queue) for queue in self.queues}
+                chunk, reached = more, left
+        prospects = {queue: self._prospect(own, chunk, queue) for queue in self.queues}
         working = {queue: each for queue, each in prospects.items() if each}
         free = {host for each in working.values() for host in _free_hosts(each)}
-        select = str(Chunk(1, terms))
         queues = list(filter(None, working))
-        return Kind(hosts, select, queues, self._to_name(first), len(free), sorted(reached))
+        return Kind(hosts, str(chunk), queues, self._to_name(first), len(free), sorted(reached))
 
     def _to_name(self, queue: str) -> str:
         return "" if queue == self.default else queue
 
-    def _prospect(self, pool: Pool, terms: Dict[str, str], queue: str) -> Optional[Prospect]:
-        """Only if one such chunk would run there."""
+    def _prospect(self, pool: Pool, chunk: Chunk, queue: str) -> Optional[Prospect]:
+        """Only if it would run there."""
         try:
-            request = self.submission.submit(Options({"select": str(Chunk(1, terms))}, queue))
+            request = self.submission.submit(Options({"select": str(chunk)}, queue))
         except CommandError:
             return None
         if request.refusal or request.queue.lacks("started") or request.queue.is_restricted():
@@ -119,11 +122,22 @@ class Menu:
         prospect = verdict.judge(request, pool, self.submission)
         return prospect if prospect.can_run() else None
 
-    def _first_queue(self, pool: Pool, terms: Dict[str, str]) -> Optional[str]:
-        return next((queue for queue in self.queues if self._prospect(pool, terms, queue)), None)
+    def _first_way(self, pool: Pool, terms: Dict[str, str]) -> Optional[Tuple[str, Chunk]]:
+        """A queue and a chunk with these terms: as they are if that runs, else with more."""
+        policy = self.submission.policy
+        ways = [(queue, Chunk(1, terms)) for queue in self.queues]
+        for more in ({}, {"ngpus": "1"}):
+            for queue in self.queues:
+                for way in policy.destinations(policy.queue(queue)):
+                    least = policy.values(way[-1], "resources_min")
+                    amounts = {k: text for k, text in least.items() if self.submission.is_summed(k)}
+                    copies = int(least.get("nodect", "1")) or 1
+                    ways.append((queue, Chunk(copies, {**more, **terms, **amounts})))
+        untried = {(queue, str(chunk)): (queue, chunk) for queue, chunk in ways}.values()
+        return next((way for way in untried if self._prospect(pool, way[1], way[0])), None)
 
-    def _reached(self, terms: Dict[str, str], queue: str) -> List[str]:
-        prospect = self._prospect(self.everything, terms, queue)
+    def _reached(self, chunk: Chunk, queue: str) -> List[str]:
+        prospect = self._prospect(self.everything, chunk, queue)
         return prospect.usable.hosts(prospect.request.chunks[0]) if prospect else []
 
     def _shared(self, own: Pool, name: str) -> List[str]:
@@ -176,15 +190,16 @@ class Menu:
 
     def choices(self) -> Iterator[Choice]:
         """The values that some hosts have and others lack, each of which a job could run with."""
-        site, everywhere = self.columns.site, len(self.rows_of)
+        site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
         ours = [site.outward(k) for k in _WORTH_ASKING if site.inward(site.outward(k)) == k]
         for name in [*ours, *self._sites_own()]:
             for value, holders in self._holders(name):
                 pool = self.everything.only(holders)
                 hosts = len({self.columns.hosts[row] for row in holders})
-                queue = self._first_queue(pool, {name: value}) if hosts < everywhere else None
-                if queue is not None:
-                    yield Choice(name, value, hosts, self._to_name(queue))
+                way = self._first_way(pool, {name: value}) if hosts < everywhere else None
+                if way:
+                    needs = "" if way[1] == Chunk(1, {name: value}) else str(way[1])
+                    yield Choice(name, value, hosts, self._to_name(way[0]), needs)
 
     def _holders(self, name: str) -> Iterator[Tuple[str, List[int]]]:
         """Each value worth naming, with the rows that answer a request for it."""
@@ -196,8 +211,8 @@ class Menu:
                 yield word, self.everything.seats(Chunk(1, {name: word}))
             return
         by_text: Dict[str, List[int]] = defaultdict(list)
-        for row, text in enumerate(self.columns.texts(name)):
-            by_text[text].append(row)
+        for row in self.everything.rows:
+            by_text[self.columns.texts(name)[row]].append(row)
         rows: Dict[str, List[int]] = defaultdict(list)
         for text, members in by_text.items():
             for word in words.intersection(text.split(",")):

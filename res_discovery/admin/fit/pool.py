@@ -127,6 +127,11 @@ class Pool:
         if arrangement == "pack":
             hosts = self.places(self._large_enough(chunks), by_vnode=False)
             return any(self.only(rows).fits(chunks) for _, rows in hosts)
+        if arrangement in _ONE_EACH and len(self.rows) < sum(chunk.copies for chunk in chunks):
+            return False
+        for name, need in sums(self.columns, chunks).items():
+            if self.total(self.rows, name) < need * (1 - _ROUNDING):
+                return False
         seats = [self.seats(chunk, arrangement == "vscatter") for chunk in chunks]
         return all(seats) and self._place(chunks, seats, arrangement)
 

@@ -12,13 +12,14 @@ from ...requests.qsub_options import Options
 from ...requests.select_spec import Chunk, term
 from ..fleet.profiles import amount
 from ..pbs.policy import Policy, Queue
+from . import refusals
 from .columns import OF_CHUNKS_ONLY, Columns
 from .pool import sums
 
 _JOB_WIDE = (
     *("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput", "pmem"),
     *("pvmem", "file", "nice", "software", "site", "preempt_targets", *JOB_RESOURCES),
-    *("select", "place", "nodes", "nodect"),
+    *("select", "place", "nodes", "nodect", "cpupercent", "energy", "pgov", "pstate", "pcap_node"),
 )
 _ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
 _SHARING = ("shared", "excl", "exclhost")
@@ -39,6 +40,8 @@ class Request(NamedTuple):
     defaults: List[str] = []
     notes: List[str] = []
     refusal: str = ""
+    # Names that were taken for job-wide ones, for want of the site's definitions.
+    unknown: List[str] = []
 
 
 def read_place(text: str) -> Place:
@@ -59,12 +62,17 @@ def read_select(text: str) -> List[Chunk]:
 
 
 def of_hosts(resources: Dict[str, str], is_of_hosts: Callable[[str], bool]) -> Dict[str, str]:
-    """Those that belong in a chunk. `2:ncpus=4` is one, with its `select=` left off."""
+    """Those that belong in a chunk."""
     return {
         name: text
         for name, text in resources.items()
-        if name not in _JOB_WIDE and (name[:1].isdigit() or is_of_hosts(name))
+        if name not in _JOB_WIDE and (_is_a_select(name, text) or is_of_hosts(name))
     }
+
+
+def _is_a_select(name: str, text: str) -> bool:
+    """With its `select=` left off, as in `2:ncpus=4` or `ngpus=1:os=el9`."""
+    return name[:1].isdigit() or bool(re.search(r"[:+]\s*[\w-]+=|\+[0-9]", text))
 
 
 def written_chunks(resources: Dict[str, str], plain: Dict[str, str]) -> List[Chunk]:
@@ -86,21 +94,25 @@ class Submission:
         self.known = sorted({name.lower() for name in (*columns.names, *columns.kinds)})
 
     def is_of_hosts(self, name: str) -> bool:
-        """An unknown name is taken for a job-wide one, unless it looks like a slip."""
-        if name.lower() in self.flags:
-            return "h" in self.flags[name.lower()]
+        """With no definitions at hand, a strange name is job-wide unless it looks like a slip."""
+        if self.flags:
+            return "h" in self.flags.get(name.lower(), "h")
         slips = difflib.get_close_matches(name.lower(), self.known, 1, 0.8)
         return name in OF_CHUNKS_ONLY or bool(slips)
 
     def submit(self, options: Options) -> Request:
         """Into the first queue that takes it."""
         first, refused = self.policy.queue(options.queue), []
-        if "place" in options.resources and not self._has_a_select(options.resources):
-            return self.in_queue(options, first)._replace(refusal="place needs a select beside it")
+        asked = options.resources
+        refusal = options.refusal or refusals.of_the_form(asked, self._has_a_select(asked))
+        if refusal:
+            return self.in_queue(options, first)._replace(refusal=refusal)
         for way in self.policy.destinations(first):
             request = self.in_queue(options, way[-1])
-            refusals = (self._refusal(request, options, queue, queue is first) for queue in way)
-            refusal = next(filter(None, refusals), "")
+            totals = {k: refusals.quantity(text) for k, text in asked.items() if k in _JOB_WIDE}
+            totals.update(self._totals(request))
+            reasons = (refusals.of_the_queue(self.policy, k, totals, k is first) for k in way)
+            refusal = next(filter(None, reasons), "")
             if not refusal:
                 return request
             refused.append(request._replace(refusal=refusal))
@@ -110,10 +122,8 @@ class Submission:
         return refused[0]._replace(refusal="; ".join(dict.fromkeys(r.refusal for r in refused)))
 
     def _has_a_select(self, asked: Dict[str, str]) -> bool:
-        """Perhaps with its `select=` left off, as in `2:ncpus=4` or `ngpus=1:os=el9`."""
-        plain = of_hosts(asked, self.is_of_hosts).items()
-        is_short = any(k[:1].isdigit() or len(select_spec.split(v, ":")) > 1 for k, v in plain)
-        return "select" in asked or is_short or any("+" in text for _, text in plain)
+        plain = of_hosts(asked, self.is_of_hosts)
+        return "select" in asked or any(_is_a_select(*pair) for pair in plain.items())
 
     def in_queue(self, options: Options, queue: Queue) -> Request:
         asked, notes = options.resources, list(options.notes)
@@ -124,14 +134,17 @@ class Submission:
         fallback = self.policy.values(queue, "resources_default")
         chunks, place = written_chunks(asked, plain), fallback.get("place", "free")
         own = {term(*pair) for chunk in chunks for pair in self.columns.normal(chunk).terms.items()}
-        if "nodes" in asked:
+        if "nodes" in asked and "select" not in asked:
             chunks, place = [self._of_nodes(asked["nodes"], chunks[0], notes)], "scatter"
         elif not self._has_a_select(asked):
             chunks = self._made_up(chunks[0], queue, notes)
         chunks = self.as_scheduled(chunks, queue, notes)
         terms = (term(*pair) for chunk in chunks for pair in chunk.terms.items())
         added = [each for each in dict.fromkeys(terms) if each not in own and "nodes" not in asked]
-        return Request(chunks, read_place(asked.get("place", place)), queue, added, notes)
+        unknown = [] if self.flags else wide
+        return Request(
+            chunks, read_place(asked.get("place", place)), queue, added, notes, "", unknown
+        )
 
     def _of_nodes(self, nodes: str, beside: Chunk, notes: List[str]) -> Chunk:
         simple = _NODES.fullmatch(nodes)
@@ -182,35 +195,17 @@ class Submission:
 
     def is_summed(self, name: str) -> bool:
         """Over the chunks, into a total for the job."""
-        flag = self.flags.get(
-            name.lower(), "n" if name in ("ncpus", "mem", "vmem", "ngpus") else ""
-        )
+        usual = "n" if name in ("ncpus", "mem", "vmem", "ngpus") else ""
+        flag = self.flags.get(name.lower(), usual)
         return bool(set(flag) & set("nfq"))
 
-    def _refusal(self, request: Request, options: Options, queue: Queue, is_first: bool) -> str:
-        if queue.lacks("enabled"):
-            return f"queue {queue.name} takes no new jobs"
-        if is_first and queue.has("from_route_only"):
-            return f"queue {queue.name} takes jobs only from a routing queue"
-        totals = {k: _quantity(text) for k, text in options.resources.items() if k in _JOB_WIDE}
+    def _totals(self, request: Request) -> Dict[str, float]:
         of_chunks = sums(self.columns, request.chunks)
-        totals.update((k, total) for k, total in of_chunks.items() if self.is_summed(k))
-        totals["nodect"] = sum(chunk.copies for chunk in request.chunks)
-        for limit, sign, words in (("max", 1, "at most"), ("min", -1, "at least")):
-            for name, text in self.policy.values(queue, f"resources_{limit}").items():
-                if totals.get(name) and sign * (totals[name] - _quantity(text)) > 0:
-                    return f"queue {queue.name} takes {words} {name}={text}"
-        return ""
+        totals = {name: total for name, total in of_chunks.items() if self.is_summed(name)}
+        return dict(totals, nodect=sum(chunk.copies for chunk in request.chunks))
 
 
 def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:
     given = {name.lower() for name in chunk.terms}
     missing = {k: text for k, text in defaults.items() if k.lower() not in (*given, "nchunk")}
     return Chunk(chunk.copies, {**chunk.terms, **missing})
-
-
-def _quantity(text: str) -> float:
-    """A time, a size or a number. Anything else is 0."""
-    if re.fullmatch(r"[0-9]{1,9}(:[0-9]{1,9}){1,2}", text):
-        return float(sum(int(part) * 60**n for n, part in enumerate(reversed(text.split(":")))))
-    return amount(text) or amount(text, values.FLOAT)

@@ -106,6 +106,8 @@ def test_chunks_must_fit_together(match):
         "select=1,os=x",
         "nodes=2:big+1",
         "no/such/job.sh",
+        "myjob",
+        "qsub a.sh",
         "select=" + "1+" * 100_000 + "1",
         "place=x",
     ],
@@ -121,6 +123,7 @@ def test_a_request_that_pbs_would_refuse(match, request_):
         "#PBS -l select=2:ngpus=1 -l place=scatter",
         "select=2:ngpus=1 -l place=scatter",
         "select=2:ngpus=1 place=scatter",
+        "select=2: ngpus=1, place=scatter",
         "qsub -I -N name -lselect=2:ngpus=1,place=scatter job.sh",
         "-l 'select=2:ngpus=1' -l place=scatter -l walltime=1:00:00",
         "2:ngpus=1,place=scatter,matlab=1,filesystems=home:work",
@@ -161,7 +164,8 @@ SCRIPT = """\
 #!/bin/sh
 #PBS -N one -j oe
   #PBS -l select=2:ngpus=1:\\
-gpu_cap=compute_70   # two cards
+gpu_cap=compute_70
+: # qsub -I \\
 ##PBS -l place=pack
 # A remark
 
@@ -181,10 +185,31 @@ def test_a_script(match, tmp_path, saved):
     found = match(str(tmp_path / "7.sh"))
     assert found["chunks"] == match("select=2:ngpus=1:gpu_cap=compute_70,place=scatter")["chunks"]
     assert "after the script's first command" in found["notes"][-1]
-    assert "qsub refuses a comment" in found["notes"][-2]
     assert ("dos2unix" in found["printed"]) == (b"\r" in saved)
     done = cli("match", "7.sh", "-l", "select=3:ngpus=1", "--from", "nodes", cwd=tmp_path)
     assert (done.returncode, "room for 2 of its 3" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("-l select=1 # one", "cannot read '#'"),
+        ("-l select=1 :ngpus=9", "cannot read ':ngpus=9'"),
+        ("\N{EN DASH}l select=1", "cannot read"),
+        ("-l select=1,nodes=2", "beside select"),
+        ("-l walltime=1h", "not a time"),
+    ],
+)
+def test_a_script_that_qsub_refuses(match, tmp_path, line, reason):
+    (tmp_path / "job").write_text(f"#PBS {line}\n", encoding="utf-8")
+    found = match(str(tmp_path / "job"))
+    assert (found["status"], found["verdict"], reason in found["reasons"][0]) == (1, "other", True)
+
+
+def test_no_term_is_dropped_from_a_list_of_hosts(match, tmp_path):
+    assert not match("bigmem=true:ngpus=1")["matches"]
+    done = cli("match", "gpu_type=a100", "--hosts", "--from", tmp_path / "nodes")
+    assert (done.returncode, done.stdout) == (2, "")
 
 
 def test_only_the_hosts(match, tmp_path):

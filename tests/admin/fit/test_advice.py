@@ -26,6 +26,9 @@ HOSTS = {
     "l": with_gpus(89, 46068, gpu_model="l40s", cpu_vendor="amd", os="rocky9,rocky9.4,el9"),
     "c": {**CPU, "cpu_arch": "x86_64", "cpu_flag": "avx2,sha_ni", "os": "ubuntu22,ubuntu22.04"},
     "d": {**CPU, "cpu_arch": "x86_64", "cpu_flag": "fma", "cpu_vendor": "intel", "rack": "r12"},
+    **{
+        k: {**CPU, "features": k.replace("_", ","), "bigmem": True} for k in ("ib", "ssd", "ib_ssd")
+    },
 }
 
 
@@ -57,6 +60,9 @@ def printed(select):
         ('cpu_flag="avx512f,sha_ni"', [None]),
         ("os=rocky94", [None]),
         ("rack=r21", [None]),
+        ("vmem=4gb", [None]),
+        ("nobigmem=True", [None]),
+        ('features="ib,ssd"', [None]),
         ("gpu_model=h100:gpu_cap=sm90", ["gpu_model=H100", "gpu_cap=sm_90"]),
         ("gpu_model=v100:gpu_cap=sm90", [None, None]),
     ],

@@ -101,6 +101,29 @@ def test_limits_and_routes(site, server):
     assert site("select=3", "-q", "gpu") == "other"
 
 
+def test_a_minimum_counts_a_zero_and_an_undefined_name_is_not_passed_over(site, server):
+    tie(server)
+    server.qmgr("set queue gpu resources_min.ngpus=1")
+    assert (site("select=1:ngpus=0", "-q", "gpu"), site("select=1", "-q", "gpu")) == (
+        "other",
+        "free",
+    )
+    assert (site("gpu_type=a100"), site("matlab=1")) == ("never", "free")
+
+
+def test_offers_asks_for_what_a_queue_or_a_route_demands(site, admin, server):
+    server.qmgr(
+        "set queue workq resources_max.ngpus=0,default_chunk.gpu_vendor=None",
+        "create queue gpu from_route_only=True,resources_min.ncpus=2",
+        'create queue any queue_type=Route,route_destinations="workq,gpu"',
+        "set server default_queue=any",
+    )
+    found = admin.json("offers")
+    selects = [each["select"] for each in found["kinds"] + found["values"]]
+    assert {"1:ngpus=1:gpu_model=v100:ncpus=2", "1:ngpus=1:gpu_cap=sm_70:ncpus=2"} <= set(selects)
+    assert {site(f"select={each}") for each in selects} == {"free"}
+
+
 def test_groups(site, server):
     four, grouped = "select=4", "place=scatter:group=rack"
     assert site(four, grouped) == "free"

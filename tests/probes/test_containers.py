@@ -1,4 +1,5 @@
 import json
+import os
 import pwd
 
 import pytest
@@ -84,7 +85,12 @@ def test_a_failure_names_its_cause_and_is_tried_again(runtime, public, mom):
 @needs_root
 def test_it_has_nothing_of_roots(runtime, monkeypatch):
     monkeypatch.setenv("SECRET", "x")
-    runtime()
+    groups = os.getgroups()
+    os.setgroups([0, 6])
+    try:
+        runtime()
+    finally:
+        os.setgroups(groups)
     nobody = pwd.getpwnam("nobody")
     assert runtime.runs() == [f"{nobody.pw_uid} {nobody.pw_gid}  exec /sw/tiny.sif true"]
 

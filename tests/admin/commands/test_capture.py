@@ -151,6 +151,8 @@ def test_a_host_is_seen_as_its_hook_sees_it(tmp_path, standins, driver, command)
     variables["STANDIN_MACHINE"] = str(tmp_path / "machine")
     done = cli(command, "--json", env=variables, cwd=tmp_path)
     assert essence(done)[1]["gpu_cap"] == ["sm_75"]
+    (tmp_path / "mom/pbs_environment").chmod(0o666)  # Anyone could then choose root's libraries.
+    assert essence(cli("show", "--json", env=variables))[1]["gpu_cap"] is None
 
 
 @pytest.mark.parametrize("command", ["show", "capture"])

@@ -35,9 +35,11 @@ def test_cpu_jobs_stay_off_gpu_nodes(mixed):
         assert site.json("match", "select=1:ngpus=1")["queue"] == "gpu"
         assert site.findings() == {}
         found = site.json("offers")
-        selects = [each["select"] for each in found["kinds"] + found["values"]]
-        assert "1:ngpus=1:gpu_model=a100" in selects
-        assert all(site.placement("-l", f"select={each}") for each in selects)
+        for each in found["values"]:
+            assert site.placement("-q", each["queue"] or "any", "-l", f"select={each['select']}")
+        assert [site.placement(*each["qsub"].split()[1:]) for each in found["kinds"]] == [
+            *({"node1"}, {"node2"})
+        ]
     finally:
         site.qmgr("set server default_queue=workq")
 

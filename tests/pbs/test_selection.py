@@ -13,7 +13,8 @@ def test_the_install_script_on_a_bare_pbs_and_again(site):
     assert site.install_script()["changed"]
     for mom in site.moms:
         site.wait_for_value(mom.name, "pbs_server", "head")
-        assert set(CATALOGUE) - set(site.nodes()[mom.name]) == {"spec", "spec_min"}
+        unknown = {"spec", "spec_min", "fabric_switch", "fabric_group", "nvlink_domain"}
+        assert set(CATALOGUE) - set(site.nodes()[mom.name]) == unknown
         assert site.nodes()[mom.name]["discovery_errors"] == "None"
     hook = site.listing("qmgr", "-c", "list hook res_discovery")["res_discovery"]
     assert (hook["freq"], hook["alarm"], hook["fail_action"]) == ("120", "30", "none")

@@ -120,7 +120,7 @@ def test_inventory_and_match_follow(tmp_path, capsys, monkeypatch, source):
         main([*arguments, "--from", str(tmp_path / "nodes"), *given])
         return capsys.readouterr().out
 
-    assert "4 GPUs, a100_sxm4_40gb, 40960mb" in run("inventory")
+    assert "4 GPUs, a100_sxm4_40gb, 40gb" in run("inventory")
     found = json.loads(run("inventory", "--json"))["kinds"][0]["resources"]
     assert (found["vram"], "gpu_model" in found) == ("40960mb", False)
     row = dict(zip(*(line[1:-1].split('","') for line in run("inventory", "--csv").splitlines())))
@@ -128,3 +128,4 @@ def test_inventory_and_match_follow(tmp_path, capsys, monkeypatch, source):
     assert "gpu_name=a100" in run("match", "gpu_name=A100")
     assert "vram_min=30gb" in run("match", "select=3:vram=30gb")
     assert "can run" in run("match", "gpu_model=Mine")
+    assert "select=1:ngpus=1:gpu_name=a100:" in run("offers")

@@ -7,7 +7,7 @@ import pytest
 
 from ..standins.gpus import A100
 from ..support import PROJECT, write_program, write_tree
-from .cluster import USER, wait_for
+from .cluster import wait_for
 
 
 def blocks(heading):
@@ -52,7 +52,6 @@ def test_mpi_on_one_cpu_type(mixed):
         blocks("Keep an MPI job")[0].replace("8:ncpus=64", "2:ncpus=1").splitlines()
     )
     site.qmgr(*(f"set node node{n} resources_available.fabric_switch=s{n % 2}" for n in (1, 2, 3)))
-    site.head.run("sh", "-c", f"cd {site.work}; echo true >job.sh", user=USER)
     options = [line.replace("=64", "=1").split()[1:-1] for line in (by_model, by_switch)]
     assert [site.placement(*each) for each in options] == [{"node2", "node3"}, {"node1", "node3"}]
 

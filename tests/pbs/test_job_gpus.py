@@ -127,12 +127,13 @@ def test_mps_runs_as_the_user_inside_the_job(gpu_site):
         echo seen: $(grep 'file size' $daemon/limits | head -n 1)
         PBS_EXEC/bin/pbsdsh -n 0 -- /bin/true
     """.replace("PBS_EXEC", str(site.mom.pbs_exec))
-    request = "select=1:ngpus=2:host=node1,gpu_mps=true,gpu_cmode=exclusive,file=1mb"
+    # Under a limit that its log has outgrown, the MoM itself hangs when it starts a task.
+    request = "select=1:ngpus=2:host=node1,gpu_mps=true,gpu_cmode=exclusive,file=1gb"
     output = site.output(site.submit("-l", request, script=script))
     assert [line[6:] for line in output.splitlines() if line.startswith("seen: ")] == [
         f"{UID} {UID}:700 {UID}:700",
         f"{gpus.uuid(0)},{gpus.uuid(1)} 1",
-        "Max file size 1048576 1048576 bytes",
+        "Max file size 1073741824 1073741824 bytes",
     ]
     wait_until_clean(site, [SHARED, SHARED])
     started, ended = site.diary.read_text().splitlines()

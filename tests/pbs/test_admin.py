@@ -63,10 +63,8 @@ def test_doctor_finds_each_planted_fault_and_its_advice_mends_it(site):
     follow_advice(site, "other hooks")
 
     site.plug(site.moms[0], T4, quirks=["init_error 18"])
-    assert {check["detail"] for check in wait_for(lambda: failures(site), "the error")} == {
-        "gpu on node1",
-        "node1: NVIDIA's library was upgraded under the loaded driver",
-    }
+    (check,) = wait_for(lambda: failures(site), "the error")
+    assert check["detail"] == "node1: NVIDIA's library was upgraded under the loaded driver"
     site.plug(site.moms[0], T4)
     wait_for(lambda: not failures(site), "the error to clear")
     assert site.command("doctor").returncode == 0

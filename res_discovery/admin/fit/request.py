@@ -42,6 +42,8 @@ class Request(NamedTuple):
     refusal: str = ""
     # Names that were taken for job-wide ones, for want of the site's definitions.
     unknown: List[str] = []
+    # What the server adds up for a queue's limits, whether or not the scheduler heeds it.
+    totals: Dict[str, float] = {}
 
 
 def read_place(text: str) -> Place:
@@ -110,7 +112,7 @@ class Submission:
         for way in self.policy.destinations(first):
             request = self.in_queue(options, way[-1])
             totals = {k: refusals.quantity(text) for k, text in asked.items() if k in _JOB_WIDE}
-            totals.update(self._totals(request))
+            totals.update(request.totals)
             reasons = (refusals.of_the_queue(self.policy, k, totals, k is first) for k in way)
             refusal = next(filter(None, reasons), "")
             if not refusal:
@@ -138,13 +140,13 @@ class Submission:
             chunks, place = [self._of_nodes(asked["nodes"], chunks[0], notes)], "scatter"
         elif not self._has_a_select(asked):
             chunks = self._made_up(chunks[0], queue, notes)
-        chunks = self.as_scheduled(chunks, queue, notes)
+        of_chunks = self.policy.values(queue, "default_chunk")
+        chunks = [self.columns.normal(_filled(chunk, of_chunks)) for chunk in chunks]
+        totals, chunks = self._totals(chunks), self.as_heeded(chunks, queue, notes)
         terms = (term(*pair) for chunk in chunks for pair in chunk.terms.items())
         added = [each for each in dict.fromkeys(terms) if each not in own and "nodes" not in asked]
-        unknown = [] if self.flags else wide
-        return Request(
-            chunks, read_place(asked.get("place", place)), queue, added, notes, "", unknown
-        )
+        request = Request(chunks, read_place(asked.get("place", place)), queue, added, notes)
+        return request._replace(unknown=[] if self.flags else wide, totals=totals)
 
     def _of_nodes(self, nodes: str, beside: Chunk, notes: List[str]) -> Chunk:
         simple = _NODES.fullmatch(nodes)
@@ -175,12 +177,8 @@ class Submission:
             )
         return chunks
 
-    def as_scheduled(self, chunks: List[Chunk], queue: Queue, notes: List[str]) -> List[Chunk]:
-        """With each chunk's defaults, and without what the scheduler passes over."""
-        defaults = self.policy.values(queue, "default_chunk")
-        return self.as_heeded([_filled(chunk, defaults) for chunk in chunks], queue, notes)
-
     def as_heeded(self, chunks: List[Chunk], queue: Queue, notes: List[str]) -> List[Chunk]:
+        """Without what the scheduler passes over."""
         chunks = list(map(self.columns.normal, chunks))
         names = {name for chunk in chunks for name in chunk.terms if name.lower() in self.flags}
         words = [name for name in sorted(names) if self.columns.kind(name) != values.BOOLEAN]
@@ -199,10 +197,10 @@ class Submission:
         flag = self.flags.get(name.lower(), usual)
         return bool(set(flag) & set("nfq"))
 
-    def _totals(self, request: Request) -> Dict[str, float]:
-        of_chunks = sums(self.columns, request.chunks)
+    def _totals(self, chunks: List[Chunk]) -> Dict[str, float]:
+        of_chunks = sums(self.columns, chunks)
         totals = {name: total for name, total in of_chunks.items() if self.is_summed(name)}
-        return dict(totals, nodect=sum(chunk.copies for chunk in request.chunks))
+        return dict(totals, nodect=sum(chunk.copies for chunk in chunks))
 
 
 def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:

@@ -88,6 +88,8 @@ def test_defaults(site, server):
 def test_what_the_scheduler_ignores(site, server):
     server.sched_config.write_text(server.sched_config.read_text().replace("rack, ", ""))
     assert (site("rack=r9"), "the scheduler ignores rack" in site.printed) == ("free", True)
+    server.qmgr("create resource disk type=size,flag=nh", "set server resources_max.disk=1gb")
+    assert (site("select=1:disk=1gb"), site("select=2:disk=1gb")) == ("free", "other")
 
 
 def test_limits_and_routes(site, server):

@@ -44,8 +44,8 @@ def typed(arguments: Sequence[str]) -> Options:
 def of_script(text: str) -> Options:
     """qsub reads up to the first command. Of two values for a resource, it takes the first."""
     resources: Dict[str, str] = {}
-    queue, notes = "", []
-    refusal = "qsub takes no script with DOS line ends; run dos2unix" if "\r\n" in text else ""
+    queue, refusal = "", ""
+    notes = ["a newer qsub refuses DOS line ends; run dos2unix"] if "\r\n" in text else []
     lines = iter(text.splitlines())
     for line in map(str.strip, lines):
         if line.startswith(DIRECTIVE):

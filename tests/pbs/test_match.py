@@ -204,7 +204,7 @@ def test_what_qsub_refuses(site):
     site.qmgr("create queue gpu queue_type=e,enabled=t,started=t,resources_min.ngpus=1")
     lines = [
         *("-l select=1 # one", "-l select=1 :ncpus=1", "-l select=1,nodes=2", "-l walltime=1h"),
-        *("-l place=pack", "-l walltime=61", "-l walltime=1:00", "-l select=1\r"),
+        *("-l place=pack", "-l walltime=61", "-l walltime=1:00"),
         *("-q gpu -l select=1:ngpus=0", "-q gpu -l select=1", "-N a\n:\n# \\\n#PBS -l walltime=61"),
     ]
     for line in lines:

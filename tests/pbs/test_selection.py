@@ -76,7 +76,7 @@ def test_over_the_incumbent_what_selected_a_node_still_does(site):
     refused = site.json("install")
     assert not refused["changed"]
     assert refused["conflicts"]["gpu_cap"] == {"sm_75": ["node1"], "sm_80": ["node2"]}
-    assert site.install_script("--adopt")["changed"]
+    assert site.install_script("--adopt", "--freq", "2")["changed"]
     for mom in site.moms:
         site.wait_for_value(mom.name, "discovery_errors", "None")
     assert site.nodes()["node1"]["gpu_cap"] == "sm_75"

@@ -1,6 +1,7 @@
 """The part of `make bench` that needs thousands of vnodes: scheduler cycles, and a roll-back."""
 
 import json
+import os
 import statistics
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ from .cluster import wait_for
 from .site import INCUMBENT_TYPES
 
 VNODES = 2000
-CYCLES, ROUNDS = 10, 5
+CYCLES, ROUNDS = 10, 3
 
 
 def cpu_seconds(pid):
@@ -19,22 +20,36 @@ def cpu_seconds(pid):
 
 
 def cycles(site):
-    """The CPU time of the scheduler and of the server for each of some cycles, in ms."""
+    """For each of some cycles, the CPU time of the scheduler, the server and a yardstick, in ms."""
     daemons, costs = [site.head.pid("sched"), site.head.pid("server")], []
+    for pid in (0, *daemons):
+        os.sched_setaffinity(pid, {min(os.sched_getaffinity(0))})
     log = sorted((site.head.home / "sched_logs").iterdir())[-1]
     for _ in range(CYCLES):
         time.sleep(0.3)
+        earlier = yardstick()
         seen, before = log.stat().st_size, list(map(cpu_seconds, daemons))
         site.qmgr("set server scheduling=true")
         wait_for(lambda s=seen: b"Leaving Scheduling" in log.read_bytes()[s:], "a cycle")
+        later = yardstick()
         time.sleep(0.1)
-        costs.append([(cpu_seconds(pid) - was) * 1000 for pid, was in zip(daemons, before)])
+        spent = [(cpu_seconds(pid) - was) * 1000 for pid, was in zip(daemons, before)]
+        costs.append([*spent, (earlier + later) / 2])
     return costs
 
 
-def undisturbed(samples):
-    """A virtual machine is slow for seconds at a time, which moves a median by a third."""
-    return statistics.quantiles(samples, n=10)[0]
+def yardstick():
+    """A virtual machine is half as fast again in some minutes. A fixed piece of work shows it."""
+    started = time.thread_time()
+    sorted(map(str, range(100_000)), key=hash)
+    return (time.thread_time() - started) * 1000
+
+
+def at_one_pace(samples, usual):
+    scaled = [
+        (scheduler * usual / pace, server * usual / pace) for scheduler, server, pace in samples
+    ]
+    return map(statistics.median, zip(*scaled))
 
 
 def spread(site, values, types):
@@ -57,7 +72,8 @@ def scheduler_cycles(site, columns, types):
     for title in list(columns) * ROUNDS:  # In turn, so that a slow minute costs each alike.
         spread(site, columns[title], {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
         samples[title] += cycles(site)
-    costs = {k: (len(columns[k]), *map(undisturbed, zip(*samples[k]))) for k in columns}
+    usual = statistics.median(pace for each in samples.values() for *_, pace in each)
+    costs = {k: (len(columns[k]), *at_one_pace(samples[k], usual)) for k in columns}
     last = list(costs)[-1]
     print(f"\nA cycle, {VNODES} vnodes   resources   scheduler  to {last:16}server")
     for title, (count, scheduler, server) in costs.items():

@@ -255,7 +255,7 @@ def main():
     parser.add_argument("--earlier", type=Path, help="the bundle of an earlier release")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument(
-        "--only", choices=("steady", "hosts", "jobs", "commands", "cycles", "restores")
+        "--only", choices=("steady", "hosts", "jobs", "commands", "cycles", "work", "restores")
     )
     arguments = parser.parse_args()
     require_isolation()
@@ -290,8 +290,10 @@ def main():
         assigning_job_hook(site, hooks[1], arguments.rounds)
     if arguments.only in (None, "commands"):
         reading_commands(site)
+    types = {name: resource.kind for name, resource in CATALOGUE.items()}
+    if arguments.only in (None, "work") and shutil.which("valgrind"):
+        bench_server.scheduler_instructions(site, columns, types)
     if arguments.only in (None, "cycles"):
-        types = {name: resource.kind for name, resource in CATALOGUE.items()}
         bench_server.scheduler_cycles(site, columns, types)
     if arguments.only in (None, "restores"):
         bench_server.restores(site)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
@@ -52,6 +54,49 @@ def at_one_pace(samples, usual):
     return map(statistics.median, zip(*scaled))
 
 
+def instructions_of_a_cycle(site):
+    """In millions, with the scheduler's start. Unlike a time, it does not vary with the machine."""
+
+    def seen(words):
+        return site.head.log("sched").count(words)
+
+    def is_idle():
+        return seen("Starting Scheduling") <= seen("Leaving Scheduling")
+
+    before, report = seen("Considering job"), site.folder / "valgrind"
+    counter = ["valgrind", "--tool=cachegrind", "--cache-sim=no", f"--log-file={report}"]
+    enter = ["nsenter", f"--target={site.head.holder.pid}", "--net", "--uts", "--mount"]
+    command = [*enter, *counter, "--cachegrind-out-file=/dev/null", "pbs_sched", "-N"]
+    scheduler = subprocess.Popen(command, env=site.head.environment)
+    while seen("Considering job") == before:
+        if is_idle():
+            site.qmgr("set server scheduling=true")
+        time.sleep(3)
+    wait_for(is_idle, "the cycle's end", 180)
+    scheduler.terminate()
+    scheduler.wait()
+    total = int(re.findall(r"refs: +([\d,]+)", report.read_text())[-1].replace(",", ""))
+    return total / (seen("Considering job") - before) / 1e6
+
+
+def scheduler_instructions(site, columns, types):
+    crowd(site)
+    print(f"\nA cycle, {VNODES} vnodes   million instructions")
+    for title, values in columns.items():
+        spread(site, values, {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
+        site.head.stop("sched")
+        print(f"  {title:22}{instructions_of_a_cycle(site):9.0f}", flush=True)
+        site.qmgr("set server scheduling=false")
+        site.head.run("pbs_sched")
+    site.qmgr("set server scheduling=true")
+
+
+def crowd(site):
+    site.reset()
+    site.add_vnodes(site.moms[0], VNODES)
+    site.submit("-l", "select=1:ncpus=1:host=nowhere")
+
+
 def spread(site, values, types):
     """Every vnode gets these values, as if each were a host."""
     for name in site.listing("qmgr", "-c", "list resource"):
@@ -64,9 +109,7 @@ def spread(site, values, types):
 
 def scheduler_cycles(site, columns, types):
     """`columns` has the values of one host for each title. Ratios are to the last."""
-    site.reset()
-    site.add_vnodes(site.moms[0], VNODES)
-    site.submit("-l", "select=1:ncpus=1:host=nowhere")
+    crowd(site)
     columns = {"no resources": {}, **columns}
     samples = {title: [] for title in columns}
     for title in list(columns) * ROUNDS:  # In turn, so that a slow minute costs each alike.

@@ -55,7 +55,7 @@ def _value(choice: Choice) -> Dict[str, Any]:
     return {
         **{"resource": choice.name, "value": choice.value, "count": choice.hosts},
         "queue": choice.queue or None,
-        "select": choice.needs or f"1:{choice.name}={choice.value}",
+        "select": choice.select,
     }
 
 

@@ -61,7 +61,7 @@ class Choice(NamedTuple):
     value: str
     hosts: int
     queue: str
-    needs: str  # a select that it runs in, where it does not run alone
+    select: str  # the least that it runs in
 
 
 class Menu:
@@ -198,8 +198,8 @@ class Menu:
                 hosts = len({self.columns.hosts[row] for row in holders})
                 way = self._first_way(pool, {name: value}) if hosts < everywhere else None
                 if way:
-                    needs = "" if way[1] == Chunk(1, {name: value}) else str(way[1])
-                    yield Choice(name, value, hosts, self._to_name(way[0]), needs)
+                    queue, chunk = way
+                    yield Choice(name, value, hosts, self._to_name(queue), str(chunk))
 
     def _holders(self, name: str) -> Iterator[Tuple[str, List[int]]]:
         """Each value worth naming, with the rows that answer a request for it."""

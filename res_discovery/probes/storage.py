@@ -50,8 +50,9 @@ def _visit(host: Host, path: str) -> Optional[os.statvfs_result]:
 
 
 def _at(host: Host, path: str) -> Optional[Mount]:
-    mount = _holder(host, host.resolved(path) or "/")
-    return mount if mount and mount.path == (host.resolved(path) or "/") else None
+    real = host.resolved(path) or "/"
+    mount = _holder(host, real)
+    return mount if mount and mount.path == real else None
 
 
 def mounted(host: Host, path: str) -> bool:

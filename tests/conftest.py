@@ -38,6 +38,14 @@ def driver(tmp_path, standins, monkeypatch):
     return driver
 
 
+@pytest.fixture(params=gpus.LIBRARIES)
+def each_driver(request, driver, standins):
+    """The same, in turn with only the functions that each release of the real one exports."""
+    driver.release = request.param
+    driver.config["nvml_library"] = str(standins / gpus.LIBRARIES[request.param])
+    return driver
+
+
 @pytest.fixture
 def show(tmp_path):
     """What `show --json` gives for a tree of files, or for an existing root."""

@@ -40,7 +40,7 @@ def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
             card["address"],
             card["numa_node"],
             _bridges(host, card["address"]),
-            unit,
+            unit._replace(is_busy=any(os.path.exists(f"/proc/{pid}") for pid in unit.processes)),
         )
         for card in outcome.devices
         if card["usable"] and card["can_be_given"]

@@ -14,7 +14,7 @@ UUIDS = [f"GPU-00000000-0000-0000-0000-{n:012}" for n in range(2)]
 
 
 @pytest.fixture
-def host(tmp_path, driver):
+def host(tmp_path, driver, each_driver):
     class Host:
         records = Records(str(tmp_path), "node1")
         settings = Settings(timeout=2, **driver.config)

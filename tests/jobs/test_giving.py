@@ -283,7 +283,7 @@ def test_a_files_own_numbers_count(host):
     assert host.fenced[host.start().id][1] == [(1, 7)]
 
 
-def test_the_driver_tells_links_and_busy_cards(host):
+def test_the_driver_tells_links_and_busy_cards(each_driver, host):
     host.driver.has(
         A100.having(peer=2), A100.having(peer=3), A100.having(peer=0), A100.having(peer=1, busy=1)
     )

@@ -33,11 +33,25 @@ A100 = Card("NVIDIA A100-SXM4-40GB", "8.0", 40960, facts={**REMAPPING, "fabric_s
 H100 = Card("NVIDIA H100 80GB HBM3", "9.0", 81559, facts=ON_A_FABRIC)
 
 
+# The stand-in's functions that the real libraries of these drivers do not export.
+LACKED = {"R535": ["nvmlDeviceGetUnrepairableMemoryFlag_v1", "nvmlDeviceGetGpuFabricInfoV"]}
+LACKED["R470"] = [
+    *LACKED["R535"],
+    "nvmlDeviceGetComputeRunningProcesses_v3",
+    "nvmlDeviceGetCurrentClocksEventReasons",
+    "nvmlDeviceGetGpuFabricInfo",
+]
+LIBRARIES = {"newest": "libnvidia-ml.so.1", **{k: f"libnvidia-ml-{k}.so" for k in LACKED}}
+
+
 def build(folder):
     folder.mkdir(parents=True, exist_ok=True)
     shared = ["-shared", "-fPIC", HERE / "nvml.c"]
+    for release, names in LACKED.items():
+        (folder / release).write_text(f"{{ local: {'; '.join(names)}; }};")
     for name, options in {
         "libnvidia-ml.so.1": shared,
+        **{LIBRARIES[k]: [*shared, f"-Wl,--version-script={folder / k}"] for k in LACKED},
         "libnvidia-ml-old.so": [*shared, "-DOLD_DRIVER"],
         "nvidia-smi": [HERE / "nvidia_smi.c"],
     }.items():

@@ -167,9 +167,17 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(device *gpu, unsigned link, pci_info *ou
     return nvmlDeviceGetPciInfo_v3(&gpus[peer], out);
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(device *gpu, unsigned *processes, void *out) {
-    *processes = strstr(gpu->facts, " busy ") != NULL;
-    return *processes && !out ? INSUFFICIENT_SIZE : OK;
+/* The fact "busy" is the pid of the one process on the card. */
+int nvmlDeviceGetComputeRunningProcesses_v2(device *gpu, unsigned *processes, unsigned *out) {
+    unsigned pid = 0;
+    int error = fact(gpu, "busy", &pid);
+    *processes = !error;
+    if (error) return error == NOT_SUPPORTED ? OK : error;
+    return out ? (*out = pid, OK) : INSUFFICIENT_SIZE;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(device *gpu, unsigned *processes, unsigned *out) {
+    return nvmlDeviceGetComputeRunningProcesses_v2(gpu, processes, out);
 }
 
 int nvmlDeviceGetCurrPcieLinkWidth(device *gpu, unsigned *out) { return fact(gpu, "link_width", out); }
@@ -230,6 +238,11 @@ int nvmlDeviceGetGpuFabricInfo(device *gpu, fabric_info *out) {
     return error;
 }
 
+int nvmlDeviceGetGpuFabricInfoV(device *gpu, unsigned *version) {
+    return nvmlDeviceGetGpuFabricInfo(gpu, (fabric_info *)(version + 1));
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(device *gpu, unsigned long long *out) { return wide_fact(gpu, "slowdown", out); }
 int nvmlSystemGetCudaDriverVersion(int *out) { *out = cuda; return OK; }
 int nvmlDeviceGetMaxMigDeviceCount(device *gpu, unsigned *out) { *out = SLICES; return OK; }
 int nvmlDeviceGetComputeInstanceId(device *slice, unsigned *out) { *out = slice->compute_instance; return OK; }

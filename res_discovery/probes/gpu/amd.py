@@ -103,6 +103,7 @@ def _card(host: Host, address: str, nodes: Dict[str, Properties]) -> Gpu:
         device = f"{pci.DEVICES}/{address}"
     vram = host.read_number(device + "/mem_info_vram_total") or 0
     sizes = [_memory(host, folder, node) or vram // len(nodes) for folder, node in nodes.items()]
+    units = [_unit(host, *each) for each in nodes.items()] if host.identifies else []
     return Gpu(
         vendor="amd",
         address=address,
@@ -112,7 +113,7 @@ def _card(host: Host, address: str, nodes: Dict[str, Properties]) -> Gpu:
         slices_mib=[size // MIB for size in sizes] if len(nodes) > 1 else None,
         health=_health(host, device),
         can_be_given=all(node.get("drm_render_minor") for node in nodes.values()),
-        units=[tuple(_unit(host, *each)) for each in nodes.items()] if host.identifies else [],
+        units=[tuple(unit._replace(is_slice=len(units) > 1)) for unit in units],
     )
 
 

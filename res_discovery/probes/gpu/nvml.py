@@ -86,6 +86,8 @@ def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:
         if error.value not in (_NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _FUNCTION_NOT_FOUND):
             raise
         return None
+    except Exception:  # pynvml has other errors too, such as for a driver that is older than it.
+        return None
     return answer.decode("utf-8", "replace") if isinstance(answer, bytes) else answer
 
 
@@ -114,7 +116,8 @@ def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
         capability="{}.{}".format(*capability) if capability else None,
         memory_mib=_memory_mib(nvml, handle) or None,
         slices_mib=None if slices is None else [_memory_mib(nvml, each[0]) for each in slices],
-        can_be_given=_optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle) is not None,
+        can_be_given=_optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle) is not None
+        and bool(_optional(nvml, nvml.nvmlDeviceGetUUID, handle)),
         units=_units(nvml, handle, slices) if identify else [],
         nvlink_domain=nvml_health.domain(nvml, handle),
         health=nvml_health.facts(nvml, handle),

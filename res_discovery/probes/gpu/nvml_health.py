@@ -18,10 +18,11 @@ def facts(nvml: Any, handle: Any) -> Dict[str, int]:
     for query in _QUERIES:
         try:
             found.update(query(nvml, handle))
-        except nvml.NVMLError as error:
-            if error.value == _GPU_IS_LOST:
+        except Exception as error:
+            code = error.value if isinstance(error, nvml.NVMLError) else None
+            if code == _GPU_IS_LOST:
                 raise
-            if error.value == _RESET_REQUIRED:
+            if code == _RESET_REQUIRED:
                 found["recovery_action"] = _GPU_RESET
     return found
 
@@ -57,7 +58,7 @@ def fabric_info(nvml: Any, handle: Any) -> Any:
 def domain(nvml: Any, handle: Any) -> Optional[str]:
     try:
         info = fabric_info(nvml, handle)
-    except nvml.NVMLError:
+    except Exception:
         return None
     is_up = info.state & 0xFF == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and not info.status
     return domain_name(bytes(info.clusterUuid).hex(), info.cliqueId) if is_up else None

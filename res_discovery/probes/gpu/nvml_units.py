@@ -19,7 +19,7 @@ def units(nvml: Any, ask: Ask, handle: Any, slices: Optional[List[List[Any]]]) -
         return []
     card = (f"/dev/nvidia{minor}", "nvidia", minor)  # Its minor number is not its index.
     if slices is None:
-        return [Unit(uuid, [card], _peers(nvml, handle), _is_busy(nvml, handle))]
+        return [Unit(uuid, [card], _peers(nvml, handle), processes=_processes(nvml, handle))]
     return [_slice(nvml, ask, uuid, card, devices) for devices in slices]
 
 
@@ -34,7 +34,8 @@ def _slice(
         uuids.append(uuid if uuid.startswith("MIG-") else f"MIG-{parent}/{outer}/{inner}")  # R450
         instance = f"/proc/driver/nvidia/capabilities/gpu{card[2]}/mig/gi{outer}"
         files += [*_capability(instance), *_capability(f"{instance}/ci{inner}")]
-    return Unit(",".join(uuids), files, is_busy=any(_is_busy(nvml, each) for each in devices))
+    processes = [pid for device in devices for pid in _processes(nvml, device)]
+    return Unit(",".join(uuids), files, is_slice=True, processes=processes)
 
 
 def _capability(folder: str) -> List[Tuple[str, str, int]]:
@@ -51,13 +52,17 @@ def _peers(nvml: Any, handle: Any) -> List[str]:
                 peers[sysfs_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link).busId)] = (
                     None
                 )
-        except nvml.NVMLError:  # It has no more links.
+        except Exception:  # It has no more links, or the driver cannot tell.
             break
     return list(peers)
 
 
-def _is_busy(nvml: Any, handle: Any) -> bool:
-    try:
-        return bool(nvml.nvmlDeviceGetComputeRunningProcesses(handle))
-    except nvml.NVMLError:
-        return False
+def _processes(nvml: Any, handle: Any) -> List[int]:
+    """Drivers before R510 have only version 2 of this query."""
+    for version in ("v3", "v2"):
+        try:
+            query = getattr(nvml, "nvmlDeviceGetComputeRunningProcesses_" + version)
+            return [process.pid for process in query(handle)]
+        except Exception:
+            continue
+    return []

@@ -32,9 +32,14 @@ class Unit(NamedTuple):
     files: List[Tuple[str, str, int]]
     # The cards that it has a direct link to, by address.
     peers: List[str] = []
+    # Whether one of its `processes` still runs. That is filled in when a job is given GPUs.
     is_busy: bool = False
     # Its place among the vendor's, as a program that can see them all counts.
     rank: int = 0
+    # A MIG slice or an AMD partition, and not a whole card.
+    is_slice: bool = False
+    # The pids that were using it when the driver was asked.
+    processes: List[int] = []
 
 
 class Survey(NamedTuple):

@@ -1,18 +1,38 @@
 """The real pynvml against the stand-in library."""
 
+import os
+import re
+import subprocess
 import sys
+import time
+from pathlib import Path
 
+import pynvml
 import pytest
 
+from res_discovery.base.supervisor import run_tasks
 from res_discovery.discovery.runner import run_probe
 from res_discovery.discovery.settings import Settings
 from res_discovery.host.captured import CapturedHost
+from res_discovery.probes.gpu import nvml
+from res_discovery.probes.gpu.records import Gpu, Unit
 
-from ...standins.gpus import A100, H100, T4, V100, Card, address, pci_device
+from ...standins.gpus import (
+    A100,
+    H100,
+    LACKED,
+    LIBRARIES,
+    T4,
+    V100,
+    Card,
+    address,
+    pci_device,
+    uuid,
+)
 
 
 @pytest.fixture
-def gpu(show, driver):
+def gpu(show, driver, each_driver):
     def run(*cards, files=None, quirks=(), config=None, **keys):
         driver.has(*cards, quirks=quirks)
         report = show(files, gpu={**driver.config, **(config or {})}, **keys)
@@ -155,5 +175,51 @@ IN_A_RACK = H100.having(cluster=0xAB, clique=7)
         ([V100], None),
     ],
 )
-def test_the_nvlink_domain_is_what_all_cards_agree_on(gpu, cards, domain):
-    assert gpu(*cards)["nvlink_domain"] == domain
+def test_the_nvlink_domain_is_what_all_cards_agree_on(gpu, driver, cards, domain):
+    assert gpu(*cards)["nvlink_domain"] == (None if driver.release == "R470" else domain)
+
+
+def identified(driver):
+    """In a helper, because pynvml keeps the first library that it loads."""
+
+    def ask():
+        return tuple(nvml.survey(driver.config["nvml_library"], identify=True).gpus[0])
+
+    card = Gpu(*run_tasks([ask], time.monotonic() + 60)[0])
+    return card, Unit(*card.units[0])
+
+
+def test_each_driver_tells_a_cards_uuid_and_who_uses_it(each_driver):
+    each_driver.has(A100.having(busy=4242))
+    card, unit = identified(each_driver)
+    assert (card.can_be_given, unit.uuid, unit.processes) == (True, uuid(0), [4242])
+
+
+@pytest.mark.parametrize("error", [pynvml.NVMLLibraryMismatchError, TypeError])
+def test_a_query_that_is_not_needed_may_raise_anything(driver, monkeypatch, error):
+    def fail(*_):
+        raise error()
+
+    needed = "Count|HandleByIndex|UUID|MinorNumber"
+    for name in dir(pynvml):
+        if re.fullmatch(rf"nvml(Device|System)Get(?!({needed})$)\w+", name):
+            monkeypatch.setattr(pynvml, name, fail)
+    driver.has(A100)
+    card, unit = identified(driver)
+    assert (card.health, unit.uuid) == ({}, uuid(0))
+
+
+@pytest.mark.parametrize("release", LACKED)
+def test_the_stand_in_exports_what_the_real_library_does(standins, release):
+    """REAL_NVML names a folder that has the real libraries somewhere below it."""
+
+    def exports(library):
+        listed = subprocess.run(["nm", "-D", library], capture_output=True, text=True, timeout=60)
+        return set(re.findall(r" T (nvml\w+)", listed.stdout))
+
+    folder = Path(os.environ.get("REAL_NVML", "/no/such"))
+    real = next(folder.rglob(f"libnvidia-ml.so.{release[1:]}.*"), None)
+    if not real:
+        pytest.skip(f"REAL_NVML has no library of {release}")
+    ours = exports(standins / LIBRARIES["newest"])
+    assert exports(standins / LIBRARIES[release]) == ours & exports(real)

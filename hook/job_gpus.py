@@ -8,11 +8,16 @@ event = pbs.event()
 # The bundle has set these: mom_priv, and what `install` knew.
 private, site = globals()["PRIVATE"], globals().get("SITE") or {}
 records = f"{private}/res_discovery/jobs/{pbs.get_local_nodename()}"
-STARTS = (pbs.EXECJOB_BEGIN, pbs.EXECJOB_LAUNCH)
 
 
 def wants_a_mode_or_mps() -> bool:
     return any(getattr(event.job.Resource_List, name, None) for name in ("gpu_cmode", "gpu_mps"))
+
+
+def wants_gpus() -> bool:
+    terms = str(event.job.exec_vnode).replace(")", ":").replace("+", ":").split(":")
+    has_gpus = any(term[:6] == "ngpus=" and term[6:].strip("0") for term in terms)
+    return (has_gpus and bool(site.get("assigns_gpus"))) or wants_a_mode_or_mps()
 
 
 def has_work() -> bool:
@@ -23,7 +28,17 @@ def has_work() -> bool:
     if event.type == pbs.EXECJOB_BEGIN:
         return bool(site.get("assigns_gpus")) or wants_a_mode_or_mps()
     has_a_record = os.path.exists(f"{records}/{event.job.id}.job")
-    return has_a_record or (event.type == pbs.EXECJOB_LAUNCH and wants_a_mode_or_mps())
+    return has_a_record or (event.type in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ABORT) and wants_gpus())
+
+
+def stop_the_job(reason: str) -> None:
+    """After a fault of ours. The package may not even load, so this does without it."""
+    job = event.job
+    if event.type == pbs.EXECJOB_BEGIN and job.in_ms_mom():
+        job.run_count = max(int(job.run_count or 1) - 1, 0)
+    elif event.type == pbs.EXECJOB_LAUNCH and job.substate == pbs.JOB_SUBSTATE_PRERUN:
+        job.rerun()  # Or else PBS would delete it.
+    event.reject(reason)
 
 
 if has_work():
@@ -33,12 +48,8 @@ if has_work():
         gpus.run(pbs)
     except Exception as fault:
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gpu: {fault!a}")
-        if event.type == pbs.EXECJOB_PRERESUME:  # Its GPUs may still be lent.
-            event.reject(f"res_discovery_gpu: {fault!a}")
-        # A job that uses no GPU is not made to pay for it, and any other tries again.
-        if event.type in STARTS and (
-            wants_a_mode_or_mps() or "ngpus=" in str(event.job.exec_vnode)
-        ):
-            event.job.rerun()
-            event.reject(f"res_discovery_gpu: {fault!a}")
+        # A job with GPUs must not run on those of others. Any other job runs.
+        starts = (pbs.EXECJOB_BEGIN, pbs.EXECJOB_LAUNCH, pbs.EXECJOB_PRERESUME)
+        if event.type in starts and wants_gpus():
+            stop_the_job(f"res_discovery_gpu: {fault!a}")
 event.accept()

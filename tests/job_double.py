@@ -9,6 +9,7 @@ from res_discovery.base.pbs_paths import mom_priv
 from .pbs_double import Pbs, Size
 
 HOOKS = Path(__file__).parent.parent / "hook"
+PRERUN, RUNNING = 41, 42
 
 
 class ResourceList:
@@ -51,6 +52,7 @@ class JobPbs(Pbs):
     EXECJOB_BEGIN, EXECJOB_EPILOGUE, EXECJOB_END, EXECJOB_LAUNCH = 0x40, 0x100, 0x200, 0x800
     EXECJOB_ABORT, EXECJOB_POSTSUSPEND, EXECJOB_PRERESUME = 0x40000, 0x80000, 0x100000
     EXECJOB_ATTACH = 0x4000
+    JOB_SUBSTATE_PRERUN = PRERUN
     select = str
 
     def __init__(self, home, kind, queues=(), **event):
@@ -79,7 +81,8 @@ def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **aske
     job.Resource_List, job.Join_Path, job.deleted = ResourceList(asked), "n", False
     job.exec_host = "+".join(name + "/0" for name in re.findall(r"\((\w+)", exec_vnode))
     job.Error_Path = "head:/dev/null"
-    job.run_count, job.reruns = 1, False
+    job.run_count, job.run_version, job.reruns, job.substate = 1, 1, False, PRERUN
+    job.Execution_Time = None
     job.rerun = lambda: setattr(job, "reruns", True)
     job.in_ms_mom = lambda: primary
     job.delete = lambda: setattr(job, "deleted", True)

@@ -47,7 +47,8 @@ def _asked(job: Any, name: str) -> Any:
 def _forgive(job: Any) -> None:
     """PBS holds a job after 21 tries. This one does not count, and the next is not at once."""
     job.run_count = max(int(job.run_count or 1) - 1, 0)
-    job.Execution_Time = int(time.time()) + RETRY_SECONDS
+    if "[" not in job.id:  # PBS counts a subjob that waits for a time as done, and never runs it.
+        job.Execution_Time = int(time.time()) + RETRY_SECONDS
 
 
 class _JobGpus:
@@ -156,11 +157,10 @@ class _JobGpus:
 
     def abort(self, job: Any) -> None:
         """Only the first host can alter a job, and it is not told why another has refused it."""
-        record, vnodes = self.records.get(job.id), str(job.exec_vnode)
-        if record and record.is_assigned and job.in_ms_mom():
-            here = demand.gpus_wanted(vnodes, str(job.exec_host), self.names)
-            if demand.gpus_in_all(vnodes) > here:
-                _forgive(job)
+        vnodes = str(job.exec_vnode)
+        here = demand.gpus_wanted(vnodes, str(job.exec_host), self.names)
+        if job.in_ms_mom() and demand.gpus_in_all(vnodes) > here:
+            _forgive(job)
 
     def explain(self, job: Any, error: object) -> str:
         self.log(job.id, f"refused: {error}")

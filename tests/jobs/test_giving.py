@@ -7,13 +7,13 @@ import pytest
 
 from res_discovery.base.safe_files import save
 from res_discovery.host import Host
-from res_discovery.jobs import cleaning, fence, giving, gpu_files
+from res_discovery.jobs import cleaning, fence, giving, gpu_files, gpus
 from res_discovery.jobs.choosing import Offered, choose
 from res_discovery.jobs.demand import gpus_wanted
 from res_discovery.jobs.records import Records, new_record
 from res_discovery.probes.gpu.records import Unit
 
-from ..job_double import JobPbs, running_job
+from ..job_double import RUNNING, JobPbs, running_job
 from ..probes.gpu.test_gpu_sysfs import BUS, NODES, node
 from ..standins.gpus import A100, pci_device, uuid
 from ..support import needs_root, write_config, write_tree
@@ -339,3 +339,32 @@ def test_the_first_host_forgives_a_start_that_another_may_have_put_off(host, els
     for kind in ("EXECJOB_BEGIN", "EXECJOB_ABORT"):
         assert host.event(kind, job).accepted
     assert job.run_count == run_count
+
+
+@pytest.mark.parametrize("job_id", ["1.head", "1[7].head"])
+def test_a_subjob_that_is_put_off_is_given_no_time_to_wait_for(host, job_id):
+    here = running_job(job_id, "root", exec_vnode="(node1:ngpus=3)")
+    elsewhere = running_job(job_id, "root", exec_vnode="(node1:ncpus=1)+(node2:ngpus=1)")
+    assert host.event("EXECJOB_BEGIN", here).refusal
+    host.event("EXECJOB_ABORT", elsewhere)
+    for job in (here, elsewhere):
+        assert (job.run_count, job.Execution_Time is None) == (0, "[" in job_id)
+
+
+@pytest.mark.parametrize("kind", ["EXECJOB_BEGIN", "EXECJOB_LAUNCH", "EXECJOB_PRERESUME"])
+@pytest.mark.parametrize("terms", ["ngpus=0", "my_ngpus=4", "ncpus=1", "ngpus=10:ncpus=1"])
+def test_a_fault_of_ours_stops_only_a_job_with_gpus(host, monkeypatch, kind, terms):
+    job = host.start()
+    job.exec_vnode, has_gpus = f"(node1:{terms})", terms.startswith("ngpus=1")
+    monkeypatch.setattr(gpus, "run", lambda _: 1 / 0)
+    done = host.event(kind, job)
+    assert (done.accepted, job.deleted) == (not has_gpus, False)
+    assert job.reruns == (has_gpus and kind == "EXECJOB_LAUNCH")
+    assert job.run_count == (0 if has_gpus and kind == "EXECJOB_BEGIN" else 1)
+
+
+def test_a_fault_at_a_later_task_does_not_start_the_job_again(host, monkeypatch):
+    job = host.start()
+    job.substate = RUNNING
+    monkeypatch.setattr(gpus, "run", lambda _: 1 / 0)
+    assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (False, False)

@@ -34,9 +34,10 @@ def has_work() -> bool:
 def stop_the_job(reason: str) -> None:
     """After a fault of ours. The package may not even load, so this does without it."""
     job = event.job
+    is_first_task = job.in_ms_mom() and job.substate == pbs.JOB_SUBSTATE_PRERUN
     if event.type == pbs.EXECJOB_BEGIN and job.in_ms_mom():
         job.run_count = max(int(job.run_count or 1) - 1, 0)
-    elif event.type == pbs.EXECJOB_LAUNCH and job.substate == pbs.JOB_SUBSTATE_PRERUN:
+    elif event.type == pbs.EXECJOB_LAUNCH and is_first_task:
         job.rerun()  # Or else PBS would delete it.
     event.reject(reason)
 

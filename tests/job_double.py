@@ -1,15 +1,21 @@
 """The `pbs` module as a job's hooks see it. tests/pbs holds it against the real one."""
 
+import itertools
+import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
+from res_discovery.base import processes
 from res_discovery.base.pbs_paths import mom_priv
 
 from .pbs_double import Pbs, Size
 
 HOOKS = Path(__file__).parent.parent / "hook"
 PRERUN, RUNNING = 41, 42
+# When each run of a hook starts, in clock ticks.
+CLOCK = itertools.count(1000)
 
 
 class ResourceList:
@@ -72,8 +78,17 @@ class JobPbs(Pbs):
         )
         return server
 
-    def run(self, script, **names):
-        return self.execute((HOOKS / script).read_text(), PRIVATE=mom_priv(self.pbs_conf), **names)
+    def run(self, script, started=None, parent_started=None, **names):
+        """Each run is a new process, and so is its parent unless the test says otherwise."""
+        started, real = started or next(CLOCK), processes.describe
+        starts = {os.getpid(): started, os.getppid(): parent_started or started}
+
+        def describe(pid):
+            return real(pid)._replace(started=starts[pid]) if pid in starts else real(pid)
+
+        with mock.patch.object(processes, "describe", describe):
+            text = (HOOKS / script).read_text()
+            return self.execute(text, PRIVATE=mom_priv(self.pbs_conf), **names)
 
 
 def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **asked):

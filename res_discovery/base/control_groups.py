@@ -40,6 +40,14 @@ def move(pid: int, group: str) -> None:
         members.write(str(pid))
 
 
+def is_empty(group: str) -> bool:
+    """Whether no process is in it or below it."""
+    try:
+        return "populated 1" not in _text(group + "/cgroup.events")
+    except FileNotFoundError:
+        return True
+
+
 def remove(group: str) -> None:
     """Kills what is left in it and in the groups below it. Raises OSError if some of that stays."""
     give_up = time.monotonic() + _EMPTYING_SECONDS

@@ -39,8 +39,9 @@ def mom_lock(private: str) -> str:
     return private + "/mom.lock"
 
 
-def job_file(private: str, job: str) -> str:
-    return f"{private}/jobs/{job}.JB"
+def job_file(private: str, job: str, suffix: str = "JB") -> str:
+    """The MoM makes TK when it first hears of the job, and JB once it has all of it."""
+    return f"{private}/jobs/{job}.{suffix}"
 
 
 def cgroups_record(home: str, job: str) -> str:

@@ -6,38 +6,39 @@ import time
 from ..base import pbs_paths
 from ..base.hints import Any, Callable, Optional
 from ..discovery.settings import Settings
-from . import JobError
+from . import JobError, NotNow
 from .fence import Fence
 from .records import Record, Records, new_record
 
+# How long the server may take to send the rest of a job, after the begin hook has run.
 ARRIVAL_SECONDS = 120
 
 
 class Cleaner:
-    """Its caller holds the records' lock."""
-
     def __init__(
         self, records: Records, settings: Settings, mom_priv: str, log: Callable[[str, str], None]
     ) -> None:
         self.records, self.settings, self.mom_priv, self.log = records, settings, mom_priv, log
         self.this_run = new_record("")
 
-    def release(self, job: str) -> None:
-        """What cannot be undone now stays on record, for the next period."""
-        record = self.records.get(job)
-        is_this_boot = record is None or record.boot == self.this_run.boot
-        is_done = (
-            record is None or not record.mps_folder or self._attempt(job, lambda: _stop_mps(record))
-        )
+    def release(self, job: str, asks_driver: bool = True) -> None:
+        """Kills what is left of a job that has ended. The caller holds that job's lock.
+
+        What cannot be undone now stays on record, for the next period.
+        """
+        record = self.records.get(job) or new_record(job)
+        is_this_boot = record.boot == self.this_run.boot
+        is_done = not record.mps_folder or self._attempt(job, lambda: _stop_mps(record))
         is_empty = self._attempt(job, lambda: Fence(self.records.folder, job).remove(is_this_boot))
-        is_done &= record is None or self.restore(record)
+        if record.earlier_modes and is_this_boot:  # A reboot resets modes.
+            is_done &= asks_driver and self.restore(record)
         if is_done and is_empty:
             self.records.remove(job)
         else:
-            self.records.change(job, has_ended=is_empty, is_suspended=False)
+            self.records.change(job, has_ended=is_empty, is_suspended=False, is_stuck=True)
 
     def restore(self, record: Record) -> bool:
-        if not record.earlier_modes or record.boot != self.this_run.boot:  # A reboot resets modes.
+        if not record.earlier_modes:
             return True
         from . import compute_mode
 
@@ -54,28 +55,42 @@ class Cleaner:
         return True
 
     def repair(self, listed: Optional[Any] = None, is_startup: bool = False) -> None:
-        """`listed` are the MoM's jobs, where the event has them."""
+        """Cleans up after jobs whose end the hook has missed.
+
+        `listed` are the MoM's jobs, which only a periodic run is told. Any other run holds up the
+        MoM and has one proof less, so it kills nothing.
+        """
         give_up = time.monotonic() + self.settings.timeout
         for job in self.records.jobs():
-            if time.monotonic() < give_up and not self._is_alive(job, listed, is_startup):
-                self.log(job, "cleaning up after a job that has gone")
-                self.release(job)
+            if time.monotonic() > give_up or not self._has_gone(job, listed, is_startup):
+                continue
+            try:
+                with self.records.job_locked(job, 0):
+                    may_go = listed is not None or Fence(self.records.folder, job).is_empty()
+                    # Again, because the job may have come back before the lock was ours.
+                    if may_go and self._has_gone(job, listed, is_startup):
+                        self.log(job, "cleaning up after a job that has gone")
+                        self.release(job, asks_driver=listed is not None or is_startup)
+            except NotNow:  # Another run of the hook is at work on this job.
+                continue
 
-    def _is_alive(self, job: str, listed: Optional[Any], is_startup: bool) -> bool:
+    def _has_gone(self, job: str, listed: Optional[Any], is_startup: bool) -> bool:
+        """The proof is that the MoM has no file of the job now. Its list can only speak against
+        that, since it was made when this run started, and lacks jobs that were arriving."""
         record = self.records.get(job)
         if record and (record.boot != self.this_run.boot or record.has_ended):
-            return False
-        # The MoM lists a job only some messages after its begin hook has run.
-        age = (
-            (self.this_run.started - record.started) / os.sysconf("SC_CLK_TCK") if record else None
-        )
-        has_launched = os.path.exists(Fence(self.records.folder, job).path)
-        if age is not None and age < ARRIVAL_SECONDS and not (has_launched or is_startup):
             return True
-        if listed is None:  # A job that the MoM still knows will end as any other does.
-            return os.path.exists(pbs_paths.job_file(self.mom_priv, job))
-        # The list was made as this run started, so it lacks a job that has begun since.
-        return job in listed or (record is not None and record.started >= self.this_run.started)
+        if job in (listed or ()) or os.path.exists(pbs_paths.job_file(self.mom_priv, job)):
+            return False
+        ticks = self.this_run.started - (record.started if record else 0)
+        if ticks <= 0 and listed is not None:  # On its other hosts, a job has no file at first.
+            return False
+        if not os.path.exists(pbs_paths.job_file(self.mom_priv, job, "TK")):
+            return True
+        if os.path.exists(Fence(self.records.folder, job).path):  # It did arrive.
+            return is_startup
+        # A server that dies while it sends a job leaves it half arrived for good.
+        return ticks > ARRIVAL_SECONDS * os.sysconf("SC_CLK_TCK")
 
 
 def _stop_mps(record: Record) -> None:

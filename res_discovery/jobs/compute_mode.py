@@ -29,6 +29,10 @@ def apply(mode: str, record: Record, records: Records, settings: Settings) -> No
         handles = {gpu: _handle(cards, gpu) for gpu in record.gpus}
         if any(library.is_in_mig_mode(nvml, handle) for handle in handles.values()):
             raise JobError("a GPU in MIG mode has no compute mode")
+        stored = records.get(record.job)  # An earlier job may just have handed it a duty.
+        if stored is None:
+            stored = record
+            records.put(record)
         now = {gpu: nvml.nvmlDeviceGetComputeMode(handle) for gpu, handle in handles.items()}
         # Without persistence mode, the driver drops a compute mode as soon as this process ends.
         fleeting = [
@@ -36,11 +40,10 @@ def apply(mode: str, record: Record, records: Records, settings: Settings) -> No
             for k, each in handles.items()
             if wanted != _DEFAULT and not nvml.nvmlDeviceGetPersistenceMode(each)
         ]
-        made_persistent = sorted({*record.made_persistent, *fleeting})
-        records.put(
-            record._replace(
-                earlier_modes={**now, **record.earlier_modes}, made_persistent=made_persistent
-            )
+        records.change(
+            record.job,
+            earlier_modes={**now, **stored.earlier_modes},
+            made_persistent=sorted({*stored.made_persistent, *fleeting}),
         )
         for gpu in fleeting:
             try:
@@ -55,35 +58,40 @@ def apply(mode: str, record: Record, records: Records, settings: Settings) -> No
 
 def restore(record: Record, records: Records, settings: Settings) -> None:
     """Each card that is done leaves the record, so one that is lost holds up no other."""
-    # A later job has this GPU already. It keeps its mode, and takes over the duty to restore.
-    for later in records.all():
-        shared = record.earlier_modes.keys() & later.earlier_modes.keys()
-        if shared and later.boot == record.boot and later.started > record.started:
-            inherited = {gpu: record.earlier_modes[gpu] for gpu in shared}
-            persistent = sorted({*later.made_persistent, *(shared & set(record.made_persistent))})
-            records.put(
-                later._replace(
-                    earlier_modes={**later.earlier_modes, **inherited}, made_persistent=persistent
-                )
-            )
-            record = _keeping(record, record.earlier_modes.keys() - shared)
-            records.put(record)
 
     def put_back(nvml: Any) -> None:
-        cards = library.handles_by_uuid(nvml)
-        problems = _set(nvml, cards, record.earlier_modes, record.made_persistent)
-        records.put(_keeping(record, problems))
+        left = _hand_over(records.get(record.job) or record, records)
+        problems = _set(
+            nvml, library.handles_by_uuid(nvml), left.earlier_modes, left.made_persistent
+        )
+        _keep_only(problems, left, records)
         _refuse(problems)
 
     if record.earlier_modes:
         _with_nvml(put_back, "restore the compute mode", records, settings)
 
 
-def _keeping(record: Record, gpus: Any) -> Record:
-    return record._replace(
-        earlier_modes={gpu: mode for gpu, mode in record.earlier_modes.items() if gpu in gpus},
-        made_persistent=[gpu for gpu in record.made_persistent if gpu in gpus],
-    )
+def _hand_over(record: Record, records: Records) -> Record:
+    """A later job may have a GPU already. It keeps its mode, and takes over the duty to restore."""
+    for later in records.all():
+        shared = record.earlier_modes.keys() & later.earlier_modes.keys()
+        if shared and later.boot == record.boot and later.started > record.started:
+            inherited = {gpu: record.earlier_modes[gpu] for gpu in shared}
+            persistent = {*later.made_persistent, *(shared & set(record.made_persistent))}
+            records.change(
+                later.job,
+                earlier_modes={**later.earlier_modes, **inherited},
+                made_persistent=sorted(persistent),
+            )
+            record = _keep_only(record.earlier_modes.keys() - shared, record, records)
+    return record
+
+
+def _keep_only(gpus: Any, record: Record, records: Records) -> Record:
+    modes = {gpu: mode for gpu, mode in record.earlier_modes.items() if gpu in gpus}
+    persistent = [gpu for gpu in record.made_persistent if gpu in gpus]
+    records.change(record.job, earlier_modes=modes, made_persistent=persistent)
+    return record._replace(earlier_modes=modes, made_persistent=persistent)
 
 
 def _handle(cards: Dict[str, Any], gpu: str) -> Any:
@@ -117,6 +125,7 @@ def _refuse(problems: Dict[str, str]) -> None:
 
 
 def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings: Settings) -> None:
+    """One helper at a time, so that no two change a card's mode or its record at once."""
     deadline = time.monotonic() + settings.timeout
 
     def task() -> str:

@@ -1,21 +1,18 @@
 """A job's fence: a cgroup whose filter lets it open no GPU but its own.
 
 The group lies below the one that the job would be in anyway, and has no controller, so the
-site's limits stay as they are. A job's tasks start side by side, so this has a file and a lock
-apart from the job's record.
+site's limits stay as they are. Whoever makes or removes one holds the job's lock.
 """
 
 import os
-import time
 
 from ..base import control_groups, processes
 from ..base.hints import Callable, Dict, Iterable, List, Tuple
 from ..base.safe_files import is_trusted, load, save
 from . import JobError, gpu_files
-from .records import Lock, Record
+from .records import Record
 
 _PREFIX = "res_discovery."
-_LOCK_SECONDS = 10
 _SWEEPS = 10
 
 
@@ -59,13 +56,12 @@ class Fence:
             return False
         from ..base import device_filter
 
-        with Lock(os.path.dirname(self.path) + "/fences.lock", time.monotonic() + _LOCK_SECONDS):
-            group = self._place_for(pid)
-            if not (self._groups().get(group) and os.path.isdir(group)):
-                self._note(group, False)
-                os.makedirs(group, exist_ok=True)
-                device_filter.attach(group, record.devices, denied)
-                self._note(group, True)
+        group = self._place_for(pid)
+        if not (self._groups().get(group) and os.path.isdir(group)):
+            self._note(group, False)
+            os.makedirs(group, exist_ok=True)
+            device_filter.attach(group, record.devices, denied)
+            self._note(group, True)
         _move_family(pid, group, admits)
         return True
 
@@ -84,6 +80,9 @@ class Fence:
         return name in (self.name, self.job, number) or name.endswith(
             ("-" + self.job, "_" + self.job)
         )
+
+    def is_empty(self) -> bool:
+        return all(map(control_groups.is_empty, self._groups()))
 
     def remove(self, is_this_boot: bool) -> None:
         """What the job has left running could still use its GPUs, so that is killed."""

@@ -54,13 +54,16 @@ def _bridges(host: Host, address: str) -> List[str]:
 
 
 def held_by(record: Record) -> List[str]:
-    """After its end, only the cards whose mode could not be put back."""
-    return list(record.earlier_modes) if record.has_ended else record.gpus
+    """PBS takes a suspended job's GPUs for free, and may have suspended it for another job.
+
+    A card whose mode could not be put back goes to no other job.
+    """
+    is_running = not (record.has_ended or record.is_suspended)
+    return [*(record.gpus if is_running else ()), *record.earlier_modes]
 
 
 def free_among(offered: List[Offered], others: Sequence[Record]) -> List[Offered]:
-    """PBS takes a suspended job's GPUs for free, and may have suspended it for this very job."""
-    taken = {gpu for record in others if not record.is_suspended for gpu in held_by(record)}
+    taken = {gpu for record in others for gpu in held_by(record)}
     return [each for each in offered if each.name not in taken]
 
 

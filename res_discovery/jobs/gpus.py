@@ -3,41 +3,37 @@
 import os
 import time
 
-from ..base import pbs_paths
-from ..base.hints import Any, Callable, Optional
+from ..base import pbs_paths, processes
+from ..base.hints import Any, Callable, List, Optional
 from ..base.text import printable
 from ..probes.gpu.keys import ASSIGN
 from . import JobError, NotNow, demand, giving, gpu_files, job_settings, limits
 from .cleaning import Cleaner
 from .fence import Fence
-from .records import Lock, Record, Records, new_record
+from .records import LOCK_SECONDS, Lock, Record, Records, new_record
 
 # How long a job that has found too few GPUs waits before PBS tries it again.
 RETRY_SECONDS = 30
+# How long a run that does not hold up the MoM waits for another one of the same job.
+PATIENT_SECONDS = 20
 
 
 def run(pbs: Any) -> None:
     hook, event = _JobGpus(pbs), pbs.event()
-    if event.type == pbs.EXECJOB_BEGIN:
-        hook.begin(event.job)
-    elif event.type == pbs.EXECJOB_LAUNCH:
-        hook.launch(event.job)
-    elif event.type == pbs.EXECJOB_ATTACH:
-        hook.attach(event.job.id, int(event.pid))
-    elif event.type == pbs.EXECJOB_POSTSUSPEND:
-        hook.suspend(event.job.id)
+    if event.type == pbs.EXECHOST_STARTUP:
+        hook.cleaner.repair(is_startup=True)
+    elif event.type == pbs.EXECHOST_PERIODIC:
+        hook.cleaner.repair(event.job_list or {})
     else:
-        if event.type == pbs.EXECJOB_ABORT:
-            hook.abort(event.job)
-        with hook.locked():
-            if event.type == pbs.EXECJOB_PRERESUME:
-                hook.resume(event.job.id)
-            elif event.type == pbs.EXECHOST_STARTUP:
-                hook.cleaner.repair(is_startup=True)
-            elif event.type == pbs.EXECHOST_PERIODIC:
-                hook.cleaner.repair(event.job_list or {})
-            else:
-                hook.cleaner.release(event.job.id)
+        steps = {
+            pbs.EXECJOB_BEGIN: hook.begin,
+            pbs.EXECJOB_LAUNCH: hook.launch,
+            pbs.EXECJOB_ATTACH: hook.attach,
+            pbs.EXECJOB_POSTSUSPEND: hook.suspend,
+            pbs.EXECJOB_PRERESUME: hook.resume,
+            pbs.EXECJOB_ABORT: hook.abort,
+        }
+        steps.get(event.type, hook.end)(event.job)
 
 
 def _asked(job: Any, name: str) -> Any:
@@ -49,6 +45,14 @@ def _forgive(job: Any) -> None:
     job.run_count = max(int(job.run_count or 1) - 1, 0)
     if "[" not in job.id:  # PBS counts a subjob that waits for a time as done, and never runs it.
         job.Execution_Time = int(time.time()) + RETRY_SECONDS
+
+
+def _task_process(record: Record) -> int:
+    """If the MoM has killed it, the hook's parent is now init, and the parent of everything."""
+    parent = processes.describe(os.getppid())
+    if parent is None or parent.started < record.started:
+        raise JobError("its task was killed while it started")
+    return parent.pid
 
 
 class _JobGpus:
@@ -63,48 +67,53 @@ class _JobGpus:
     def log(self, job_id: str, line: str) -> None:
         self.pbs.logmsg(self.pbs.LOG_WARNING, printable(f"res_discovery_gpu: {job_id}: {line}"))
 
-    def locked(self) -> Lock:
-        return self.records.locked(time.monotonic() + self.settings.timeout)
+    def locked(self, job: Any) -> Lock:
+        is_patient = self.event.type in (self.pbs.EXECJOB_LAUNCH, self.pbs.EXECJOB_END)
+        return self.records.job_locked(job.id, PATIENT_SECONDS if is_patient else 0.5)
 
     def begin(self, job: Any) -> None:
-        wants_more = _asked(job, "gpu_cmode") or _asked(job, "gpu_mps")
-        if not (wants_more or self.settings[ASSIGN]):
+        if not (_asked(job, "gpu_cmode") or _asked(job, "gpu_mps") or self.settings[ASSIGN]):
             return
-        record = new_record(job.id)._replace(user=str(job.euser), group=str(job.egroup))
         where = (str(job.exec_vnode), str(job.exec_host), self.names)
-        count = demand.gpus_wanted(*where)
         try:
             if self.settings[ASSIGN] and gpu_files.of_all_gpus():
                 limits.require_room_for_the_hook(job, demand.terms_here(*where))
         except JobError as error:
             self.refuse_now(job, error)
-        if not (count or wants_more or job.id in self.records.jobs()):
-            self.records.put(giving.give(record, 0, [], []))  # It waits for no other job's driver.
-            return
         try:
-            with self.locked():
-                self.prepare(job, record, count)
+            with self.locked(job):
+                self.prepare(job, demand.gpus_wanted(*where))
         except JobError as error:  # Only what may pass comes this far.
             self.put_off(job, error)
 
-    def prepare(self, job: Any, record: Record, count: int) -> None:
-        self.cleaner.release(job.id)  # An earlier try of the same job may have left something.
+    def fresh_record(self, job: Any) -> Record:
+        """That the MoM begins this job proves that an earlier try of it here has ended."""
+        record = new_record(job.id)._replace(
+            user=str(job.euser), group=str(job.egroup), run=int(job.run_version or 0)
+        )
         left = self.records.get(job.id)
-        if left and not left.has_ended:
+        if not (left and left.is_stuck):  # The MoM must not wait again for what would not die.
+            self.cleaner.release(job.id, asks_driver=False)
+            left = self.records.get(job.id)
+        if left and left.gpus and not left.has_ended:
             raise NotNow("processes of its last run here cannot be killed")
-        if left:
-            record = record._replace(
+        if left and left.boot == record.boot:
+            return record._replace(
                 earlier_modes=left.earlier_modes, made_persistent=left.made_persistent
             )
+        return record
+
+    def prepare(self, job: Any, count: int) -> None:
+        record = self.fresh_record(job)
         try:
             record = self.with_gpus(job, record, count)
-            self.records.put(record)
             if record.mode:
                 from . import compute_mode
 
                 compute_mode.apply(record.mode, record, self.records, self.settings)
                 self.log(job.id, f"compute mode {record.mode} on {', '.join(record.gpus)}")
         except NotNow:
+            self.cleaner.release(job.id, asks_driver=False)
             raise
         except JobError as error:
             self.cleaner.release(job.id)
@@ -132,21 +141,24 @@ class _JobGpus:
 
             gpus = assignment.job_gpus(home, job.id, str(job.exec_vnode), self.node)
             record = record._replace(gpus=gpus)
-        return record._replace(mode=mode if record.gpus else "")
+        record = record._replace(mode=mode if record.gpus else "")
+        self.records.put(record)
+        return record
 
     def assigned(self, record: Record, count: int) -> Record:
         offered = giving.usable_now(self.settings, self.records.folder) if count else []
 
-        def others() -> Any:
-            found = self.records.all()
-            return [each for each in found if each.job != record.job and each.boot == record.boot]
-
-        if len(giving.free_among(offered, others())) < count:
+        if count and len(giving.free_among(offered, self.others(record))) < count:
             self.cleaner.repair()
-        record = giving.give(record, count, offered, others())
+        with self.records.locked(time.monotonic() + LOCK_SECONDS):
+            record = giving.give(record, count, offered, self.others(record) if count else [])
+            self.records.put(record)
         if record.gpus:
             self.log(record.job, "has " + ", ".join(record.gpus))
         return record
+
+    def others(self, record: Record) -> List[Record]:
+        return [r for r in self.records.all() if r.job != record.job and r.boot == record.boot]
 
     def put_off(self, job: Any, error: JobError) -> None:
         self.log(job.id, f"goes back to its queue: {error}")
@@ -161,6 +173,14 @@ class _JobGpus:
         here = demand.gpus_wanted(vnodes, str(job.exec_host), self.names)
         if job.in_ms_mom() and demand.gpus_in_all(vnodes) > here:
             _forgive(job)
+        self.end(job)
+
+    def end(self, job: Any) -> None:
+        """PBS runs this in the background, so the job's next try may have begun here already."""
+        with self.locked(job):
+            record = self.records.get(job.id)
+            if not (record and record.run > int(job.run_version or record.run)):
+                self.cleaner.release(job.id)
 
     def explain(self, job: Any, error: object) -> str:
         self.log(job.id, f"refused: {error}")
@@ -184,27 +204,43 @@ class _JobGpus:
 
     def launch(self, job: Any) -> None:
         """It runs for each task on this host, as a child of the process that becomes the task."""
-        record = self.records.get(job.id)
-        if record is None and not (_asked(job, "gpu_cmode") or _asked(job, "gpu_mps")):
-            return  # It began before GPUs were assigned here.
         try:
-            if record is None or record.refusal:
-                raise JobError(record.refusal if record else "its GPUs were not prepared")
-            is_fenced = self.enclose(record, os.getppid())
-            for name, value in record.variables.items():
-                self.set_variable(
-                    name, giving.as_the_job_sees(value, is_fenced) if value else value
-                )
+            with self.locked(job):
+                record = self.records.get(job.id)
+                if record and not record.has_ended:
+                    self.set_up_task(job, record)
+                elif self.has_lost_its_record(job):
+                    raise NotNow("its GPUs were not prepared")
+        except JobError as error:
+            message = self.explain(job, error)
+            if isinstance(error, NotNow) and self.is_first_task(job):
+                job.rerun()
+            else:
+                os.write(2, message.encode() + b"\n")
+            self.event.reject(message)
+
+    def has_lost_its_record(self, job: Any) -> bool:
+        """As opposed to a job that was running before GPUs were assigned here."""
+        if _asked(job, "gpu_cmode") or _asked(job, "gpu_mps"):
+            return True
+        count = demand.gpus_wanted(str(job.exec_vnode), str(job.exec_host), self.names)
+        return bool(self.settings[ASSIGN] and self.is_first_task(job) and count)
+
+    def is_first_task(self, job: Any) -> bool:
+        return bool(job.in_ms_mom() and job.substate == self.pbs.JOB_SUBSTATE_PRERUN)
+
+    def set_up_task(self, job: Any, record: Record) -> None:
+        if record.refusal:
+            raise JobError(record.refusal)
+        is_fenced = self.enclose(record, _task_process(record))
+        for name, value in record.variables.items():
+            self.set_variable(name, giving.as_the_job_sees(value, is_fenced) if value else value)
+        try:
             if record.gpus and _asked(job, "gpu_mps"):
                 self.give_mps(record)
-        except NotNow as error:
-            job.rerun()
-            self.event.reject(self.explain(job, error))
         except (JobError, OSError) as error:
-            message = self.explain(job, error)
             self.records.change(job.id, refusal=str(error))
-            os.write(2, message.encode() + b"\n")
-            self.event.reject(message)
+            raise JobError(str(error)) from None
 
     def set_variable(self, name: str, value: Optional[str]) -> None:
         if value is not None:
@@ -212,17 +248,18 @@ class _JobGpus:
         elif name in self.event.env:
             self.event.env[name] = None
 
-    def attach(self, job_id: str, pid: int) -> None:
+    def attach(self, job: Any) -> None:
         import pwd
 
-        record, fence = self.records.get(job_id), Fence(self.records.folder, job_id)
-        if record is None or not record.is_assigned:
-            return
-        uid = pwd.getpwnam(record.user).pw_uid
         with open(pbs_paths.mom_lock(pbs_paths.mom_priv(self.pbs.pbs_conf)), "rb") as lock:
             mom = int(lock.read())
-        if fence.admits(pid, uid, mom):
-            self.enclose(record, pid, lambda child: fence.admits(child, uid, mom))
+        pid, fence = int(self.event.pid), Fence(self.records.folder, job.id)
+        with self.records.job_locked(job.id, LOCK_SECONDS):
+            record = self.records.get(job.id)
+            if record and record.is_assigned and not record.has_ended:
+                uid = pwd.getpwnam(record.user).pw_uid
+                if fence.admits(pid, uid, mom):
+                    self.enclose(record, pid, lambda child: fence.admits(child, uid, mom))
 
     def enclose(self, record: Record, pid: int, admits: Callable[[int], bool] = bool) -> bool:
         if not record.is_assigned:
@@ -236,44 +273,36 @@ class _JobGpus:
     def give_mps(self, record: Record) -> None:
         from . import mps
 
-        if not record.mps_is_running:
-            with self.locked():  # Another of its tasks may be starting it.
-                record = self.records.get(record.job) or record
-                if not record.mps_folder:
-                    record = mps.start(record, self.records, self.settings)
+        if not record.mps_folder:
+            record = mps.start(record, self.records, self.settings)
         for name, value in mps.client_variables(record).items():
             self.set_variable(name, value)
         # A client that misses the daemon runs without it, on whatever it can see.
         self.set_variable(giving.VARIABLES["nvidia"], ",".join(record.gpus))
 
-    def suspend(self, job_id: str) -> None:
+    def suspend(self, job: Any) -> None:
         """PBS may now give its GPUs to others."""
-        self.records.change(job_id, is_suspended=True)  # Even if the lock is not to be had.
-        with self.locked():
-            record = self.records.get(job_id)
-            if record:
-                self.cleaner.restore(record)
+        self.records.change(job.id, is_suspended=True)
+        record = self.records.get(job.id)
+        if record:
+            self.cleaner.restore(record)
 
-    def resume(self, job_id: str) -> None:
-        record = self.records.get(job_id)
-        if record is None:
-            return
-        for other in self.records.all() if record.is_assigned else ():
-            shared = set(record.gpus).intersection(giving.held_by(other))
-            if (
-                shared
-                and other.job != job_id
-                and other.boot == record.boot
-                and not other.is_suspended
-            ):
-                self.log(job_id, f"stays suspended while {other.job} has {min(shared)}")
-                self.event.reject(f"res-discovery: its GPUs are lent to job {other.job}")
-        record = record._replace(started=new_record(job_id).started, is_suspended=False)
-        self.records.put(record)
+    def resume(self, job: Any) -> None:
+        with self.records.locked(time.monotonic() + LOCK_SECONDS):
+            record = self.records.get(job.id)
+            if record is None:
+                return
+            for other in self.others(record) if record.is_assigned else ():
+                shared = set(record.gpus).intersection(giving.held_by(other))
+                if shared:
+                    self.log(job.id, f"stays suspended while {other.job} has {min(shared)}")
+                    self.event.reject(f"res-discovery: its GPUs are lent to job {other.job}")
+            record = record._replace(started=new_record(job.id).started, is_suspended=False)
+            self.records.put(record)
         if record.mode:
             from . import compute_mode
 
             try:
                 compute_mode.apply(record.mode, record, self.records, self.settings)
             except JobError as error:  # It has its GPUs, and had better run.
-                self.log(job_id, str(error))
+                self.log(job.id, str(error))

@@ -42,7 +42,7 @@ def start(record: Record, records: Records, settings: Settings) -> Record:
         raise JobError(f"{PROGRAM} is not installed, or not on search_path")
     folder = f"{PARENT}/pbs-mps-{os.urandom(8).hex()}"
     record = record._replace(mps_folder=folder, mps_program=program)
-    records.put(record)
+    records.change(record.job, mps_folder=folder, mps_program=program)
     # The top folder stays root's, so that the user cannot swap what root will remove.
     os.mkdir(folder)
     os.chmod(folder, 0o711)

@@ -11,6 +11,7 @@ from ..host.live import Host
 from . import JobError, NotNow
 
 FORMAT = 1
+LOCK_SECONDS = 2
 _SUFFIX = ".job"
 
 
@@ -37,6 +38,10 @@ class Record(NamedTuple):
     is_suspended: bool = False
     # Its processes are gone, and only what is still to be undone keeps the record.
     has_ended: bool = False
+    # PBS's `run_version`, which grows with each try of the job. 0 if it is not known.
+    run: int = 0
+    # It has ended, and something of it could not be undone.
+    is_stuck: bool = False
 
 
 def new_record(job: str) -> Record:
@@ -45,24 +50,27 @@ def new_record(job: str) -> Record:
 
 
 class Lock:
-    """Held within it, or else it raises NotNow at the deadline."""
+    """A file that one process holds at a time. Entering raises NotNow at the deadline."""
 
     def __init__(self, path: str, deadline: float) -> None:
         self.path, self.deadline = path, deadline
 
     def __enter__(self) -> None:
-        self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
         while True:
+            self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
+                if os.fstat(self.descriptor).st_nlink:  # Its last holder may have just removed it.
+                    return
             except BlockingIOError:
-                if time.monotonic() > self.deadline:
-                    os.close(self.descriptor)
-                    raise NotNow("the GPUs' driver is still busy with another job") from None
-                time.sleep(0.005)
+                pass
+            os.close(self.descriptor)
+            if time.monotonic() > self.deadline:
+                raise NotNow(f"another run of the hook is busy with {os.path.basename(self.path)}")
+            time.sleep(0.005)
 
     def __exit__(self, *_: Any) -> None:
+        os.unlink(self.path)
         os.close(self.descriptor)
 
 
@@ -73,7 +81,12 @@ class Records:
             raise JobError(f"{mom_priv}/res_discovery is not writable by root alone")
 
     def locked(self, deadline: float) -> Lock:
+        """For reading and then writing records. Nothing slow may be done under it."""
         return Lock(f"{self.folder}/records.lock", deadline)
+
+    def job_locked(self, job: str, seconds: float) -> Lock:
+        """For all that starts or kills something of that job. Other jobs never wait for it."""
+        return Lock(f"{self.folder}/{job}.lock", time.monotonic() + seconds)
 
     def _path(self, job: str) -> str:
         return f"{self.folder}/{job}{_SUFFIX}"
@@ -95,12 +108,12 @@ class Records:
             raise JobError(f"cannot write to {self.folder}")
 
     def change(self, job: str, **fields: Any) -> None:
-        record = self.get(job)
-        if record:
-            self.put(record._replace(**fields))
+        with self.locked(time.monotonic() + LOCK_SECONDS):
+            record = self.get(job)
+            if record:
+                self.put(record._replace(**fields))
 
     def remove(self, job: str) -> None:
-        try:
-            os.unlink(self._path(job))
-        except FileNotFoundError:
-            pass
+        with self.locked(time.monotonic() + LOCK_SECONDS):
+            if os.path.exists(self._path(job)):
+                os.unlink(self._path(job))

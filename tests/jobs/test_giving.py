@@ -7,75 +7,16 @@ import pytest
 
 from res_discovery.base.safe_files import save
 from res_discovery.host import Host
-from res_discovery.jobs import cleaning, fence, giving, gpu_files, gpus
+from res_discovery.jobs import fence, giving, gpu_files, gpus
 from res_discovery.jobs.choosing import Offered, choose
 from res_discovery.jobs.demand import gpus_wanted
-from res_discovery.jobs.records import Records, new_record
 from res_discovery.probes.gpu.records import Unit
 
-from ..job_double import RUNNING, JobPbs, running_job
+from ..job_double import RUNNING, running_job
 from ..probes.gpu.test_gpu_sysfs import BUS, NODES, node
 from ..standins.gpus import A100, pci_device, uuid
-from ..support import needs_root, write_config, write_tree
-
-CUDA, ROCR = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
-MAJORS = (
-    "Character devices:\n195 nvidia-frontend\n226 drm\n511 nvidia-caps\n\nBlock devices:\n1 drm\n"
-)
-
-
-class Machine:
-    def __init__(self, folder, driver, monkeypatch):
-        self.home, self.root, self.driver, self.count = folder / "home", folder / "root", driver, 0
-        write_tree(self.root, {"proc/devices": MAJORS})
-        monkeypatch.setenv("STANDIN_MACHINE", str(self.root))
-        write_tree(self.home, {"mom_priv/hooks": {}, "mom_priv/jobs": {}})
-        self.fenced, self.can_fence = {}, True
-        monkeypatch.setattr(fence.Fence, "enclose", self._enclose)
-        driver.has(A100, A100)
-        self.configure()
-
-    def _enclose(self, pid, record, _):
-        if not self.can_fence:
-            raise OSError("no cgroup v2")
-        write_tree(self.home, {f"mom_priv/res_discovery/jobs/node1/{record.job}.fence": ""})
-        self.fenced[record.job] = (pid, record.devices)
-        return True
-
-    def configure(self, exclude=(), **keys):
-        gpu = {**self.driver.config, "assign": True, "exclude": list(exclude)}
-        write_config(self.home / "mom_priv/hooks/res_discovery.CF", gpu=gpu, **keys)
-
-    def event(self, kind, job=None, **more):
-        env = {CUDA: "theirs"}
-        pbs = JobPbs(self.home, kind, job=job, env=env, **more)
-        pbs.run("job_gpus.py", SITE={"assigns_gpus": True}).env = env
-        return pbs
-
-    def start(self, ngpus=1, **asked):
-        """The job, with the variables that its task gets, or None if it was put off."""
-        self.count += 1
-        job = running_job(
-            f"{self.count}.head", "root", exec_vnode=f"(node1:ngpus={ngpus})", **asked
-        )
-        job.env, job.refusal = None, self.event("EXECJOB_BEGIN", job).refusal
-        if not job.refusal:
-            write_tree(self.home, {f"mom_priv/jobs/{job.id}.JB": ""})
-            launch = self.event("EXECJOB_LAUNCH", job)
-            job.env, job.refusal = (
-                {k: v for k, v in launch.env.items() if v is not None},
-                launch.refusal,
-            )
-        return job
-
-
-@pytest.fixture
-def host(tmp_path, driver, monkeypatch):
-    return Machine(tmp_path, driver, monkeypatch)
-
-
-def is_put_off(job):
-    return bool(job.refusal) and not job.deleted and job.run_count == 0
+from ..support import needs_root, write_tree
+from .gpu_host import CUDA, ROCR, is_put_off
 
 
 def test_each_job_gets_its_own_and_one_too_many_is_put_off(host):
@@ -176,14 +117,6 @@ def test_a_suspended_jobs_gpus_are_lent_last_and_it_waits_for_them(host):
     assert (host.event("EXECJOB_PRERESUME", job).accepted, host.start().env) == (True, None)
 
 
-def test_the_gpus_of_a_job_that_has_vanished_come_back(host, monkeypatch):
-    job = host.start(2)
-    (host.home / f"mom_priv/jobs/{job.id}.JB").unlink()
-    assert host.start(2).env
-    monkeypatch.setattr(Host, "boot_id", lambda _: "another")
-    assert host.start(2).env
-
-
 def test_a_record_of_release_1_counts(host):
     job = host.start(0)
     stored = {"format": 1, "job": job.id, "boot": Host().boot_id(), "started": 1, "gpus": [uuid(0)]}
@@ -198,6 +131,7 @@ def test_a_card_whose_mode_is_not_restored_is_withheld_and_the_others_are_not(ho
     host.event("EXECJOB_END", job)
     assert (host.start().env, host.start().env) == ({CUDA: uuid(1)}, None)
     host.driver.has(A100, A100)
+    host.event("EXECHOST_PERIODIC", job_list={})
     assert (host.start().env, host.driver.mode(0)) == ({CUDA: uuid(0)}, 0)
 
 
@@ -210,28 +144,6 @@ def test_an_attached_process_is_fenced_in(host, monkeypatch, is_admitted):
     )
     host.event("EXECJOB_ATTACH", job, pid=4242)
     assert (host.fenced[job.id] == (4242, [(195, 0)])) == is_admitted
-
-
-def test_a_job_that_the_mom_does_not_list_yet_keeps_its_gpus(host, monkeypatch):
-    job = running_job("9.head", "root", exec_vnode="(node1:ngpus=2)")
-    host.event("EXECJOB_BEGIN", job)
-    monkeypatch.setattr(cleaning, "new_record", lambda _: new_record("")._replace(started=2**40))
-    monkeypatch.setattr(cleaning, "ARRIVAL_SECONDS", 2**40)
-    host.event("EXECHOST_PERIODIC", job_list={})
-    assert host.start().env is None
-    monkeypatch.setattr(cleaning, "ARRIVAL_SECONDS", 120)
-    assert host.start().env
-
-
-def test_while_the_lock_is_held_a_job_is_suspended_but_not_resumed(host):
-    job = host.start(2)
-    host.configure(timeout=0.2)
-    with Records(f"{host.home}/mom_priv", "node1").locked(0):
-        assert host.event("EXECJOB_POSTSUSPEND", job).accepted
-        assert "busy" in host.event("EXECJOB_PRERESUME", job).refusal
-        assert (is_put_off(host.start()), host.start(0).refusal) == (True, "")
-    host.configure()
-    assert host.start().env
 
 
 @pytest.mark.parametrize(

@@ -35,8 +35,9 @@ def discover(
     `last_chance` and times out has its values withdrawn.
     """
     resources = settings.probed()
-    names = list(dict.fromkeys(each.probe for each in resources.values() if each.probe))
+    names = [each.probe for each in resources.values() if each.probe]
     names += [k for k, probe in PROBES.items() if probe.runs_with and settings[probe.runs_with]]
+    names = list(dict.fromkeys(names))
     host.deadline = (started or time.monotonic()) + settings.timeout
 
     def task(name: str) -> supervisor.Task:

@@ -77,8 +77,7 @@ class _Run:
             self.publish(natural, _config_report(None), Settings())
         if settings.selected:
             is_new_config = earlier.config != self.state.part(ConfigCache).config
-            report = self.judge(self.discover(settings), settings, is_new_config)
-            self.publish(natural, report, settings)
+            self.publish(natural, self.report(settings, is_new_config), settings)
         else:
             self.save()
 
@@ -95,8 +94,20 @@ class _Run:
             settings = gpu_duty.settled(settings, self.mom_priv, self.node)
         return settings._replace(kept=settings.kept + self.site.kept)
 
+    def report(self, settings: Settings, is_new_config: bool) -> Report:
+        if not settings[ASSIGN] or settings.log_only:
+            return self.judge(self.discover(settings), settings, is_new_config)
+        from ..discovery import assignable
+        from . import assigning
+
+        basis = assignable.basis(settings)
+        report = self.judge(self.discover(settings), settings, is_new_config)
+        folder = assignable.folder_of(self.mom_priv, self.node)
+        return assigning.hand_over(report, settings, folder, basis)
+
     def discover(self, settings: Settings) -> Report:
         host, folder = Host(self.pbs.pbs_conf), self.store.lock_folder()
+        host.identifies = settings[ASSIGN]
         report, now = probing.discover(
             self.state.part(Probing), host, settings, folder, self.started
         )

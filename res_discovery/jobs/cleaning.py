@@ -28,31 +28,43 @@ class Cleaner:
         """
         record = self.records.get(job) or new_record(job)
         is_this_boot = record.boot == self.this_run.boot
-        is_done = not record.mps_folder or self._attempt(job, lambda: _stop_mps(record))
-        is_empty = self._attempt(job, lambda: Fence(self.records.folder, job).remove(is_this_boot))
+        problems = [self._attempt(job, lambda: _stop_mps(record))] if record.mps_folder else []
+        unkilled = self._attempt(job, lambda: Fence(self.records.folder, job).remove(is_this_boot))
         if record.earlier_modes and is_this_boot:  # A reboot resets modes.
-            is_done &= asks_driver and self.restore(record)
-        if is_done and is_empty:
+            problems.append(
+                self._restore(record) if asks_driver else "its mode is not restored yet"
+            )
+        left_undone = "; ".join(filter(None, [unkilled, *problems]))
+        if not left_undone:
             self.records.remove(job)
-        else:
-            self.records.change(job, has_ended=is_empty, is_suspended=False, is_stuck=True)
+            return
+        modes = (self.records.get(job) or record).earlier_modes
+        self.records.change(
+            job,
+            has_ended=not unkilled,
+            is_suspended=False,
+            left_undone=left_undone,
+            withheld=[*(record.gpus if unkilled else ()), *modes],
+        )
 
     def restore(self, record: Record) -> bool:
-        if not record.earlier_modes:
-            return True
+        return not (record.earlier_modes and self._restore(record))
+
+    def _restore(self, record: Record) -> str:
         from . import compute_mode
 
         return self._attempt(
             record.job, lambda: compute_mode.restore(record, self.records, self.settings)
         )
 
-    def _attempt(self, job: str, action: Callable[[], None]) -> bool:
+    def _attempt(self, job: str, action: Callable[[], None]) -> str:
+        """Gives what went wrong, if anything."""
         try:
             action()
         except JobError as error:
             self.log(job, f"{error}; it will be tried again")
-            return False
-        return True
+            return str(error)
+        return ""
 
     def repair(self, listed: Optional[Any] = None, is_startup: bool = False) -> None:
         """Cleans up after jobs whose end the hook has missed.

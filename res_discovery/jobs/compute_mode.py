@@ -1,16 +1,15 @@
 """Sets and restores compute modes through NVML, in a helper process under the deadline."""
 
 import time
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Tuple
 
-from ..base import supervisor
 from ..base.errors import ProbeError
 from ..discovery.settings import Settings
 from ..host.locks import ProbeLock
 from ..model.resources import COMPUTE_MODES
 from ..probes.gpu import nvml as library
 from ..probes.gpu.keys import NVML_LIBRARY
-from . import JobError
+from . import JobError, NotNow, driver
 from .records import Record, Records
 
 _DEFAULT = COMPUTE_MODES["shared"]
@@ -128,20 +127,20 @@ def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings
     """One helper at a time, so that no two change a card's mode or its record at once."""
     deadline = time.monotonic() + settings.timeout
 
-    def task() -> str:
+    def task() -> Tuple[bool, str]:
+        """Whether a later try would fail too, and what went wrong."""
         try:
             with ProbeLock(records.folder, "gpu", deadline):
                 nvml = library.start(settings[NVML_LIBRARY])
                 try:
                     work(nvml)
                 except nvml.NVMLError as error:
-                    return library.explain(error)
+                    return True, library.explain(error)
         except (JobError, ProbeError) as error:
-            return str(error)
-        return ""
+            is_lasting = isinstance(error, (JobError, library.Unavailable))
+            return is_lasting and not isinstance(error, NotNow), str(error)
+        return True, ""
 
-    (problem,) = supervisor.run_tasks([task], deadline)
-    if isinstance(problem, supervisor.Unfinished):
-        problem = "NVML crashed" if problem.crashed else "the driver did not answer in time"
+    is_lasting, problem = driver.ask(task, records.folder, deadline)
     if problem:
-        raise JobError(f"cannot {aim}: {problem}")
+        raise (JobError if is_lasting else NotNow)(f"cannot {aim}: {problem}")

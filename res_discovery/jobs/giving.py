@@ -3,9 +3,8 @@
 import os
 import time
 
-from ..base import supervisor
-from ..base.hints import Dict, List, Optional, Sequence
-from ..discovery import runner
+from ..base.hints import Any, Dict, List, Optional, Sequence
+from ..discovery import assignable
 from ..discovery.settings import Settings
 from ..host.live import Host
 from ..model.report import Outcome
@@ -16,36 +15,43 @@ from . import NotNow, gpu_files
 from .choosing import Offered, choose
 from .records import Record
 
+ASK_SECONDS = 2
 VARIABLES = {vendor.name: vendor.variable for vendor in VENDORS if vendor.variable}
 
 
 def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
-    """By the same probe that counts `ngpus`, asked afresh. Raises NotNow if it cannot tell."""
-    host = Host()
-    host.identifies, host.deadline = True, time.monotonic() + settings.timeout
-    (result,) = supervisor.run_tasks(
-        [lambda: tuple(runner.run_probe("gpu", host, settings, lock_folder))], host.deadline
-    )
-    if isinstance(result, supervisor.Unfinished):
-        raise NotNow(
-            "the GPUs' driver " + ("crashed" if result.crashed else "did not answer in time")
-        )
-    outcome = Outcome(*result)
-    if not outcome.devices and outcome.detail:
-        raise NotNow(outcome.detail)
+    """Those that the discovery hook has counted as `ngpus`. Raises NotNow if it cannot tell."""
+    host, basis = Host(), assignable.basis(settings)
+    listing = assignable.read(lock_folder, basis) or _ask_again(settings, lock_folder, basis)
+    if listing.failure:
+        raise NotNow(listing.failure)
     return [
         Offered(
-            unit.uuid or unit.files[0][0],
+            unit.name(),
             card["vendor"],
             card["address"],
             card["numa_node"],
             _bridges(host, card["address"]),
             unit._replace(is_busy=any(os.path.exists(f"/proc/{pid}") for pid in unit.processes)),
         )
-        for card in outcome.devices
-        if card["usable"] and card["can_be_given"]
+        for card in listing.cards
         for unit in (Unit(*fields) for fields in card["units"])
     ]
+
+
+def _ask_again(settings: Settings, folder: str, basis: List[Any]) -> assignable.Listing:
+    """The MoM waits for this, so a slow driver is left to the next period."""
+    from ..discovery import runner
+    from . import driver
+
+    host = Host()
+    host.identifies, host.deadline = True, time.monotonic() + min(settings.timeout, ASK_SECONDS)
+    answer = driver.ask(
+        lambda: tuple(runner.run_probe("gpu", host, settings, folder)), folder, host.deadline
+    )
+    listing = assignable.listing_of(Outcome(*answer), basis)
+    assignable.write(folder, listing)
+    return listing
 
 
 def _bridges(host: Host, address: str) -> List[str]:

@@ -92,7 +92,7 @@ class _JobGpus:
             user=str(job.euser), group=str(job.egroup), run=int(job.run_version or 0)
         )
         left = self.records.get(job.id)
-        if not (left and left.is_stuck):  # The MoM must not wait again for what would not die.
+        if not (left and left.left_undone):  # The MoM must not wait again for what would not die.
             self.cleaner.release(job.id, asks_driver=False)
             left = self.records.get(job.id)
         if left and left.gpus and not left.has_ended:

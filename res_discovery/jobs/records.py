@@ -6,7 +6,8 @@ import time
 
 from ..base import processes
 from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
-from ..base.safe_files import load, private_folder, save
+from ..base.safe_files import load, save
+from ..discovery.assignable import folder_of
 from ..host.live import Host
 from . import JobError, NotNow
 
@@ -40,8 +41,9 @@ class Record(NamedTuple):
     has_ended: bool = False
     # PBS's `run_version`, which grows with each try of the job. 0 if it is not known.
     run: int = 0
-    # It has ended, and something of it could not be undone.
-    is_stuck: bool = False
+    # Once it has ended: what could not be undone, and the GPUs that no job can have for that.
+    left_undone: str = ""
+    withheld: List[str] = []
 
 
 def new_record(job: str) -> Record:
@@ -76,7 +78,7 @@ class Lock:
 
 class Records:
     def __init__(self, mom_priv: str, node: str) -> None:
-        self.folder = private_folder(mom_priv, "res_discovery", "jobs", node)
+        self.folder = folder_of(mom_priv, node)
         if not self.folder:
             raise JobError(f"{mom_priv}/res_discovery is not writable by root alone")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from res_discovery.discovery.settings import Settings
-from res_discovery.jobs import JobError, compute_mode
+from res_discovery.jobs import JobError, NotNow, compute_mode
 from res_discovery.jobs.assignment import job_gpus
 from res_discovery.jobs.records import Record, Records
 
@@ -55,11 +55,11 @@ def test_a_job_that_gets_a_gpu_before_the_last_one_is_cleaned_up(host, order, be
 
 @pytest.mark.parametrize(
     ("quirk", "reason"),
-    [("crash", "NVML crashed"), ("init_ms 100000000", "in time"), ("init_error 9", "error 9")],
+    [("crash", "crashed"), ("init_ms 100000000", "in time"), ("init_error 9", "error 9")],
 )
-def test_a_broken_driver(host, driver, quirk, reason):
+def test_a_broken_driver_makes_the_job_wait(host, driver, quirk, reason):
     driver.has(A100, A100, quirks=[quirk])
-    with pytest.raises(JobError, match=reason):
+    with pytest.raises(NotNow, match=reason):
         host.apply("1", "exclusive")
 
 

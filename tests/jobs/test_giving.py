@@ -23,7 +23,7 @@ def test_each_job_gets_its_own_and_one_too_many_is_put_off(host):
     host.driver.has(A100.having(minor=5), A100.having(minor=4), A100)
     one, two, late, plain = host.start(), host.start(2), host.start(), host.start(0)
     assert (one.env, two.env) == ({CUDA: uuid(0)}, {CUDA: f"{uuid(1)}\\,{uuid(2)}"})
-    assert (plain.env, host.driver.inits()) == ({CUDA: "", ROCR: ""}, 3)
+    assert (plain.env, host.driver.inits()) == ({CUDA: "", ROCR: ""}, 1)
     assert [host.fenced[job.id] for job in (one, plain)] == [
         (os.getppid(), [(195, 5)]),
         (os.getppid(), []),

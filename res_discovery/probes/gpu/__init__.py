@@ -9,7 +9,7 @@ from .. import Finding, Probe
 from ..health_keys import IGNORE
 from ..search_path import SEARCH_PATH
 from . import pci, roll_call
-from .keys import EXCLUDE, NVML_LIBRARY
+from .keys import ASSIGN, EXCLUDE, NVML_LIBRARY
 from .vendors import VENDORS, Vendor
 
 
@@ -30,7 +30,7 @@ def discover(host: Host, settings: Options) -> Finding:
 
     answered = [pci.Device(g.vendor, g.address, g.name, None) for s in surveys for g in s.gpus]
     roll_call.remember(host, expected + answered)
-    return naming.conclude(surveys, settings[EXCLUDE], host, settings[IGNORE])
+    return naming.conclude(surveys, settings[EXCLUDE], host, settings[IGNORE], settings[ASSIGN])
 
 
 def _has_a_sign(vendor: Vendor, host: Host, settings: Options) -> bool:
@@ -71,7 +71,8 @@ PROBE = Probe(
             is_place=True,
         ),
     ],
-    keys=[EXCLUDE, NVML_LIBRARY, SEARCH_PATH, IGNORE],
+    keys=[EXCLUDE, NVML_LIBRARY, SEARCH_PATH, IGNORE, ASSIGN],
+    runs_with=ASSIGN,
     kept_lines={
         r".*/uevent": r"DRIVER=",
         **{path: lines for vendor in VENDORS for path, lines in vendor.kept_lines.items()},

@@ -10,24 +10,38 @@ from .exclusion import is_excluded
 from .keys import GIVABLE
 from .models import model_names
 from .records import Gpu, Survey
-from .vendors import TARGET_PREFIXES
+from .vendors import TARGET_PREFIXES, VENDORS
 
 
 def conclude(
-    surveys: List[Survey], exclude: List[str], host: Host, ignored: Optional[List[str]] = None
+    surveys: List[Survey],
+    exclude: List[str],
+    host: Host,
+    ignored: Optional[List[str]] = None,
+    assigns: bool = False,
 ) -> Finding:
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
     wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
     usable = [gpu for gpu in wanted if fitness.is_usable(gpu, ignored or [])]
     of_cards = [(f.check, f.detail) for gpu in wanted for f in fitness.faults(gpu, ignored or [])]
+    problems = [problem for survey in surveys for problem in survey.problems]
     return Finding(
         values=resources(usable),
-        problems=[problem for survey in surveys for problem in survey.problems],
+        problems=problems + (_not_givable(usable) if assigns else []),
         remark=_unknown_ids(wanted),
         devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
         faults=[fault for survey in surveys for fault in survey.faults] + of_cards,
         facts={GIVABLE: sum(len(_sizes(gpu)) for gpu in usable if gpu.can_be_given)},
     )
+
+
+def _not_givable(gpus: List[Gpu]) -> List[str]:
+    return [
+        f"no job can be given the GPU at {gpu.address}: that needs {vendor.given_through}"
+        for vendor in VENDORS
+        for gpu in gpus
+        if gpu.vendor == vendor.name and vendor.variable and not gpu.can_be_given
+    ]
 
 
 def _unknown_ids(gpus: List[Gpu]) -> str:

@@ -41,6 +41,10 @@ class Unit(NamedTuple):
     # The pids that were using it when the driver was asked.
     processes: List[int] = []
 
+    def name(self) -> str:
+        """What the jobs' records call it."""
+        return self.uuid or self.files[0][0]
+
 
 class Survey(NamedTuple):
     gpus: List[Gpu] = []

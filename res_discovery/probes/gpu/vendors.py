@@ -26,6 +26,7 @@ class Vendor(NamedTuple):
     kept_lines: Dict[str, str] = {}
     # What tells a job its GPUs. With none, they cannot be given to jobs.
     variable: str = ""
+    given_through: str = ""
 
 
 VENDORS = (
@@ -38,6 +39,7 @@ VENDORS = (
         brands=["tesla", "geforce", "quadro", "grid"],
         kept_lines={r"/proc/driver/nvidia/.*": r"Model:"},
         variable="CUDA_VISIBLE_DEVICES",
+        given_through="its UUID and minor number from NVML",
     ),
     Vendor(
         "amd",
@@ -70,6 +72,7 @@ VENDORS = (
         target_prefix="gfx",
         kept_lines={r"/sys/class/kfd/.*/properties": r"(?!unique_id|hive_id)"},
         variable="ROCR_VISIBLE_DEVICES",
+        given_through="a render node in the kernel's KFD topology",
     ),
     Vendor(
         "intel",

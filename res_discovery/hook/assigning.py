@@ -1,0 +1,35 @@
+"""With `gpu.assign`: tells the job hook which GPUs it can give, and advertises exactly those."""
+
+from ..base.hints import Any, List
+from ..discovery import assignable
+from ..discovery.catalogue import NGPUS
+from ..discovery.settings import Settings
+from ..model.report import FAILED, PARTIAL, Outcome, Report
+from ..model.resources import ERRORS
+from ..probes.gpu.records import Unit
+
+
+def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any]) -> Report:
+    """A driver that has timed out gives no GPUs, though the host's other values stand."""
+    listing = assignable.listing_of(report.probes["gpu"], basis)
+    units = [Unit(*fields).name() for card in listing.cards for fields in card["units"]]
+    if not assignable.write(folder, listing) and units:
+        cause = "no job can have a GPU: mom_priv/res_discovery/jobs is not writable by root alone"
+        report, units = _with_error(report, "assign", Outcome(FAILED, cause)), []
+    withheld = (
+        {k: why for k, why in assignable.withheld(folder).items() if k in units} if units else {}
+    )
+    if withheld:
+        cause = "; ".join(f"{unit} is kept back after {why}" for unit, why in withheld.items())
+        report = _with_error(report, "assign", Outcome(PARTIAL, cause))
+    if NGPUS.name not in report.resources or NGPUS.name in settings.overrides:
+        return report
+    return report._replace(values={**report.values, NGPUS.name: len(units) - len(withheld)})
+
+
+def _with_error(report: Report, name: str, outcome: Outcome) -> Report:
+    """It is no fault of the host's health, so no gate holds the host for it."""
+    report = report._replace(probes={**report.probes, name: outcome})
+    if ERRORS not in report.values:
+        return report
+    return report._replace(values={**report.values, ERRORS: list(report.troubles())})

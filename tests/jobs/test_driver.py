@@ -1,0 +1,118 @@
+"""A job's start goes by the last period's list of GPUs, and the host advertises that list."""
+
+import pytest
+
+from res_discovery.discovery import assignable
+from res_discovery.jobs import driver as asking
+from res_discovery.jobs import giving
+
+from ..standins.gpus import A100, uuid
+from ..support import write_tree
+from .gpu_host import CUDA, is_put_off
+
+HUNG = ["init_ms 100000000"]
+
+
+@pytest.fixture
+def period(host, mom, monkeypatch):
+    """A run of the discovery hook on the same host, under the same config."""
+    monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", f"{host.home}/mom_priv/hooks/res_discovery.CF")
+    monkeypatch.setattr(giving, "ASK_SECONDS", 0.5)
+    mom.define(ngpus="long")
+
+    def run():
+        run.log = "\n".join(mom.run().log)
+        return mom.memory["node1"]["ngpus"], mom.memory["node1"]["discovery_errors"]
+
+    return run
+
+
+def test_no_start_asks_the_driver_while_the_last_answer_holds(each_driver, host, period):
+    assert period() == (2, "None")
+    host.driver.has(A100, A100, quirks=HUNG)
+    assert [host.start().env[CUDA] for _ in "12"] == [uuid(0), uuid(1)]
+    assert host.driver.inits() == 1
+
+
+@pytest.mark.parametrize("change", ["gi2/ci0/access", "gi1/ci1/access"])
+def test_a_new_mig_layout_is_noticed_and_asked_for_once(host, period, change):
+    mig = host.root / "proc/driver/nvidia/capabilities/gpu0/mig"
+    write_tree(mig, {"gi1/ci0/access": ""})
+    host.driver.has(A100._replace(slices=[(1, 19968)]))
+    period()
+    write_tree(mig, {change: ""})
+    host.driver.has(A100._replace(slices=[(2, 4864), (3, 4864)]))
+    assert [host.start().env[CUDA].split("-")[4] for _ in "12"] == ["0020", "0030"]
+    assert host.driver.inits() == 2
+
+
+def test_a_card_that_the_config_has_just_excluded_is_not_given(host, period):
+    period()
+    host.configure(exclude=["00:1a:00"])
+    assert (host.start().env[CUDA], host.start().env) == (uuid(1), None)
+
+
+def test_a_process_that_has_ended_since_the_period_makes_no_card_busy(host, period):
+    host.driver.has(A100.having(busy=2**22 + 1), A100)
+    period()
+    assert host.start().env[CUDA] == uuid(0)
+
+
+@pytest.mark.parametrize("asked", [{}, {"gpu_cmode": "exclusive"}])
+def test_a_hung_driver_is_waited_for_once_until_a_period_hears_from_it(host, period, asked):
+    host.configure(timeout=1)
+    if asked:
+        period()
+    host.driver.has(A100, A100, quirks=HUNG)
+    before = host.driver.inits()
+    assert [is_put_off(host.start(**asked)) for _ in range(4)] == [True] * 4
+    assert (host.driver.inits() - before, host.records(), host.start(0).refusal) == (1, [], "")
+    host.driver.has(A100, A100)
+    period()
+    assert host.start(**asked).env
+
+
+def test_or_until_a_while_has_passed(host, period, monkeypatch):
+    monkeypatch.setattr(asking, "PAUSE_SECONDS", 0)
+    host.driver.has(A100, A100, quirks=HUNG)
+    assert is_put_off(host.start())
+    host.driver.has(A100, A100)
+    assert host.start().env
+
+
+@pytest.mark.parametrize("quirks", [HUNG, ["init_error 9"], ["crash"]])
+def test_a_host_whose_driver_fails_offers_no_gpus_from_that_period_on(host, period, quirks):
+    host.configure(timeout=1)
+    period()
+    host.driver.has(A100, A100, quirks=quirks)
+    assert (period(), "gpu: " in period.log) == ((0, "gpu"), True)
+    assert (is_put_off(host.start()), host.driver.inits()) == (True, 2)
+    host.driver.has(A100, A100)
+    assert (period(), bool(host.start().env)) == ((2, "None"), True)
+
+
+def test_nor_does_one_that_has_only_nvidia_smi(host, period, standins, monkeypatch):
+    monkeypatch.setenv("PATH", str(standins))
+    host.driver.config["nvml_library"] = "no-such.so"
+    host.configure()
+    assert period() == (0, "gpu")
+    assert "no job can be given the GPU at 0000:1a:00.0: that needs its UUID" in period.log
+
+
+def test_nor_one_that_cannot_keep_its_jobs_records(host, period, monkeypatch):
+    monkeypatch.setattr(assignable, "save", lambda *_: False)
+    assert (period(), "not writable" in period.log) == ((0, "assign"), True)
+
+
+def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom):
+    job = host.start()
+    host.populated.add(job.id)
+    host.can_kill = False
+    assert period() == (2, "None")
+    host.event("EXECJOB_END", job)
+    host.forget(job)
+    assert (period(), mom.memory["node1"]["node_faults"]) == ((1, "assign"), "None")
+    assert f"{uuid(0)} is kept back after job {job.id}: cannot remove its fence" in period.log
+    host.can_kill = True
+    host.event("EXECHOST_PERIODIC", job_list={})
+    assert period() == (2, "None")

@@ -3,7 +3,7 @@
 import os
 import time
 
-from ..base.hints import Any, Dict, List, Optional, Sequence
+from ..base.hints import Any, List, Sequence
 from ..discovery import assignable
 from ..discovery.settings import Settings
 from ..host.live import Host
@@ -13,10 +13,11 @@ from ..probes.gpu.records import Unit
 from ..probes.gpu.vendors import VENDORS
 from . import NotNow, gpu_files
 from .choosing import Offered, choose
-from .records import Record
+from .records import Record, Variables
 
 ASK_SECONDS = 2
 VARIABLES = {vendor.name: vendor.variable for vendor in VENDORS if vendor.variable}
+CUDA, ROCR, HIP = VARIABLES["nvidia"], VARIABLES["amd"], "HIP_VISIBLE_DEVICES"
 
 
 def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
@@ -73,7 +74,13 @@ def free_among(offered: List[Offered], others: Sequence[Record]) -> List[Offered
     return [each for each in offered if each.name not in taken]
 
 
-def give(record: Record, count: int, offered: List[Offered], others: Sequence[Record]) -> Record:
+def give(
+    record: Record,
+    count: int,
+    offered: List[Offered],
+    others: Sequence[Record],
+    by_index: bool = False,
+) -> Record:
     free = free_among(offered, others)
     if len(free) < count:
         raise NotNow(
@@ -84,27 +91,49 @@ def give(record: Record, count: int, offered: List[Offered], others: Sequence[Re
         is_assigned=True,
         gpus=[each.name for each in chosen],
         variables=variables(chosen, offered),
+        fenced_variables=fenced_variables(chosen, by_index),
         devices=gpu_files.numbers(file for each in chosen for file in each.unit.files),
     )
 
 
-def variables(chosen: List[Offered], offered: List[Offered]) -> Dict[str, Optional[str]]:
-    """HIP reads CUDA's variable too, so an empty one would hide a job's AMD cards."""
-    if not chosen:
-        return dict.fromkeys(VARIABLES.values(), "")
-    found: Dict[str, Optional[str]] = dict.fromkeys(VARIABLES.values())
-    for vendor in {each.vendor for each in offered}:
-        own = [each.unit for each in chosen if each.vendor == vendor]
-        if own and not all(unit.uuid for unit in own):
-            found[VARIABLES[vendor]] = "#" + ",".join(str(unit.rank) for unit in own)
-        elif own or vendor != "nvidia":
-            found[VARIABLES[vendor]] = ",".join(unit.uuid for unit in own)
+def variables(chosen: List[Offered], offered: List[Offered]) -> Variables:
+    """For a task with no fence, from which only these hide the GPUs of others."""
+    vendors = {each.vendor for each in offered} if chosen else set(VARIABLES)
+    hiding: Variables = {VARIABLES[vendor]: "" for vendor in vendors}
+    hiding.update({HIP: ""} if "amd" in vendors else {})
+    return {**hiding, **_naming(chosen, is_fenced=False, by_index=False)}
+
+
+def fenced_variables(chosen: List[Offered], by_index: bool) -> Variables:
+    """None for a job without GPUs: PBS logs a task's whole environment if any of it changes."""
+    return _naming(chosen, is_fenced=True, by_index=by_index)
+
+
+def _naming(chosen: List[Offered], is_fenced: bool, by_index: bool) -> Variables:
+    """Inside a fence, programs count only the job's own GPUs, from 0."""
+    nvidia, amd = ([each.unit for each in chosen if each.vendor == k] for k in ("nvidia", "amd"))
+    found: Variables = {}
+    if amd:
+        # HIP counts within ROCR's list. It reads CUDA's variable too, so that one is removed.
+        found = {ROCR: _uuids(amd), HIP: _indices(amd), CUDA: None}
+        if not all(unit.uuid for unit in amd):
+            found[ROCR] = _indices(amd) if is_fenced else ",".join(str(unit.rank) for unit in amd)
+    if nvidia:  # CUDA has no index for a MIG slice.
+        has_indices = by_index and not any(unit.is_slice for unit in nvidia)
+        found[CUDA] = _indices(nvidia) if has_indices else _uuids(nvidia)
     return found
 
 
+def _uuids(units: List[Unit]) -> str:
+    return ",".join(unit.uuid for unit in units)
+
+
+def _indices(units: Sequence[object]) -> str:
+    return ",".join(map(str, range(len(units))))
+
+
 def as_the_job_sees(value: str, is_fenced: bool) -> str:
-    """Units with no UUID go by number, and inside a fence only the job's own are counted."""
+    """A record of release 1.1.0 has `#` before a list of units that go by number."""
     if not value.startswith("#"):
         return value
-    ranks = value[1:].split(",")
-    return ",".join(map(str, range(len(ranks))) if is_fenced else ranks)
+    return _indices(value.split(",")) if is_fenced else value[1:]

@@ -6,7 +6,7 @@ import time
 from ..base import pbs_paths, processes
 from ..base.hints import Any, Callable, List, Optional
 from ..base.text import printable
-from ..probes.gpu.keys import ASSIGN
+from ..probes.gpu.keys import ASSIGN, VISIBLE_AS
 from . import JobError, NotNow, demand, giving, gpu_files, job_settings, limits
 from .cleaning import Cleaner
 from .fence import Fence
@@ -72,17 +72,19 @@ class _JobGpus:
         return self.records.job_locked(job.id, PATIENT_SECONDS if is_patient else 0.5)
 
     def begin(self, job: Any) -> None:
-        if not (_asked(job, "gpu_cmode") or _asked(job, "gpu_mps") or self.settings[ASSIGN]):
-            return
         where = (str(job.exec_vnode), str(job.exec_host), self.names)
+        count = demand.gpus_wanted(*where)
+        needs_a_fence = self.settings[ASSIGN] and (count or gpu_files.of_all_gpus())
+        if not (needs_a_fence or _asked(job, "gpu_cmode") or _asked(job, "gpu_mps")):
+            return
         try:
-            if self.settings[ASSIGN] and gpu_files.of_all_gpus():
+            if needs_a_fence:
                 limits.require_room_for_the_hook(job, demand.terms_here(*where))
         except JobError as error:
             self.refuse_now(job, error)
         try:
             with self.locked(job):
-                self.prepare(job, demand.gpus_wanted(*where))
+                self.prepare(job, count)
         except JobError as error:  # Only what may pass comes this far.
             self.put_off(job, error)
 
@@ -130,11 +132,7 @@ class _JobGpus:
             count or not (mode or wants_mps) or demand.gpus_in_all(str(job.exec_vnode))
         ):
             record = self.assigned(record, count)
-            if (
-                record.gpus
-                and (mode or wants_mps)
-                and record.variables.get(giving.VARIABLES["amd"])
-            ):
+            if record.gpus and (mode or wants_mps) and record.variables.get(giving.ROCR):
                 raise JobError("gpu_cmode and gpu_mps are for NVIDIA's GPUs")
         else:
             from . import assignment
@@ -151,7 +149,11 @@ class _JobGpus:
         if count and len(giving.free_among(offered, self.others(record))) < count:
             self.cleaner.repair()
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
-            record = giving.give(record, count, offered, self.others(record) if count else [])
+            others, by_index = (
+                self.others(record) if count else [],
+                self.settings[VISIBLE_AS] == "index",
+            )
+            record = giving.give(record, count, offered, others, by_index)
             self.records.put(record)
         if record.gpus:
             self.log(record.job, "has " + ", ".join(record.gpus))
@@ -233,7 +235,8 @@ class _JobGpus:
         if record.refusal:
             raise JobError(record.refusal)
         is_fenced = self.enclose(record, _task_process(record))
-        for name, value in record.variables.items():
+        variables = record.fenced_variables if is_fenced else None
+        for name, value in (record.variables if variables is None else variables).items():
             self.set_variable(name, giving.as_the_job_sees(value, is_fenced) if value else value)
         try:
             if record.gpus and _asked(job, "gpu_mps"):
@@ -277,8 +280,8 @@ class _JobGpus:
             record = mps.start(record, self.records, self.settings)
         for name, value in mps.client_variables(record).items():
             self.set_variable(name, value)
-        # A client that misses the daemon runs without it, on whatever it can see.
-        self.set_variable(giving.VARIABLES["nvidia"], ",".join(record.gpus))
+        if not record.is_assigned:  # A client that misses the daemon runs on whatever it can see.
+            self.set_variable(giving.CUDA, ",".join(record.gpus))
 
     def suspend(self, job: Any) -> None:
         """PBS may now give its GPUs to others."""

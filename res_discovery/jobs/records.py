@@ -15,6 +15,9 @@ FORMAT = 1
 LOCK_SECONDS = 2
 _SUFFIX = ".job"
 
+# Changes to a task's environment. None removes a variable.
+Variables = Dict[str, Optional[str]]
+
 
 class Record(NamedTuple):
     job: str
@@ -32,9 +35,9 @@ class Record(NamedTuple):
     # Cards on which persistence mode was turned on, for a compute mode to hold.
     made_persistent: List[str] = []
     mps_is_running: bool = False
-    # The rest is for GPUs that this hook has chosen. None removes a variable.
+    # The rest is for GPUs that this hook has chosen.
     is_assigned: bool = False
-    variables: Dict[str, Optional[str]] = {}
+    variables: Variables = {}
     devices: List[Tuple[int, int]] = []
     is_suspended: bool = False
     # Its processes are gone, and only what is still to be undone keeps the record.
@@ -44,6 +47,8 @@ class Record(NamedTuple):
     # Once it has ended: what could not be undone, and the GPUs that no job can have for that.
     left_undone: str = ""
     withheld: List[str] = []
+    # What a task gets in place of `variables` once it is inside its fence.
+    fenced_variables: Optional[Variables] = None
 
 
 def new_record(job: str) -> Record:

@@ -7,7 +7,7 @@ from ..host.live import Host
 from ..model.key import Options
 from . import Finding, Probe
 from .gpu import roll_call
-from .gpu.keys import ASSIGN
+from .gpu.keys import ASSIGN, VISIBLE_AS
 
 
 def discover(host: Host, settings: Options) -> Finding:
@@ -32,4 +32,4 @@ def _try() -> bool:
     return True
 
 
-PROBE = Probe("fence", discover, resources=[], keys=[ASSIGN], runs_with=ASSIGN)
+PROBE = Probe("fence", discover, resources=[], keys=[ASSIGN, VISIBLE_AS], runs_with=ASSIGN)

@@ -8,7 +8,7 @@ from ..job_double import JobPbs, running_job
 from ..standins.gpus import A100
 from ..support import write_config, write_tree
 
-CUDA, ROCR = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+CUDA, ROCR, HIP = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "ROCR", "HIP"))
 MAJORS = (
     "Character devices:\n195 nvidia-frontend\n226 drm\n511 nvidia-caps\n\nBlock devices:\n1 drm\n"
 )
@@ -59,8 +59,13 @@ class GpuHost:
         for suffix in ("JB", "TK"):
             (self.home / f"mom_priv/jobs/{job.id}.{suffix}").unlink(missing_ok=True)
 
-    def configure(self, exclude=(), **keys):
-        gpu = {**self.driver.config, "assign": True, "exclude": list(exclude)}
+    def configure(self, exclude=(), visible_as=None, **keys):
+        gpu = {
+            **self.driver.config,
+            "assign": True,
+            "visible_as": visible_as,
+            "exclude": list(exclude),
+        }
         write_config(self.home / "mom_priv/hooks/res_discovery.CF", gpu=gpu, **keys)
 
     def event(self, kind, job=None, started=None, parent_started=None, **more):

@@ -16,14 +16,14 @@ from ..job_double import RUNNING, running_job
 from ..probes.gpu.test_gpu_sysfs import BUS, NODES, node
 from ..standins.gpus import A100, pci_device, uuid
 from ..support import needs_root, write_tree
-from .gpu_host import CUDA, ROCR, is_put_off
+from .gpu_host import CUDA, HIP, ROCR, is_put_off
 
 
 def test_each_job_gets_its_own_and_one_too_many_is_put_off(host):
     host.driver.has(A100.having(minor=5), A100.having(minor=4), A100)
     one, two, late, plain = host.start(), host.start(2), host.start(), host.start(0)
     assert (one.env, two.env) == ({CUDA: uuid(0)}, {CUDA: f"{uuid(1)}\\,{uuid(2)}"})
-    assert (plain.env, host.driver.inits()) == ({CUDA: "", ROCR: ""}, 1)
+    assert (plain.env, host.driver.inits()) == ({CUDA: "theirs"}, 1)
     assert [host.fenced[job.id] for job in (one, plain)] == [
         (os.getppid(), [(195, 5)]),
         (os.getppid(), []),
@@ -56,7 +56,7 @@ def test_never_one_that_is_excluded_or_not_usable(host, show):
 def test_a_driver_that_fails_puts_off_only_the_jobs_that_need_it(host, quirk):
     host.driver.has(A100, quirks=[quirk])
     host.configure(timeout=0.5)
-    assert (is_put_off(host.start()), host.start(0).env[CUDA]) == (True, "")
+    assert (is_put_off(host.start()), host.start(0).refusal) == (True, "")
 
 
 def test_mig_slices(host, show):
@@ -92,7 +92,7 @@ def test_amd_cards(host):
     amd(host, 2**64 - 2, 7)
     job = host.start()
     assert (job.env, host.fenced[job.id][1]) == (
-        {ROCR: "GPU-fffffffffffffffe"},
+        {ROCR: "GPU-fffffffffffffffe", HIP: "0"},
         [(226, 1), (226, 129)],
     )
     assert "for NVIDIA's GPUs" in host.start(gpu_cmode="exclusive").refusal
@@ -102,9 +102,9 @@ def test_amd_cards(host):
 def test_amd_units_with_no_id_of_their_own_go_by_number(host):
     amd(host, 0, 5, 5)
     host.start()
-    assert host.start().env == {ROCR: "0"}
+    assert host.start().env == {ROCR: "0", HIP: "0"}
     host.can_fence = False
-    assert host.start().env == {ROCR: "2"}
+    assert host.start().env == {ROCR: "2", HIP: "0"}
 
 
 def test_a_suspended_jobs_gpus_are_lent_last_and_it_waits_for_them(host):
@@ -208,8 +208,9 @@ def test_a_job_with_both_vendors_on_its_host():
         return Offered(vendor, vendor, "", 0, [], Unit("GPU-" + vendor, []))
 
     both = [card("nvidia"), card("amd")]
-    assert giving.variables(both[:1], both) == {CUDA: "GPU-nvidia", ROCR: ""}
-    assert giving.variables(both[1:], both) == {CUDA: None, ROCR: "GPU-amd"}
+    assert giving.variables(both[:1], both) == {CUDA: "GPU-nvidia", ROCR: "", HIP: ""}
+    assert giving.variables(both[1:], both) == {CUDA: None, ROCR: "GPU-amd", HIP: "0"}
+    assert giving.fenced_variables(both[:1], False) == {CUDA: "GPU-nvidia"}
 
 
 @pytest.mark.parametrize(
@@ -280,3 +281,29 @@ def test_a_fault_at_a_later_task_does_not_start_the_job_again(host, monkeypatch)
     job.substate = RUNNING
     monkeypatch.setattr(gpus, "run", lambda _: 1 / 0)
     assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (False, False)
+
+
+def test_a_job_without_gpus_has_its_variables_changed_only_where_there_is_no_fence(host):
+    host.can_fence = False
+    assert host.start(0).env == {CUDA: "", ROCR: "", HIP: ""}
+    write_tree(host.root, {"proc/devices": ""})
+    assert (host.start(0).env, host.records()) == ({CUDA: "theirs"}, ["1.head"])
+
+
+def test_indices_are_used_only_for_whole_cards_inside_a_fence(host):
+    host.driver.has(A100, A100, A100, A100, A100._replace(slices=[(1, 19968)]))
+    host.configure(visible_as="index")
+    assert [host.start(count).env[CUDA] for count in (1, 2)] == ["0", "0\\,1"]
+    host.can_fence = False
+    assert host.start().env[CUDA].startswith("GPU-")
+    host.can_fence = True
+    assert host.start().env[CUDA].startswith("MIG-")
+
+
+@pytest.mark.parametrize(("can_fence", "seen"), [(True, "0\\,1"), (False, "2\\,3")])
+def test_a_later_task_of_a_job_that_release_1_1_started(host, can_fence, seen):
+    job, host.can_fence = host.start(0), can_fence
+    stored = {"format": 1, "job": job.id, "boot": Host().boot_id(), "started": 1}
+    stored.update(is_assigned=True, variables={CUDA: None, ROCR: "#2,3"})
+    save(f"{host.folder}/{job.id}.job", stored)
+    assert host.event("EXECJOB_LAUNCH", job).env == {CUDA: None, ROCR: seen}

@@ -33,8 +33,21 @@ def distance(one: Offered, other: Offered) -> int:
 
 
 def choose(free: Sequence[Offered], count: int, last_resort: Sequence[str] = ()) -> List[Offered]:
-    """The closest set. Among equals, the one that breaks up least of what is left."""
-    reluctance = [(each.name in last_resort) * 2 + each.unit.is_busy for each in free]
+    """Whole cards, or else slices. Only failing that a mix, of which CUDA would use one slice."""
+    unlent = [each for each in free if each.name not in last_resort]
+    alike = (
+        [each for each in among if each.unit.is_slice == is_slice]
+        for among in (unlent, free)
+        for is_slice in (False, True)
+    )
+    return _closest(
+        next((units for units in alike if len(units) >= count), free), count, last_resort
+    )
+
+
+def _closest(free: Sequence[Offered], count: int, last_resort: Sequence[str]) -> List[Offered]:
+    """Among equals, the set that breaks up least of what is left."""
+    reluctance = [(k.name in last_resort) * 4 + k.unit.is_slice * 2 + k.unit.is_busy for k in free]
     apart = [[distance(one, other) for other in free] for one in free]
     everyone = range(len(free))
 

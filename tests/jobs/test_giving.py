@@ -307,3 +307,12 @@ def test_a_later_task_of_a_job_that_release_1_1_started(host, can_fence, seen):
     stored.update(is_assigned=True, variables={CUDA: None, ROCR: "#2,3"})
     save(f"{host.folder}/{job.id}.job", stored)
     assert host.event("EXECJOB_LAUNCH", job).env == {CUDA: None, ROCR: seen}
+
+
+@pytest.mark.parametrize(
+    ("slices", "count", "given"),
+    [(2, 1, "G"), (2, 2, "GG"), (2, 3, "MGG"), (3, 3, "MMM"), (3, 4, "MMGG")],
+)
+def test_whole_cards_come_first_and_are_mixed_with_slices_last(host, slices, count, given):
+    host.driver.has(A100._replace(slices=[(n, 4864) for n in range(slices)]), A100, A100)
+    assert "".join(name[0] for name in host.start(count).env[CUDA].split(",")) == given

@@ -8,7 +8,9 @@ from ..host.live import Host
 
 # /dev/nvidiactl and /dev/nvidia-modeset come after it, and every job may have those.
 _LAST_CARD = 253
-_LAST_MINOR = 2**20 - 1
+_MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
+# What that file says on every driver so far.
+_USUAL_MIG_MINORS = "config 1\ngpu0/gi0/access 3\ngpu31/gi14/ci7/access 4322"
 
 File = Tuple[str, str, int]
 
@@ -41,15 +43,22 @@ def of_all_gpus() -> List[Tuple[int, int, int]]:
     paths = [
         f"/dev/{name}" for name in host.list("/dev") if name[:6] == "nvidia" and name[6:].isdigit()
     ]
-    paths += [f"/dev/nvidia-caps/{name}" for name in host.list("/dev/nvidia-caps")]
     files: List[File] = [(path, "", 0) for path in paths]
     if host.exists("/sys/class/kfd"):
         from ..probes.gpu import amd
 
         files += amd.device_files(host)
-    majors, whole = _majors(host), {"nvidia": _LAST_CARD, "nvidia-caps": _LAST_MINOR}
-    spans = [(majors[driver], 0, last) for driver, last in whole.items() if driver in majors]
-    covered = {major for major, _, _ in spans}
-    return spans + [
-        (major, minor, minor) for major, minor in numbers(files) if major not in covered
-    ]
+    majors = _majors(host)
+    spans = [(majors["nvidia"], 0, _LAST_CARD)] if "nvidia" in majors else []
+    if "nvidia-caps" in majors:
+        spans += [(majors["nvidia-caps"], first, last) for first, last in _mig_minors(host)]
+    others = (number for number in numbers(files) if number[0] != majors.get("nvidia"))
+    return spans + [(major, minor, minor) for major, minor in others]
+
+
+def _mig_minors(host: Host) -> List[Tuple[int, int]]:
+    """Those that change slices or open one. The rest, such as for monitoring, stay open."""
+    words = (host.read(_MIG_MINORS) or _USUAL_MIG_MINORS).split()
+    minors = dict(zip(words[::2], map(int, words[1::2])))
+    slices = [minor for name, minor in minors.items() if name.startswith("gpu")]
+    return [(minors["config"], minors["config"]), (min(slices), max(slices))]

@@ -96,7 +96,7 @@ def test_amd_cards(host):
         [(226, 1), (226, 129)],
     )
     assert "for NVIDIA's GPUs" in host.start(gpu_cmode="exclusive").refusal
-    assert gpu_files.of_all_gpus()[2:] == [(226, n, n) for n in (1, 2, 129, 130)]
+    assert gpu_files.of_all_gpus()[3:] == [(226, n, n) for n in (1, 2, 129, 130)]
 
 
 def test_amd_units_with_no_id_of_their_own_go_by_number(host):
@@ -191,7 +191,7 @@ def test_a_files_own_numbers_count(host):
     os.makedirs(host.root / "dev")
     for name, minor in (("nvidia0", 7), ("nvidiactl", 3), ("nvidia-uvm", 5)):
         os.mknod(host.root / "dev" / name, stat.S_IFCHR, os.makedev(1, minor))
-    assert gpu_files.of_all_gpus() == [(195, 0, 253), (511, 0, 2**20 - 1), (1, 7, 7)]
+    assert gpu_files.of_all_gpus() == [(195, 0, 253), (511, 1, 1), (511, 3, 4322), (1, 7, 7)]
     assert host.fenced[host.start().id][1] == [(1, 7)]
 
 
@@ -316,3 +316,11 @@ def test_a_later_task_of_a_job_that_release_1_1_started(host, can_fence, seen):
 def test_whole_cards_come_first_and_are_mixed_with_slices_last(host, slices, count, given):
     host.driver.has(A100._replace(slices=[(n, 4864) for n in range(slices)]), A100, A100)
     assert "".join(name[0] for name in host.start(count).env[CUDA].split(",")) == given
+
+
+def test_of_the_capabilities_only_slices_and_their_config_are_denied(host):
+    listed = (
+        "config 1\nmonitor 2\ngpu0/gi0/access 3\ngpu0/gi0/ci0/access 4\ngpu63/gi0/access 8000\n"
+    )
+    write_tree(host.root, {"proc/driver/nvidia-caps/mig-minors": listed})
+    assert gpu_files.of_all_gpus() == [(195, 0, 253), (511, 1, 1), (511, 3, 8000)]

@@ -4,6 +4,7 @@ import glob
 import io
 import json
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -96,3 +97,9 @@ def processes_with(word):
         except OSError:
             continue
     return found
+
+
+def read_line(process, seconds=60):
+    """For a process that prints one line and then waits."""
+    assert select.select([process.stdout], [], [], seconds)[0], "it printed nothing"
+    return process.stdout.readline()

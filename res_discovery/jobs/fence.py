@@ -56,27 +56,39 @@ class Fence:
             return False
         from ..base import device_filter
 
-        group = self._place_for(pid)
+        present = control_groups.of_process(pid)
+        theirs = self._made_for_the_job(present)
+        group = theirs or self._own_group()
         if not (self._groups().get(group) and os.path.isdir(group)):
             self._note(group, False)
             os.makedirs(group, exist_ok=True)
             device_filter.attach(group, record.devices, denied)
             self._note(group, True)
-        _move_family(pid, group, admits)
+        _move_family(pid, present if theirs else group, admits)
         return True
 
-    def _place_for(self, pid: int) -> str:
-        present = control_groups.of_process(pid)
-        if self._is_the_jobs(present) and is_trusted(present):  # A user can name a group too.
-            return present  # A cgroups hook has made it, and could not remove it with ours inside.
+    def _made_for_the_job(self, group: str) -> str:
+        """The job's group at or above this one. It may have the job's limits, so a process stays
+        in it. And a cgroups hook could not remove it with a group of ours inside."""
+        while group != "/":
+            if self._is_named_for_the_job(group) and is_trusted(group):  # Users name groups too.
+                return group
+            group = os.path.dirname(group)
+        return ""
+
+    def _own_group(self) -> str:
         # The hook is where the MoM puts a job. A process that is attached comes from elsewhere.
         parent = control_groups.of_process(os.getpid())
         while os.path.basename(parent).startswith(_PREFIX):
             parent = os.path.dirname(parent)
         return f"{parent}/{self.name}"
 
-    def _is_the_jobs(self, group: str) -> bool:
-        name, number = os.path.basename(group), self.job.split(".")[0]
+    def _is_named_for_the_job(self, group: str) -> bool:
+        """PBS Professional calls that of job 9025, or of a subjob of it, `jobs/9025.1`."""
+        above, name = os.path.split(group)
+        number, (stem, _, suffix) = self.job.split(".")[0], name.partition(".")
+        if above.endswith("/jobs") and suffix.isdigit():
+            return stem in (number, number.partition("[")[0])
         return name in (self.name, self.job, number) or name.endswith(
             ("-" + self.job, "_" + self.job)
         )

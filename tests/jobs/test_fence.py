@@ -11,6 +11,8 @@ from res_discovery.jobs import JobError
 from res_discovery.jobs.fence import Fence
 from res_discovery.jobs.records import Record
 
+from ..support import read_line
+
 FULL, RANDOM = (1, 7), (1, 8)
 
 
@@ -47,7 +49,7 @@ class Shell:
             "for d in full random null; do (: </dev/$d) 2>/dev/null && printf '%s ' $d; done; echo"
         )
         print(script, file=self.process.stdin, flush=True)
-        return self.process.stdout.readline().split()
+        return read_line(self.process).split()
 
 
 def enclosed(folder, job, *devices):
@@ -62,7 +64,7 @@ def test_each_job_opens_its_own_and_what_is_no_gpu(home, tmp_path):
     assert Shell().opens() == ["full", "random", "null"]
     for shell, fence in jobs:
         fence.remove(is_this_boot=True)
-        assert shell.process.wait() == -9
+        assert shell.process.wait(60) == -9
     assert (
         [entry for entry in os.scandir(home) if entry.is_dir()],
         list(tmp_path.glob("*.fence")),
@@ -82,7 +84,7 @@ def test_the_sites_own_filter_still_holds(home, tmp_path):
         task.pid, Record("1.head", "", 0, devices=[FULL, (1, 3)])
     )
     assert (
-        task.communicate("for d in full random null; do (: </dev/$d) && echo $d; done")[0]
+        task.communicate("for d in full random null; do (: </dev/$d) && echo $d; done", 60)[0]
         == "full\n"
     )
 
@@ -158,4 +160,36 @@ def test_a_users_group_does_not_pass_for_the_jobs(home, tmp_path):
     fence = Fence(str(tmp_path), "7.head")
     fence.enclose(shell.process.pid, Record("7.head", "", 0))
     fence.remove(is_this_boot=True)
-    assert shell.process.wait() == -9
+    assert shell.process.wait(60) == -9
+
+
+@pytest.mark.parametrize("job", ["9025.head", "9025[3].head"])
+def test_a_process_stays_within_pbs_professionals_group_of_its_job(home, tmp_path, job):
+    shells, tasks = [Shell(), Shell()], [f"{home}/pbs_jobs.service/jobs/9025.1/{n}" for n in "12"]
+    fence = Fence(str(tmp_path), job)
+    for shell, task in zip(shells, tasks):
+        os.makedirs(task)
+        control_groups.move(shell.process.pid, task)
+        fence.enclose(shell.process.pid, Record(job, "", 0, devices=[RANDOM]))
+    assert [control_groups.of_process(shell.process.pid) for shell in shells] == tasks
+    assert [shell.opens() for shell in shells] == [["random", "null"]] * 2
+    assert not fence.is_empty()
+    fence.remove(is_this_boot=True)
+    assert shells[0].process.poll() is None
+
+
+def test_a_span_denies_each_of_its_minors_and_nothing_else(home, tmp_path):
+    """The filter judges the making of a device file as it does the opening."""
+
+    def is_denied(kind, major, minor):
+        path = tmp_path / f"{kind}.{major}.{minor}"
+        try:
+            os.mknod(path, kind | 0o600, os.makedev(major, minor))
+        except PermissionError:
+            return True
+        return False
+
+    device_filter.attach(home, [(4000, 5)], [(4000, 1, 253)])
+    denied = [n for n in (0, 1, 2, 5, 128, 253, 254, 255) if is_denied(stat.S_IFCHR, 4000, n)]
+    assert denied == [1, 2, 128, 253]
+    assert not (is_denied(stat.S_IFCHR, 4001, 2) or is_denied(stat.S_IFBLK, 4000, 2))

@@ -1,23 +1,12 @@
 """The only module that writes vnodes."""
 
 from ..base.hints import Any, Dict, List, Optional, Tuple
+from ..discovery.host_name import find_natural_vnode as find_natural_vnode
 from ..discovery.settings import Settings
 from ..model import definitions
 from ..model.report import Report
 from ..model.values import BOOLEAN, FLOAT, LONG, NEUTRAL, NUMBERS, SIZE, parse
 from .delivery import Placement
-
-
-def find_natural_vnode(node: str, vnodes: List[str]) -> Optional[str]:
-    if node in vnodes:
-        return node
-    name = node.lower()
-    alike = [v for v in vnodes if name in _forms(v.lower()) or v.lower() in _forms(name)]
-    return alike[0] if len(alike) == 1 else None
-
-
-def _forms(name: str) -> Tuple[str, str]:
-    return name, name.split(".")[0]
 
 
 class Publisher:

@@ -6,7 +6,7 @@ import zlib
 
 from ..base.hints import Any, Tuple, TypeVar
 from ..base.safe_files import load, private_folder, replace_file, save
-from ..base.text import safe
+from ..discovery.host_name import folder_name, state_path
 from ..model.report import Report
 from .config_cache import ConfigCache
 from .delivery import Delivery
@@ -49,13 +49,9 @@ def refresh_slot(node: str, refresh: float) -> int:
     return int(time.time() / refresh + phase)
 
 
-def _folder_name(node: str) -> str:
-    return safe(node).lstrip(".") or "_"
-
-
 def peek(mom_priv: str, node: str) -> State:
     """For a command on the host. It makes and changes nothing."""
-    return _from(load(f"{mom_priv}/res_discovery/hosts/{_folder_name(node)}/state"))
+    return _from(load(state_path(mom_priv, node)))
 
 
 def _from(stored: object) -> State:
@@ -69,7 +65,7 @@ class Store:
     """A host's folder under mom_priv, with a spare one under /run for when that cannot be used."""
 
     def __init__(self, mom_priv: str, node: str) -> None:
-        name = _folder_name(node)
+        name = folder_name(node)
         self.folder = private_folder(mom_priv, "res_discovery", "hosts", name)
         self.spare_steps = ("res_discovery", f"{name}.{zlib.crc32(os.fsencode(mom_priv)):08x}")
         self.spare_state = os.path.join(SPARE_PARENT, *self.spare_steps, "state")

@@ -6,7 +6,7 @@ from .. import __version__
 from ..base import pbs_paths
 from ..base.errors import ConfigError
 from ..base.safe_files import load, save
-from ..discovery import gpu_duty
+from ..discovery import gpu_duty, host_name
 from ..discovery.settings import Settings, read_config_file
 from ..probes.gpu.keys import ASSIGN
 
@@ -19,11 +19,12 @@ def current(mom_priv: str, node: str, folder: str) -> Settings:
     source, fields = stored if isinstance(stored, tuple) else (None, {})
     try:
         data = read_config_file(pbs_paths.hook_file(mom_priv, "CF"))
-        if source != (data, _BUILD):
+        name = host_name.last_used(mom_priv, node)
+        if source != (data, name, _BUILD):
             from ..config.file import Config
 
-            fields = Config(data).for_host_in_time(node)._asdict()
-            save(folder + "/settings", ((data, _BUILD), fields))
+            fields = Config(data).for_host_in_time(name)._asdict()
+            save(folder + "/settings", ((data, name, _BUILD), fields))
     except ConfigError:  # Discovery reports that.
         pass
     settings = Settings(**{k: fields[k] for k in Settings()._asdict() if k in fields})

@@ -99,6 +99,15 @@ def test_nor_does_one_that_has_only_nvidia_smi(host, period, standins, monkeypat
     assert "no job can be given the GPU at 0000:1a:00.0: that needs its UUID" in period.log
 
 
+@pytest.mark.parametrize("key", ["only_hosts", "exclude_hosts"])
+def test_both_hooks_apply_the_config_to_the_same_name(host, period, mom, key):
+    mom.memory = {"node1.gpu.example.org": {}}
+    host.configure(**{key: r"\.gpu\.example\.org$"})
+    ngpus = mom.run().written["node1.gpu.example.org"].get("ngpus")
+    expected = (2, uuid(0)) if key == "only_hosts" else (None, "theirs")
+    assert (ngpus, host.start().env[CUDA]) == expected
+
+
 def test_nor_one_that_cannot_keep_its_jobs_records(host, period, monkeypatch):
     monkeypatch.setattr(assignable, "save", lambda *_: False)
     assert (period(), "not writable" in period.log) == ((0, "assign"), True)

@@ -2,18 +2,20 @@
 
 import os
 import re
-from typing import Dict, List
+from typing import List, Optional
 
 from ..base.pbs_paths import cgroups_record
 from ..base.safe_files import is_trusted
 from ..host.live import Host
-from . import JobError
+from . import JobError, demand
 
 _UUID = re.compile(r"(GPU|MIG)-[A-Za-z0-9/-]{1,100}")
 
 
-def job_gpus(home: str, job_id: str, exec_vnode: str, node: str) -> List[str]:
-    """Empty on a host where a job with GPUs elsewhere has none."""
+def job_gpus(
+    home: str, job_id: str, exec_vnode: str, node: str, count: Optional[int] = None
+) -> List[str]:
+    """`count` is how many it has asked for on this host. A host where that is 0 gives none."""
     path = cgroups_record(home, job_id)
     if os.path.exists(path) and not is_trusted(path):
         raise JobError(f"users other than root can change {path}, so its GPUs are not known")
@@ -22,13 +24,9 @@ def job_gpus(home: str, job_id: str, exec_vnode: str, node: str) -> List[str]:
     gpus = listed[0].split(",") if listed else []
     if gpus and all(map(_UUID.fullmatch, gpus)):
         return gpus
-    has_gpus: Dict[str, bool] = {}
-    for part in re.findall(r"[^()+]+", exec_vnode):
-        host = re.split(r"[:.\[]", part)[0].lower()
-        has_gpus[host] = has_gpus.get(host, False) or bool(re.search(r":ngpus=0*[1-9]", part))
-    if not any(has_gpus.values()):
+    if not demand.gpus_in_all(exec_vnode):
         raise JobError("the job has no GPUs; add ngpus to its select")
-    if has_gpus.get(node.split(".")[0].lower()) is False:
+    if not (demand.gpus_wanted(exec_vnode, "", [node]) if count is None else count):
         return []
     raise JobError(
         "its GPUs are not known, because pbs_cgroups has recorded none; "

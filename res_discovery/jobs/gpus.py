@@ -4,7 +4,7 @@ import os
 import time
 
 from ..base import pbs_paths, processes
-from ..base.hints import Any, Callable, List, Optional
+from ..base.hints import Any, Callable, List, Optional, Tuple
 from ..base.text import printable
 from ..probes.gpu.keys import ASSIGN, VISIBLE_AS
 from . import JobError, NotNow, demand, giving, gpu_files, job_settings, limits
@@ -59,7 +59,6 @@ class _JobGpus:
     def __init__(self, pbs: Any) -> None:
         self.pbs, self.event = pbs, pbs.event()
         self.node, mom_priv = str(pbs.get_local_nodename()), pbs_paths.mom_priv(pbs.pbs_conf)
-        self.names = [self.node, os.uname().nodename]
         self.records = Records(mom_priv, self.node)
         self.settings = job_settings.current(mom_priv, self.node, self.records.folder)
         self.cleaner = Cleaner(self.records, self.settings, mom_priv, self.log)
@@ -71,8 +70,14 @@ class _JobGpus:
         is_patient = self.event.type in (self.pbs.EXECJOB_LAUNCH, self.pbs.EXECJOB_END)
         return self.records.job_locked(job.id, PATIENT_SECONDS if is_patient else 0.5)
 
+    def where(self, job: Any) -> Tuple[str, str, List[str]]:
+        """The job's vnodes and hosts, and the names that this host may have among them."""
+        hosts = str(job.exec_host)
+        first = [hosts.split("/")[0]] if job.in_ms_mom() else []
+        return str(job.exec_vnode), hosts, [self.node, os.uname().nodename, *first]
+
     def begin(self, job: Any) -> None:
-        where = (str(job.exec_vnode), str(job.exec_host), self.names)
+        where = self.where(job)
         count = demand.gpus_wanted(*where)
         needs_a_fence = self.settings[ASSIGN] and (count or gpu_files.of_all_gpus())
         if not (needs_a_fence or _asked(job, "gpu_cmode") or _asked(job, "gpu_mps")):
@@ -137,7 +142,7 @@ class _JobGpus:
         else:
             from . import assignment
 
-            gpus = assignment.job_gpus(home, job.id, str(job.exec_vnode), self.node)
+            gpus = assignment.job_gpus(home, job.id, str(job.exec_vnode), self.node, count)
             record = record._replace(gpus=gpus)
         record = record._replace(mode=mode if record.gpus else "")
         self.records.put(record)
@@ -171,9 +176,8 @@ class _JobGpus:
 
     def abort(self, job: Any) -> None:
         """Only the first host can alter a job, and it is not told why another has refused it."""
-        vnodes = str(job.exec_vnode)
-        here = demand.gpus_wanted(vnodes, str(job.exec_host), self.names)
-        if job.in_ms_mom() and demand.gpus_in_all(vnodes) > here:
+        here = demand.gpus_wanted(*self.where(job))
+        if job.in_ms_mom() and demand.gpus_in_all(str(job.exec_vnode)) > here:
             _forgive(job)
         self.end(job)
 
@@ -225,7 +229,7 @@ class _JobGpus:
         """As opposed to a job that was running before GPUs were assigned here."""
         if _asked(job, "gpu_cmode") or _asked(job, "gpu_mps"):
             return True
-        count = demand.gpus_wanted(str(job.exec_vnode), str(job.exec_host), self.names)
+        count = demand.gpus_wanted(*self.where(job))
         return bool(self.settings[ASSIGN] and self.is_first_task(job) and count)
 
     def is_first_task(self, job: Any) -> bool:

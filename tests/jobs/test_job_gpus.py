@@ -183,3 +183,11 @@ def test_an_mps_job_keeps_its_gpus_and_its_daemon_finds_a_server_in_sbin(host):
     environment = Path(f"/proc/{int(daemon)}/environ").read_bytes()
     host.event("EXECJOB_END", job)
     assert (variables["CUDA_VISIBLE_DEVICES"], b":/usr/sbin" in environment) == (UUID, True)
+
+
+@pytest.mark.parametrize("primary", [True, False])
+def test_a_host_of_the_job_that_has_none_of_its_gpus_lets_it_run(host, primary):
+    chunks = [("(gpu1:ngpus=1)", "gpu1/0"), ("(socket7:ncpus=4)", "node1/0*4")]
+    job = host.job(recorded=False, primary=primary, gpu_cmode="exclusive")
+    job.exec_vnode, job.exec_host = map("+".join, zip(*chunks[:: -1 if primary else 1]))
+    assert [host.event(k, job).refusal for k in ("EXECJOB_BEGIN", "EXECJOB_LAUNCH")] == ["", ""]

@@ -18,7 +18,14 @@ setup(
     # Exact versions: `bundle` copies these packages into a script that runs as root on Python 3.6.
     install_requires=Path("requirements.txt").read_text().split(),
     extras_require={
-        "dev": ["coverage>=7.10", "hypothesis>=6.100", "mypy>=1.10", "pytest>=8", "ruff==0.17.8"]
+        "dev": [
+            "coverage>=7.10",
+            "hypothesis>=6.100",
+            "mypy>=1.10",
+            "pytest>=8",
+            "pytest-timeout>=2.3",
+            "ruff==0.17.8",
+        ]
     },
     entry_points={"console_scripts": ["res-discovery = res_discovery.admin.cli:main"]},
 )

@@ -324,3 +324,10 @@ def test_of_the_capabilities_only_slices_and_their_config_are_denied(host):
     )
     write_tree(host.root, {"proc/driver/nvidia-caps/mig-minors": listed})
     assert gpu_files.of_all_gpus() == [(195, 0, 253), (511, 1, 1), (511, 3, 8000)]
+
+
+@pytest.mark.parametrize(("sizes", "runs"), [(["200mb"], False), (["200mb", "100mb"], True)])
+def test_the_vmem_of_the_chunks_here_is_a_limit_too(host, sizes, runs):
+    vnodes = "+".join([*(f"(node1:vmem={size})" for size in sizes), "(node2:vmem=9gb)"])
+    job = running_job("1.head", "root", exec_vnode=vnodes, vmem="10gb")
+    assert (host.event("EXECJOB_BEGIN", job).accepted, job.deleted) == (runs, not runs)

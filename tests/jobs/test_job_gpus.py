@@ -191,3 +191,22 @@ def test_a_host_of_the_job_that_has_none_of_its_gpus_lets_it_run(host, primary):
     job = host.job(recorded=False, primary=primary, gpu_cmode="exclusive")
     job.exec_vnode, job.exec_host = map("+".join, zip(*chunks[:: -1 if primary else 1]))
     assert [host.event(k, job).refusal for k in ("EXECJOB_BEGIN", "EXECJOB_LAUNCH")] == ["", ""]
+
+
+@needs_root
+def test_an_mps_folder_that_is_no_longer_roots_is_not_removed(host):
+    """A cleaner of /tmp may have removed ours, and anyone may then make one of that name."""
+    job = host.job(gpu_mps=True)
+    host.event("EXECJOB_BEGIN", job)
+    folder = Path(host.event("EXECJOB_LAUNCH", job).env["CUDA_MPS_PIPE_DIRECTORY"]).parent
+    os.chown(folder, OWNER.pw_uid, -1)
+    host.event("EXECJOB_END", job)
+    assert (sorted(os.listdir(folder)), host.records()) == (["log", "pipe"], [])
+
+
+def test_a_program_gets_a_session_of_its_own(public):
+    """The MoM kills the hook's process group, and an MPS daemon must outlive that."""
+    script = f'cut -d" " -f1,6 /proc/$$/stat > {public}/home/ids'
+    as_user.run(OWNER.pw_name, "-default-", ["/bin/sh", "-c", script], {}, "", 60)
+    pid, session = (public / "home/ids").read_text().split()
+    assert pid == session

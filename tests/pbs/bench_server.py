@@ -74,7 +74,7 @@ def instructions_of_a_cycle(site):
         time.sleep(3)
     wait_for(is_idle, "the cycle's end", 180)
     scheduler.terminate()
-    scheduler.wait()
+    scheduler.wait(600)
     total = int(re.findall(r"refs: +([\d,]+)", report.read_text())[-1].replace(",", ""))
     return total / (seen("Considering job") - before) / 1e6
 

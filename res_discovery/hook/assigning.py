@@ -5,8 +5,12 @@ from ..discovery import assignable
 from ..discovery.catalogue import NGPUS
 from ..discovery.settings import Settings
 from ..model.report import FAILED, PARTIAL, Outcome, Report
-from ..model.resources import ERRORS
+from ..model.resources import ERRORS, LOGEVENT
 from ..probes.gpu.records import Unit
+from . import mom_log
+
+# In this class, PBS logs a task's whole environment when a hook changes any of it.
+_DEBUG2_EVENTS = 0x100
 
 
 def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any]) -> Report:
@@ -22,6 +26,11 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
     if withheld:
         cause = "; ".join(f"{unit} is kept back after {why}" for unit, why in withheld.items())
         report = _with_error(report, "assign", Outcome(PARTIAL, cause))
+    events = mom_log.logged_events()
+    if listing.cards and events & _DEBUG2_EVENTS:
+        line = f"$logevent {events & ~_DEBUG2_EVENTS | mom_log.SYSTEM_EVENTS:#x}"
+        cause = f"GPU jobs' environments reach the MoM's log; put `{line}` in mom_priv/config"
+        report = _with_error(report, LOGEVENT, Outcome(FAILED, cause))
     if NGPUS.name not in report.resources or NGPUS.name in settings.overrides:
         return report
     return report._replace(values={**report.values, NGPUS.name: len(units) - len(withheld)})

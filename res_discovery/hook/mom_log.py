@@ -13,7 +13,7 @@ GREETING = b"ReplyHello"
 READ_LIMIT = 16 * 2**20
 # Moving the bookmark costs a write of the state, so a short stretch is just read again.
 REREAD_LIMIT = 2**18
-_SYSTEM_EVENTS = 0x2
+SYSTEM_EVENTS = 0x2
 _ROOM_TO_LOG = 2**20
 _TAIL = 64
 
@@ -44,6 +44,17 @@ def command_line() -> List[str]:
         return os.fsdecode(file.read()).split("\0")
 
 
+def _options() -> Dict[str, str]:
+    """The MoM gives a hook its own settings."""
+    words = command_line()
+    return dict(zip(words, words[1:]))
+
+
+def logged_events() -> int:
+    """The MoM's `$logevent`."""
+    return int(_options().get("-e", "0"), 0)
+
+
 def since(bookmark: Bookmark, mom_priv: str) -> News:
     try:
         bookmark = _of_the_running_mom(bookmark, mom_priv)
@@ -68,9 +79,8 @@ def _of_the_running_mom(bookmark: Bookmark, mom_priv: str) -> Bookmark:
 
 def _open_log(pid: int) -> str:
     """The path under /proc of the log that the MoM has open, which rotation may have renamed."""
-    words = command_line()
-    options: Dict[str, str] = dict(zip(words, words[1:]))  # The MoM gives a hook its own settings.
-    if not int(options.get("-e", "0")) & _SYSTEM_EVENTS:
+    options = _options()
+    if not logged_events() & SYSTEM_EVENTS:
         raise _NoWitness("$logevent leaves out system events (0x2)")
     file_or_folder = os.path.realpath(options.get("-l") or options.get("-L", "/nowhere"))
     for number in sorted(os.listdir(f"/proc/{pid}/fd"), key=int):

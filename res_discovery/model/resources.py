@@ -21,6 +21,8 @@ class Resource(NamedTuple):
 
 
 ERRORS = "discovery_errors"
+# Among those errors: the MoM's `$logevent` lets jobs' environments into its log.
+LOGEVENT = "logevent"
 
 # For a whole job, with the job hooks. Flag m lets the execution hosts see the request.
 JOB_RESOURCES = {

@@ -19,6 +19,7 @@ def period(host, mom, monkeypatch):
     monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", f"{host.home}/mom_priv/hooks/res_discovery.CF")
     monkeypatch.setattr(giving, "ASK_SECONDS", 0.5)
     mom.define(ngpus="long")
+    mom.daemon.options[-1] = "719"
 
     def run():
         run.log = "\n".join(mom.run().log)
@@ -125,3 +126,12 @@ def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom
     host.can_kill = True
     host.event("EXECHOST_PERIODIC", job_list={})
     assert period() == (2, "None")
+
+
+@pytest.mark.parametrize(("events", "line"), [("975", "0x2cf"), ("256", "0x2"), ("4095", "0xeff")])
+def test_a_host_says_when_its_log_gets_jobs_environments(host, period, mom, events, line):
+    mom.daemon.options[-1] = events
+    assert (period(), mom.memory["node1"]["node_faults"]) == ((2, "logevent"), "None")
+    assert f"`$logevent {line}`" in period.log
+    mom.daemon.options[-1] = str(int(line, 16))
+    assert (period(), mom.run().values) == ((2, "None"), {})

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Any, Dict, List, Optional
 
 from ...base.errors import CommandError
+from ...bundle import builder
 from ...config.file import Config, default_config
 from ...model import definitions
 from ...model.resources import JOB_RESOURCES, Resource
@@ -19,6 +20,7 @@ from ..change import (
     indirect,
     job_hooks,
     leftovers,
+    logged_environments,
     takeover,
 )
 from ..change.backup import Backup
@@ -29,7 +31,7 @@ from ..pbs.plan import Plan
 from ..ui import terminal
 from ..ui.configs import load_config, parse_config
 from ..ui.result import FINDING, Result
-from ..ui.terminal import count
+from ..ui.terminal import count, few
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
 EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --job-hooks"]
@@ -225,12 +227,25 @@ class _Installation:
                 f"hook {name} also sets {', '.join(shared)}; see `res-discovery doctor`"
             )
         self.say_who_gives_gpus()
+        self.warn_of_logged_environments()
         stale = leftovers.find(self.backup, self.cluster, self.live)
         if stale:
             warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
         if self.backup.hosts_behind:
             text = absent_hosts.describe(self.backup.hosts_behind, self.cluster)
             warnings.append("\n".join([text, *absent_hosts.STEP]))
+
+    def warn_of_logged_environments(self) -> None:
+        if not gpu_givers.find(self.cluster, self.config).this_hook:
+            return
+        hosts = logged_environments.reported_by(self.cluster)
+        stamp = builder.read_stamp(self.hook.script) if self.hook else None
+        was_assigning = self.old_config and self.old_config.shared[ASSIGN]
+        hosts_tell = was_assigning and stamp and stamp.build == builder.build_name()
+        if hosts or not hosts_tell:
+            where = few(hosts) if hosts_tell else "each GPU host that has PBS's default $logevent"
+            problem = f"{logged_environments.PROBLEM}, on {where}"
+            self.plan.warnings.append("\n".join([problem, *logged_environments.FIX]))
 
     def say_who_gives_gpus(self) -> None:
         if not self.config.shared[ASSIGN] or not self.plan.steps:

@@ -11,7 +11,7 @@ from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
 from ...model import definitions, values
 from ...model.faults import FAULTS
-from ...model.resources import ERRORS, JOB_RESOURCES, WHOLE_AS_STRING, Resource
+from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, WHOLE_AS_STRING, Resource
 from ..change import job_hooks, retyping, takeover
 from ..pbs import hooks, sched_config
 from ..pbs.hooks import DISCOVERY, Hook
@@ -173,12 +173,12 @@ def hosts(now: Situation) -> Iterator[Check]:
     silent = []
     for node, host in zip(now.nodes, now.hosts):
         written = set(map(now.names.inward, takeover.written_by(now.config, node)))
-        # What a fault says of the GPUs needs no look at the host.
-        is_explained = host.get(ERRORS) == "gpu" and re.search(
-            "gpu_(driver|missing)", host.get(FAULTS)
-        )
-        if ERRORS in written and host.get(ERRORS) not in ("", "fence") and not is_explained:
-            errors[host.get(ERRORS)].append(host.name)
+        # These have checks of their own. What a fault says of the GPUs needs no look at the host.
+        explained = {"", "fence", LOGEVENT}
+        explained.update(["gpu"] if re.search("gpu_(driver|missing)", host.get(FAULTS)) else [])
+        unexplained = [probe for probe in host.get(ERRORS).split(",") if probe not in explained]
+        if ERRORS in written and unexplained:
+            errors[",".join(unexplained)].append(host.name)
         # Values without discovery_errors may be an older hook's.
         proof = {ERRORS} & written or written
         if proof and proof.isdisjoint(host.facts) and host.usable:

@@ -167,7 +167,8 @@ class _Installation:
             resources += JOB_RESOURCES.values()
         _plan_definitions(plan, resources, self.backup, self.defined)
         _plan_schedulers(plan, self.schedulers, list(self.config.resources()), self.backup)
-        for name in hooks.NAMES:
+        # The job hooks come first, so that no host offers GPUs before it can give them.
+        for name in (*hooks.JOB_HOOKS, DISCOVERY, hooks.GATE):
             if name in wanted:
                 hooks.plan_hook(plan, name, self.live.get(name), wanted[name])
             elif name in self.live and self.live[name].is_ours():

@@ -111,10 +111,12 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
     old = live or Hook({}, b"", b"")
     differing = differing_attributes(old, wanted)
     new_script = not same_script(old.script, wanted.script)
-    enabled = old.is_enabled()
+    enabled, must_stop = old.is_enabled(), bool(differing or new_script)
+    if name in JOB_HOOKS and old.is_ours():  # A job that began meanwhile could take any GPU.
+        must_stop = name == GPU_END and not {"freq", "event"}.isdisjoint(differing)
     if live is None:
         plan.qmgr(f"create hook {name} enabled=false")
-    elif enabled and (differing or new_script or not wanted.is_enabled()):
+    elif enabled and (must_stop or not wanted.is_enabled()):
         plan.qmgr(f"set hook {name} enabled=false")
         enabled = False
     for attribute in differing:

@@ -327,3 +327,15 @@ def test_install_and_doctor_say_where_jobs_environments_are_logged(admin, server
     assert finding["fix"][1] in admin.printed
     server.report("node1", discovery_errors="None")
     assert ("$logevent" in admin.run("install", *assign)[1], admin.findings()) == (False, {})
+
+
+def test_no_job_can_start_between_the_steps_of_an_install(admin, server):
+    first = admin.json("install", "--job-hooks", *admin.config(gpu={"assign": True}))["qmgr"]
+    enabled = [line.split()[2] for line in first if line.endswith("enabled=true")]
+    assert enabled[-1] == "res_discovery"
+    for name in ("start", "end"):
+        hook = server.hooks[f"res_discovery_gpu_{name}"]
+        hook.python = hook.python.replace(b" build ", b" build 0")
+    again = admin.json("install", *admin.config(gpu={"assign": True}, timeout=20))["qmgr"]
+    assert len([line for line in again if line.startswith("import hook res_discovery_gpu")]) == 2
+    assert [line for line in again if "_gpu_" in line and "enabled" in line] == []

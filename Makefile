@@ -1,8 +1,10 @@
 PYTHON ?= python3
+SEED ?= 1
+JOBS ?= 300
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run lint test test-pbs bench packages
+.PHONY: run lint test test-pbs test-churn bench packages
 
 run:
 	@tools/res-discovery show
@@ -25,6 +27,9 @@ test: lint
 
 test-pbs: $(VENV)/ready
 	tools/sandbox.sh $(BIN)/pytest tests/pbs $(ARGS)
+
+test-churn: $(VENV)/ready
+	tools/sandbox.sh $(BIN)/python -m tests.pbs.churn --seed $(SEED) --jobs $(JOBS) $(ARGS)
 
 bench: $(VENV)/ready
 	tools/sandbox.sh $(BIN)/python -m tests.pbs.bench $(if $(BASELINE),--baseline $(BASELINE)) $(ARGS)

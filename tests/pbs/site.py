@@ -200,10 +200,10 @@ class Site(Cluster):
             mom.sysfs, {f"class/infiniband/mlx5_{n}/ports/1": p for n, p in enumerate(ports)}
         )
 
-    def split_into_vnodes(self, mom):
-        """Two vnodes with a CPU each, beside a natural one with none."""
+    def split_into_vnodes(self, mom, cpus=1):
+        """Two vnodes with those CPUs each, beside a natural one with none."""
         lines = ["$configversion 2"]
-        for vnode, ncpus in ((mom.name, 0), (f"{mom.name}[0]", 1), (f"{mom.name}[1]", 1)):
+        for vnode, ncpus in ((mom.name, 0), (f"{mom.name}[0]", cpus), (f"{mom.name}[1]", cpus)):
             lines.append(f"{vnode}: resources_available.ncpus = {ncpus}")
         (mom.folder / "vnodes").write_text("\n".join([*lines, ""]))
         mom.run("pbs_mom", "-s", "insert", "vnodes", mom.folder / "vnodes")

@@ -1,0 +1,280 @@
+"""`make test-churn`: random jobs on a real PBS, while all that can happen to them does.
+
+The seed fixes the choices. It cannot fix the timing, so two runs with one seed differ.
+"""
+
+import argparse
+import ast
+import os
+import random
+import re
+import shutil
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from res_discovery.base import control_groups
+
+from ...standins.gpus import A100
+from ...support import PROJECT, processes_with
+from ..cluster import require_isolation, wait_for
+from ..site import Site
+from . import verdict
+from .verdict import Job
+
+CARDS, BACKLOG = 8, 60
+# Longer than a half-arrived job keeps its GPUs.
+STALL_SECONDS = 200
+DRIVER_FAULTS = {"slow": "init_ms 1500", "failing": "init_error 9", "hung": "init_ms 100000000"}
+
+
+class Churn:
+    def __init__(self, site, seed, source):
+        self.site, self.random = site, random.Random(seed)
+        self.jobs, self.groups, self.excused, self.leavers = [], {}, set(), set()
+        self.done, self.pending, self.busy_since = Counter(), [], {}
+        self.gpu_hosts, self.task = site.moms[:2], site.work / "task.py"
+        shutil.copy(Path(__file__).with_name("task.py"), self.task)
+        # Two builds of the same source, so that installing the other one is an upgrade.
+        self.builds = [site.folder / name for name in ("one", "other")]
+        for build in self.builds:
+            shutil.copytree(source / "res_discovery", build / "res_discovery")
+            with open(build / "res_discovery/__init__.py", "a") as file:
+                file.write(f"# {build.name}\n")
+
+    def set_up(self):
+        """Two hosts with GPUs, of which one has several vnodes, and a third host with none."""
+        site = self.site
+        site.split_into_vnodes(site.moms[1], cpus=6)
+        for mom in site.moms:
+            cards = range(CARDS if mom in self.gpu_hosts else 0)
+            mom.run("rm", "/dev/nvidia0", "/dev/nvidia1")
+            for card in cards:
+                mom.run("mknod", "-m666", f"/dev/nvidia{card}", "c", 4000, card)
+            site.plug(mom, *[A100 for _ in cards])
+        site.qmgr(*(f"set node node{n} resources_available.ncpus=12" for n in (1, 3)))
+        site.qmgr("set server scheduler_iteration=2")
+        self.install_again()
+        for mom in self.gpu_hosts:
+            site.wait_for_value(mom.name, "ngpus", str(CARDS))
+
+    def submit(self):
+        choose, chance = self.random.choice, self.random.random
+        gpus = choose([(0,), (0,), (1,), (1,), (1,), (1,), (2,), (1, 1), (0, 2), (2, 0), (0, 1, 1)])
+        job = Job("", gpus, is_exclusive=any(gpus) and chance() < 0.1)
+        job = job._replace(has_mps=any(gpus) and chance() < 0.05)
+        select = "+".join(f"1:ncpus={choose([1] * 9 + [7])}:ngpus={count}" for count in gpus)
+        options = ["-l", f"select={select},place=scatter"]
+        options += ["-l", "gpu_cmode=exclusive"] * job.is_exclusive
+        options += ["-l", "gpu_mps=true"] * job.has_mps
+        size = choose([1] * 6 + [4, 12])
+        options += ["-J", f"1-{size}" + choose(["", "%2"])] if size > 1 else []
+        earlier = choose(list(self.groups)[-4:]) if self.groups and chance() < 0.15 else None
+        leaves = len(gpus) == 1 and any(gpus) and chance() < 0.1
+        command = ["/usr/bin/python3", "-IS", str(self.task), "job", choose(["0", "0.2", "1.5"])]
+        command += [str(len(gpus) if len(gpus) > 1 else 0), *["leave"] * leaves]
+        options += ["-v", f"PBSDSH={self.site.head.pbs_exec}/bin/pbsdsh", "-k", "oed"]
+        # A job with no script arrives at the MoM in one message, and overtakes the others.
+        has_script = chance() < 0.7
+        if earlier in self.states():
+            options += ["-W", f"depend=afterok:{earlier}"]
+            job = job._replace(after=tuple(self.groups[earlier]))
+        options += [] if has_script else ["--", *command]
+        name = self.site.qsub(*options, script=" ".join(command), check=False).stdout.strip()
+        if name:  # PBS refuses a dependency on a job that has just ended.
+            ids = [name.replace("[]", f"[{n + 1}]") for n in range(size)]
+            self.groups[name] = ids
+            self.jobs += [job._replace(id=each) for each in ids]
+            self.leavers.update(ids if leaves else ())
+
+    def states(self):
+        """Of each job, array and subjob that has not ended."""
+        lines = map(str.split, self.site.head.run("qstat", "-tw", check=False).stdout.splitlines())
+        return {words[0]: words[4] for words in lines if words[0][0].isdigit() and words[4] != "X"}
+
+    def some(self, states, but=()):
+        found = [k for k, state in self.states().items() if state in states and k not in but]
+        return self.random.choice(found) if found else None
+
+    def later(self, seconds, action):
+        self.pending.append((time.monotonic() + seconds, action))
+
+    def catch_up(self, everything=False):
+        due = [each for each in self.pending if everything or each[0] <= time.monotonic()]
+        self.pending = [each for each in self.pending if each not in due]
+        for _, action in due:
+            action()
+
+    def delete(self):
+        job = self.some("RRQSB")
+        if job:
+            self.excused.update(self.groups.get(job, [job]))
+            self.site.head.run("qdel", *self.random.choice([[], ["-Wforce"]]), job, check=False)
+
+    def rerun(self):
+        job = self.some("R")
+        if job:
+            self.site.head.run("qrerun", job, check=False)
+
+    def suspend(self):
+        """Not a job that leaves a process, since PBS could not stop that one."""
+        job = self.some("R", but=self.leavers)
+        if job:
+            self.site.head.run("qsig", "-s", "suspend", job, check=False)
+            self.later(self.random.uniform(0.5, 4), lambda: self.resume(job))
+
+    def resume(self, job):
+        self.site.head.run("qsig", "-s", "resume", job, check=False)
+
+    def restart_mom(self):
+        """With -p a job that is running there, and nowhere else, must survive."""
+        mom = self.random.choice(self.site.moms)
+        how, options = self.random.choice(
+            [
+                (signal.SIGTERM, []),
+                (signal.SIGKILL, []),
+                (signal.SIGKILL, ["-p"]),
+                (signal.SIGINT, ["-p"]),
+            ]
+        )
+        mom.stop("mom", how)
+        known = self.jobs_on(mom)
+        time.sleep(self.random.uniform(0, 2))
+        known |= self.jobs_on(mom)  # The server may not have noticed yet.
+        started = {entry["job"] for entry in self.diary() if entry["host"] == mom.name}
+        survivors = {job.id for job in self.jobs if options and len(job.gpus) == 1} & started
+        self.excused.update(known - survivors)
+        # The starter of a job inherits the lock, and may hold it for a moment more.
+        wait_for(lambda: mom.run("pbs_mom", *options, check=False).returncode == 0, "the MoM")
+
+    def jobs_on(self, mom):
+        listed = self.site.listing("qstat", "-tfw").items()
+        sent = {job for job, each in listed if f"{mom.name}/" in each.get("exec_host", "")}
+        return sent | {path.stem for path in (mom.home / "mom_priv/jobs").iterdir()}
+
+    def remove_wrecks(self, states):
+        """A job that was starting or ending when its MoM died can stay so in PBS for ever."""
+        now = time.monotonic()
+        busy = (job for job, state in states.items() if state in "RE" and job in self.excused)
+        self.busy_since = {job: self.busy_since.get(job, now) for job in busy}
+        for job in (job for job, since in self.busy_since.items() if now > since + 15):
+            self.site.head.run("qdel", "-Wforce", job, check=False)
+
+    def restart_server(self):
+        self.site.restart_server(self.random.choice([signal.SIGTERM, signal.SIGKILL]), wait=False)
+
+    def install_again(self):
+        config = self.site.config(gpu={"assign": True}, timeout=self.random.choice([3, 4]))
+        variables = {"PYTHONPATH": str(self.random.choice(self.builds))}
+        options = ["--job-hooks", "--freq", "2", "--config", config]
+        self.site.command("install", *options, environment=variables)
+
+    def break_driver(self):
+        driver = self.random.choice(self.gpu_hosts).driver
+        driver.has(*[A100] * CARDS, quirks=[self.random.choice(list(DRIVER_FAULTS.values()))])
+        self.later(self.random.uniform(1, 8), lambda: driver.has(*[A100] * CARDS))
+
+    def disturb(self):
+        weights = {self.delete: 6, self.rerun: 6, self.suspend: 6, self.break_driver: 3}
+        weights.update({self.restart_mom: 1, self.restart_server: 0.7, self.install_again: 1})
+        (action,) = self.random.choices(list(weights), list(weights.values()))
+        self.done[action.__name__] += 1
+        print(f"{time.strftime('%T')} {len(self.jobs):5} jobs  {action.__name__}", flush=True)
+        action()
+
+    def run(self, count):
+        """It goes on disturbing until few jobs are left, and then lets those end in peace."""
+        last_left, last_change, next_disturbance = None, time.monotonic(), 0
+        while time.monotonic() < last_change + (STALL_SECONDS if self.leftovers() else 60):
+            states = self.states()
+            if set(states) != last_left:
+                last_left, last_change = set(states), time.monotonic()
+            if len(self.jobs) < count and sum(state != "W" for state in states.values()) < BACKLOG:
+                for _ in range(5):
+                    self.submit()
+            elif not states:
+                break
+            is_busy = len(self.jobs) < count or len(states) > BACKLOG / 2
+            is_moving = time.monotonic() < last_change + STALL_SECONDS / 10
+            if is_busy and is_moving and time.monotonic() > next_disturbance:
+                self.disturb()
+                next_disturbance = time.monotonic() + self.random.uniform(0.3, 2)
+            self.catch_up()
+            self.remove_wrecks(states)
+            # A resume that PBS lost, with a daemon that was restarted, is asked for again.
+            for job in (k for k, state in states.items() if state == "S" and not self.pending):
+                self.resume(job)
+            time.sleep(0.3)
+        self.catch_up(everything=True)
+
+    def diary(self):
+        path = self.site.work / "diary"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [ast.literal_eval(line) for line in lines]
+
+    def leftovers(self):
+        site, group = self.site, Path(control_groups.of_process(os.getpid()))
+        folders = (mom.home / "mom_priv/res_discovery/jobs" / mom.name for mom in site.moms)
+        found = [path for k in folders for path in k.glob("*") if path.suffix in (".job", ".fence")]
+        found += group.glob("res_discovery.*")
+        found += [f"process {pid}" for k in (self.task, "mps-control") for pid in processes_with(k)]
+        modes = ((mom.name, n, mom.driver.mode(n)) for mom in site.moms for n in range(CARDS))
+        return found + [f"mode {mode} on card {n} of {host}" for host, n, mode in modes if mode]
+
+    def problems(self):
+        stuck = self.states()
+        found = [f"{job} is still in state {state}" for job, state in stuck.items()]
+        give_up = time.monotonic() + (0 if stuck else STALL_SECONDS)
+        while self.leftovers() and time.monotonic() < give_up:
+            time.sleep(1)
+        found += [f"left behind: {each}" for each in self.leftovers()]
+        for mom in self.site.moms:
+            found += [
+                f"{mom.name}: {k}" for k in re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
+            ]
+        return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=300, help="subjobs count too")
+    parser.add_argument("--source", type=Path, default=PROJECT, help="another release's checkout")
+    parser.add_argument("--logs", type=Path, help="a folder for PBS's logs and the jobs' diary")
+    arguments = parser.parse_args()
+    require_isolation()
+    before = control_groups.of_process(os.getpid())
+    group = f"{before}/res_discovery_test_{os.urandom(4).hex()}"
+    os.mkdir(group)
+    control_groups.move(os.getpid(), group)
+    site = Site()
+    try:
+        site.reset()
+        site.grow(3)
+        churn = Churn(site, arguments.seed, arguments.source)
+        churn.set_up()
+        churn.run(arguments.jobs)
+        problems = churn.problems()
+    finally:
+        for logs in site.folder.glob("*/home/*_logs") if arguments.logs else ():
+            shutil.copytree(logs, arguments.logs / logs.parts[-3] / logs.name, dirs_exist_ok=True)
+        if arguments.logs and (site.work / "diary").exists():
+            state = site.head.run("sh", "-c", "pbsnodes -av; qstat -xtfw", check=False).stdout
+            (arguments.logs / "state").write_text(state)
+            shutil.copy(site.work / "diary", arguments.logs)
+        control_groups.move(os.getpid(), before)
+        control_groups.remove(group)
+    put_off = sum(mom.log().count("goes back to its queue") for mom in site.moms)
+    print(*problems, sep="\n")
+    excused = sum(job.id in churn.excused for job in churn.jobs)
+    print(f"seed {arguments.seed}: {len(churn.jobs)} jobs; {put_off} starts were put off;", end=" ")
+    print(f"{excused} jobs were deleted or lost their MoM")
+    print(", ".join(f"{name} {count}" for name, count in sorted(churn.done.items())))
+    print(f"{len(problems)} problems")
+    return bool(problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""Judges a churn run by what its jobs wrote, and never by what PBS says of them."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from ...standins.gpus import uuid
+
+EXCLUSIVE = 3
+
+
+class Job(NamedTuple):
+    """A job or a subjob, as it was submitted."""
+
+    id: str
+    # The GPUs of each chunk. A job with several chunks has a task and a host for each.
+    gpus: tuple = (0,)
+    after: tuple = ()
+    is_exclusive: bool = False
+    has_mps: bool = False
+
+
+def problems(jobs, excused, diary):
+    """`excused` are the ids of those that were deleted, or killed with their MoM."""
+    entries = defaultdict(list)
+    for entry in diary:
+        entries[entry["job"]].append(entry)
+    excused = set(excused)
+    for job in jobs:  # In the order of submission. PBS deletes a job whose dependency has failed.
+        excused.update([job.id] if excused.intersection(job.after) else [])
+    ends = {job.id: _end(job, entries[job.id]) for job in jobs}
+    for job in jobs:
+        starts = [entry for entry in entries[job.id] if entry["what"] == "start"]
+        if job.id not in excused and ends[job.id] is None:
+            yield f"{job.id} " + ("did not run to its end" if starts else "never ran")
+        first = min((entry["time"] for entry in starts), default=None)
+        for earlier in job.after if starts and job.id not in excused else ():
+            if ends[earlier] is None or ends[earlier] > first:
+                yield f"{job.id} started before {earlier} had run"
+        yield from filter(None, (_wrong_gpus(job, entry) for entry in starts))
+    yield from _shared_cards(diary)
+
+
+def _end(job, entries):
+    """When it first ran to its end, with all its tasks."""
+    tasks = Counter(entry["run"] for entry in entries if entry["what"] == "task done")
+    wanted = len(job.gpus) if len(job.gpus) > 1 else 0
+    done = (e["time"] for e in entries if e["what"] == "done" and tasks[e["run"]] == wanted)
+    return min(done, default=None)
+
+
+def _wrong_gpus(job, start):
+    cards, variables = start["cards"], start["variables"]
+    named = variables.get("CUDA_VISIBLE_DEVICES", "")
+    if len(cards) not in job.gpus or named != ",".join(map(uuid, cards)):
+        return f"{job.id} asked for {job.gpus}, could open {cards}, and was told {named!r}"
+    if set(start["modes"]) - {EXCLUSIVE if job.is_exclusive else 0}:
+        return f"{job.id} found its cards in modes {start['modes']}"
+    if ("CUDA_MPS_PIPE_DIRECTORY" in variables) != bool(job.has_mps and cards):
+        return f"{job.id} had the wrong variables: {variables}"
+    return None
+
+
+def _shared_cards(diary):
+    spans, pairs = defaultdict(list), set()
+    for entry in (entry for entry in diary if entry["what"] == "used"):
+        for card in entry["cards"]:
+            spans[entry["host"], card].append((*entry["span"], entry["job"], entry["run"]))
+    for (host, card), used in spans.items():
+        busy_until, holder = 0, None
+        for since, until, *user in sorted(used):
+            if since < busy_until and user != holder:
+                pairs.add((host, card, *sorted((holder[0], user[0]))))
+            if until > busy_until:
+                busy_until, holder = until, user
+    for host, card, one, other in sorted(pairs):
+        yield f"card {card} of {host} was in both {one} and {other} at once"

@@ -1,0 +1,40 @@
+"""The churn test's judge finds each thing that it is there to find."""
+
+import pytest
+
+from .pbs.churn.verdict import Job, problems
+from .standins.gpus import uuid
+
+
+def ran(job, since=1, until=2, cards=(0,), told=None, done=True, mode=0):
+    common = {"job": job, "run": job, "host": "node1", "cards": list(cards)}
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(uuid, cards if told is None else told))}
+    return [
+        {**common, "what": "start", "time": since, "variables": variables, "modes": [mode]},
+        {**common, "what": "used", "span": (since, until)},
+        *[{**common, "what": "done", "time": until}] * done,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("second", "found"),
+    [
+        (ran("b", 2, 3), []),
+        ([], ["b never ran"]),
+        (ran("b", 2, 3, done=False), ["b did not run to its end"]),
+        (ran("b", 1.5, 3, [1]), ["b started before a had run"]),
+        (ran("b", 1.5, 3), ["b started before", "card 0 of node1 was in both a and b"]),
+        (ran("b", 2, 3, [0, 1]), ["b asked for (1,), could open [0, 1]"]),
+        (ran("b", 2, 3, told=[1]), ["b asked for (1,), could open [0], and was told"]),
+        (ran("b", 2, 3, mode=3), ["b found its cards in modes [3]"]),
+    ],
+)
+def test_what_is_wrong_with_the_second_job(second, found):
+    said = list(problems([Job("a", (1,)), Job("b", (1,), ("a",))], [], ran("a") + second))
+    assert [line[: len(start)] for line, start in zip(said, found)] == found
+    assert len(said) == len(found)
+
+
+def test_a_job_is_excused_with_the_one_that_it_waits_for_and_needs_all_its_tasks():
+    jobs = [Job("a"), Job("b", after=("a",)), Job("c", (1, 1))]
+    assert list(problems(jobs, ["a"], ran("c"))) == ["c did not run to its end"]

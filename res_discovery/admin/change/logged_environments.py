@@ -10,7 +10,7 @@ PROBLEM = "GPU jobs' environments, tokens included, reach the MoM's log, which a
 # PBS's default less 0x100. It keeps 0x2, without which the hook sends all its values in each run.
 FIX = [
     "# as root on each; if mom_priv/config has a $logevent already, take 0x100 out of that instead",
-    f"{SHELL_SETUP}; cd {SHELL_MOM_PRIV} && printf '\\n$logevent 0x2cf\\n' >> config "
+    f"{SHELL_SETUP}; cd {SHELL_MOM_PRIV} && printf '\\n$logevent 0x2ff\\n' >> config "
     '&& kill -HUP "$(cat mom.lock)"',
     "# what is logged already stays readable, until you remove it or close mom_logs to users",
 ]

@@ -322,7 +322,7 @@ def test_install_and_doctor_say_where_jobs_environments_are_logged(admin, server
     server.report("node2", discovery_errors="None", gpu_vendor="nvidia")
     assert "any user can read, on node1 #" in admin.run("install", *assign)[1]
     (finding,) = admin.findings().values()
-    assert (finding["status"], "$logevent 0x2cf" in finding["fix"][1]) == ("warn", True)
+    assert (finding["status"], "$logevent 0x2ff" in finding["fix"][1]) == ("warn", True)
     admin.run("install")
     assert finding["fix"][1] in admin.printed
     server.report("node1", discovery_errors="None")

@@ -66,12 +66,23 @@ def write(folder: str, listing: Listing) -> bool:
     return True
 
 
-def withheld(folder: str) -> Dict[str, str]:
-    """The GPUs that jobs which have ended have not given back, each with the reason."""
-    records = (load(f"{folder}/{name}") for name in os.listdir(folder) if name.endswith(".job"))
-    return {
-        unit: f"job {record['job']}: {record['left_undone']}"
-        for record in records
-        if isinstance(record, dict)
+class Holdings(NamedTuple):
+    """What the jobs' records mean for `ngpus`."""
+
+    # The GPUs that jobs which have ended have not given back, each with the reason.
+    withheld: Dict[str, str]
+    # With more `ngpus` than these, PBS would resume a job whose GPUs another job has.
+    limits: List[int]
+
+
+def holdings(folder: str) -> Holdings:
+    stored = (load(f"{folder}/{name}") for name in os.listdir(folder) if name.endswith(".job"))
+    records = {each["job"]: each for each in stored if isinstance(each, dict)}
+    withheld = {
+        unit: f"job {job}: {record['left_undone']}"
+        for job, record in records.items()
         for unit in record.get("withheld", ())
     }
+    running = {job for job, record in records.items() if not record.get("is_suspended")}
+    limits = [each["ngpus_limit"] for each in records.values() if each.get("waits_for") in running]
+    return Holdings(withheld, limits)

@@ -20,9 +20,8 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
     if not assignable.write(folder, listing) and units:
         cause = "no job can have a GPU: mom_priv/res_discovery/jobs is not writable by root alone"
         report, units = _with_error(report, "assign", Outcome(FAILED, cause)), []
-    withheld = (
-        {k: why for k, why in assignable.withheld(folder).items() if k in units} if units else {}
-    )
+    holdings = assignable.holdings(folder) if units else assignable.Holdings({}, [])
+    withheld = {unit: why for unit, why in holdings.withheld.items() if unit in units}
     if withheld:
         cause = "; ".join(f"{unit} is kept back after {why}" for unit, why in withheld.items())
         report = _with_error(report, "assign", Outcome(PARTIAL, cause))
@@ -31,9 +30,10 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
         line = f"$logevent {events & ~_DEBUG2_EVENTS | mom_log.SYSTEM_EVENTS:#x}"
         cause = f"GPU jobs' environments reach the MoM's log; put `{line}` in mom_priv/config"
         report = _with_error(report, LOGEVENT, Outcome(FAILED, cause))
-    if NGPUS.name not in report.resources or NGPUS.name in settings.overrides:
+    if NGPUS.name not in report.resources:
         return report
-    return report._replace(values={**report.values, NGPUS.name: len(units) - len(withheld)})
+    count: Any = settings.overrides.get(NGPUS.name, len(units) - len(withheld))
+    return report._replace(values={**report.values, NGPUS.name: min([count, *holdings.limits])})
 
 
 def _with_error(report: Report, name: str, outcome: Outcome) -> Report:

@@ -165,6 +165,8 @@ class _Run:
         standing = {name: sent[name] for name in unknown if name in sent}
         wanted = {} if settings.log_only else publisher.place({**standing, **texts})
         shown = publisher.disagreements(sent)
+        if settings[ASSIGN]:  # The job hook may have lowered it, and that is no rival.
+            last = last._replace(disputed={k: v for k, v in last.disputed.items() if k != "ngpus"})
         pending, now = delivery.plan(last, wanted, self.epoch(settings), natural, shown)
         self.state.keep(now)
         for line in publisher.assign(pending):

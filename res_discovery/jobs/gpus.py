@@ -6,6 +6,7 @@ import time
 from ..base import pbs_paths, processes
 from ..base.hints import Any, Callable, List, Optional, Tuple
 from ..base.text import printable
+from ..discovery import host_name
 from ..probes.gpu.keys import ASSIGN, VISIBLE_AS
 from . import JobError, NotNow, demand, giving, gpu_files, job_settings, limits
 from .cleaning import Cleaner
@@ -303,8 +304,11 @@ class _JobGpus:
                 shared = set(record.gpus).intersection(giving.held_by(other))
                 if shared:
                     self.log(job.id, f"stays suspended while {other.job} has {min(shared)}")
+                    self.keep_the_scheduler_off(record, other.job)
                     self.event.reject(f"res-discovery: its GPUs are lent to job {other.job}")
-            record = record._replace(started=new_record(job.id).started, is_suspended=False)
+            record = record._replace(
+                started=new_record(job.id).started, is_suspended=False, waits_for=""
+            )
             self.records.put(record)
         if record.mode:
             from . import compute_mode
@@ -313,3 +317,16 @@ class _JobGpus:
                 compute_mode.apply(record.mode, record, self.records, self.settings)
             except JobError as error:  # It has its GPUs, and had better run.
                 self.log(job.id, str(error))
+
+    def keep_the_scheduler_off(self, record: Record, borrower: str) -> None:
+        """The scheduler repeats a resume that has failed, and does nothing else, until its cycle
+        ends. So the host offers one GPU too few for this job, and the cycle starts again."""
+        running = (r for r in self.others(record) if not (r.is_suspended or r.left_undone))
+        limit = sum(len(each.gpus) for each in running) + len(record.gpus) - 1
+        if record.waits_for == borrower:  # PBS counts fewer in use than we do.
+            limit = max(min(limit, record.ngpus_limit - 1), len(record.gpus) - 1)
+        self.records.put(record._replace(waits_for=borrower, ngpus_limit=limit))
+        natural = host_name.last_used(self.cleaner.mom_priv, self.node)
+        if "ngpus" in self.settings.resources() and natural in self.event.vnode_list:
+            self.event.vnode_list[natural].resources_available["ngpus"] = limit
+        self.pbs.scheduler_restart_cycle(self.pbs.get_pbs_server_name())  # This calls no server.

@@ -49,6 +49,9 @@ class Record(NamedTuple):
     withheld: List[str] = []
     # What a task gets in place of `variables` once it is inside its fence.
     fenced_variables: Optional[Variables] = None
+    # For a suspended job: the job that has its GPUs, and the most `ngpus` to offer meanwhile.
+    waits_for: str = ""
+    ngpus_limit: int = 0
 
 
 def new_record(job: str) -> Record:

@@ -135,3 +135,24 @@ def test_a_host_says_when_its_log_gets_jobs_environments(host, period, mom, even
     assert f"`$logevent {line}`" in period.log
     mom.daemon.options[-1] = str(int(line, 16))
     assert (period(), mom.run().values) == ((2, "None"), {})
+
+
+def test_a_resume_that_is_refused_lowers_ngpus_until_the_gpus_are_back(host, period, mom):
+    def resume():
+        done = host.event("EXECJOB_PRERESUME", job)
+        mom.memory["node1"].update(done.written["node1"])
+        return done.accepted, done.restarts_cycle, mom.memory["node1"]["ngpus"]
+
+    host.driver.has(A100, A100, A100)
+    for periods_meanwhile in (1, 0, 0):
+        assert period() == (3, "None")
+        job = host.start()
+        host.event("EXECJOB_POSTSUSPEND", job)
+        spare, other, borrower = (host.start() for _ in range(3))
+        host.event("EXECJOB_END", spare)
+        assert (resume(), resume()) == ((False, True, 2), (False, True, 1))
+        assert [period() for _ in range(periods_meanwhile)] == [(1, "None")] * periods_meanwhile
+        host.event("EXECJOB_END", borrower)
+        assert resume()[:2] == (True, False)
+        for each in (job, other):
+            host.event("EXECJOB_END", each)

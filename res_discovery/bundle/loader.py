@@ -45,20 +45,30 @@ class Bundle:
         return f"{self.cache}/{name}.{sys.hexversion:x}"
 
     def files(self) -> "dict[str, bytes]":
-        if not self.contents:
-            import binascii
-            import io
-            import zipfile
+        """The MoM rewrites a script in place and in pieces, while hooks run. So where this one is
+        not whole, another of our scripts that has the same build serves."""
+        if self.contents:
+            return self.contents
+        import binascii
+        import io
+        import zipfile
 
-            with open("/proc/self/cmdline", "rb") as file:
-                last_word = os.fsdecode(file.read().split(b"\0")[-2])
-            with open(self.script if os.path.isfile(self.script) else last_word, "rb") as file:
-                _, found, text = file.read().partition(b"\n# archive " + self.build.encode())
-            if not found:
-                raise ImportError("the hook's script was replaced while it ran")
-            archive = zipfile.ZipFile(io.BytesIO(binascii.a2b_base64(text)))
-            self.contents = {name: archive.read(name) for name in archive.namelist()}
-        return self.contents
+        with open("/proc/self/cmdline", "rb") as file:
+            last_word = os.fsdecode(file.read().split(b"\0")[-2])
+        own = self.script if os.path.isfile(self.script) else last_word
+        folder = os.path.dirname(own)
+        names = os.listdir(folder) if self.private else []
+        others = [f"{folder}/{k}" for k in names if k[:13] == "res_discovery" and k[-3:] == ".PY"]
+        for path in [own, *others]:
+            try:
+                with open(path, "rb") as file:
+                    text = file.read().partition(b"\n# archive " + self.build.encode())[2]
+                archive = zipfile.ZipFile(io.BytesIO(binascii.a2b_base64(text)))
+                self.contents = {name: archive.read(name) for name in archive.namelist()}
+                return self.contents
+            except Exception:  # Each kind of damage has an error of its own.
+                continue
+        raise ImportError("the hook's script is not whole, or was replaced while it ran")
 
     def get_data(self, path: str) -> bytes:
         return self.files()[path]
@@ -70,13 +80,14 @@ class Bundle:
         return __future__.annotations.compiler_flag if sys.version_info[:2] != (3, 6) else 0
 
     def open_cache(self) -> str:
-        """This build's folder. Making it removes those of other builds."""
+        """This build's folder. Making it removes all others but the last, which may still run."""
         code = private_folder(self.private, "res_discovery", "code") if self.private else ""
         if code and not os.path.isdir(f"{code}/{self.build}"):
             import shutil
 
-            for other in set(os.listdir(code)) - {self.build}:
-                shutil.rmtree(f"{code}/{other}", ignore_errors=True)
+            others = [f"{code}/{name}" for name in os.listdir(code) if name != self.build]
+            for other in sorted(others, key=os.path.getmtime)[:-1]:
+                shutil.rmtree(other, ignore_errors=True)
         return private_folder(code, self.build) if code else ""
 
     def find_spec(self, name: str, *_: object, **__: object) -> "ModuleSpec | None":

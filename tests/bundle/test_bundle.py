@@ -174,12 +174,22 @@ def test_runs_at_once(installed):
     assert installed.run()["values"] == {}
 
 
-def test_an_upgrade_and_a_downgrade_publish_everything_and_remove_the_other_code(installed):
+def test_an_upgrade_and_a_downgrade_publish_everything_and_remove_older_code(installed):
     build, script = builder.build_name(), installed.script.read_bytes()
-    for name in (build, "0123456789abcdef", build):
+    names = [build, "0123456789abcdef", "fedcba9876543210", build]
+    for count, name in enumerate(names, 1):
         installed.script.write_bytes(script.replace(build.encode(), name.encode()))
         assert published_all(installed.run())
-        assert os.listdir(installed.folder / "code") == [name]
+        assert set(os.listdir(installed.folder / "code")) == set(names[:count][-2:])
+
+
+@pytest.mark.parametrize("length", [2**16, 5 * 2**16 + 1])
+def test_a_script_that_the_mom_is_still_writing_loads_from_another_of_its_build(installed, length):
+    script = installed.script.read_bytes()
+    installed.script.write_bytes(script[:length])
+    assert "is not whole" in installed.run()["log"][0]
+    installed.script.with_name("res_discovery_gpu_end.PY").write_bytes(script)
+    assert published_all(installed.run())
 
 
 @needs_root

@@ -66,6 +66,11 @@ def write(folder: str, listing: Listing) -> bool:
     return True
 
 
+def forget(folder: str) -> None:
+    """The next start then asks the driver."""
+    save(folder + "/gpus", None)
+
+
 class Holdings(NamedTuple):
     """What the jobs' records mean for `ngpus`."""
 

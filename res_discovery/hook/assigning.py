@@ -32,8 +32,9 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
         report = _with_error(report, LOGEVENT, Outcome(FAILED, cause))
     if NGPUS.name not in report.resources:
         return report
-    count: Any = settings.overrides.get(NGPUS.name, len(units) - len(withheld))
-    return report._replace(values={**report.values, NGPUS.name: min([count, *holdings.limits])})
+    limits: List[Any] = [settings.overrides.get(NGPUS.name, len(units)), *holdings.limits]
+    count = min(len(units) - len(withheld), *limits)
+    return report._replace(values={**report.values, NGPUS.name: count})
 
 
 def _with_error(report: Report, name: str, outcome: Outcome) -> Report:

@@ -74,7 +74,11 @@ class Cleaner:
         """
         give_up = time.monotonic() + self.settings.timeout
         for job in self.records.jobs():
-            if time.monotonic() > give_up or not self._has_gone(job, listed, is_startup):
+            if time.monotonic() > give_up:
+                return
+            if not self._has_gone(job, listed, is_startup):
+                if listed is not None:
+                    self._finish_suspending(job)
                 continue
             try:
                 with self.records.job_locked(job, 0):
@@ -85,6 +89,19 @@ class Cleaner:
                         self.release(job, asks_driver=listed is not None or is_startup)
             except NotNow:  # Another run of the hook is at work on this job.
                 continue
+
+    def _finish_suspending(self, job: str) -> None:
+        """Its cards cannot be lent until their modes are back."""
+
+        def restore() -> None:
+            with self.records.job_locked(job, 0):
+                record = self.records.get(job)
+                if record and record.is_suspended:
+                    self.restore(record)
+
+        record = self.records.get(job)
+        if record and record.is_suspended and record.earlier_modes:
+            self._attempt(job, restore)
 
     def _has_gone(self, job: str, listed: Optional[Any], is_startup: bool) -> bool:
         """The proof is that the MoM has no file of the job now. Its list can only speak against

@@ -13,6 +13,8 @@ from . import JobError, NotNow, driver
 from .records import Record, Records
 
 _DEFAULT = COMPUTE_MODES["shared"]
+# NVML's errors that a later try would get too: a bad argument, not supported, and no permission.
+_LASTING_ERRORS = (2, 3, 4)
 
 
 def apply(mode: str, record: Record, records: Records, settings: Settings) -> None:
@@ -49,7 +51,7 @@ def apply(mode: str, record: Record, records: Records, settings: Settings) -> No
                 nvml.nvmlDeviceSetPersistenceMode(handles[gpu], 1)
             except nvml.NVMLError as error:
                 cause = f"persistence mode is off on {gpu}, and cannot be turned on"
-                raise JobError(f"it would not hold: {cause}: {library.explain(error)}") from None
+                raise _failure(f"it would not hold: {cause}", error) from None
         _refuse(_set(nvml, cards, dict.fromkeys(record.gpus, wanted), []))
 
     _with_nvml(change, f"set compute mode {mode}", records, settings)
@@ -93,15 +95,20 @@ def _keep_only(gpus: Any, record: Record, records: Records) -> Record:
     return record._replace(earlier_modes=modes, made_persistent=persistent)
 
 
+def _failure(what: str, error: Any) -> JobError:
+    kind = JobError if error.value in _LASTING_ERRORS else NotNow
+    return kind(f"{what}: {library.explain(error)}")
+
+
 def _handle(cards: Dict[str, Any], gpu: str) -> Any:
     if gpu not in cards:
-        raise JobError(f"{gpu} does not answer")
+        raise NotNow(f"{gpu} does not answer")
     return cards[gpu]
 
 
 def _set(
     nvml: Any, cards: Dict[str, Any], modes: Dict[str, int], unpersist: List[str]
-) -> Dict[str, str]:
+) -> Dict[str, JobError]:
     """One GPU's failure does not stop the others. Gives the cause of each."""
     problems = {}
     for gpu, mode in modes.items():
@@ -112,35 +119,38 @@ def _set(
             if gpu in unpersist and nvml.nvmlDeviceGetPersistenceMode(handle):
                 nvml.nvmlDeviceSetPersistenceMode(handle, 0)
         except nvml.NVMLError as error:
-            problems[gpu] = f"{gpu}: {library.explain(error)}"
+            problems[gpu] = _failure(gpu, error)
         except JobError as error:
-            problems[gpu] = str(error)
+            problems[gpu] = error
     return problems
 
 
-def _refuse(problems: Dict[str, str]) -> None:
+def _refuse(problems: Dict[str, JobError]) -> None:
     if problems:
-        raise JobError("; ".join(problems.values()))
+        may_pass = all(isinstance(each, NotNow) for each in problems.values())
+        raise (NotNow if may_pass else JobError)("; ".join(map(str, problems.values())))
 
 
 def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings: Settings) -> None:
-    """One helper at a time, so that no two change a card's mode or its record at once."""
     deadline = time.monotonic() + settings.timeout
+
+    def work_alone(nvml: Any) -> None:
+        """No two helpers may change a card's mode or its record at once."""
+        try:
+            with ProbeLock(records.folder, "modes", deadline):
+                work(nvml)
+        except nvml.NVMLError as error:
+            raise _failure("NVML", error) from None
 
     def task() -> Tuple[bool, str]:
         """Whether a later try would fail too, and what went wrong."""
         try:
-            with ProbeLock(records.folder, "gpu", deadline):
-                nvml = library.start(settings[NVML_LIBRARY])
-                try:
-                    work(nvml)
-                except nvml.NVMLError as error:
-                    return True, library.explain(error)
+            work_alone(library.start(settings[NVML_LIBRARY]))
         except (JobError, ProbeError) as error:
             is_lasting = isinstance(error, (JobError, library.Unavailable))
             return is_lasting and not isinstance(error, NotNow), str(error)
         return True, ""
 
-    is_lasting, problem = driver.ask(task, records.folder, deadline)
+    is_lasting, problem = driver.ask(task, records.folder, settings.timeout)
     if problem:
         raise (JobError if is_lasting else NotNow)(f"cannot {aim}: {problem}")

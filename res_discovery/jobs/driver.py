@@ -9,20 +9,31 @@ from ..discovery.assignable import SILENT_DRIVER
 from ..host.live import Host
 from . import NotNow
 
-# After a time-out it is not asked for so long, unless it answers the discovery hook first.
+# For so long a time-out is not tried again, unless the driver answers the discovery hook first.
 PAUSE_SECONDS = 300
+# The longest that the MoM is made to wait for what can also be done later.
+BRIEF_SECONDS = 2
 
 
-def ask(task: supervisor.Task, folder: str, deadline: float) -> Any:
+class TimedOut(NotNow):
+    """The driver has lately given no answer within `waited` seconds."""
+
+    def __init__(self, waited: float) -> None:
+        super().__init__(f"the GPUs' driver did not answer in time ({waited:g} s)")
+        self.waited = waited
+
+
+def ask(task: supervisor.Task, folder: str, seconds: float) -> Any:
     """Runs the task in a helper. Raises NotNow if the driver gives no answer."""
     path, boot = f"{folder}/{SILENT_DRIVER}", Host().boot_id()
     stored = load(path)
-    if isinstance(stored, tuple) and stored[0] == boot and time.monotonic() < stored[1]:
-        raise NotNow("the GPUs' driver did not answer in time when it was last asked")
-    (result,) = supervisor.run_tasks([task], deadline)
+    last_boot, until, waited = stored if isinstance(stored, tuple) else (boot, 0, 0)
+    if last_boot == boot and time.monotonic() < until and seconds <= waited:
+        raise TimedOut(waited)
+    (result,) = supervisor.run_tasks([task], time.monotonic() + seconds)
     if not isinstance(result, supervisor.Unfinished):
         return result
     if result.crashed:
         raise NotNow("the GPUs' driver crashed")
-    save(path, (boot, time.monotonic() + PAUSE_SECONDS))
-    raise NotNow("the GPUs' driver did not answer in time")
+    save(path, (boot, time.monotonic() + PAUSE_SECONDS, seconds))
+    raise TimedOut(seconds)

@@ -15,7 +15,6 @@ from . import NotNow, gpu_files
 from .choosing import Offered, choose
 from .records import Record, Variables
 
-ASK_SECONDS = 2
 VARIABLES = {vendor.name: vendor.variable for vendor in VENDORS if vendor.variable}
 CUDA, ROCR, HIP = VARIABLES["nvidia"], VARIABLES["amd"], "HIP_VISIBLE_DEVICES"
 
@@ -45,10 +44,10 @@ def _ask_again(settings: Settings, folder: str, basis: List[Any]) -> assignable.
     from ..discovery import runner
     from . import driver
 
-    host = Host()
-    host.identifies, host.deadline = True, time.monotonic() + min(settings.timeout, ASK_SECONDS)
+    host, seconds = Host(), min(settings.timeout, driver.BRIEF_SECONDS)
+    host.identifies, host.deadline = True, time.monotonic() + seconds
     answer = driver.ask(
-        lambda: tuple(runner.run_probe("gpu", host, settings, folder)), folder, host.deadline
+        lambda: tuple(runner.run_probe("gpu", host, settings, folder)), folder, seconds
     )
     listing = assignable.listing_of(Outcome(*answer), basis)
     assignable.write(folder, listing)

@@ -6,12 +6,12 @@ import time
 from ..base import pbs_paths, processes
 from ..base.hints import Any, Callable, List, Optional, Tuple
 from ..base.text import printable
-from ..discovery import host_name
+from ..discovery import assignable, host_name
 from ..probes.gpu.keys import ASSIGN, VISIBLE_AS
 from . import JobError, NotNow, demand, giving, gpu_files, job_settings, limits
 from .cleaning import Cleaner
 from .fence import Fence
-from .records import LOCK_SECONDS, Lock, Record, Records, new_record
+from .records import LOCK_SECONDS, CannotRecord, Lock, Record, Records, new_record
 
 # How long a job that has found too few GPUs waits before PBS tries it again.
 RETRY_SECONDS = 30
@@ -91,8 +91,10 @@ class _JobGpus:
         try:
             with self.locked(job):
                 self.prepare(job, count)
-        except JobError as error:  # Only what may pass comes this far.
-            self.put_off(job, error)
+        except NotNow as error:
+            if count or not isinstance(error, CannotRecord):
+                self.put_off(job, error)
+            self.log(job.id, f"not fenced in: {error}")
 
     def fresh_record(self, job: Any) -> Record:
         """That the MoM begins this job proves that an earlier try of it here has ended."""
@@ -116,10 +118,7 @@ class _JobGpus:
         try:
             record = self.with_gpus(job, record, count)
             if record.mode:
-                from . import compute_mode
-
-                compute_mode.apply(record.mode, record, self.records, self.settings)
-                self.log(job.id, f"compute mode {record.mode} on {', '.join(record.gpus)}")
+                self.set_mode_at_begin(job, record)
         except NotNow:
             self.cleaner.release(job.id, asks_driver=False)
             raise
@@ -130,6 +129,31 @@ class _JobGpus:
             # PBS shows the owner no reason for a refusal now, but does at launch.
             left = self.records.get(job.id) or record._replace(earlier_modes={}, gpus=[])
             self.records.put(left._replace(refusal=str(error), has_ended=False))
+
+    def set_mode_at_begin(self, job: Any, record: Record) -> None:
+        """The MoM waits for this hook, but not for the launch of a job's first task."""
+        from . import driver
+
+        timeout = self.settings.timeout
+        try:
+            self.set_mode(
+                record, min(timeout, driver.BRIEF_SECONDS) if job.in_ms_mom() else timeout
+            )
+        except driver.TimedOut as silence:
+            if silence.waited >= timeout:
+                raise
+            self.records.change(job.id, mode_is_pending=True)
+        except NotNow:
+            assignable.forget(self.records.folder)  # The card may have been lost since.
+            raise
+
+    def set_mode(self, record: Record, seconds: float) -> None:
+        from . import compute_mode
+
+        compute_mode.apply(
+            record.mode, record, self.records, self.settings._replace(timeout=seconds)
+        )
+        self.log(record.job, f"compute mode {record.mode} on {', '.join(record.gpus)}")
 
     def with_gpus(self, job: Any, record: Record, count: int) -> Record:
         home = pbs_paths.mom_home(self.pbs.pbs_conf)
@@ -204,8 +228,8 @@ class _JobGpus:
         argv = ["/bin/sh", "-c", script, "sh", path, job.id + (".OU" if joined else ".ER")]
         try:
             as_user.run(str(job.euser), str(job.egroup), argv, {}, message + "\n", 5)
-        except JobError:
-            pass
+        except JobError:  # It must not vanish with no reason, and another host may take it.
+            self.put_off(job, error)
         job.delete()
         self.event.reject(message)
 
@@ -228,10 +252,10 @@ class _JobGpus:
 
     def has_lost_its_record(self, job: Any) -> bool:
         """As opposed to a job that was running before GPUs were assigned here."""
-        if _asked(job, "gpu_cmode") or _asked(job, "gpu_mps"):
-            return True
-        count = demand.gpus_wanted(*self.where(job))
-        return bool(self.settings[ASSIGN] and self.is_first_task(job) and count)
+        if not demand.gpus_wanted(*self.where(job)):
+            return False
+        wants_more = _asked(job, "gpu_cmode") or _asked(job, "gpu_mps")
+        return bool(wants_more or (self.settings[ASSIGN] and self.is_first_task(job)))
 
     def is_first_task(self, job: Any) -> bool:
         return bool(job.in_ms_mom() and job.substate == self.pbs.JOB_SUBSTATE_PRERUN)
@@ -239,6 +263,9 @@ class _JobGpus:
     def set_up_task(self, job: Any, record: Record) -> None:
         if record.refusal:
             raise JobError(record.refusal)
+        if record.mode_is_pending:
+            self.set_mode(record, self.settings.timeout)
+            self.records.change(job.id, mode_is_pending=False)
         is_fenced = self.enclose(record, _task_process(record))
         variables = record.fenced_variables if is_fenced else None
         for name, value in (record.variables if variables is None else variables).items():
@@ -296,37 +323,48 @@ class _JobGpus:
             self.cleaner.restore(record)
 
     def resume(self, job: Any) -> None:
+        record = self.records.get(job.id)
+        if not (record and record.gpus):
+            return
+        try:
+            with self.locked(job):
+                self.take_back(record)
+        except NotNow as error:
+            self.log(job.id, f"stays suspended: {error}")
+            self.keep_the_scheduler_off(record)
+            self.event.reject(printable(f"res-discovery: {error}"))
+        try:
+            if record.mode:
+                self.set_mode(record, self.settings.timeout)
+        except JobError as error:  # It has its GPUs, and had better run.
+            self.log(job.id, str(error))
+
+    def borrower(self, record: Record) -> str:
+        others = self.others(record) if record.is_assigned else []
+        return next((k.job for k in others if set(record.gpus) & set(giving.held_by(k))), "")
+
+    def take_back(self, record: Record) -> None:
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
-            record = self.records.get(job.id)
-            if record is None:
-                return
-            for other in self.others(record) if record.is_assigned else ():
-                shared = set(record.gpus).intersection(giving.held_by(other))
-                if shared:
-                    self.log(job.id, f"stays suspended while {other.job} has {min(shared)}")
-                    self.keep_the_scheduler_off(record, other.job)
-                    self.event.reject(f"res-discovery: its GPUs are lent to job {other.job}")
-            record = record._replace(
-                started=new_record(job.id).started, is_suspended=False, waits_for=""
-            )
-            self.records.put(record)
-        if record.mode:
-            from . import compute_mode
+            borrower, now = self.borrower(record), new_record(record.job).started
+            if borrower:
+                raise NotNow(f"its GPUs are lent to job {borrower}")
+            record = self.records.get(record.job) or record
+            self.records.put(record._replace(started=now, is_suspended=False, waits_for=""))
 
-            try:
-                compute_mode.apply(record.mode, record, self.records, self.settings)
-            except JobError as error:  # It has its GPUs, and had better run.
-                self.log(job.id, str(error))
-
-    def keep_the_scheduler_off(self, record: Record, borrower: str) -> None:
+    def keep_the_scheduler_off(self, record: Record) -> None:
         """The scheduler repeats a resume that has failed, and does nothing else, until its cycle
         ends. So the host offers one GPU too few for this job, and the cycle starts again."""
         running = (r for r in self.others(record) if not (r.is_suspended or r.left_undone))
-        limit = sum(len(each.gpus) for each in running) + len(record.gpus) - 1
-        if record.waits_for == borrower:  # PBS counts fewer in use than we do.
-            limit = max(min(limit, record.ngpus_limit - 1), len(record.gpus) - 1)
-        self.records.put(record._replace(waits_for=borrower, ngpus_limit=limit))
+        too_few, borrower = len(record.gpus) - 1, self.borrower(record)
+        limit = sum(len(each.gpus) for each in running) + too_few
+        if borrower and record.waits_for == borrower:  # PBS counts fewer in use than we do.
+            limit = max(min(limit, record.ngpus_limit - 1), too_few)
         natural = host_name.last_used(self.cleaner.mom_priv, self.node)
-        if "ngpus" in self.settings.resources() and natural in self.event.vnode_list:
+        is_ours = record.is_assigned and "ngpus" in self.settings.resources()
+        if is_ours and natural in self.event.vnode_list:
             self.event.vnode_list[natural].resources_available["ngpus"] = limit
         self.pbs.scheduler_restart_cycle(self.pbs.get_pbs_server_name())  # This calls no server.
+        try:
+            self.records.change(record.job, waits_for=borrower, ngpus_limit=limit)
+        except NotNow:  # The next period then raises it again.
+            pass

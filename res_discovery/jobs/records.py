@@ -52,6 +52,12 @@ class Record(NamedTuple):
     # For a suspended job: the job that has its GPUs, and the most `ngpus` to offer meanwhile.
     waits_for: str = ""
     ngpus_limit: int = 0
+    # The driver is slow, so the launch of the job's first task is to set `mode`.
+    mode_is_pending: bool = False
+
+
+class CannotRecord(NotNow):
+    """The disk is full, or read-only."""
 
 
 def new_record(job: str) -> Record:
@@ -115,7 +121,7 @@ class Records:
 
     def put(self, record: Record) -> None:
         if not save(self._path(record.job), dict(record._asdict(), format=FORMAT)):
-            raise JobError(f"cannot write to {self.folder}")
+            raise CannotRecord(f"cannot write to {self.folder}")
 
     def change(self, job: str, **fields: Any) -> None:
         with self.locked(time.monotonic() + LOCK_SECONDS):

@@ -141,4 +141,4 @@ def test_no_job_waits_for_the_clean_up_of_another(host):
         host.forget(job)
         period(host)
     assert job.id in host.records()
-    assert list(host.folder.glob("*.lock")) in ([], [host.folder / "gpu.lock"])
+    assert list(host.folder.glob("*.lock")) == [host.folder / "gpu.lock"]

@@ -4,8 +4,9 @@ import pytest
 
 from res_discovery.discovery import assignable
 from res_discovery.jobs import driver as asking
-from res_discovery.jobs import giving
+from res_discovery.jobs import records
 
+from ..job_double import running_job
 from ..standins.gpus import A100, uuid
 from ..support import write_tree
 from .gpu_host import CUDA, is_put_off
@@ -17,7 +18,7 @@ HUNG = ["init_ms 100000000"]
 def period(host, mom, monkeypatch):
     """A run of the discovery hook on the same host, under the same config."""
     monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", f"{host.home}/mom_priv/hooks/res_discovery.CF")
-    monkeypatch.setattr(giving, "ASK_SECONDS", 0.5)
+    monkeypatch.setattr(asking, "BRIEF_SECONDS", 0.5)
     mom.define(ngpus="long")
     mom.daemon.options[-1] = "719"
 
@@ -61,7 +62,7 @@ def test_a_process_that_has_ended_since_the_period_makes_no_card_busy(host, peri
 
 @pytest.mark.parametrize("asked", [{}, {"gpu_cmode": "exclusive"}])
 def test_a_hung_driver_is_waited_for_once_until_a_period_hears_from_it(host, period, asked):
-    host.configure(timeout=1)
+    host.configure(timeout=0.5)
     if asked:
         period()
     host.driver.has(A100, A100, quirks=HUNG)
@@ -156,3 +157,67 @@ def test_a_resume_that_is_refused_lowers_ngpus_until_the_gpus_are_back(host, per
         assert resume()[:2] == (True, False)
         for each in (job, other):
             host.event("EXECJOB_END", each)
+
+
+def test_an_override_cannot_offer_more_than_the_host_can_give(host, period):
+    for override, offered in ((1, 1), (4, 2)):
+        host.configure(overrides={".": {"ngpus": override}})
+        assert period() == (offered, "None")
+
+
+def test_with_a_slow_driver_the_mom_waits_once_and_each_launch_sets_its_own_mode(host, period):
+    period()
+    host.driver.has(A100, A100, quirks=["init_ms 1500"])
+    jobs = [running_job(f"{n}.head", "root", gpu_cmode="exclusive") for n in "12"]
+    assert all(host.event("EXECJOB_BEGIN", job).accepted for job in jobs)
+    assert (host.driver.inits(), host.driver.mode(0)) == (2, 0)
+    host.driver.has(A100, A100)
+    assert all(host.event("EXECJOB_LAUNCH", job).accepted for job in jobs * 2)
+    assert (host.driver.inits(), host.driver.mode(0), host.driver.mode(1)) == (4, 3, 3)
+
+
+def test_and_if_it_turns_out_to_be_hung_only_one_job_loses_a_try(host, period):
+    host.configure(timeout=1)
+    period()
+    host.driver.has(A100, A100, quirks=HUNG)
+    first, second = (host.start(gpu_cmode="exclusive") for _ in "12")
+    assert (first.reruns, is_put_off(second), host.driver.inits()) == (True, True, 3)
+
+
+def test_a_card_that_is_lost_between_periods_costs_a_job_with_a_mode_one_try(host, period):
+    period()
+    host.driver.has(A100._replace(error=15), A100)
+    assert is_put_off(host.start(gpu_cmode="exclusive"))
+    assert host.start(gpu_cmode="exclusive").env == {CUDA: uuid(1)}
+
+
+def test_a_mode_that_is_not_restored_at_a_suspension_is_at_the_next_period(host):
+    job = host.start(2, gpu_cmode="prohibited")
+    host.driver.has(A100, A100, quirks=["init_error 9"])
+    host.event("EXECJOB_POSTSUSPEND", job)
+    host.driver.has(A100, A100)
+    assert is_put_off(host.start())
+    host.event("EXECHOST_PERIODIC", job_list={job.id: job})
+    assert (bool(host.start().env), host.driver.mode(0)) == (True, 0)
+
+
+@pytest.mark.parametrize("primary", [True, False])
+def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
+    suspended = host.start()
+    host.event("EXECJOB_POSTSUSPEND", suspended)
+    monkeypatch.setattr(records, "save", lambda *_: False)
+    with_gpus, without = (host.start(count, primary=primary) for count in (1, 0))
+    assert (bool(with_gpus.refusal), with_gpus.deleted, without.refusal) == (True, False, "")
+    done = host.event("EXECJOB_PRERESUME", suspended)
+    assert (done.accepted, done.restarts_cycle, done.written["node1"]) == (
+        False,
+        True,
+        {"ngpus": 0},
+    )
+
+
+def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
+    job = running_job("1.head", "root", file="1kb")
+    job.Error_Path = "head:/no/such/folder/errors"
+    job.refusal = host.event("EXECJOB_BEGIN", job).refusal
+    assert (is_put_off(job), "must be at least" in job.refusal) == (True, True)

@@ -168,7 +168,7 @@ class _Installation:
         _plan_definitions(plan, resources, self.backup, self.defined)
         _plan_schedulers(plan, self.schedulers, list(self.config.resources()), self.backup)
         # The job hooks come first, so that no host offers GPUs before it can give them.
-        for name in (*hooks.JOB_HOOKS, DISCOVERY, hooks.GATE):
+        for name in (hooks.SUBMIT, hooks.GPU_END, hooks.GPU_START, DISCOVERY, hooks.GATE):
             if name in wanted:
                 hooks.plan_hook(plan, name, self.live.get(name), wanted[name])
             elif name in self.live and self.live[name].is_ours():

@@ -125,6 +125,8 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
             plan.qmgr(f"set hook {name} {attribute}={value}")
     if old.config != wanted.config:
         plan.import_file(name, "config", wanted.config)
+    if new_script and enabled and name == GPU_START:
+        plan.pause(SCRIPT_DELAY)  # While it arrives, it loads from GPU_END's, which goes first.
     if new_script:
         plan.import_file(name, "python", wanted.script)
     if wanted.is_enabled() and not enabled:

@@ -1,6 +1,8 @@
 """The optional host hook: a job's own GPUs, their compute mode and MPS. Other jobs load nothing."""
 
+import gc
 import os
+import sys
 
 import pbs
 
@@ -43,6 +45,7 @@ def stop_the_job(reason: str) -> None:
 
 
 if has_work():
+    gc.disable()  # The process ends with the run, so collecting would only cost time.
     try:
         from res_discovery.jobs import gpus
 
@@ -53,4 +56,6 @@ if has_work():
         starts = (pbs.EXECJOB_BEGIN, pbs.EXECJOB_LAUNCH, pbs.EXECJOB_PRERESUME)
         if event.type in starts and wants_gpus():
             stop_the_job(f"res_discovery_gpu: {fault!a}")
+    if sys.version_info[:2] != (3, 6):
+        gc.freeze()
 event.accept()

@@ -12,7 +12,7 @@ from . import NotNow
 # For so long a time-out is not tried again, unless the driver answers the discovery hook first.
 PAUSE_SECONDS = 300
 # The longest that the MoM is made to wait for what can also be done later.
-BRIEF_SECONDS = 2
+BRIEF_SECONDS = 1
 
 
 class TimedOut(NotNow):

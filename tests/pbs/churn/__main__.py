@@ -5,6 +5,7 @@ The seed fixes the choices. It cannot fix the timing, so two runs with one seed 
 
 import argparse
 import ast
+import contextlib
 import os
 import random
 import re
@@ -27,14 +28,14 @@ from .verdict import Job
 CARDS, BACKLOG = 8, 60
 # Longer than a half-arrived job keeps its GPUs.
 STALL_SECONDS = 200
-DRIVER_FAULTS = {"slow": "init_ms 1500", "failing": "init_error 9", "hung": "init_ms 100000000"}
+DRIVER_FAULTS = {"slow": "init_ms 2500", "failing": "init_error 9", "hung": "init_ms 100000000"}
 
 
 class Churn:
     def __init__(self, site, seed, source):
         self.site, self.random = site, random.Random(seed)
         self.jobs, self.groups, self.excused, self.leavers = [], {}, set(), set()
-        self.done, self.pending, self.busy_since = Counter(), [], {}
+        self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
         self.gpu_hosts, self.task = site.moms[:2], site.work / "task.py"
         shutil.copy(Path(__file__).with_name("task.py"), self.task)
         # Two builds of the same source, so that installing the other one is an upgrade.
@@ -55,7 +56,8 @@ class Churn:
                 mom.run("mknod", "-m666", f"/dev/nvidia{card}", "c", 4000, card)
             site.plug(mom, *[A100 for _ in cards])
         site.qmgr(*(f"set node node{n} resources_available.ncpus=12" for n in (1, 3)))
-        site.qmgr("set server scheduler_iteration=2")
+        # The scheduler repeats a resume that fails, as with a dead MoM, until its cycle ends.
+        site.qmgr("set server scheduler_iteration=2", "set sched default sched_cycle_length=20")
         self.install_again()
         for mom in self.gpu_hosts:
             site.wait_for_value(mom.name, "ngpus", str(CARDS))
@@ -66,6 +68,8 @@ class Churn:
         job = Job("", gpus, is_exclusive=any(gpus) and chance() < 0.1)
         job = job._replace(has_mps=any(gpus) and chance() < 0.05)
         select = "+".join(f"1:ncpus={choose([1] * 9 + [7])}:ngpus={count}" for count in gpus)
+        if len(gpus) == 3:  # The scheduler would give the first chunk a host that the others need.
+            select = select.replace("ngpus=0", "host=node3")
         options = ["-l", f"select={select},place=scatter"]
         options += ["-l", "gpu_cmode=exclusive"] * job.is_exclusive
         options += ["-l", "gpu_mps=true"] * job.has_mps
@@ -139,7 +143,18 @@ class Churn:
                 (signal.SIGINT, ["-p"]),
             ]
         )
-        mom.stop("mom", how)
+        with contextlib.suppress(ProcessLookupError):
+            mom.stop("mom", how)
+        self.start_mom(mom, options)
+
+    def revive_moms(self):
+        """OpenPBS's MoM can crash by itself, over the jobs that it finds after a restart."""
+        for mom in self.site.moms:
+            if not os.path.exists(f"/proc/{mom.pid('mom')}"):
+                self.done["mom_crashed"] += 1
+                self.start_mom(mom, [])
+
+    def start_mom(self, mom, options):
         known = self.jobs_on(mom)
         time.sleep(self.random.uniform(0, 2))
         known |= self.jobs_on(mom)  # The server may not have noticed yet.
@@ -155,18 +170,24 @@ class Churn:
         return sent | {path.stem for path in (mom.home / "mom_priv/jobs").iterdir()}
 
     def remove_wrecks(self, states):
-        """A job that was starting or ending when its MoM died can stay so in PBS for ever."""
+        """PBS can leave a job running for ever: one that was starting when its MoM died, or that
+        ended while it was being resumed. Only a job that has nothing left to show is removed."""
         now = time.monotonic()
-        busy = (job for job, state in states.items() if state in "RE" and job in self.excused)
+        busy = (job for job, state in states.items() if state in "RE")
         self.busy_since = {job: self.busy_since.get(job, now) for job in busy}
-        for job in (job for job, since in self.busy_since.items() if now > since + 15):
-            self.site.head.run("qdel", "-Wforce", job, check=False)
+        for job in (job for job in self.jobs if now > self.busy_since.get(job.id, now) + 20):
+            entries = [entry for entry in self.diary() if entry["job"] == job.id]
+            if job.id in self.excused or verdict.end_of(job, entries):
+                self.done["wreck_removed"] += 1
+                self.excused.add(job.id)
+                self.site.head.run("qdel", "-Wforce", job.id, check=False)
+            del self.busy_since[job.id]
 
     def restart_server(self):
         self.site.restart_server(self.random.choice([signal.SIGTERM, signal.SIGKILL]), wait=False)
 
     def install_again(self):
-        config = self.site.config(gpu={"assign": True}, timeout=self.random.choice([3, 4]))
+        config = self.site.config(gpu={"assign": True}, timeout=self.random.choice([4, 5]))
         variables = {"PYTHONPATH": str(self.random.choice(self.builds))}
         options = ["--job-hooks", "--freq", "2", "--config", config]
         self.site.command("install", *options, environment=variables)
@@ -202,6 +223,7 @@ class Churn:
                 self.disturb()
                 next_disturbance = time.monotonic() + self.random.uniform(0.3, 2)
             self.catch_up()
+            self.revive_moms()
             self.remove_wrecks(states)
             # A resume that PBS lost, with a daemon that was restarted, is asked for again.
             for job in (k for k, state in states.items() if state == "S" and not self.pending):
@@ -212,7 +234,8 @@ class Churn:
     def diary(self):
         path = self.site.work / "diary"
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [ast.literal_eval(line) for line in lines]
+        self.entries += map(ast.literal_eval, lines[len(self.entries) :])
+        return self.entries
 
     def leftovers(self):
         site, group = self.site, Path(control_groups.of_process(os.getpid()))
@@ -234,6 +257,8 @@ class Churn:
             found += [
                 f"{mom.name}: {k}" for k in re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
             ]
+            refused = Counter(re.findall(r"(\S+): stays suspended", mom.log()))
+            found += [f"the scheduler spun on resuming {k}" for k, n in refused.items() if n > 40]
         return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
 
 

@@ -27,7 +27,7 @@ def problems(jobs, excused, diary):
     excused = set(excused)
     for job in jobs:  # In the order of submission. PBS deletes a job whose dependency has failed.
         excused.update([job.id] if excused.intersection(job.after) else [])
-    ends = {job.id: _end(job, entries[job.id]) for job in jobs}
+    ends = {job.id: end_of(job, entries[job.id]) for job in jobs}
     for job in jobs:
         starts = [entry for entry in entries[job.id] if entry["what"] == "start"]
         if job.id not in excused and ends[job.id] is None:
@@ -40,7 +40,7 @@ def problems(jobs, excused, diary):
     yield from _shared_cards(diary)
 
 
-def _end(job, entries):
+def end_of(job, entries):
     """When it first ran to its end, with all its tasks."""
     tasks = Counter(entry["run"] for entry in entries if entry["what"] == "task done")
     wanted = len(job.gpus) if len(job.gpus) > 1 else 0

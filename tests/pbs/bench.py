@@ -10,30 +10,19 @@ import sys
 import time
 from pathlib import Path
 
-import pynvml
-
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
-from res_discovery.model.site_facts import SiteFacts
 
 from .. import listings
 from ..pbs_double import Daemon, write_definitions
 from ..standins import gpus
 from ..support import COMMAND, PROJECT, write_tree
-from . import bench_server
+from . import bench_jobs, bench_server
 from .cluster import USER, require_isolation, system
 from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
 
 EMPTY = b"import pbs\npbs.event().accept()\n"
-ONLY_NVML = """
-import pbs, sys
-sys.path.append({folder!r})
-sys.dont_write_bytecode = False
-import pynvml
-pynvml.nvmlInit()
-pbs.event().accept()
-"""
 OF_RELEASE_1 = {
     "refresh": NEVER,
     "spec": {"^node": 5},
@@ -207,38 +196,6 @@ def idle_job_hook(site, empty, rounds):
     )
 
 
-def assigning_job_hook(site, empty, rounds):
-    """A job's start is two runs of the hook: begin, and launch with its fence."""
-    mom, config = site.moms[0], json.dumps({"gpu": {"assign": True}})
-    hook = Hook(
-        site, "assign", builder.script("job_gpus_hook", site=SiteFacts(assigns_gpus=True)), "{}"
-    )
-    write_tree(hook.home, {"mom_priv/hooks/res_discovery.CF": config})
-    nvml = Hook(site, "nvml", ONLY_NVML.format(folder=str(site.folder / "bench")), "{}")
-    shutil.copy(pynvml.__file__, site.folder / "bench")
-    site.has_gpus = True
-    site.plug(mom, *[gpus.A100] * 8)
-    print(f"\nA job's start with gpu.assign ({rounds} rounds), in ms")
-    print("  GPUs   begin  launch   empty   NVML's own   added to two empty hooks and that")
-    for count in (0, 2):
-        job = ["pbs.event().job.id=1.head", f"pbs.event().job.exec_vnode=(node1:ngpus={count})"]
-        begin, launch, end = (
-            [*job, *host_event(f"execjob_{k}")] for k in ("begin", "launch", "end")
-        )
-        launch += ["pbs.event().progname=/bin/sh", "pbs.event().argv[0]=sh", "pbs.event().env=A=b"]
-        runs = [
-            (hook.run(begin), hook.run(launch), empty.run(begin), nvml.run(begin), hook.run(end))
-            for _ in range(rounds)
-        ]
-        assert runs[-1][1].output.count("GPU-") == count, runs[-1][1].output
-        began, launched, nothing, started, _ = map(median, zip(*runs))
-        own = started - nothing if count else 0
-        added = began + launched - 2 * nothing - own
-        print(f"{count:6}{began:8.0f}{launched:8.0f}{nothing:8.0f}{own:13.0f}{added:8.0f}")
-    site.has_gpus = False
-    site.plug(mom)
-
-
 def join(mom):
     """Be on that host, so that a baseline can ask the server."""
     import ctypes
@@ -255,11 +212,15 @@ def main():
     parser.add_argument("--earlier", type=Path, help="the bundle of an earlier release")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument(
-        "--only", choices=("steady", "hosts", "jobs", "commands", "cycles", "work", "restores")
+        "--only",
+        choices=("steady", "hosts", "jobs", "subjobs", "commands", "cycles", "work", "restores"),
     )
     arguments = parser.parse_args()
     require_isolation()
     site = Site()
+    if arguments.only in (None, "subjobs"):
+        bench_jobs.run(site)
+        site.reset()
     site.has_gpus, mom = False, site.moms[0]
     this = Hook(site, "this", builder.script(), json.dumps(EVERYTHING_ON))
     hooks = [this, Hook(site, "empty", EMPTY, "{}")]
@@ -287,7 +248,6 @@ def main():
         on_hosts(site, hooks, arguments.rounds)
     if arguments.only in (None, "jobs"):
         idle_job_hook(site, hooks[1], arguments.rounds)
-        assigning_job_hook(site, hooks[1], arguments.rounds)
     if arguments.only in (None, "commands"):
         reading_commands(site)
     types = {name: resource.kind for name, resource in CATALOGUE.items()}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -11,7 +12,7 @@ import pytest
 
 from res_discovery.base import control_groups
 
-from ..standins.gpus import A100, uuid
+from ..standins.gpus import A100, LIBRARIES, uuid
 from ..support import write_program
 from .cluster import USER, wait_for
 
@@ -84,7 +85,7 @@ def wait_until_clean(site):
 def seen(*cards, host="node1"):
     """Card 0 has the file /dev/nvidia1, and card 1 the other."""
     files = "".join(sorted(str(1 - card) for card in cards))
-    return f"sees {host} [{','.join(map(uuid, cards))}] [{files}]"
+    return f"sees {host} [{','.join(map(uuid, cards)) or 'unset'}] [{files}]"
 
 
 def sightings(text):
@@ -104,6 +105,12 @@ def saw(site, job):
     return text
 
 
+def set_ngpus_by_hand(site):
+    """The hosts then go on offering two, whatever they can give."""
+    site.install(gpu={"assign": True}, overrides={".": {"ngpus": None}}, timeout=5)
+    site.count_periods(site.mom, 2)
+
+
 def test_two_jobs_get_different_cards_and_a_third_waits(site):
     site.qmgr("set server scheduling=false")
     first, second, third = (submit(site) for _ in range(3))
@@ -111,8 +118,9 @@ def test_two_jobs_get_different_cards_and_a_third_waits(site):
     site.qmgr("set server scheduling=true")
     had = saw(site, first)
     assert {had, saw(site, second)} == {seen(0), seen(1)}
-    assert (saw(site, plain), site.job(third)["job_state"]) == (seen(), "Q")
-    assert (site.nodes()["node1"]["cgroups"].split(",")[-1], site.findings()) == ("v2", {})
+    assert (saw(site, plain), site.job(third)["job_state"]) == (f"sees node1 [{uuid(0)}] []", "Q")
+    assert site.nodes()["node1"]["cgroups"].split(",")[-1] == "v2"
+    assert list(site.findings()) == ["MoM's log"]
     site.head.run("qdel", first)
     assert saw(site, third) == had
 
@@ -194,18 +202,24 @@ def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
     site.head.run("qdel", spare)
     site.head.run("qsig", "-s", "resume", job)
     wait_for(lambda: "stays suspended" in site.mom.log(), "a try to resume it")
-    assert site.job(job)["job_state"] == "S"
+    assert (saw(site, submit(site, 0)), site.job(job)["job_state"]) == (seen(), "S")
+    site.count_periods(site.mom, 3)
+    site.qmgr("set server scheduling=true")
+    assert saw(site, submit(site, 0)) == seen()
+    assert site.mom.log().count(f"{job}: stays suspended") < 10
     site.head.run("qdel", borrower)
     wait_for(
         lambda: site.qmgr("set server scheduling=true") or site.job(job)["job_state"] == "R", "it"
     )
+    site.wait_for_value("node1", "ngpus", "2")
     assert saw(site, submit(site)) == seen(1)
 
 
 @pytest.mark.parametrize("select", ["1:ngpus=2:host=node1", "1:host=node2+1:ngpus=2:host=node1"])
 def test_with_too_few_gpus_a_job_waits_and_is_never_held(site, select):
-    site.install(gpu={"assign": True}, overrides={".": {"ngpus": 2}}, timeout=5)
+    set_ngpus_by_hand(site)
     site.mom.driver.has(A100, A100.having(remap_failed=1))
+    site.count_periods(site.mom, 1)
     job = site.submit("-l", "select=" + select, "-r", "n", "-W", "run_count=19", script="echo ran")
     for tries in range(1, 5):
         wait_for(lambda n=tries: site.mom.log().count(f"{job}: goes back") >= n, "a refusal")
@@ -216,6 +230,7 @@ def test_with_too_few_gpus_a_job_waits_and_is_never_held(site, select):
         )
         if tries == 4:
             site.mom.driver.has(A100, A100)
+            site.count_periods(site.mom, 1)
         site.head.run("qalter", "-a", "202001010000", job)
         site.qmgr("set server scheduling=true")
     assert "ran" in site.output(job)
@@ -289,8 +304,100 @@ def test_compute_mode_and_mps(site):
 def test_with_no_fence_the_variable_is_advice(site):
     site.mom.run("mount", "-o", "remount,bind,ro", "/sys/fs/cgroup")
     try:
-        site.wait_for_value("node1", "discovery_errors", "fence")
+        site.wait_for_value("node1", "discovery_errors", "fence,logevent")
         assert saw(site, submit(site)) == f"sees node1 [{uuid(0)}] [01]"
         assert "only advice" in site.findings()["fence"]["detail"]
     finally:
         site.mom.run("mount", "-o", "remount,bind,rw", "/sys/fs/cgroup")
+
+
+@pytest.mark.parametrize("select", ["1:ngpus=1:host=node1", "1:host=node2+1:ngpus=1:host=node1"])
+def test_subjobs_that_are_put_off_run_later_and_before_the_job_that_waits_for_them(site, select):
+    set_ngpus_by_hand(site)
+    site.mom.driver.has(A100, A100, quirks=["init_error 9"])
+    site.count_periods(site.mom, 1)
+    array = site.submit("-J", "1-12", "-l", "select=" + select, script="touch ~/$PBS_JOBID.ran")
+    count = f"ls ~/{array.partition('[')[0]}[[]*.ran | wc -l"
+    after = site.submit("-W", f"depend=afterok:{array}", script=count)
+    first = array.replace("[]", "[1]")
+    wait_for(lambda: site.mom.log().count(f"{first}: goes back") > 25, "more tries than PBS's 21")
+    site.mom.driver.has(A100, A100)
+    assert site.output(after).split()[-1] == "12"
+
+
+def test_jobs_that_start_during_the_clean_up_run_to_their_end(site):
+    jobs = []
+    for _ in range(10):
+        site.qmgr("set server scheduling=false")
+        site.submit("-l", "select=1:ncpus=0:host=node1", "--", "/bin/true")
+        select = "select=1:ncpus=0:ngpus=1:host=node1"
+        jobs += [site.submit("-l", select, script="sleep 0.2; echo ended") for _ in range(4)]
+        site.qmgr("set server scheduling=true")
+        site.output(jobs[-1])
+    assert [job for job in jobs if "ended" not in site.output(job)] == []
+
+
+def test_on_driver_r470(site):
+    (site.mom.folder / "lib").mkdir()
+    shutil.copy(site.standins / LIBRARIES["R470"], site.mom.folder / "lib/libnvidia-ml.so.1")
+    site.count_periods(site.mom, 1)
+    assert saw(site, submit(site, 2)) == seen(0, 1)
+
+
+def test_a_host_with_a_hung_driver_stops_offering_gpus_and_runs_other_jobs(site):
+    site.mom.driver.has(A100, A100, quirks=["init_ms 100000000"])
+    site.wait_for_value("node1", "ngpus", "0")
+    waiting = submit(site)
+    assert (saw(site, submit(site, 0)), site.job(waiting)["job_state"]) == (seen(), "Q")
+    site.mom.driver.has(A100, A100)
+    site.wait_for_value("node1", "ngpus", "2")
+    site.qmgr("set server scheduling=true")
+    assert uuid(0) in saw(site, waiting)
+
+
+def test_a_job_whose_record_is_lost_before_its_launch_runs_once_at_its_next_try(site):
+    (site.folder / "thief.py").write_text(
+        f"""if True:
+        import os, pbs
+        job = pbs.event().job
+        if job.run_version == 1:
+            os.unlink(f"{site.mom.home}/mom_priv/res_discovery/jobs/node1/{{job.id}}.job")
+        """
+    )
+    site.qmgr(
+        "create hook res_disc_thief event=execjob_begin,order=900",
+        f"import hook res_disc_thief application/x-python default {site.folder}/thief.py",
+    )
+    wait_for((site.mom.home / "mom_priv/hooks/res_disc_thief.PY").exists, "the hook")
+    script = f"{site.look} >> ~/$PBS_JOBID.runs"
+    job = site.submit("-l", "select=1:ngpus=1:host=node1", "-r", "n", script=script)
+    site.output(job)
+    assert sightings((site.work / f"{job}.runs").read_text()) == [seen(0)]
+
+
+def test_the_advice_keeps_environments_out_of_the_log_and_the_hook_quiet(site):
+    def is_logged(ngpus):
+        token = os.urandom(8).hex()
+        saw(site, submit(site, ngpus, "-v", f"TOKEN={token},LIST='a,b',PS='a\\b c'"))
+        return token in site.mom.log()
+
+    assert (is_logged(0), is_logged(1)) == (False, True)
+    fix = site.findings()["MoM's log"]["fix"]
+    config, original = site.mom.home / "mom_priv/config", "$clienthost head\n$usecp *:/ /\n"
+    try:
+        conf = site.mom.environment["PBS_CONF_FILE"]
+        site.mom.run("sh", "-ec", "\n".join(fix).replace("/etc/pbs.conf", conf))
+        site.wait_for_value("node1", "discovery_errors", "None")
+        assert (is_logged(1), site.findings()["MoM's log"]["detail"][-8:]) == (False, "on node2")
+        site.count_periods(site.mom, 2)
+        sent = site.head.log("server").count("node1's resource")
+        site.count_periods(site.mom, 3)
+        assert site.head.log("server").count("node1's resource") == sent
+    finally:
+        config.write_text(original)
+
+
+def test_visible_as_index(site):
+    site.install(gpu={"assign": True, "visible_as": "index"}, timeout=5)
+    site.count_periods(site.mom, 2)
+    assert [saw(site, submit(site)) for _ in "12"] == ["sees node1 [0] [1]", "sees node1 [0] [0]"]

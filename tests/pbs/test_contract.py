@@ -70,6 +70,7 @@ seen = [getattr(pbs, name) for name in CONSTANTS]
 seen += [job.id, str(job.euser), str(job.exec_vnode), bool(job.in_ms_mom()), str(job.Join_Path)]
 seen += [getattr(job.Resource_List, name, None) for name in ("gpu_cmode", "nonesuch")]
 seen += [bool(getattr(job.Resource_List, "gpu_mps", None))]
+seen += [int(job.run_version), int(job.run_count), job.Execution_Time]
 with open(PATH, "w") as file:
     json.dump(seen, file)
 """
@@ -94,3 +95,28 @@ def test_what_a_jobs_hook_sees(site):
     job.Join_Path = "oe"
     JobPbs(site.folder, "EXECJOB_BEGIN", job=job).execute(script % double)
     assert json.loads(real.read_text()) == json.loads(double.read_text())
+
+
+STAGES = """
+import os, pbs
+event = pbs.event()
+files = [k for k in ("TK", "JB") if os.path.exists(f"%s/mom_priv/jobs/{event.job.id}.{k}")]
+is_first = event.type == pbs.EXECJOB_LAUNCH and event.job.substate == pbs.JOB_SUBSTATE_PRERUN
+with open("%s", "a") as file:
+    print(*files, is_first, file=file)
+"""
+
+
+def test_the_moms_files_of_a_job_and_what_tells_its_first_task(site):
+    mom, seen = site.moms[0], site.folder / "stages"
+    (site.folder / "stages.py").write_text(STAGES % (mom.home, seen))
+    site.qmgr(
+        'create hook res_disc_stages event="execjob_begin,execjob_launch,execjob_end"',
+        f"import hook res_disc_stages application/x-python default {site.folder}/stages.py",
+    )
+    wait_for((mom.home / "mom_priv/hooks/res_disc_stages.PY").exists, "the hook")
+    script = f"{mom.pbs_exec}/bin/pbsdsh -- /bin/true"
+    job = site.submit("-l", "select=1:host=node1", script=script)
+    site.output(job)
+    assert seen.read_text().splitlines() == ["TK False", "TK JB True", *["TK JB False"] * 2]
+    wait_for(lambda: not list(mom.home.glob(f"mom_priv/jobs/{job}*")), "its files to go")

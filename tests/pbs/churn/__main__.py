@@ -170,14 +170,15 @@ class Churn:
         return sent | {path.stem for path in (mom.home / "mom_priv/jobs").iterdir()}
 
     def remove_wrecks(self, states):
-        """PBS can leave a job running for ever: one that was starting when its MoM died, or that
-        ended while it was being resumed. Only a job that has nothing left to show is removed."""
+        """PBS itself can leave a job hanging for ever: one that was starting when its MoM died, one
+        whose MoMs lost touch, or one that ended while it was being resumed."""
         now = time.monotonic()
-        busy = (job for job, state in states.items() if state in "RE")
+        busy = (job for job, state in states.items() if state in "RES")
         self.busy_since = {job: self.busy_since.get(job, now) for job in busy}
         for job in (job for job in self.jobs if now > self.busy_since.get(job.id, now) + 20):
             entries = [entry for entry in self.diary() if entry["job"] == job.id]
-            if job.id in self.excused or verdict.end_of(job, entries):
+            is_cut_off = any(f"{job.id};im_eof, lost comm" in mom.log() for mom in self.site.moms)
+            if job.id in self.excused or is_cut_off or verdict.end_of(job, entries):
                 self.done["wreck_removed"] += 1
                 self.excused.add(job.id)
                 self.site.head.run("qdel", "-Wforce", job.id, check=False)

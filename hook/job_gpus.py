@@ -47,9 +47,9 @@ def stop_the_job(reason: str) -> None:
 if has_work():
     gc.disable()  # The process ends with the run, so collecting would only cost time.
     try:
-        from res_discovery.jobs import gpus
+        from res_discovery.jobs.mom import events
 
-        gpus.run(pbs)
+        events.run(pbs)
     except Exception as fault:
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gpu: {fault!a}")
         # A job with GPUs must not run on those of others. Any other job runs.

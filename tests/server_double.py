@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from res_discovery.requests import select_spec
+from res_discovery.rules import select_spec
 
 from .pbs_double import Pbs
 

@@ -1,7 +1,8 @@
-"""A program that was written for release 1.0.0 keeps working."""
+"""A program that was written for release 1.0.0 or 1.1.0 keeps working."""
 
 import functools
 import importlib
+import inspect
 import subprocess
 import sys
 
@@ -9,15 +10,24 @@ import pytest
 
 from .support import PROJECT, find_python
 
-# Each line is a module, with its public names.
-RELEASED = [line.split() for line in (PROJECT / "tests/formats/names-1").read_text().splitlines()]
+# Each line is a module, with its public names. A parameter that ends in = was optional.
+RELEASED = [
+    pytest.param(module, names, id=f"{path.name}-{module}")
+    for path in sorted(PROJECT.glob("tests/formats/names-*"))
+    for module, *names in map(str.split, path.read_text().splitlines())
+]
 
 
-@pytest.mark.parametrize("line", RELEASED, ids=lambda line: line[0])
-def test_each_module_imports_with_its_names(line):
-    module = importlib.import_module(line[0])
-    for name in line[1:]:
-        assert functools.reduce(getattr, name.split("."), module) is not None
+@pytest.mark.parametrize(("module", "names"), RELEASED)
+def test_each_module_imports_with_its_names_and_takes_the_same_calls(module, names):
+    for name, called, parameters in (each.rstrip(")").partition("(") for each in names):
+        found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        if called and not isinstance(found, property):
+            signature, given = inspect.signature(found), list(filter(None, parameters.split(",")))
+            own = [None] if list(signature.parameters)[:1] == ["self"] else []
+            signature.bind(*own, **{each: None for each in given if not each.endswith("=")})
+            bound = signature.bind(*own, *(each.rstrip("=") for each in given)).arguments
+            assert all(value in (key, None) for key, value in bound.items()), name
 
 
 def test_a_program_in_the_older_style(tmp_path):
@@ -34,13 +44,12 @@ def test_a_program_in_the_older_style(tmp_path):
 
 
 @pytest.mark.parametrize("version", ["3.6", "3.13"])
-def test_the_table_is_loaded_only_for_an_older_path(version):
+def test_a_module_that_has_only_moved_is_the_same_module(version):
     code = """if True:
-        import sys, res_discovery.hook
-        assert "res_discovery.compat" not in sys.modules
         import res_discovery.values, res_discovery.model.values
         assert res_discovery.values is res_discovery.model.values
         assert res_discovery.values.__spec__.name == "res_discovery.model.values"
+        from res_discovery.jobs import JobError, giving
     """
     assert subprocess.run([find_python(version), "-Bc", code], cwd=PROJECT).returncode == 0
 

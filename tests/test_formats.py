@@ -9,7 +9,7 @@ import pytest
 from res_discovery.admin.change.backup import Backup
 from res_discovery.base.errors import CommandError
 from res_discovery.hook.state import Store
-from res_discovery.jobs.records import Records
+from res_discovery.jobs.mom.records import Records
 
 from .support import cli, write_tree
 

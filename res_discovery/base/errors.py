@@ -1,4 +1,4 @@
-"""The failures whose message is meant for the administrator."""
+"""The failures whose message is meant for a person."""
 
 
 class ConfigError(Exception):
@@ -15,3 +15,11 @@ class ProbeTimeout(ProbeError):
 
 class CommandError(Exception):
     """A command cannot do its work."""
+
+
+class JobError(Exception):
+    """The job cannot have what it asked for. The message is for its owner."""
+
+
+class NotNow(JobError):
+    """The job cannot start here at present, and should wait in its queue."""

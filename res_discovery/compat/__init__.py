@@ -1,1 +1,1 @@
-"""Keeps programs working that were written for an earlier release. No hook loads this."""
+"""Keeps programs working that were written for an earlier release. No bundle loads this."""

@@ -1,89 +1,148 @@
-"""Each module path of release 1.0.0 that has gone, and where its names are now."""
+"""Where the modules and names of releases 1.0.0 and 1.1.0 are now.
+
+Each row is a module of one of those releases. Its words are the modules that have its names now,
+and `old=new` for a name that has changed. A method is written `Class.old=new`.
+"""
 
 import importlib
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 _PACKAGE = "res_discovery."
 MOVED = {
-    "captured": ["host.captured"],
-    "changes": ["model.changes"],
-    "commands": ["host.programs"],
-    "config_field": ["model.field"],
-    "definitions": ["model.definitions"],
-    "helpers": ["base.supervisor"],
-    "hints": ["base.hints"],
-    "jobs.requests": ["jobs.rules"],
-    "loader": ["bundle.loader"],
-    "locks": ["host.locks"],
-    "minimums": ["model.minimums", "discovery.catalogue"],
-    "pbs_conf": ["base.pbs_conf", "base.pbs_paths"],
-    "processes": ["base.processes"],
-    "publish": ["hook.publisher"],
-    "report": ["model.report"],
-    "resources": ["model.resources", "discovery.catalogue", "probes.cgroups"],
-    "runner": ["discovery.runner"],
-    "safe_files": ["base.safe_files"],
-    "select_spec": ["requests.select_spec"],
-    "settings": ["discovery.settings"],
-    "spelling": ["requests.spelling"],
-    "state": ["hook.state"],
-    "strict_json": ["config.strict_json"],
-    "text": ["base.text"],
-    "values": ["model.values"],
-    "admin.advice": ["admin.fit.advice"],
-    "admin.archive": ["admin.local.archive"],
-    "admin.backup": ["admin.change.backup"],
-    "admin.bundle": ["admin.commands.bundle"],
-    "admin.bundler": ["bundle.builder", "config.file"],
-    "admin.capture": ["admin.commands.capture", "compat.retired"],
-    "admin.cgroups_checks": ["admin.diagnosis.cgroups_checks"],
-    "admin.check_config": ["admin.commands.check_config"],
-    "admin.checks": ["admin.diagnosis.checks"],
-    "admin.command": ["admin.ui.result", "admin.ui.configs", "base.errors"],
-    "admin.comparison": ["admin.fleet.comparison"],
-    "admin.doctor": ["admin.commands.doctor"],
-    "admin.drift": ["admin.fleet.drift"],
-    "admin.durable": ["admin.pbs.durable"],
-    "admin.hooks": ["admin.pbs.hooks"],
-    "admin.install": ["admin.commands.install"],
-    "admin.inventory": ["admin.commands.inventory"],
-    "admin.job_hooks": ["admin.change.job_hooks"],
-    "admin.match": ["admin.commands.match"],
-    "admin.matching": ["admin.fit.matching"],
-    "admin.nodes": ["admin.pbs.nodes", "admin.pbs.listing"],
-    "admin.plan": ["admin.pbs.plan"],
-    "admin.profiles": ["admin.fleet.profiles"],
-    "admin.ranges": ["admin.ui.ranges"],
-    "admin.recording": ["admin.local.recording"],
-    "admin.sched_config": ["admin.pbs.sched_config"],
-    "admin.server": ["admin.pbs.server"],
-    "admin.show": ["admin.commands.show"],
-    "admin.situation": ["admin.diagnosis.situation"],
-    "admin.takeover": ["admin.change.takeover"],
-    "admin.terminal": ["admin.ui.terminal"],
-    "admin.this_host": ["admin.local.this_host"],
-    "admin.uninstall": ["admin.commands.uninstall"],
+    "admin.advice": "admin.fit.advice",
+    "admin.archive": "admin.local.archive",
+    "admin.backup": "admin.change.backup",
+    "admin.bundle": "admin.commands.bundle",
+    "admin.bundler": "bundle.builder config.file",
+    "admin.capture": "admin.commands.capture compat.retired",
+    "admin.cgroups_checks": "admin.diagnosis.cgroups_checks",
+    "admin.change.takeover": "admin.change.ownership",
+    "admin.check_config": "admin.commands.check_config",
+    "admin.checks": "admin.diagnosis.checks",
+    "admin.command": "admin.ui.result admin.ui.configs base.errors",
+    "admin.comparison": "admin.fleet.comparison",
+    "admin.doctor": "admin.commands.doctor",
+    "admin.drift": "admin.fleet.drift",
+    "admin.durable": "admin.pbs.durable",
+    "admin.fit.menu": "admin.fit.offers",
+    "admin.fit.reach": "admin.fit.placement_sets",
+    "admin.fleet.causes": "health.words",
+    "admin.hooks": "admin.pbs.hooks",
+    "admin.install": "admin.commands.install",
+    "admin.inventory": "admin.commands.inventory",
+    "admin.job_hooks": "admin.change.job_hooks",
+    "admin.match": "admin.commands.match",
+    "admin.matching": "admin.fit.matching",
+    "admin.nodes": "admin.pbs.nodes admin.pbs.listing",
+    "admin.plan": "admin.pbs.plan",
+    "admin.profiles": "admin.fleet.profiles",
+    "admin.ranges": "admin.ui.ranges",
+    "admin.recording": "admin.local.recording",
+    "admin.sched_config": "admin.pbs.sched_config",
+    "admin.server": "admin.pbs.server",
+    "admin.show": "admin.commands.show",
+    "admin.situation": "admin.diagnosis.situation",
+    "admin.takeover": "admin.change.ownership",
+    "admin.terminal": "admin.ui.terminal",
+    "admin.this_host": "admin.local.this_host",
+    "admin.uninstall": "admin.commands.uninstall",
+    "captured": "host.captured",
+    "changes": "model.changes",
+    "commands": "host.programs",
+    "config_field": "model.field",
+    "definitions": "rules.definitions",
+    "discovery.judge": "health.judge",
+    "helpers": "base.supervisor",
+    "hints": "base.hints",
+    "hook.standing": "health.fault_debounce",
+    "jobs": "base.errors",
+    "jobs.as_user": "jobs.mom.as_user",
+    "jobs.assignment": "jobs.mom.cgroups_record",
+    "jobs.choosing": "jobs.mom.choosing",
+    "jobs.cleaning": "jobs.mom.cleaning",
+    "jobs.compute_mode": "jobs.mom.compute_mode",
+    "jobs.demand": "rules.exec_vnode",
+    "jobs.fence": "jobs.mom.fence",
+    "jobs.giving": "jobs.mom.allocate",
+    "jobs.gpu_files": "jobs.mom.gpu_files",
+    "jobs.gpus": "jobs.mom.events",
+    "jobs.job_settings": "jobs.mom.job_settings",
+    "jobs.limits": "jobs.mom.limits",
+    "jobs.mps": "jobs.mom.mps",
+    "jobs.placing": "rules.select_advice",
+    "jobs.queues": "jobs.submit.queues",
+    "jobs.records": "jobs.mom.records",
+    "jobs.requests": "jobs.submit.checks",
+    "jobs.rules": "jobs.submit.checks",
+    "loader": "bundle.loader",
+    "locks": "host.locks",
+    "minimums": "model.minimums discovery.catalogue",
+    "model.cgroups_config": "rules.cgroups_config",
+    "model.definitions": "rules.definitions",
+    "pbs_conf": "base.pbs_conf base.pbs_paths",
+    "probes.gpu.fitness": "health.gpu_faults",
+    "probes.gpu.records": "model.gpus",
+    "probes.gpu.roll_call": "probes.gpu.expected_cards",
+    "probes.health_keys": "health.keys",
+    "probes.neighbour": "probes.ib_switch",
+    "processes": "base.processes",
+    "publish": "hook.publisher",
+    "report": "model.report",
+    "requests.select_spec": "rules.select_spec",
+    "resources": "model.resources discovery.catalogue probes.cgroups",
+    "runner": "discovery.runner",
+    "safe_files": "base.safe_files",
+    "select_spec": "rules.select_spec",
+    "settings": "discovery.settings",
+    "spelling": "requests.spelling",
+    "state": "hook.state",
+    "strict_json": "config.strict_json",
+    "text": "base.text",
+    "values": "model.values",
 }
 
 
-class _Forwarder:
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+def _row(module: str) -> Tuple[List[str], Dict[str, str]]:
+    words = MOVED[module[len(_PACKAGE) :]].split()
+    renamed = dict(word.split("=") for word in words if "=" in word)
+    return [_PACKAGE + word for word in words if "=" not in word], renamed
+
+
+class _OlderModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        """Python calls this only for a name that the module does not have."""
+        heirs, renamed = _row(self.__name__)
+        for heir in [self.__name__, *heirs] if name[:2] != "__" else []:
+            found = vars(importlib.import_module(heir))
+            if renamed.get(name, name) in found:
+                return found[renamed.get(name, name)]
+        raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+
+
+class _Loader(SourceFileLoader):
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _OlderModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        paths = MOVED[module.__name__[len(_PACKAGE) :]]
-        heirs = [importlib.import_module(_PACKAGE + path) for path in paths]
-        if len(heirs) == 1:  # The very same module, so that a change to one shows in the other.
-            sys.modules[module.__name__] = heirs[0]
-            return
-        for heir in reversed(heirs):
-            vars(module).update((k, value) for k, value in vars(heir).items() if k[:2] != "__")
+        heirs, renamed = _row(module.__name__)
+        if self.path:
+            super().exec_module(module)
+        elif (
+            len(heirs) == 1 and not renamed
+        ):  # The very same module, so that a change shows in both.
+            sys.modules[module.__name__] = importlib.import_module(heirs[0])
+        for old in (old for old in renamed if "." in old):
+            owner = getattr(module, old.partition(".")[0])
+            setattr(owner, old.partition(".")[2], getattr(owner, renamed[old]))
 
 
-def find_spec(name: str) -> Optional[ModuleSpec]:
-    if name[len(_PACKAGE) :] not in MOVED:
+def find_spec(name: str, path: Any = (), _: object = None) -> Optional[ModuleSpec]:
+    """This module stands first among Python's finders."""
+    if not name.startswith(_PACKAGE) or name[len(_PACKAGE) :] not in MOVED:
         return None
-    return ModuleSpec(name, _Forwarder())  # type: ignore[arg-type]
+    spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
+    spec.loader = _Loader(name, spec.origin or "")
+    return spec

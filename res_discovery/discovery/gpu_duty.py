@@ -19,7 +19,7 @@ def settled(settings: Settings, mom_priv: str, node: str) -> Settings:
         events = attributes.get("event", "")
         if attributes.get("enabled") == "false" or "execjob_begin" not in events:
             continue
-        from ..model import cgroups_config
+        from ..rules import cgroups_config
 
         config = cgroups_config.parsed(
             host.read_bytes(pbs_paths.hook_file(mom_priv, "CF", name)) or b""

@@ -7,9 +7,9 @@ from ..base import supervisor
 from ..base.errors import ProbeError, ProbeTimeout
 from ..base.hints import Any, Dict, List, Optional, Sequence, Tuple
 from ..base.text import printable
+from ..health import judge
 from ..host.live import Host
 from ..host.locks import ProbeLock
-from ..model.definitions import narrowed
 from ..model.faults import CHECKS
 from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
 from ..model.resources import ERRORS, Resource
@@ -17,7 +17,7 @@ from ..model.values import Value, clean, is_of_kind
 from ..probes import Finding
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
 from ..probes.gpu.keys import ASSIGN, GIVABLE
-from . import judge
+from ..rules.definitions import narrowed
 from .catalogue import NGPUS, PROBES, probe_named
 from .settings import Settings
 

@@ -2,12 +2,12 @@
 
 from ..base.errors import ConfigError
 from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Tuple
+from ..health.keys import EXPECT, MEASURED
 from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
 from ..probes.gpu.keys import ASSIGN
-from ..probes.health_keys import EXPECT, MEASURED
 from .catalogue import CATALOGUE, DERIVED, NGPUS, PROBES, SET_NGPUS
 
 if TYPE_CHECKING:
@@ -77,7 +77,6 @@ class Settings(Options):
     refresh: float
     left_alone: List[str]
     single_value: List[str]
-    overrides: Dict[str, Value]
     rename: Dict[str, str]
     # New names of the catalogue that the site was using already.
     kept: List[str]

@@ -4,9 +4,9 @@ from ..base.hints import Any, List
 from ..discovery import assignable
 from ..discovery.catalogue import NGPUS
 from ..discovery.settings import Settings
+from ..model.gpus import Unit
 from ..model.report import FAILED, PARTIAL, Outcome, Report
 from ..model.resources import ERRORS, LOGEVENT
-from ..probes.gpu.records import Unit
 from . import mom_log
 
 # In this class, PBS logs a task's whole environment when a hook changes any of it.

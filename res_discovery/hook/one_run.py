@@ -10,22 +10,22 @@ from ..base.errors import ConfigError
 from ..base.hints import Any, Dict, List, Optional, Tuple
 from ..base.text import printable
 from ..discovery.catalogue import CATALOGUE
-from ..discovery.judge import with_verdict
 from ..discovery.settings import Settings
+from ..health.fault_debounce import Standing
+from ..health.judge import with_verdict
+from ..health.keys import CLEAR_AFTER, IGNORE
 from ..host.live import Host
-from ..model import definitions
 from ..model.report import FAILED, Outcome, Report
 from ..model.resources import ERRORS
 from ..model.site_facts import SiteFacts
 from ..probes.gpu.keys import ASSIGN
-from ..probes.health_keys import CLEAR_AFTER, IGNORE
+from ..rules import definitions
 from . import delivery, mom_log, probing
 from .config_cache import ConfigCache
 from .delivery import Delivery
 from .logbook import Logbook, Logged
 from .probing import Probing
 from .publisher import Publisher, find_natural_vnode
-from .standing import Standing
 from .state import Store, refresh_slot
 
 RELEASE = getattr(sys.modules[__name__].__loader__, "build", __version__)

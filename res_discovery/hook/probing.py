@@ -5,7 +5,7 @@ from ..discovery import runner
 from ..discovery.settings import Settings
 from ..host.live import Host
 from ..model.report import TIMEOUT, Report
-from ..probes.gpu.roll_call import SEEN
+from ..probes.gpu.expected_cards import SEEN
 
 TIMEOUTS_TO_WITHDRAW = 3
 

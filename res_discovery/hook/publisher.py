@@ -1,11 +1,11 @@
 """The only module that writes vnodes."""
 
 from ..base.hints import Any, Dict, List, Optional, Tuple
-from ..discovery.host_name import find_natural_vnode as find_natural_vnode
 from ..discovery.settings import Settings
-from ..model import definitions
 from ..model.report import Report
 from ..model.values import BOOLEAN, FLOAT, LONG, NEUTRAL, NUMBERS, SIZE, parse
+from ..rules import definitions
+from ..rules.host_name import find_natural_vnode as find_natural_vnode
 from .delivery import Placement
 
 

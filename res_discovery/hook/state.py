@@ -6,13 +6,13 @@ import zlib
 
 from ..base.hints import Any, Tuple, TypeVar
 from ..base.safe_files import load, private_folder, replace_file, save
-from ..discovery.host_name import folder_name, state_path
+from ..health.fault_debounce import Standing
 from ..model.report import Report
+from ..rules.host_name import folder_name, state_path
 from .config_cache import ConfigCache
 from .delivery import Delivery
 from .logbook import Logged
 from .probing import Probing
-from .standing import Standing
 
 FORMAT = 1
 SPARE_PARENT = "/run"

@@ -8,6 +8,7 @@ from ..base.hints import (
     TYPE_CHECKING,
     Any,
     Callable,
+    Dict,
     Generic,
     List,
     Optional,
@@ -80,6 +81,8 @@ def first_of_each(matches: List[Any]) -> Any:
 
 class Options:
     """The value of each key on one host, as a probe sees them."""
+
+    overrides: Dict[str, Any]
 
     def __getitem__(self, key: "Key[T]") -> "T":
         value: T = vars(self)[key.setting]

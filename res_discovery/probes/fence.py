@@ -6,12 +6,12 @@ from ..base.errors import ProbeError
 from ..host.live import Host
 from ..model.key import Options
 from . import Finding, Probe
-from .gpu import roll_call
+from .gpu import expected_cards
 from .gpu.keys import ASSIGN, VISIBLE_AS
 
 
 def discover(host: Host, settings: Options) -> Finding:
-    if not roll_call.has_cards(host, settings) or not host.ask("fence", _try):
+    if not expected_cards.has_cards(host, settings) or not host.ask("fence", _try):
         return Finding()
     return Finding(facts={"works": True})
 

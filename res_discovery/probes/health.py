@@ -1,23 +1,21 @@
-"""What the judging of health needs beside the other probes' results: see `discovery.judge`."""
+"""What the judging of health needs beside the other probes' results: see `health.judge`."""
 
 from ..base.hints import Any, Dict, Optional
 from ..base.text import whole_number
+from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, HAS_GPUS, IGNORE
 from ..host.live import Host
 from ..model.faults import CPUS, DEGRADED, FAULTS, MEMORY
 from ..model.key import Options
 from ..model.resources import Resource
 from ..model.values import ARRAY, BOOLEAN, KIB
 from . import Finding, Probe
-from .gpu import roll_call
+from .gpu import expected_cards
 from .gpu.keys import EXCLUDE
-from .health_keys import BLOCK, CLEAR_AFTER, EXPECT, IGNORE
-
-HAS_GPUS = "has_gpus"
 
 
 def discover(host: Host, settings: Options) -> Finding:
     # Known here too, because a GPU probe that hangs or crashes says nothing.
-    facts: Dict[str, Any] = {HAS_GPUS: roll_call.has_cards(host, settings)}
+    facts: Dict[str, Any] = {HAS_GPUS: expected_cards.has_cards(host, settings)}
     if MEMORY in settings[EXPECT]:
         facts[MEMORY] = memory(host)
     if CPUS in settings[EXPECT]:

@@ -53,9 +53,9 @@ def _leaf(host: Host, settings: Options, port: Port) -> Optional[str]:
     """The switch is asked again only when the link has been down, or has a new address."""
 
     def query() -> Optional[str]:
-        from . import neighbour
+        from . import ib_switch
 
-        return neighbour.switch_guid(host, settings, port)
+        return ib_switch.switch_guid(host, settings, port)
 
     folder = f"{ADAPTERS}/{port.adapter}"
     signs = [f"ports/{port.number}/{name}" for name in ("lid", "sm_lid", "counters/link_downed")]

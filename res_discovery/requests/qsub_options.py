@@ -3,7 +3,7 @@
 import re
 from typing import Dict, Iterator, List, NamedTuple, Sequence, Tuple
 
-from . import select_spec
+from ..rules import select_spec
 
 SCRIPT_LIMIT = 2**20
 DIRECTIVE = "#PBS"

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from res_discovery.base.errors import ProbeError
-from res_discovery.probes import neighbour
+from res_discovery.probes import ib_switch
 
 from ..standins import fabric
 from ..support import BARE_MACHINE, PROJECT, cli, write_config, write_tree
@@ -59,7 +59,7 @@ def cabled(mom, tmp_path, monkeypatch):
     period.asked = lambda: asked.read_text().split()
     write_tree(tmp_path / "machine/sys", fabric.PORT)
     monkeypatch.setenv("STANDIN_MACHINE", str(tmp_path / "machine"))
-    monkeypatch.setattr(neighbour, "switch_guid", switch_guid)
+    monkeypatch.setattr(ib_switch, "switch_guid", switch_guid)
     mom.configure(**ASK)
     return period
 
@@ -99,21 +99,21 @@ def test_of_several_rails_it_is_the_first_of_the_fastest(cabled):
 
 
 def test_the_packet_only_reads_and_goes_one_hop():
-    packet = neighbour.request(2)
+    packet = ib_switch.request(2)
     get, node_info = 1, b"\0\x11"
     assert (packet[3], packet[7], packet[16:18], packet[128:131]) == (get, 1, node_info, b"\0\2\0")
 
 
 def test_with_no_library_and_no_program_it_says_what_to_install(tmp_path, monkeypatch):
     write_tree(tmp_path / "sys", fabric.PORT)
-    monkeypatch.setattr(neighbour, "LIBRARY", "no-such-library.so")
+    monkeypatch.setattr(ib_switch, "LIBRARY", "no-such-library.so")
     monkeypatch.setattr("res_discovery.host.live.Host.which", lambda *_: None)
     config = write_config(tmp_path / "config", **ASK)
     done = cli("show", "--config", config, env={"STANDIN_MACHINE": str(tmp_path)})
     assert "install infiniband-diags" in " ".join(done.stdout.split())
 
 
-@pytest.fixture(params=[neighbour.LIBRARY, "no-such-library.so"], ids=["libibumad", "smpquery"])
+@pytest.fixture(params=[ib_switch.LIBRARY, "no-such-library.so"], ids=["libibumad", "smpquery"])
 def simulated(request, tmp_path):
     variables = {**os.environ, "IBSIM_SOCKNAME": uuid.uuid4().hex[:12]}
     cables = {"a": "left", "b": "right", "c": "d", "d": "c"}

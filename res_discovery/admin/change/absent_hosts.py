@@ -7,7 +7,7 @@ from ...config.file import Config
 from ..pbs.hooks import Hook
 from ..pbs.nodes import Node
 from ..ui import terminal
-from . import takeover
+from . import ownership
 from .backup import Backup
 
 STEP = [
@@ -20,13 +20,13 @@ def record(
     backup: Backup, cluster: List[Node], live: Optional[Hook], new: Optional[Config]
 ) -> None:
     """Notes in the backup what each would write that the new config leaves alone."""
-    old = takeover.config_in_force(live, backup.config, cluster)
+    old = ownership.config_in_force(live, backup.config, cluster)
     behind = {}
     for node in filter(_is_down, cluster):
-        names = {*backup.hosts_behind.get(node.name, ()), *takeover.resources_of(old, node)}
+        names = {*backup.hosts_behind.get(node.name, ()), *ownership.resources_of(old, node)}
         if live and new and not live.is_ours():
             names.update(live.seems_to_set(new.shared._replace(left_alone=[]).resources()))
-        behind[node.name] = sorted(names - takeover.resources_of(new, node).keys())
+        behind[node.name] = sorted(names - ownership.resources_of(new, node).keys())
     backup.hosts_behind = {host: names for host, names in behind.items() if names}
 
 

@@ -9,7 +9,7 @@ from ..pbs.plan import Plan
 from ..pbs.workload import Demand
 from ..ui import terminal
 from .leftovers import BLANK
-from .takeover import Values
+from .ownership import Values
 
 
 def obstacles(

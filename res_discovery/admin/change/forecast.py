@@ -5,15 +5,16 @@ from typing import Dict, List, Optional, Set
 from ...config.file import Config
 from ...discovery.catalogue import NGPUS, PROBES
 from ...discovery.settings import Settings
-from ...model import definitions, values
+from ...model import values
 from ...model.resources import Resource
 from ...probes.custom import CUSTOM_PREFIX, SOURCES
 from ...probes.gpu.keys import ASSIGN
 from ...probes.spec import RATING
+from ...rules import definitions
 from ..pbs import server
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
-from . import takeover
+from . import ownership
 from .preview import FOUND
 
 
@@ -23,7 +24,7 @@ def changes(
     """Under log_only, what the hook would do without it."""
     found: Changes = {}
     for node in cluster:
-        after = takeover.settings_on(new, node)
+        after = ownership.settings_on(new, node)
         if not after.selected:
             continue
         resources = after.resources()
@@ -34,7 +35,7 @@ def changes(
             for name, resource in resources.items()
             if name not in steady
         }
-        for vnode, names in takeover.by_vnode(node, resources):
+        for vnode, names in ownership.by_vnode(node, resources):
             found[vnode.name] = {
                 name: text
                 for name, text in texts.items()
@@ -45,10 +46,10 @@ def changes(
 
 def _steady(old: Optional[Config], node: Node, after: Settings) -> Set[str]:
     """What the hook writes there already, and will go on finding in the same way."""
-    written = takeover.resources_of(old, node)
+    written = ownership.resources_of(old, node)
     if not old or not written:
         return set()
-    before = takeover.settings_on(old, node)
+    before = ownership.settings_on(old, node)
     was, now = _fixed(before), _fixed(after)
     return {
         name

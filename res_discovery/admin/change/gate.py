@@ -8,7 +8,7 @@ from ...bundle import builder
 from ...config.file import Config
 from ...model.faults import DEGRADED, FAULTS
 from ...model.values import ARRAY, BOOLEAN, NEUTRAL
-from ...requests import select_spec
+from ...rules import select_spec
 from ..pbs import server, workload
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
@@ -17,7 +17,7 @@ from ..pbs.plan import Action, Plan
 from ..ui import terminal
 from ..ui.progress import Progress
 from ..ui.terminal import count
-from . import takeover
+from . import ownership
 from .backup import Backup
 
 _WAITING = ("Q", "H", "W", "B")
@@ -58,12 +58,12 @@ def keeper(name: str, discovery: Hook) -> Hook:
 
 
 def releases(
-    cluster: List[Node], own: takeover.Values, old: Optional[Config], new: Optional[Config]
+    cluster: List[Node], own: ownership.Values, old: Optional[Config], new: Optional[Config]
 ) -> Changes:
     """Neutral values for the hosts whose health the hook stops judging. Some may be down."""
     names = (old or Config()).shared.names()
     neutral = {names.get(DEGRADED): NEUTRAL[BOOLEAN], names.get(FAULTS): NEUTRAL[ARRAY]}
-    left = takeover.without(own, takeover.written_values(cluster, new))
+    left = ownership.without(own, ownership.written_values(cluster, new))
     changes: Changes = defaultdict(dict)
     for vnode in (vnode for node in cluster for vnode in node.vnodes):
         for name, text in left.get(vnode.name, {}).items():
@@ -77,7 +77,7 @@ def note_releases(backup: Backup, changes: Changes) -> None:
     values = {
         vnode: {k: text or "" for k, text in texts.items()} for vnode, texts in changes.items()
     }
-    backup.left_behind = takeover.merged(backup.left_behind, values)
+    backup.left_behind = ownership.merged(backup.left_behind, values)
 
 
 class Change:

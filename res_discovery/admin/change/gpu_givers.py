@@ -6,7 +6,7 @@ from ...config.file import Config
 from ...probes.gpu.keys import ASSIGN
 from ..pbs.nodes import Node
 from ..ui.terminal import few
-from . import takeover
+from . import ownership
 
 
 class Givers(NamedTuple):
@@ -24,7 +24,7 @@ class Givers(NamedTuple):
 
 def find(cluster: List[Node], config: Config) -> Givers:
     def assigns(node: Node) -> bool:
-        settings = takeover.settings_on(config, node)
+        settings = ownership.settings_on(config, node)
         return settings[ASSIGN] and settings.selected and not settings.log_only
 
     theirs = [node.name for node in cluster if node.cgroups_gives_gpus]

@@ -7,7 +7,7 @@ from typing import Dict, List
 from ...config.file import Config
 from ..pbs.nodes import Node
 from ..ui import terminal
-from . import takeover
+from . import ownership
 
 # For each resource, its vnodes.
 Dangers = Dict[str, List[str]]
@@ -27,7 +27,7 @@ def within_reach(cluster: List[Node], config: Config) -> Dangers:
         }
         host = node.natural().name
         if any(pointers.values()) and not config.excludes(host):
-            for vnode, names in takeover.by_vnode(node, config.for_host(host).resources()):
+            for vnode, names in ownership.by_vnode(node, config.for_host(host).resources()):
                 for name in (name for name in pointers[vnode.name] if name.lower() in names):
                     found[name].append(vnode.name)
     return dict(found)

@@ -5,9 +5,9 @@ from typing import Dict
 
 from ...bundle import builder
 from ...config.file import Config
-from ...model.cgroups_config import USUAL_NAME
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN
+from ...rules.cgroups_config import USUAL_NAME
 from ..pbs import cgroups_hook
 from ..pbs.hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
 

@@ -11,9 +11,9 @@ from ..pbs import cgroups_hook
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.nodes import Node
 from ..ui import terminal
-from . import takeover
+from . import ownership
 from .backup import Backup
-from .takeover import Values
+from .ownership import Values
 
 COMMANDS = [
     "res-discovery clear",
@@ -26,16 +26,16 @@ def record(
     backup: Backup, cluster: List[Node], live: Optional[Hook], new: Optional[Config]
 ) -> None:
     """Notes in the backup what is left behind when the live hook gives way to that config."""
-    taken = takeover.written_values(cluster, new)
-    own = takeover.own_values(cluster, live, backup)
+    taken = ownership.written_values(cluster, new)
+    own = ownership.own_values(cluster, live, backup)
     maybe = backup.maybe_left
     # qmgr has imported another config, or deleted the hook.
     if backup.config and (live is None or (live.is_ours() and backup.config != live.config)):
         with contextlib.suppress(ConfigError):
-            installed = Config(backup.config, takeover.unpublished_by(live))
-            maybe = takeover.merged(maybe, takeover.written_values(cluster, installed))
-    backup.left_behind = takeover.without(own, taken)
-    backup.maybe_left = takeover.without(takeover.without(maybe, taken), own)
+            installed = Config(backup.config, ownership.unpublished_by(live))
+            maybe = ownership.merged(maybe, ownership.written_values(cluster, installed))
+    backup.left_behind = ownership.without(own, taken)
+    backup.maybe_left = ownership.without(ownership.without(maybe, taken), own)
 
 
 def find(
@@ -45,7 +45,7 @@ def find(
 
     Values that advertise nothing count only with `blank`.
     """
-    recorded = takeover.merged(backup.maybe_left, backup.left_behind)
+    recorded = ownership.merged(backup.maybe_left, backup.left_behind)
     names = {name for texts in recorded.values() for name in texts}
     cgroups = cgroups_hook.find(hooks)
     for name, hook in hooks.items():

@@ -8,10 +8,10 @@ from typing import Set
 from ...base.errors import CommandError
 from ...config.file import Config
 from ...model import values
-from ..change import leftovers, takeover
+from ..change import leftovers, ownership
 from ..change.backup import Backup
+from ..change.ownership import Values
 from ..change.preview import Preview
-from ..change.takeover import Values
 from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, server
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
@@ -42,7 +42,7 @@ def _clear(arguments: argparse.Namespace) -> Result:
         if name.lower() not in defined:
             raise CommandError(f"the server has no resource named {name}")
     cluster = cgroups_hook.marked(nodes.fold(vnodes), live)
-    config = takeover.config_in_force(hook, backup.config, cluster)
+    config = ownership.config_in_force(hook, backup.config, cluster)
     leftovers.record(backup, cluster, hook, config)
     chosen = {name.lower() for name in arguments.names} or set(defined)
     found = {
@@ -74,8 +74,8 @@ def _clear(arguments: argparse.Namespace) -> Result:
         plan.apply()
         backup.config = config.data if config else b""
         neutral = {v: {k: t for k, t in texts.items() if t} for v, texts in changes.items()}
-        backup.left_behind = takeover.merged(takeover.without(backup.left_behind, found), neutral)
-        backup.maybe_left = takeover.without(backup.maybe_left, found)
+        backup.left_behind = ownership.merged(ownership.without(backup.left_behind, found), neutral)
+        backup.maybe_left = ownership.without(backup.maybe_left, found)
         backup.save()
     plan.manual += preview.task()
     return plan.result(arguments.dry_run, **preview.to_json())

@@ -4,9 +4,9 @@ import argparse
 import json
 from typing import Any, Dict, Iterator, List
 
+from ...health.words import explain
 from ...probes.custom import SOURCES
 from ..fleet import expectations, profiles
-from ..fleet.causes import explain
 from ..fleet.expectations import Draft
 from ..fleet.site_names import SiteNames
 from ..local import this_host

@@ -7,10 +7,10 @@ from typing import Any, Dict, List, Optional
 from ...base.errors import CommandError
 from ...bundle import builder
 from ...config.file import Config, default_config
-from ...model import definitions
 from ...model.resources import JOB_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN
+from ...rules import definitions
 from ..change import (
     absent_hosts,
     deletion,
@@ -21,7 +21,7 @@ from ..change import (
     job_hooks,
     leftovers,
     logged_environments,
-    takeover,
+    ownership,
 )
 from ..change.backup import Backup
 from ..change.preview import Preview
@@ -91,14 +91,16 @@ class _Installation:
         self.schedulers = sched_config.schedulers()
         self.vnodes = server.read_vnodes()
         self.cluster = cgroups_hook.marked(nodes.fold(self.vnodes), self.live)
-        self.old_config = takeover.config_in_force(self.hook, self.backup.config, self.cluster)
-        self.own = takeover.own_values(self.cluster, self.hook, self.backup)
-        new_names = [k for k in takeover.unpublished_by(self.hook) if k not in config.shared.rename]
-        self.kept = takeover.names_in_use(self.cluster, new_names, self.own, self.defined)
-        self.config = takeover.tried_on(self.cluster, Config(config.data, self.kept))
-        self.summed = takeover.summed_values(self.cluster, self.config, self.old_config)
-        taken = takeover.merged(takeover.written_values(self.cluster, self.config), self.summed)
-        self.foreign = takeover.without(taken, self.own)
+        self.old_config = ownership.config_in_force(self.hook, self.backup.config, self.cluster)
+        self.own = ownership.own_values(self.cluster, self.hook, self.backup)
+        new_names = [
+            k for k in ownership.unpublished_by(self.hook) if k not in config.shared.rename
+        ]
+        self.kept = ownership.names_in_use(self.cluster, new_names, self.own, self.defined)
+        self.config = ownership.tried_on(self.cluster, Config(config.data, self.kept))
+        self.summed = ownership.summed_values(self.cluster, self.config, self.old_config)
+        taken = ownership.merged(ownership.written_values(self.cluster, self.config), self.summed)
+        self.foreign = ownership.without(taken, self.own)
         self.released = gate.releases(self.cluster, self.own, self.old_config, self.config)
         old_gate, wants_gate = (
             gate.in_force(self.old_config, self.backup),
@@ -114,7 +116,7 @@ class _Installation:
         self.plan_changes(wanted)
         preview = self.preview(wanted[DISCOVERY])
         dangers = indirect.within_reach(self.cluster, self.config)
-        conflicts = {} if self.arguments.adopt else takeover.conflicts(self.foreign)
+        conflicts = {} if self.arguments.adopt else ownership.conflicts(self.foreign)
         facts: Dict[str, Any] = {"conflicts": conflicts, "indirect": dangers, **preview.to_json()}
         facts.update(
             backup=self.backup.path, kept=self.config.shared.kept, gate=self.gate.to_json()
@@ -194,8 +196,8 @@ class _Installation:
         for vnode, neutral in self.released.items():
             changes.setdefault(vnode, {}).update(neutral)
         resources = self.config.resources()
-        written = takeover.written_values(self.cluster, self.old_config)
-        given_up = takeover.without(written, takeover.written_values(self.cluster, self.config))
+        written = ownership.written_values(self.cluster, self.old_config)
+        given_up = ownership.without(written, ownership.written_values(self.cluster, self.config))
         also = {name for texts in given_up.values() for name in texts}
         for scheduler in self.schedulers:
             also.update(sched_config.missing(scheduler.text or "", resources))
@@ -210,7 +212,7 @@ class _Installation:
         leftovers.record(self.backup, self.cluster, self.hook, self.config)
         gate.note_releases(self.backup, self.released)
         absent_hosts.record(self.backup, self.cluster, self.hook, self.config)
-        if self.plan.steps and takeover.without(self.backup.left_behind, before):
+        if self.plan.steps and ownership.without(self.backup.left_behind, before):
             node_values.plan_saving(self.plan, self.vnodes)
 
     def warn(self) -> None:
@@ -266,7 +268,7 @@ class _Installation:
 def _refusal(conflicts: Dict[str, Dict[str, List[str]]], dangers: indirect.Dangers) -> List[str]:
     if dangers:
         return terminal.paragraph(f"{indirect.describe(dangers)}. First {indirect.REMEDY}.")
-    return takeover.describe(conflicts) if conflicts else []
+    return ownership.describe(conflicts) if conflicts else []
 
 
 def _live_config(hook: Optional[Hook]) -> Config:
@@ -314,12 +316,12 @@ def _plan_schedulers(
             backup.note_edit(scheduler.path, scheduler.text, text, missing)
 
 
-def _save_what_is_replaced(backup: Backup, live: Dict[str, Hook], values: takeover.Values) -> None:
+def _save_what_is_replaced(backup: Backup, live: Dict[str, Hook], values: ownership.Values) -> None:
     for name, hook in live.items():
         # After an interrupted run, the live hook is half ours, and the backup has the original.
         if not hook.is_ours() and not backup.unfinished:
             backup.hooks[name] = hook
-    backup.node_values = takeover.merged(values, backup.node_values)
+    backup.node_values = ownership.merged(values, backup.node_values)
 
 
 def _carry_out(plan: Plan, backup: Backup, schedulers: List[sched_config.Scheduler]) -> None:

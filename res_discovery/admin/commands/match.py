@@ -10,7 +10,7 @@ from ...base.errors import CommandError
 from ...base.text import decode
 from ...requests import qsub_options
 from ...requests.qsub_options import Options
-from ...requests.select_spec import Chunk
+from ...rules.select_spec import Chunk
 from ..fit import explanation, request, wording
 from ..fit.columns import Columns
 from ..fit.request import Submission

@@ -7,7 +7,7 @@ import shlex
 from typing import Any, Dict, Iterator, List, Tuple
 
 from ...base.errors import CommandError
-from ..fit.menu import Choice, Kind, Menu
+from ..fit.offers import Choice, Kind, Menu
 from ..fleet import summary
 from ..ui import terminal
 from ..ui.result import Result

@@ -4,7 +4,7 @@ import argparse
 from typing import List
 
 from ...base.errors import CommandError
-from ..change import takeover
+from ..change import ownership
 from ..change.backup import Backup
 from ..change.retyping import RESTART, WIDENINGS
 from ..pbs import hooks, lock, node_values, server, workload
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 
 def _retype(name: str, dry_run: bool) -> Result:
-    config = takeover.config_in_force(hooks.read_all().get(hooks.DISCOVERY), Backup().config)
+    config = ownership.config_in_force(hooks.read_all().get(hooks.DISCOVERY), Backup().config)
     resource = config.shared._replace(left_alone=[]).resources().get(name) if config else None
     old = server.definitions().get(name.lower(), {}).get("type")
     if not resource or not old:

@@ -6,13 +6,13 @@ from typing import Any, Dict, List, Tuple
 
 from ...config.file import Config
 from ...discovery import runner
+from ...health.words import explain
 from ...host.captured import EXTRAS, CapturedHost
 from ...host.live import Host
 from ...model.changes import shorten
 from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
 from ...model.resources import Resource
 from ...model.values import Value, to_text
-from ..fleet.causes import explain
 from ..local import archive, this_host
 from ..ui import terminal
 from ..ui.configs import load_config, parse_config

@@ -5,7 +5,7 @@ from typing import Dict, List
 
 from ...base.errors import CommandError
 from ...model.resources import JOB_RESOURCES
-from ..change import absent_hosts, deletion, gate, indirect, leftovers, takeover
+from ..change import absent_hosts, deletion, gate, indirect, leftovers, ownership
 from ..change.backup import Backup
 from ..change.preview import Preview
 from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, sched_config, server
@@ -63,7 +63,7 @@ class _Removal:
         plan, backup, dry_run = self.plan, self.backup, self.arguments.dry_run
         absent_hosts.record(backup, self.cluster, self.hook, None)
         leftovers.record(backup, self.cluster, self.hook, None)
-        config = takeover.config_in_force(self.hook, backup.config, self.cluster)
+        config = ownership.config_in_force(self.hook, backup.config, self.cluster)
         self.gate = gate.Change(gate.in_force(config, backup), "", backup, self.cluster)
         if self.arguments.restore:
             changes = self.restored_values()
@@ -78,7 +78,7 @@ class _Removal:
             return Result(plan.result(dry_run, indirect=dangers).json, lines, FINDING)
         if not getattr(self.arguments, "json", False):
             terminal.say(preview.lines())
-        own = takeover.merged(backup.maybe_left, backup.left_behind)
+        own = ownership.merged(backup.maybe_left, backup.left_behind)
         users = [each for each in preview.dependents if not self.gate.ends(each)]
         staying = deletion.obstacles(self.added, users, self.vnodes, own)
         self.plan_removal(changes, [name for name in self.added if name not in staying])

@@ -5,7 +5,7 @@ from typing import Any, Iterator, List, Tuple
 from ...model.resources import ERRORS
 from ...probes.cgroups import EXCLUDED
 from ...probes.gpu.keys import ASSIGN, EXCLUDE
-from ..change import gpu_givers, job_hooks, logged_environments, takeover
+from ..change import gpu_givers, job_hooks, logged_environments, ownership
 from ..fleet.profiles import Profile
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
@@ -34,7 +34,7 @@ def clashes(now: Situation) -> Iterator[Check]:
         yield Check("pbs_cgroups", OK, "no cgroups hook is enabled, so nothing clashes")
         return
     shared = [node for node, _ in _nvidia_hosts(now) if cgroups.on(node).finds_gpus()]
-    both = [node.name for node in shared if "ngpus" in takeover.written_by(now.config, node)]
+    both = [node.name for node in shared if "ngpus" in ownership.written_by(now.config, node)]
     yield verdict(
         "gpu.set_ngpus",
         both,

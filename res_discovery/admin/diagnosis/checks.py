@@ -9,10 +9,11 @@ from typing import Dict, Iterator, List
 from ... import __version__
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
-from ...model import definitions, values
+from ...model import values
 from ...model.faults import FAULTS
 from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, WHOLE_AS_STRING, Resource
-from ..change import job_hooks, retyping, takeover
+from ...rules import definitions
+from ..change import job_hooks, ownership, retyping
 from ..pbs import hooks, sched_config
 from ..pbs.hooks import DISCOVERY, Hook
 from ..ui.ranges import compact
@@ -54,10 +55,10 @@ def _trial(now: Situation) -> str:
     """What the end of the trial would overwrite."""
     ended = copy.copy(now.config)
     ended.shared = ended.shared._replace(log_only=False)
-    found = takeover.without(takeover.written_values(now.nodes, ended), now.backup.left_behind)
+    found = ownership.without(ownership.written_values(now.nodes, ended), now.backup.left_behind)
     places = [
         f"{name} on {few([vnode for vnodes in texts.values() for vnode in vnodes])}"
-        for name, texts in takeover.conflicts(found).items()
+        for name, texts in ownership.conflicts(found).items()
     ]
     if not places:
         return "nothing is published"
@@ -172,7 +173,7 @@ def hosts(now: Situation) -> Iterator[Check]:
     errors: Dict[str, List[str]] = defaultdict(list)
     silent = []
     for node, host in zip(now.nodes, now.hosts):
-        written = set(map(now.names.inward, takeover.written_by(now.config, node)))
+        written = set(map(now.names.inward, ownership.written_by(now.config, node)))
         # These have checks of their own. What a fault says of the GPUs needs no look at the host.
         explained = {"", "fence", LOGEVENT}
         explained.update(["gpu"] if re.search("gpu_(driver|missing)", host.get(FAULTS)) else [])

@@ -3,7 +3,7 @@
 from typing import Iterator
 
 from ...model.faults import DEGRADED
-from ..change import gate, takeover
+from ..change import gate, ownership
 from ..fleet import trouble
 from ..pbs import hooks
 from ..ui.ranges import compact
@@ -50,7 +50,7 @@ def the_gate(now: Situation) -> Iterator[Check]:
         detail = f"it goes by {now.gate}, which the config does not publish"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --no-gate"])
     stuck = [
-        node.name for node in degraded if now.gate not in takeover.resources_of(now.in_force, node)
+        node.name for node in degraded if now.gate not in ownership.resources_of(now.in_force, node)
     ]
     if stuck:
         detail = f"holds {compact(stuck)}, where the hook no longer writes {now.gate}"

@@ -6,7 +6,7 @@ from typing import Dict, Iterator, List, Optional, Tuple
 from ...model import values
 from ...probes.gpu.models import model_names
 from ...requests import spelling
-from ...requests.select_spec import Chunk, term
+from ...rules.select_spec import Chunk, term
 from ..change import absent_hosts, indirect, leftovers
 from ..fit.matching import Cluster
 from ..pbs import node_values, workload

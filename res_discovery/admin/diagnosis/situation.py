@@ -7,7 +7,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 from ...base.errors import ConfigError
 from ...config.file import Config
-from ..change import gate, indirect, takeover
+from ..change import gate, indirect, ownership
 from ..change.backup import Backup, last_config_path
 from ..fleet import profiles
 from ..fleet.site_names import SiteNames
@@ -58,11 +58,11 @@ class Situation:
         self.config, self.config_error = Config(), ""
         try:
             if self.hook and self.hook.config:
-                self.config = takeover.tried_on(self.nodes, Config(self.hook.config))
+                self.config = ownership.tried_on(self.nodes, Config(self.hook.config))
         except ConfigError as error:
             self.config_error = str(error)
         # With an invalid config, advice must not touch what the intended one protects.
-        self.in_force = takeover.config_in_force(self.hook, self.backup.config, self.nodes)
+        self.in_force = ownership.config_in_force(self.hook, self.backup.config, self.nodes)
         self.config = self.in_force or self.config
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
         self.names = SiteNames(self.config.shared)

@@ -5,7 +5,7 @@ from typing import Dict, List, NamedTuple, Optional
 
 from ...discovery.catalogue import DERIVED
 from ...model import values
-from ...requests.select_spec import Chunk, term
+from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import TOTALS
 from .equivalents import equivalents
 from .matching import Cluster

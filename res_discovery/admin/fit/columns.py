@@ -6,7 +6,7 @@ from typing import Callable, Dict, List, Optional, Set, Tuple
 from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
-from ...requests.select_spec import Chunk
+from ...rules.select_spec import Chunk
 from ..fleet.profiles import amount
 from ..fleet.site_names import SiteNames
 from ..pbs.nodes import Node, Vnode

@@ -10,12 +10,12 @@ from ...model import values
 from ...model.faults import FAULTS
 from ...requests import spelling
 from ...requests.qsub_options import Options
-from ...requests.select_spec import Chunk
+from ...rules.select_spec import Chunk
 from ..pbs.job_status import Job
 from ..pbs.nodes import Vnode
 from ..pbs.policy import Queue
 from ..ui.terminal import few
-from . import reach, verdict
+from . import placement_sets, verdict
 from .advice import Adviser
 from .pool import Pool
 from .request import Request, Submission, read_place, read_select
@@ -93,7 +93,7 @@ def _explain(prospect: Prospect, options: Options, submission: Submission) -> Di
         "chunks": chunks,
         "queue": request.queue.name or None,
         "defaults": request.defaults,
-        "group_by": reach.group_keys(request, submission),
+        "group_by": placement_sets.group_keys(request, submission),
         "causes": dict(causes),
         "other_hosts": len(set(hosts)) - len({hosts[row] for row in prospect.reachable.rows}),
         "other_queues": _other_queues(options, request, submission) if is_stuck else [],

@@ -2,7 +2,7 @@
 
 from typing import Dict, List, NamedTuple, Optional
 
-from ...requests.select_spec import Chunk
+from ...rules.select_spec import Chunk
 from ..pbs.nodes import Vnode
 from .columns import Columns
 from .pool import Pool, copies_in

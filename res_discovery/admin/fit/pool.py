@@ -5,7 +5,7 @@ import sys
 from collections import Counter, defaultdict
 from typing import Callable, Collection, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
-from ...requests.select_spec import Chunk
+from ...rules.select_spec import Chunk
 from ..pbs.nodes import Vnode
 from .columns import Columns
 

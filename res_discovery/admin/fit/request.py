@@ -7,9 +7,9 @@ from typing import Callable, Dict, List, NamedTuple, Optional
 from ...base.errors import CommandError
 from ...model import values
 from ...model.resources import JOB_RESOURCES
-from ...requests import select_spec
 from ...requests.qsub_options import Options
-from ...requests.select_spec import Chunk, term
+from ...rules import select_spec
+from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import amount
 from ..pbs.policy import Policy, Queue
 from . import refusals

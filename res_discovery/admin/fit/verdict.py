@@ -2,12 +2,12 @@
 
 from typing import Dict, List, NamedTuple
 
+from ...health.words import explain
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS
-from ...requests.select_spec import Chunk
-from ..fleet.causes import explain
+from ...rules.select_spec import Chunk
 from ..pbs.nodes import Vnode
-from . import reach
+from . import placement_sets
 from .pool import Pool
 from .request import Request, Submission
 
@@ -29,8 +29,11 @@ class Prospect(NamedTuple):
 
 def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
     chunks, place = request.chunks, request.place
-    reachable = reach.of_queue(pool, request.queue)
-    groups = (each.where(Vnode.is_usable) for each in reach.groups(reachable, request, submission))
+    reachable = placement_sets.of_queue(pool, request.queue)
+    groups = (
+        each.where(Vnode.is_usable)
+        for each in placement_sets.groups(reachable, request, submission)
+    )
     fitting = [each for each in groups if each.fits(chunks, place.arrangement)]
     if fitting:
         rows = sorted({row for each in fitting for row in each.rows})
@@ -38,7 +41,7 @@ def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
         is_free = any(each.now(place.sharing).fits(chunks, place.arrangement) for each in fitting)
         return Prospect(request, FREE if is_free else BUSY, reachable, usable)
     mended = request._replace(chunks=[ungated(chunk, pool) for chunk in chunks])
-    whole = reach.groups(reachable, mended, submission)
+    whole = placement_sets.groups(reachable, mended, submission)
     could = any(each.fits(mended.chunks, place.arrangement) for each in whole)
     usable = reachable.where(Vnode.is_usable)
     return Prospect(request, UNAVAILABLE if could else NEVER, reachable, usable)

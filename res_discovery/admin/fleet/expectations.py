@@ -5,7 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from typing import Any, Dict, List, NamedTuple, Set
 
-from ...discovery.judge import shortfall
+from ...health.judge import shortfall
 from ...model import patterns
 from ...model.faults import CPUS, MEMORY
 from ...model.values import BOOLEAN, GIB, LONG, SIZE

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
+from ...health.words import Cause, explain
 from ...model.faults import DEGRADED, FAULTS
 from ...model.values import GIB, LONG
-from .causes import Cause, explain
 from .profiles import Profile, amount
 
 NGPUS_ABOVE_COUNT, HIDDEN_GPUS = "ngpus_above_gpu_count", "hidden_gpus"

@@ -15,9 +15,9 @@ from ...discovery.settings import Settings
 from ...hook import state
 from ...hook.probing import Probing
 from ...host.live import Host
-from ...model import definitions
 from ...model.values import ARRAY, STRING
 from ...probes.gpu.keys import ASSIGN
+from ...rules import definitions
 from ..ui.configs import load_config
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from ...model.cgroups_config import OnHost, is_of_a_cgroups_hook, parsed
+from ...rules.cgroups_config import OnHost, is_of_a_cgroups_hook, parsed
 from .hooks import Hook
 from .nodes import Node
 

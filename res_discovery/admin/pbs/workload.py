@@ -6,7 +6,7 @@ import shlex
 from collections import defaultdict
 from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ...requests import select_spec
+from ...rules import select_spec
 from ..ui.progress import Progress
 from . import server
 

@@ -1,21 +1,21 @@
 """GPUs of every vendor. Back ends return plain records, and `naming` turns them into resources."""
 
+from ...health.keys import IGNORE
 from ...host.live import Host
 from ...model.key import Options
 from ...model.minimums import cuda_versions, gpu_memories
 from ...model.resources import Resource
 from ...model.values import ARRAY, BOOLEAN, LONG, SIZE, STRING
 from .. import Finding, Probe
-from ..health_keys import IGNORE
 from ..search_path import SEARCH_PATH
-from . import pci, roll_call
+from . import expected_cards, pci
 from .keys import ASSIGN, EXCLUDE, NVML_LIBRARY
 from .vendors import VENDORS, Vendor
 
 
 def discover(host: Host, settings: Options) -> Finding:
     on_bus = pci.scan(host)
-    expected = roll_call.expected(host, on_bus)
+    expected = expected_cards.expected(host, on_bus)
     surveys = []
     for vendor in VENDORS:
         cards = [card for card in expected if card.vendor == vendor.name]
@@ -29,7 +29,7 @@ def discover(host: Host, settings: Options) -> Finding:
     from . import naming
 
     answered = [pci.Device(g.vendor, g.address, g.name, None) for s in surveys for g in s.gpus]
-    roll_call.remember(host, expected + answered)
+    expected_cards.remember(host, expected + answered)
     return naming.conclude(surveys, settings[EXCLUDE], host, settings[IGNORE], settings[ASSIGN])
 
 

@@ -3,10 +3,10 @@
 from ...base.hints import Dict, List, Optional, Tuple
 from ...base.text import whole_number
 from ...host.live import Host
+from ...model.gpus import Gpu, Survey, Unit
 from ...model.key import Options
 from ...model.values import GIB, MIB
 from . import pci
-from .records import Gpu, Survey, Unit
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _FRAME_BUFFER_HEAPS = (1, 2)

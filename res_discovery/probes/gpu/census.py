@@ -6,10 +6,10 @@ import sys
 from ...base.errors import ProbeError, ProbeTimeout
 from ...base.hints import List
 from ...host.live import Host
+from ...model.gpus import Survey
 from ...model.key import Options
-from . import pci, roll_call
+from . import expected_cards, pci
 from .pci import Device
-from .records import Survey
 
 _LOST = re.compile(r"GPU ([0-9]+): |.*(?:Unable to determine|GPU is lost|GPU requires reset)")
 
@@ -24,7 +24,7 @@ def take(
     except ProbeTimeout:
         raise
     except ProbeError as error:
-        return _failure(str(error), expected, roll_call.not_excluded(expected, settings))
+        return _failure(str(error), expected, expected_cards.not_excluded(expected, settings))
     known = {card.address for card in expected}
     expected = expected + [Device(vendor, k, None, None) for k in survey.dead if k not in known]
     missing = _missing(host, survey, expected)
@@ -33,7 +33,7 @@ def take(
         return survey._replace(
             faults=[("gpu_missing", f"index_{m.group(1)}" if m.group(1) else "") for m in lost]
         )
-    silent = [card.address for card in roll_call.not_excluded(missing, settings)]
+    silent = [card.address for card in expected_cards.not_excluded(missing, settings)]
     if not silent:
         return survey._replace(problems=[])
     if on_bus and not survey.gpus and not survey.problems and not any(d.driver for d in on_bus):

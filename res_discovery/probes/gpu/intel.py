@@ -2,10 +2,10 @@
 
 from ...base.hints import List, Optional
 from ...host.live import Host
+from ...model.gpus import Gpu, Survey
 from ...model.key import Options
 from ...model.values import MIB
 from . import pci
-from .records import Gpu, Survey
 
 
 def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:

@@ -2,14 +2,15 @@
 what all of its GPUs satisfy."""
 
 from ...base.hints import Any, Dict, Iterable, List, Optional, Sequence
+from ...health import gpu_faults
 from ...host.live import Host
+from ...model.gpus import Gpu, Survey
 from ...model.values import MIB, Value
 from .. import Finding
-from . import capability, fitness, pci
+from . import capability, pci
 from .exclusion import is_excluded
 from .keys import GIVABLE
 from .models import model_names
-from .records import Gpu, Survey
 from .vendors import TARGET_PREFIXES, VENDORS
 
 
@@ -22,8 +23,10 @@ def conclude(
 ) -> Finding:
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
     wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
-    usable = [gpu for gpu in wanted if fitness.is_usable(gpu, ignored or [])]
-    of_cards = [(f.check, f.detail) for gpu in wanted for f in fitness.faults(gpu, ignored or [])]
+    usable = [gpu for gpu in wanted if gpu_faults.is_usable(gpu, ignored or [])]
+    of_cards = [
+        (f.check, f.detail) for gpu in wanted for f in gpu_faults.faults(gpu, ignored or [])
+    ]
     problems = [problem for survey in surveys for problem in survey.problems]
     return Finding(
         values=resources(usable),

@@ -3,12 +3,12 @@
 from ...base.errors import ProbeError
 from ...base.hints import Any, Dict, List, Optional
 from ...host.live import Host
+from ...model.gpus import Gpu, Survey
 from ...model.key import Options
 from ..search_path import find_program
 from . import nvml
 from .keys import NVML_LIBRARY
 from .pci import Device
-from .records import Gpu, Survey
 
 
 def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:

@@ -6,9 +6,9 @@ from ...base.errors import ProbeError
 from ...base.hints import Dict, List, Optional
 from ...host.live import Host
 from ...host.output import Output
+from ...model.gpus import Gpu, Survey
 from . import smi_health
 from .pci import sysfs_address
-from .records import Gpu, Survey
 
 _ALWAYS = ("pci.bus_id", "name", "memory.total", "driver_version")
 # A driver that lacks a field refuses the whole query. These are dropped from the right.

@@ -5,9 +5,9 @@ import os
 from ...base.errors import ProbeError
 from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
 from ...base.text import system_path
+from ...model.gpus import Gpu, Survey
 from ...model.values import MIB
 from .pci import sysfs_address
-from .records import Gpu, Survey
 
 # These cost one field. Any other error means that the card is not fit for a job.
 _NOT_SUPPORTED, _NO_PERMISSION, _NOT_FOUND, _FUNCTION_NOT_FOUND = 3, 4, 6, 13

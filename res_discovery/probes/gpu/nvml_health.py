@@ -3,7 +3,7 @@
 import ctypes
 
 from ...base.hints import Any, Callable, Dict, Optional
-from .records import domain_name
+from ...model.gpus import domain_name
 
 _GPU_IS_LOST, _RESET_REQUIRED = 15, 16
 _VOLATILE = 0

@@ -2,8 +2,8 @@
 
 from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
 from ...host.live import Host
+from ...model.gpus import Unit
 from .pci import sysfs_address
-from .records import Unit
 
 CAPS, CAPS_DRIVER = "/dev/nvidia-caps", "nvidia-caps"
 _MOST_LINKS = 36

@@ -3,8 +3,8 @@
 import re
 
 from ...base.hints import Dict, List, Optional, Tuple
-from .fitness import HARDWARE_SLOWDOWN, POWER_BRAKE, THERMAL_SLOWDOWN
-from .records import domain_name
+from ...health.gpu_faults import HARDWARE_SLOWDOWN, POWER_BRAKE, THERMAL_SLOWDOWN
+from ...model.gpus import domain_name
 
 _YES = {"Yes": 1, "No": 0}
 # For each fact: a pattern for the titles that lead to it, and NVML's number for each word.

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from res_discovery.probes.gpu import fitness, nvidia_smi, smi_health
-from res_discovery.probes.gpu.records import Gpu
+from res_discovery.health import gpu_faults
+from res_discovery.model.gpus import Gpu
+from res_discovery.probes.gpu import nvidia_smi, smi_health
 
 from ...standins.gpus import A100, ANY, H100, T4, V100, Card, address, pci_device
 from ...support import CORPUS, needs_corpus
@@ -169,7 +170,7 @@ REPORT = """
 def checks(report):
     return [
         fault.check
-        for fault in fitness.faults(Gpu("nvidia", "a", health=smi_health.facts(report)), [])
+        for fault in gpu_faults.faults(Gpu("nvidia", "a", health=smi_health.facts(report)), [])
     ]
 
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from res_discovery.model.gpus import Gpu
 from res_discovery.probes.gpu import capability, naming
 from res_discovery.probes.gpu.models import model_names
-from res_discovery.probes.gpu.records import Gpu
 
 MODELS = {
     "NVIDIA A100-SXM4-80GB": "a100_sxm4_80gb,a100",

@@ -1,0 +1,62 @@
+"""The vnodes that a request may use: its queue's, and of those, one group at a time."""
+
+import itertools
+from collections import defaultdict
+from typing import Dict, List
+
+from ...rules.select_spec import Chunk
+from ..pbs.policy import Queue
+from .pool import Pool, sums
+from .request import Request, Submission
+
+
+def of_queue(pool: Pool, queue: Queue) -> Pool:
+    """A queue that has nodes uses only those. The others share the nodes that no queue has."""
+    if not queue.name:
+        return pool
+    tie = queue.name if queue.name in pool.columns.queues else ""
+    pool = pool.where(lambda vnode: vnode.queue == tie)
+    return pool.where(lambda v: v.partition == queue.partition()) if queue.attributes else pool
+
+
+def group_keys(request: Request, submission: Submission) -> List[str]:
+    named = request.place.group
+    keys = [named] if named else submission.policy.group_keys(request.queue)
+    return [submission.columns.spelt(key.strip()) for key in keys]
+
+
+def groups(pool: Pool, request: Request, submission: Submission) -> List[Pool]:
+    """The job must fit into one of them. That is the whole pool where it is not confined."""
+    keys, scheduler = group_keys(request, submission), submission.policy.scheduler(request.queue)
+    if not keys:
+        return [pool]
+    rest_is_a_group = scheduler.get("only_explicit_psets") != "True"
+    found = list(itertools.chain(*(_by(pool, key, rest_is_a_group) for key in keys)))
+    if scheduler.get("do_not_span_psets") == "True":
+        return found
+    return found if any(_seems_to_fit(each, request, submission) for each in found) else [pool]
+
+
+def _by(pool: Pool, key: str, rest_is_a_group: bool) -> List[Pool]:
+    texts = pool.columns.texts(key)
+    members: Dict[str, List[int]] = defaultdict(list)
+    for row in pool.rows:
+        for element in texts[row].split(","):
+            members[element].append(row)
+    return [pool.only(rows) for name, rows in members.items() if name or rest_is_a_group]
+
+
+def _seems_to_fit(group: Pool, request: Request, submission: Submission) -> bool:
+    """The scheduler's rough test. It adds the group up as one host, with those that are down."""
+    columns, chunks = group.columns, request.chunks
+    is_scattered = request.place.arrangement in ("scatter", "vscatter")
+    if is_scattered and len(group.rows) < sum(chunk.copies for chunk in chunks):
+        return False
+
+    def has(chunk: Chunk) -> bool:
+        needs = columns.needs(chunk)
+        words = (group.having(k, text).rows for k, text in chunk.terms.items() if k not in needs)
+        return all(words) and all(group.total(group.rows, k) >= needs[k] for k in needs)
+
+    totals = {k: total for k, total in sums(columns, chunks).items() if submission.is_summed(k)}
+    return all(group.total(group.rows, k) >= totals[k] for k in totals) and all(map(has, chunks))

@@ -1,0 +1,90 @@
+"""From the probes' results to a host's faults, and from those to `node_faults` and `degraded`."""
+
+from ..base.hints import Any, Dict, List, Optional
+from ..model.faults import DEGRADED, FAULTS, MEMORY, Fault
+from ..model.key import Options
+from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
+from ..model.resources import Resource
+from ..model.values import ARRAY, BOOLEAN, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
+from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE, MEASURED
+
+# Firmware and the kernel keep some of what is installed.
+MEMORY_TOLERANCE = 0.95
+
+
+def faults(
+    probes: Dict[str, Outcome],
+    values: Dict[str, Value],
+    resources: Dict[str, Resource],
+    settings: Options,
+    undecided: List[str],
+) -> List[Fault]:
+    """`values` has all that is known, also what is only probed because it is expected."""
+    facts = probes["health"].facts
+    found = []
+    for name, outcome in probes.items():
+        own = [Fault(check, detail, name) for check, detail in outcome.faults]
+        has_failed = outcome.status in (FAILED, PARTIAL, TIMEOUT) and name not in undecided
+        if has_failed and not any(each.check in ("gpu_driver", "gpu_missing") for each in own):
+            own.append(_failure(name, outcome, facts))
+        found += own
+    for name, wanted in settings[EXPECT].items():
+        resource = resources.get(name)
+        if resource is None:
+            kind, probe, have = MEASURED[name], "health", facts.get(name)
+            is_known = have is not None
+        else:
+            kind, probe, have, is_known = (
+                resource.kind,
+                resource.probe,
+                values.get(name),
+                name in values,
+            )
+        detail = shortfall(name, kind, have, wanted) if is_known else None
+        found += [Fault(name, detail, probe, is_shortfall=True)] if detail else []
+    return [fault for fault in found if not fault.is_among(settings[IGNORE])]
+
+
+def _failure(probe: str, outcome: Outcome, facts: Dict[str, Any]) -> Fault:
+    if probe == "gpu" and facts.get(HAS_GPUS) and outcome.status != PARTIAL:
+        return Fault("gpu_driver", "timeout" if outcome.status == TIMEOUT else "crashed")
+    return Fault("probe", probe, probe)
+
+
+def shortfall(name: str, kind: str, have: Any, wanted: Any) -> Optional[str]:
+    """A number means at least. Anything else must match as a request would."""
+    if kind in NUMBERS:
+        if (have or 0) >= wanted * (MEMORY_TOLERANCE if name == MEMORY else 1):
+            return None
+        return f"{_amount(kind, have or 0)}_of_{_amount(kind, wanted)}"
+    if kind == BOOLEAN:
+        return None if bool(have) == wanted else f"not_{wanted}"
+    offered = to_text(kind, have).split(",")
+    lacking = [
+        each for each in to_text(kind, clean(kind, wanted)).split(",") if each not in offered
+    ]
+    return f"not_{lacking[0]}" if lacking else None
+
+
+def _amount(kind: str, number: Any) -> str:
+    if kind == SIZE and number >= MIB:
+        return f"{number // GIB}gb" if number >= 10 * GIB else f"{number // MIB}mb"
+    return to_text(kind, number)
+
+
+def with_verdict(report: Report, standing: List[Fault], settings: Options) -> Report:
+    verdict = {
+        FAULTS: clean(
+            ARRAY,
+            [
+                fault.element()
+                for fault in sorted(standing, key=lambda f: not f.blocks(settings[BLOCK]))
+            ],
+        ),
+        DEGRADED: any(fault.blocks(settings[BLOCK]) for fault in standing),
+    }
+    values = dict(report.values)
+    for name, resource in report.resources.items():
+        if resource.origin in verdict and name not in settings.overrides:
+            values[name] = verdict[resource.origin]
+    return report._replace(values=values, faults=standing)

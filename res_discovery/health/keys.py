@@ -1,0 +1,64 @@
+"""The config's `expect` and `health` sections."""
+
+from ..base.hints import TYPE_CHECKING, Any, Dict, List
+from ..model.faults import CHECKS, CPUS, DEGRADED, FAULTS, MEMORY
+from ..model.key import HostKey, Key, first_of_each
+from ..model.values import LONG, SIZE
+
+if TYPE_CHECKING:
+    from ..model.field import Field
+
+MEASURED = {MEMORY: SIZE, CPUS: LONG}
+CLEAR_AFTER_LIMIT = 1000
+# Among the health probe's facts: whether the host should have GPUs.
+HAS_GPUS = "has_gpus"
+
+
+def _expectations(field: "Field") -> Dict[str, Any]:
+    known, found = field.reading.resources, {}
+    for key, entry in field.entries([*known, *MEASURED]).items():
+        resource = known.get(key)
+        if resource and resource.origin in (FAULTS, DEGRADED):
+            raise entry.error("it is the result of `expect`, and cannot be a key of it")
+        name, kind = (resource.name, resource.kind) if resource else (key, MEASURED[key])
+        found[name] = None if entry.value is None else entry.published(kind)
+    return found
+
+
+def _check_named(field: "Field", name: str) -> str:
+    """A key of `expect` goes by the site's name for the resource."""
+    known = field.reading.resources
+    field.among(name, [*CHECKS, *MEASURED, *known], "check")
+    return known[name].name if name in known and name not in CHECKS else name
+
+
+def _choices(field: "Field") -> Dict[str, bool]:
+    entries = field.entries().items()
+    return {_check_named(each, k): each.flag() for k, each in entries if each.value is not None}
+
+
+def _ignored(field: "Field") -> List[str]:
+    parts = ((item, *item.text().partition(".")) for item in field.items())
+    return [_check_named(item, check) + dot + detail for item, check, dot, detail in parts]
+
+
+def _periods(field: "Field") -> int:
+    periods: int = field.typed(LONG)
+    if not 1 <= periods <= CLEAR_AFTER_LIMIT:
+        raise field.expected(f"a number of periods from 1 to {CLEAR_AFTER_LIMIT}")
+    return periods
+
+
+# With null, a host is exempt from what a later pattern expects.
+EXPECT: HostKey[Dict[str, Any]] = HostKey(
+    "expect",
+    lambda field: [(hosts, _expectations(each)) for hosts, each in field.by_host()],
+    lambda matches: {k: value for k, value in first_of_each(matches).items() if value is not None},
+)
+BLOCK: Key[Dict[str, bool]] = Key("health.block", _choices, default={})
+IGNORE: HostKey[List[str]] = HostKey(
+    "health.ignore",
+    lambda field: [(hosts, _ignored(each)) for hosts, each in field.by_host()],
+    lambda matches: [name for names in matches for name in names],
+)
+CLEAR_AFTER = Key("health.clear_after", _periods, default=3)

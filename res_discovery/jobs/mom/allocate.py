@@ -1,0 +1,139 @@
+"""Gives a job GPUs of its own, on a host where no cgroups hook does."""
+
+import os
+import time
+
+from ...base.errors import NotNow
+from ...base.hints import Any, List, Sequence
+from ...discovery import assignable
+from ...discovery.settings import Settings
+from ...host.live import Host
+from ...model.gpus import Unit
+from ...model.report import Outcome
+from ...probes.gpu import pci
+from ...probes.gpu.vendors import VENDORS
+from . import gpu_files
+from .choosing import Offered, choose
+from .records import Record, Variables
+
+VARIABLES = {vendor.name: vendor.variable for vendor in VENDORS if vendor.variable}
+CUDA, ROCR, HIP = VARIABLES["nvidia"], VARIABLES["amd"], "HIP_VISIBLE_DEVICES"
+
+
+def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
+    """Those that the discovery hook has counted as `ngpus`. Raises NotNow if it cannot tell."""
+    host, basis = Host(), assignable.basis(settings)
+    listing = assignable.read(lock_folder, basis) or _ask_again(settings, lock_folder, basis)
+    if listing.failure:
+        raise NotNow(listing.failure)
+    return [
+        Offered(
+            unit.name(),
+            card["vendor"],
+            card["address"],
+            card["numa_node"],
+            _bridges(host, card["address"]),
+            unit._replace(is_busy=any(os.path.exists(f"/proc/{pid}") for pid in unit.processes)),
+        )
+        for card in listing.cards
+        for unit in (Unit(*fields) for fields in card["units"])
+    ]
+
+
+def _ask_again(settings: Settings, folder: str, basis: List[Any]) -> assignable.Listing:
+    """The MoM waits for this, so a slow driver is left to the next period."""
+    from ...discovery import runner
+    from . import driver
+
+    host, seconds = Host(), min(settings.timeout, driver.BRIEF_SECONDS)
+    host.identifies, host.deadline = True, time.monotonic() + seconds
+    answer = driver.ask(
+        lambda: tuple(runner.run_probe("gpu", host, settings, folder)), folder, seconds
+    )
+    listing = assignable.listing_of(Outcome(*answer), basis)
+    assignable.write(folder, listing)
+    return listing
+
+
+def _bridges(host: Host, address: str) -> List[str]:
+    path = os.fsdecode(os.path.realpath(host.locate(f"{pci.DEVICES}/{address}")))
+    return [step for step in path.split("/")[:-1] if ":" in step]
+
+
+def held_by(record: Record) -> List[str]:
+    """PBS takes a suspended job's GPUs for free, and may have suspended it for another job.
+
+    A card whose mode could not be put back goes to no other job.
+    """
+    is_running = not (record.has_ended or record.is_suspended)
+    return [*(record.gpus if is_running else ()), *record.earlier_modes]
+
+
+def free_among(offered: List[Offered], others: Sequence[Record]) -> List[Offered]:
+    taken = {gpu for record in others for gpu in held_by(record)}
+    return [each for each in offered if each.name not in taken]
+
+
+def give(
+    record: Record,
+    count: int,
+    offered: List[Offered],
+    others: Sequence[Record],
+    by_index: bool = False,
+) -> Record:
+    free = free_among(offered, others)
+    if len(free) < count:
+        raise NotNow(
+            f"it needs {count} of the GPUs here, and {len(free)} of {len(offered)} are free"
+        )
+    chosen = choose(free, count, [gpu for each in others if each.is_suspended for gpu in each.gpus])
+    return record._replace(
+        is_assigned=True,
+        gpus=[each.name for each in chosen],
+        variables=variables(chosen, offered),
+        fenced_variables=fenced_variables(chosen, by_index),
+        devices=gpu_files.numbers(file for each in chosen for file in each.unit.files),
+    )
+
+
+def variables(chosen: List[Offered], offered: List[Offered]) -> Variables:
+    """For a task with no fence, from which only these hide the GPUs of others."""
+    vendors = {each.vendor for each in offered} if chosen else set(VARIABLES)
+    hiding: Variables = {VARIABLES[vendor]: "" for vendor in vendors}
+    hiding.update({HIP: ""} if "amd" in vendors else {})
+    return {**hiding, **_naming(chosen, is_fenced=False, by_index=False)}
+
+
+def fenced_variables(chosen: List[Offered], by_index: bool) -> Variables:
+    """None for a job without GPUs: PBS logs a task's whole environment if any of it changes."""
+    return _naming(chosen, is_fenced=True, by_index=by_index)
+
+
+def _naming(chosen: List[Offered], is_fenced: bool, by_index: bool) -> Variables:
+    """Inside a fence, programs count only the job's own GPUs, from 0."""
+    nvidia, amd = ([each.unit for each in chosen if each.vendor == k] for k in ("nvidia", "amd"))
+    found: Variables = {}
+    if amd:
+        # HIP counts within ROCR's list. It reads CUDA's variable too, so that one is removed.
+        found = {ROCR: _uuids(amd), HIP: _indices(amd), CUDA: None}
+        if not all(unit.uuid for unit in amd):
+            found[ROCR] = _indices(amd) if is_fenced else ",".join(str(unit.rank) for unit in amd)
+    if nvidia:  # CUDA has no index for a MIG slice.
+        has_indices = by_index and not any(unit.is_slice for unit in nvidia)
+        found[CUDA] = _indices(nvidia) if has_indices else _uuids(nvidia)
+    return found
+
+
+def _uuids(units: List[Unit]) -> str:
+    return ",".join(unit.uuid for unit in units)
+
+
+def _indices(units: Sequence[object]) -> str:
+    return ",".join(map(str, range(len(units))))
+
+
+def as_the_job_sees(value: str, is_fenced: bool) -> str:
+    """A record of release 1.1.0 has `#` before a list of units that go by number."""
+    if not value.startswith("#"):
+        return value
+    return _indices(value.split(",")) if is_fenced else value[1:]

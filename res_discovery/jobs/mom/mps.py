@@ -1,0 +1,86 @@
+"""A job's own MPS control daemon, started and stopped as NVIDIA's documentation says."""
+
+import contextlib
+import os
+import time
+from typing import Dict, List
+
+from ...base import processes
+from ...base.errors import JobError
+from ...base.trees import remove_tree
+from ...discovery.settings import Settings
+from ...host.live import Host
+from ...probes.search_path import find_program
+from . import as_user
+from .records import Record, Records
+
+PROGRAM = "nvidia-cuda-mps-control"
+# Local, and short enough for a socket's path.
+PARENT = "/tmp"
+QUIT_SECONDS = 5
+# Only the daemon and its servers have this variable, so it finds those that outstay `quit`.
+_MARK = "RES_DISCOVERY_MPS"
+
+
+def client_variables(record: Record) -> Dict[str, str]:
+    return {
+        "CUDA_MPS_PIPE_DIRECTORY": record.mps_folder + "/pipe",
+        "CUDA_MPS_LOG_DIRECTORY": record.mps_folder + "/log",
+    }
+
+
+def _control(record: Record, *options: str, command: str = "", seconds: float) -> None:
+    variables = {**client_variables(record), "CUDA_VISIBLE_DEVICES": ",".join(record.gpus)}
+    variables[_MARK] = record.mps_folder
+    argv = [record.mps_program, *options]
+    as_user.run(record.user, record.group, argv, variables, command, seconds)
+
+
+def start(record: Record, records: Records, settings: Settings) -> Record:
+    """Called at launch, when the hook is in the job's cgroups and under its limits."""
+    program = find_program(Host(), settings, PROGRAM)
+    if not program:
+        raise JobError(f"{PROGRAM} is not installed, or not on search_path")
+    folder = f"{PARENT}/pbs-mps-{os.urandom(8).hex()}"
+    record = record._replace(mps_folder=folder, mps_program=program)
+    records.change(record.job, mps_folder=folder, mps_program=program)
+    # The top folder stays root's, so that the user cannot swap what root will remove.
+    os.mkdir(folder)
+    os.chmod(folder, 0o711)
+    for private in client_variables(record).values():
+        os.mkdir(private, 0o700)
+        os.chown(private, *as_user.ids(record.user, record.group))
+    _control(record, "-d", seconds=settings.timeout)
+    records.change(record.job, mps_is_running=True)
+    return record
+
+
+def stop(record: Record) -> None:
+    folder = record.mps_folder
+    still_ours = os.path.lexists(folder) and os.lstat(folder).st_uid == os.geteuid()
+    if still_ours and _daemons(record):
+        with contextlib.suppress(JobError):
+            _control(record, command="quit\n", seconds=QUIT_SECONDS)
+    give_up = time.monotonic() + 1
+    while _daemons(record) and time.monotonic() < give_up:
+        time.sleep(0.05)
+    for pid in _daemons(record):
+        processes.kill(pid)
+    if still_ours:
+        try:
+            remove_tree(folder)
+        except OSError as error:
+            raise JobError(f"cannot remove {folder}: {error}") from None
+
+
+def _daemons(record: Record) -> List[int]:
+    mark = f"{_MARK}={record.mps_folder}".encode()
+    uid, found = as_user.ids(record.user, record.group)[0], []
+    for process in processes.running():
+        path = f"/proc/{process.pid}/environ"
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_uid == uid and mark in (Host().read_bytes(path) or b"").split(
+                b"\0"
+            ):
+                found.append(process.pid)
+    return found

@@ -1,0 +1,80 @@
+"""The submit hook's dealings with PBS. It runs inside the server, for every job."""
+
+import functools
+import os
+from typing import Any, Dict, Optional, Tuple
+
+from ...base import pbs_paths
+from ...base.errors import JobError
+from ...config.file import Config
+from ...discovery.settings import read_config_file
+from ...model.site_facts import SiteFacts
+from ...model.values import STRING
+from ...rules import definitions
+from . import queues
+from .checks import Rewrite, Rules
+
+
+def _stamp(path: str) -> Optional[Tuple[int, int]]:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+@functools.lru_cache(maxsize=1)
+def _rules(
+    config: str, defined: str, kept: Tuple[str, ...], stamps: Tuple[object, object]
+) -> Rules:
+    flags = definitions.read(defined, "flag")
+    of_hosts = {name for name, flag in flags.items() if "h" in flag}
+    types = definitions.read(defined)
+    strings = {name for name, kind in types.items() if kind == STRING}
+    data = read_config_file(config) if stamps[0] else b"{}"
+    return Rules(Config(data, kept), types.keys() - of_hosts, of_hosts, strings)
+
+
+def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
+    return {
+        name: str(bool(value) if rules.is_boolean(name) else value)
+        for name, value in queues.values_of(resources).items()
+        if rules.concerns(name)
+    }
+
+
+def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
+    event, private = pbs.event(), pbs_paths.server_priv(pbs.pbs_conf)
+    config, defined = pbs_paths.hook_file(private, "CF"), pbs_paths.server_definitions(private)
+    kept = tuple(SiteFacts(**(site or {})).kept)
+    rules = _rules(config, defined, kept, (_stamp(config), _stamp(defined)))
+    resources = (event.resv if event.type == pbs.RESVSUB else event.job).Resource_List
+    asked = _texts(resources, rules)
+    try:
+        rewrite = _judge(pbs, rules, asked) if asked else None
+    except JobError as error:
+        event.reject(str(error))
+        return
+    if rewrite:
+        resources["select"] = pbs.select(rewrite.select)
+        for name in rewrite.moved:
+            resources[name] = None
+
+
+def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
+    event = pbs.event()
+    if event.type != pbs.MOVEJOB:
+        rules.check(asked)
+    earlier = _texts(event.job_o.Resource_List, rules) if event.type == pbs.MODIFYJOB else {}
+    if not rules.terms({**earlier, **asked}):
+        return None  # Most jobs end here, before the server is asked anything.
+    if event.type == pbs.RESVSUB:
+        return rules.rewrite(asked, destinations=[queues.defaults(pbs.server())])
+    job = event.job_o if event.type == pbs.MODIFYJOB else event.job
+    destinations = queues.destinations(pbs.server(), str(job.queue or ""))
+    if event.type == pbs.MOVEJOB:
+        rules.check_move(asked, destinations)
+        return None
+    if event.type == pbs.MODIFYJOB:
+        return rules.alteration(asked, earlier, destinations)
+    return rules.rewrite(asked, destinations=destinations)

@@ -1,0 +1,148 @@
+"""What the submit hook makes of a job's `-l` values. It knows nothing of PBS or of nodes."""
+
+from typing import Collection, Dict, List, NamedTuple, Optional, Sequence
+
+from ...base.errors import JobError
+from ...base.text import printable
+from ...config.file import Config
+from ...model import values
+from ...model.resources import JOB_RESOURCES, WHOLE_AS_STRING
+from ...requests import spelling
+from ...rules import select_advice, select_spec
+from ...rules.select_advice import Defaults, Placer
+from ...rules.select_spec import term
+
+_PBS_OF_HOSTS = ("ncpus", "mem", "vmem", "arch", "host", "vnode", "mpiprocs", "ompthreads")
+
+
+class Rewrite(NamedTuple):
+    select: str
+    moved: List[str]
+
+
+class Rules:
+    def __init__(
+        self,
+        config: Config,
+        job_wide: Collection[str] = (),
+        of_hosts: Collection[str] = (),
+        strings: Collection[str] = (),
+    ) -> None:
+        """The site's definitions: without flag h, and so not ours to judge; with it; of strings."""
+        # PBS itself adds up what is consumable, and shares it out among the chunks.
+        ours = {k: each for k, each in config.resources().items() if "n" not in each.flag}
+        resources = {k: each for k, each in ours.items() if k.lower() not in job_wide}
+        self.host_resources = {name.lower(): each for name, each in resources.items()}
+        self.of_hosts = {*_PBS_OF_HOSTS, *of_hosts} - self.host_resources.keys()
+        # What a site sets by override or by hand can have any form.
+        self.overridden: Dict[str, List[values.Value]] = {}
+        for _, overrides in config.overrides:
+            for name, value in overrides.items():
+                given = value if isinstance(value, list) else [value]
+                self.overridden.setdefault(name, []).extend(given)
+        words = [k for k, each in resources.items() if each.kind in (values.STRING, values.ARRAY)]
+        arrays = [k for k in words if resources[k].kind == values.ARRAY]
+        cut = [k for k in arrays if k.lower() in strings or k in config.shared.single_value]
+        self.narrowed = {k for k in cut if resources[k].origin not in WHOLE_AS_STRING}
+        rolling_out = config.shared.log_only or config.only_hosts
+        self.spelt = {"gpu_cmode", *(() if rolling_out else words)}
+
+    def concerns(self, name: str) -> bool:
+        is_of_hosts = name.lower() in self.host_resources or name.lower() in self.of_hosts
+        return is_of_hosts or name in ("select", "nodes", "place", *JOB_RESOURCES)
+
+    def is_boolean(self, name: str) -> bool:
+        resource = self.host_resources.get(name.lower()) or JOB_RESOURCES.get(name)
+        return resource is not None and resource.kind == values.BOOLEAN
+
+    def check(self, asked: Dict[str, str]) -> None:
+        """Raises JobError for a request that can never match."""
+        terms = [
+            pair
+            for chunk in select_advice.parse(asked.get("select"))
+            for pair in chunk.terms.items()
+        ]
+        for key, text in [*asked.items(), *terms]:
+            name = (
+                self.host_resources[key.lower()].name if key.lower() in self.host_resources else key
+            )
+            own, value = self.overridden.get(name, []), select_spec.unquote(text)
+            if name in self.spelt and value not in own and None not in own:
+                resource = self.host_resources.get(name.lower())
+                origin = resource.origin if resource else name
+                mistake = spelling.check(origin, value)
+                if mistake and name in self.narrowed and not spelling.OPERATOR.search(value):
+                    mistake = spelling.of_one_value(origin, mistake)
+                if mistake:
+                    raise JobError(
+                        printable(f"{term(name, value[:100])} can never match: {mistake}")
+                    )
+        if asked.get("gpu_cmode") == "prohibited" and asked.get("gpu_mps") == "True":
+            raise JobError("gpu_mps=true cannot work with gpu_cmode=prohibited; use exclusive")
+
+    def terms(self, asked: Dict[str, str]) -> Dict[str, str]:
+        """Our resources of hosts that stand outside the chunks."""
+        return {name: text for name, text in asked.items() if name.lower() in self.host_resources}
+
+    def rewrite(
+        self,
+        asked: Dict[str, str],
+        earlier_select: Optional[str] = None,
+        destinations: Sequence[Defaults] = (),
+    ) -> Optional[Rewrite]:
+        """Moves host resources into the chunks. Raises JobError, with the fix, where it cannot.
+
+        A chunk keeps a value of its own, unless that is a default or from before an alteration.
+        """
+        terms, placer = self.terms(asked), Placer(self.host_resources, list(destinations))
+        if not terms:
+            return None
+        if "nodes" in asked:
+            raise placer.beside_nodes(asked["nodes"], terms)
+        if "select" in asked or earlier_select:
+            select = asked.get("select", earlier_select)
+            select = placer.into(select, terms, overwrite="select" not in asked)
+        else:
+            others = {name: text for name, text in asked.items() if name.lower() in self.of_hosts}
+            select = placer.under_a_default(terms, others)
+        if select is None:
+            return None
+        placer.require_movable(terms, select)
+        return Rewrite(select, sorted(terms))
+
+    def alteration(
+        self, asked: Dict[str, str], earlier: Dict[str, str], destinations: Sequence[Defaults]
+    ) -> Optional[Rewrite]:
+        """For qalter. A new select or nodes= must not lose what the job asked for outside it."""
+        carried = {**self.terms(earlier), **self.terms(asked)}
+        if "nodes" in asked or "select" in asked:
+            if not carried or "nodes" in asked:
+                return self.rewrite({**asked, **carried})
+            placer = Placer(self.host_resources, list(destinations))
+            select = placer.into(asked["select"], carried, overwrite=False)
+            if select is None:
+                return None
+            placer.require_movable(self.terms(asked), select)
+            return Rewrite(select, sorted(filter(placer.is_movable, carried)))
+        if "nodes" in earlier:
+            return self.rewrite({**asked, "nodes": earlier["nodes"]})
+        if self.has_made_up_select(earlier) or self._seems_plain(earlier, destinations):
+            return None
+        return self.rewrite(asked, earlier.get("select"), destinations)
+
+    def check_move(self, job: Dict[str, str], destinations: Sequence[Defaults]) -> None:
+        """A made-up select gives way to the new queue's default, and a hook cannot mend that."""
+        if self.has_made_up_select(job) and any(each.select for each in destinations):
+            fix = f"qalter -l select={job['select']} first, or submit it there anew"
+            raise select_advice.refusal(self.terms(job), "under that queue's default select", fix)
+
+    def _seems_plain(self, job: Dict[str, str], destinations: Sequence[Defaults]) -> bool:
+        """If its select was written after all, PBS refuses what is put beside it."""
+        chunks = select_advice.parse(job.get("select"))
+        is_bare = [each.copies for each in chunks] == [1] and not self.terms(chunks[0].terms)
+        return is_bare and job.get("place") == "pack" and not any(d.select for d in destinations)
+
+    def has_made_up_select(self, job: Dict[str, str]) -> bool:
+        """PBS made it from plain `-l` values, and does so again when one changes."""
+        chunks = select_advice.parse(job.get("select"))
+        return any(chunk.terms.keys() & self.terms(job).keys() for chunk in chunks)

@@ -1,0 +1,1 @@
+"""The rules that both a host and the server apply, one copy of each."""

@@ -1,0 +1,223 @@
+"""A job's start goes by the last period's list of GPUs, and the host advertises that list."""
+
+import pytest
+
+from res_discovery.discovery import assignable
+from res_discovery.jobs.mom import driver as asking
+from res_discovery.jobs.mom import records
+
+from ...job_double import running_job
+from ...standins.gpus import A100, uuid
+from ...support import write_tree
+from .gpu_host import CUDA, is_put_off
+
+HUNG = ["init_ms 100000000"]
+
+
+@pytest.fixture
+def period(host, mom, monkeypatch):
+    """A run of the discovery hook on the same host, under the same config."""
+    monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", f"{host.home}/mom_priv/hooks/res_discovery.CF")
+    monkeypatch.setattr(asking, "BRIEF_SECONDS", 0.5)
+    mom.define(ngpus="long")
+    mom.daemon.options[-1] = "719"
+
+    def run():
+        run.log = "\n".join(mom.run().log)
+        return mom.memory["node1"]["ngpus"], mom.memory["node1"]["discovery_errors"]
+
+    return run
+
+
+def test_no_start_asks_the_driver_while_the_last_answer_holds(each_driver, host, period):
+    assert period() == (2, "None")
+    host.driver.has(A100, A100, quirks=HUNG)
+    assert [host.start().env[CUDA] for _ in "12"] == [uuid(0), uuid(1)]
+    assert host.driver.inits() == 1
+
+
+@pytest.mark.parametrize("change", ["gi2/ci0/access", "gi1/ci1/access"])
+def test_a_new_mig_layout_is_noticed_and_asked_for_once(host, period, change):
+    mig = host.root / "proc/driver/nvidia/capabilities/gpu0/mig"
+    write_tree(mig, {"gi1/ci0/access": ""})
+    host.driver.has(A100._replace(slices=[(1, 19968)]))
+    period()
+    write_tree(mig, {change: ""})
+    host.driver.has(A100._replace(slices=[(2, 4864), (3, 4864)]))
+    assert [host.start().env[CUDA].split("-")[4] for _ in "12"] == ["0020", "0030"]
+    assert host.driver.inits() == 2
+
+
+def test_a_card_that_the_config_has_just_excluded_is_not_given(host, period):
+    period()
+    host.configure(exclude=["00:1a:00"])
+    assert (host.start().env[CUDA], host.start().env) == (uuid(1), None)
+
+
+def test_a_process_that_has_ended_since_the_period_makes_no_card_busy(host, period):
+    host.driver.has(A100.having(busy=2**22 + 1), A100)
+    period()
+    assert host.start().env[CUDA] == uuid(0)
+
+
+@pytest.mark.parametrize("asked", [{}, {"gpu_cmode": "exclusive"}])
+def test_a_hung_driver_is_waited_for_once_until_a_period_hears_from_it(host, period, asked):
+    host.configure(timeout=0.5)
+    if asked:
+        period()
+    host.driver.has(A100, A100, quirks=HUNG)
+    before = host.driver.inits()
+    assert [is_put_off(host.start(**asked)) for _ in range(4)] == [True] * 4
+    assert (host.driver.inits() - before, host.records(), host.start(0).refusal) == (1, [], "")
+    host.driver.has(A100, A100)
+    period()
+    assert host.start(**asked).env
+
+
+def test_or_until_a_while_has_passed(host, period, monkeypatch):
+    monkeypatch.setattr(asking, "PAUSE_SECONDS", 0)
+    host.driver.has(A100, A100, quirks=HUNG)
+    assert is_put_off(host.start())
+    host.driver.has(A100, A100)
+    assert host.start().env
+
+
+@pytest.mark.parametrize("quirks", [HUNG, ["init_error 9"], ["crash"]])
+def test_a_host_whose_driver_fails_offers_no_gpus_from_that_period_on(host, period, quirks):
+    host.configure(timeout=1)
+    period()
+    host.driver.has(A100, A100, quirks=quirks)
+    assert (period(), "gpu: " in period.log) == ((0, "gpu"), True)
+    assert (is_put_off(host.start()), host.driver.inits()) == (True, 2)
+    host.driver.has(A100, A100)
+    assert (period(), bool(host.start().env)) == ((2, "None"), True)
+
+
+def test_nor_does_one_that_has_only_nvidia_smi(host, period, standins, monkeypatch):
+    monkeypatch.setenv("PATH", str(standins))
+    host.driver.config["nvml_library"] = "no-such.so"
+    host.configure()
+    assert period() == (0, "gpu")
+    assert "no job can be given the GPU at 0000:1a:00.0: that needs its UUID" in period.log
+
+
+@pytest.mark.parametrize("key", ["only_hosts", "exclude_hosts"])
+def test_both_hooks_apply_the_config_to_the_same_name(host, period, mom, key):
+    mom.memory = {"node1.gpu.example.org": {}}
+    host.configure(**{key: r"\.gpu\.example\.org$"})
+    ngpus = mom.run().written["node1.gpu.example.org"].get("ngpus")
+    expected = (2, uuid(0)) if key == "only_hosts" else (None, "theirs")
+    assert (ngpus, host.start().env[CUDA]) == expected
+
+
+def test_nor_one_that_cannot_keep_its_jobs_records(host, period, monkeypatch):
+    monkeypatch.setattr(assignable, "save", lambda *_: False)
+    assert (period(), "not writable" in period.log) == ((0, "assign"), True)
+
+
+def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom):
+    job = host.start()
+    host.populated.add(job.id)
+    host.can_kill = False
+    assert period() == (2, "None")
+    host.event("EXECJOB_END", job)
+    host.forget(job)
+    assert (period(), mom.memory["node1"]["node_faults"]) == ((1, "assign"), "None")
+    assert f"{uuid(0)} is kept back after job {job.id}: cannot remove its fence" in period.log
+    host.can_kill = True
+    host.event("EXECHOST_PERIODIC", job_list={})
+    assert period() == (2, "None")
+
+
+@pytest.mark.parametrize(("events", "line"), [("975", "0x2cf"), ("256", "0x2"), ("4095", "0xeff")])
+def test_a_host_says_when_its_log_gets_jobs_environments(host, period, mom, events, line):
+    mom.daemon.options[-1] = events
+    assert (period(), mom.memory["node1"]["node_faults"]) == ((2, "logevent"), "None")
+    assert f"`$logevent {line}`" in period.log
+    mom.daemon.options[-1] = str(int(line, 16))
+    assert (period(), mom.run().values) == ((2, "None"), {})
+
+
+def test_a_resume_that_is_refused_lowers_ngpus_until_the_gpus_are_back(host, period, mom):
+    def resume():
+        done = host.event("EXECJOB_PRERESUME", job)
+        mom.memory["node1"].update(done.written["node1"])
+        return done.accepted, done.restarts_cycle, mom.memory["node1"]["ngpus"]
+
+    host.driver.has(A100, A100, A100)
+    for periods_meanwhile in (1, 0, 0):
+        assert period() == (3, "None")
+        job = host.start()
+        host.event("EXECJOB_POSTSUSPEND", job)
+        spare, other, borrower = (host.start() for _ in range(3))
+        host.event("EXECJOB_END", spare)
+        assert (resume(), resume()) == ((False, True, 2), (False, True, 1))
+        assert [period() for _ in range(periods_meanwhile)] == [(1, "None")] * periods_meanwhile
+        host.event("EXECJOB_END", borrower)
+        assert resume()[:2] == (True, False)
+        for each in (job, other):
+            host.event("EXECJOB_END", each)
+
+
+def test_an_override_cannot_offer_more_than_the_host_can_give(host, period):
+    for override, offered in ((1, 1), (4, 2)):
+        host.configure(overrides={".": {"ngpus": override}})
+        assert period() == (offered, "None")
+
+
+def test_with_a_slow_driver_the_mom_waits_once_and_each_launch_sets_its_own_mode(host, period):
+    period()
+    host.driver.has(A100, A100, quirks=["init_ms 1500"])
+    jobs = [running_job(f"{n}.head", "root", gpu_cmode="exclusive") for n in "12"]
+    assert all(host.event("EXECJOB_BEGIN", job).accepted for job in jobs)
+    assert (host.driver.inits(), host.driver.mode(0)) == (2, 0)
+    host.driver.has(A100, A100)
+    assert all(host.event("EXECJOB_LAUNCH", job).accepted for job in jobs * 2)
+    assert (host.driver.inits(), host.driver.mode(0), host.driver.mode(1)) == (4, 3, 3)
+
+
+def test_and_if_it_turns_out_to_be_hung_only_one_job_loses_a_try(host, period):
+    host.configure(timeout=1)
+    period()
+    host.driver.has(A100, A100, quirks=HUNG)
+    first, second = (host.start(gpu_cmode="exclusive") for _ in "12")
+    assert (first.reruns, is_put_off(second), host.driver.inits()) == (True, True, 3)
+
+
+def test_a_card_that_is_lost_between_periods_costs_a_job_with_a_mode_one_try(host, period):
+    period()
+    host.driver.has(A100._replace(error=15), A100)
+    assert is_put_off(host.start(gpu_cmode="exclusive"))
+    assert host.start(gpu_cmode="exclusive").env == {CUDA: uuid(1)}
+
+
+def test_a_mode_that_is_not_restored_at_a_suspension_is_at_the_next_period(host):
+    job = host.start(2, gpu_cmode="prohibited")
+    host.driver.has(A100, A100, quirks=["init_error 9"])
+    host.event("EXECJOB_POSTSUSPEND", job)
+    host.driver.has(A100, A100)
+    assert is_put_off(host.start())
+    host.event("EXECHOST_PERIODIC", job_list={job.id: job})
+    assert (bool(host.start().env), host.driver.mode(0)) == (True, 0)
+
+
+@pytest.mark.parametrize("primary", [True, False])
+def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
+    suspended = host.start()
+    host.event("EXECJOB_POSTSUSPEND", suspended)
+    monkeypatch.setattr(records, "save", lambda *_: False)
+    with_gpus, without = (host.start(count, primary=primary) for count in (1, 0))
+    assert (bool(with_gpus.refusal), with_gpus.deleted, without.refusal) == (True, False, "")
+    done = host.event("EXECJOB_PRERESUME", suspended)
+    assert (done.accepted, done.restarts_cycle, done.written["node1"]) == (
+        False,
+        True,
+        {"ngpus": 0},
+    )
+
+
+def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
+    job = running_job("1.head", "root", file="1kb")
+    job.Error_Path = "head:/no/such/folder/errors"
+    job.refusal = host.event("EXECJOB_BEGIN", job).refusal
+    assert (is_put_off(job), "must be at least" in job.refusal) == (True, True)

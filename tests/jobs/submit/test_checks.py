@@ -1,0 +1,132 @@
+"""The submit hook's rules."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from res_discovery.config.file import Config
+from res_discovery.discovery.catalogue import CATALOGUE
+from res_discovery.jobs import JobError
+from res_discovery.jobs.submit.checks import Rules
+from res_discovery.model import minimums
+from res_discovery.model.values import GIB
+from res_discovery.probes.gpu import capability
+from res_discovery.probes.gpu.models import model_names
+from res_discovery.requests import spelling
+
+from ...probes.gpu.test_gpu_names import MODELS
+
+
+def rules(**config):
+    return Rules(Config(json.dumps(config).encode()))
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong", "right"),
+    [
+        *(
+            ("gpu_cap", wrong, "sm_70")
+            for wrong in ("sm70", "SM_70", "7.0", "70", "sm_7", "sm_70a")
+        ),
+        ("gpu_cap", "compute-8.6", "compute_86"),
+        ("gpu_cap", "10.0", "sm_100"),
+        ("gpu_cap", "GFX90A", "gfx90a"),
+        ("gpu_mem_min", "40GB", "40gb"),
+        ("gpu_mem_min", "16000mb", "16gb"),
+        ("gpu_mem_min", "40", "40gb"),
+        ("gpu_model", "RTX-4090", "rtx_4090"),
+        ("cuda_min", "12", "12.0"),
+        ("cuda_min", "9.2", "10.0"),
+        ("spec_min", "7.4", "8"),
+        ("cpu_flag", "SSE4.1", "sse4_1"),
+        ("cpu_vendor", "GenuineIntel", "intel"),
+        ("cpu_arch", "x86-64-v3", "x86_64_v3"),
+        ("interconnect", "infinband", "infiniband"),
+        ("gpu_cmode", "Exclusive", "exclusive"),
+    ],
+)
+def test_a_misspelling_is_refused_with_the_fix(name, wrong, right):
+    for asked in ({name: wrong}, {"select": f"2:ncpus=1+1:{name}={wrong}"}):
+        with pytest.raises(JobError, match=f"did you mean {right}\\?"):
+            rules().check(asked)
+    assert spelling.check(name, right) is None
+
+
+def test_nothing_that_a_host_can_publish_is_refused():
+    published = {
+        "gpu_cap": [
+            t for card in (*capability.KNOWN_TARGETS, 135) for t in capability.answers([card])
+        ],
+        "gpu_model": [name for model in MODELS for name in model_names(model)],
+        "gpu_mem_min": minimums.gpu_memories(2000 * GIB),
+        "cuda_min": minimums.cuda_versions("13.12"),
+        "glibc_min": minimums.glibc_versions("2.45"),
+        "spec_min": minimums.ratings(1000),
+        "cpu_arch": ["armv8.2a"],
+        "os": ["openEuler24.03", "None"],
+    }
+    assert [(k, v) for k, values in published.items() for v in values if spelling.check(k, v)] == []
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"disable": "gpu_cap"},
+        {"log_only": True},
+        {"only_hosts": "gpu"},
+        {"overrides": {"a": {"gpu_cap": ["Volta"]}}},
+        {"overrides": {"a": {"gpu_cap": None}}},
+    ],
+)
+def test_what_a_site_sets_itself_is_not_judged(config):
+    with pytest.raises(JobError):
+        rules().check({"gpu_cap": "Volta"})
+    rules(**config).check({"gpu_cap": "Volta"})
+
+
+def test_mps_cannot_work_on_a_prohibited_gpu():
+    with pytest.raises(JobError, match="use exclusive"):
+        rules().check({"gpu_cmode": "prohibited", "gpu_mps": "True"})
+
+
+@pytest.mark.parametrize(
+    ("select", "beside", "expected"),
+    [
+        ("1:ngpus=0+ngpus=2", {"cuda_min": "12.0"}, "1:ngpus=0+1:ngpus=2:cuda_min=12.0"),
+        ("2:ncpus=1", {"gpu_cap": "sm_70"}, "2:ncpus=1:gpu_cap=sm_70"),
+        ("1:os=el8+1:x='a+b'", {"os": "el9"}, '1:os=el8+1:x="a+b":os=el9'),
+        ("""x="it's":y='a"b'""", {"os": "el9"}, """1:x="it's":y='a"b':os=el9"""),
+        ("2", {"rack": "r1"}, "2:rack=r1"),
+    ],
+)
+def test_moving_into_chunks(select, beside, expected):
+    site = rules(custom={"rack": {"type": "string", "file": "/x"}})
+    assert tuple(site.rewrite({"select": select, **beside})) == (expected, list(beside))
+
+
+@pytest.mark.parametrize(
+    "asked", [{"gpu_cap": "sm_70"}, {"select": "1", "gpu_mps": "True"}, {"select": ":", "os": "x"}]
+)
+def test_nothing_to_move(asked):
+    assert rules().rewrite(asked) is None
+
+
+@given(st.dictionaries(st.sampled_from(["select", "gpu_cmode", *CATALOGUE]), st.text(), max_size=3))
+def test_any_text_passes_or_gets_one_printable_line(asked):
+    try:
+        rules().check(asked)
+    except JobError as error:
+        assert str(error).isascii() and str(error).isprintable()
+    else:
+        rewrite = rules().rewrite(asked)
+        assert rewrite is None or set(rewrite.moved) < set(asked)
+
+
+def test_no_guess_at_another_number():
+    assert spelling.check("interconnect", "eth_20g").fix is None
+
+
+def test_a_resource_that_the_site_has_made_job_wide_stays_put():
+    assert Rules(Config(), job_wide=["os"]).rewrite({"select": "1", "os": "x"}) is None

@@ -1,0 +1,91 @@
+"""The submit hook's entry point, under the double of PBS."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from res_discovery.discovery.catalogue import CATALOGUE
+
+from ...job_double import JobPbs, ResourceList
+from ...submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
+from ...support import write_config, write_tree
+
+
+@pytest.fixture
+def home(tmp_path):
+    lines = [f"{name} type={each.kind} flag=h\n" for name, each in CATALOGUE.items()]
+    return write_tree(tmp_path, {"server_priv": {"resourcedef": "".join(lines), "hooks": {}}})
+
+
+def job(request, queue="", stored=False):
+    pairs = request if stored else dict(part.split("=", 1) for part in request.split(","))
+    return SimpleNamespace(Resource_List=ResourceList(pairs, stored), queue=queue)
+
+
+def result(pbs, holder):
+    assert (pbs.log, pbs.accepted) == ([], not pbs.refusal)
+    return pbs.refusal, holder.Resource_List["select"]
+
+
+@pytest.mark.parametrize(("queue", "asked", "expected"), SUBMITS)
+def test_qsub(home, queue, asked, expected):
+    new = job(asked, queue)
+    pbs = JobPbs(home, "QUEUEJOB", QUEUES, job=new).run("submit.py")
+    assert agrees(expected, *result(pbs, new)), result(pbs, new)
+    left = [name for name in CATALOGUE if new.Resource_List[name] is not None]
+    assert pbs.refusal or not left
+
+
+@pytest.mark.parametrize(("earlier", "_", "asked", "expected"), ALTERATIONS)
+def test_qalter(home, earlier, _, asked, expected):
+    new, old = job(asked, None), job(earlier, "workq", stored=True)
+    pbs = JobPbs(home, "MODIFYJOB", QUEUES, job=new, job_o=old).run("submit.py")
+    assert agrees(expected, *result(pbs, new)), result(pbs, new)
+
+
+@pytest.mark.parametrize("select", ["1:ncpus=1", "1:os=el8:ncpus=1"])
+def test_qalter_leaves_a_plain_job_to_pbs(home, select):
+    earlier = {"select": select, "place": "pack", **({"os": "el8"} if "os" in select else {})}
+    new, old = job("os=el9", None), job(earlier, "workq", stored=True)
+    pbs = JobPbs(home, "MODIFYJOB", job=new, job_o=old).run("submit.py")
+    assert (result(pbs, new), new.Resource_List["os"]) == (("", None), "el9")
+
+
+@pytest.mark.parametrize(("stored", "_", "queue", "expected"), MOVES)
+def test_qmove(home, stored, _, queue, expected):
+    moving = job(stored, queue + "@head", stored=True)
+    pbs = JobPbs(home, "MOVEJOB", QUEUES, job=moving).run("submit.py")
+    assert agrees(expected, *result(pbs, moving)), result(pbs, moving)
+
+
+def test_pbs_rsub(home):
+    reservation = job("select=2:ncpus=1,gpu_cap=sm_90")
+    pbs = JobPbs(home, "RESVSUB", resv=reservation).run("submit.py")
+    assert result(pbs, reservation) == ("", "2:ncpus=1:gpu_cap=sm_90")
+
+
+def test_routes_that_lead_in_a_circle_or_nowhere(home):
+    queues = {"a": {"route_destinations": "b,gone@other"}, "b": {"route_destinations": "a"}}
+    new = job("gpu_cap=sm_90", "a")
+    assert result(JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py"), new) == ("", None)
+
+
+def test_it_follows_the_config_and_a_fault_costs_no_job(home):
+    config = home / "server_priv/hooks/res_discovery.CF"
+
+    def submit():
+        return JobPbs(home, "QUEUEJOB", job=job("gpu_cap=Volta")).run("submit.py")
+
+    assert submit().refusal
+    write_config(config, disable="gpu_cap")
+    assert submit().accepted
+    config.write_text("{")
+    done = submit()
+    assert (done.accepted, "ConfigError" in done.log[0]) == (True, True)
+
+
+def test_a_name_that_the_site_has_kept_is_not_judged(novelty, home):
+    def refusal(**names):
+        return JobPbs(home, "QUEUEJOB", job=job("novelty=a b")).run("submit.py", **names).refusal
+
+    assert (bool(refusal()), refusal(SITE={"kept": ["novelty"]})) == (True, "")

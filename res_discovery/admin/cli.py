@@ -24,7 +24,7 @@ from .commands import (
     show,
     uninstall,
 )
-from .ui.result import WRONG_CALL
+from .ui.command import WRONG_CALL
 from .ui.terminal import plain, say
 
 # Each has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.

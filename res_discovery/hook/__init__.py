@@ -1,6 +1,6 @@
 """The discovery hook: one run, what it sends and logs, and what it remembers."""
 
 from .one_run import RELEASE, run
-from .probing import TIMEOUTS_TO_WITHDRAW
+from .state import TIMEOUTS_TO_WITHDRAW
 
 __all__ = ["RELEASE", "TIMEOUTS_TO_WITHDRAW", "run"]

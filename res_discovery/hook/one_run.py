@@ -20,13 +20,10 @@ from ..model.resources import ERRORS
 from ..model.site_facts import SiteFacts
 from ..probes.gpu.keys import ASSIGN
 from ..rules import definitions
-from . import delivery, mom_log, probing
-from .config_cache import ConfigCache
-from .delivery import Delivery
+from . import mom_log, state
 from .logbook import Logbook, Logged
-from .probing import Probing
-from .publisher import Publisher, find_natural_vnode
-from .state import Store, refresh_slot
+from .publisher import Delivery, Publisher, find_natural_vnode, plan_delivery
+from .state import ConfigCache, Probing, Store, refresh_slot
 
 RELEASE = getattr(sys.modules[__name__].__loader__, "build", __version__)
 
@@ -108,9 +105,7 @@ class _Run:
     def discover(self, settings: Settings) -> Report:
         host, folder = Host(self.pbs.pbs_conf), self.store.lock_folder()
         host.identifies = settings[ASSIGN]
-        report, now = probing.discover(
-            self.state.part(Probing), host, settings, folder, self.started
-        )
+        report, now = state.discover(self.state.part(Probing), host, settings, folder, self.started)
         self.state.keep(now)
         return report
 
@@ -167,7 +162,7 @@ class _Run:
         shown = publisher.disagreements(sent)
         if settings[ASSIGN]:  # The job hook may have lowered it, and that is no rival.
             last = last._replace(disputed={k: v for k, v in last.disputed.items() if k != "ngpus"})
-        pending, now = delivery.plan(last, wanted, self.epoch(settings), natural, shown)
+        pending, now = plan_delivery(last, wanted, self.epoch(settings), natural, shown)
         self.state.keep(now)
         for line in publisher.assign(pending):
             self.logbook.say(line)

@@ -4,15 +4,65 @@ import os
 import time
 import zlib
 
-from ..base.hints import Any, Tuple, TypeVar
+from ..base.hints import Any, Dict, NamedTuple, Tuple, TypeVar
 from ..base.safe_files import load, private_folder, replace_file, save
+from ..discovery import runner
+from ..discovery.settings import Settings, read_config_file
 from ..health.fault_debounce import Standing
-from ..model.report import Report
+from ..host.live import Host
+from ..model.report import TIMEOUT, Report
+from ..probes.gpu.expected_cards import SEEN
 from ..rules.host_name import folder_name, state_path
-from .config_cache import ConfigCache
-from .delivery import Delivery
 from .logbook import Logged
-from .probing import Probing
+from .publisher import Delivery
+
+
+class ConfigCache(NamedTuple):
+    # The file and the host's name, and the items of the Settings that they gave.
+    config: Tuple[bytes, str] = (b"", "")
+    settings: Tuple[Tuple[str, Any], ...] = ()
+    config_was_invalid: bool = False
+
+    def current(self, natural: str, started: float) -> "ConfigCache":
+        """This one, if the file is the same. Raises ConfigError."""
+        path = os.environ.get("PBS_HOOK_CONFIG_FILE")
+        data = read_config_file(path) if path else b"{}"
+        if self.settings and self.config == (data, natural):
+            return self
+        from ..config.file import Config
+
+        settings = Config(data).for_host_in_time(natural, started)
+        return ConfigCache((data, natural), tuple(settings._asdict().items()))
+
+    def unpack(self) -> Settings:
+        return Settings(**dict(self.settings))
+
+
+TIMEOUTS_TO_WITHDRAW = 3
+
+
+class Probing(NamedTuple):
+    timeouts_in_a_row: Dict[str, int] = {}
+    probe_memory: Dict[str, Tuple[Any, Any]] = {}
+
+    def without_caches(self) -> "Probing":
+        """For a new release, which may work things out differently."""
+        return self._replace(probe_memory={k: v for k, v in self.probe_memory.items() if k == SEEN})
+
+
+def discover(
+    last: Probing, host: Host, settings: Settings, lock_folder: str, started: float
+) -> Tuple[Report, Probing]:
+    host.memory = dict(last.probe_memory)
+    last_chance = [k for k, n in last.timeouts_in_a_row.items() if n + 1 >= TIMEOUTS_TO_WITHDRAW]
+    report = runner.discover(host, settings, lock_folder, started, last_chance)
+    streaks = {
+        name: min(last.timeouts_in_a_row.get(name, 0) + 1, TIMEOUTS_TO_WITHDRAW)
+        for name, outcome in report.probes.items()
+        if outcome.status == TIMEOUT
+    }
+    return report, Probing(streaks, host.memory)
+
 
 FORMAT = 1
 SPARE_PARENT = "/run"

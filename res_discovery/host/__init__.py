@@ -3,6 +3,5 @@
 from ..base.errors import ProbeError, ProbeTimeout
 from ..base.text import system_path
 from .live import FILE_LIMIT, Host
-from .output import Output
 
-__all__ = ["FILE_LIMIT", "Host", "Output", "ProbeError", "ProbeTimeout", "system_path"]
+__all__ = ["FILE_LIMIT", "Host", "ProbeError", "ProbeTimeout", "system_path"]

@@ -3,9 +3,20 @@
 import os
 
 from ..base.errors import ProbeError
-from ..base.hints import Any, Callable, Dict, List, Optional, Sequence, Tuple
+from ..base.hints import (
+    TYPE_CHECKING,
+    Any,
+    Callable,
+    Dict,
+    List,
+    Optional,
+    Sequence,
+    Tuple,
+)
 from ..base.text import decode, system_path, whole_number
-from .output import Output
+
+if TYPE_CHECKING:
+    from .programs import Output
 
 FILE_LIMIT = 32 * 2**20
 
@@ -105,7 +116,7 @@ class Host:
         """Whether it is a capture of a machine that was asked that."""
         return False
 
-    def run(self, argv: Sequence[str], user: str = "") -> Output:
+    def run(self, argv: Sequence[str], user: str = "") -> "Output":
         """For use within `ask`. With `user`, it has nothing of root's."""
         from . import programs
 

@@ -6,13 +6,18 @@ import subprocess
 import time
 
 from ..base.errors import ProbeError, ProbeTimeout
-from ..base.hints import Any, Dict, Sequence
+from ..base.hints import Any, Dict, NamedTuple, Sequence
 from ..base.safe_files import is_trusted
 from ..base.text import decode, system_path
-from .output import Output
 
 OUTPUT_LIMIT = 4 * 2**20
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+class Output(NamedTuple):
+    status: int
+    text: str
+    errors: str
 
 
 def program_folders(search_path: Sequence[str]) -> Sequence[str]:

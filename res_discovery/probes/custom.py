@@ -3,7 +3,6 @@
 from ..base.errors import ProbeError
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
 from ..host.live import Host
-from ..host.output import Output
 from ..model.key import Key, Options
 from ..model.values import BOOLEAN, STRING, parse
 from . import Finding, Probe
@@ -34,7 +33,7 @@ def discover(host: Host, settings: Options, name: str) -> Finding:
     else:
         origin = source["command"][0]
         answer = host.ask(CUSTOM_PREFIX + name, lambda: _run(host, settings, source["command"]))
-        text = _command_text(Output(*answer), origin, source["type"]) if answer else None
+        text = _command_text(origin, source["type"], *answer) if answer else None
     if not text:
         return Finding(remark=f"{origin} is not on this host" if text is None else "")
     try:
@@ -55,13 +54,12 @@ def _run(host: Host, settings: Options, argv: List[str]) -> Optional[List[Any]]:
     return list(host.run([program, *argv[1:]])) if program and host.exists(program) else None
 
 
-def _command_text(output: Output, program: str, kind: str) -> str:
-    text = output.text.strip()
-    if kind == BOOLEAN and not text and output.status in (0, 1):
-        return str(output.status == 0)  # A test such as `grep -q` answers with its status.
-    if output.status:
-        raise ProbeError(f"{program} exited with status {output.status}: {output.errors[:200]}")
-    return text
+def _command_text(program: str, kind: str, status: int, printed: str, errors: str) -> str:
+    if kind == BOOLEAN and not printed.strip() and status in (0, 1):
+        return str(status == 0)  # A test such as `grep -q` answers with its status.
+    if status:
+        raise ProbeError(f"{program} exited with status {status}: {errors[:200]}")
+    return printed.strip()
 
 
 def _read(field: "Field") -> Sources:

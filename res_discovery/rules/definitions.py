@@ -1,6 +1,7 @@
 """How a site has defined its resources, and what each definition can hold."""
 
 from ..base.hints import Dict, Optional
+from ..model import values
 from ..model.resources import WHOLE_AS_STRING, Resource
 from ..model.values import ARRAY, FLOAT, LONG, STRING, Value, to_text
 
@@ -41,3 +42,8 @@ def narrowed(resource: Resource, value: Value) -> Value:
     """What is left of an array where only one value is wanted."""
     is_cut = resource.origin not in WHOLE_AS_STRING
     return value[:1] if is_cut and isinstance(value, list) else value
+
+
+# The changes after which every value means what it did.
+WIDENINGS = ((values.STRING, values.ARRAY), (values.LONG, values.FLOAT))
+RESTART = "restart pbs_mom on each host, which keeps the old type until then (-p keeps its jobs)"

@@ -7,8 +7,8 @@ from typing import Any, Dict, List
 
 from ...base.errors import CommandError
 from ..pbs import server
-from ..pbs.durable import replace_keeping_owner
 from ..pbs.hooks import Hook
+from ..pbs.server_files import replace_keeping_owner
 
 FORMAT = 1
 

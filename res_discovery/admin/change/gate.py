@@ -15,8 +15,7 @@ from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
 from ..pbs.plan import Action, Plan
 from ..ui import terminal
-from ..ui.progress import Progress
-from ..ui.terminal import count
+from ..ui.terminal import Progress, count
 from . import ownership
 from .backup import Backup
 

@@ -4,7 +4,7 @@ import argparse
 
 from ... import __version__
 from ...bundle import builder
-from ..ui.result import Result
+from ..ui.command import Result
 from ..ui.terminal import plain
 
 SUMMARY = "write the hook as one script that needs only Python"

@@ -14,7 +14,7 @@ from ...probes.gpu.keys import ASSIGN
 from ..local import archive, this_host
 from ..local.recording import RecordingHost
 from ..ui import terminal
-from ..ui.result import FINDING, SUCCESS, Result
+from ..ui.command import FINDING, SUCCESS, Result
 from . import show
 
 SUMMARY = "save what the probes read here, for a bug report"

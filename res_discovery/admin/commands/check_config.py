@@ -3,8 +3,7 @@
 import argparse
 
 from ...base.errors import CommandError
-from ..ui.configs import load_config
-from ..ui.result import Result
+from ..ui.command import Result, load_config
 from ..ui.terminal import YELLOW, count, plain, table
 
 SUMMARY = "check a config file"

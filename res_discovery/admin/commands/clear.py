@@ -12,11 +12,11 @@ from ..change import leftovers, ownership
 from ..change.backup import Backup
 from ..change.ownership import Values
 from ..change.preview import Preview
-from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, server
+from ..pbs import cgroups_hook, hooks, node_values, nodes, server, server_files
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.result import Result
+from ..ui.command import Result
 
 SUMMARY = "withdraw the values that the hook no longer updates"
 EXAMPLES = ["clear", "clear gpu_cap --dry-run", "clear ngpus --keep", "clear --unset"]
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    with lock.held(arguments.dry_run):
+    with server_files.locked(arguments.dry_run):
         return _clear(arguments)
 
 

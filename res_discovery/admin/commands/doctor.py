@@ -6,7 +6,7 @@ from typing import Iterator, List
 from ..diagnosis import cgroups_checks, checks, health_checks, placement_checks, site_checks
 from ..diagnosis.situation import FAIL, INSTALL, OK, WARN, Check, Situation
 from ..ui import terminal
-from ..ui.result import FINDING, SUCCESS, Result
+from ..ui.command import FINDING, SUCCESS, Result
 
 SUMMARY = "check the installation; run it as root on the PBS server"
 EXAMPLES = ["doctor", "doctor --json"]

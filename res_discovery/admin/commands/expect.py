@@ -8,11 +8,11 @@ from ...health.words import explain
 from ...probes.custom import SOURCES
 from ..fleet import expectations, profiles
 from ..fleet.expectations import Draft
-from ..fleet.site_names import SiteNames
+from ..fleet.profiles import SiteNames
 from ..local import this_host
 from ..pbs import nodes, server
+from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.ranges import compact
-from ..ui.result import FINDING, SUCCESS, Result
 from ..ui.terminal import count, few
 from .inventory import add_source_argument
 

@@ -16,21 +16,28 @@ from ..change import (
     deletion,
     forecast,
     gate,
-    gpu_givers,
+    gpu_assign,
     indirect,
     job_hooks,
     leftovers,
-    logged_environments,
     ownership,
 )
 from ..change.backup import Backup
 from ..change.preview import Preview
-from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, sched_config, server, workload
+from ..pbs import (
+    cgroups_hook,
+    hooks,
+    node_values,
+    nodes,
+    sched_config,
+    server,
+    server_files,
+    workload,
+)
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.configs import load_config, parse_config
-from ..ui.result import FINDING, Result
+from ..ui.command import FINDING, Result, load_config, parse_config
 from ..ui.terminal import count, few
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
@@ -76,7 +83,7 @@ def _period(text: str) -> int:
 
 def run(arguments: argparse.Namespace) -> Result:
     given = load_config(arguments.config) if arguments.config else None
-    with lock.held(arguments.dry_run):
+    with server_files.locked(arguments.dry_run):
         return _Installation(arguments, given).run()
 
 
@@ -239,24 +246,24 @@ class _Installation:
             warnings.append("\n".join([text, *absent_hosts.STEP]))
 
     def warn_of_logged_environments(self) -> None:
-        if not gpu_givers.find(self.cluster, self.config).this_hook:
+        if not gpu_assign.find(self.cluster, self.config).this_hook:
             return
-        hosts = logged_environments.reported_by(self.cluster)
+        hosts = gpu_assign.reported_by(self.cluster)
         stamp = builder.read_stamp(self.hook.script) if self.hook else None
         was_assigning = self.old_config and self.old_config.shared[ASSIGN]
         hosts_tell = was_assigning and stamp and stamp.build == builder.build_name()
         if hosts or not hosts_tell:
             where = few(hosts) if hosts_tell else "each GPU host that has PBS's default $logevent"
-            problem = f"{logged_environments.PROBLEM}, on {where}"
-            self.plan.warnings.append("\n".join([problem, *logged_environments.FIX]))
+            problem = f"{gpu_assign.PROBLEM}, on {where}"
+            self.plan.warnings.append("\n".join([problem, *gpu_assign.FIX]))
 
     def say_who_gives_gpus(self) -> None:
         if not self.config.shared[ASSIGN] or not self.plan.steps:
             return
         cgroups = cgroups_hook.find(self.live)
-        givers = gpu_givers.find(self.cluster, self.config)
+        givers = gpu_assign.find(self.cluster, self.config)
         self.plan.notes.append(givers.describe(cgroups.name if cgroups else ""))
-        earlier = gpu_givers.find(self.cluster, self.old_config or Config())
+        earlier = gpu_assign.find(self.cluster, self.old_config or Config())
         running = {each.owner for each in workload.demands(["ngpus"]) if each.state == "R"}
         if running and set(givers.this_hook) - set(earlier.this_hook):
             self.plan.warnings.append(

@@ -11,14 +11,13 @@ from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model.resources import ERRORS
 from ..fleet import comparison, drift, profiles, prometheus, summary, trouble
-from ..fleet.profiles import Profile
-from ..fleet.site_names import SiteNames
+from ..fleet.profiles import Profile, SiteNames
 from ..local import this_host
 from ..pbs import nodes, server
 from ..pbs.listing import read_file
 from ..ui import terminal
+from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.ranges import compact
-from ..ui.result import FINDING, SUCCESS, Result
 from ..ui.terminal import count
 
 SUMMARY = "group the hosts into kinds, and point out the odd ones"

@@ -14,11 +14,11 @@ from ...rules.select_spec import Chunk
 from ..fit import explanation, request, wording
 from ..fit.columns import Columns
 from ..fit.request import Submission
-from ..fleet.site_names import SiteNames
+from ..fleet.profiles import SiteNames
 from ..local import this_host
 from ..pbs import job_status, nodes, policy, server
+from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.ranges import compact
-from ..ui.result import FINDING, SUCCESS, Result
 from ..ui.terminal import plain
 from .inventory import add_source_argument
 

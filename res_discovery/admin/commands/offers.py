@@ -10,7 +10,7 @@ from ...base.errors import CommandError
 from ..fit.offers import Choice, Kind, Menu
 from ..fleet import summary
 from ..ui import terminal
-from ..ui.result import Result
+from ..ui.command import Result
 from ..ui.terminal import count, few
 from .inventory import add_source_argument
 from .match import submission

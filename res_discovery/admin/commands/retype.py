@@ -4,14 +4,14 @@ import argparse
 from typing import List
 
 from ...base.errors import CommandError
+from ...rules.definitions import RESTART, WIDENINGS
 from ..change import ownership
 from ..change.backup import Backup
-from ..change.retyping import RESTART, WIDENINGS
-from ..pbs import hooks, lock, node_values, server, workload
+from ..pbs import hooks, node_values, server, server_files, workload
 from ..pbs.nodes import Vnode
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.result import FINDING, Result
+from ..ui.command import FINDING, Result
 
 SUMMARY = "give a resource the type that the hook needs, keeping its values"
 EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    with lock.held(arguments.dry_run):
+    with server_files.locked(arguments.dry_run):
         return _retype(arguments.name, arguments.dry_run)
 
 

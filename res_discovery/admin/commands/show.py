@@ -7,16 +7,15 @@ from typing import Any, Dict, List, Tuple
 from ...config.file import Config
 from ...discovery import runner
 from ...health.words import explain
+from ...hook.logbook import shorten
 from ...host.captured import EXTRAS, CapturedHost
 from ...host.live import Host
-from ...model.changes import shorten
 from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
 from ...model.resources import Resource
 from ...model.values import Value, to_text
 from ..local import archive, this_host
 from ..ui import terminal
-from ..ui.configs import load_config, parse_config
-from ..ui.result import FINDING, SUCCESS, Result
+from ..ui.command import FINDING, SUCCESS, Result, load_config, parse_config
 
 SUMMARY = "show what this host would publish; needs no PBS"
 EXAMPLES = ["show", "show --config site.json --hostname gpu07", "show --root gpu07.tar.gz --json"]

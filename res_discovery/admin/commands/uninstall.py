@@ -8,12 +8,12 @@ from ...model.resources import JOB_RESOURCES
 from ..change import absent_hosts, deletion, gate, indirect, leftovers, ownership
 from ..change.backup import Backup
 from ..change.preview import Preview
-from ..pbs import cgroups_hook, hooks, lock, node_values, nodes, sched_config, server
+from ..pbs import cgroups_hook, hooks, node_values, nodes, sched_config, server, server_files
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.result import FINDING, Result
+from ..ui.command import FINDING, Result
 from ..ui.terminal import count
 
 SUMMARY = "remove the hook, or go back to what was there before"
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    with lock.held(arguments.dry_run):
+    with server_files.locked(arguments.dry_run):
         return _Removal(arguments).run()
 
 

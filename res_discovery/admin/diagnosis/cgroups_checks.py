@@ -5,7 +5,7 @@ from typing import Any, Iterator, List, Tuple
 from ...model.resources import ERRORS
 from ...probes.cgroups import EXCLUDED
 from ...probes.gpu.keys import ASSIGN, EXCLUDE
-from ..change import gpu_givers, job_hooks, logged_environments, ownership
+from ..change import gpu_assign, job_hooks, ownership
 from ..fleet.profiles import Profile
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
@@ -80,7 +80,7 @@ def gpu_records(now: Situation) -> Iterator[Check]:
             detail = "gpu.assign does nothing without the job hooks"
             yield Check("jobs' GPUs", FAIL, detail, [f"{INSTALL} --job-hooks"])
         return
-    givers = gpu_givers.find(now.nodes, now.config)
+    givers = gpu_assign.find(now.nodes, now.config)
     covered = {*givers.this_hook, *givers.cgroups_hook}
     unrecorded = [node.name for node, _ in _nvidia_hosts(now) if node.name not in covered]
     if not unrecorded:
@@ -105,10 +105,10 @@ def _assigning(now: Situation) -> Iterator[Check]:
         detail = f"none can be made on {compact(unfenced)}, so a job's list of GPUs is only advice"
         fix = ["# it needs cgroup v2 mounted and writable, Linux 4.15, and a Python with ctypes"]
         yield Check("fence", WARN, detail, fix)
-    logging = logged_environments.reported_by(now.nodes)
+    logging = gpu_assign.reported_by(now.nodes)
     if logging:
-        detail = f"{logged_environments.PROBLEM}, on {compact(logging)}"
-        yield Check("MoM's log", WARN, detail, logged_environments.FIX)
+        detail = f"{gpu_assign.PROBLEM}, on {compact(logging)}"
+        yield Check("MoM's log", WARN, detail, gpu_assign.FIX)
     unserved = [
         h.name for node, h in pairs if node.cgroups_gives_gpus and h.get("gpu_vendor") == "amd"
     ]

@@ -13,7 +13,7 @@ from ...model import values
 from ...model.faults import FAULTS
 from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, WHOLE_AS_STRING, Resource
 from ...rules import definitions
-from ..change import job_hooks, ownership, retyping
+from ..change import job_hooks, ownership
 from ..pbs import hooks, sched_config
 from ..pbs.hooks import DISCOVERY, Hook
 from ..ui.ranges import compact
@@ -133,14 +133,14 @@ def _type(now: Situation, resource: Resource) -> Iterator[Check]:
     else:
         return
     holders = [v.name for node in now.nodes for v in node.vnodes if name in v.available]
-    if holders and (kind, resource.kind) not in retyping.WIDENINGS:
+    if holders and (kind, resource.kind) not in definitions.WIDENINGS:
         problem += f", and the values on {few(holders)} would not survive a change of type"
         renaming = f'add "rename": {{"{resource.origin}": "host_{name}"}}'
         fix = now.edit_config(renaming if resource.origin else f"give {name} another name")
     elif name in JOB_RESOURCES:
-        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {retyping.RESTART}"]
+        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {definitions.RESTART}"]
     else:
-        fix = [f"res-discovery retype {name}", f"# {retyping.RESTART}"]
+        fix = [f"res-discovery retype {name}", f"# {definitions.RESTART}"]
     yield Check("types", FAIL, problem, fix)
 
 

@@ -10,7 +10,7 @@ from ...config.file import Config
 from ..change import gate, indirect, ownership
 from ..change.backup import Backup, last_config_path
 from ..fleet import profiles
-from ..fleet.site_names import SiteNames
+from ..fleet.profiles import SiteNames
 from ..pbs import cgroups_hook, hooks, nodes, sched_config, server
 
 OK, WARN, FAIL = "ok", "warn", "fail"

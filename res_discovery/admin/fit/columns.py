@@ -7,8 +7,7 @@ from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
 from ...rules.select_spec import Chunk
-from ..fleet.profiles import amount
-from ..fleet.site_names import SiteNames
+from ..fleet.profiles import SiteNames, amount
 from ..pbs.nodes import Node, Vnode
 
 _KINDS = {

@@ -12,7 +12,6 @@ from ...rules import select_spec
 from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import amount
 from ..pbs.policy import Policy, Queue
-from . import refusals
 from .columns import OF_CHUNKS_ONLY, Columns
 from .pool import sums
 
@@ -106,14 +105,14 @@ class Submission:
         """Into the first queue that takes it."""
         first, refused = self.policy.queue(options.queue), []
         asked = options.resources
-        refusal = options.refusal or refusals.of_the_form(asked, self._has_a_select(asked))
+        refusal = options.refusal or of_the_form(asked, self._has_a_select(asked))
         if refusal:
             return self.in_queue(options, first)._replace(refusal=refusal)
         for way in self.policy.destinations(first):
             request = self.in_queue(options, way[-1])
-            totals = {k: refusals.quantity(text) for k, text in asked.items() if k in _JOB_WIDE}
+            totals = {k: quantity(text) for k, text in asked.items() if k in _JOB_WIDE}
             totals.update(request.totals)
-            reasons = (refusals.of_the_queue(self.policy, k, totals, k is first) for k in way)
+            reasons = (of_the_queue(self.policy, k, totals, k is first) for k in way)
             refusal = next(filter(None, reasons), "")
             if not refusal:
                 return request
@@ -207,3 +206,36 @@ def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:
     given = {name.lower() for name in chunk.terms}
     missing = {k: text for k, text in defaults.items() if k.lower() not in (*given, "nchunk")}
     return Chunk(chunk.copies, {**chunk.terms, **missing})
+
+
+_TIMES = ("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput")
+_TIME = re.compile(r"[0-9]{1,18}(:[0-9]{1,9}){0,2}(\.[0-9]+)?")
+
+
+def of_the_form(asked: Dict[str, str], has_a_select: bool) -> str:
+    if "nodes" in asked and ("select" in asked or "place" in asked):
+        return "nodes= cannot stand beside select or place"
+    if "place" in asked and not has_a_select:
+        return "place needs a select beside it"
+    for name in (k for k in _TIMES if k in asked and not _TIME.fullmatch(asked[k])):
+        return f"{name}={asked[name]} is not a time, such as 01:30:00"
+    return ""
+
+
+def of_the_queue(policy: Policy, queue: Queue, totals: Dict[str, float], is_first: bool) -> str:
+    if queue.lacks("enabled"):
+        return f"queue {queue.name} takes no new jobs"
+    if is_first and queue.has("from_route_only"):
+        return f"queue {queue.name} takes jobs only from a routing queue"
+    for limit, sign, words in (("max", 1, "at most"), ("min", -1, "at least")):
+        for name, text in policy.values(queue, f"resources_{limit}").items():
+            if name in totals and sign * (totals[name] - quantity(text)) > 0:
+                return f"queue {queue.name} takes {words} {name}={text}"
+    return ""
+
+
+def quantity(text: str) -> float:
+    """A time, a size or a number. Anything else is 0."""
+    if _TIME.fullmatch(text):
+        return sum(float(part) * 60**n for n, part in enumerate(reversed(text.split(":"))))
+    return amount(text) or amount(text, values.FLOAT)

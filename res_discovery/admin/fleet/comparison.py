@@ -3,13 +3,12 @@
 from collections import defaultdict
 from typing import Dict, List, Optional, Tuple
 
-from ...model import changes
+from ...hook import logbook
 from ..pbs.nodes import Node
 from ..ui import terminal
+from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.ranges import compact
-from ..ui.result import FINDING, SUCCESS, Result
-from .profiles import profile
-from .site_names import SiteNames
+from .profiles import SiteNames, profile
 
 
 def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = None) -> Result:
@@ -27,7 +26,7 @@ def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = 
         (verb, compact(hosts)) for verb, hosts in (("added", added), ("removed", removed)) if hosts
     ]
     rows += [
-        ("changed", f"{compact(hosts)}: {changes.describe(name, was, now or '(unset)')}")
+        ("changed", f"{compact(hosts)}: {logbook.describe(name, was, now or '(unset)')}")
         for (name, was, now), hosts in changed.items()
     ]
     document = {

@@ -12,8 +12,7 @@ from ...model.values import BOOLEAN, GIB, LONG, SIZE
 from ..pbs.nodes import Node
 from ..ui import ranges
 from .drift import families, name_form
-from .profiles import Profile, amount
-from .site_names import SiteNames
+from .profiles import Profile, SiteNames, amount
 
 _KINDS = {
     "gpu_count": LONG,

@@ -1,14 +1,38 @@
 """Each host as one row of facts, and the kinds that those rows fall into."""
 
 from collections import defaultdict
-from typing import Dict, List, NamedTuple, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
+from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS
 from ...model.resources import ERRORS
 from ..pbs.nodes import Node
-from .site_names import SiteNames
+
+# No resource's name has a colon.
+_THE_SITES_OWN = "site:"
+
+
+class SiteNames:
+    def __init__(self, settings: Optional[Settings] = None) -> None:
+        self._outward = (settings or Settings()).names()
+        self._inward = {
+            **{name: _THE_SITES_OWN + name for name in CATALOGUE},
+            **{name: origin for origin, name in self._outward.items()},
+        }
+        self._are_ours = all(name == key for name, key in self._inward.items())
+
+    def inward(self, name: str) -> str:
+        """The catalogue's name for ours. What the site has under such a name is set apart."""
+        return self._inward.get(name, name)
+
+    def outward(self, key: str) -> str:
+        return self._outward.get(key) or key.rpartition(":")[2]
+
+    def translate(self, values: Dict[str, str]) -> Dict[str, str]:
+        return values if self._are_ours else {self.inward(k): text for k, text in values.items()}
+
 
 TOTALS = ("ncpus", "mem", "ngpus")
 # The `_min` arrays say nothing that their sources do not.

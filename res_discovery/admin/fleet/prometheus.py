@@ -5,8 +5,7 @@ from typing import Dict, Iterable, Iterator, List, Tuple
 from ...model.resources import ERRORS
 from ..ui.terminal import plain
 from . import drift, trouble
-from .profiles import Profile, amount, headline
-from .site_names import SiteNames
+from .profiles import Profile, SiteNames, amount, headline
 
 _AMOUNTS = {
     "cpus": ("ncpus", "CPUs that PBS has for the host."),

@@ -13,12 +13,12 @@ from ...config.file import Config
 from ...discovery import gpu_duty
 from ...discovery.settings import Settings
 from ...hook import state
-from ...hook.probing import Probing
+from ...hook.state import Probing
 from ...host.live import Host
 from ...model.values import ARRAY, STRING
 from ...probes.gpu.keys import ASSIGN
 from ...rules import definitions
-from ..ui.configs import load_config
+from ..ui.command import load_config
 
 
 def host() -> Host:

@@ -6,8 +6,8 @@ from typing import Any, Callable, Dict, List, NamedTuple, Union
 
 from ...base.errors import CommandError
 from ..ui import terminal
-from ..ui.progress import Progress
-from ..ui.result import FINDING, SUCCESS, Result
+from ..ui.command import FINDING, SUCCESS, Result
+from ..ui.terminal import Progress
 from . import sched_config, server
 from .sched_config import Scheduler
 

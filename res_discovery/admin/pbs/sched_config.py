@@ -8,7 +8,7 @@ import stat
 from typing import Dict, Iterable, List, NamedTuple, Optional
 
 from . import server
-from .durable import replace_keeping_owner
+from .server_files import replace_keeping_owner
 
 # The value may be quoted, and a backslash continues it on the next line. PBS forgives a missing
 # colon or closing quote.

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from ...rules import select_spec
-from ..ui.progress import Progress
+from ..ui.terminal import Progress
 from . import server
 
 JOB, RESERVATION, QUEUE, SERVER = "job", "reservation", "queue", "server"

@@ -1,9 +1,11 @@
-"""Aligned text that fits the terminal."""
+"""What a command prints: aligned text that fits the terminal, and the progress of long steps."""
 
 import os
 import re
 import shutil
 import sys
+import threading
+import time
 from typing import Iterable, List, Mapping, Optional, Sequence
 
 from .ranges import compact
@@ -95,3 +97,29 @@ def few(names: Sequence[str], most: int = 200) -> str:
     """Host or vnode names in compact form, cut short if that is still long."""
     text = compact(names)
     return text if len(text) <= most else f"{text[:most]}... ({len(names):,} in all)"
+
+
+INTERVAL = 3.0
+
+
+class Progress:
+    """A context around the step. Its `detail` can be changed as the step goes on."""
+
+    def __init__(self, step: str) -> None:
+        self.step, self.detail = step, ""
+        self._ended = threading.Event()
+        self._reporter = threading.Thread(target=self._report, daemon=True)
+
+    def __enter__(self) -> "Progress":
+        self._reporter.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._reporter.join()
+
+    def _report(self) -> None:
+        started = time.monotonic()
+        while not self._ended.wait(INTERVAL):
+            seconds = time.monotonic() - started
+            print(f"{self.step}{self.detail} ({seconds:.0f} s)", file=sys.stderr, flush=True)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 from ...base import pbs_paths
 from ...base.errors import JobError
@@ -11,7 +11,7 @@ from ...discovery.settings import read_config_file
 from ...model.site_facts import SiteFacts
 from ...model.values import STRING
 from ...rules import definitions
-from . import queues
+from ...rules.select_advice import Defaults
 from .checks import Rewrite, Rules
 
 
@@ -38,7 +38,7 @@ def _rules(
 def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
     return {
         name: str(bool(value) if rules.is_boolean(name) else value)
-        for name, value in queues.values_of(resources).items()
+        for name, value in values_of(resources).items()
         if rules.concerns(name)
     }
 
@@ -69,12 +69,43 @@ def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
     if not rules.terms({**earlier, **asked}):
         return None  # Most jobs end here, before the server is asked anything.
     if event.type == pbs.RESVSUB:
-        return rules.rewrite(asked, destinations=[queues.defaults(pbs.server())])
+        return rules.rewrite(asked, destinations=[defaults(pbs.server())])
     job = event.job_o if event.type == pbs.MODIFYJOB else event.job
-    destinations = queues.destinations(pbs.server(), str(job.queue or ""))
+    destinations = defaults_ahead(pbs.server(), str(job.queue or ""))
     if event.type == pbs.MOVEJOB:
         rules.check_move(asked, destinations)
         return None
     if event.type == pbs.MODIFYJOB:
         return rules.alteration(asked, earlier, destinations)
     return rules.rewrite(asked, destinations=destinations)
+
+
+def defaults_ahead(server: Any, queue: str) -> List[Defaults]:
+    """For each execution queue that a job sent to `queue` can end up in."""
+    found, seen = [], set()
+    pending = [queue or str(server.default_queue or "")]
+    while pending:
+        name = pending.pop().strip().partition("@")[0]
+        here = server.queue(name) if name and name not in seen else None
+        seen.add(name)
+        if here is not None and here.route_destinations:
+            pending += str(here.route_destinations).split(",")
+        elif here is not None:
+            found.append(defaults(here, server))
+    return found
+
+
+def defaults(*owners: Any) -> Defaults:
+    """The first owner that has a default wins."""
+    selects = (values_of(owner.resources_default).get("select") for owner in owners)
+    counts = (values_of(owner.default_chunk).get("ngpus") for owner in owners)
+    select = next((str(each) for each in selects if each is not None), None)
+    count = next((each for each in counts if each is not None), 0)
+    return Defaults(select, int(count) > 0)
+
+
+def values_of(resources: Any) -> Dict[str, Any]:
+    """Those that are set, even to 0 or False."""
+    resources["ncpus"]  # PBS fills a stored list in at the first look, and has no keys before.
+    found = {name: resources[name] for name in resources.keys()}  # noqa: SIM118
+    return {name: value for name, value in found.items() if value is not None and str(value)}

@@ -41,7 +41,7 @@ def expected(host: Host, on_bus: List[Device]) -> List[Device]:
 def not_excluded(cards: List[Device], settings: Options) -> List[Device]:
     if not cards or not settings[EXCLUDE]:
         return cards
-    from .exclusion import is_excluded
+    from .models import is_excluded
 
     return [card for card in cards if not is_excluded(settings[EXCLUDE], card.address, card.name)]
 

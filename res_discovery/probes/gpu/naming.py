@@ -8,9 +8,8 @@ from ...model.gpus import Gpu, Survey
 from ...model.values import MIB, Value
 from .. import Finding
 from . import capability, pci
-from .exclusion import is_excluded
 from .keys import GIVABLE
-from .models import model_names
+from .models import is_excluded, model_names
 from .vendors import TARGET_PREFIXES, VENDORS
 
 

@@ -5,7 +5,7 @@ import re
 from ...base.errors import ProbeError
 from ...base.hints import Dict, List, Optional
 from ...host.live import Host
-from ...host.output import Output
+from ...host.programs import Output
 from ...model.gpus import Gpu, Survey
 from . import smi_health
 from .pci import sysfs_address

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from res_discovery import __version__
-from res_discovery.admin.pbs.hook_scripts import assigned
+from res_discovery.admin.pbs.hooks import assigned
 
 from ...support import write_config
 

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from res_discovery import __version__
-from res_discovery.admin.ui import progress
+from res_discovery.admin.ui import terminal
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
 
@@ -260,9 +260,9 @@ def test_two_commands_never_change_pbs_at_once(admin, server, command):
 
 
 def test_a_long_step_shows_progress_on_standard_error(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "INTERVAL", 0.001)
+    monkeypatch.setattr(terminal, "INTERVAL", 0.001)
     said = ""
-    with progress.Progress("waiting") as step:
+    with terminal.Progress("waiting") as step:
         step.detail = ": 1 of 2"
         while "waiting: 1 of 2 (" not in said:
             said += capsys.readouterr().err

@@ -8,7 +8,7 @@ import pytest
 from res_discovery.base.safe_files import save
 from res_discovery.host import Host
 from res_discovery.jobs.mom import allocate, events, fence, gpu_files
-from res_discovery.jobs.mom.choosing import Offered, choose
+from res_discovery.jobs.mom.allocate import Offered, choose
 from res_discovery.model.gpus import Unit
 from res_discovery.rules.exec_vnode import gpus_wanted
 

@@ -1,6 +1,6 @@
 import os
 
-from res_discovery.base.trees import remove_tree
+from res_discovery.jobs.mom.mps import remove_tree
 
 from ...support import write_tree
 

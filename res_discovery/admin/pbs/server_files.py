@@ -1,9 +1,11 @@
-"""Keeps two commands from changing PBS at once."""
+"""Changes to files on the server's host: one command at a time, and each file replaced whole."""
 
 import contextlib
 import fcntl
 import os
+import stat
 import sys
+import tempfile
 from typing import Iterator
 
 from ...base.errors import CommandError
@@ -12,7 +14,7 @@ from . import server
 
 
 @contextlib.contextmanager
-def held(dry_run: bool = False) -> Iterator[None]:
+def locked(dry_run: bool = False) -> Iterator[None]:
     """The kernel frees it when the command and its last qmgr have ended, however they end."""
     if dry_run:
         yield
@@ -36,3 +38,22 @@ def held(dry_run: bool = False) -> Iterator[None]:
         file.write(f"`res-discovery {' '.join(sys.argv[1:])}` (process {os.getpid()})")
         file.flush()
         yield
+
+
+def replace_keeping_owner(path: str, data: bytes) -> None:
+    """A new file is private. A symbolic link stays, and its target is replaced."""
+    path = os.path.realpath(path)
+    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".res_discovery.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            if os.path.exists(path):
+                old = os.stat(path)
+                os.fchown(descriptor, old.st_uid, old.st_gid)
+                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)

@@ -1,10 +1,18 @@
-"""Reads a config for a command, so that an error says which file it is in."""
+"""What each command returns, and how it reads a config so that an error names the file."""
 
-from typing import Optional
+from typing import Any, Dict, Iterable, NamedTuple, Optional
 
 from ...base.errors import ConfigError
 from ...config.file import Config
 from ...discovery.settings import read_config_file
+
+SUCCESS, FINDING, WRONG_CALL = 0, 1, 2
+
+
+class Result(NamedTuple):
+    json: Dict[str, Any]
+    lines: Iterable[str]
+    status: int = SUCCESS
 
 
 def parse_config(data: bytes, origin: str) -> Config:

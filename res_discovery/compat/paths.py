@@ -65,7 +65,7 @@ MOVED = {
     "commands": "host.programs",
     "config_field": "model.field",
     "definitions": "rules.definitions",
-    "discovery.judge": "health.judge",
+    "discovery.judge": "health.judge rules.matching",
     "helpers": "base.supervisor",
     "hints": "base.hints",
     "hook.config_cache": "hook.state",

@@ -1,15 +1,13 @@
 """From the probes' results to a host's faults, and from those to `node_faults` and `degraded`."""
 
 from ..base.hints import Any, Dict, List, Optional
-from ..model.faults import DEGRADED, FAULTS, MEMORY, Fault
+from ..model.faults import DEGRADED, FAULTS, Fault
 from ..model.key import Options
 from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import Resource
-from ..model.values import ARRAY, BOOLEAN, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
+from ..model.values import ARRAY, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
+from ..rules import matching
 from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE, MEASURED
-
-# Firmware and the kernel keep some of what is installed.
-MEMORY_TOLERANCE = 0.95
 
 
 def faults(
@@ -52,17 +50,10 @@ def _failure(probe: str, outcome: Outcome, facts: Dict[str, Any]) -> Fault:
 
 
 def shortfall(name: str, kind: str, have: Any, wanted: Any) -> Optional[str]:
-    """A number means at least. Anything else must match as a request would."""
-    if kind in NUMBERS:
-        if (have or 0) >= wanted * (MEMORY_TOLERANCE if name == MEMORY else 1):
-            return None
+    """Says how a value falls short of what `expect` asks, such as `3_of_4`, or gives None."""
+    lacking = matching.unmet(name, kind, have, wanted)
+    if lacking and kind in NUMBERS:
         return f"{_amount(kind, have or 0)}_of_{_amount(kind, wanted)}"
-    if kind == BOOLEAN:
-        return None if bool(have) == wanted else f"not_{wanted}"
-    offered = to_text(kind, have).split(",")
-    lacking = [
-        each for each in to_text(kind, clean(kind, wanted)).split(",") if each not in offered
-    ]
     return f"not_{lacking[0]}" if lacking else None
 
 

@@ -1,11 +1,12 @@
 """The cluster's values, a column for each resource with a row for each vnode."""
 
 import re
-from typing import Callable, Dict, List, Optional, Set, Tuple
+from typing import Dict, List, Optional, Set, Tuple
 
 from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
+from ...rules import matching
 from ...rules.select_spec import Chunk
 from ..fleet.profiles import SiteNames, amount
 from ..pbs.nodes import Node, Vnode
@@ -101,17 +102,13 @@ class Columns:
     def satisfying(self, name: str, wanted: str) -> Set[str]:
         """The texts in that column that answer a request for a word or a boolean."""
         if (name, wanted) not in self._satisfying:
-            answers = self._test(name, wanted)
-            self._satisfying[name, wanted] = set(filter(answers, ["", *self.offered(name)]))
+            kind, texts = self.kind(name), ["", *self.offered(name)]
+            if name == "host":  # PBS ignores a host's case and its domain.
+                good = [k for k in texts if wanted.lower() in (k.lower(), k.lower().split(".")[0])]
+            else:
+                good = [text for text in texts if matching.meets(kind, text, wanted)]
+            self._satisfying[name, wanted] = set(good)
         return self._satisfying[name, wanted]
-
-    def _test(self, name: str, wanted: str) -> Callable[[str], bool]:
-        if self.kind(name) == values.BOOLEAN:
-            truth = values.parse(values.BOOLEAN, wanted)
-            return lambda text: (text == "True") == truth
-        if name == "host":
-            return lambda text: wanted.lower() in (text.lower(), text.lower().partition(".")[0])
-        return lambda text: "," not in wanted and f",{wanted}," in f",{text},"
 
     def amounts(self, name: str, less_assigned: bool) -> List[float]:
         if (name, less_assigned) not in self._amounts:

@@ -1,0 +1,35 @@
+"""Whether a host's value meets a job's request, or a condition of the config.
+
+meets("string_array", "sm_80,compute_80", "compute_80")     True
+meets("size", "16gb", "20gb")                               False
+"""
+
+from ..base.hints import Any, List
+from ..model.faults import MEMORY
+from ..model.values import ARRAY, BOOLEAN, NEUTRAL, NUMBERS, STRING, clean, parse, to_text
+
+# A condition on `mem` allows for what the firmware and the kernel keep.
+MEMORY_TOLERANCE = 0.95
+
+
+def meets(kind: str, offered: str, wanted: str) -> bool:
+    """Judges two texts as PBS's scheduler does. Raises ValueError if one is not of that type.
+
+    A word must be one element of the value, and a number means at least. An empty `offered` is an
+    unset value, which counts as False or 0.
+    """
+    if kind not in (BOOLEAN, *NUMBERS):
+        return wanted in offered.split(",")
+    have: Any = parse(kind, offered or NEUTRAL[kind])
+    return bool(have == parse(kind, wanted) if kind == BOOLEAN else have >= parse(kind, wanted))
+
+
+def unmet(name: str, kind: str, have: Any, wanted: Any) -> List[str]:
+    """Gives the requests within a condition that the value does not meet.
+
+    A list stands for each of its elements. Both are values as a probe or the config gives them.
+    """
+    if name == MEMORY:
+        have = int((have or 0) / MEMORY_TOLERANCE)
+    requests = to_text(kind, clean(kind, wanted) if kind in (ARRAY, STRING) else wanted).split(",")
+    return [each for each in requests if not meets(kind, to_text(kind, have), each)]

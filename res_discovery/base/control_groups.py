@@ -4,8 +4,9 @@ import errno
 import os
 import time
 
-from . import processes
-from .hints import List, Tuple
+from . import mounts, processes
+from .hints import List
+from .text import system_path
 
 _EMPTYING_SECONDS = 3
 
@@ -15,20 +16,13 @@ def _text(path: str) -> str:
         return os.fsdecode(file.read())
 
 
-def _mount() -> Tuple[str, str]:
-    """The group that is mounted, and where."""
-    lines = _text("/proc/self/mountinfo").split("\n")
-    mounts = [line.split()[3:5] for line in lines if " - cgroup2 " in line]
-    if not mounts:
-        raise OSError(errno.ENOENT, "cgroup v2 is not mounted")
-    # The whole tree if it is there, at the usual place if it is there.
-    root, place = min(mounts, key=lambda m: (len(m[0]), not m[1].startswith("/sys/fs/cgroup")))
-    return root.rstrip("/"), place.replace("\\040", " ")
-
-
 def of_process(pid: int) -> str:
-    """Its group's folder. Raises OSError."""
-    root, place = _mount()
+    """Returns the folder of the cgroup that the process is in. Raises OSError."""
+    trees = [m for m in mounts.of_cgroups(_text(mounts.MOUNTINFO)) if m.filesystem == "cgroup2"]
+    if not trees:
+        raise OSError(errno.ENOENT, "cgroup v2 is not mounted")
+    widest = min(trees, key=lambda mount: len(mount.root))
+    root, place = (os.fsdecode(system_path(k)) for k in (widest.root.rstrip("/"), widest.path))
     for line in _text(f"/proc/{pid}/cgroup").split("\n"):
         if (line + "/").startswith(f"0::{root}/") and "/../" not in line + "/":
             return (place + line[len("0::" + root) :]).rstrip("/")

@@ -1,5 +1,6 @@
 """Which cgroup controllers are usable, from the mount table."""
 
+from ..base import mounts
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, NamedTuple
 from ..host.live import Host
 from ..model.key import HostKey, Options, Rules
@@ -16,7 +17,7 @@ CGROUP_CONTROLLERS = ("cpuacct", "cpuset", "memory", "memsw", "devices", "hugetl
 _V1_CONTROLLERS = {*CGROUP_CONTROLLERS, "cpu", "blkio", "freezer"} - {"memsw"}
 
 
-class Mount(NamedTuple):
+class Mount(NamedTuple):  # Only for programs that were written for 1.0.0 or 1.1.0.
     path: str
     filesystem: str
     options: List[str]
@@ -25,13 +26,13 @@ class Mount(NamedTuple):
 def discover(host: Host, settings: Options) -> Finding:
     if "all" in settings[EXCLUDED]:
         return Finding(remark="this host is in cgroup_exclude_hosts")
-    mounts = _cgroup_mounts(host)
+    found = mounts.of_cgroups(host.read(mounts.MOUNTINFO) or host.read("/proc/mounts") or "")
     v1: Dict[str, str] = {}
-    for mount in mounts:
+    for mount in found:
         if mount.filesystem != "cgroup2":
-            for controller in _V1_CONTROLLERS.intersection(mount.options):
+            for controller in _V1_CONTROLLERS.intersection([mount.filesystem, *mount.options]):
                 v1.setdefault(controller, mount.path)
-    v2 = [mount.path for mount in mounts if mount.filesystem == "cgroup2"]
+    v2 = [mount.path for mount in found if mount.filesystem == "cgroup2"]
     if v1:
         version, present = "v1", _v1_controllers(host, v1)
     elif v2:
@@ -61,26 +62,6 @@ def _v2_controllers(host: Host, root: str) -> List[str]:
 def _groups(host: Host, root: str) -> List[str]:
     interface = ("cgroup.", "cpu.", "cpuset.", "io.", "memory.", "misc.")
     return [name for name in host.list(root) if not name.startswith(interface)]
-
-
-def _cgroup_mounts(host: Host) -> List[Mount]:
-    mounts = []
-    table = host.read("/proc/self/mountinfo") or host.read("/proc/mounts") or ""
-    for line in table.split("\n"):
-        if " cgroup" not in line and " cpuset " not in line:
-            continue
-        words = line.split()
-        if "-" in words[6:-3]:
-            path, filesystem, options = words[4], words[words.index("-", 6) + 1], words[-1]
-        elif len(words) == 6:
-            path, filesystem, options = words[1:4]
-        else:
-            continue
-        if filesystem in ("cgroup", "cgroup2", "cpuset"):
-            mounts.append(
-                Mount(path.replace("\\040", " "), filesystem, [filesystem, *options.split(",")])
-            )
-    return sorted(mounts, key=lambda mount: not mount.path.startswith("/sys/fs/cgroup"))
 
 
 def _excluding(what: str, hosts: "Field") -> Rules:

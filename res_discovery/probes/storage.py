@@ -2,7 +2,8 @@
 
 import os
 
-from ..base.hints import List, NamedTuple, Optional
+from ..base.hints import List, Optional
+from ..base.mounts import MOUNTINFO, Mount, parse
 from ..host.live import Host
 from ..model.values import MIB
 
@@ -17,28 +18,12 @@ _NVME, _SSD, _HDD, _NETWORK = range(4)
 _DEPTH_LIMIT = 16
 
 
-class Mount(NamedTuple):
-    device: str
-    path: str
-    filesystem: str
-    source: str
-    options: List[str]
-
-
 def _holder(host: Host, path: str) -> Optional[Mount]:
-    """The mount that a path with no link in it lies in. Of two at one place, the later."""
-    found = None
-    for line in (host.read("/proc/self/mountinfo") or "").split("\n"):
-        before, _, after = line.partition(" - ")
-        words, rest = before.split(), after.split()
-        if len(words) < 6 or len(rest) < 3:
-            continue
-        place = words[4].replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\")
-        if f"{path}/".startswith(place.rstrip("/") + "/") and len(place) >= len(
-            found.path if found else ""
-        ):
-            found = Mount(words[2], place, rest[0], rest[1], f"{words[5]},{rest[2]}".split(","))
-    return found
+    """Returns the mount that holds `path`, which must have no symbolic link in it."""
+    table = parse((host.read(MOUNTINFO) or "").split("\n"))
+    above = [mount for mount in table if f"{path}/".startswith(mount.path.rstrip("/") + "/")]
+    # Of two mounts at one path, the later covers the earlier.
+    return max(reversed(above), key=lambda mount: len(mount.path), default=None)
 
 
 def _visit(host: Host, path: str) -> Optional[os.statvfs_result]:

@@ -18,6 +18,7 @@ SWAP = {"sys/fs/cgroup/system.slice/memory.swap.max": "max"}
         (V1, MEMSW, "cpuacct,memory,memsw,v1"),
         (V2 + V1, CONTROLLERS, "cpuacct,memory,v1"),
         (V2, CONTROLLERS, "cpuacct,cpuset,memory,pids,v2"),
+        (V2.replace("cgroup2 cgroup2", "cgroup2 "), CONTROLLERS, "cpuacct,cpuset,memory,pids,v2"),
         (V2 + NAMED, {**CONTROLLERS, **SWAP}, "cpuacct,cpuset,memory,memsw,pids,v2"),
         ("34 1 0:30 / /dev/cpuset rw - cpuset none rw\n", {}, "cpuset,v1"),
     ],

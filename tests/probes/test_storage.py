@@ -35,6 +35,7 @@ def value(show):
     ("mounts", "expected"),
     [
         ([mount("nfs4")], True),
+        ([mount("tmpfs", source="")], True),
         ([], False),
         ([mount("nfs4", "/scratch2"), mount("nfs4", "/scratch/deeper")], False),
         ([mount("nfs4", options="ro")], False),

@@ -5,6 +5,8 @@ import os
 from .hints import List, NamedTuple, Optional
 
 SIGKILL = 9
+# The PATH of a program that runs as a user. Debian puts the MPS server in /usr/sbin.
+SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
 
 class Process(NamedTuple):
@@ -33,3 +35,11 @@ def kill(pid: int) -> None:
         os.kill(pid, SIGKILL)
     except ProcessLookupError:
         pass
+
+
+def become_user(name: str, uid: int, gid: int) -> None:
+    """Makes this process that user's for good. It is for a child that is about to run a program."""
+    if uid != os.geteuid():
+        os.initgroups(name, gid)
+        os.setgid(gid)
+        os.setuid(uid)  # This is last, because it gives up the right to do the others.

@@ -7,6 +7,7 @@ import time
 
 from ..base.errors import ProbeError, ProbeTimeout
 from ..base.hints import Any, Dict, NamedTuple, Sequence
+from ..base.processes import SYSTEM_PATH, become_user
 from ..base.safe_files import is_trusted
 from ..base.text import decode, system_path
 
@@ -50,15 +51,12 @@ def _as(user: str) -> Dict[str, Any]:
         raise ProbeError(f"this host does not know user {user}") from None
     if account.pw_uid == 0 or account.pw_gid == 0:
         raise ProbeError(f"user {user} has root's id or group, so nothing is run")
-
-    def become_user() -> None:
-        if os.geteuid() == 0:
-            os.initgroups(user, account.pw_gid)
-            os.setgid(account.pw_gid)
-            os.setuid(account.pw_uid)
-
-    variables = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "LC_ALL": "C", "HOME": account.pw_dir}
-    return {"env": dict(variables, USER=account.pw_name), "cwd": "/", "preexec_fn": become_user}
+    variables = {"PATH": SYSTEM_PATH, "LC_ALL": "C", "HOME": account.pw_dir}
+    return {
+        "env": dict(variables, USER=account.pw_name),
+        "cwd": "/",
+        "preexec_fn": lambda: become_user(user, account.pw_uid, account.pw_gid),
+    }
 
 
 def run(argv: Sequence[str], deadline: float, user: str = "") -> Output:

@@ -9,11 +9,10 @@ import tempfile
 from typing import Dict, Sequence, Tuple
 
 from ...base.errors import JobError
+from ...base.processes import SYSTEM_PATH, become_user
 from ...base.text import system_path
 
 _OUTPUT_SHOWN = 500
-# The MPS daemon finds its server on PATH, and Debian puts that in /usr/sbin.
-_SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
 
 def ids(user: str, group: str) -> Tuple[int, int]:
@@ -33,14 +32,11 @@ def run(
     """Raises JobError unless it exits 0 in time. A daemon that it starts lives on."""
     uid, gid = ids(user, group)
 
-    def become_user() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        if uid != os.geteuid():
-            os.initgroups(user, gid)
-            os.setgid(gid)
-            os.setuid(uid)
+    def prepare_child() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # It would inherit those that PBS blocks.
+        become_user(user, uid, gid)
 
-    name = os.path.basename(argv[0])
+    folder, name = os.path.split(argv[0])
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write(text.encode())
         given.seek(0)
@@ -52,13 +48,9 @@ def run(
                 stdout=output,
                 stderr=output,
                 cwd="/",
-                env={
-                    "PATH": f"{os.path.dirname(argv[0])}:{_SYSTEM_PATH}",
-                    "USER": user,
-                    **variables,
-                },
+                env={"PATH": f"{folder}:{SYSTEM_PATH}", "USER": user, **variables},
                 start_new_session=True,
-                preexec_fn=become_user,
+                preexec_fn=prepare_child,
             )
         except (OSError, subprocess.SubprocessError) as error:
             raise JobError(f"cannot run {name}: {error}") from None

@@ -13,6 +13,14 @@ class ProbeTimeout(ProbeError):
     """A probe ran out of time, so its values are unknown."""
 
 
+class DriverError(ProbeError):
+    """A GPU driver has failed. `code` names the fault, as in `gpu_driver.nvml_error_9`."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code, self.detail = code, detail
+
+
 class CommandError(Exception):
     """A command cannot do its work."""
 

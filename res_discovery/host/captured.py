@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 
-from ..base.errors import ProbeError, ProbeTimeout
-from ..base.hints import Any, Callable, List, Optional
+from ..base.errors import DriverError, ProbeError, ProbeTimeout
+from ..base.hints import Any, Callable, Dict, List, Optional
 from ..base.text import system_path
 from .live import Host
 
@@ -54,11 +55,30 @@ class CapturedHost(Host):
 
     def ask(self, question: str, answer: Callable[[], Any]) -> Any:
         record = json.loads(self.read(answer_path(question)) or "{}")
+        if question == "nvidia":
+            _add_codes_to_old_record(record)
+        if "code" in record:
+            raise DriverError(record["code"], record["error"])
         if "timeout" in record:
             raise ProbeTimeout(record["timeout"])
         if "error" in record:
             raise ProbeError(record["error"])
         return record.get("answer")
+
+
+def _add_codes_to_old_record(record: Dict[str, Any]) -> None:
+    """Captures of 1.0.0 and 1.1.0 hold only the text of a driver's errors, so that is parsed."""
+    error, answer = record.get("error", ""), record.get("answer")
+    number = re.search(r"(NVML error|nvidia-smi exited with status) ([0-9]+)", error)
+    if "no nvidia-smi" in error:
+        record.setdefault("code", "no_library")
+    elif number:
+        prefix = "nvml_error_" if number[1] == "NVML error" else "smi_status_"
+        record.setdefault("code", prefix + number[2])
+    if answer and "faults" not in answer:
+        loss = re.compile(r"GPU ([0-9]+): |.*(Unable to determine|GPU is lost|GPU requires reset)")
+        lost = filter(None, map(loss.match, answer["problems"]))
+        answer["faults"] = [("gpu_missing", f"index_{m[1]}" if m[1] else "") for m in lost]
 
 
 def answer_path(question: str) -> str:

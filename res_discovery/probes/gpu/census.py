@@ -1,17 +1,14 @@
 """Asks one vendor's back end, and holds its answer against the cards that should be there."""
 
-import re
 import sys
 
-from ...base.errors import ProbeError, ProbeTimeout
+from ...base.errors import DriverError, ProbeError, ProbeTimeout
 from ...base.hints import List
 from ...host.live import Host
 from ...model.gpus import Survey
 from ...model.key import Options
 from . import expected_cards, pci
 from .pci import Device
-
-_LOST = re.compile(r"GPU ([0-9]+): |.*(?:Unable to determine|GPU is lost|GPU requires reset)")
 
 
 def take(
@@ -24,18 +21,15 @@ def take(
     except ProbeTimeout:
         raise
     except ProbeError as error:
-        return _failure(str(error), expected, expected_cards.not_excluded(expected, settings))
+        return _failure(error, expected, expected_cards.not_excluded(expected, settings))
     known = {card.address for card in expected}
     expected = expected + [Device(vendor, k, None, None) for k in survey.dead if k not in known]
     missing = _missing(host, survey, expected)
-    if not missing:  # A card that the driver has lost may never have been seen.
-        lost = filter(None, map(_LOST.match, survey.problems))
-        return survey._replace(
-            faults=[("gpu_missing", f"index_{m.group(1)}" if m.group(1) else "") for m in lost]
-        )
+    if not missing:  # The back end may still report a lost card that was never seen.
+        return survey
     silent = [card.address for card in expected_cards.not_excluded(missing, settings)]
     if not silent:
-        return survey._replace(problems=[])
+        return survey._replace(problems=[], faults=[])
     if on_bus and not survey.gpus and not survey.problems and not any(d.driver for d in on_bus):
         faults = [("gpu_driver", "not_loaded")]
     else:
@@ -47,18 +41,11 @@ def take(
     )
 
 
-def _failure(cause: str, expected: List[Device], wanted: List[Device]) -> Survey:
+def _failure(error: ProbeError, expected: List[Device], wanted: List[Device]) -> Survey:
     if expected and not wanted:  # A driver that fails is no fault where all its cards are excluded.
         return Survey()
-    number = re.search(r"NVML error ([0-9]+)|nvidia-smi exited with status ([0-9]+)", cause)
-    if number:
-        detail = (
-            f"nvml_error_{number.group(1)}" if number.group(1) else f"smi_status_{number.group(2)}"
-        )
-    else:
-        detail = "failed"
-    detail = "no_library" if "no nvidia-smi" in cause else detail
-    return Survey(problems=[cause], faults=[("gpu_driver", detail)] if wanted else [])
+    code = error.code if isinstance(error, DriverError) else "failed"
+    return Survey(problems=[str(error)], faults=[("gpu_driver", code)] if wanted else [])
 
 
 def _missing(host: Host, survey: Survey, expected: List[Device]) -> List[Device]:

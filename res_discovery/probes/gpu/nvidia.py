@@ -1,6 +1,6 @@
 """NVIDIA cards: NVML, or nvidia-smi where the library cannot be loaded."""
 
-from ...base.errors import ProbeError
+from ...base.errors import DriverError
 from ...base.hints import Any, Dict, List, Optional
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
@@ -14,14 +14,16 @@ from .pci import Device
 def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
     def ask_driver() -> Dict[str, Any]:
         found = _ask_driver(host, settings, expected=bool(devices))
-        return {"gpus": [gpu._asdict() for gpu in found.gpus], "problems": found.problems}
+        gpus = [gpu._asdict() for gpu in found.gpus]
+        return {"gpus": gpus, "problems": found.problems, "faults": found.faults}
 
     answer: Optional[Dict[str, Any]] = host.ask("nvidia", ask_driver)
     if answer is None and settings[NVML_LIBRARY]:
         answer = ask_driver()  # A library named in the config is always tried.
     if answer is None:
         return Survey(_listed_by_kernel(host))
-    return Survey([Gpu(**fields) for fields in answer["gpus"]], answer["problems"])
+    faults = [(check, detail) for check, detail in answer["faults"]]
+    return Survey([Gpu(**fields) for fields in answer["gpus"]], answer["problems"], faults)
 
 
 def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
@@ -34,7 +36,8 @@ def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
 
             return nvidia_smi.survey(host, program)
         if expected:
-            raise ProbeError(f"an NVIDIA GPU has no driver: {error}; no nvidia-smi") from None
+            detail = f"an NVIDIA GPU has no driver: {error}; no nvidia-smi"
+            raise DriverError("no_library", detail) from None
         return Survey()
 
 

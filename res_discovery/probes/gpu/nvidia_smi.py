@@ -2,10 +2,9 @@
 
 import re
 
-from ...base.errors import ProbeError
+from ...base.errors import DriverError
 from ...base.hints import Dict, List, Optional
 from ...host.live import Host
-from ...host.programs import Output
 from ...model.gpus import Gpu, Survey
 from . import smi_health
 from .pci import sysfs_address
@@ -23,7 +22,8 @@ _FORMS = {
     "mig.mode.current": r"Enabled",
     "compute_cap": r"[0-9]{1,2}\.[0-9]",
 }
-_LOST = re.compile(r"Unable to determine|GPU is lost|GPU requires reset|Unknown Error")
+_LOST = re.compile(r"Unable to determine|GPU is lost|GPU requires reset")
+_ERROR = re.compile(_LOST.pattern + "|Unknown Error")
 
 
 def survey(host: Host, program: str) -> Survey:
@@ -34,29 +34,20 @@ def survey(host: Host, program: str) -> Survey:
         if table.status != _INVALID_ARGUMENT:
             break
     rows = parse_table(table.text, fields)
+    said = (table.errors or table.text)[:200] if table.status else ""
+    complaint = f"nvidia-smi exited with status {table.status}: {said}"
     if not rows:
         if table.status and "No devices were found" not in table.text:
-            raise ProbeError(_complaint(table))
+            raise DriverError(f"smi_status_{table.status}", complaint)
         return Survey()
     details = host.run([program, "-q"]).text
-    gpus = [_gpu(row, cuda_version(details)) for row in rows]
-    slices, cards = parse_slices(details), by_card(details)
-    problems = [line.strip() for line in table.text.splitlines() if _LOST.search(line)]
+    cuda, slices, cards = cuda_version(details), parse_slices(details), by_card(details)
+    errors = [line.strip() for line in table.text.splitlines() if _ERROR.search(line)]
     return Survey(
-        [
-            gpu._replace(
-                slices_mib=slices.get(gpu.address, gpu.slices_mib),
-                nvlink_domain=smi_health.domain(cards.get(gpu.address, "")),
-                health=smi_health.facts(cards.get(gpu.address, "")),
-            )
-            for gpu in gpus
-        ],
-        problems or ([_complaint(table)] if table.status else []),
+        [_gpu(row, cuda, slices, cards) for row in rows],
+        problems=errors or ([complaint] if table.status else []),
+        faults=[("gpu_missing", "") for k in errors or said.split("\n")[:1] if _LOST.search(k)],
     )
-
-
-def _complaint(output: Output) -> str:
-    return f"nvidia-smi exited with status {output.status}: {(output.errors or output.text)[:200]}"
 
 
 def parse_table(text: str, fields: List[str]) -> List[Dict[str, str]]:
@@ -64,7 +55,7 @@ def parse_table(text: str, fields: List[str]) -> List[Dict[str, str]]:
     for line in text.splitlines():
         cells = [cell.strip() for cell in line.split(",")]
         extra = len(cells) - len(fields)
-        if extra < 0 or _LOST.search(line):
+        if extra < 0 or _ERROR.search(line):
             continue
         cells[1 : 2 + extra] = [" ".join(cells[1 : 2 + extra])]  # Only a name can hold a comma.
         matches = {field: re.fullmatch(_FORMS[field], cell) for field, cell in zip(fields, cells)}
@@ -73,16 +64,21 @@ def parse_table(text: str, fields: List[str]) -> List[Dict[str, str]]:
     return rows
 
 
-def _gpu(row: Dict[str, str], cuda: Optional[str]) -> Gpu:
+def _gpu(
+    row: Dict[str, str], cuda: Optional[str], slices: Dict[str, List[int]], cards: Dict[str, str]
+) -> Gpu:
+    address = sysfs_address(row["pci.bus_id"])
     return Gpu(
         vendor="nvidia",
-        address=sysfs_address(row["pci.bus_id"]),
+        address=address,
         name=row.get("name"),
         capability=row.get("compute_cap"),
         memory_mib=int(row.get("memory.total", 0)) or None,
-        slices_mib=[] if "mig.mode.current" in row else None,
+        slices_mib=slices.get(address, [] if "mig.mode.current" in row else None),
         driver=row.get("driver_version"),
         cuda=cuda,
+        health=smi_health.facts(cards.get(address, "")),
+        nvlink_domain=smi_health.domain(cards.get(address, "")),
     )
 
 

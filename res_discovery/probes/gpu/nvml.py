@@ -2,7 +2,7 @@
 
 import os
 
-from ...base.errors import ProbeError
+from ...base.errors import DriverError, ProbeError
 from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
 from ...base.text import system_path
 from ...model.gpus import Gpu, Survey
@@ -39,7 +39,7 @@ def start(library: Optional[str]) -> Any:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         unusable = error.value in (_LIBRARY_NOT_FOUND, _FUNCTION_NOT_FOUND)
-        raise (Unavailable if unusable else ProbeError)(explain(error)) from None
+        raise (Unavailable(explain(error)) if unusable else _failure(error)) from None
     return pynvml
 
 
@@ -58,6 +58,10 @@ def explain(error: Any) -> str:
     return f"{error} (NVML error {error.value})"
 
 
+def _failure(error: Any) -> DriverError:
+    return DriverError(f"nvml_error_{error.value}", explain(error))
+
+
 def survey(library: Optional[str], identify: bool = False) -> Survey:
     nvml = start(library)
     try:
@@ -65,16 +69,17 @@ def survey(library: Optional[str], identify: bool = False) -> Survey:
         driver = _optional(nvml, nvml.nvmlSystemGetDriverVersion)
         cuda = _optional(nvml, nvml.nvmlSystemGetCudaDriverVersion)
     except nvml.NVMLError as error:
-        raise ProbeError(explain(error)) from None
+        raise _failure(error) from None
     cuda_version = f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
-    gpus, problems = [], []
+    gpus, problems, faults = [], [], []
     for index in range(count):
         try:
             card = _card(nvml, nvml.nvmlDeviceGetHandleByIndex(index), identify)
             gpus.append(card._replace(driver=driver, cuda=cuda_version))
         except nvml.NVMLError as error:
             problems.append(f"GPU {index}: {explain(error)}")
-    return Survey(gpus, problems)
+            faults.append(("gpu_missing", f"index_{index}"))
+    return Survey(gpus, problems, faults)
 
 
 def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:

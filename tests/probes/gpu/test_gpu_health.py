@@ -1,5 +1,6 @@
 """A false alarm can empty a cluster, so healthy cards are tried as hard as broken ones."""
 
+import json
 import re
 
 import pytest
@@ -220,3 +221,30 @@ def test_the_nvlink_domain_in_nvidia_smis_report(cluster, domain):
     fields = {"State": "Completed", "Status": "Success", "CliqueId": 32766, "ClusterUUID": cluster}
     report = "    Fabric\n" + "".join(f"        {k}     : {v}\n" for k, v in fields.items())
     assert smi_health.domain(report) == domain
+
+
+def answer(*problems, **more):
+    return {"answer": {"gpus": [Gpu("nvidia", address(0))._asdict()], "problems": problems, **more}}
+
+
+@pytest.mark.parametrize(
+    ("record", "fault"),
+    [
+        ({"error": "Driver Not Loaded (NVML error 9)"}, "gpu_driver.nvml_error_9"),
+        ({"error": "nvidia-smi exited with status 18: mismatch"}, "gpu_driver.smi_status_18"),
+        ({"error": "no driver: x (NVML error 12); no nvidia-smi"}, "gpu_driver.no_library"),
+        ({"error": "cannot run nvidia-smi"}, "gpu_driver.failed"),
+        (answer("GPU 1: GPU is lost (NVML error 15)"), "gpu_missing.index_1"),
+        (answer("Unable to determine the device handle for GPU1"), "gpu_missing"),
+        (answer("Unknown Error"), "probe.gpu"),
+        # Where a capture has the code, its text is not parsed.
+        ({"error": "no nvidia-smi", "code": "nvml_error_18"}, "gpu_driver.nvml_error_18"),
+        (answer("GPU 1: lost", faults=[["gpu_missing", "index_7"]]), "gpu_missing.index_7"),
+    ],
+)
+def test_a_capture_of_any_release_replays_the_drivers_fault(show, record, fault):
+    files = {
+        BUS: {address(0): pci_device()},
+        "res-discovery/answers/nvidia.json": json.dumps(record),
+    }
+    assert show(files)["resources"]["node_faults"] == [fault]

@@ -2,7 +2,10 @@
 
 import pytest
 
+from res_discovery.base.errors import DriverError
 from res_discovery.host.live import Host
+from res_discovery.host.programs import Output
+from res_discovery.probes.gpu import nvidia_smi
 
 from ...standins.gpus import T4
 from ...support import write_program
@@ -56,6 +59,25 @@ def test_errors_on_standard_output(smi):
     lost = "Unable to determine the device handle for GPU1: 0000:1B:00.0: Unknown Error"
     found = smi(f'echo "{lost}"; echo "{ROW}, [N/A], 7.5"')
     assert (found["status"], found["gpu_count"], found["gpu_cap"][0]) == ("partial", 1, "sm_75")
+
+
+def test_an_error_carries_its_code_whatever_its_text(monkeypatch):
+    monkeypatch.setattr(Host, "run", lambda *_: Output(9, "NVML error 1", ""))
+    with pytest.raises(DriverError, match="status 9: NVML error 1") as raised:
+        nvidia_smi.survey(Host(), "nvidia-smi")
+    assert raised.value.code == "smi_status_9"
+
+
+@pytest.mark.parametrize(
+    ("script", "fault"),
+    [
+        ("echo GPU is lost", "gpu_missing"),
+        ("echo Unable to determine the device handle >&2; exit 15", "gpu_missing"),
+        ("echo Unknown Error", "probe.gpu"),
+    ],
+)
+def test_a_lost_card_beside_one_that_answers(smi, script, fault):
+    assert smi(f'echo "{ROW}, [N/A], 7.5"; {script}')["node_faults"] == [fault]
 
 
 def test_a_hang(smi):

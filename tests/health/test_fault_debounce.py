@@ -1,11 +1,15 @@
 """Faults from run to run."""
 
 import json
+import marshal
 
 import pytest
 
+from res_discovery.health.fault_debounce import Standing, TrackedFault
 from res_discovery.hook import one_run
 from res_discovery.host import Host
+from res_discovery.model.faults import Fault
+from res_discovery.model.report import Report
 
 from ..standins.gpus import A100, address, pci_device
 from ..support import cli, write_tree
@@ -33,6 +37,16 @@ def host(mom, driver):
 def test_a_fault_shows_at_once_and_clears_after_clean_periods(host):
     assert [host(A100, card) for card in (BROKEN, A100, A100, A100)] == [True, True, True, False]
     assert host.faults() == "None"
+
+
+def test_tracked_faults_are_read_and_stored_as_release_1_1_0_does():
+    last = Standing({"gpu_ecc.a": (("gpu_ecc", "a", "gpu", False), 1, False)})
+    assert last.tracked() == {"gpu_ecc.a": TrackedFault(Fault("gpu_ecc", "a"), 1, False)}
+    now = last.after(Report({}, {}, {}, [Fault("gpu_link", "b")]), 3, False, False)
+    assert marshal.loads(marshal.dumps(now.standing_faults)) == {
+        "gpu_ecc.a": (("gpu_ecc", "a", "gpu", False), 2, False),
+        "gpu_link.b": (("gpu_link", "b", "gpu", False), 0, False),
+    }
 
 
 def test_a_flapping_fault_does_not_flap_the_verdict(host):

@@ -38,17 +38,19 @@ def system_path(path: str) -> bytes:
 
 
 def encoding_of(start: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a mark, by the first two bytes."""
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    if start[:2].count(0) == 1:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return "utf-8-sig" if start.startswith(b"\xef\xbb") else "utf-8"
+    """Tells UTF-8 from UTF-16, with or without a byte order mark, by the first two bytes."""
+    import json
+
+    # UTF-8's mark has a third byte, and two NULs are damage and no sign of UTF-16.
+    sample = {b"\xef\xbb": b"\xef\xbb\xbf", b"\0\0": b""}.get(start[:2], start[:2])
+    return json.detect_encoding(sample)
 
 
 def decode(data: bytes) -> str:
-    """Text as editors save it. What is not in one of those encodings is taken for Latin-1."""
-    encoding = encoding_of(data)
+    """Reads text as editors save it: as UTF-8 or UTF-16, or else as Latin-1."""
+    # A steady run has no time to import json, and only UTF-16 needs to be detected.
+    may_be_utf16 = 0 in data[:2] or data[:1] >= b"\xfe"
+    encoding = encoding_of(data) if may_be_utf16 else "utf-8"
     try:
         return data.decode(encoding, "replace" if "16" in encoding else "strict").lstrip("\ufeff")
     except UnicodeDecodeError:

@@ -1,19 +1,22 @@
 """Checks the config file, and works out what it means for a host."""
 
 import json
+import re
 import time
 from collections import defaultdict
-from typing import Any, Dict, Iterable, List, Optional, Pattern
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Pattern
 
 from ..base import supervisor
 from ..base.errors import ConfigError
 from ..discovery.settings import DECLARED, OVERRIDES, Settings
 from ..model.field import Field
 from ..model.key import HostKey, Key, Rules
-from ..model.patterns import matches_host
+from ..model.patterns import covers, matches_host
 from ..model.resources import Resource
 from ..probes.spec import RATING
 from . import naming, strict_json
+
+_COMPARING_SECONDS = 2
 
 
 def _host_patterns(field: Field) -> List[Pattern[str]]:
@@ -74,8 +77,22 @@ class Config:
         self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
         self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)
         self._matched: Dict[str, Dict[str, Any]] = {}
-        # What is valid, but probably not what was meant.
-        self.warnings = list(dict.fromkeys(top.reading.warnings))
+
+    @property
+    def warnings(self) -> List[str]:
+        """Lists what is valid, but probably not what was meant. No hook spends time on this."""
+        from ..base.cpu_limit import cpu_limit
+
+        found = list(self._top.reading.warnings)
+        try:
+            with cpu_limit(_COMPARING_SECONDS, TimeoutError()):
+                for key in DECLARED.values():
+                    # Where the setting is a list, all matches add up and none can hide another.
+                    if isinstance(key, HostKey) and not isinstance(key.default, list):
+                        found.extend(_hidden_patterns(key, self.rules[key.setting]))
+        except TimeoutError:  # `for_host` reports a pattern that is too slow.
+            pass
+        return list(dict.fromkeys(found))
 
     def resources(self) -> Dict[str, Resource]:
         """What any host may publish."""
@@ -133,6 +150,22 @@ class Config:
         """For a capture's config: forgets each key that `excerpt` would not have written."""
         unwanted = (key for key in DECLARED.values() if key.captured is None)
         self.shared = self.shared._replace(**{key.setting: key.default for key in unwanted})
+
+
+def _hidden_patterns(key: HostKey[Any], rules: Rules) -> Iterator[str]:
+    """Warns of each pattern whose hosts would get another value if it stood first."""
+    earlier: Rules = []
+    for pattern, value in rules:
+        values = []
+        for wide, its_value in (rule for rule in earlier if covers(rule[0], pattern)):
+            values.append(its_value)
+            if key.choose([*values, value]) != key.choose([value, *values]):
+                hidden = f'"{wide.pattern}" hides "{pattern.pattern}"'
+                yield f"{key.path}: {hidden}, as the first match wins; put the narrower one first"
+                break
+        # One host's name hides no other pattern, and a site may list thousands.
+        if not re.fullmatch(r"\^[\w-]+\$", pattern.pattern):
+            earlier.append((pattern, value))
 
 
 def _too_slow(name: str) -> ConfigError:

@@ -7,6 +7,10 @@ from typing import Dict, List, Optional, Pattern
 
 _NUMBER_RANGES = re.compile(r"\[([0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*)\]")
 _MOST_NUMBERS = 2000
+_ANY_HOST = re.compile(r"\^?(\.[*+]\$?|\.)?|\.?\$")
+_PLAIN_START = re.compile(r"(?P<anchor>\^?)(?P<text>(([\w-]|\\\.)(?![*?{]))*)(?P<end>\$$)?")
+# With one of these, whether a pattern matches depends on the text around the match.
+_LOOKS_AROUND = re.compile(r"(?<!\.\*)\$|\\[bBZ]|\(\?[!=<#]")
 
 
 def compiled(text: str) -> Pattern[str]:
@@ -29,6 +33,26 @@ def compiled(text: str) -> Pattern[str]:
 
 def matches_host(pattern: Pattern[str], host: str) -> bool:
     return bool(pattern.search(host) or pattern.search(host.split(".")[0]))
+
+
+def covers(wide: Pattern[str], narrow: Pattern[str]) -> bool:
+    """Says whether `wide` surely matches every host that `narrow` does. In doubt, it says no."""
+    if _ANY_HOST.fullmatch(wide.pattern):
+        return True
+    choices = re.split(r"\|(?![^(]*\))", narrow.pattern)
+    return not narrow.flags & ~wide.flags and all(_covers_choice(wide, each) for each in choices)
+
+
+def _covers_choice(wide: Pattern[str], choice: str) -> bool:
+    if choice.startswith(wide.pattern) and choice[len(wide.pattern) :][:1] not in ("*", "?", "{"):
+        return True
+    start = next(_PLAIN_START.finditer(choice))
+    text = start["text"].replace("\\", "")
+    if start["anchor"] and start["end"]:
+        return matches_host(wide, text)
+    # Without an anchor, the text can stand further on in a name, where ^ does not match.
+    found = wide.search(text) if start["anchor"] else wide.search(" " + text, 1)
+    return bool(found) and not _LOOKS_AROUND.search(wide.pattern)
 
 
 def exactly(name: str) -> Pattern[str]:

@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import KEYS, Config, default_config
 from res_discovery.discovery.settings import CONFIG_LIMIT
+from res_discovery.model.patterns import covers, matches_host
 
 from ..support import INCUMBENT, PROJECT, needs_incumbent
 
@@ -175,3 +178,60 @@ def test_a_glob_or_a_node_set_gets_a_warning(pattern, meant):
 def test_a_node_set_that_is_no_pattern_gets_the_same_advice():
     with pytest.raises(ConfigError, match=r"did you mean \^n\(0\[89\]\|1\[0-2\]\)\$"):
         settings(spec={"n[08-12]": 1})
+
+
+def hidden(**keys):
+    return [each.partition(",")[0] for each in Config(json.dumps(keys).encode()).warnings]
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"),
+    [
+        *((every, "^node") for every in (".", ".*", "^", "^.+$")),
+        ("^node", "^node10[0-5]$"),
+        ("^node.*$", "^node1|^node2"),
+        ("gpu", "^biggpu(1|2)"),
+        ("^(cpu|gpu)[0-9]+$", "^gpu07$"),
+        ("^r[0-9]+n", "^r[0-9]+n01$"),
+    ],
+)
+def test_a_pattern_that_hides_a_later_one_gets_a_warning(wide, narrow):
+    assert hidden(spec={wide: 1, narrow: 2}) == [f'spec: "{wide}" hides "{narrow}"']
+    assert hidden(spec={narrow: 2, wide: 1}) == []
+
+
+@pytest.mark.parametrize("key", ["overrides", "expect"])
+def test_only_another_value_for_the_same_resource_is_hidden(key):
+    def beside(later):
+        return hidden(**{key: {".": {"gpu_count": 4}, "^node": later}})
+
+    warning = f'{key}: "." hides "^node"'
+    assert beside({"gpu_count": 8, "os": "el9"}) == beside({"gpu_count": None}) == [warning]
+    assert beside({"gpu_count": "4"}) == beside({"os": "el9"}) == []
+
+
+def test_an_order_that_changes_nothing_gets_no_warning():
+    assert hidden(spec={".": 1, "^node": 1}) == []
+    assert hidden(spec={"^node": 5, ".": 3, "^node1": 5}) == []
+    assert hidden(health={"ignore": {".": "gpu_ecc", "^node": "gpu_link"}}) == []
+    assert hidden(cgroup_exclude_hosts="a", cgroup={"memory": {"exclude_hosts": "a"}}) == []
+
+
+def test_a_runaway_pattern_does_not_stop_the_warnings():
+    assert hidden(spec={"^b": 1, "^b1": 2, "(a+)+$": 3, f"^{'a' * 60}-$": 4}) == [
+        'spec: "^b" hides "^b1"'
+    ]
+
+
+def test_no_pattern_is_said_to_cover_one_that_has_a_host_of_its_own():
+    bodies = ["a", "ab", "a?", "ab?", "ab*", "ab+", "ab{0}", "a.", "a.*", r"a\.b", "a|b", "a(b|1)"]
+    bodies += ["a[b1]", r"a\b", "a(?!b)", ".", "..", "[^a]"]
+    texts = [f"{start}{k}{end}" for start in ("", "^", "(?i)") for k in bodies for end in ("", "$")]
+    names = ["".join(k) for size in range(1, 5) for k in itertools.product("abA1.", repeat=size)]
+    hosts = {
+        pattern: {name for name in names if name[0] != "." and matches_host(pattern, name)}
+        for pattern in map(re.compile, texts)
+    }
+    covered = [pair for pair in itertools.permutations(hosts, 2) if covers(*pair)]
+    assert len(covered) > 1000
+    assert [(wide, narrow) for wide, narrow in covered if hosts[narrow] - hosts[wide]] == []

@@ -5,7 +5,6 @@ import os
 import time
 
 from . import mounts, processes
-from .hints import List
 from .text import system_path
 
 _EMPTYING_SECONDS = 3
@@ -48,15 +47,11 @@ def remove(group: str) -> None:
     while os.path.isdir(group):
         try:
             for folder, _, _ in os.walk(group, topdown=False):
-                for pid in _members(folder):
-                    processes.kill(pid)
+                for pid in map(int, _text(folder + "/cgroup.procs").split()):
+                    if pid > 1:  # One in another PID namespace reads as 0, which means our group.
+                        processes.kill(pid)
                 os.rmdir(folder)
         except OSError as error:
             if error.errno != errno.ENOENT and time.monotonic() > give_up:
                 raise
             time.sleep(0.005)
-
-
-def _members(group: str) -> List[int]:
-    """One in another PID namespace reads as 0, which `kill` would take for our own group."""
-    return [pid for pid in map(int, _text(group + "/cgroup.procs").split()) if pid > 1]

@@ -92,15 +92,11 @@ def load(code: bytes) -> int:
 
 def attach(group: str, allowed: Sequence[Device], denied: Sequence[Span]) -> None:
     """It lasts as long as the group does. Raises OSError."""
-    loaded = load(program(allowed, denied))
+    loaded, folder = load(program(allowed, denied)), None
     try:
         folder = os.open(group, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            _bpf(
-                _PROG_ATTACH,
-                struct.pack("=4I", folder, loaded, _ATTACH_CGROUP_DEVICE, _ALLOW_MULTI),
-            )
-        finally:
-            os.close(folder)
+        _bpf(_PROG_ATTACH, struct.pack("=4I", folder, loaded, _ATTACH_CGROUP_DEVICE, _ALLOW_MULTI))
     finally:
         os.close(loaded)
+        if folder is not None:
+            os.close(folder)

@@ -3,40 +3,21 @@
 Importing `typing` takes longer than all the rest of a steady run.
 """
 
-__all__ = [
-    "TYPE_CHECKING",
-    "Any",
-    "Callable",
-    "Dict",
-    "Generic",
-    "Iterable",
-    "List",
-    "NamedTuple",
-    "Optional",
-    "Pattern",
-    "Sequence",
-    "Tuple",
-    "TypeVar",
-    "Union",
-]
-
 TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import (
-        Any,
-        Callable,
-        Dict,
-        Generic,
-        Iterable,
-        List,
-        NamedTuple,
-        Optional,
-        Pattern,
-        Sequence,
-        Tuple,
-        TypeVar,
-        Union,
-    )
+if TYPE_CHECKING:  # `as` tells the type checker that other modules may import the name from here.
+    from typing import Any as Any
+    from typing import Callable as Callable
+    from typing import Dict as Dict
+    from typing import Generic as Generic
+    from typing import Iterable as Iterable
+    from typing import List as List
+    from typing import NamedTuple as NamedTuple
+    from typing import Optional as Optional
+    from typing import Pattern as Pattern
+    from typing import Sequence as Sequence
+    from typing import Tuple as Tuple
+    from typing import TypeVar as TypeVar
+    from typing import Union as Union
 else:
     from _operator import itemgetter
 
@@ -63,14 +44,12 @@ else:
         def __new__(cls, *ordered, **named):
             rest = cls._fields[len(ordered) :]
             try:
-                ordered += tuple(
-                    [named.pop(k) if k in named else cls._field_defaults[k] for k in rest]
-                )
+                filled = [named.pop(k) if k in named else cls._field_defaults[k] for k in rest]
             except KeyError as missing:
                 raise TypeError(f"{cls.__name__} needs {missing}") from None
             if named or len(ordered) > len(cls._fields):
                 raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
-            return tuple.__new__(cls, ordered)
+            return tuple.__new__(cls, (*ordered, *filled))
 
         def __getnewargs__(self):  # For copy and pickle.
             return tuple(self)

@@ -18,6 +18,7 @@ RESERVED_NAMES = """
     pstate pvmem resc select site soft_walltime software ssinodes start_time vmem vnode vntype
     walltime
 """
+_THIS_HOOK = "this hook"
 
 
 def read(top: Field) -> Settings:
@@ -28,13 +29,13 @@ def read(top: Field) -> Settings:
             "it keeps its name, since it reports a config that is invalid"
         )
     owners = dict.fromkeys(RESERVED_NAMES.split(), "PBS or one of its hooks")
-    owners.update((name, "this hook") for name, each in CATALOGUE.items() if not each.is_new)
+    owners.update((name, _THIS_HOOK) for name, each in CATALOGUE.items() if not each.is_new)
     moved = {origin: name for origin, name in rename.items() if name != origin}
-    owners.update(dict.fromkeys(rename.keys() - moved.keys(), "this hook"))
+    owners.update(dict.fromkeys(rename.keys() - moved.keys(), _THIS_HOOK))
     for origin, name in moved.items():
         _claim(name, top["rename"][origin], owners)
     for origin in moved:  # A custom resource may take the name that this frees.
-        if owners.get(origin) == "this hook":
+        if owners.get(origin) == _THIS_HOOK:
             del owners[origin]
     for name in custom:
         _claim(name, top["custom"][name], owners)

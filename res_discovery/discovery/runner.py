@@ -34,8 +34,7 @@ def discover(
     `timeout` counts from `started`, on the monotonic clock, or else from now. A probe that is in
     `last_chance` and times out has its values withdrawn.
     """
-    resources = settings.probed()
-    names = [each.probe for each in resources.values() if each.probe]
+    names = [each.probe for each in settings.probed().values() if each.probe]
     names += [k for k, probe in PROBES.items() if probe.runs_with and settings[probe.runs_with]]
     names = list(dict.fromkeys(names))
     host.deadline = (started or time.monotonic()) + settings.timeout
@@ -62,15 +61,7 @@ def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") 
         with ProbeLock(lock_folder, name, host.deadline):
             host.begin(name)
             finding = _call(name, host, settings)
-        status, detail = _verdict(finding)
-        outcome = Outcome(
-            status,
-            detail,
-            values=finding.values,
-            devices=finding.devices,
-            faults=finding.faults,
-            facts=finding.facts,
-        )
+        outcome = _outcome(finding)
     except ProbeTimeout as error:
         outcome = Outcome(TIMEOUT, str(error))
     except ProbeError as error:
@@ -103,9 +94,8 @@ def _check(finding: Finding, kinds: Dict[str, str], host: Host) -> None:
             raise ProbeError(f"it gave {value!r:.60} for {name}, which is a {kinds[name]}")
     for check, detail in finding.faults:
         if check not in CHECKS or not isinstance(detail, str):
-            raise ProbeError(
-                f"it gave the fault {check!r}, {detail!r}, which is not one of the checks"
-            )
+            fault = f"{check!r}, {detail!r}"
+            raise ProbeError(f"it gave the fault {fault}, which is not one of the checks")
     try:
         marshal.dumps((tuple(finding), host.memory))
     except ValueError:
@@ -113,13 +103,14 @@ def _check(finding: Finding, kinds: Dict[str, str], host: Host) -> None:
         raise ProbeError("it gave or remembered something that is not plain data") from None
 
 
-def _verdict(finding: Finding) -> Tuple[str, str]:
-    found = any(
-        value is not False and value not in (None, [], "") for value in finding.values.values()
-    )
-    if finding.problems:
-        return (PARTIAL if found else FAILED), "; ".join(finding.problems)
-    return (OK if found or any(finding.facts.values()) else ABSENT), finding.remark
+def _outcome(finding: Finding) -> Outcome:
+    values, problems, remark, devices, faults, facts = finding
+    found = any(value is not False and value not in (None, [], "") for value in values.values())
+    if problems:
+        status, detail = PARTIAL if found else FAILED, "; ".join(problems)
+    else:
+        status, detail = OK if found or any(facts.values()) else ABSENT, remark
+    return Outcome(status, detail, values=values, devices=devices, faults=faults, facts=facts)
 
 
 def assemble(
@@ -135,9 +126,8 @@ def assemble(
     }
     for name in values.keys() & settings.single_value:
         values[name] = narrowed(probed[name], values[name])
-    report = Report(
-        published, {k: values[k] for k in values if k in published}, probes, [], undecided
-    )
+    shown = {name: value for name, value in values.items() if name in published}
+    report = Report(published, shown, probes, undecided=undecided)
     if "health" not in probes:
         return report
     faults = judge.faults(probes, values, probed, settings, undecided)

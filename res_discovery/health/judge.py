@@ -27,17 +27,11 @@ def faults(
             own.append(_failure(name, outcome, facts))
         found += own
     for name, wanted in settings[EXPECT].items():
-        resource = resources.get(name)
-        if resource is None:
-            kind, probe, have = MEASURED[name], "health", facts.get(name)
-            is_known = have is not None
+        if name in resources:
+            kind, probe, have = resources[name].kind, resources[name].probe, values.get(name)
         else:
-            kind, probe, have, is_known = (
-                resource.kind,
-                resource.probe,
-                values.get(name),
-                name in values,
-            )
+            kind, probe, have = MEASURED[name], "health", facts.get(name)
+        is_known = name in values if name in resources else have is not None
         detail = shortfall(name, kind, have, wanted) if is_known else None
         found += [Fault(name, detail, probe, is_shortfall=True)] if detail else []
     return [fault for fault in found if not fault.is_among(settings[IGNORE])]
@@ -64,16 +58,10 @@ def _amount(kind: str, number: Any) -> str:
 
 
 def with_verdict(report: Report, standing: List[Fault], settings: Options) -> Report:
-    verdict = {
-        FAULTS: clean(
-            ARRAY,
-            [
-                fault.element()
-                for fault in sorted(standing, key=lambda f: not f.blocks(settings[BLOCK]))
-            ],
-        ),
-        DEGRADED: any(fault.blocks(settings[BLOCK]) for fault in standing),
-    }
+    blocking = [fault for fault in standing if fault.blocks(settings[BLOCK])]
+    # Those that block come first, so that they stay if the array is cut. `clean` drops repeats.
+    elements = clean(ARRAY, [fault.element() for fault in blocking + standing])
+    verdict = {FAULTS: elements, DEGRADED: bool(blocking)}
     values = dict(report.values)
     for name, resource in report.resources.items():
         if resource.origin in verdict and name not in settings.overrides:

@@ -72,9 +72,8 @@ def explain(element: str) -> Cause:
     if of:
         return Cause(f"{check} is {have}, and {wanted} is expected", _SHORTFALL)
     if check == "gpu_driver":
-        return Cause(
-            f"the GPU driver fails ({detail.replace('_', ' ')})", "see `dmesg`, and reboot"
-        )
+        what = f"the GPU driver fails ({detail.replace('_', ' ')})"
+        return Cause(what, "see `dmesg`, and reboot")
     if check in _OF_A_CARD:
         what, advice = _OF_A_CARD[check]
         return Cause(what.format(_card(detail)), advice)

@@ -69,13 +69,8 @@ class Logbook:
         for name, text in texts.items():
             old = known.get(name) or present(name)
             if old != text:
-                self.say(_change(name, old, text, log_only))
+                # A host cannot see a value that was set with qmgr, so it never says "unset".
+                line = describe(name, old, text) if old else f"{name}: {shorten(text)}"
+                verb = "change" if old else "set"
+                self.say(f"log_only: would {verb} {line}" if log_only else line)
         self.logged = self.logged._replace(logged_values={**known, **texts}, log_only=log_only)
-
-
-def _change(name: str, old: Optional[str], new: str, log_only: bool) -> str:
-    if old:
-        verb, change = "change", describe(name, old, new)
-    else:  # A host cannot see a value that was set with qmgr, so it never says "unset".
-        verb, change = "set", f"{name}: {shorten(new)}"
-    return f"log_only: would {verb} {change}" if log_only else change

@@ -35,8 +35,8 @@ class News(NamedTuple):
     doubt: str = ""
 
 
-class _NoWitness(Exception):
-    pass
+class _LogUnusable(Exception):
+    """The log would not show a restart of the server."""
 
 
 def command_line() -> List[str]:
@@ -59,9 +59,9 @@ def since(bookmark: Bookmark, mom_priv: str) -> News:
     try:
         bookmark = _of_the_running_mom(bookmark, mom_priv)
         if not bookmark.greets:
-            raise _NoWitness("this MoM does not log its meetings with the server")
-        return _read_on(bookmark, _open_log(bookmark.mom[0]))
-    except (_NoWitness, OSError, ValueError) as doubt:
+            raise _LogUnusable("this MoM does not log its meetings with the server")
+        return _read_from(bookmark, _open_log(bookmark.mom[0]))
+    except (_LogUnusable, OSError, ValueError) as doubt:
         return News(True, Bookmark(bookmark.mom, bookmark.greets), str(doubt))
 
 
@@ -69,7 +69,7 @@ def _of_the_running_mom(bookmark: Bookmark, mom_priv: str) -> Bookmark:
     with open(pbs_paths.mom_lock(mom_priv), "rb") as lock:
         process = processes.describe(int(lock.read()))
     if process is None:
-        raise _NoWitness("mom.lock names no process")
+        raise _LogUnusable("mom.lock names no process")
     mom = (process.pid, process.started)
     if mom == bookmark.mom:
         return bookmark
@@ -81,7 +81,7 @@ def _open_log(pid: int) -> str:
     """The path under /proc of the log that the MoM has open, which rotation may have renamed."""
     options = _options()
     if not logged_events() & SYSTEM_EVENTS:
-        raise _NoWitness("$logevent leaves out system events (0x2)")
+        raise _LogUnusable("$logevent leaves out system events (0x2)")
     file_or_folder = os.path.realpath(options.get("-l") or options.get("-L", "/nowhere"))
     for number in sorted(os.listdir(f"/proc/{pid}/fd"), key=int):
         link = f"/proc/{pid}/fd/{number}"
@@ -91,39 +91,39 @@ def _open_log(pid: int) -> str:
             continue
         if file_or_folder in (target, os.path.dirname(target)):
             return link
-    raise _NoWitness(f"the MoM has no log open in {file_or_folder}")
+    raise _LogUnusable(f"the MoM has no log open in {file_or_folder}")
 
 
-def _read_on(bookmark: Bookmark, link: str) -> News:
+def _read_from(bookmark: Bookmark, link: str) -> News:
     path, disk = os.readlink(link), os.statvfs(link)
     if disk.f_blocks and disk.f_bfree * disk.f_frsize < _ROOM_TO_LOG:
-        raise _NoWitness(f"the disk of {path} is full")
+        raise _LogUnusable(f"the disk of {path} is full")
     with open(link, "rb") as log:
         # The end is found first, so that what is logged meanwhile is read again next time.
         end = log.seek(0, os.SEEK_END)
         log.seek(max(end - _TAIL, 0))
         moved = bookmark._replace(path=path, offset=end, tail=log.read(min(end, _TAIL)))
         if path != bookmark.path:
-            quiet = _day_ended_quietly(bookmark, path) and _is_quiet(log, None)
+            quiet = _last_day_had_no_greeting(bookmark, path) and _has_no_greeting(log, None)
             return News(not quiet, moved)
-        if not _is_quiet(log, bookmark):
+        if not _has_no_greeting(log, bookmark):
             return News(True, moved)
     return News(False, moved if end - bookmark.offset > REREAD_LIMIT else bookmark)
 
 
-def _day_ended_quietly(bookmark: Bookmark, today: str) -> bool:
+def _last_day_had_no_greeting(bookmark: Bookmark, today: str) -> bool:
     """Each day has a file, named by its date."""
     folder, earlier = os.path.split(bookmark.path)
     try:
         if any(earlier < day < os.path.basename(today) for day in os.listdir(folder)):
             return False
         with open(bookmark.path, "rb") as log:
-            return _is_quiet(log, bookmark)
+            return _has_no_greeting(log, bookmark)
     except OSError:
         return False
 
 
-def _is_quiet(log: Any, bookmark: Optional[Bookmark]) -> bool:
+def _has_no_greeting(log: Any, bookmark: Optional[Bookmark]) -> bool:
     """Whether there is surely no greeting after the bookmark, or in the whole file."""
     offset, tail = (bookmark.offset, bookmark.tail) if bookmark else (0, b"")
     if os.fstat(log.fileno()).st_size - offset > READ_LIMIT:

@@ -16,6 +16,11 @@ from ..rules.host_name import folder_name, state_path
 from .logbook import Logged
 from .publisher import Delivery
 
+FORMAT = 1
+SPARE_PARENT = "/run"
+ABANDONED_DRAFT_SECONDS = 3600
+TIMEOUTS_TO_WITHDRAW = 3
+
 
 class ConfigCache(NamedTuple):
     # The file and the host's name, and the items of the Settings that they gave.
@@ -36,9 +41,6 @@ class ConfigCache(NamedTuple):
 
     def unpack(self) -> Settings:
         return Settings(**dict(self.settings))
-
-
-TIMEOUTS_TO_WITHDRAW = 3
 
 
 class Probing(NamedTuple):
@@ -62,11 +64,6 @@ def discover(
         if outcome.status == TIMEOUT
     }
     return report, Probing(streaks, host.memory)
-
-
-FORMAT = 1
-SPARE_PARENT = "/run"
-ABANDONED_DRAFT_SECONDS = 3600
 
 
 _PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing, Standing)
@@ -101,10 +98,10 @@ def refresh_slot(node: str, refresh: float) -> int:
 
 def peek(mom_priv: str, node: str) -> State:
     """For a command on the host. It makes and changes nothing."""
-    return _from(load(state_path(mom_priv, node)))
+    return _state_from(load(state_path(mom_priv, node)))
 
 
-def _from(stored: object) -> State:
+def _state_from(stored: object) -> State:
     state = State()
     if isinstance(stored, dict) and stored.get("format") == FORMAT:
         vars(state).update((key, stored[key]) for key in vars(state) if key in stored)
@@ -131,7 +128,7 @@ class Store:
         folder = self.spare_folder() if os.path.exists(self.spare_state) else self.folder
         stored = load(f"{folder}/state") if folder else None
         self.stored = stored if folder == self.folder else None
-        return _from(stored)
+        return _state_from(stored)
 
     def save(self, state: State) -> bool:
         """Writes only what is new. Fields of `state` are replaced, never changed in place."""
@@ -158,12 +155,9 @@ class Store:
         document = dict(report.to_json(), time=time.strftime("%Y-%m-%dT%H:%M:%S%z"))
         try:
             replace_file(f"{self.folder}/report.json", json.dumps(document, indent=2).encode())
-            self._remove_abandoned_drafts()
+            for entry in os.scandir(self.folder):  # A run that was killed can leave a draft.
+                age = time.time() - entry.stat().st_mtime
+                if entry.name.endswith(".tmp") and age > ABANDONED_DRAFT_SECONDS:
+                    os.unlink(entry.path)
         except OSError:
             pass
-
-    def _remove_abandoned_drafts(self) -> None:
-        for entry in os.scandir(self.folder):
-            age = time.time() - entry.stat().st_mtime
-            if entry.name.endswith(".tmp") and age > ABANDONED_DRAFT_SECONDS:
-                os.unlink(entry.path)

@@ -3,16 +3,7 @@
 import os
 
 from ..base.errors import ProbeError
-from ..base.hints import (
-    TYPE_CHECKING,
-    Any,
-    Callable,
-    Dict,
-    List,
-    Optional,
-    Sequence,
-    Tuple,
-)
+from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
 from ..base.text import decode, system_path, whole_number
 
 if TYPE_CHECKING:

@@ -38,7 +38,7 @@ class ProbeLock:
         while not self._acquire():
             give_up = min(max(self._holders_deadline() + _SLACK, soonest), self.deadline)
             if time.monotonic() > give_up:
-                self._close()
+                self.__exit__()
                 raise ProbeTimeout("not started: an earlier run of it is still stuck")
             time.sleep(0.01)
 
@@ -56,8 +56,5 @@ class ProbeLock:
         return True
 
     def __exit__(self, *_: object) -> None:
-        self._close()
-
-    def _close(self) -> None:
         if self.descriptor >= 0:
             os.close(self.descriptor)

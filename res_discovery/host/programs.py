@@ -2,8 +2,8 @@
 
 import os
 import select
-import subprocess
 import time
+from subprocess import PIPE, Popen
 
 from ..base.errors import ProbeError, ProbeTimeout
 from ..base.hints import Any, Dict, NamedTuple, Sequence
@@ -41,7 +41,7 @@ def _adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _as(user: str) -> Dict[str, Any]:
+def _options_for_user(user: str) -> Dict[str, Any]:
     """The options of Popen for running as that user, who must not be root."""
     import pwd
 
@@ -61,19 +61,14 @@ def _as(user: str) -> Dict[str, Any]:
 
 def run(argv: Sequence[str], deadline: float, user: str = "") -> Output:
     if user:
-        options = _as(user)
+        options = _options_for_user(user)
     else:
         require_trusted(argv[0])
         # It inherits the probe's lock, and holds that while it is stuck.
         options = {"env": dict(os.environ, LC_ALL="C"), "close_fds": False}
     _adopt_orphans()
     try:
-        process = subprocess.Popen(
-            [system_path(word) for word in argv],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            **options,
-        )
+        process = Popen(list(map(system_path, argv)), stdout=PIPE, stderr=PIPE, **options)
     except OSError as error:
         raise ProbeError(f"cannot run {argv[0]}: {error.strerror}") from None
     streams = [stream.fileno() for stream in (process.stdout, process.stderr) if stream]
@@ -92,9 +87,8 @@ def run(argv: Sequence[str], deadline: float, user: str = "") -> Output:
                 chunk = os.read(stream, 65536)
                 received[stream] += chunk
                 if len(received[stream]) > OUTPUT_LIMIT:
-                    raise ProbeError(
-                        f"{argv[0]} printed past the limit of {OUTPUT_LIMIT >> 20} MiB"
-                    )
+                    limit = f"{OUTPUT_LIMIT >> 20} MiB"
+                    raise ProbeError(f"{argv[0]} printed past the limit of {limit}")
                 if not chunk:
                     streams.remove(stream)
     finally:

@@ -128,10 +128,9 @@ class Field:
             return [item.text() for item in self.items()]
         if kind in (values.ARRAY, values.STRING):
             return values.parse(kind, self.text())
+        text = self.value if isinstance(self.value, str) else json.dumps(self.value)
         try:
-            return values.parse(
-                kind, self.value if isinstance(self.value, str) else json.dumps(self.value)
-            )
+            return values.parse(kind, text)
         except ValueError as error:
             raise self.error(str(error)) from None
 
@@ -144,10 +143,8 @@ class Field:
             raise self.expected("one value, with no comma")
         cleaned = values.clean(kind, value)
         if value and cleaned != value:
-            self.warn(
-                f"{values.to_text(kind, value)[:100]} is published as "
-                + values.to_text(kind, cleaned)[:100]
-            )
+            given, published = (values.to_text(kind, each)[:100] for each in (value, cleaned))
+            self.warn(f"{given} is published as {published}")
         return value
 
     def resource(self) -> Resource:

@@ -26,8 +26,8 @@ def compiled(text: str) -> Pattern[str]:
             return re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
         meant = probably_meant(text)
-        hint = f"; it is a regular expression, so did you mean {meant}?" if meant else ""
-        hint = hint or ('; "any text" is .* here, not *' if text.startswith("*") else "")
+        hint = '; "any text" is .* here, not *' if text.startswith("*") else ""
+        hint = f"; it is a regular expression, so did you mean {meant}?" if meant else hint
         raise ValueError(f"{error}{hint}") from None
 
 

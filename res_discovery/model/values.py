@@ -1,6 +1,6 @@
 """The types of resource: how a value is read from text, cleaned, and written for PBS and JSON."""
 
-from ..base.hints import Any, Dict, List, Union
+from ..base.hints import Any, List, Union
 from ..base.text import safe
 
 # PBS's own names for them.
@@ -25,14 +25,7 @@ _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
 }
-_TYPES: Dict[str, List[type]] = {
-    ARRAY: [],
-    STRING: [str],
-    BOOLEAN: [bool],
-    LONG: [int],
-    FLOAT: [int, float],
-    SIZE: [int],
-}
+_TYPES = {STRING: (str,), BOOLEAN: (bool,), LONG: (int,), FLOAT: (int, float), SIZE: (int,)}
 _EXPECTED = {
     BOOLEAN: "true or false",
     LONG: "a whole number",
@@ -81,8 +74,8 @@ def _size(text: str) -> int:
 def is_of_kind(kind: str, value: object) -> bool:
     if value is None:
         return True
-    if kind == ARRAY and isinstance(value, list):
-        return all(type(element) is str for element in value)
+    if kind == ARRAY:
+        return isinstance(value, list) and all(type(element) is str for element in value)
     return type(value) in _TYPES[kind]
 
 
@@ -107,8 +100,8 @@ def to_text(kind: str, value: Any) -> str:
     if not value:
         return NEUTRAL[kind]
     if kind == SIZE:
-        unit, suffix = next(u for u in ((MIB, "mb"), (KIB, "kb"), (1, "b")) if value % u[0] == 0)
-        return f"{value // unit}{suffix}"
+        units = {"mb": MIB, "kb": KIB, "b": 1}
+        return next(f"{value // size}{unit}" for unit, size in units.items() if value % size == 0)
     if kind == FLOAT and value == int(value):
         return str(int(value))
     return ",".join(value) if kind == ARRAY else str(value)

@@ -15,6 +15,7 @@ CGROUP_CONTROLLERS = ("cpuacct", "cpuset", "memory", "memsw", "devices", "hugetl
 
 # Mounting one of these as v1 makes a host v1. A bare `name=systemd` hierarchy does not.
 _V1_CONTROLLERS = {*CGROUP_CONTROLLERS, "cpu", "blkio", "freezer"} - {"memsw"}
+_INTERFACE_FILES = ("cgroup.", "cpu.", "cpuset.", "io.", "memory.", "misc.")
 
 
 class Mount(NamedTuple):  # Only for programs that were written for 1.0.0 or 1.1.0.
@@ -33,14 +34,11 @@ def discover(host: Host, settings: Options) -> Finding:
             for controller in _V1_CONTROLLERS.intersection([mount.filesystem, *mount.options]):
                 v1.setdefault(controller, mount.path)
     v2 = [mount.path for mount in found if mount.filesystem == "cgroup2"]
-    if v1:
-        version, present = "v1", _v1_controllers(host, v1)
-    elif v2:
-        version, present = "v2", _v2_controllers(host, v2[0])
-    else:
+    if not v1 and not v2:
         return Finding()
-    usable = set(present).difference(settings[EXCLUDED])
-    return Finding({"cgroups": [name for name in CGROUP_CONTROLLERS if name in usable] + [version]})
+    present = _v1_controllers(host, v1) if v1 else _v2_controllers(host, v2[0])
+    usable = [k for k in CGROUP_CONTROLLERS if k in present and k not in settings[EXCLUDED]]
+    return Finding({"cgroups": [*usable, "v1" if v1 else "v2"]})
 
 
 def _v1_controllers(host: Host, paths: Dict[str, str]) -> List[str]:
@@ -51,17 +49,12 @@ def _v1_controllers(host: Host, paths: Dict[str, str]) -> List[str]:
 def _v2_controllers(host: Host, root: str) -> List[str]:
     names = (host.read(root + "/cgroup.controllers") or "").split()
     controllers = ["cpuacct" if name == "cpu" else name for name in names]
+    if "memory" not in names:
+        return controllers
     # The root group has no swap files of its own, except in a container.
-    if "memory" in names and any(
-        host.exists(f"{root}/{group}/memory.swap.max") for group in [".", *_groups(host, root)]
-    ):
-        controllers.append("memsw")
-    return controllers
-
-
-def _groups(host: Host, root: str) -> List[str]:
-    interface = ("cgroup.", "cpu.", "cpuset.", "io.", "memory.", "misc.")
-    return [name for name in host.list(root) if not name.startswith(interface)]
+    groups = [".", *(name for name in host.list(root) if not name.startswith(_INTERFACE_FILES))]
+    swap = any(host.exists(f"{root}/{group}/memory.swap.max") for group in groups)
+    return [*controllers, "memsw"] if swap else controllers
 
 
 def _excluding(what: str, hosts: "Field") -> Rules:
@@ -78,14 +71,14 @@ def _by_controller(field: "Field") -> Rules:
     return rules
 
 
-def _only(host: str, hosts: "Field") -> List[str]:
+def _names_of(hosts: "Field", host: str) -> List[str]:
     names = (name for item in hosts.items() for name in item.typed(ARRAY))
     return [name for name in names if name in (host, host.split(".")[0])]
 
 
 def _controllers_of(field: "Field", host: str) -> Any:
     entries = field.entries().items()
-    return {name: {"exclude_hosts": _only(host, each["exclude_hosts"])} for name, each in entries}
+    return {k: {"exclude_hosts": _names_of(each["exclude_hosts"], host)} for k, each in entries}
 
 
 def _distinct(matches: List[str]) -> List[str]:
@@ -98,7 +91,7 @@ EXCLUDED = HostKey(
     lambda field: _excluding("all", field),
     _distinct,
     setting="excluded_cgroups",
-    captured=lambda field, host: _only(host, field),
+    captured=_names_of,
     empty=list,
 )
 _BY_CONTROLLER = HostKey("cgroup", _by_controller, _distinct, EXCLUDED.setting, _controllers_of)

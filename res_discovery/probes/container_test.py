@@ -34,11 +34,8 @@ def _cause(host: Host, program: str, test: Dict[str, str]) -> str:
         return True
 
     try:
-        host.remember(
-            f"container {program}",
-            [host.boot_id(), test, *_marks(host, program, test["image"])],
-            run,
-        )
+        inputs = [host.boot_id(), test, *_fingerprint(host, program, test["image"])]
+        host.remember(f"container {program}", inputs, run)
     except ProbeTimeout:
         raise
     except ProbeError as error:
@@ -46,7 +43,7 @@ def _cause(host: Host, program: str, test: Dict[str, str]) -> str:
     return ""
 
 
-def _marks(host: Host, program: str, image: str) -> List[Any]:
+def _fingerprint(host: Host, program: str, image: str) -> List[Any]:
     """What changes when the runtime is upgraded or set up anew."""
     prefix, name = os.path.dirname(os.path.dirname(program)), os.path.basename(program)
     parts = [f"{prefix}/libexec/{name}/bin/{starter}" for starter in ("starter", "starter-suid")]

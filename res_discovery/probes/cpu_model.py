@@ -6,6 +6,7 @@ from ..model.key import Options
 from ..model.resources import Resource
 from ..model.values import STRING
 from . import Finding, Probe, cpuinfo
+from .cpuinfo import first
 
 _NOISE = r"""
     \((r|tm|c|raw|architected)\) | @.* | ,\ altivec.* | \ (with|w/)\ .*
@@ -15,12 +16,10 @@ _NOISE = r"""
 
 def discover(host: Host, settings: Options) -> Finding:
     fields = cpuinfo.read(host)
-    brand = cpuinfo.first(fields, "model name") or cpuinfo.first(fields, "cpu")
+    brand = first(fields, "model name") or first(fields, "cpu")
     # Arm kernels give 32-bit programs this in place of a model.
     if not brand or brand.startswith("ARMv"):
-        brand = cpuinfo.first(fields, "uarch") or cpuinfo.first(
-            cpuinfo.from_library(host), "model name"
-        )
+        brand = first(fields, "uarch") or first(cpuinfo.from_library(host), "model name")
     return Finding({"cpu_model": host.remember("cpu_model", brand, lambda: model_name(brand))})
 
 

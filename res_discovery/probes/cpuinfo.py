@@ -34,12 +34,8 @@ def first(fields: Fields, key: str) -> Optional[str]:
 
 def from_library(host: Host) -> Fields:
     """py-cpuinfo takes over a second, so it runs once a boot."""
-
-    def once_a_boot() -> Fields:
-        fields: Fields = host.remember("py-cpuinfo", host.boot_id(), _run_library)
-        return fields
-
-    return host.ask("py-cpuinfo", once_a_boot) or {}
+    name = "py-cpuinfo"
+    return host.ask(name, lambda: host.remember(name, host.boot_id(), _run_library)) or {}
 
 
 def _run_library() -> Fields:

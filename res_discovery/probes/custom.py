@@ -22,8 +22,8 @@ def discover(host: Host, settings: Options, name: str) -> Finding:
     source = settings[SOURCES][name]
     if "exists" in source:
         return Finding({name: host.exists(source["exists"])})
-    for kind in (kind for kind in OF_STORAGE if kind in source):
-        return Finding({name: _of_storage(host, name, kind, source)})
+    if source.keys() & OF_STORAGE:
+        return Finding({name: _of_storage(host, name, source)})
     if "hostname" in source:
         origin, text = "the host's name", source.get("found", "")
     elif "file" in source:
@@ -42,9 +42,10 @@ def discover(host: Host, settings: Options, name: str) -> Finding:
         raise ProbeError(f"{origin}: {error}") from None
 
 
-def _of_storage(host: Host, name: str, kind: str, source: Dict[str, Any]) -> Any:
+def _of_storage(host: Host, name: str, source: Dict[str, Any]) -> Any:
     from . import storage
 
+    (kind,) = source.keys() & OF_STORAGE
     value = host.deduce(CUSTOM_PREFIX + name, lambda: getattr(storage, kind)(host, source[kind]))
     return next(iter(value), None) if source["type"] == STRING else value
 

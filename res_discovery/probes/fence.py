@@ -11,12 +11,11 @@ from .gpu.keys import ASSIGN, VISIBLE_AS
 
 
 def discover(host: Host, settings: Options) -> Finding:
-    if not expected_cards.has_cards(host, settings) or not host.ask("fence", _try):
-        return Finding()
-    return Finding(facts={"works": True})
+    works = expected_cards.has_cards(host, settings) and host.ask("fence", _can_fence)
+    return Finding(facts={"works": True} if works else {})
 
 
-def _try() -> bool:
+def _can_fence() -> bool:
     """The filter is loaded and dropped, so nothing changes."""
     if os.geteuid() != 0:
         return False

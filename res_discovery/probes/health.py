@@ -20,9 +20,8 @@ def discover(host: Host, settings: Options) -> Finding:
         facts[MEMORY] = memory(host)
     if CPUS in settings[EXPECT]:
         facts[CPUS] = online_cpus(host)
-    return Finding(
-        facts=facts, remark="" if any(facts.values()) else "no GPUs, and no mem or cpus in expect"
-    )
+    remark = "" if any(facts.values()) else "no GPUs, and no mem or cpus in expect"
+    return Finding(facts=facts, remark=remark)
 
 
 def memory(host: Host) -> Optional[int]:

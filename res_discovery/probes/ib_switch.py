@@ -36,10 +36,9 @@ def switch_guid(host: Host, settings: Options, port: Port) -> Optional[str]:
 
 def request(port: int) -> bytes:
     packet = bytearray(_PACKET_SIZE)
-    hops, transaction = 1, os.getpid()
-    struct.pack_into(
-        ">4B3xBQH", packet, 0, 1, _DIRECTED_ROUTE, 1, _GET, hops, transaction, _NODE_INFO
-    )
+    version, hops, transaction = 1, 1, os.getpid()
+    header = (version, _DIRECTED_ROUTE, version, _GET, hops, transaction, _NODE_INFO)
+    struct.pack_into(">4B3xBQH", packet, 0, *header)
     struct.pack_into(">2H", packet, 32, _ANY_LID, _ANY_LID)
     packet[_PATH + 1] = port
     return bytes(packet)
@@ -50,9 +49,8 @@ def _exchange(ctypes: Any, umad: Any, port: Port, packet: bytes) -> bytes:
     umad.umad_init()
     handle = umad.umad_open_port(port.adapter.encode(), int(port.number))
     if handle < 0:
-        raise ProbeError(
-            f"cannot open {where}: {os.strerror(-handle)}; it needs root, and the module ib_umad"
-        )
+        cause = os.strerror(-handle)
+        raise ProbeError(f"cannot open {where}: {cause}; it needs root, and the module ib_umad")
     try:
         agent = umad.umad_register(handle, _DIRECTED_ROUTE, 1, 0, None)
         if agent < 0:
@@ -79,12 +77,10 @@ def _by_smpquery(host: Host, settings: Options, port: Port) -> Optional[str]:
         raise ProbeError(
             "topology.infiniband needs libibumad or smpquery: install infiniband-diags"
         )
-    output = host.run(
-        [program, "-C", port.adapter, "-P", port.number, "-D", "nodeinfo", f"0,{port.number}"]
-    )
+    route = f"0,{port.number}"
+    output = host.run([program, "-C", port.adapter, "-P", port.number, "-D", "nodeinfo", route])
     guid = re.search(r"(?m)^Guid:\.*0x([0-9a-f]{16})$", output.text)
     if output.status or not guid:
-        raise ProbeError(
-            f"smpquery exited with status {output.status}: {(output.errors or output.text)[-200:]}"
-        )
+        said = (output.errors or output.text)[-200:]
+        raise ProbeError(f"smpquery exited with status {output.status}: {said}")
     return guid.group(1) if re.search(r"(?m)^NodeType:\.*Switch", output.text) else None

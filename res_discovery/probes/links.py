@@ -35,16 +35,14 @@ def rdma_ports(host: Host) -> List[Port]:
 
 def _fabric(host: Host, adapter: str, number: str) -> Optional[str]:
     folder = f"{ADAPTERS}/{adapter}"
-    node_type, layer = (
-        host.read(folder + "/node_type") or "",
-        host.read(f"{folder}/ports/{number}/link_layer"),
-    )
+    node_type = host.read(folder + "/node_type") or ""
     if "NIC" in node_type or adapter.startswith(("i40iw", "siw", "rxe", "usnic")):
         return None  # iWARP, Cisco's usNIC, and RDMA emulated in software
     if adapter.startswith("efa") or "unspecified" in node_type:
         return "efa"
     if adapter.startswith(("hfi1", "opa")):
         return "omnipath"
+    layer = host.read(f"{folder}/ports/{number}/link_layer")
     if layer == "InfiniBand":
         return None if _manages_nvswitches(host, adapter) else "infiniband"
     return "roce" if layer == "Ethernet" and _has_a_gid(host, adapter, number) else None
@@ -81,21 +79,13 @@ def _megabits(rate: str) -> int:
 
 def slingshot_adapters(host: Host) -> List[str]:
     """The folders of those whose link is up, and that the fabric has given an address."""
+    folders = (f"{_SLINGSHOT}/{name}" for name in host.list(_SLINGSHOT))
+    return [folder for folder in folders if host.exists(folder) and _is_ready(host, folder)]
 
-    def is_unready(link: str) -> bool:
-        return (
-            host.read(link + "/operstate") == "down" or host.read(link + "/addr_assign_type") == "0"
-        )
 
-    folders = (
-        f"{_SLINGSHOT}/{name}"
-        for name in host.list(_SLINGSHOT)
-        if host.exists(f"{_SLINGSHOT}/{name}")
+def _is_ready(host: Host, adapter: str) -> bool:
+    links = (f"{adapter}/device/net/{name}" for name in host.list(adapter + "/device/net"))
+    return all(
+        host.read(link + "/operstate") != "down" and host.read(link + "/addr_assign_type") != "0"
+        for link in links
     )
-    return [
-        folder
-        for folder in folders
-        if not any(
-            is_unready(f"{folder}/device/net/{name}") for name in host.list(folder + "/device/net")
-        )
-    ]

@@ -22,16 +22,9 @@ except ImportError:  # archspec imports it for the CPUID instruction, which only
 from archspec.cpu import detect, schema
 
 # archspec asks for these. Kernels and hypervisors mask them, and no compiler emits them unbidden.
-NEVER_EMITTED = (
-    "pku",
-    "flush_l1d",
-    "tsc_adjust",
-    "waitpkg",
-    "cldemote",
-    "rdpid",
-    "ssbs",
-    "evtstrm",
-)
+_MASKED_ON_X86 = ("pku", "flush_l1d", "tsc_adjust", "waitpkg", "cldemote", "rdpid")
+_MASKED_ON_ARM = ("ssbs", "evtstrm")
+NEVER_EMITTED = _MASKED_ON_X86 + _MASKED_ON_ARM
 
 
 def _tables(*_: object) -> Any:

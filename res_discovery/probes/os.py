@@ -36,13 +36,10 @@ def discover(host: Host, settings: Options) -> Finding:
     release = host.read("/etc/os-release") or host.read("/usr/lib/os-release") or ""
     lines = [line for line in release.splitlines() if line.split("=")[0].strip() in _KEYS]
     fields = host.remember("os-release", lines, lambda: parse(lines))
-    return Finding(
-        {
-            **names(fields, settings[ALIASES]),
-            "os_kernel": host.read("/proc/sys/kernel/osrelease"),
-            "glibc_min": glibc_versions(host.ask("glibc", _glibc_version)),
-        }
-    )
+    values = names(fields, settings[ALIASES])
+    values["os_kernel"] = host.read("/proc/sys/kernel/osrelease")
+    values["glibc_min"] = glibc_versions(host.ask("glibc", _glibc_version))
+    return Finding(values)
 
 
 def parse(lines: List[str]) -> Dict[str, str]:

@@ -22,11 +22,8 @@ def discover(host: Host, settings: Options) -> Finding:
         place = _on_slingshot(host.read(folder + "/device/properties/nic_addr") or "")
         if place:
             return Finding(place)
-    ports = (
-        [each for each in rdma_ports(host) if each.fabric == "infiniband"]
-        if settings[INFINIBAND]
-        else []
-    )
+    ports = rdma_ports(host) if settings[INFINIBAND] else []
+    ports = [port for port in ports if port.fabric == "infiniband"]
     if not ports:
         if _LEAF in host.memory:  # It may come back on another switch.
             host.memory[_LEAF] = (None, None)

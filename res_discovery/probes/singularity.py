@@ -39,12 +39,11 @@ def discover(host: Host, settings: Options) -> Finding:
     if "docker" in found and not _has_docker_engine(host, settings):
         del found["docker"]
     test, problems = settings[TEST], []
-    if test and found.keys() & _SINGULARITIES:
+    to_test = {name: found[name] for name in _SINGULARITIES if name in found}
+    if test and to_test:
         from . import container_test
 
-        failures = container_test.failures(
-            host, {k: found[k] for k in _SINGULARITIES if k in found}, test
-        )
+        failures = container_test.failures(host, to_test, test)
         found = {name: path for name, path in found.items() if name not in failures}
         problems = list(dict.fromkeys(failures.values()))
     works = bool(found.keys() & _SINGULARITIES)

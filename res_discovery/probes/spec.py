@@ -19,17 +19,8 @@ def discover(host: Host, settings: Options) -> Finding:
     return Finding({"spec": settings[RATING]})
 
 
-PROBE = Probe(
-    "spec",
-    discover,
-    [
-        Resource("spec", FLOAT, meaning="the site's speed rating"),
-        Resource(
-            "spec_min",
-            ARRAY,
-            meaning="each whole rating up to the host's",
-            follows=("spec", ratings),
-        ),
-    ],
-    keys=[RATING],
+_SPEC = Resource("spec", FLOAT, meaning="the site's speed rating")
+_MINIMUMS = Resource(
+    "spec_min", ARRAY, meaning="each whole rating up to the host's", follows=("spec", ratings)
 )
+PROBE = Probe("spec", discover, [_SPEC, _MINIMUMS], keys=[RATING])

@@ -14,7 +14,7 @@ _ON_THE_NETWORK = {
 }
 # From the best to the worst. A file system on several disks is as good as the worst of them.
 _DISKS = (["nvme", "ssd"], ["ssd"], ["hdd"], ["network"])
-_NVME, _SSD, _HDD, _NETWORK = range(4)
+_UNKNOWN, _NVME, _SSD, _HDD, _NETWORK = range(-1, 4)
 _DEPTH_LIMIT = 16
 
 
@@ -34,7 +34,7 @@ def _visit(host: Host, path: str) -> Optional[os.statvfs_result]:
         return None
 
 
-def _at(host: Host, path: str) -> Optional[Mount]:
+def _mounted_at(host: Host, path: str) -> Optional[Mount]:
     real = host.resolved(path) or "/"
     mount = _holder(host, real)
     return mount if mount and mount.path == real else None
@@ -42,7 +42,7 @@ def _at(host: Host, path: str) -> Optional[Mount]:
 
 def mounted(host: Host, path: str) -> bool:
     answers = not host.live or _visit(host, path) is not None
-    mount = _at(host, path) if answers else None
+    mount = _mounted_at(host, path) if answers else None
     if mount and mount.filesystem == "autofs":  # A direct one that is still there has failed.
         return "indirect" in mount.options
     return mount is not None and "ro" not in mount.options
@@ -50,7 +50,11 @@ def mounted(host: Host, path: str) -> bool:
 
 def capacity(host: Host, path: str) -> Optional[int]:
     status = _visit(host, path) if host.live else None
-    return status.f_blocks * status.f_frsize // MIB * MIB if status and _at(host, path) else None
+    return (
+        status.f_blocks * status.f_frsize // MIB * MIB
+        if status and _mounted_at(host, path)
+        else None
+    )
 
 
 def disk_type(host: Host, path: str) -> List[str]:
@@ -65,7 +69,7 @@ def disk_type(host: Host, path: str) -> List[str]:
         name = os.path.basename(host.resolved(mount.source))
     names = _btrfs_devices(host, name) if name else []
     disks = [disk for each in names for disk in _disks_under(host, each, _DEPTH_LIMIT)]
-    return _DISKS[max(disks)] if disks and min(disks) >= 0 else []
+    return _DISKS[max(disks)] if disks and _UNKNOWN not in disks else []
 
 
 def _btrfs_devices(host: Host, name: str) -> List[str]:
@@ -84,8 +88,8 @@ def _disks_under(host: Host, name: str, depth: int) -> List[int]:
     if name.startswith(("nbd", "rbd")) or _is_remote(host, folder + "/device"):
         return [_NETWORK]
     if name.startswith(("nvme", "loop", "zram")):
-        return [_NVME if name.startswith("nvme") else -1]
-    return [{"0": _SSD, "1": _HDD}.get(host.read(folder + "/queue/rotational") or "", -1)]
+        return [_NVME if name.startswith("nvme") else _UNKNOWN]
+    return [{"0": _SSD, "1": _HDD}.get(host.read(folder + "/queue/rotational") or "", _UNKNOWN)]
 
 
 def _is_remote(host: Host, device: str) -> bool:

@@ -25,11 +25,7 @@ Properties = Dict[str, int]
 
 
 def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
-    gpus = (
-        _from_kfd(host, [each.address for each in devices])
-        if host.exists(_NODES)
-        else _from_drm(host)
-    )
+    gpus = _from_kfd(host, devices) if host.exists(_NODES) else _from_drm(host)
     driver = host.read("/sys/module/amdgpu/version")  # Only AMD's own builds have one.
     dead = [gpu.address for gpu in gpus if _is_dead(host, gpu.address)]
     return Survey([g._replace(driver=driver) for g in gpus if g.address not in dead], dead=dead)
@@ -86,7 +82,8 @@ def _address(node: Properties) -> str:
     return f"{node.get('domain', 0):04x}:{bus:02x}:{rest >> 3:02x}.{rest & 7}"
 
 
-def _from_kfd(host: Host, on_bus: List[str]) -> List[Gpu]:
+def _from_kfd(host: Host, devices: List[pci.Device]) -> List[Gpu]:
+    on_bus = [device.address for device in devices]
     cards: Dict[str, Dict[str, Properties]] = {}
     for folder, node in _gpu_nodes(host).items():
         address = _address(node)
@@ -124,13 +121,11 @@ def _unit(host: Host, folder: str, node: Properties) -> Unit:
     ids = [_unique_id(host, f"{_NODES}/{number}") for number in gpus]
     own = _unique_id(host, folder)
     links = (_properties(host, f"{folder}/io_links/{n}") for n in host.list(folder + "/io_links"))
-    linked = [
-        others.get(str(link.get("node_to")), {}) for link in links if link.get("type") == _XGMI
-    ]
+    linked = [str(link.get("node_to")) for link in links if link.get("type") == _XGMI]
     return Unit(
         uuid=f"GPU-{own:016x}" if own and ids.count(own) == 1 else "",
         files=_files(host, node),
-        peers=[_address(each) for each in linked],
+        peers=[_address(others.get(name, {})) for name in linked],
         rank=gpus.index(int(folder.rpartition("/")[2])),
     )
 
@@ -164,7 +159,7 @@ def _name(host: Host, device: str, device_id: int) -> Optional[str]:
     product, listed = host.read(device + "/product_name"), pci.MODELS["amd"].get(device_id)
     # MI250X boards give only their series, MI200.
     vague = not product or "MI200" in product or not any(map(str.isdigit, product))
-    return (listed or product or f"device {device_id:04x}") if vague else product
+    return (listed or product or f"{pci.UNLISTED}{device_id:04x}") if vague else product
 
 
 def _from_drm(host: Host) -> List[Gpu]:

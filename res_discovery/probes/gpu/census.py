@@ -21,7 +21,11 @@ def take(
     except ProbeTimeout:
         raise
     except ProbeError as error:
-        return _failure(error, expected, expected_cards.not_excluded(expected, settings))
+        wanted = expected_cards.not_excluded(expected, settings)
+        if expected and not wanted:  # A driver may fail where all its cards are excluded.
+            return Survey()
+        code = error.code if isinstance(error, DriverError) else "failed"
+        return Survey(problems=[str(error)], faults=[("gpu_driver", code)] if wanted else [])
     known = {card.address for card in expected}
     expected = expected + [Device(vendor, k, None, None) for k in survey.dead if k not in known]
     missing = _missing(host, survey, expected)
@@ -34,27 +38,14 @@ def take(
         faults = [("gpu_driver", "not_loaded")]
     else:
         faults = [("gpu_missing", address) for address in silent]
-    present = [each for each in silent if any(each == device.address for device in on_bus)]
-    problem = f"no working driver for the {vendor} GPU at {', '.join(present)}"
-    return survey._replace(
-        problems=survey.problems or ([problem] if present else []), faults=faults
-    )
-
-
-def _failure(error: ProbeError, expected: List[Device], wanted: List[Device]) -> Survey:
-    if expected and not wanted:  # A driver that fails is no fault where all its cards are excluded.
-        return Survey()
-    code = error.code if isinstance(error, DriverError) else "failed"
-    return Survey(problems=[str(error)], faults=[("gpu_driver", code)] if wanted else [])
+    present = ", ".join(each for each in silent if each in [device.address for device in on_bus])
+    problems = [f"no working driver for the {vendor} GPU at {present}"] if present else []
+    return survey._replace(problems=survey.problems or problems, faults=faults)
 
 
 def _missing(host: Host, survey: Survey, expected: List[Device]) -> List[Device]:
-    answered = {gpu.address for gpu in survey.gpus}
+    answered = [gpu.address for gpu in survey.gpus]
     missing = [card for card in expected if card.address not in answered]
     # A driver may give no address, or not the bus's. Such a card can be one that seems missing.
-    unplaced = [
-        gpu
-        for gpu in survey.gpus
-        if not (gpu.address and host.exists(f"{pci.DEVICES}/{gpu.address}"))
-    ]
+    unplaced = [each for each in answered if not (each and host.exists(f"{pci.DEVICES}/{each}"))]
     return [] if len(missing) <= len(unplaced) and all(card.driver for card in missing) else missing

@@ -22,9 +22,8 @@ def seen_earlier(host: Host) -> List[Device]:
 
 def remember(host: Host, cards: List[Device]) -> None:
     """Of two with one address, the later has the better name, if it has any."""
-    known: Dict[str, List[Optional[str]]] = {}
-    for card in (card for card in cards if card.address):
-        known[card.address] = [card.vendor, card.name or known.get(card.address, [None, None])[1]]
+    names = {card.address: card.name for card in cards if card.name}
+    known = {card.address: [card.vendor, names.get(card.address)] for card in cards if card.address}
     host.memory[SEEN] = (host.boot_id(), known)
 
 

@@ -16,13 +16,14 @@ _DISTINCTIONS = {"ti", "super", "d", "xt", "xtx", "gre", "sff", "ada"}
 def model_names(name: Optional[str]) -> List[str]:
     """The full name first: `a100_sxm4_80gb`, `a100`."""
     plain = _FILLER.sub(" ", (name or "")[:200].lower())
-    names = ["_".join(_words(plain))]
+    full_name = "_".join(_words(plain))
+    names = [full_name]
     for alternative in plain.split("/"):  # One PCI id can stand for two cards.
         short = _shorten(_words(alternative))
         names.append("_".join(short))
         if len(short) == 2 and re.fullmatch(r"[a-z]+\d+[a-z]*", short[1]):
             names.append(short[1])  # An RTX A6000 is "an A6000".
-    virtual = _VIRTUAL.fullmatch("_".join(_words(plain)))
+    virtual = _VIRTUAL.fullmatch(full_name)
     names += [virtual.group(1)] if virtual else []
     return list(dict.fromkeys(filter(None, names)))
 

@@ -22,10 +22,9 @@ def conclude(
 ) -> Finding:
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
     wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
-    usable = [gpu for gpu in wanted if gpu_faults.is_usable(gpu, ignored or [])]
-    of_cards = [
-        (f.check, f.detail) for gpu in wanted for f in gpu_faults.faults(gpu, ignored or [])
-    ]
+    ignored = ignored or []
+    usable = [gpu for gpu in wanted if gpu_faults.is_usable(gpu, ignored)]
+    of_cards = [(f.check, f.detail) for gpu in wanted for f in gpu_faults.faults(gpu, ignored)]
     problems = [problem for survey in surveys for problem in survey.problems]
     return Finding(
         values=resources(usable),
@@ -47,7 +46,7 @@ def _not_givable(gpus: List[Gpu]) -> List[str]:
 
 
 def _unknown_ids(gpus: List[Gpu]) -> str:
-    names = sorted({gpu.name for gpu in gpus if gpu.name and gpu.name.startswith("device ")})
+    names = sorted({gpu.name for gpu in gpus if gpu.name and gpu.name.startswith(pci.UNLISTED)})
     return f"this release has no name for {', '.join(names)}; override gpu_model" if names else ""
 
 

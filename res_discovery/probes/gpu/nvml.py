@@ -1,9 +1,10 @@
 """NVIDIA's management library. It can hang or crash, so only a helper process may use this."""
 
+import functools
 import os
 
 from ...base.errors import DriverError, ProbeError
-from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
+from ...base.hints import Any, Callable, Dict, List, Optional
 from ...base.text import system_path
 from ...model.gpus import Gpu, Survey
 from ...model.values import MIB
@@ -29,10 +30,8 @@ def start(library: Optional[str]) -> Any:
             from ...host.programs import require_trusted
 
             require_trusted(library)
-        if library:
-            pynvml.nvmlLib = ctypes.CDLL(os.fsdecode(system_path(library)))
-        else:
-            pynvml.nvmlLib = _from_the_library_path(ctypes)
+        path = os.fsdecode(system_path(library or ""))
+        pynvml.nvmlLib = ctypes.CDLL(path) if path else _from_the_library_path(ctypes)
     except (ImportError, OSError) as error:
         raise Unavailable(f"cannot load NVML: {error}") from None
     try:
@@ -111,19 +110,25 @@ def handles_by_uuid(nvml: Any) -> Dict[str, Any]:
 def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
     from . import nvml_health
 
-    bus_id = _optional(nvml, lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
-    capability = _optional(nvml, nvml.nvmlDeviceGetCudaComputeCapability, handle)
+    ask = functools.partial(_optional, nvml)
+    bus_id = ask(lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
+    capability = ask(nvml.nvmlDeviceGetCudaComputeCapability, handle)
     slices = _slices(nvml, handle) if is_in_mig_mode(nvml, handle) else None
+    has_minor = ask(nvml.nvmlDeviceGetMinorNumber, handle) is not None
+    units = []
+    if identify:
+        from . import nvml_units
+
+        units = nvml_units.units(nvml, ask, handle, slices)
     return Gpu(
         vendor="nvidia",
         address=sysfs_address(bus_id or ""),
-        name=_optional(nvml, nvml.nvmlDeviceGetName, handle),
+        name=ask(nvml.nvmlDeviceGetName, handle),
         capability="{}.{}".format(*capability) if capability else None,
         memory_mib=_memory_mib(nvml, handle) or None,
         slices_mib=None if slices is None else [_memory_mib(nvml, each[0]) for each in slices],
-        can_be_given=_optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle) is not None
-        and bool(_optional(nvml, nvml.nvmlDeviceGetUUID, handle)),
-        units=_units(nvml, handle, slices) if identify else [],
+        can_be_given=has_minor and bool(ask(nvml.nvmlDeviceGetUUID, handle)),
+        units=[tuple(unit) for unit in units],
         nvlink_domain=nvml_health.domain(nvml, handle),
         health=nvml_health.facts(nvml, handle),
     )
@@ -139,13 +144,6 @@ def _memory_mib(nvml: Any, handle: Any) -> int:
     return int(memory.total) // MIB if memory else 0
 
 
-def _units(nvml: Any, handle: Any, slices: Optional[List[List[Any]]]) -> List[Tuple[Any, ...]]:
-    from .nvml_units import units
-
-    found = units(nvml, lambda *query: _optional(nvml, *query), handle, slices)
-    return [tuple(unit) for unit in found]
-
-
 def _slices(nvml: Any, handle: Any) -> List[List[Any]]:
     """Compute instances within one GPU instance share its memory, and count once."""
     instances: Dict[Any, List[Any]] = {}
@@ -153,5 +151,6 @@ def _slices(nvml: Any, handle: Any) -> List[List[Any]]:
         device = _optional(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
         if device is not None:
             instance = _optional(nvml, nvml.nvmlDeviceGetGpuInstanceId, device)
-            instances.setdefault(f"#{index}" if instance is None else instance, []).append(device)
+            key = ("index", index) if instance is None else ("instance", instance)
+            instances.setdefault(key, []).append(device)
     return list(instances.values())

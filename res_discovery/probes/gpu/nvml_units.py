@@ -10,6 +10,7 @@ _MOST_LINKS = 36
 
 # A query that gives None where the driver lacks it.
 Ask = Callable[..., Any]
+_File = Tuple[str, str, int]  # one of `Unit.files`
 
 
 def units(nvml: Any, ask: Ask, handle: Any, slices: Optional[List[List[Any]]]) -> List[Unit]:
@@ -23,22 +24,21 @@ def units(nvml: Any, ask: Ask, handle: Any, slices: Optional[List[List[Any]]]) -
     return [_slice(nvml, ask, uuid, card, devices) for devices in slices]
 
 
-def _slice(
-    nvml: Any, ask: Ask, parent: str, card: Tuple[str, str, int], devices: List[Any]
-) -> Unit:
+def _slice(nvml: Any, ask: Ask, parent: str, card: _File, devices: List[Any]) -> Unit:
+    _, _, minor = card
     uuids, files = [], [card]
     for device in devices:
         outer = ask(nvml.nvmlDeviceGetGpuInstanceId, device)
         inner = ask(nvml.nvmlDeviceGetComputeInstanceId, device)
         uuid = ask(nvml.nvmlDeviceGetUUID, device) or ""
         uuids.append(uuid if uuid.startswith("MIG-") else f"MIG-{parent}/{outer}/{inner}")  # R450
-        instance = f"/proc/driver/nvidia/capabilities/gpu{card[2]}/mig/gi{outer}"
+        instance = f"/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{outer}"
         files += [*_capability(instance), *_capability(f"{instance}/ci{inner}")]
     processes = [pid for device in devices for pid in _processes(nvml, device)]
     return Unit(",".join(uuids), files, is_slice=True, processes=processes)
 
 
-def _capability(folder: str) -> List[Tuple[str, str, int]]:
+def _capability(folder: str) -> List[_File]:
     lines = (line.partition(":") for line in (Host().read(folder + "/access") or "").split("\n"))
     minors = [int(value) for key, _, value in lines if key == "DeviceFileMinor"]
     return [(f"{CAPS}/nvidia-cap{minor}", CAPS_DRIVER, minor) for minor in minors]
@@ -49,9 +49,8 @@ def _peers(nvml: Any, handle: Any) -> List[str]:
     for link in range(_MOST_LINKS):
         try:
             if nvml.nvmlDeviceGetNvLinkState(handle, link):
-                peers[sysfs_address(nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link).busId)] = (
-                    None
-                )
+                peer = nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link)
+                peers[sysfs_address(peer.busId)] = None
         except Exception:  # It has no more links, or the driver cannot tell.
             break
     return list(peers)

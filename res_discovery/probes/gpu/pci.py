@@ -2,10 +2,12 @@
 
 from ...base.hints import List, NamedTuple, Optional, Tuple
 from ...host.live import Host
-from .vendors import ACCELERATOR, DISPLAY, VENDORS, Vendor
+from .vendors import ACCELERATOR, DISPLAY, VENDORS
 
 DEVICES = "/sys/bus/pci/devices"
 MODELS = {vendor.name: vendor.models for vendor in VENDORS if vendor.models}
+# A card that no table lists is named with this and its PCI id.
+UNLISTED = "device "
 _BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
 _PASSED_TO_A_GUEST = ("vfio-pci", "pci-stub")
 
@@ -26,12 +28,12 @@ def scan(host: Host) -> List[Device]:
         folder = f"{DEVICES}/{address}"
         kind = kind or _class(host, address)  # It may have been read as the device went or came.
         vendor = _BY_PCI_ID.get(host.read(folder + "/vendor") or "")
-        name = vendor.models.get(device_id(host, folder)) if vendor else None
-        if (
-            vendor
-            and kind.startswith((DISPLAY, ACCELERATOR))
-            and (name or _is_of_its_class(vendor, kind, address))
-        ):
+        if not vendor:
+            continue
+        name = vendor.models.get(device_id(host, folder))
+        is_integrated = address.partition(":")[2] == vendor.integrated_at
+        has_gpu_class = kind.startswith(tuple(vendor.classes)) and not is_integrated
+        if kind.startswith((DISPLAY, ACCELERATOR)) and (name or has_gpu_class):
             driver = _driver(host, folder)
             if driver not in _PASSED_TO_A_GUEST:
                 devices.append(Device(vendor.name, address, name, driver))
@@ -41,12 +43,6 @@ def scan(host: Host) -> List[Device]:
 def _candidates(host: Host, addresses: List[str]) -> List[Tuple[str, str]]:
     kinds = ((each, _class(host, each)) for each in addresses)
     return [(address, kind) for address, kind in kinds if kind[:4] in (DISPLAY, ACCELERATOR, "")]
-
-
-def _is_of_its_class(vendor: Vendor, kind: str, address: str) -> bool:
-    return (
-        kind.startswith(tuple(vendor.classes)) and address.partition(":")[2] != vendor.integrated_at
-    )
 
 
 def is_a_guests(host: Host, address: str) -> bool:

@@ -45,11 +45,9 @@ def facts(card: str) -> Dict[str, int]:
         if known:
             found[name] = max(known)
     for name, pattern in _SUMS.items():
-        counts = [
-            int(text.rstrip("x")) for text in at(pattern) if re.fullmatch("[0-9]{1,18}x?", text)
-        ]
+        counts = [text for text in at(pattern) if re.fullmatch("[0-9]{1,18}x?", text)]
         if counts:
-            found[name] = sum(counts)
+            found[name] = sum(int(text.rstrip("x")) for text in counts)
     for title, bit in _SLOWDOWNS.items():
         for text in at(f"Clocks (Event|Throttle) Reasons/(.*/)?{title}"):
             found["slowdown"] = found.get("slowdown", 0) | (bit if text == "Active" else 0)
@@ -60,13 +58,9 @@ def facts(card: str) -> Dict[str, int]:
 
 def domain(card: str) -> Optional[str]:
     fields = _fields(card)
-    found = " ".join(
-        fields.get(f"Fabric/{k}", "") for k in ("State", "Status", "ClusterUUID", "CliqueId")
-    )
-    match = re.fullmatch(r"Completed Success ([0-9a-fA-F-]{36}) ([0-9]{1,10})", found)
-    return (
-        domain_name(match.group(1).lower().replace("-", ""), int(match.group(2))) if match else None
-    )
+    texts = (fields.get(f"Fabric/{k}", "") for k in ("State", "Status", "ClusterUUID", "CliqueId"))
+    match = re.fullmatch(r"Completed Success ([0-9a-fA-F-]{36}) ([0-9]{1,10})", " ".join(texts))
+    return domain_name(match[1].lower().replace("-", ""), int(match[2])) if match else None
 
 
 def _fields(card: str) -> Dict[str, str]:
@@ -75,6 +69,7 @@ def _fields(card: str) -> Dict[str, str]:
     titles: List[Tuple[int, str]] = []
     for line in filter(str.strip, card.splitlines()):
         indent, (title, _, text) = len(line) - len(line.lstrip()), line.partition(" : ")
-        titles = [*(each for each in titles[:9] if each[0] < indent), (indent, title.strip())]
+        titles = [(depth, above) for depth, above in titles[:9] if depth < indent]
+        titles.append((indent, title.strip()))
         fields["/".join(title for _, title in titles)] = text.strip()
     return fields

@@ -1,9 +1,13 @@
 """One module a subject. Each ends with its `PROBE`, which `discovery.catalogue` lists."""
 
 from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
-from ..model.key import Key
+from ..host.live import Host
+from ..model.key import HostKey, Key, Options
 from ..model.resources import Resource
 from ..model.values import Value
+
+# These are what every probe is written with.
+__all__ = ["Finding", "Host", "HostKey", "Key", "Options", "Probe", "Resource"]
 
 
 class Finding(NamedTuple):

@@ -2,11 +2,9 @@
 
 from ..base import mounts
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, NamedTuple
-from ..host.live import Host
-from ..model.key import HostKey, Options, Rules
-from ..model.resources import Resource
+from ..model.key import Rules
 from ..model.values import ARRAY
-from . import Finding, Probe
+from . import Finding, Host, HostKey, Options, Probe, Resource
 
 if TYPE_CHECKING:
     from ..model.field import Field

@@ -4,11 +4,8 @@ import os
 
 from ..base.errors import ProbeError
 from ..base.hints import Dict, List, Optional
-from ..host.live import Host
-from ..model.key import Key, Options
-from ..model.resources import Resource
 from ..model.values import ARRAY, STRING, Value
-from . import Finding, Probe, cpuinfo
+from . import Finding, Host, Key, Options, Probe, Resource, cpuinfo
 from .cpuinfo import Fields, first
 
 FLAG_FILTER: Key[List[str]] = Key(

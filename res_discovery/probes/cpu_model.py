@@ -1,11 +1,8 @@
 """The CPU's model. It is a probe of its own because on Arm it needs the slow fallback."""
 
 from ..base.hints import Optional
-from ..host.live import Host
-from ..model.key import Options
-from ..model.resources import Resource
 from ..model.values import STRING
-from . import Finding, Probe, cpuinfo
+from . import Finding, Host, Options, Probe, Resource, cpuinfo
 from .cpuinfo import first
 
 _NOISE = r"""

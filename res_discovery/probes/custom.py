@@ -2,10 +2,8 @@
 
 from ..base.errors import ProbeError
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
-from ..host.live import Host
-from ..model.key import Key, Options
 from ..model.values import BOOLEAN, STRING, parse
-from . import Finding, Probe
+from . import Finding, Host, Key, Options, Probe
 from .search_path import SEARCH_PATH, find_program
 
 if TYPE_CHECKING:

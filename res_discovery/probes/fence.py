@@ -3,9 +3,7 @@
 import os
 
 from ..base.errors import ProbeError
-from ..host.live import Host
-from ..model.key import Options
-from . import Finding, Probe
+from . import Finding, Host, Options, Probe
 from .gpu import expected_cards
 from .gpu.keys import ASSIGN, VISIBLE_AS
 

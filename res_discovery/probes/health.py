@@ -3,12 +3,9 @@
 from ..base.hints import Any, Dict, Optional
 from ..base.text import whole_number
 from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, HAS_GPUS, IGNORE
-from ..host.live import Host
 from ..model.faults import CPUS, DEGRADED, FAULTS, MEMORY
-from ..model.key import Options
-from ..model.resources import Resource
 from ..model.values import ARRAY, BOOLEAN, KIB
-from . import Finding, Probe
+from . import Finding, Host, Options, Probe, Resource
 from .gpu import expected_cards
 from .gpu.keys import EXCLUDE
 

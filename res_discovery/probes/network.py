@@ -1,10 +1,7 @@
 """Ethernet and RDMA links that are up, from sysfs."""
 
-from ..host.live import Host
-from ..model.key import Options
-from ..model.resources import Resource
 from ..model.values import ARRAY, LONG
-from . import Finding, Probe
+from . import Finding, Host, Options, Probe, Resource
 from .links import Port, rdma_ports, slingshot_adapters
 
 ETHERNET_GBITS = (1, 10, 25, 40, 50, 100, 200, 400, 800)

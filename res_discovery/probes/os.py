@@ -4,12 +4,9 @@ import os
 
 from ..base.hints import Dict, List, Optional
 from ..base.text import whole_number
-from ..host.live import Host
-from ..model.key import Key, Options
 from ..model.minimums import glibc_versions
-from ..model.resources import Resource
 from ..model.values import ARRAY, STRING, Value
-from . import Finding, Probe
+from . import Finding, Host, Key, Options, Probe, Resource
 
 _USUAL_ALIASES = {"rhel7": "centos7"}
 ALIASES: Key[Dict[str, str]] = Key(

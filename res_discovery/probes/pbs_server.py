@@ -1,10 +1,7 @@
 """The host's PBS server, from local configuration: asking the server could hang."""
 
-from ..host.live import Host
-from ..model.key import Options
-from ..model.resources import Resource
 from ..model.values import STRING
-from . import Finding, Probe
+from . import Finding, Host, Options, Probe, Resource
 
 
 def discover(host: Host, settings: Options) -> Finding:

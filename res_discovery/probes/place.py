@@ -1,11 +1,8 @@
 """The switch that the host hangs from."""
 
 from ..base.hints import Dict, Optional
-from ..host.live import Host
-from ..model.key import Key, Options
-from ..model.resources import Resource
 from ..model.values import STRING, Value
-from . import Finding, Probe
+from . import Finding, Host, Key, Options, Probe, Resource
 from .links import ADAPTERS, Port, rdma_ports, slingshot_adapters
 from .search_path import SEARCH_PATH
 

@@ -1,11 +1,8 @@
 """Singularity and the other container runtimes on the search path."""
 
 from ..base.hints import TYPE_CHECKING, Dict, Optional
-from ..host.live import Host
-from ..model.key import Key, Options
-from ..model.resources import Resource
 from ..model.values import ARRAY, BOOLEAN
-from . import Finding, Probe
+from . import Finding, Host, Key, Options, Probe, Resource
 from .search_path import SEARCH_PATH
 
 if TYPE_CHECKING:

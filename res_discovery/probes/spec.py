@@ -1,12 +1,9 @@
 """The speed rating that the site's config gives this host."""
 
 from ..base.hints import Optional
-from ..host.live import Host
-from ..model.key import HostKey, Options
 from ..model.minimums import ratings
-from ..model.resources import Resource
 from ..model.values import ARRAY, FLOAT
-from . import Finding, Probe
+from . import Finding, Host, HostKey, Options, Probe, Resource
 
 RATING: HostKey[Optional[float]] = HostKey(
     "spec",

@@ -1,12 +1,9 @@
 """GPUs of every vendor. Back ends return plain records, and `naming` turns them into resources."""
 
 from ...health.keys import IGNORE
-from ...host.live import Host
-from ...model.key import Options
 from ...model.minimums import cuda_versions, gpu_memories
-from ...model.resources import Resource
 from ...model.values import ARRAY, BOOLEAN, LONG, SIZE, STRING
-from .. import Finding, Probe
+from .. import Finding, Host, Options, Probe, Resource
 from ..search_path import SEARCH_PATH
 from . import expected_cards, pci
 from .keys import ASSIGN, EXCLUDE, NVML_LIBRARY

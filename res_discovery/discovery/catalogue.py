@@ -21,23 +21,10 @@ from ..probes import (
     spec,
 )
 
-# They run in this order, so the slow ones are last.
-_SUBJECTS = (
-    cgroups,
-    cpu,
-    cpu_model,
-    os,
-    singularity,
-    spec,
-    pbs_server,
-    network,
-    place,
-    health,
-    gpu,
-    fence,
-    custom,
-)
-PROBES: Dict[str, Probe] = {subject.PROBE.name: subject.PROBE for subject in _SUBJECTS}
+_SUBJECTS = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, place, health)
+# These wait for a driver or a program. They run last, so that they hold up no others.
+_SLOW = (gpu, fence, custom)
+PROBES: Dict[str, Probe] = {subject.PROBE.name: subject.PROBE for subject in _SUBJECTS + _SLOW}
 
 CATALOGUE = {
     resource.name: resource._replace(probe=probe.name, origin=resource.name)

@@ -31,7 +31,7 @@ class Bookmark(NamedTuple):
 class News(NamedTuple):
     server_may_have_restarted: bool
     bookmark: Bookmark
-    # Why the log is no witness, if it is not.
+    # Why the log would not show a restart, if it would not.
     doubt: str = ""
 
 

@@ -100,8 +100,8 @@ class Host:
 
     def deduce(self, question: str, answer: Callable[[], Any]) -> Any:
         """From files that a capture must not hold. It has the answer; another tree, the files."""
-        told = self.ask(question, lambda: [answer()])
-        return told[0] if told else answer()
+        stored = self.ask(question, lambda: [answer()])  # In a list, as None is an answer too.
+        return stored[0] if stored else answer()
 
     def has_answer(self, question: str) -> bool:
         """Whether it is a capture of a machine that was asked that."""

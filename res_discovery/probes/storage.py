@@ -67,15 +67,11 @@ def disk_type(host: Host, path: str) -> List[str]:
     name = host.link_name(f"/sys/dev/block/{mount.device}")
     if not name and mount.source.startswith("/dev/"):  # Btrfs gives a number of its own.
         name = os.path.basename(host.resolved(mount.source))
-    names = _btrfs_devices(host, name) if name else []
+    # A Btrfs file system can span several devices, and the mount names only one.
+    pools = (host.list(f"/sys/fs/btrfs/{pool}/devices") for pool in host.list("/sys/fs/btrfs"))
+    names = next((devices for devices in pools if name in devices), [name]) if name else []
     disks = [disk for each in names for disk in _disks_under(host, each, _DEPTH_LIMIT)]
     return _DISKS[max(disks)] if disks and _UNKNOWN not in disks else []
-
-
-def _btrfs_devices(host: Host, name: str) -> List[str]:
-    """All those of the file system that this one is part of, or else just this one."""
-    pools = (host.list(f"/sys/fs/btrfs/{pool}/devices") for pool in host.list("/sys/fs/btrfs"))
-    return next((devices for devices in pools if name in devices), [name])
 
 
 def _disks_under(host: Host, name: str, depth: int) -> List[int]:

@@ -55,11 +55,12 @@ def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
     if not gpus:
         return {}
     sizes = [size for gpu in gpus for size in _sizes(gpu)]
+    first, *others = sorted(model_names(gpu.name) for gpu in gpus)
     return {
         "gpu_cap": _capabilities(gpus),
         "gpu_mem": min(sizes) * MIB,
         "gpu_vendor": _shared(gpu.vendor for gpu in gpus),
-        "gpu_model": _models(gpus),
+        "gpu_model": [name for name in first if all(name in names for names in others)],
         "gpu_count": len(sizes),
         "gpu_sliced": any(gpu.slices_mib for gpu in gpus),
         "gpu_driver": _shared(gpu.driver for gpu in gpus),
@@ -83,11 +84,6 @@ def _capabilities(gpus: Sequence[Gpu]) -> List[str]:
         return capability.answers(list(filter(None, targets)))
     common = _shared(gpu.capability for gpu in gpus)
     return [common] if common and common.startswith(TARGET_PREFIXES) else []
-
-
-def _models(gpus: Sequence[Gpu]) -> List[str]:
-    first, *others = sorted(model_names(gpu.name) for gpu in gpus)
-    return [name for name in first if all(name in names for names in others)]
 
 
 def _describe(host: Host, gpu: Gpu, excluded: bool, is_sound: bool) -> Dict[str, Any]:

@@ -77,7 +77,7 @@ def _slowdown(nvml: Any, handle: Any) -> Dict[str, int]:
         return {"slowdown": nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)}
 
 
-def _simply(name: str, function: str, *arguments: int) -> Callable[[Any, Any], Dict[str, int]]:
+def _one_fact(name: str, function: str, *arguments: int) -> Callable[[Any, Any], Dict[str, int]]:
     return lambda nvml, handle: {name: int(getattr(nvml, function)(handle, *arguments))}
 
 
@@ -85,12 +85,12 @@ _QUERIES = (
     _recovery_action,
     _remapped_rows,
     _retired_pages,
-    _simply("retirement_pending", "nvmlDeviceGetRetiredPagesPendingStatus"),
-    _simply("unrepairable", "nvmlDeviceGetUnrepairableMemoryFlag_v1"),
-    _simply("volatile_uncorrectable", "nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _VOLATILE),
+    _one_fact("retirement_pending", "nvmlDeviceGetRetiredPagesPendingStatus"),
+    _one_fact("unrepairable", "nvmlDeviceGetUnrepairableMemoryFlag_v1"),
+    _one_fact("volatile_uncorrectable", "nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _VOLATILE),
     _fabric,
     # Not the generation, which falls when a card is idle.
-    _simply("link_width", "nvmlDeviceGetCurrPcieLinkWidth"),
-    _simply("slot_width", "nvmlDeviceGetMaxPcieLinkWidth"),
+    _one_fact("link_width", "nvmlDeviceGetCurrPcieLinkWidth"),
+    _one_fact("slot_width", "nvmlDeviceGetMaxPcieLinkWidth"),
     _slowdown,
 )

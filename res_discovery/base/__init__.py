@@ -1,1 +1,1 @@
-"""What knows nothing of resources: text, safe files, processes, and PBS's paths."""
+"""This folder knows nothing of resources. It handles text, files, processes and PBS's paths."""

@@ -1,4 +1,4 @@
-"""The cgroup v2 tree, which a host with v1 controllers can have too."""
+"""A cgroup is the kernel's group of processes. This uses v2, which v1 hosts can also have."""
 
 import errno
 import os
@@ -34,7 +34,7 @@ def move(pid: int, group: str) -> None:
 
 
 def is_empty(group: str) -> bool:
-    """Whether no process is in it or below it."""
+    """Says whether the group and all the groups below it have no process."""
     try:
         return "populated 1" not in _text(group + "/cgroup.events")
     except FileNotFoundError:
@@ -42,7 +42,7 @@ def is_empty(group: str) -> bool:
 
 
 def remove(group: str) -> None:
-    """Kills what is left in it and in the groups below it. Raises OSError if some of that stays."""
+    """Kills the processes of the group and its subgroups, and removes them. Raises OSError."""
     give_up = time.monotonic() + _EMPTYING_SECONDS
     while os.path.isdir(group):
         try:

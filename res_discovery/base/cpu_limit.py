@@ -8,7 +8,7 @@ from typing import Iterator
 
 @contextlib.contextmanager
 def cpu_limit(seconds: float, error: Exception) -> Iterator[None]:
-    """It counts CPU time, so it leaves alone the alarm that PBS and the helpers use."""
+    """Raises `error` after that much CPU time. It leaves alone the alarm that PBS uses."""
 
     def expire(*_: object) -> None:
         raise error

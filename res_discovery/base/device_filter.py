@@ -11,7 +11,7 @@ import sys
 
 from .hints import List, Sequence, Tuple
 
-# A major and a minor number; and a major number with its first and last minor.
+# A device is a major and a minor number. A span is a major with its first and last minor.
 Device = Tuple[int, int]
 Span = Tuple[int, int, int]
 
@@ -42,7 +42,7 @@ def _verdict(is_allowed: bool) -> List[bytes]:
 
 
 def program(allowed: Sequence[Device], denied: Sequence[Span]) -> bytes:
-    """The first rule that fits decides, and what fits none is allowed. A jump skips `offset`."""
+    """Builds the filter, in which the first matching rule decides and the default is to allow."""
     code = [
         _instruction(_LOAD_WORD, _KIND, offset=0, source=_REQUEST),
         _instruction(_LOAD_WORD, _MAJOR, offset=4, source=_REQUEST),
@@ -51,6 +51,7 @@ def program(allowed: Sequence[Device], denied: Sequence[Span]) -> bytes:
         _instruction(_IF_EQUAL, _KIND, _CHARACTER_DEVICE, offset=2),
         *_verdict(True),
     ]
+    # A jump skips `offset` instructions, which here leads to the next rule.
     rules = [(major, minor, minor, True) for major, minor in allowed]
     for major, first, last, is_allowed in [*rules, *((*span, False) for span in denied)]:
         code += [
@@ -74,7 +75,7 @@ def _bpf(command: int, attributes: bytes) -> int:
 
 
 def load(code: bytes) -> int:
-    """Gives a descriptor. The program does nothing until it is attached."""
+    """Hands the program to the kernel and returns its descriptor. It is idle until attached."""
     text, licence = ctypes.create_string_buffer(code), ctypes.create_string_buffer(b"")
     addresses = ctypes.addressof(text), ctypes.addressof(licence)
     attributes = struct.pack("=IIQQ", _TYPE_CGROUP_DEVICE, len(code) // 8, *addresses)
@@ -91,7 +92,7 @@ def load(code: bytes) -> int:
 
 
 def attach(group: str, allowed: Sequence[Device], denied: Sequence[Span]) -> None:
-    """It lasts as long as the group does. Raises OSError."""
+    """Puts the filter on the group for as long as the group exists. Raises OSError."""
     loaded, folder = load(program(allowed, denied)), None
     try:
         folder = os.open(group, os.O_RDONLY | os.O_DIRECTORY)

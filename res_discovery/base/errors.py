@@ -1,8 +1,8 @@
-"""The failures whose message is meant for a person."""
+"""These errors have a message that is meant for a person."""
 
 
 class ConfigError(Exception):
-    """Says where the config is wrong, and why."""
+    """The config is wrong, and the message says where and why."""
 
 
 class ProbeError(Exception):

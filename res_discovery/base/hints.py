@@ -1,4 +1,4 @@
-"""`typing` for the type checker, and light stand-ins for the hook.
+"""Gives the type checker the names of `typing`, and gives the hook light stand-ins for them.
 
 Importing `typing` takes longer than all the rest of a steady run.
 """

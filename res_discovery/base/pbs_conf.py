@@ -1,4 +1,4 @@
-"""The host's own PBS configuration."""
+"""Reads pbs.conf, the file that tells PBS on this host where its server and its folders are."""
 
 import os
 
@@ -15,7 +15,7 @@ def parse(text: str) -> Dict[str, str]:
 
 
 def load() -> Dict[str, str]:
-    """The environment wins over the file, as it does for PBS's commands."""
+    """Returns the settings. The environment wins over the file, as it does for PBS's commands."""
     try:
         with open(os.environ.get("PBS_CONF_FILE", DEFAULT_PATH), "rb") as file:
             conf = parse(decode(file.read(2**20)))

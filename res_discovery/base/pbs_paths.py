@@ -1,4 +1,4 @@
-"""Where PBS keeps things. A bundle starts with this text, so it imports nothing."""
+"""Says where PBS keeps its files. A bundle starts with this text, so it imports nothing."""
 
 HOOK_NAME = "res_discovery"
 CONF_FILE = "/etc/pbs.conf"
@@ -19,7 +19,7 @@ def server_priv(conf: "dict[str, str]") -> str:
 
 
 def hook_file(private: str, suffix: str, hook: str = HOOK_NAME) -> str:
-    """PY is its script, CF its config, and HK its attributes."""
+    """The suffix is PY for the hook's script, CF for its config, and HK for its attributes."""
     return f"{private}/hooks/{hook}.{suffix}"
 
 
@@ -40,7 +40,7 @@ def mom_lock(private: str) -> str:
 
 
 def job_file(private: str, job: str, suffix: str = "JB") -> str:
-    """The MoM makes TK when it first hears of the job, and JB once it has all of it."""
+    """The MoM makes the TK file on first hearing of a job, and JB once it has the whole job."""
     return f"{private}/jobs/{job}.{suffix}"
 
 

@@ -1,4 +1,4 @@
-"""The machine's processes, from /proc."""
+"""Lists and kills the machine's processes, and lets a child process give up root."""
 
 import os
 
@@ -30,7 +30,7 @@ def running() -> List[Process]:
 
 
 def kill(pid: int) -> None:
-    """A negative `pid` names a process group. One that has already gone is no error."""
+    """Kills a process, or a group if `pid` is negative. One that has gone already is no error."""
     try:
         os.kill(pid, SIGKILL)
     except ProcessLookupError:

@@ -1,4 +1,4 @@
-"""Files that root relies on: private, replaced whole, and checked when they are read."""
+"""A safe file is one that root can rely on: private, replaced whole, and checked when read."""
 
 import marshal
 import os
@@ -7,7 +7,7 @@ import zlib
 
 
 def is_trusted(path: str) -> bool:
-    """Whether only root, or the user we run as, can change what `path` leads to."""
+    """Says whether only root, or the user that we run as, can change what `path` leads to."""
     # Not abspath, which would drop `link/..`, where the kernel follows the link first.
     path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
     folder, steps, links = "/", path.split("/"), 0
@@ -27,7 +27,7 @@ def is_trusted(path: str) -> bool:
 
 
 def private_folder(parent: str, *names: str) -> str:
-    """Make the folder if need be. The result is empty if it cannot be made or trusted."""
+    """Makes the folder if need be and returns it, or "" if it cannot be made or trusted."""
     folder = parent
     try:
         for name in names:
@@ -53,7 +53,7 @@ def replace_file(path: str, data: bytes) -> None:
 
 
 def save(path: str, value: object) -> bool:
-    """Store plain data or code under a checksum, and say whether that worked."""
+    """Stores plain data or code under a checksum, and says whether that worked."""
     data = marshal.dumps(value)  # type: ignore[arg-type]
     try:
         replace_file(path, zlib.crc32(data).to_bytes(4, "big") + data)
@@ -63,7 +63,7 @@ def save(path: str, value: object) -> bool:
 
 
 def load(path: str) -> object:
-    """What `save` stored, or None if the file is missing, damaged or open to others."""
+    """Returns what `save` stored, or None if the file is missing, damaged or open to others."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:

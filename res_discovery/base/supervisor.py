@@ -26,13 +26,13 @@ Task = Callable[[], Any]
 
 
 class Unfinished(NamedTuple):
-    """Stands for the result of a task that gave none."""
+    """This takes the place of the result of a task that crashed or ran out of time."""
 
     crashed: bool
 
 
 def run_tasks(tasks: Sequence[Task], deadline: float) -> List[Any]:
-    """At most 256 tasks, each returning plain data. `deadline` is on the monotonic clock."""
+    """Runs up to 256 tasks, which return plain data, until `deadline` on the monotonic clock."""
     _occupy_standard_descriptors()
     pool = _Pool(tasks, deadline + GRACE)
     try:
@@ -79,7 +79,7 @@ class _Pool:
             self.poller.register(outlet, select.POLLIN)
 
     def work(self, inlet: int) -> None:
-        """The helper's whole life. For each task it sends the index, and then the result."""
+        """Runs in the helper until it exits. For each task it sends the index, then the result."""
         try:
             _isolate(keep=(self.queue, inlet), deadline=self.deadline)
             with open(inlet, "wb") as pipe:

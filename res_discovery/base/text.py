@@ -1,4 +1,4 @@
-"""Text from hosts and people, made fit for PBS and its logs."""
+"""Reads text from hosts and people, and makes it fit for PBS and its logs."""
 
 from .hints import List, Optional
 
@@ -8,7 +8,7 @@ LOG_LINE_LIMIT = 2000
 
 
 def safe(text: str) -> str:
-    """Each run of unsafe characters becomes one `_`: PBS reads a newline as a command."""
+    """Replaces each run of unsafe characters with `_`, since PBS reads a newline as a command."""
     if not SAFE_CHARACTERS.issuperset(text):
         pieces: List[str] = []
         was_safe = True
@@ -22,18 +22,18 @@ def safe(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """One line of plain ASCII, for a log or a terminal."""
+    """Returns the text as one line of plain ASCII, for a log or a terminal."""
     line = " ".join(text.split())[:LOG_LINE_LIMIT]
     return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in line)
 
 
 def whole_number(text: Optional[str]) -> Optional[int]:
-    """Plain decimal digits only, and few enough for a PBS long."""
+    """Reads plain decimal digits that fit in a PBS long, and returns None for anything else."""
     return int(text) if text and len(text) < 19 and not text.strip("0123456789") else None
 
 
 def system_path(path: str) -> bytes:
-    """UTF-8 whatever the locale: under PBS, Python 3.6 would use ASCII."""
+    """Encodes a path as UTF-8 whatever the locale. Under PBS, Python 3.6 would use ASCII."""
     return path.encode("utf-8", "surrogateescape")
 
 

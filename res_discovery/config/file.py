@@ -29,7 +29,7 @@ ALL_KEYS = (_ONLY_HOSTS, _EXCLUDE_HOSTS, *DECLARED.values())
 
 
 def _nested(values: Dict[str, Any]) -> Dict[str, Any]:
-    """From dotted paths to the file's form."""
+    """Turns dotted paths, such as `gpu.exclude`, into the nested objects of the file."""
     tree: Dict[str, Any] = {}
     for path, value in values.items():
         section, _, name = path.rpartition(".")
@@ -52,10 +52,10 @@ def _dumps(values: Dict[str, Any]) -> bytes:
 
 
 class Config:
-    """Raises ConfigError for a file with any mistake."""
+    """This is a checked config file. Making one raises ConfigError for any mistake."""
 
     def __init__(self, data: bytes = b"{}", kept: Iterable[str] = ()) -> None:
-        """`kept` are new names of the catalogue for which the site has values of its own."""
+        """`kept` names the newer resources that the site already uses for values of its own."""
         self.data = data
         self._top = top = Field(strict_json.loads(data))
         if top.value is None:
@@ -95,20 +95,20 @@ class Config:
         return list(dict.fromkeys(found))
 
     def resources(self) -> Dict[str, Resource]:
-        """What any host may publish."""
+        """Returns every resource that some host may publish."""
         return self.shared.resources()
 
     def places(self) -> List[str]:
-        """The resources that say where a host is, disabled ones too."""
+        """Lists the resources that say where a host is, including those that are disabled."""
         resources = self.shared._replace(left_alone=[]).resources()
         return [name for name, resource in resources.items() if resource.is_place]
 
     def excludes(self, name: str) -> bool:
-        """For good, and not just at this stage of a roll-out."""
+        """Says whether `exclude_hosts` has the host. `only_hosts` is temporary, and not asked."""
         return any(matches_host(pattern, name) for pattern in self.exclude_hosts)
 
     def for_host_in_time(self, name: str, started: Optional[float] = None) -> Settings:
-        """In a helper, because a pattern with nested repeats can take for ever."""
+        """Matches the host in a helper process, since a pattern can take for ever."""
         deadline = (started or time.monotonic()) + self.shared.timeout
         (result,) = supervisor.run_tasks([lambda: self._match(name)], deadline)
         if isinstance(result, supervisor.Unfinished):
@@ -116,7 +116,7 @@ class Config:
         return _leaving_alone(self.shared._replace(**result))
 
     def for_host(self, name: str) -> Settings:
-        """Raises ConfigError if the patterns take longer than the hook would give them."""
+        """Returns the host's settings. Raises ConfigError if its patterns are too slow."""
         if name not in self._matched:
             from ..base.cpu_limit import cpu_limit
 
@@ -125,7 +125,7 @@ class Config:
         return _leaving_alone(self.shared._replace(**self._matched[name]))
 
     def _match(self, name: str) -> Dict[str, Any]:
-        """The settings that depend on the host."""
+        """Returns the settings that depend on the host's name."""
         found = {}
         for key in DECLARED.values():
             if isinstance(key, HostKey):
@@ -137,7 +137,7 @@ class Config:
         return dict(found, selected=wanted and not self.excludes(name))
 
     def excerpt(self, name: str, **settled: Any) -> bytes:
-        """A config with the same effect on that host, for a capture. It names no other host."""
+        """Writes a capture's config, which has the same effect on that host and names no other."""
         fields = ((key, self._top.at(key.path)) for key in ALL_KEYS)
         kept = {
             key.path: key.captured(field, name)
@@ -147,7 +147,7 @@ class Config:
         return _dumps({**kept, **settled})
 
     def distrust(self) -> None:
-        """For a capture's config: forgets each key that `excerpt` would not have written."""
+        """Resets each key that a capture may not set, such as the library to load."""
         unwanted = (key for key in DECLARED.values() if key.captured is None)
         self.shared = self.shared._replace(**{key.setting: key.default for key in unwanted})
 
@@ -173,7 +173,7 @@ def _too_slow(name: str) -> ConfigError:
 
 
 def _leaving_alone(settings: Settings) -> Settings:
-    """What has a null override or no rating is not touched, and nor is what follows from it."""
+    """Marks as left alone what has a null override or no rating, and what follows from it."""
     overrides = settings.overrides
     untouched = {name for name, value in overrides.items() if value is None}
     rating = settings.names()["spec"]

@@ -1,4 +1,4 @@
-"""Who owns each resource's name: PBS, this hook, or the site."""
+"""Checks who owns each resource's name: PBS, this hook, or the site."""
 
 import re
 from typing import Dict
@@ -22,7 +22,7 @@ _THIS_HOOK = "this hook"
 
 
 def read(top: Field) -> Settings:
-    """Settings with the site's own resources, and its names for ours."""
+    """Returns settings that hold only the site's own resources and its names for ours."""
     custom, rename = SOURCES.value_in(top), RENAME.value_in(top)
     if rename.get(ERRORS, ERRORS) != ERRORS:
         raise top["rename"][ERRORS].error(
@@ -52,6 +52,6 @@ def _claim(name: str, field: Field, owners: Dict[str, str]) -> None:
 
 
 def by_any_name(settings: Settings) -> Dict[str, Resource]:
-    """A renamed resource also goes by its first name, unless a custom one has taken that."""
+    """Returns the resources by name. A renamed one also has its first name, if that is free."""
     resources = settings._replace(left_alone=[], set_ngpus=True).resources()
     return {**{each.origin: each for each in resources.values() if each.origin}, **resources}

@@ -57,7 +57,7 @@ def _explain(text: str, error: json.JSONDecodeError) -> ConfigError:
 
 
 def _refuse_duplicate_keys(text: str) -> None:
-    """json keeps the last of two equal keys and says nothing. `text` is known to be valid."""
+    """Raises ConfigError where valid JSON has a key twice, since `json` would drop the first."""
     levels: List[Dict[str, int]] = []
     for token in _TOKEN.finditer(text):
         if token.group() in ("{", "["):

@@ -1,4 +1,4 @@
-"""Every probe, and with them every resource."""
+"""The catalogue lists every probe, and every resource that the probes find."""
 
 from ..base.hints import Dict
 from ..model.key import Key
@@ -43,5 +43,5 @@ DERIVED = {each.name: each.follows for each in (*CATALOGUE.values(), NGPUS) if e
 
 
 def probe_named(name: str) -> Probe:
-    """That of `custom.rack` is `custom`."""
+    """Returns the probe that runs under this name, such as `custom` for `custom.rack`."""
     return PROBES[name.partition(".")[0]]

@@ -29,7 +29,7 @@ def discover(
     started: Optional[float] = None,
     last_chance: Sequence[str] = (),
 ) -> Report:
-    """Also adds to `host.memory` what the probes want to remember.
+    """Runs the probes, and adds to `host.memory` what they want to remember.
 
     `timeout` counts from `started`, on the monotonic clock, or else from now. A probe that is in
     `last_chance` and times out has its values withdrawn.
@@ -76,7 +76,7 @@ def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") 
 
 
 def _call(name: str, host: Host, settings: Settings) -> Finding:
-    """Probe `x.y` is probe `x`, with `y` as a third argument."""
+    """Runs a probe. The name `custom.rack` runs `custom`, with `rack` as a third argument."""
     probe, (_, *own) = probe_named(name), name.split(".", 1)
     finding = probe.discover(host, settings, *own)
     kinds = {each.name: each.kind for each in probe.resources if not each.follows}
@@ -86,7 +86,7 @@ def _call(name: str, host: Host, settings: Settings) -> Finding:
 
 
 def _check(finding: Finding, kinds: Dict[str, str], host: Host) -> None:
-    """Here a probe's mistake costs only its own values. Later it would cost those of all."""
+    """Fails a probe for a malformed finding, which later would cost all probes their values."""
     for name, value in finding.values.items():
         if name not in kinds:
             raise ProbeError(f"it gave {name!r}, which is not one of its resources")
@@ -137,7 +137,7 @@ def assemble(
 def _found(
     probes: Dict[str, Outcome], probed: Dict[str, Resource], settings: Settings
 ) -> Tuple[Dict[str, Any], List[str]]:
-    """Each value under the site's name for it, and the names of those that the config gives."""
+    """Returns each value under the site's name, and the names of those that the config fixes."""
     names = {**settings.names(), **{each.origin: k for k, each in probed.items() if each.origin}}
     found: Dict[str, Any] = {}
     for probe, outcome in probes.items():

@@ -1,1 +1,1 @@
-"""A host's health: from what the probes found to faults, when those clear, and their words."""
+"""A host's health is its faults. This folder finds them, clears them, and explains them."""

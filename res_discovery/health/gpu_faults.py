@@ -1,4 +1,4 @@
-"""Judges the health facts of one card. What a driver does not support is no fact, and no fault."""
+"""Finds a card's faults in its health facts. A fact that its driver lacks is never a fault."""
 
 from ..base.hints import List
 from ..model.faults import Fault

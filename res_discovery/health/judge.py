@@ -1,4 +1,4 @@
-"""From the probes' results to a host's faults, and from those to `node_faults` and `degraded`."""
+"""Turns the probes' results into faults, and those into `node_faults` and `degraded`."""
 
 from ..base.hints import Any, Dict, List, Optional
 from ..model.faults import DEGRADED, FAULTS, Fault
@@ -17,7 +17,7 @@ def faults(
     settings: Options,
     undecided: List[str],
 ) -> List[Fault]:
-    """`values` has all that is known, also what is only probed because it is expected."""
+    """Lists the host's faults. `values` also has what is probed only because it is expected."""
     facts = probes["health"].facts
     found = []
     for name, outcome in probes.items():

@@ -1,4 +1,4 @@
-"""The config's `expect` and `health` sections."""
+"""Declares the keys of the config's `expect` and `health` sections."""
 
 from ..base.hints import TYPE_CHECKING, Any, Dict, List
 from ..model.faults import CHECKS, CPUS, DEGRADED, FAULTS, MEMORY
@@ -26,7 +26,7 @@ def _expectations(field: "Field") -> Dict[str, Any]:
 
 
 def _check_named(field: "Field", name: str) -> str:
-    """A key of `expect` goes by the site's name for the resource."""
+    """Validates the name of a check. One that is a resource gets the site's name for it."""
     known = field.reading.resources
     field.among(name, [*CHECKS, *MEASURED, *known], "check")
     return known[name].name if name in known and name not in CHECKS else name

@@ -1,4 +1,4 @@
-"""Each element of `node_faults` in words, with what to do about it."""
+"""Explains each element of `node_faults` in words, and says what to do about it."""
 
 import re
 from typing import NamedTuple

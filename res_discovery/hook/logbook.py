@@ -1,4 +1,4 @@
-"""What the hook says in the MoM's log: each problem and each change, once."""
+"""The logbook writes each problem and each change to the MoM's log, and only once."""
 
 from ..base.hints import Any, Callable, Dict, Iterable, List, NamedTuple, Optional
 from ..base.text import printable
@@ -9,7 +9,7 @@ LONG_VALUE = 300
 def unsent(
     wanted: Dict[str, Dict[str, str]], assigned: Dict[str, Dict[str, str]], again: Iterable[str]
 ) -> Dict[str, Dict[str, str]]:
-    """For each vnode, the values that it does not have yet, and those to be sent `again`."""
+    """Returns for each vnode the values that it lacks, and those named in `again`."""
     return {
         vnode: {
             name: text
@@ -54,7 +54,7 @@ class Logbook:
         self.pbs.logmsg(self.pbs.LOG_WARNING, "res_discovery: " + printable(line))
 
     def problems(self, problems: List[str]) -> None:
-        """All that stand now."""
+        """Takes all the problems of this run, and logs those that the last run did not have."""
         for problem in problems:
             if problem not in self.logged.logged_problems:
                 self.say(problem)
@@ -64,7 +64,7 @@ class Logbook:
     def values(
         self, texts: Dict[str, str], present: Callable[[str], Optional[str]], log_only: bool
     ) -> None:
-        """`present` gives what PBS has of a resource, as far as that is known."""
+        """Logs each changed value. `present` returns PBS's value of a resource, if it is known."""
         known = self.logged.logged_values if log_only == self.logged.log_only else {}
         for name, text in texts.items():
             old = known.get(name) or present(name)

@@ -19,7 +19,7 @@ _TAIL = 64
 
 
 class Bookmark(NamedTuple):
-    """A place in one MoM's log, before which every greeting has been answered."""
+    """A bookmark is a place in the MoM's log, before which each greeting has been dealt with."""
 
     mom: Tuple[int, ...] = ()  # its pid and start time
     greets: bool = False  # whether its program knows the greeting
@@ -45,13 +45,13 @@ def command_line() -> List[str]:
 
 
 def _options() -> Dict[str, str]:
-    """The MoM gives a hook its own settings."""
+    """Returns the options on the hook's command line, where the MoM passes its own settings."""
     words = command_line()
     return dict(zip(words, words[1:]))
 
 
 def logged_events() -> int:
-    """The MoM's `$logevent`."""
+    """Returns the MoM's `$logevent`, which is the mask of the events that it logs."""
     return int(_options().get("-e", "0"), 0)
 
 
@@ -78,7 +78,7 @@ def _of_the_running_mom(bookmark: Bookmark, mom_priv: str) -> Bookmark:
 
 
 def _open_log(pid: int) -> str:
-    """The path under /proc of the log that the MoM has open, which rotation may have renamed."""
+    """Returns the path under /proc of the MoM's open log, which rotation may have renamed."""
     options = _options()
     if not logged_events() & SYSTEM_EVENTS:
         raise _LogUnusable("$logevent leaves out system events (0x2)")
@@ -112,7 +112,7 @@ def _read_from(bookmark: Bookmark, link: str) -> News:
 
 
 def _last_day_had_no_greeting(bookmark: Bookmark, today: str) -> bool:
-    """Each day has a file, named by its date."""
+    """Checks the rest of the bookmark's file, and that no other day's file came after it."""
     folder, earlier = os.path.split(bookmark.path)
     try:
         if any(earlier < day < os.path.basename(today) for day in os.listdir(folder)):
@@ -124,7 +124,7 @@ def _last_day_had_no_greeting(bookmark: Bookmark, today: str) -> bool:
 
 
 def _has_no_greeting(log: Any, bookmark: Optional[Bookmark]) -> bool:
-    """Whether there is surely no greeting after the bookmark, or in the whole file."""
+    """Says whether there is surely no greeting after the bookmark, or in the whole file."""
     offset, tail = (bookmark.offset, bookmark.tail) if bookmark else (0, b"")
     if os.fstat(log.fileno()).st_size - offset > READ_LIMIT:
         return False

@@ -1,4 +1,4 @@
-"""What the hook remembers about one host between runs. Losing it only costs a full run."""
+"""The state is what the hook remembers of a host between runs. Losing it costs one full run."""
 
 import os
 import time
@@ -29,7 +29,7 @@ class ConfigCache(NamedTuple):
     config_was_invalid: bool = False
 
     def current(self, natural: str, started: float) -> "ConfigCache":
-        """This one, if the file is the same. Raises ConfigError."""
+        """Returns this cache, or a new one if the config file has changed. Raises ConfigError."""
         path = os.environ.get("PBS_HOOK_CONFIG_FILE")
         data = read_config_file(path) if path else b"{}"
         if self.settings and self.config == (data, natural):
@@ -48,7 +48,7 @@ class Probing(NamedTuple):
     probe_memory: Dict[str, Tuple[Any, Any]] = {}
 
     def without_caches(self) -> "Probing":
-        """For a new release, which may work things out differently."""
+        """Forgets what can be worked out again, since a new release may do that differently."""
         return self._replace(probe_memory={k: v for k, v in self.probe_memory.items() if k == SEEN})
 
 
@@ -71,7 +71,7 @@ Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing, Standing)
 
 
 class State:
-    """Each part belongs to one module. On disk their fields stand side by side."""
+    """The state has several parts, each of one module. On disk their fields are in one dict."""
 
     def __init__(self) -> None:
         self.release = ""
@@ -90,14 +90,14 @@ class State:
 
 
 def refresh_slot(node: str, refresh: float) -> int:
-    """Changes once in `refresh` seconds, at a moment that depends on the host's name."""
+    """Returns a number that changes every `refresh` seconds, at a moment set by the name."""
     # The multiplier scatters names that differ in one digit.
     phase = zlib.crc32(node.encode("utf-8", "replace")) * 2654435761 % 2**32 / 2**32
     return int(time.time() / refresh + phase)
 
 
 def peek(mom_priv: str, node: str) -> State:
-    """For a command on the host. It makes and changes nothing."""
+    """Reads the state for a command on the host, and makes or changes no file."""
     return _state_from(load(state_path(mom_priv, node)))
 
 
@@ -109,7 +109,7 @@ def _state_from(stored: object) -> State:
 
 
 class Store:
-    """A host's folder under mom_priv, with a spare one under /run for when that cannot be used."""
+    """This keeps a host's files under mom_priv, or under /run when that cannot be used."""
 
     def __init__(self, mom_priv: str, node: str) -> None:
         name = folder_name(node)
@@ -131,7 +131,7 @@ class Store:
         return _state_from(stored)
 
     def save(self, state: State) -> bool:
-        """Writes only what is new. Fields of `state` are replaced, never changed in place."""
+        """Writes the state if it changed. Its fields must be replaced, never changed in place."""
         fields = dict(vars(state), format=FORMAT)
         if fields == self.stored:
             return True

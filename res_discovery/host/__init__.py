@@ -1,4 +1,4 @@
-"""A machine as the probes see it, live or captured."""
+"""A host is a machine as the probes see it, either live or replayed from a capture."""
 
 from ..base.errors import ProbeError, ProbeTimeout
 from ..base.text import system_path

@@ -1,4 +1,4 @@
-"""A Host that reads a captured tree, and nothing of the live machine."""
+"""A capture is a folder with a copy of what the probes read on a machine. This replays one."""
 
 import json
 import os

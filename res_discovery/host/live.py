@@ -13,7 +13,7 @@ FILE_LIMIT = 32 * 2**20
 
 
 class Host:
-    """The live machine. What is missing or unreadable reads as None."""
+    """This reads the live machine. A file that is missing or unreadable reads as None."""
 
     live = True
     # Whether the probes should also find the UUIDs and files by which a job is given a device.
@@ -26,7 +26,7 @@ class Host:
         self._read_already: Dict[str, Optional[str]] = {}
 
     def begin(self, probe: str) -> None:
-        """A capture raises here what the probe met when it was made."""
+        """Is called before each probe, so that a capture can raise the error that it recorded."""
 
     def locate(self, path: str) -> bytes:
         return system_path(path)
@@ -52,7 +52,7 @@ class Host:
         return None if data is None else decode(data).strip()
 
     def read_once(self, path: str) -> Optional[str]:
-        """For a slow file that several probes need."""
+        """Reads a slow file that several probes need, and keeps its text for the others."""
         if path not in self._read_already:
             self._read_already[path] = self.read(path)
         return self._read_already[path]
@@ -71,7 +71,7 @@ class Host:
         return "\0" not in path and os.path.exists(self.locate(path))
 
     def link_name(self, path: str) -> Optional[str]:
-        """The last part of a symbolic link's target."""
+        """Returns the last part of a symbolic link's target, or None if `path` is no link."""
         folder, name = os.path.split(path)
         try:
             target = os.readlink(os.path.join(self.locate(folder), system_path(name)))
@@ -83,7 +83,7 @@ class Host:
         return self.read("/proc/sys/kernel/random/boot_id")
 
     def resolved(self, path: str) -> str:
-        """With no link in it."""
+        """Returns the path with every symbolic link in it followed."""
         root = os.path.realpath(self.locate("/")).rstrip(b"/")
         return os.path.realpath(self.locate(path))[len(root) :].decode("utf-8", "surrogateescape")
 
@@ -95,26 +95,30 @@ class Host:
         return next(filter(self.is_executable, paths), None)
 
     def ask(self, question: str, answer: Callable[[], Any]) -> Any:
-        """What only a live machine can say, as plain data. A capture replays it, or gives None."""
+        """Calls `answer` for data that is in no file. A capture gives what it stored, or None."""
         return answer()
 
     def deduce(self, question: str, answer: Callable[[], Any]) -> Any:
-        """From files that a capture must not hold. It has the answer; another tree, the files."""
+        """Calls `answer`, which reads files that are too private for a capture.
+
+        A capture stores the result, not the files that it came from. A tree with no stored result
+        has its files read.
+        """
         stored = self.ask(question, lambda: [answer()])  # In a list, as None is an answer too.
         return stored[0] if stored else answer()
 
     def has_answer(self, question: str) -> bool:
-        """Whether it is a capture of a machine that was asked that."""
+        """Says whether this is a capture that has stored an answer to the question."""
         return False
 
     def run(self, argv: Sequence[str], user: str = "") -> "Output":
-        """For use within `ask`. With `user`, it has nothing of root's."""
+        """Runs a program, as `user` if one is given. Call it within `ask`, so that it replays."""
         from . import programs
 
         return programs.run(argv, self.deadline, user)
 
     def remember(self, key: str, inputs: Any, compute: Callable[[], Any]) -> Any:
-        """Plain data that is slow to compute, kept between runs while `inputs` stay the same."""
+        """Returns what `compute` gives, and keeps that between runs while `inputs` are the same."""
         if key not in self.memory or self.memory[key][0] != inputs:
             self.memory[key] = (inputs, compute())
         return self.memory[key][1]

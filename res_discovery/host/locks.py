@@ -33,7 +33,7 @@ class ProbeLock:
             pass
 
     def _wait_for_our_turn(self) -> None:
-        """A run that overlaps ours is waited for, so that one process at most can get stuck."""
+        """Waits for a run that overlaps ours, so that one process at most can get stuck."""
         soonest = time.monotonic() + _MOMENT
         while not self._acquire():
             give_up = min(max(self._holders_deadline() + _SLACK, soonest), self.deadline)

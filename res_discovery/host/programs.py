@@ -1,4 +1,4 @@
-"""Runs a program from inside a helper: no shell, bounded output, and a deadline."""
+"""Runs a program from inside a helper process, with no shell, bounded output, and a deadline."""
 
 import os
 import select
@@ -22,7 +22,7 @@ class Output(NamedTuple):
 
 
 def program_folders(search_path: Sequence[str]) -> Sequence[str]:
-    """PATH comes first, so that a dead mount in `search_path` holds up as little as it can."""
+    """Lists PATH before `search_path`, so that a dead mount in the latter delays less."""
     path = os.environ.get("PATH", "").split(":")
     return [folder for folder in path if folder.startswith("/")] + list(search_path)
 
@@ -42,7 +42,7 @@ def _adopt_orphans() -> None:
 
 
 def _options_for_user(user: str) -> Dict[str, Any]:
-    """The options of Popen for running as that user, who must not be root."""
+    """Returns Popen's options for running as that user, who must not be root."""
     import pwd
 
     try:

@@ -1,1 +1,1 @@
-"""Plain data and pure functions: values, resources, keys and reports."""
+"""The model is the plain data that the rest works on: values, resources, keys and reports."""

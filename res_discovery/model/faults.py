@@ -1,4 +1,4 @@
-"""What can be wrong with a host."""
+"""A fault is one thing that is wrong with a host, and a check is a kind of fault."""
 
 from ..base.hints import Dict, List, NamedTuple
 from ..base.text import safe
@@ -23,16 +23,16 @@ MEMORY, CPUS = "mem", "cpus"
 class Fault(NamedTuple):
     check: str
     detail: str = ""
-    # Whose result it rests on. While that is unknown, the fault is neither there nor gone.
+    # The probe that finds it. While that probe times out, the fault neither shows nor clears.
     probe: str = "gpu"
-    # It is a key of `expect`, and its check is that key.
+    # Whether the host has less than `expect` asks. Its check is then the key of `expect`.
     is_shortfall: bool = False
 
     def element(self) -> str:
         return safe(f"{self.check}.{self.detail}" if self.detail else self.check)
 
     def identity(self) -> str:
-        """Three GPUs of four and then two of four are one fault."""
+        """Names the fault across runs, so that 3 GPUs of 4 and then 2 of 4 count as one fault."""
         if self.is_shortfall:
             return "expect " + self.check
         return self.check if self.check == "gpu_driver" else self.element()
@@ -41,5 +41,5 @@ class Fault(NamedTuple):
         return choices.get(self.check, self.is_shortfall or CHECKS[self.check])
 
     def is_among(self, names: List[str]) -> bool:
-        """A name is a check, or one fault as it is published."""
+        """Says whether `names` has this fault's check, or this fault as it is published."""
         return self.check in names or self.element() in names

@@ -1,4 +1,4 @@
-"""One place in the config file, read as the type that belongs there."""
+"""A field is one value in the config file, with the path that an error names it by."""
 
 import json
 import re
@@ -20,7 +20,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 class Reading:
-    """What the fields of one file share."""
+    """This holds what all the fields of one file share."""
 
     def __init__(self) -> None:
         # By each name that the file may use for them.
@@ -61,13 +61,13 @@ class Field:
         return entries
 
     def items(self) -> List["Field"]:
-        """One item may stand where a list belongs."""
+        """Returns the fields of a list. A single value counts as a list of one."""
         if not isinstance(self.value, list):
             return [] if self.value is None else [self]
         return [Field(item, f"{self.path}[{n}]", self.reading) for n, item in enumerate(self.value)]
 
     def as_written(self) -> Any:
-        """Without its comments."""
+        """Returns the value as the file has it, but without the keys that are comments."""
         if isinstance(self.value, dict):
             return {key: entry.as_written() for key, entry in self.entries().items()}
         return self.value
@@ -91,7 +91,7 @@ class Field:
         return self.text()
 
     def path_or_name(self) -> str:
-        """Of a program or library. A bare name is searched for."""
+        """Reads the absolute path of a program or library, or a bare name to search for."""
         return self.absolute_path() if "/" in self.text() else self.text()
 
     def pattern(self) -> Pattern[str]:
@@ -119,7 +119,7 @@ class Field:
         ]
 
     def entries_for(self, host: str) -> Dict[str, Any]:
-        """Those that match it, in order, under patterns that name no host and match any."""
+        """Returns the entries that match the host, in order, with its name left out of the keys."""
         found = [each for pattern, each in self.by_host() if patterns.matches_host(pattern, host)]
         return {f"^(?#{number})": entry.as_written() for number, entry in enumerate(found)}
 
@@ -135,7 +135,7 @@ class Field:
             raise self.error(str(error)) from None
 
     def published(self, kind: str) -> Any:
-        """A value that goes to PBS, which cannot take every character."""
+        """Reads a value that goes to PBS, and warns if PBS cannot take it as it is written."""
         value = self.typed(kind)
         if kind == values.SIZE and value and self.text().isdigit():
             raise self.expected("a size with its unit, such as 16gb")

@@ -1,10 +1,10 @@
-"""What a GPU back end returns."""
+"""These records are what a GPU back end, which is the module for one vendor, returns."""
 
 from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 
 
 class Gpu(NamedTuple):
-    """One card. What the driver does not say is None."""
+    """This describes one card. A field that the driver does not report is None."""
 
     vendor: str
     address: str
@@ -15,7 +15,7 @@ class Gpu(NamedTuple):
     slices_mib: Optional[List[int]] = None
     driver: Optional[str] = None
     cuda: Optional[str] = None
-    # The signals that its driver supports, under the names in `fitness`.
+    # The signals that its driver supports, under the names that `health.gpu_faults` reads.
     health: Dict[str, int] = {}
     nvlink_domain: Optional[str] = None
     # Whether its back end can name it to a job. Only on a Host that `identifies` does it list
@@ -25,7 +25,7 @@ class Gpu(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """What a job gets for one of `ngpus`."""
+    """A unit is what a job gets for one of its `ngpus`: a whole card, or a slice of one."""
 
     uuid: str  # Empty if it has none of its own.
     # Each is a path, and for where that is not made yet, the driver's name and the minor number.
@@ -42,7 +42,7 @@ class Unit(NamedTuple):
     processes: List[int] = []
 
     def name(self) -> str:
-        """What the jobs' records call it."""
+        """Returns the name that the jobs' records use for this unit."""
         return self.uuid or self.files[0][0]
 
 
@@ -56,6 +56,6 @@ class Survey(NamedTuple):
 
 
 def domain_name(cluster: str, clique: int) -> Optional[str]:
-    """From 32 hex digits. A board that stands alone has only zeros, which are no place."""
+    """Names an NVLink domain. A board that is in none has a cluster of 32 zeros, and gets None."""
     parts = (cluster[:8], cluster[8:12], cluster[12:16], cluster[16:20], cluster[20:])
     return f"{'-'.join(parts)}.{clique}" if cluster.strip("0") else None

@@ -1,4 +1,4 @@
-"""A key of the config, declared once beside the code that uses it.
+"""A key is one entry of the config, which is declared once, beside the code that uses it.
 
 Its reading, its default, its place in a first config and its share of a capture all follow from
 that declaration.
@@ -28,7 +28,7 @@ Rules = List[Tuple[Pattern[str], Any]]
 
 
 class Key(Generic[T]):
-    """One whose value is the same on every host."""
+    """A plain key has the same value on every host."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Key(Generic[T]):
 
 
 class HostKey(Key[T]):
-    """One that gives rules: a host pattern with a value. Keys that share a setting add up."""
+    """A host key gives rules, each a host pattern and a value. Keys of one setting add up."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ def first_of_each(matches: List[Any]) -> Any:
 
 
 class Options:
-    """The value of each key on one host, as a probe sees them."""
+    """This holds the value of each key on one host, which a probe reads as `settings[KEY]`."""
 
     overrides: Dict[str, Any]
 

@@ -1,5 +1,7 @@
-"""The "at least" arrays. PBS uses numbers up and only compares strings for equality, so a host
-lists every minimum that it meets."""
+"""A minimums array lists each minimum that a host meets, so that a job can ask for "at least".
+
+A number would not do, since PBS uses numbers up, and it compares strings only for equality.
+"""
 
 from ..base.hints import List, Optional, Tuple
 from ..base.text import whole_number
@@ -12,7 +14,7 @@ OLDEST_GLIBC_MINOR = 17
 
 
 def version_pair(text: Optional[str]) -> Tuple[int, int]:
-    """(12, 4) for `12.4` or `12.4.1`; (0, 0) for what is no version."""
+    """Returns (12, 4) for `12.4` or `12.4.1`, and (0, 0) for text that is no version."""
     numbers = (text or "").split(".")
     major, minor = whole_number(numbers[0]), whole_number(numbers[1]) if numbers[1:] else 0
     return (0, 0) if major is None or minor is None or max(major, minor) > 99 else (major, minor)

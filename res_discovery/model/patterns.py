@@ -1,4 +1,4 @@
-"""The config's regular expressions: those that are refused, and those that seem to be globs."""
+"""A pattern is a regular expression in the config. This checks them, and spots likely mistakes."""
 
 import re
 import warnings
@@ -14,7 +14,7 @@ _LOOKS_AROUND = re.compile(r"(?<!\.\*)\$|\\[bBZ]|\(\?[!=<#]")
 
 
 def compiled(text: str) -> Pattern[str]:
-    """Raises ValueError."""
+    """Compiles a pattern. Raises ValueError unless every supported Python would take it."""
     bare = re.sub(r"\\.|\[[^\]]{0,200}\]", "x", text)
     if re.search(r"(?s).\(\?[a-zA-Z]+\)|\(\?>|[*+?}]\+", bare):
         raise ValueError(
@@ -60,7 +60,7 @@ def exactly(name: str) -> Pattern[str]:
 
 
 def probably_meant(text: str) -> Optional[str]:
-    """For a shell's glob or a node set, such as `gpu*` or `node[1-10]`, the same as a pattern."""
+    """Returns the pattern that a glob or node set, such as `gpu*` or `n[1-10]`, stands for."""
     is_glob = re.search(r"(?<!\\)[\w-](\*|\?\?)", text) and not re.search(r"\.[*+]|[\\(|]", text)
     sets = [each for each in _NUMBER_RANGES.findall(text) if _is_a_node_set(each)]
     if len(text) > 200 or not (is_glob or sets):
@@ -74,7 +74,7 @@ def probably_meant(text: str) -> Optional[str]:
 
 
 def _is_a_node_set(ranges: str) -> bool:
-    """As opposed to a class of digits, such as [0-9] or [135]."""
+    """Tells a node set, such as [1-10], from a class of digits, such as [0-9] or [135]."""
     return bool(re.search(r",|-[0-9]{2}", ranges) and _numbers(ranges))
 
 
@@ -87,7 +87,7 @@ def _numbers(ranges: str) -> List[str]:
 
 
 def any_of(numbers: List[str]) -> str:
-    """A pattern for these numbers, which are in order."""
+    """Returns a pattern that matches just these numbers, which must be in order."""
     last_digits: Dict[str, str] = defaultdict(str)
     for number in numbers:
         last_digits[number[:-1]] += number[-1]

@@ -1,4 +1,4 @@
-"""What one run found: values, and how each probe fared."""
+"""A report is what one run found: the values, and the outcome of each probe."""
 
 from ..base.hints import Any, Dict, List, NamedTuple, Tuple
 from .faults import Fault
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 
 
 class Report(NamedTuple):
-    """`values` leaves out what is unknown because its probe timed out."""
+    """`values` leaves out each resource that is unknown because its probe timed out."""
 
     resources: Dict[str, Resource]
     values: Dict[str, Value]

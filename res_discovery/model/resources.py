@@ -1,4 +1,4 @@
-"""What a resource is, and the ones that no probe finds."""
+"""A resource is a named, typed value that PBS keeps for a vnode or a job."""
 
 from ..base.hints import Any, Callable, NamedTuple, Optional, Tuple
 from .values import BOOLEAN, STRING, Value
@@ -16,7 +16,7 @@ class Resource(NamedTuple):
     is_new: bool = False
     # The resource that it is made from, also when that one is overridden, and how.
     follows: Optional[Tuple[str, Callable[[Any], Value]]] = None
-    # PBS would take a neutral value for one more place. So it has none: the last value stands.
+    # Whether it says where a host is. Its last value stays, as PBS would group hosts by "None".
     is_place: bool = False
 
 
@@ -29,7 +29,7 @@ JOB_RESOURCES = {
     "gpu_cmode": Resource("gpu_cmode", STRING, "", "compute mode of the job's GPUs", flag="m"),
     "gpu_mps": Resource("gpu_mps", BOOLEAN, "", "an MPS daemon for the job", flag="m"),
 }
-# With NVML's numbers for them.
+# The values of gpu_cmode, with NVML's number for each.
 COMPUTE_MODES = {"shared": 0, "exclusive": 3, "prohibited": 2}
 
 # These stay whole where a site has defined them as plain strings; other arrays give one element.

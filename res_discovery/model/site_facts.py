@@ -1,4 +1,4 @@
-"""What `install` saw on the server that a host cannot see. It travels inside the hook's script."""
+"""Site facts are what `install` saw on the server and a host cannot. The hook's script has them."""
 
 from ..base.hints import Dict, List, NamedTuple
 

@@ -1,4 +1,4 @@
-"""The types of resource: how a value is read from text, cleaned, and written for PBS and JSON."""
+"""Reads a resource's value from text, cleans it, and writes it for PBS or JSON, by its type."""
 
 from ..base.hints import Any, List, Union
 from ..base.text import safe
@@ -35,7 +35,7 @@ _EXPECTED = {
 
 
 def parse(kind: str, text: str) -> Value:
-    """Raises ValueError for text that is not of that kind."""
+    """Reads text as a value of that kind, and raises ValueError if it is not one."""
     text = text.strip()
     if kind == STRING:
         return text
@@ -80,7 +80,7 @@ def is_of_kind(kind: str, value: object) -> bool:
 
 
 def clean(kind: str, value: Any) -> Value:
-    """The value as it may be published: safe text, no repeats, and within PBS's limits."""
+    """Returns the value as it may be published: safe text, no repeats, and within PBS's limits."""
     if value is None:
         return None
     if kind == STRING:

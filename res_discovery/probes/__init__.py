@@ -1,4 +1,4 @@
-"""One module a subject. Each ends with its `PROBE`, which `discovery.catalogue` lists."""
+"""A probe finds the resources of one subject. `discovery.catalogue` lists each one's `PROBE`."""
 
 from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from ..host.live import Host
@@ -11,7 +11,10 @@ __all__ = ["Finding", "Host", "HostKey", "Key", "Options", "Probe", "Resource"]
 
 
 class Finding(NamedTuple):
-    """No values means `absent`. Problems mean `partial` beside values, and `failed` without."""
+    """This is what a probe returns.
+
+    With no values it is `absent`. Problems make it `partial` beside values, and `failed` without.
+    """
 
     values: Dict[str, Value] = {}
     problems: List[str] = []
@@ -28,7 +31,7 @@ class Probe(NamedTuple):
     # Takes a Host and the Options.
     discover: Callable[..., Finding]
     resources: Sequence[Resource]
-    # Those of the config that its result depends on.
+    # The keys of the config that its result depends on.
     keys: Sequence[Key[Any]] = ()
     # For files that also hold serial numbers or addresses: patterns for the path, and for the
     # lines that a capture keeps.

@@ -1,4 +1,4 @@
-"""Which cgroup controllers are usable, from the mount table."""
+"""Finds in the mount table which cgroup controllers are usable, and their version."""
 
 from ..base import mounts
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, NamedTuple

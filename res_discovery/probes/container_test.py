@@ -1,4 +1,4 @@
-"""Whether a user without privilege can really run a container."""
+"""Tests whether a user without privilege can really run a container."""
 
 import os
 
@@ -14,7 +14,7 @@ _LIMITS = (
 
 
 def failures(host: Host, programs: Dict[str, str], test: Dict[str, str]) -> Dict[str, str]:
-    """The cause for each runtime that fails. Success is remembered, and a failure is not."""
+    """Returns the cause for each runtime that fails. Only a success is kept between runs."""
 
     def try_all() -> Dict[str, str]:
         real = {name: host.resolved(path) for name, path in programs.items()}
@@ -44,7 +44,7 @@ def _cause(host: Host, program: str, test: Dict[str, str]) -> str:
 
 
 def _fingerprint(host: Host, program: str, image: str) -> List[Any]:
-    """What changes when the runtime is upgraded or set up anew."""
+    """Returns data that changes when the runtime is upgraded or set up anew."""
     prefix, name = os.path.dirname(os.path.dirname(program)), os.path.basename(program)
     parts = [f"{prefix}/libexec/{name}/bin/{starter}" for starter in ("starter", "starter-suid")]
     parts += [f"{root}/etc/{name}/{name}.conf" for root in (prefix, "")]

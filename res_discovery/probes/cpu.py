@@ -1,4 +1,4 @@
-"""The CPU's flags, vendor and microarchitecture."""
+"""Finds the CPU's flags, vendor and microarchitecture."""
 
 import os
 
@@ -75,7 +75,7 @@ def _is_power(fields: Fields) -> bool:
 
 
 def guess_machine(fields: Fields) -> Optional[str]:
-    """What `uname -m` would say, for a capture that does not hold it."""
+    """Works out what `uname -m` would say, for a capture that has not stored it."""
     if _is_power(fields):
         big_endian = ("POWER4", "POWER5", "POWER6", "POWER7", "PPC")
         return "ppc64" if fields["cpu"][0].upper().startswith(big_endian) else "ppc64le"

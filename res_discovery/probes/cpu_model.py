@@ -1,4 +1,4 @@
-"""The CPU's model. It is a probe of its own because on Arm it needs the slow fallback."""
+"""Finds the CPU's model. It is a probe of its own because on Arm it needs the slow py-cpuinfo."""
 
 from ..base.hints import Optional
 from ..model.values import STRING

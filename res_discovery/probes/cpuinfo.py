@@ -33,7 +33,7 @@ def first(fields: Fields, key: str) -> Optional[str]:
 
 
 def from_library(host: Host) -> Fields:
-    """py-cpuinfo takes over a second, so it runs once a boot."""
+    """Asks py-cpuinfo, which takes over a second and so runs only once a boot."""
     name = "py-cpuinfo"
     return host.ask(name, lambda: host.remember(name, host.boot_id(), _run_library)) or {}
 

@@ -1,4 +1,4 @@
-"""A site's own resource: from a path, a file, a command, the host's name or a file system."""
+"""A custom resource is one that the site defines in the config, with the source of its value."""
 
 from ..base.errors import ProbeError
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
@@ -68,7 +68,7 @@ def _read(field: "Field") -> Sources:
 
 
 def _without_arguments(field: "Field", host: str) -> Sources:
-    """A command's arguments may hold a secret, and a capture has what it printed."""
+    """Leaves a command's arguments out of a capture, since they may hold a secret."""
     return {
         name: {**source, "command": source["command"][:1]} if "command" in source else source
         for name, source in _read(field).items()

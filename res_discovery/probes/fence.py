@@ -1,4 +1,4 @@
-"""Whether a job could be fenced in with its GPUs. It has no resource: its failure is the news."""
+"""A fence keeps a job from others' GPUs. This probe has no resource, and fails if none works."""
 
 import os
 
@@ -14,7 +14,7 @@ def discover(host: Host, settings: Options) -> Finding:
 
 
 def _can_fence() -> bool:
-    """The filter is loaded and dropped, so nothing changes."""
+    """Loads a device filter and drops it again, so that nothing on the host changes."""
     if os.geteuid() != 0:
         return False
     try:

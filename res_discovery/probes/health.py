@@ -1,4 +1,4 @@
-"""What the judging of health needs beside the other probes' results: see `health.judge`."""
+"""Measures what `health.judge` needs beside the other probes' results, such as the memory."""
 
 from ..base.hints import Any, Dict, Optional
 from ..base.text import whole_number
@@ -29,7 +29,7 @@ def memory(host: Host) -> Optional[int]:
 
 
 def online_cpus(host: Host) -> Optional[int]:
-    """Hardware threads, as PBS counts them."""
+    """Counts the hardware threads that are online, which are what PBS calls CPUs."""
     count = 0
     for span in (host.read("/sys/devices/system/cpu/online") or "").split(","):
         first, last = (whole_number(span.split("-")[end]) for end in (0, -1))

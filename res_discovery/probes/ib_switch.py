@@ -22,7 +22,7 @@ _WAIT_MS, _RETRIES = 500, 2
 
 
 def switch_guid(host: Host, settings: Options, port: Port) -> Optional[str]:
-    """None where the cable leads to another host."""
+    """Returns the GUID of the port's switch, or None if its cable leads to another host."""
     try:
         import ctypes
 

@@ -1,4 +1,4 @@
-"""The host's active RDMA ports and Slingshot adapters, from sysfs."""
+"""Finds the host's active RDMA ports and Slingshot adapters in sysfs."""
 
 from ..base.hints import List, NamedTuple, Optional
 from ..base.text import whole_number
@@ -11,7 +11,7 @@ _SLINGSHOT = "/sys/class/cxi"
 class Port(NamedTuple):
     fabric: str
     speed: int
-    # A virtual function of one of the host's own adapters is not.
+    # This is false for a virtual function of one of the host's own adapters.
     is_physical: bool = True
     adapter: str = ""
     number: str = ""
@@ -49,7 +49,7 @@ def _fabric(host: Host, adapter: str, number: str) -> Optional[str]:
 
 
 def _has_a_gid(host: Host, adapter: str, number: str) -> bool:
-    """A cloud's network adapter shows a port whose RoCE is switched off."""
+    """Says whether RoCE is on. A cloud's adapter shows a port even where it is switched off."""
 
     def read() -> bool:
         gid = host.read(f"{ADAPTERS}/{adapter}/ports/{number}/gids/0")
@@ -59,7 +59,7 @@ def _has_a_gid(host: Host, adapter: str, number: str) -> bool:
 
 
 def _manages_nvswitches(host: Host, adapter: str) -> bool:
-    """An HGX board's own adapter, which reaches no other host."""
+    """Says whether the adapter is an HGX board's own, which reaches no other host."""
     device = f"{ADAPTERS}/{adapter}/device"
 
     def read() -> bool:
@@ -72,13 +72,13 @@ def _manages_nvswitches(host: Host, adapter: str) -> bool:
 
 
 def _megabits(rate: str) -> int:
-    """2500 for `2.5 Gb/sec (1X SDR)`."""
+    """Reads a port's rate in Mb/s, such as 2500 for `2.5 Gb/sec (1X SDR)`."""
     gigabits, _, fraction = rate.partition(" Gb/sec")[0].partition(".")
     return whole_number(gigabits + (fraction + "000")[:3]) or 0
 
 
 def slingshot_adapters(host: Host) -> List[str]:
-    """The folders of those whose link is up, and that the fabric has given an address."""
+    """Lists the folders of the adapters that are up and have an address from the fabric."""
     folders = (f"{_SLINGSHOT}/{name}" for name in host.list(_SLINGSHOT))
     return [folder for folder in folders if host.exists(folder) and _is_ready(host, folder)]
 

@@ -36,7 +36,7 @@ schema.TARGETS_JSON.factory = _tables
 
 
 def lineage(fields: Fields, flags: List[str], machine: str) -> List[str]:
-    """The best target, then its ancestors from the nearest to the most general."""
+    """Names the CPU's best target, then its ancestors from the nearest to the most general."""
     core = {key: values[0] for key, values in fields.items()}
     core["flags"] = core["Features"] = " ".join([*flags, *NEVER_EMITTED])
     core["cpu"] = core.get("cpu", "").upper()  # Newer kernels write "Power11".

@@ -1,4 +1,4 @@
-"""Ethernet and RDMA links that are up, from sysfs."""
+"""Finds in sysfs the Ethernet and RDMA links that are up, and their speeds."""
 
 from ..model.values import ARRAY, LONG
 from . import Finding, Host, Options, Probe, Resource

@@ -1,4 +1,4 @@
-"""The distribution, the kernel and the C library."""
+"""Finds the Linux distribution, and the versions of the kernel and the C library."""
 
 import os
 
@@ -40,7 +40,7 @@ def discover(host: Host, settings: Options) -> Finding:
 
 
 def parse(lines: List[str]) -> Dict[str, str]:
-    """distro's parser alone: its public functions rename distributions and insist on UTF-8."""
+    """Calls distro's private parser, as its public one renames distributions and needs UTF-8."""
     import io
 
     from distro import LinuxDistribution

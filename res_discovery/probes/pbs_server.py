@@ -1,4 +1,4 @@
-"""The host's PBS server, from local configuration: asking the server could hang."""
+"""Reads the name of the host's PBS server from pbs.conf, because asking the server could hang."""
 
 from ..model.values import STRING
 from . import Finding, Host, Options, Probe, Resource

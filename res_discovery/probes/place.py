@@ -1,4 +1,4 @@
-"""The switch that the host hangs from."""
+"""A host's place is the switch, and on Slingshot the group of switches, that it is cabled to."""
 
 from ..base.hints import Dict, Optional
 from ..model.values import STRING, Value
@@ -44,7 +44,7 @@ def _on_slingshot(text: str) -> Dict[str, Value]:
 
 
 def _leaf(host: Host, settings: Options, port: Port) -> Optional[str]:
-    """The switch is asked again only when the link has been down, or has a new address."""
+    """Returns the switch's GUID. It asks again only if the link was down or has a new address."""
 
     def query() -> Optional[str]:
         from . import ib_switch

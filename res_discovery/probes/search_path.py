@@ -1,4 +1,4 @@
-"""Where the probes look for programs."""
+"""The search path is the list of folders in which the probes look for programs."""
 
 from ..base.hints import List, Optional
 from ..host.live import Host
@@ -12,7 +12,7 @@ SEARCH_PATH: Key[List[str]] = Key(
 
 
 def find_program(host: Host, settings: Options, name: str) -> Optional[str]:
-    """One that is to be run, so `PATH` counts too."""
+    """Finds a program that is to be run, on `PATH` and then on the search path."""
     from ..host.programs import program_folders
 
     return name if "/" in name else host.which(name, program_folders(settings[SEARCH_PATH]))

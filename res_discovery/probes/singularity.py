@@ -1,4 +1,4 @@
-"""Singularity and the other container runtimes on the search path."""
+"""Finds Singularity and the other container runtimes on the search path."""
 
 from ..base.hints import TYPE_CHECKING, Dict, Optional
 from ..model.values import ARRAY, BOOLEAN

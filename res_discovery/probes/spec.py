@@ -1,4 +1,4 @@
-"""The speed rating that the site's config gives this host."""
+"""Publishes the speed rating that the site's config gives this host."""
 
 from ..base.hints import Optional
 from ..model.minimums import ratings

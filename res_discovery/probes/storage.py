@@ -1,4 +1,4 @@
-"""The sources of `custom` that look at a file system. A dead one hangs only its own probe."""
+"""These sources of `custom` look at a file system. A dead one hangs only its own probe."""
 
 import os
 
@@ -27,7 +27,7 @@ def _holder(host: Host, path: str) -> Optional[Mount]:
 
 
 def _visit(host: Host, path: str) -> Optional[os.statvfs_result]:
-    """This sets off an automount, and asks a file server. None if that fails."""
+    """Sets off any automount and asks the file system for its size. Returns None on failure."""
     try:
         return os.statvfs(host.locate(path + "/."))
     except OSError:
@@ -75,7 +75,7 @@ def disk_type(host: Host, path: str) -> List[str]:
 
 
 def _disks_under(host: Host, name: str, depth: int) -> List[int]:
-    """Through partitions, LVM and RAID. One whose kind is not known is -1."""
+    """Returns the kind of each disk under a block device, through partitions, LVM and RAID."""
     folder = f"/sys/class/block/{name}"
     folder += "/.." if host.exists(folder + "/partition") else ""
     below = host.list(folder + "/slaves") if depth else []
@@ -89,7 +89,7 @@ def _disks_under(host: Host, name: str, depth: int) -> List[int]:
 
 
 def _is_remote(host: Host, device: str) -> bool:
-    """Under NVMe's own multipath, the device is a subsystem that holds the controllers."""
+    """Says whether a disk is on a network. With NVMe multipath, its controllers tell."""
     controllers = [device, *(f"{device}/{k}" for k in host.list(device) if k.startswith("nvme"))]
     transports = {host.read(each + "/transport") for each in controllers}
     return bool(transports & {"tcp", "rdma", "fc"}) or host.exists(device + "/../../iscsi_session")

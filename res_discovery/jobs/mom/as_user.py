@@ -29,7 +29,7 @@ def ids(user: str, group: str) -> Tuple[int, int]:
 def run(
     user: str, group: str, argv: Sequence[str], variables: Dict[str, str], text: str, seconds: float
 ) -> None:
-    """Raises JobError unless it exits 0 in time. A daemon that it starts lives on."""
+    """Runs the program, and raises JobError unless it exits 0 in time. Its daemons live on."""
     uid, gid = ids(user, group)
 
     def prepare_child() -> None:

@@ -1,4 +1,4 @@
-"""GPUs of every vendor. Back ends return plain records, and `naming` turns them into resources."""
+"""Finds GPUs. Each vendor's back end returns records, and `naming` turns them into resources."""
 
 from ...health.keys import IGNORE
 from ...model.minimums import cuda_versions, gpu_memories

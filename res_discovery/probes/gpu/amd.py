@@ -1,4 +1,4 @@
-"""AMD cards, from the kernel's KFD topology and DRM files. ROCm need not be installed."""
+"""Finds AMD cards in the kernel's KFD topology and DRM files. ROCm need not be installed."""
 
 from ...base.hints import Dict, List, Optional, Tuple
 from ...base.text import whole_number
@@ -32,7 +32,7 @@ def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
 
 
 def _is_dead(host: Host, address: str) -> bool:
-    """KFD keeps the node of a card that has gone."""
+    """Asks the PCI bus whether the card has gone, since KFD keeps the node of one that has."""
     folder = f"{pci.DEVICES}/{address}"
     if host.exists(folder):
         return host.read_number(folder + "/current_link_width") == _ALL_BITS_SET
@@ -41,7 +41,7 @@ def _is_dead(host: Host, address: str) -> bool:
 
 
 def _health(host: Host, device: str) -> Dict[str, int]:
-    """Not the link's width: sysfs compares it with the card's, and not with the slot's."""
+    """Reads memory errors. Link width is left out, as sysfs does not give the slot's width."""
     facts: Dict[str, int] = {}
     for name in host.list(device + "/ras"):
         lines = (host.read(f"{device}/ras/{name}") or "") if name.endswith("_err_count") else ""
@@ -56,7 +56,7 @@ def _health(host: Host, device: str) -> Dict[str, int]:
 
 
 def gfx_name(version: int) -> Optional[str]:
-    """gfx90a for 90010."""
+    """Returns the compiler target for KFD's version number, such as gfx90a for 90010."""
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None
 
 
@@ -66,7 +66,7 @@ def _properties(host: Host, folder: str) -> Properties:
 
 
 def _gpu_nodes(host: Host) -> Dict[str, Properties]:
-    """By folder."""
+    """Returns the properties of each KFD node that is a discrete GPU, by its folder."""
     nodes = {}
     for number in sorted(host.list(_NODES), key=lambda name: (len(name), name)):
         node = _properties(host, f"{_NODES}/{number}")
@@ -115,7 +115,7 @@ def _card(host: Host, address: str, nodes: Dict[str, Properties]) -> Gpu:
 
 
 def _unit(host: Host, folder: str, node: Properties) -> Unit:
-    """The partitions of a card may share its id, and then have none of their own."""
+    """Describes a card or partition. Partitions that share their card's id get no UUID."""
     others = {name: _properties(host, f"{_NODES}/{name}") for name in host.list(_NODES)}
     gpus = sorted(int(name) for name, each in others.items() if each.get("simd_count"))
     ids = [_unique_id(host, f"{_NODES}/{number}") for number in gpus]
@@ -131,7 +131,7 @@ def _unit(host: Host, folder: str, node: Properties) -> Unit:
 
 
 def _unique_id(host: Host, folder: str) -> int:
-    """It has 64 bits, which is more than a number among the other properties may have."""
+    """Reads the node's id, which has 64 bits and so is too long for `_properties`."""
     lines = (line.split() for line in (host.read(folder + "/properties") or "").split("\n"))
     return next((int(words[1]) for words in lines if words[:1] == ["unique_id"]), 0)
 
@@ -145,7 +145,7 @@ def _files(host: Host, node: Properties) -> List[Tuple[str, str, int]]:
 
 
 def device_files(host: Host) -> List[Tuple[str, str, int]]:
-    """Those of every card, but not of an integrated adapter."""
+    """Lists the device files of every card, but not those of an integrated adapter."""
     return [file for node in _gpu_nodes(host).values() for file in _files(host, node)]
 
 

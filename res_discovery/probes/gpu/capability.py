@@ -1,4 +1,4 @@
-"""NVIDIA's compatibility rules: which compiler targets a card can run."""
+"""A compute capability is an NVIDIA card's version. It decides which compiler targets it runs."""
 
 from ...base.hints import List, Optional, Sequence
 from ...model.minimums import version_pair
@@ -27,7 +27,7 @@ def _runs_binary(card: int, target: int, suffix: str) -> bool:
 
 
 def answers(cards: Sequence[int]) -> List[str]:
-    """The requests that all of these cards satisfy, the lowest card's own first."""
+    """Lists the targets that all of these cards can run, with the oldest card's own first."""
     lowest = min(cards)
     # For a card newer than the table, the earlier minors of its major are taken to exist.
     unlisted = range(max(KNOWN_TARGETS[-1] + 1, lowest // 10 * 10), lowest)

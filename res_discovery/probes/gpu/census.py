@@ -1,4 +1,4 @@
-"""Asks one vendor's back end, and holds its answer against the cards that should be there."""
+"""A census asks one vendor's back end for its cards, and compares them with those expected."""
 
 import sys
 

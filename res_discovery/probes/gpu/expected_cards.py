@@ -1,4 +1,4 @@
-"""Which cards a host should have: those on the bus, and those that it had earlier in this boot."""
+"""A host's expected cards are those on its bus, and those that it had earlier in this boot."""
 
 from ...base.hints import Dict, List, Optional
 from ...host.live import Host
@@ -7,7 +7,7 @@ from . import pci
 from .keys import EXCLUDE
 from .pci import Device
 
-# In the host's memory. Unlike the rest of that, it is no cache: nothing could find it out again.
+# A key of `Host.memory`. It outlasts an upgrade, because a lost card cannot be found again.
 SEEN = "gpus_seen"
 
 
@@ -21,14 +21,14 @@ def seen_earlier(host: Host) -> List[Device]:
 
 
 def remember(host: Host, cards: List[Device]) -> None:
-    """Of two with one address, the later has the better name, if it has any."""
+    """Keeps the cards until the next boot. Of two names for one address, the later is kept."""
     names = {card.address: card.name for card in cards if card.name}
     known = {card.address: [card.vendor, names.get(card.address)] for card in cards if card.address}
     host.memory[SEEN] = (host.boot_id(), known)
 
 
 def expected(host: Host, on_bus: List[Device]) -> List[Device]:
-    """A card that has been passed to a guest since is not missing."""
+    """Lists the expected cards, without any that has since been passed to a virtual machine."""
     cards = {card.address: card for card in seen_earlier(host)}
     cards = {k: card for k, card in cards.items() if not pci.is_a_guests(host, k)}
     for device in on_bus:

@@ -1,4 +1,4 @@
-"""Intel data-centre cards, from the PCI bus."""
+"""Finds Intel's data-centre cards on the PCI bus."""
 
 from ...base.hints import List
 from ...host.live import Host

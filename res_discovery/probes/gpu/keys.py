@@ -1,4 +1,4 @@
-"""The config's `gpu` section."""
+"""Declares the keys of the config's `gpu` section."""
 
 from ...base.hints import List, Optional
 from ...model.key import Key

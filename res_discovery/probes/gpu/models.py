@@ -1,4 +1,4 @@
-"""From a card's marketing name to the names that people say."""
+"""Turns a card's marketing name into the names that people use for it."""
 
 import re
 
@@ -14,7 +14,7 @@ _DISTINCTIONS = {"ti", "super", "d", "xt", "xtx", "gre", "sff", "ada"}
 
 
 def model_names(name: Optional[str]) -> List[str]:
-    """The full name first: `a100_sxm4_80gb`, `a100`."""
+    """Returns the full name and then the short ones, such as `a100_sxm4_80gb` and `a100`."""
     plain = _FILLER.sub(" ", (name or "")[:200].lower())
     full_name = "_".join(_words(plain))
     names = [full_name]

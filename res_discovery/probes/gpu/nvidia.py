@@ -1,4 +1,4 @@
-"""NVIDIA cards: NVML, or nvidia-smi where the library cannot be loaded."""
+"""Finds NVIDIA cards through NVML, or through nvidia-smi where that library cannot be loaded."""
 
 from ...base.errors import DriverError
 from ...base.hints import Any, Dict, List, Optional
@@ -42,7 +42,7 @@ def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
 
 
 def _listed_by_kernel(host: Host) -> List[Gpu]:
-    """All that a captured tree can tell without the driver's answers."""
+    """Lists the cards that /proc names, for a capture that lacks the driver's answers."""
     gpus = []
     for address in host.list("/proc/driver/nvidia/gpus"):
         text = host.read(f"/proc/driver/nvidia/gpus/{address}/information") or ""

@@ -1,4 +1,4 @@
-"""The nvidia-smi command. It prints errors among its results, so every cell must prove its form."""
+"""Reads nvidia-smi. It prints errors among its results, so the form of each cell is checked."""
 
 import re
 
@@ -88,13 +88,13 @@ def cuda_version(details: str) -> Optional[str]:
 
 
 def by_card(details: str) -> Dict[str, str]:
-    """The parts of `nvidia-smi -q`."""
+    """Splits the output of `nvidia-smi -q` into the text of each card, by its address."""
     parts = re.split(rf"^GPU ({_BUS_ID})[ \r]*$", details, flags=re.M)
     return dict(zip(map(sysfs_address, parts[1::2]), parts[2::2]))
 
 
 def parse_slices(details: str) -> Dict[str, List[int]]:
-    """From `nvidia-smi -q`: the memory of each MIG GPU instance, by card."""
+    """Reads from `nvidia-smi -q` the memory of each MIG GPU instance, by card."""
     slices = {}
     for address, card in by_card(details).items():
         instances = {}

@@ -1,4 +1,4 @@
-"""NVIDIA's management library. It can hang or crash, so only a helper process may use this."""
+"""NVML is NVIDIA's management library. It can hang or crash, so only a helper may use it."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ class Unavailable(ProbeError):
 
 
 def start(library: Optional[str]) -> Any:
-    """Returns pynvml, ready for use. There is no shutdown: the helper's exit is one."""
+    """Returns pynvml, ready for use. It needs no shutdown, because the helper process exits."""
     try:
         import ctypes
 
@@ -43,7 +43,7 @@ def start(library: Optional[str]) -> Any:
 
 
 def _from_the_library_path(ctypes: Any) -> Any:
-    """The linker heeds only the path that a process starts with, and `show` takes on the MoM's."""
+    """Tries LD_LIBRARY_PATH as it is now. The linker reads it only when a process starts."""
     for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
         if folder.startswith("/"):
             try:
@@ -96,7 +96,7 @@ def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def handles_by_uuid(nvml: Any) -> Dict[str, Any]:
-    """Of the cards that answer. NVML's own look-up can fail for all when one is lost."""
+    """Returns the cards that answer. NVML's own look-up can fail for all when one is lost."""
     handles = {}
     for index in range(nvml.nvmlDeviceGetCount()):
         try:
@@ -145,7 +145,7 @@ def _memory_mib(nvml: Any, handle: Any) -> int:
 
 
 def _slices(nvml: Any, handle: Any) -> List[List[Any]]:
-    """Compute instances within one GPU instance share its memory, and count once."""
+    """Groups the MIG devices by GPU instance, since those of one instance share its memory."""
     instances: Dict[Any, List[Any]] = {}
     for index in range(_optional(nvml, nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
         device = _optional(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)

@@ -1,4 +1,4 @@
-"""A card's health facts from NVML. Each query only reads."""
+"""Reads a card's health facts from NVML, with queries that change nothing."""
 
 import ctypes
 
@@ -13,7 +13,7 @@ _GPU_RESET = 1
 
 
 def facts(nvml: Any, handle: Any) -> Dict[str, int]:
-    """Raises NVMLError only if the card is lost. Any other error costs one fact."""
+    """Returns the facts by name. A lost card raises NVMLError, and other errors cost one fact."""
     found: Dict[str, int] = {}
     for query in _QUERIES:
         try:
@@ -45,7 +45,7 @@ def _retired_pages(nvml: Any, handle: Any) -> Dict[str, int]:
 
 
 def fabric_info(nvml: Any, handle: Any) -> Any:
-    """Drivers before R550 have only the first version."""
+    """Reads the state of the NVLink fabric. Drivers before R550 have only the older query."""
     try:
         info = nvml.c_nvmlGpuFabricInfo_v2_t()
         nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))

@@ -1,4 +1,4 @@
-"""The UUIDs, device files and links of an NVIDIA card, for giving it to a job."""
+"""Finds the UUIDs, device files and links by which an NVIDIA card is given to a job."""
 
 from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
 from ...host.live import Host
@@ -14,7 +14,7 @@ _File = Tuple[str, str, int]  # one of `Unit.files`
 
 
 def units(nvml: Any, ask: Ask, handle: Any, slices: Optional[List[List[Any]]]) -> List[Unit]:
-    """`slices` has, for each GPU instance, the handles of its compute instances."""
+    """Lists the card or its slices. `slices` has the compute instances of each GPU instance."""
     uuid, minor = ask(nvml.nvmlDeviceGetUUID, handle), ask(nvml.nvmlDeviceGetMinorNumber, handle)
     if not uuid or minor is None:
         return []
@@ -57,7 +57,7 @@ def _peers(nvml: Any, handle: Any) -> List[str]:
 
 
 def _processes(nvml: Any, handle: Any) -> List[int]:
-    """Drivers before R510 have only version 2 of this query."""
+    """Lists the pids that use the device. Drivers before R510 have only version 2 of the query."""
     for version in ("v3", "v2"):
         try:
             query = getattr(nvml, "nvmlDeviceGetComputeRunningProcesses_" + version)

@@ -1,4 +1,4 @@
-"""GPUs on the PCI bus. This tells "no GPU" from "a GPU with no driver"."""
+"""Finds GPUs on the PCI bus, which tells a host with no GPU from one with no driver."""
 
 from ...base.hints import List, NamedTuple, Optional, Tuple
 from ...host.live import Host
@@ -68,6 +68,6 @@ def _driver(host: Host, folder: str) -> Optional[str]:
 
 
 def sysfs_address(bus_id: str) -> str:
-    """0000:3b:00.0 for NVIDIA's 00000000:3B:00.0."""
+    """Respells NVIDIA's 00000000:3B:00.0 as the kernel's 0000:3b:00.0."""
     domain, colon, rest = bus_id.strip().lower().partition(":")
     return domain.lstrip("0").rjust(4, "0") + colon + rest if colon else ""

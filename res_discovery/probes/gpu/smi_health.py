@@ -1,4 +1,4 @@
-"""A card's health facts from its part of `nvidia-smi -q`."""
+"""Reads a card's health facts from its part of the output of `nvidia-smi -q`."""
 
 import re
 
@@ -64,7 +64,7 @@ def domain(card: str) -> Optional[str]:
 
 
 def _fields(card: str) -> Dict[str, str]:
-    """Each value, by the titles above it."""
+    """Returns each value under the path of the titles above it, such as `Fabric/State`."""
     fields = {}
     titles: List[Tuple[int, str]] = []
     for line in filter(str.strip, card.splitlines()):

@@ -1,5 +1,5 @@
-"""The makers of GPUs. Each has a record here, and a module of its name beside this one with
-`survey(host, settings, devices) -> Survey`."""
+"""A vendor is a maker of GPUs. Each has a record here, and a module of its name beside this one
+with `survey(host, settings, devices) -> Survey`."""
 
 from ...base.hints import Any, Dict, NamedTuple, Optional, Sequence
 from ...model.key import Key

@@ -6,7 +6,6 @@ from ..model.key import Options
 from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import Resource
 from ..model.values import ARRAY, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
-from ..rules import matching
 from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE, MEASURED
 
 
@@ -45,6 +44,8 @@ def _failure(probe: str, outcome: Outcome, facts: Dict[str, Any]) -> Fault:
 
 def shortfall(name: str, kind: str, have: Any, wanted: Any) -> Optional[str]:
     """Says how a value falls short of what `expect` asks, such as `3_of_4`, or gives None."""
+    from ..rules import matching  # Only a site that uses `expect` pays for this import.
+
     lacking = matching.unmet(name, kind, have, wanted)
     if lacking and kind in NUMBERS:
         return f"{_amount(kind, have or 0)}_of_{_amount(kind, wanted)}"

@@ -12,7 +12,7 @@ from ...model.values import BOOLEAN, GIB, LONG, SIZE
 from ..pbs.nodes import Node
 from ..ui import ranges
 from .drift import families, name_form
-from .profiles import Profile, SiteNames, amount
+from .profiles import Profile, SiteNames, amount, total
 
 _KINDS = {
     "gpu_count": LONG,
@@ -79,8 +79,7 @@ def _measured(host: Profile, node: Node, booleans: List[str]) -> Dict[str, int]:
     found = {key: int(amount(host.facts[key])) for key in _KINDS if key in host.facts}
     found.update((key, host.facts[key] == "True") for key in booleans if key in host.facts)
     if MEMORY in found:
-        total = sum(amount(vnode.available.get(MEMORY, "0")) for vnode in node.current())
-        found[MEMORY] = int(total) // GIB * GIB
+        found[MEMORY] = total(node.current(), MEMORY) // GIB * GIB
     # ncpus is often set by hand, and may be more than the host has.
     cpus = node.natural().physical_cpus or int(amount(host.get("ncpus")))
     return dict(found, **{CPUS: cpus})

@@ -8,7 +8,7 @@ from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS
 from ...model.resources import ERRORS
-from ..pbs.nodes import Node
+from ..pbs.nodes import Node, Vnode, is_indirect
 
 # No resource's name has a colon.
 _THE_SITES_OWN = "site:"
@@ -66,17 +66,24 @@ def amount(text: str, kind: str = values.SIZE) -> float:
         return 0
 
 
+def total(vnodes: List[Vnode], name: str) -> int:
+    """Adds up a resource over vnodes. An amount that several of them share counts once."""
+    holders = {vnode.holder(name) for vnode in vnodes}
+    return int(sum(amount(holder.available.get(name, "0")) for holder in holders))
+
+
 def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
     facts: Dict[str, str] = {}
     vnodes = node.current() or node.vnodes
     for vnode in reversed(vnodes):
-        facts.update(names.translate(vnode.available))
+        own = {k: vnode.value(k) if is_indirect(v) else v for k, v in vnode.available.items()}
+        facts.update(names.translate(own))
     for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
         facts.pop(name, None)
     for name in TOTALS:
         if name in facts:
-            total = int(sum(amount(vnode.available.get(name, "0")) for vnode in vnodes))
-            facts[name] = f"{round(total / values.GIB)}gb" if name == "mem" else str(total)
+            added = total(vnodes, name)
+            facts[name] = f"{round(added / values.GIB)}gb" if name == "mem" else str(added)
     # A site may have values of its own under a new name.
     reports = any(name in CATALOGUE and not CATALOGUE[name].is_new for name in facts)
     return Profile(node.name, node.is_usable(), reports, facts)

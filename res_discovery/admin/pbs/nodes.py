@@ -1,21 +1,36 @@
-"""Vnodes, and the hosts that they belong to."""
+"""A vnode is the unit that PBS schedules, and a node is a host with all of its vnodes."""
 
-from typing import Dict, Iterable, List, NamedTuple
+from typing import Dict, Iterable, List, Mapping, NamedTuple
 
 from ..ui.ranges import natural_order
 
 _UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable", "maintenance")
 
 
+def is_indirect(text: str) -> bool:
+    """Tells whether a value is another vnode's, as in `mem=@node1`."""
+    return text.startswith("@")
+
+
 class Vnode:
     queue = partition = comment = ""
     has_jobs = False
+    _listed: Mapping[str, "Vnode"] = {}  # Every vnode of its listing, which `fold` sets.
 
     def __init__(self, name: str) -> None:
         self.name, self.state = name, ""
         self.physical_cpus = 0
         self.available: Dict[str, str] = {}
         self.assigned: Dict[str, str] = {}  # Only what is not 0.
+
+    def holder(self, resource: str) -> "Vnode":
+        """Gives the vnode that an indirect value points at, on any host, or else this vnode."""
+        text = self.available.get(resource, "")
+        return self._listed.get(text[1:], self) if is_indirect(text) else self
+
+    def value(self, resource: str) -> str:
+        """Gives the value as the scheduler sees it, which is empty if it is not set."""
+        return self.holder(resource).available.get(resource, "")
 
     def host_name(self) -> str:
         return self.available.get("host") or self.name.split("[")[0]
@@ -24,19 +39,19 @@ class Vnode:
         return "down" in self.state or "state-unknown" in self.state
 
     def is_stale(self) -> bool:
-        """Its MoM no longer reports it, so what it shows is not there."""
+        """Tells whether its MoM no longer reports it, so that its values are out of date."""
         return "stale" in self.state
 
     def is_usable(self) -> bool:
         return self.state == "free" or not any(word in self.state for word in _UNUSABLE_STATES)
 
     def is_free(self) -> bool:
-        """It takes more jobs, if it has room."""
+        """Tells whether its state lets it take more jobs."""
         return self.state in ("free", "")
 
 
 class Node(NamedTuple):
-    """A host, with its natural vnode first."""
+    """This is a host. Its natural vnode, which is named after it, comes first in `vnodes`."""
 
     name: str
     vnodes: List[Vnode]
@@ -53,9 +68,11 @@ class Node(NamedTuple):
 
 
 def fold(vnodes: Iterable[Vnode]) -> List[Node]:
-    """Vnodes gathered into their hosts, in name order."""
+    """Gathers vnodes into their hosts, in name order, and lets them resolve indirect values."""
+    listed = {vnode.name: vnode for vnode in vnodes}
     hosts: Dict[str, List[Vnode]] = {}
-    for vnode in vnodes:
+    for vnode in listed.values():
+        vnode._listed = listed
         hosts.setdefault(vnode.host_name(), []).append(vnode)
 
     def natural_first(vnode: Vnode) -> List[bool]:

@@ -1,6 +1,7 @@
-"""The `res-discovery` command."""
+"""This is the `res-discovery` command. It parses the arguments, and runs one of its commands."""
 
 import argparse
+import importlib
 import json
 import os
 import sys
@@ -9,39 +10,17 @@ from typing import Any, Dict, Optional, Sequence
 
 from .. import __version__
 from ..base.errors import CommandError, ConfigError
-from .commands import (
-    bundle,
-    capture,
-    check_config,
-    clear,
-    doctor,
-    expect,
-    install,
-    inventory,
-    match,
-    offers,
-    retype,
-    show,
-    uninstall,
-)
 from .ui.command import WRONG_CALL
 from .ui.terminal import plain, say
 
-# Each has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.
+_NAMES = (
+    *("show", "check-config", "bundle", "install", "uninstall", "doctor", "clear", "retype"),
+    *("inventory", "expect", "match", "offers", "capture"),
+)
+# Each module has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.
 COMMANDS: Dict[str, Any] = {
-    "show": show,
-    "check-config": check_config,
-    "bundle": bundle,
-    "install": install,
-    "uninstall": uninstall,
-    "doctor": doctor,
-    "clear": clear,
-    "retype": retype,
-    "inventory": inventory,
-    "expect": expect,
-    "match": match,
-    "offers": offers,
-    "capture": capture,
+    name: importlib.import_module(".commands." + name.replace("-", "_"), __package__)
+    for name in _NAMES
 }
 SUMMARY = "Finds out what PBS nodes have, and publishes it as vnode resources."
 EXIT_STATUS = "0 success; 1 a finding (a failed probe or check, no match); 2 a wrong call or config"

@@ -1,1 +1,1 @@
-"""What a command shows."""
+"""These modules format what a command shows."""

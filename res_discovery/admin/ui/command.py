@@ -1,4 +1,4 @@
-"""What each command returns, and how it reads a config so that an error names the file."""
+"""Holds what all commands share: their result, their exit status, and reading a config."""
 
 from typing import Any, Dict, Iterable, NamedTuple, Optional
 
@@ -10,9 +10,18 @@ SUCCESS, FINDING, WRONG_CALL = 0, 1, 2
 
 
 class Result(NamedTuple):
+    """A command's answer has two forms: `json` is printed under --json, and `lines` otherwise."""
+
     json: Dict[str, Any]
     lines: Iterable[str]
     status: int = SUCCESS
+
+
+def as_json(value: Any) -> Any:
+    """Turns records into JSON objects with a key for each field, also within lists and records."""
+    if hasattr(value, "_asdict"):
+        return {name: as_json(field) for name, field in value._asdict().items()}
+    return [as_json(each) for each in value] if isinstance(value, list) else value
 
 
 def parse_config(data: bytes, origin: str) -> Config:

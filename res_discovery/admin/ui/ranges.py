@@ -1,18 +1,23 @@
-"""Host names in compact form: gpu[01-16]."""
+"""A range writes many host names as one, such as gpu[01-16]."""
 
 import functools
 import re
-from collections import defaultdict
-from typing import Dict, Iterable, List, Tuple
+from typing import Dict, Iterable, List, NamedTuple, Tuple
 
 _LAST_NUMBER = re.compile(r"([^.]*?)([0-9]{1,18})([^.0-9]*(?:\..*)?)")
 
 
+class NameParts(NamedTuple):
+    prefix: str
+    digits: str = ""
+    suffix: str = ""
+
+
 @functools.lru_cache(maxsize=2**16)
-def split(name: str) -> Tuple[str, str, str]:
-    """Around the last number before the domain: ("r1n", "07", ".hpc")."""
+def split(name: str) -> NameParts:
+    """Splits a name around the last number before its domain, as r1n07.hpc into r1n, 07, .hpc."""
     match = _LAST_NUMBER.fullmatch(name)
-    return (match.group(1), match.group(2), match.group(3)) if match else (name, "", "")
+    return NameParts(*match.groups()) if match else NameParts(name)
 
 
 def natural_order(name: str) -> Tuple[str, str, int, str]:
@@ -21,10 +26,10 @@ def natural_order(name: str) -> Tuple[str, str, int, str]:
 
 
 def compact(names: Iterable[str]) -> str:
-    groups: Dict[Tuple[str, str, bool], List[str]] = defaultdict(list)
+    groups: Dict[Tuple[str, str, bool], List[str]] = {}
     for name in sorted(set(names), key=natural_order):
         prefix, digits, suffix = split(name)
-        groups[prefix, suffix, bool(digits)].append(digits)
+        groups.setdefault((prefix, suffix, bool(digits)), []).append(digits)
     return ",".join(
         prefix + (numbers[0] if len(numbers) == 1 else f"[{_runs(numbers)}]") + suffix
         for (prefix, suffix, _), numbers in groups.items()

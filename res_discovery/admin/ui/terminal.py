@@ -1,4 +1,4 @@
-"""What a command prints: aligned text that fits the terminal, and the progress of long steps."""
+"""Prints aligned text that fits the terminal, and the progress of long steps."""
 
 import os
 import re
@@ -11,8 +11,10 @@ from typing import Iterable, List, Mapping, Optional, Sequence
 from .ranges import compact
 
 BOLD, RED, GREEN, YELLOW, FAINT = 1, 31, 32, 33, 2
+_Rows = Iterable[Sequence[object]]
 _GAP = "  "
 _NARROWEST = 24
+INTERVAL = 3.0  # Seconds between two lines of progress.
 
 
 def say(lines: Iterable[str]) -> None:
@@ -21,7 +23,7 @@ def say(lines: Iterable[str]) -> None:
         for line in lines:
             print(line.encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
-    except BrokenPipeError:  # `| head`
+    except BrokenPipeError:  # The reader has left, as `| head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -33,15 +35,19 @@ def paint(text: str, colour: Optional[int]) -> str:
 
 
 def plain(text: object) -> str:
-    """Text from a host must not steer the terminal."""
+    """Replaces control characters, so that text from a host cannot steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
 
 
 def wrap(text: str, indent: int = 0) -> List[str]:
-    """Breaks after commas too, since a long value has no spaces."""
+    """Breaks text into lines that fit, also after commas, since a long value has no spaces."""
     room = max(shutil.get_terminal_size().columns - indent, _NARROWEST)
+    return _fill(re.findall(rf"[^ ,]{{1,{room - 1}}},? *|[, ] *", plain(text)), room)
+
+
+def _fill(pieces: Iterable[str], room: int) -> List[str]:
     lines = [""]
-    for piece in re.findall(rf"[^ ,]{{1,{room - 1}}},? *|[, ] *", plain(text)):
+    for piece in pieces:
         if lines[-1] and len(lines[-1] + piece.rstrip()) > room:
             lines.append("")
         lines[-1] += piece
@@ -53,19 +59,13 @@ def paragraph(text: str, indent: int = 0) -> List[str]:
 
 
 def side_by_side(items: Iterable[str], indent: int = 0) -> List[str]:
-    """As many on a line as fit, and none of them broken."""
-    room, lines = shutil.get_terminal_size().columns - indent, [""]
-    for item in map(plain, items):
-        if lines[-1] and len(lines[-1] + item) > room:
-            lines.append("")
-        lines[-1] += item + _GAP
-    return [" " * indent + line.rstrip() for line in lines]
+    """Puts as many items on a line as fit, and breaks none of them."""
+    room = shutil.get_terminal_size().columns - indent
+    return [" " * indent + line for line in _fill((plain(item) + _GAP for item in items), room)]
 
 
-def table(
-    rows: Iterable[Sequence[object]], indent: int = 0, colours: Optional[Mapping[str, int]] = None
-) -> List[str]:
-    """The last column wraps. `colours` goes by a cell's text."""
+def table(rows: _Rows, indent: int = 0, colours: Optional[Mapping[str, int]] = None) -> List[str]:
+    """Aligns the columns and wraps the last. `colours` gives the colour for a cell's text."""
     cells = [[plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)][:-1]
     margin = indent + sum(widths) + len(_GAP) * len(widths)
@@ -84,6 +84,11 @@ def heading(text: str) -> List[str]:
     return [paint(line, BOLD) for line in wrap(text)]
 
 
+def section(title: str, rows: _Rows, colours: Optional[Mapping[str, int]] = None) -> List[str]:
+    """Gives an empty line, a heading, and an indented table."""
+    return ["", *heading(title), *table(rows, 2, colours)]
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
@@ -94,16 +99,13 @@ def abridge(items: Sequence[str], most: int = 8) -> str:
 
 
 def few(names: Sequence[str], most: int = 200) -> str:
-    """Host or vnode names in compact form, cut short if that is still long."""
+    """Writes host or vnode names as ranges, and cuts that short if it is still long."""
     text = compact(names)
     return text if len(text) <= most else f"{text[:most]}... ({len(names):,} in all)"
 
 
-INTERVAL = 3.0
-
-
 class Progress:
-    """A context around the step. Its `detail` can be changed as the step goes on."""
+    """Prints the step and its `detail` every few seconds, for as long as a `with` block runs."""
 
     def __init__(self, step: str) -> None:
         self.step, self.detail = step, ""

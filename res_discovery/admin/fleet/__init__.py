@@ -1,1 +1,1 @@
-"""The hosts side by side: their kinds, and the odd ones."""
+"""The fleet is all hosts side by side. These modules find their kinds, and the odd ones."""

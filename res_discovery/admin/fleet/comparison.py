@@ -1,42 +1,36 @@
-"""`inventory --diff`: what changed between two listings. Jobs and states are not changes."""
+"""`inventory --diff` says which values differ between two listings. It ignores jobs and states."""
 
-from collections import defaultdict
-from typing import Dict, List, Optional, Tuple
+from typing import Iterator, List, NamedTuple, Optional
 
 from ...hook import logbook
 from ..pbs.nodes import Node
 from ..ui import terminal
 from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.ranges import compact
-from .profiles import SiteNames, profile
+from .profiles import Profile, SiteNames, grouped, profile
+
+
+class _Change(NamedTuple):
+    resource: str
+    old: Optional[str]
+    new: Optional[str]
 
 
 def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = None) -> Result:
     names = names or SiteNames()
-    old, new = ({n.name: profile(n, names).facts for n in nodes} for nodes in (before, after))
-    changed: Dict[Tuple[str, Optional[str], Optional[str]], List[str]] = defaultdict(list)
-    for host, facts in new.items():
-        earlier = old.get(host, facts)
-        if earlier != facts:
-            for name in sorted({*earlier, *facts}):
-                if earlier.get(name) != facts.get(name):
-                    changed[names.outward(name), earlier.get(name), facts.get(name)].append(host)
+    old, new = ({node.name: profile(node, names) for node in nodes} for nodes in (before, after))
     added, removed = [h for h in new if h not in old], [h for h in old if h not in new]
-    rows = [
-        (verb, compact(hosts)) for verb, hosts in (("added", added), ("removed", removed)) if hosts
-    ]
-    rows += [
-        ("changed", f"{compact(hosts)}: {logbook.describe(name, was, now or '(unset)')}")
-        for (name, was, now), hosts in changed.items()
-    ]
-    document = {
-        "added": added,
-        "removed": removed,
-        "changed": [
-            {"hosts": hosts, "resource": name, "old": was, "new": now}
-            for (name, was, now), hosts in changed.items()
-        ],
-    }
-    return Result(
-        document, terminal.table(rows) or ["Nothing changed."], FINDING if rows else SUCCESS
-    )
+    changed = grouped((c, h) for h in new if h in old for c in _changes(old[h], new[h], names))
+    moved = {"added": added, "removed": removed}
+    rows = [(verb, compact(hosts)) for verb, hosts in moved.items() if hosts]
+    for change, hosts in changed.items():
+        said = logbook.describe(change.resource, change.old, change.new or "(unset)")
+        rows.append(("changed", f"{compact(hosts)}: {said}"))
+    changes = [{"hosts": hosts, **change._asdict()} for change, hosts in changed.items()]
+    lines = terminal.table(rows) or ["Nothing changed."]
+    return Result({**moved, "changed": changes}, lines, FINDING if rows else SUCCESS)
+
+
+def _changes(old: Profile, new: Profile, names: SiteNames) -> Iterator[_Change]:
+    for name in sorted({name for name, _ in old.facts.items() ^ new.facts.items()}):
+        yield _Change(names.outward(name), old.facts.get(name), new.facts.get(name))

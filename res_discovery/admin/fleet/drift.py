@@ -1,10 +1,9 @@
-"""The hosts of a family that differ from the rest."""
+"""Drift is a value in which some hosts differ from most of their family, such as an old driver."""
 
 import re
-from collections import Counter, defaultdict
-from typing import Dict, Iterable, List, NamedTuple, Tuple
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional
 
-from .profiles import Profile, amount, headline
+from .profiles import Profile, amount, grouped, headline
 
 _AMOUNTS = (
     *("gpu_count", "gpu_mem", "infiniband_speed", "infiniband_ports", "ethernet_speed"),
@@ -15,7 +14,7 @@ _WATCHED = (
     *("infiniband_speed", "infiniband_ports", "ethernet_speed", "ncpus", "mem", "cpu_arch"),
     *("os", "os_kernel", "cgroups", "container_runtime"),
 )
-# A host without the first needs no more lines about the others.
+# A host that lacks the key is reported once, and not again for each of these.
 _FOLLOW_FROM = {
     "gpu_count": ("gpu_model", "gpu_mem", "gpu_driver", "cuda_version"),
     "infiniband_speed": ("infiniband_ports",),
@@ -37,37 +36,31 @@ def name_form(name: str) -> str:
 
 
 def families(hosts: Iterable[Profile]) -> List[List[Profile]]:
-    """A family is the hosts with one CPU model whose names differ only in their digits."""
-    found: Dict[Tuple[str, str], List[Profile]] = defaultdict(list)
-    for host in hosts:
-        found[name_form(host.name), host.get("cpu_model")].append(host)
-    return list(found.values())
+    """Gathers the hosts that have one CPU model, and names that differ only in their digits."""
+    return list(grouped(((name_form(h.name), h.get("cpu_model")), h) for h in hosts).values())
 
 
 def find(hosts: Iterable[Profile]) -> List[Drift]:
-    return [drift for family in families(hosts) for name in _WATCHED for drift in _in(family, name)]
+    return [d for family in families(hosts) for name in _WATCHED for d in _drifts(family, name)]
 
 
-def _in(family: List[Profile], name: str) -> List[Drift]:
-    sources = [source for source, followers in _FOLLOW_FROM.items() if name in followers]
-    by_value: Dict[str, List[str]] = defaultdict(list)
-    for host in family:
-        if all(host.get(source) or source not in host.facts for source in sources):
-            by_value[host.get(name)].append(host.name)
-    counts = Counter({value: len(names) for value, names in by_value.items()})
-    found = []
-    for value, names in by_value.items():
-        for usual, hosts in _usual_beside(value, counts, name in _AMOUNTS):
+def _drifts(family: List[Profile], name: str) -> Iterator[Drift]:
+    for source in (source for source, followers in _FOLLOW_FROM.items() if name in followers):
+        family = [host for host in family if host.get(source) or source not in host.facts]
+    hosts = grouped((host.get(name), host.name) for host in family)
+    counts = {value: len(names) for value, names in hosts.items()}
+    for value in hosts:
+        usual = _usual_instead_of(value, counts, name in _AMOUNTS)
+        if usual is not None:
             odd, common = (headline(name, text) or "none" for text in (value, usual))
-            found.append(Drift(names, name, odd, common, hosts))
-    return found
+            yield Drift(hosts[value], name, odd, common, counts[usual])
 
 
-def _usual_beside(value: str, counts: "Counter[str]", is_amount: bool) -> List[Tuple[str, int]]:
-    """The value that makes this one odd, with its number of hosts, if there is one."""
-    total = sum(counts.values())
-    usual, majority = counts.most_common(1)[0]
-    if value != usual and majority * 2 > total and counts[value] <= max(1, majority * _SMALL_SHARE):
-        return [(usual, majority)]
-    greater = Counter({k: n for k, n in counts.items() if is_amount and amount(k) > amount(value)})
-    return greater.most_common(1) if sum(greater.values()) * 2 > total else []
+def _usual_instead_of(value: str, counts: Dict[str, int], is_amount: bool) -> Optional[str]:
+    """Gives the usual value if this one is rare, or is less than most hosts have."""
+    half, usual = sum(counts.values()) / 2, max(counts, key=counts.__getitem__)
+    is_rare = counts[value] <= max(1, counts[usual] * _SMALL_SHARE)
+    if value != usual and counts[usual] > half and is_rare:
+        return usual
+    greater = {k: n for k, n in counts.items() if is_amount and amount(k) > amount(value)}
+    return max(greater, key=counts.__getitem__) if sum(greater.values()) > half else None

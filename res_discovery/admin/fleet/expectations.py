@@ -1,9 +1,9 @@
-"""Drafts the config's `expect` section from what most of each family has now."""
+"""A draft is an entry for the config's `expect` section, from what most of a family has now."""
 
 import re
 import statistics
-from collections import Counter, defaultdict
-from typing import Any, Dict, List, NamedTuple, Set
+from collections import Counter
+from typing import Dict, Iterator, List, NamedTuple, Set, Tuple, Union
 
 from ...health.judge import shortfall
 from ...model import patterns
@@ -12,67 +12,59 @@ from ...model.values import BOOLEAN, GIB, LONG, SIZE
 from ..pbs.nodes import Node
 from ..ui import ranges
 from .drift import families, name_form
-from .profiles import Profile, SiteNames, amount, total
+from .profiles import Profile, SiteNames, amount, grouped, total
 
-_KINDS = {
-    "gpu_count": LONG,
-    MEMORY: SIZE,
-    CPUS: LONG,
-    "infiniband_ports": LONG,
-    "infiniband_speed": LONG,
-}
+_AMOUNTS = ("gpu_count", MEMORY, CPUS, "infiniband_ports", "infiniband_speed")
+_KINDS = {**dict.fromkeys(_AMOUNTS, LONG), MEMORY: SIZE}
 
 
 class Draft(NamedTuple):
     pattern: str
     hosts: List[str]
-    expected: Dict[str, Any]
-    # For each fault that a host would have, those hosts.
-    failing: Dict[str, List[str]]
+    expected: Dict[str, Union[int, str]]
+    failing: Dict[str, List[str]]  # The hosts that would have each fault.
 
 
 def draft(
     nodes: List[Node], hosts: List[Profile], names: SiteNames, booleans: List[str]
 ) -> List[Draft]:
-    """`booleans` are resources of the site's own that are worth expecting, such as mounts."""
+    """Drafts an entry for each family and GPU model. `booleans` names what else to expect."""
     by_name = {node.name: node for node in nodes}
-    groups = [
-        g for family in families(h for h in hosts if h.reports) for g in _by_gpu_model(family)
-    ]
-    forms = Counter(form for group in groups for form in _forms(group, by_name))
+    natural = {node.name: node.natural().name for node in nodes}
+    reporting = [host for host in hosts if host.reports]
+    groups = [group for family in families(reporting) for group in _by_gpu_model(family)]
+    forms = Counter(form for group in groups for form in _forms([natural[h.name] for h in group]))
     drafts = []
     for group in groups:
         have = {host.name: _measured(host, by_name[host.name], booleans) for host in group}
-        wanted = _usual(list(have.values()))
-        failing: Dict[str, List[str]] = defaultdict(list)
-        for host, values in have.items():
-            for key in (key for key in wanted if key in values):
-                detail = shortfall(key, _KINDS.get(key, BOOLEAN), values[key], wanted[key])
-                if detail:
-                    failing[f"{names.outward(key)}.{detail}"].append(host)
-        is_alone = all(forms[form] == 1 for form in _forms(group, by_name))
-        pattern = _pattern([by_name[host].natural().name for host in have], is_alone)
-        written = {
-            names.outward(k): f"{v // GIB}gb" if k == MEMORY else v for k, v in wanted.items()
-        }
-        drafts.append(Draft(pattern, list(have), written, dict(failing)))
+        usual = _usual(list(have.values()))
+        failing = grouped((f, host) for host in have for f in _faults(have[host], usual, names))
+        vnodes = [natural[host] for host in have]
+        pattern = _pattern(vnodes, is_alone=all(forms[form] == 1 for form in _forms(vnodes)))
+        wanted = {names.outward(k): f"{n // GIB}gb" if k == MEMORY else n for k, n in usual.items()}
+        drafts.append(Draft(pattern, list(have), wanted, failing))
     return [each for each in drafts if each.expected]
 
 
+def _faults(have: Dict[str, int], wanted: Dict[str, int], names: SiteNames) -> Iterator[str]:
+    for key in (key for key in wanted if key in have):
+        detail = shortfall(key, _KINDS.get(key, BOOLEAN), have[key], wanted[key])
+        if detail:
+            yield f"{names.outward(key)}.{detail}"
+
+
 def _by_gpu_model(family: List[Profile]) -> List[List[Profile]]:
-    """Hosts with no GPUs among more that have some are taken to have lost them."""
-    groups: Dict[str, List[Profile]] = defaultdict(list)
-    for host in family:
-        groups[host.get("gpu_model").split(",")[0]].append(host)
+    """Splits a family by GPU model. A minority with no GPUs is taken to have lost them."""
+    groups = grouped((host.headline("gpu_model"), host) for host in family)
     largest = max(groups, key=lambda model: (len(groups[model]), not model))
     if largest:
         groups[largest] += groups.pop("", [])
     return list(groups.values())
 
 
-def _forms(group: List[Profile], nodes: Dict[str, Node]) -> Set[str]:
-    """A pattern is tried on the short name too."""
-    return {name_form(nodes[host.name].natural().name.split(".")[0]) for host in group}
+def _forms(names: List[str]) -> Set[str]:
+    # The domain is left out, because the hook tries a pattern on the short name too.
+    return {name_form(name.split(".")[0]) for name in names}
 
 
 def _measured(host: Profile, node: Node, booleans: List[str]) -> Dict[str, int]:
@@ -81,33 +73,30 @@ def _measured(host: Profile, node: Node, booleans: List[str]) -> Dict[str, int]:
     if MEMORY in found:
         found[MEMORY] = total(node.current(), MEMORY) // GIB * GIB
     # ncpus is often set by hand, and may be more than the host has.
-    cpus = node.natural().physical_cpus or int(amount(host.get("ncpus")))
-    return dict(found, **{CPUS: cpus})
+    return {**found, CPUS: node.natural().physical_cpus or int(amount(host.get("ncpus")))}
 
 
-def _usual(hosts: List[Dict[str, int]]) -> Dict[str, Any]:
-    """For each key, the most that at least half of them have."""
-    keys = dict.fromkeys([*_KINDS, *(key for values in hosts for key in values)])
-    known = {key: [values[key] for values in hosts if key in values] for key in keys}
-    usual = {key: statistics.median_high(values) for key, values in known.items() if values}
+def _usual(hosts: List[Dict[str, int]]) -> Dict[str, int]:
+    """Gives, for each key, the most that at least half of the hosts have."""
+    known = grouped(pair for values in hosts for pair in values.items())
+    usual = {key: statistics.median_high(known[key]) for key in (*_KINDS, *known) if key in known}
     return {key: value for key, value in usual.items() if value}
 
 
 def _pattern(names: List[str], is_alone: bool) -> str:
-    """Where no other family has such names, it takes in the hosts that will join this one."""
-
-    def escaped(text: str) -> str:
-        return re.sub(r"[^\w#-]", lambda odd: "\\" + odd.group(), text)
-
+    """Matches these names, and with any other digits too if no other family has such names."""
     if is_alone:
-        forms = sorted({name_form(name.split(".")[0]) for name in names})
-        choices = [escaped(form).replace("#", "[0-9]+") for form in forms]
+        choices = [_escaped(form).replace("#", "[0-9]+") for form in sorted(_forms(names))]
     else:
-        numbers: Dict[Any, List[str]] = defaultdict(list)
+        series: Dict[Tuple[str, str], List[str]] = {}
         for prefix, digits, suffix in map(ranges.split, sorted(names, key=ranges.natural_order)):
-            numbers[prefix, suffix] += [digits] if digits else []
+            series.setdefault((prefix, suffix), []).extend([digits] if digits else [])
         choices = [
-            escaped(prefix) + (patterns.any_of(digits) if digits else "") + escaped(suffix)
-            for (prefix, suffix), digits in numbers.items()
+            _escaped(prefix) + (patterns.any_of(numbers) if numbers else "") + _escaped(suffix)
+            for (prefix, suffix), numbers in series.items()
         ]
     return f"^{choices[0]}$" if len(choices) == 1 else f"^({'|'.join(choices)})$"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[^\w#-]", r"\\\g<0>", text)

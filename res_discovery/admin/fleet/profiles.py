@@ -1,37 +1,39 @@
-"""Each host as one row of facts, and the kinds that those rows fall into."""
+"""A profile is a host's values as one row. A kind is the hosts that describe the same machine."""
 
-from collections import defaultdict
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple, TypeVar
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS
 from ...model.resources import ERRORS
-from ..pbs.nodes import Node, Vnode, is_indirect
+from ..pbs.nodes import Node, Vnode
 
-# No resource's name has a colon.
-_THE_SITES_OWN = "site:"
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
+_SITE_PREFIX = "site:"  # No resource's name has a colon.
 
 
 class SiteNames:
+    """Translates between the names on the server, which `rename` sets, and the catalogue's."""
+
     def __init__(self, settings: Optional[Settings] = None) -> None:
         self._outward = (settings or Settings()).names()
         self._inward = {
-            **{name: _THE_SITES_OWN + name for name in CATALOGUE},
+            **{name: _SITE_PREFIX + name for name in CATALOGUE},
             **{name: origin for origin, name in self._outward.items()},
         }
-        self._are_ours = all(name == key for name, key in self._inward.items())
+        self._is_unchanged = all(name == key for name, key in self._inward.items())
 
     def inward(self, name: str) -> str:
-        """The catalogue's name for ours. What the site has under such a name is set apart."""
+        """Gives the catalogue's name. A site's own resource of such a name gets a prefix."""
         return self._inward.get(name, name)
 
     def outward(self, key: str) -> str:
         return self._outward.get(key) or key.rpartition(":")[2]
 
     def translate(self, values: Dict[str, str]) -> Dict[str, str]:
-        return values if self._are_ours else {self.inward(k): text for k, text in values.items()}
+        return values if self._is_unchanged else {self.inward(k): v for k, v in values.items()}
 
 
 TOTALS = ("ncpus", "mem", "ngpus")
@@ -50,13 +52,27 @@ _OUR_NAMES = SiteNames()
 class Profile(NamedTuple):
     name: str
     usable: bool
-    reports: bool
+    reports: bool  # Whether it has values from the hook.
     facts: Dict[str, str]
 
     def get(self, name: str) -> str:
-        """Empty where the host does not have it."""
+        """Gives a value, or an empty text if it is unset or neutral."""
         text = self.facts.get(name, "")
         return "" if text in _NEUTRAL else text
+
+    def elements(self, name: str) -> List[str]:
+        return [element for element in self.get(name).split(",") if element]
+
+    def headline(self, name: str) -> str:
+        return headline(name, self.get(name))
+
+
+def grouped(pairs: Iterable[Tuple[_Key, _Item]]) -> Dict[_Key, List[_Item]]:
+    """Gathers the items of (key, item) pairs under their keys, in the order in which they come."""
+    found: Dict[_Key, List[_Item]] = {}
+    for key, item in pairs:
+        found.setdefault(key, []).append(item)
+    return found
 
 
 def amount(text: str, kind: str = values.SIZE) -> float:
@@ -76,8 +92,7 @@ def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
     facts: Dict[str, str] = {}
     vnodes = node.current() or node.vnodes
     for vnode in reversed(vnodes):
-        own = {k: vnode.value(k) if is_indirect(v) else v for k, v in vnode.available.items()}
-        facts.update(names.translate(own))
+        facts.update(names.translate({name: vnode.value(name) for name in vnode.available}))
     for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
         facts.pop(name, None)
     for name in TOTALS:
@@ -90,30 +105,25 @@ def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
 
 
 def profiles(nodes: List[Node], names: SiteNames = _OUR_NAMES) -> List[Profile]:
-    hosts = [profile(node, names) for node in nodes]
-    level, alike = "0gb", {}
-    for size in sorted({host.facts["mem"] for host in hosts if "mem" in host.facts}, key=amount):
+    """Gives each host's profile, with nearly equal memory sizes made equal."""
+    hosts, level = [profile(node, names) for node in nodes], "0gb"
+    by_size = grouped((host.facts["mem"], host) for host in hosts if "mem" in host.facts)
+    for size in sorted(by_size, key=amount):
         level = size if amount(size) > amount(level) * _MEMORY_TOLERANCE else level
-        alike[size] = level
-    for host in hosts:
-        if "mem" in host.facts:
-            host.facts["mem"] = alike[host.facts["mem"]]
+        for host in by_size[size]:
+            host.facts["mem"] = level
     return hosts
 
 
 def kinds(hosts: List[Profile]) -> List[List[Profile]]:
-    """The largest first."""
-    groups: Dict[Tuple[str, ...], List[Profile]] = defaultdict(list)
-    for host in hosts:
-        groups[tuple(map(host.get, _OF_THE_MACHINE))].append(host)
-    return sorted(groups.values(), key=len, reverse=True)
+    """Sorts hosts into kinds of the same hardware and software, the largest kind first."""
+    found = grouped((tuple(map(host.get, _OF_THE_MACHINE)), host) for host in hosts)
+    return sorted(found.values(), key=len, reverse=True)
 
 
 def groups(hosts: List[Profile], name: str) -> Dict[str, List[str]]:
-    """The hosts in each place, the largest first. Those in none are under the empty name."""
-    found: Dict[str, List[str]] = defaultdict(list)
-    for host in hosts:
-        found[host.get(name)].append(host.name)
+    """Gives the hosts with each value, the largest group first. An empty key means no value."""
+    found = grouped((host.get(name), host.name) for host in hosts)
     return dict(sorted(found.items(), key=lambda pair: (not pair[0], -len(pair[1]), pair[0])))
 
 
@@ -122,7 +132,7 @@ def machine_facts(host: Profile) -> Dict[str, str]:
 
 
 def headline(name: str, text: str) -> str:
-    """The element of an array that says the most."""
+    """Picks the most specific element of an array, such as rocky9.4 from rocky9,rocky9.4,el9."""
     elements = text.split(",")
     if name == "os":
         return next((element for element in elements if "." in element), elements[0])

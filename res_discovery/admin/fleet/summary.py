@@ -1,47 +1,43 @@
-"""A kind of host in a few words."""
+"""Describes a kind of host in a few words, such as `4 x a100 40gb, 64 CPUs (zen3), 251gb`."""
 
 from typing import Dict, Iterator, List, Tuple
 
 from ...model import minimums
-from . import profiles
-from .profiles import Profile
+from .profiles import Profile, amount, headline
 
 _ROWS = {
-    "CPU": {
-        **dict.fromkeys(("cpu_vendor", "cpu_model", "cpu_arch"), "{}"),
-        **{"ncpus": "{} CPUs", "mem": "{}"},
-    },
-    "GPU": {
-        **{"gpu_count": "{} GPUs", "gpu_model": "{}", "gpu_mem": "{}", "gpu_cap": "{}"},
-        **{"gpu_driver": "driver {}", "cuda_version": "CUDA {}"},
-    },
-    "network": {"infiniband_speed": "InfiniBand {}", "ethernet_speed": "Ethernet {}"},
-    "software": {"os": "{}", "os_kernel": "kernel {}", "container_runtime": "{}"},
-    "cgroups": {"cgroups": "{}"},
+    "CPU": ("cpu_vendor", "cpu_model", "cpu_arch", "ncpus", "mem"),
+    "GPU": ("gpu_count", "gpu_model", "gpu_mem", "gpu_cap", "gpu_driver", "cuda_version"),
+    "network": ("infiniband_speed", "ethernet_speed"),
+    "software": ("os", "os_kernel", "container_runtime"),
+    "cgroups": ("cgroups",),
+}
+_PHRASES = {
+    **{"ncpus": "{} CPUs", "gpu_count": "{} GPUs", "gpu_driver": "driver {}"},
+    **{"cuda_version": "CUDA {}", "os_kernel": "kernel {}"},
+    **{"infiniband_speed": "InfiniBand {}", "ethernet_speed": "Ethernet {}"},
 }
 
 
-def _as_people_say(name: str, text: str) -> str:
-    if name == "gpu_mem":  # As gpu_mem_min takes it.
-        return (minimums.gpu_memories(int(profiles.amount(text))) or [text])[-1]
-    if name.endswith("_speed") and text.isdigit():
-        return f"{int(text) / 1000:g} Gb/s"
-    return profiles.headline(name, text)
+def _phrase(name: str, text: str) -> str:
+    if name == "gpu_mem":  # A user can then ask for this size with gpu_mem_min.
+        text = (minimums.gpu_memories(int(amount(text))) or [text])[-1]
+    elif name.endswith("_speed") and text.isdigit():
+        text = f"{int(text) / 1000:g} Gb/s"
+    return _PHRASES.get(name, "{}").format(headline(name, text))
 
 
 def rows(facts: Dict[str, str]) -> List[Tuple[str, str]]:
-    said = {name: _as_people_say(name, text) for name, text in facts.items()}
+    """Gives the rows of a table with two columns: a title, and what the kind has of that."""
+    said = {name: _phrase(name, text) for name, text in facts.items()}
     if "cpu_model" in said:
         said.pop("cpu_vendor", None)
-    found = [
-        (title, ", ".join(form.format(said[k]) for k, form in parts.items() if k in said))
-        for title, parts in _ROWS.items()
-    ]
-    return [row for row in found if row[1]]
+    texts = {title: ", ".join(said[k] for k in row if k in said) for title, row in _ROWS.items()}
+    return [(title, text) for title, text in texts.items() if text]
 
 
 def differences(facts: Dict[str, str], other: Dict[str, str]) -> Iterator[Tuple[str, str]]:
-    """For two kinds whose rows read the same: each resource, and how the first one's differs."""
+    """Yields each resource in which the first kind differs from the other, and words for how."""
     for name in sorted(k for k in {*facts, *other} if facts.get(k) != other.get(k)):
         own, theirs = facts.get(name, "").split(","), other.get(name, "").split(",")
         gained, lost = [k for k in own if k not in theirs], [k for k in theirs if k not in own]
@@ -53,16 +49,11 @@ def differences(facts: Dict[str, str], other: Dict[str, str]) -> Iterator[Tuple[
 
 
 def in_brief(host: Profile) -> str:
-    def said(name: str, form: str = "{}") -> str:
-        return form.format(_as_people_say(name, host.get(name))) if host.get(name) else ""
+    def said(name: str) -> str:
+        return host.get(name) and _phrase(name, host.get(name))
 
-    cards = host.get("gpu_count") or host.get("ngpus")
-    gpus = [cards, "x", said("gpu_model") or said("gpu_cap") or "GPU", said("gpu_mem")]
-    parts = [
-        " ".join(gpus).strip() if cards else "",
-        f"{said('ncpus', '{} CPUs')} {said('cpu_model', '({})') or said('cpu_arch', '({})')}",
-        said("mem"),
-        said("infiniband_speed", "InfiniBand {}"),
-        said("os"),
-    ]
+    cards, cpu = host.get("gpu_count") or host.get("ngpus"), said("cpu_model") or said("cpu_arch")
+    gpus = cards and f"{cards} x {said('gpu_model') or said('gpu_cap') or 'GPU'} {said('gpu_mem')}"
+    cpus = f"{said('ncpus')} ({cpu})" if cpu else said("ncpus")
+    parts = (gpus, cpus, said("mem"), said("infiniband_speed"), said("os"))
     return ", ".join(part.strip() for part in parts if part.strip())

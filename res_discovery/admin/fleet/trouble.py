@@ -1,17 +1,17 @@
-"""What is wrong with the hosts, as far as the server's values tell."""
+"""A trouble is a fault that some hosts report, or that their values on the server suggest."""
 
 import re
-from collections import defaultdict
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from ...health.words import Cause, explain
 from ...model.faults import DEGRADED, FAULTS
 from ...model.values import GIB, LONG
-from .profiles import Profile, amount
+from .profiles import Profile, amount, grouped
 
 NGPUS_ABOVE_COUNT, HIDDEN_GPUS = "ngpus_above_gpu_count", "hidden_gpus"
 _EXCLUDE = "if jobs should not get it, put its model or address in gpu.exclude"
-# For a slice that is this part of a card: how many such slices a card can be cut into.
+_NO_CAUSE = Cause("it gives no cause", "it has an override, or node_faults is disabled")
+# A card that is cut into equal slices of 1/N of its memory has one of these numbers of them.
 _EVEN_CUTS = {8: (7, 8), 4: (3, 4), 2: (2,)}
 
 
@@ -28,47 +28,37 @@ def is_degraded(host: Profile) -> bool:
 
 
 def faults_of(host: Profile) -> List[str]:
-    return [element for element in host.get(FAULTS).split(",") if element]
+    return host.elements(FAULTS)
 
 
 def reported(hosts: List[Profile]) -> List[Trouble]:
-    """What the hosts say of themselves. Those that are degraded come first."""
-    groups: Dict[Tuple[str, bool, Cause], List[str]] = defaultdict(list)
+    """Gives the faults that the hosts publish, with those of degraded hosts first."""
+    found = []
     for host in hosts:
-        for element in faults_of(host):
-            groups[element, is_degraded(host), explain(element)].append(host.name)
+        found += [(host, fault, explain(fault)) for fault in faults_of(host)]
         if is_degraded(host) and not faults_of(host):
-            cause = Cause("it gives no cause", "it has an override, or node_faults is disabled")
-            groups["", True, cause].append(host.name)
-    return sorted(_troubles(groups), key=lambda each: not each.degraded)
+            found.append((host, "", _NO_CAUSE))
+    return sorted(_troubles(found), key=lambda each: not each.degraded)
 
 
 def suspected(hosts: List[Profile]) -> List[Trouble]:
-    """What shows with no `expect`, from values that do not fit together."""
-    whole: Dict[str, float] = defaultdict(float)
-    for host in hosts:
-        whole[_model(host)] = max(whole[_model(host)], amount(host.get("gpu_mem") or "0"))
-    groups: Dict[Tuple[str, bool, Cause], List[str]] = defaultdict(list)
+    """Gives the faults that need no `expect`, because a host's own values do not fit together."""
+    sizes = grouped((host.headline("gpu_model"), amount(host.get("gpu_mem"))) for host in hosts)
+    largest = {model: max(found) for model, found in sizes.items()}
+    found = []
     for host in (host for host in hosts if "gpu_count" in host.facts):
-        for name, cause in (
-            (NGPUS_ABOVE_COUNT, _too_many(host)),
-            (HIDDEN_GPUS, _hiding(host, whole)),
-        ):
-            if cause:
-                groups[name, is_degraded(host), cause].append(host.name)
-    return _troubles(groups)
+        causes = {NGPUS_ABOVE_COUNT: _too_many(host), HIDDEN_GPUS: _hiding(host, largest)}
+        found += [(host, fault, cause) for fault, cause in causes.items() if cause]
+    return _troubles(found)
 
 
-def _troubles(groups: Dict[Tuple[str, bool, Cause], List[str]]) -> List[Trouble]:
-    return [Trouble(hosts, name, held, *cause) for (name, held, cause), hosts in groups.items()]
+def _troubles(found: List[Tuple[Profile, str, Cause]]) -> List[Trouble]:
+    groups = grouped(((fault, is_degraded(h), cause), h.name) for h, fault, cause in found)
+    return [Trouble(hosts, fault, held, *cause) for (fault, held, cause), hosts in groups.items()]
 
 
 def _count(host: Profile, name: str = "gpu_count") -> int:
-    return int(amount(host.get(name) or "0", LONG))
-
-
-def _model(host: Profile) -> str:
-    return host.get("gpu_model").split(",")[0]
+    return int(amount(host.get(name), LONG))
 
 
 def _too_many(host: Profile) -> Optional[Cause]:
@@ -80,17 +70,17 @@ def _too_many(host: Profile) -> Optional[Cause]:
     )
 
 
-def _hiding(host: Profile, whole: Dict[str, float]) -> Optional[Cause]:
-    """A host advertises only what all its GPUs have."""
-    size, count = host.get("gpu_mem"), _count(host)
+def _hiding(host: Profile, largest: Dict[str, float]) -> Optional[Cause]:
+    """Looks for a small GPU that hides better ones, since a host advertises only what all have."""
+    model, size, count = host.headline("gpu_model"), host.get("gpu_mem"), _count(host)
     if count < 2:
         return None
-    if "gpu_model" in host.facts and not _model(host):
+    if "gpu_model" in host.facts and not model:
         what = f"its {count} GPUs are not of one model, and it advertises the least: {size or '0b'}"
         return Cause(what, f"one may be a display card; {_EXCLUDE}")
-    named = re.search(r"_([0-9]{1,4})gb", _model(host))
-    card = int(named.group(1)) * GIB if named else whole[_model(host)]
-    parts = card / amount(size) if _model(host) and amount(size) else 1
+    named = re.search(r"_([0-9]{1,4})gb", model)
+    card = int(named.group(1)) * GIB if named else largest[model]
+    parts = card / amount(size) if model and amount(size) else 1
     nearest = min((1, *_EVEN_CUTS), key=lambda cut: abs(cut - parts))
     if nearest == 1 or any(count % slices == 0 for slices in _EVEN_CUTS[nearest]):
         return None

@@ -1,4 +1,4 @@
-"""`bundle`: write the hook as one file."""
+"""`bundle` writes the hook as one file."""
 
 import argparse
 
@@ -12,17 +12,14 @@ EXAMPLES = ["bundle -o res_discovery.PY"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", metavar="FILE", default="res_discovery.PY", help="default: %(default)s"
-    )
+    name = "res_discovery.PY"
+    parser.add_argument("-o", "--output", metavar="FILE", default=name, help=f"default: {name}")
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    script, build = builder.script(), builder.build_name()
-    with open(arguments.output, "wb") as file:
+    path, script, build = arguments.output, builder.script(), builder.build_name()
+    with open(path, "wb") as file:
         file.write(script)
-    facts = {"file": arguments.output, "version": __version__, "build": build, "bytes": len(script)}
-    line = (
-        f"Wrote {plain(arguments.output)}: {__version__}, build {build}, {len(script) >> 10} KiB."
-    )
+    line = f"Wrote {plain(path)}: {__version__}, build {build}, {len(script) >> 10} KiB."
+    facts = {"file": path, "version": __version__, "build": build, "bytes": len(script)}
     return Result(facts, [line])

@@ -1,4 +1,4 @@
-"""`check-config`: whether the hook would accept a config file."""
+"""`check-config` says whether the hook would accept a config file."""
 
 import argparse
 
@@ -23,6 +23,5 @@ def run(arguments: argparse.Namespace) -> Result:
     names = list(config.resources())
     line = f"{plain(path)} is valid, and publishes {count(len(names), 'resource')}."
     warnings = table([("warning", each) for each in config.warnings], colours={"warning": YELLOW})
-    return Result(
-        {"valid": True, "resources": names, "warnings": config.warnings}, [line, *warnings]
-    )
+    facts = {"valid": True, "resources": names, "warnings": config.warnings}
+    return Result(facts, [line, *warnings])

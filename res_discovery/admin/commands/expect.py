@@ -1,14 +1,12 @@
-"""`expect`: a draft of the config's section of that name. It only prints."""
+"""`expect` prints a draft of the config's section of that name, and changes nothing."""
 
 import argparse
 import json
-from typing import Any, Dict, Iterator, List
+from typing import Iterator, List
 
 from ...health.words import explain
 from ...probes.custom import SOURCES
 from ..fleet import expectations, profiles
-from ..fleet.expectations import Draft
-from ..fleet.profiles import SiteNames
 from ..local import this_host
 from ..pbs import nodes, server
 from ..ui.command import FINDING, SUCCESS, Result
@@ -26,27 +24,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Result:
     settings = this_host.site_config(arguments.config).shared
-    names, cluster = SiteNames(settings), nodes.fold(server.read_vnodes(arguments.source))
+    names, cluster = profiles.SiteNames(settings), nodes.fold(server.read_vnodes(arguments.source))
     hosts = [profiles.profile(node, names) for node in cluster]
-    mounts = [
-        names.inward(name) for name, source in settings[SOURCES].items() if "mounted" in source
-    ]
+    mounts = [names.inward(k) for k, source in settings[SOURCES].items() if "mounted" in source]
     drafts = expectations.draft(cluster, hosts, names, mounts)
-    document: Dict[str, Any] = {
-        "expect": {each.pattern: each.expected for each in drafts},
-        "failing": [
-            {"hosts": failing, "fault": fault, "cause": explain(fault).what}
-            for each in drafts
-            for fault, failing in each.failing.items()
-        ],
-        "no_values": [host.name for host in hosts if not host.reports],
-    }
-    status = FINDING if document["failing"] else SUCCESS
-    return Result(document, _as_a_config(drafts, document["no_values"]), status)
+    silent = [host.name for host in hosts if not host.reports]
+    failing = [
+        {"hosts": short, "fault": fault, "cause": explain(fault).what}
+        for each in drafts
+        for fault, short in each.failing.items()
+    ]
+    section = {each.pattern: each.expected for each in drafts}
+    document = {"expect": section, "failing": failing, "no_values": silent}
+    return Result(document, _as_a_config(drafts, silent), FINDING if failing else SUCCESS)
 
 
-def _as_a_config(drafts: List[Draft], silent: List[str]) -> Iterator[str]:
-    """Its remarks are comments, so that all of it can be pasted."""
+def _as_a_config(drafts: List[expectations.Draft], silent: List[str]) -> Iterator[str]:
+    """Writes the drafts with their remarks as comments, so that all of it can be pasted."""
     entries = [f'"#": {json.dumps("no values yet on " + few(silent))}'] if silent else []
     for each in drafts:
         remarks = [f"{count(len(each.hosts), 'host')}: {few(each.hosts)}"]

@@ -1,32 +1,48 @@
-"""`inventory`: the cluster at a glance."""
+"""`inventory` sorts the hosts into kinds, and points out those that need a look."""
 
 import argparse
-import csv
 import functools
-import io
-from collections import defaultdict
-from typing import Any, Dict, Iterator, List
+from typing import Dict, Iterator, List, NamedTuple
 
 from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model.resources import ERRORS
 from ..fleet import comparison, drift, profiles, prometheus, summary, trouble
-from ..fleet.profiles import Profile, SiteNames
+from ..fleet.drift import Drift
+from ..fleet.profiles import Profile, SiteNames, grouped
 from ..local import this_host
 from ..pbs import nodes, server
 from ..pbs.listing import read_file
-from ..ui import terminal
-from ..ui.command import FINDING, SUCCESS, Result
+from ..ui.command import FINDING, SUCCESS, Result, as_json
 from ..ui.ranges import compact
-from ..ui.terminal import count
+from ..ui.terminal import RED, YELLOW, count, few, plain, section
 
 SUMMARY = "group the hosts into kinds, and point out the odd ones"
 EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
 _GROUPS_SHOWN = 16
-_COLOURS = {
-    **dict.fromkeys(("degraded", "error"), terminal.RED),
-    **dict.fromkeys(("fault", "suspect", "drift"), terminal.YELLOW),
-}
+_COLOURS = {"degraded": RED, "error": RED, "fault": YELLOW, "suspect": YELLOW, "drift": YELLOW}
+
+
+class _Kind(NamedTuple):
+    count: int  # type: ignore[assignment]
+    names: str
+    hosts: List[str]
+    resources: Dict[str, str]
+
+
+class _Overview(NamedTuple):
+    """This is the command's answer. Its fields are the keys of the JSON."""
+
+    hosts: int
+    kinds: List[_Kind]
+    groups: Dict[str, Dict[str, List[str]]]
+    errors: Dict[str, List[str]]
+    no_values: List[str]
+    unavailable: List[str]
+    drift: List[Drift]
+    degraded: List[str]
+    faults: List[trouble.Trouble]
+    suspected: List[trouble.Trouble]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,96 +75,74 @@ def run(arguments: argparse.Namespace) -> Result:
         return Result({}, prometheus.metrics(profiles.profiles(cluster, names), names))
     if arguments.csv:
         return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
-    return _overview(profiles.profiles(cluster, names), names, config.places())
+    found = _overview(profiles.profiles(cluster, names), names, config.places())
+    is_odd = found.errors or found.no_values or found.drift or found.faults or found.suspected
+    return Result(as_json(found), _describe(found, names), FINDING if is_odd else SUCCESS)
 
 
-def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> Result:
+def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Overview:
     groups = {name: profiles.groups(hosts, names.inward(name)) for name in places}
     reporting = [host for host in hosts if host.reports]
-    errors: Dict[str, List[str]] = defaultdict(list)
-    for host in reporting:
-        for probe in filter(None, host.get(ERRORS).split(",")):
-            errors[probe].append(host.name)
-    document = {
-        "hosts": len(hosts),
-        "kinds": [_kind(members, names) for members in profiles.kinds(reporting)],
-        "groups": {name: found for name, found in groups.items() if any(found)},
-        "errors": errors,
-        "no_values": [host.name for host in hosts if not host.reports],
-        "unavailable": [host.name for host in hosts if not host.usable],
-        "drift": [
-            dict(each._asdict(), resource=names.outward(each.resource))
-            for each in drift.find(reporting)
-        ],
-        "degraded": [host.name for host in reporting if trouble.is_degraded(host)],
-        "faults": [each._asdict() for each in trouble.reported(reporting)],
-        "suspected": [each._asdict() for each in trouble.suspected(reporting)],
-    }
-    found = any(document[k] for k in ("errors", "no_values", "drift", "faults", "suspected"))
-    return Result(document, _describe(document, names), FINDING if found else SUCCESS)
+    return _Overview(
+        hosts=len(hosts),
+        kinds=[_kind(members, names) for members in profiles.kinds(reporting)],
+        groups={name: found for name, found in groups.items() if any(found)},
+        errors=grouped((probe, host.name) for host in reporting for probe in host.elements(ERRORS)),
+        no_values=[host.name for host in hosts if not host.reports],
+        unavailable=[host.name for host in hosts if not host.usable],
+        drift=[odd._replace(resource=names.outward(odd.resource)) for odd in drift.find(reporting)],
+        degraded=[host.name for host in reporting if trouble.is_degraded(host)],
+        faults=trouble.reported(reporting),
+        suspected=trouble.suspected(reporting),
+    )
 
 
-def _kind(members: List[Profile], names: SiteNames) -> Dict[str, Any]:
+def _kind(members: List[Profile], names: SiteNames) -> _Kind:
     hosts = [host.name for host in members]
     facts = {names.outward(k): text for k, text in profiles.machine_facts(members[0]).items()}
-    return {"count": len(hosts), "names": compact(hosts), "hosts": hosts, "resources": facts}
+    return _Kind(len(hosts), compact(hosts), hosts, facts)
 
 
-def _describe(document: Dict[str, Any], names: SiteNames) -> Iterator[str]:
-    yield f"{count(document['hosts'], 'host')} of {count(len(document['kinds']), 'kind')}"
-    first_alike: Dict[str, Dict[str, Any]] = {}
-    for kind in document["kinds"]:
-        facts = names.translate(kind["resources"])
+def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
+    yield f"{count(found.hosts, 'host')} of {count(len(found.kinds), 'kind')}"
+    first_alike: Dict[str, _Kind] = {}
+    for kind in found.kinds:
+        facts = names.translate(kind.resources)
         rows = summary.rows(facts)
         first = first_alike.setdefault(str(rows), kind)
-        differences = summary.differences(facts, names.translate(first["resources"]))
+        differences = summary.differences(facts, names.translate(first.resources))
         said = "; ".join(f"{names.outward(name)} {how}" for name, how in differences)
-        rows += [("differs", f"from {terminal.few(first['hosts'], 60)}: {said}")] if said else []
-        yield ""
-        yield from terminal.heading(f"{count(kind['count'], 'host')}: {kind['names']}")
-        yield from terminal.table([(title.ljust(8), text) for title, text in rows], indent=2)
-    for name, groups in document["groups"].items():
+        rows += [("differs", f"from {few(first.hosts, 60)}: {said}")] if said else []
+        rows = [(title.ljust(8), text) for title, text in rows]
+        yield from section(f"{count(kind.count, 'host')}: {kind.names}", rows)
+    for name, groups in found.groups.items():
         yield from _describe_groups(name, groups)
-    notes = [
-        (
-            title or ("degraded" if each["degraded"] else "fault"),
-            f"{compact(each['hosts'])}: {each['cause']}. To do: {each['advice']}.",
-        )
-        for title, key in (("", "faults"), ("suspect", "suspected"))
-        for each in document[key]
-    ]
-    notes += [
-        ("error", f"{compact(hosts)}: {probe}") for probe, hosts in document["errors"].items()
-    ]
-    for title, key in (("no values", "no_values"), ("unavailable", "unavailable")):
-        notes += [(title, compact(document[key]))] if document[key] else []
-    for each in document["drift"]:
-        odd = "{resource} is {value}, but {usual} on {usual_hosts} like it".format(**each)
-        notes.append(("drift", f"{compact(each['hosts'])}: {odd}"))
-    if notes:
-        yield ""
-        yield from terminal.heading("Worth a look")
-        yield from terminal.table(notes, 2, _COLOURS)
+    notes = list(_notes(found))
+    yield from section("Worth a look", notes, _COLOURS) if notes else ()
 
 
-def _describe_groups(name: str, groups: Dict[str, List[str]]) -> Iterator[str]:
-    placed = [(value, hosts) for value, hosts in groups.items() if value]
-    rows = [
-        (value, count(len(hosts), "host"), terminal.few(hosts))
-        for value, hosts in placed[:_GROUPS_SHOWN]
-    ]
-    if len(placed) > _GROUPS_SHOWN:
-        sizes = (
-            f"of {len(placed[-1][1])} to {len(placed[_GROUPS_SHOWN][1])} hosts, which --json lists"
-        )
-        rows.append((f"{len(placed) - _GROUPS_SHOWN:,} more", "", sizes))
+def _notes(found: _Overview) -> Iterator[List[str]]:
+    titled = [("degraded" if each.degraded else "fault", each) for each in found.faults]
+    for title, each in titled + [("suspect", each) for each in found.suspected]:
+        yield [title, f"{compact(each.hosts)}: {each.cause}. To do: {each.advice}."]
+    yield from (["error", f"{compact(hosts)}: {probe}"] for probe, hosts in found.errors.items())
+    silent = {"no values": found.no_values, "unavailable": found.unavailable}
+    yield from ([title, compact(hosts)] for title, hosts in silent.items() if hosts)
+    for odd in found.drift:
+        usual = f"{odd.usual} on {odd.usual_hosts} like it"
+        yield ["drift", f"{compact(odd.hosts)}: {odd.resource} is {odd.value}, but {usual}"]
+
+
+def _describe_groups(name: str, groups: Dict[str, List[str]]) -> List[str]:
+    values = [value for value in groups if value]
+    shown, rest = values[:_GROUPS_SHOWN], [len(groups[value]) for value in values[_GROUPS_SHOWN:]]
+    rows = [(value, count(len(groups[value]), "host"), few(groups[value])) for value in shown]
+    if rest:
+        sizes = f"of {min(rest)} to {max(rest)} hosts, which --json lists"
+        rows.append((f"{len(rest):,} more", "", sizes))
     if "" in groups:
-        rows.append(("(no value)", count(len(groups[""]), "host"), terminal.few(groups[""])))
-    yield from [
-        "",
-        *terminal.heading(f"{name}: {count(len(placed), 'group')}"),
-        *terminal.table(rows, 2),
-    ]
+        rows.append(("(no value)", count(len(groups[""]), "host"), few(groups[""])))
+    return section(f"{name}: {count(len(values), 'group')}", rows)
 
 
 def _csv(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
@@ -156,22 +150,15 @@ def _csv(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
     # Those that a later release adds come last, so that the others keep their places.
     new = [name for name in profiles.FACTS if name in CATALOGUE and CATALOGUE[name].is_new]
     columns = [*(name for name in profiles.FACTS if name not in new), *others, *new]
-    yield _csv_line(["host", "available", *map(names.outward, columns)])
+    yield ",".join(map(_csv_cell, ["host", "available", *map(names.outward, columns)]))
     for host in hosts:
         cells = [host.facts.get(name, "") for name in columns]
-        yield _csv_line([host.name, str(host.usable), *cells])
-
-
-def _csv_line(cells: List[str]) -> str:
-    line = io.StringIO()
-    # All in quotes, so that a spreadsheet set to split at semicolons does not.
-    csv.writer(line, lineterminator="", quoting=csv.QUOTE_ALL).writerow(
-        map(_never_a_formula, cells)
-    )
-    return line.getvalue()
+        yield ",".join(map(_csv_cell, [host.name, str(host.usable), *cells]))
 
 
 @functools.lru_cache(maxsize=1000)
-def _never_a_formula(cell: str) -> str:
-    cell = terminal.plain(cell)
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+def _csv_cell(text: str) -> str:
+    """Quotes a cell, so that no spreadsheet splits it at a semicolon or runs it as a formula."""
+    text = plain(text).replace('"', '""')
+    guard = "'" if text.lstrip().startswith(("=", "+", "-", "@")) else ""
+    return f'"{guard}{text}"'

@@ -1,8 +1,8 @@
-"""`show`: what this host, or a captured one, would publish."""
+"""`show` prints what this host, or a captured one, would publish."""
 
 import argparse
 import time
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Optional
 
 from ...config.file import Config
 from ...discovery import runner
@@ -14,18 +14,13 @@ from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
 from ...model.resources import Resource
 from ...model.values import Value, to_text
 from ..local import archive, this_host
-from ..ui import terminal
 from ..ui.command import FINDING, SUCCESS, Result, load_config, parse_config
+from ..ui.terminal import FAINT, GREEN, RED, YELLOW, plain, section
 
 SUMMARY = "show what this host would publish; needs no PBS"
 EXAMPLES = ["show", "show --config site.json --hostname gpu07", "show --root gpu07.tar.gz --json"]
-_COLOURS = {
-    OK: terminal.GREEN,
-    ABSENT: terminal.FAINT,
-    PARTIAL: terminal.YELLOW,
-    FAILED: terminal.RED,
-    TIMEOUT: terminal.RED,
-}
+_COLOURS = {OK: GREEN, ABSENT: FAINT, PARTIAL: YELLOW, FAILED: RED, TIMEOUT: RED}
+_NAME_FILES = (EXTRAS + "/hostname", "/proc/sys/kernel/hostname", "/etc/hostname")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,18 +40,17 @@ def run(arguments: argparse.Namespace) -> Result:
             return _show(this_host.host(), name, this_host.config(arguments.config))
     with archive.opened(arguments.root) as root:
         host = CapturedHost(root)
-        return _show(host, *_captured_identity(host, arguments))
+        name = arguments.hostname or next(filter(None, map(host.read, _NAME_FILES)), "localhost")
+        return _show(host, name, _captured_config(host, arguments.config))
 
 
-def _captured_identity(host: Host, arguments: argparse.Namespace) -> Tuple[str, Config]:
-    names = map(host.read, (EXTRAS + "/hostname", "/proc/sys/kernel/hostname", "/etc/hostname"))
-    name = arguments.hostname or next(filter(None, names), "localhost")
+def _captured_config(host: Host, path: Optional[str]) -> Config:
     data = host.read_bytes(EXTRAS + "/config.json")
-    if arguments.config or data is None:
-        return name, load_config(arguments.config)
+    if path or data is None:
+        return load_config(path)
     config = parse_config(data, "the capture's config")
     config.distrust()
-    return name, config
+    return config
 
 
 def _show(host: Host, name: str, config: Config) -> Result:
@@ -66,37 +60,27 @@ def _show(host: Host, name: str, config: Config) -> Result:
     report = runner.discover(host, settings, started=started)
     lines = describe(report)
     if not settings.selected:
-        lines += [
-            "",
-            f"The config leaves {terminal.plain(name)} out, so the hook publishes nothing.",
-        ]
+        lines += ["", f"The config leaves {plain(name)} out, so the hook publishes nothing."]
     elif settings.log_only:
         lines += ["", "The config has log_only, so the hook only logs these values."]
-    return Result(
-        report.to_json(), lines, FINDING if report.troubles() or report.faults else SUCCESS
-    )
+    status = FINDING if report.troubles() or report.faults else SUCCESS
+    return Result(report.to_json(), lines, status)
 
 
 def describe(report: Report) -> List[str]:
-    values = [
-        (name, _brief(report.resources[name], value)) for name, value in report.values.items()
-    ]
+    values = [(name, _brief(report.resources[name], each)) for name, each in report.values.items()]
+    lines = section("Resources", values)[1:]
+    gpus = [_gpu_row(gpu) for outcome in report.probes.values() for gpu in outcome.devices]
+    if gpus:
+        lines += section("GPUs", [("address", "memory", "NUMA", "local CPUs", "model"), *gpus])
+    causes = [(fault.element(), explain(fault.element())) for fault in report.faults]
+    if causes:
+        lines += section("Faults", [(k, f"{c.what}. To do: {c.advice}.") for k, c in causes])
     probes = [
         (name, outcome.status, f"{outcome.seconds:.3f} s", outcome.detail)
         for name, outcome in report.probes.items()
     ]
-    lines = terminal.heading("Resources") + terminal.table(values, indent=2)
-    gpus = [row for outcome in report.probes.values() for row in map(_gpu_row, outcome.devices)]
-    if gpus:
-        header = ("address", "memory", "NUMA", "local CPUs", "model")
-        lines += ["", *terminal.heading("GPUs"), *terminal.table([header, *gpus], indent=2)]
-    if report.faults:
-        causes = [
-            (each.element(), "{}. To do: {}.".format(*explain(each.element())))
-            for each in report.faults
-        ]
-        lines += ["", *terminal.heading("Faults"), *terminal.table(causes, indent=2)]
-    return [*lines, "", *terminal.heading("Probes"), *terminal.table(probes, 2, _COLOURS)]
+    return lines + section("Probes", probes, _COLOURS)
 
 
 def _brief(resource: Resource, value: Value) -> str:
@@ -106,7 +90,7 @@ def _brief(resource: Resource, value: Value) -> str:
     return shorten(text, limit=50) if resource.origin.endswith("_min") else text
 
 
-def _gpu_row(gpu: Dict[str, Any]) -> Tuple[str, ...]:
+def _gpu_row(gpu: Dict[str, Any]) -> List[str]:
     model = gpu["name"] or "unknown"
     if gpu["slices_mib"] is not None:
         sizes = ", ".join(f"{size}mb" for size in gpu["slices_mib"])
@@ -117,4 +101,4 @@ def _gpu_row(gpu: Dict[str, Any]) -> Tuple[str, ...]:
         model += "; not usable"
     memory = f"{gpu['memory_mib']}mb" if gpu["memory_mib"] else None
     cells = (gpu["address"], memory, gpu["numa_node"], gpu["local_cpus"], model)
-    return tuple("-" if cell is None else str(cell) for cell in cells)
+    return ["-" if cell is None else str(cell) for cell in cells]

@@ -1,4 +1,4 @@
-"""Reads the text of `pbsnodes -av`. Its JSON form is no use: it turns 12.10 into 12.1."""
+"""A listing is the text of `pbsnodes -av`. Its JSON form is not read: it turns 12.10 into 12.1."""
 
 import io
 import itertools
@@ -28,15 +28,42 @@ _ADVICE = "save the text of `pbsnodes -av`"
 
 
 class _Listing:
-    """What has been read, and the signs that it is not whole."""
+    """Reads one listing into vnodes, and notes the signs that it is damaged."""
 
-    def __init__(self) -> None:
+    def __init__(self, origin: str = "") -> None:
+        self.origin, self.last_line = origin, ""
         self.vnodes: List[Vnode] = []
         self.texts: Dict[str, str] = {}  # Thousands of hosts repeat the same few long values.
         self.last_ended: Optional[Vnode] = None
         self.ends_in_a_name = False
-        # Lines that stand where a name would, right after a value, and head no vnode's state.
+        # A stray line looks like a name but follows a value, as the rest of a wrapped line does.
         self.strays = 0
+
+    def read(self, file: BinaryIO, delimiter: str = "") -> None:
+        """Tells the listing's form from its first lines, and reads all of it."""
+        rest = self.lines(file)
+        start = list(itertools.islice(rest, 10))  # It may be under a prompt or a title.
+        for line in start:
+            shown = _DELIMITED.match(line)
+            delimiter = delimiter or (shown.group(1) if shown else "")
+            if delimiter and delimiter in line:
+                return self.read_delimited(itertools.chain(start, rest), delimiter)
+            for pattern, form in _OTHER_FORMS.items():
+                if re.match(pattern, line):
+                    raise CommandError(f"{self.origin} {form}; {_ADVICE}")
+            if " = " in line:
+                break
+        return self.read_plain(itertools.chain(start, rest))
+
+    def lines(self, file: BinaryIO) -> Iterator[str]:
+        buffered = io.BufferedReader(file)  # type: ignore[type-var]
+        text, size = io.TextIOWrapper(buffered, encoding_of(buffered.peek(2)), "replace"), 0
+        for line in iter(lambda: text.readline(LINE_LIMIT), ""):
+            size, self.last_line = size + len(line), line
+            if len(line) == LINE_LIMIT or size > LISTING_LIMIT:
+                limits = "1 MiB a line and 2 GiB in all"
+                raise CommandError(f"{self.origin} is past the limits of {limits}")
+            yield line
 
     def set(self, vnode: Vnode, key: str, value: str) -> None:
         if key.startswith(_AVAILABLE):
@@ -56,7 +83,7 @@ class _Listing:
         elif key == _LAST:
             self.last_ended = vnode
 
-    def read_plain(self, lines: Iterable[str]) -> "_Listing":
+    def read_plain(self, lines: Iterable[str]) -> None:
         name, vnode = "", None
         follows_a_value = is_stray = False
         for line in without_comments(lines):
@@ -77,10 +104,9 @@ class _Listing:
                 self.strays, is_stray = self.strays - 1, False
             self.set(vnode, key.strip(), value.strip())
             follows_a_value = _AVAILABLE in key
-        return self
 
-    def read_delimited(self, lines: Iterable[str], delimiter: str) -> "_Listing":
-        """`pbsnodes -av -F dsv`. A value's newline is printed as it is, so a record spans lines."""
+    def read_delimited(self, lines: Iterable[str], delimiter: str) -> None:
+        """Reads `pbsnodes -av -F dsv`, where a record spans lines if a value holds a newline."""
         for record in _records(lines, delimiter):
             name, *fields = record.rstrip("\r\n").split(delimiter)
             vnode, in_a_comment = Vnode(name.partition("=")[2]), False
@@ -92,9 +118,9 @@ class _Listing:
                 in_a_comment |= key == "comment" and bool(vnode.available)
                 if key in (_LAST, "partition") or not in_a_comment:
                     self.set(vnode, key, value)
-        return self
 
-    def flaw(self, ends_a_line: bool) -> str:
+    def flaw(self) -> str:
+        """Says why a saved listing cannot be trusted, or gives an empty text."""
         if not any(vnode.available for vnode in self.vnodes):
             return "has no nodes"
         if "<various>" in self.texts or any(each.state == "<various>" for each in self.vnodes):
@@ -102,13 +128,16 @@ class _Listing:
         is_open = self.last_ended is not self.vnodes[-1]
         if self.strays > self.ends_in_a_name and any(vnode.state for vnode in self.vnodes):
             return "has long lines that were wrapped"
-        if self.ends_in_a_name or (is_open and (self.last_ended or not ends_a_line)):
+        if self.ends_in_a_name or (is_open and (self.last_ended or self.last_line[-1:] != "\n")):
             return f"is cut short, at {self.vnodes[-1].name} or just after it"
         return ""
 
-
-def parse(lines: Iterable[str]) -> List[Vnode]:
-    return _Listing().read_plain(lines).vnodes
+    def without_repeats(self) -> List[Vnode]:
+        for name, times in Counter(vnode.name for vnode in self.vnodes).most_common(1):
+            if times > 1:
+                repeat = f"lists {name} {times} times"
+                raise CommandError(f"{self.origin} {repeat}; is it several listings?")
+        return self.vnodes
 
 
 def _records(lines: Iterable[str], delimiter: str) -> Iterator[str]:
@@ -125,57 +154,25 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[str]:
         yield "".join(record)
 
 
-class _Lines:
-    def __init__(self, file: BinaryIO, origin: str) -> None:
-        buffered = io.BufferedReader(file)  # type: ignore[type-var]
-        self.text = io.TextIOWrapper(buffered, encoding_of(buffered.peek(2)), "replace")
-        self.origin, self.last = origin, ""
-
-    def __iter__(self) -> Iterator[str]:
-        size = 0
-        for line in iter(lambda: self.text.readline(LINE_LIMIT), ""):
-            size, self.last = size + len(line), line
-            if len(line) == LINE_LIMIT or size > LISTING_LIMIT:
-                limits = "1 MiB a line and 2 GiB in all"
-                raise CommandError(f"{self.origin} is past the limits of {limits}")
-            yield line
-
-
-def _read(source: _Lines, delimiter: str) -> _Listing:
-    rest = iter(source)
-    start = list(itertools.islice(rest, 10))  # It may be under a prompt or a title.
-    for line in start:
-        shown = _DELIMITED.match(line)
-        if shown and not delimiter:
-            delimiter = shown.group(1)
-        if delimiter and delimiter in line:
-            return _Listing().read_delimited(itertools.chain(start, rest), delimiter)
-        for pattern, form in _OTHER_FORMS.items():
-            if re.match(pattern, line):
-                raise CommandError(f"{source.origin} {form}; {_ADVICE}")
-        if " = " in line:
-            break
-    return _Listing().read_plain(itertools.chain(start, rest))
-
-
-def _without_repeats(vnodes: List[Vnode], origin: str) -> List[Vnode]:
-    for name, times in Counter(vnode.name for vnode in vnodes).most_common(1):
-        if times > 1:
-            raise CommandError(f"{origin} lists {name} {times} times; is it several listings?")
-    return vnodes
+def parse(lines: Iterable[str]) -> List[Vnode]:
+    listing = _Listing()
+    listing.read_plain(lines)
+    return listing.vnodes
 
 
 def read_stream(file: BinaryIO, origin: str, delimiter: str = "") -> List[Vnode]:
-    """What pbsnodes has just printed."""
-    return _without_repeats(_read(_Lines(file, origin), delimiter).vnodes, origin)
+    """Reads what pbsnodes has just printed, which is known to be whole."""
+    listing = _Listing(origin)
+    listing.read(file, delimiter)
+    return listing.without_repeats()
 
 
 def read_file(path: str) -> List[Vnode]:
-    """What someone has saved."""
+    """Reads a listing that someone has saved, and refuses one that was damaged on the way."""
+    listing = _Listing(path)
     with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
-        lines = _Lines(file, path)
-        listing = _read(lines, "")
-    flaw = listing.flaw(ends_a_line=lines.last.endswith("\n"))
+        listing.read(file)
+    flaw = listing.flaw()
     if flaw:
         raise CommandError(f"{path} {flaw}; {_ADVICE}")
-    return _without_repeats(listing.vnodes, path)
+    return listing.without_repeats()

@@ -1,13 +1,13 @@
-"""Takes the comments out of `pbsnodes` text. One can hold any lines, and is printed as it is."""
+"""Takes the nodes' comments out of a listing, since one can hold lines that look like values."""
 
 import itertools
 import re
-from typing import Iterable, Iterator, List, Tuple
+from typing import Iterable, Iterator
 
 _START = re.compile(r"\s+comment = ")
 # PBS prints these after the comment, for every vnode.
 _NEXT_ATTRIBUTE = re.compile(r"\s+(resv_enable = (True|False)|sharing = \w+_\w+)\s*$")
-_LONGEST = 2**16
+_LONGEST_COMMENT = 2**16
 
 
 def without_comments(lines: Iterable[str]) -> Iterator[str]:
@@ -27,25 +27,20 @@ def without_comments(lines: Iterable[str]) -> Iterator[str]:
             yield line
             continue
         if in_pbs_order and has_resources and not has_ended:
-            in_pbs_order, passed = _up_to_the_next_attribute(pending)
+            passed = list(_up_to_the_next_attribute(pending))
+            in_pbs_order = bool(passed and _NEXT_ATTRIBUTE.match(passed[-1]))
             if in_pbs_order:
                 yield passed[-1]
                 continue
             pending = itertools.chain(passed, pending)
-        # In a listing that was filtered or reordered, only its indent tells a comment's line.
-        for line in pending:
-            if line[:1].isspace():
-                yield line
-                break
+        # In a listing that was filtered or reordered, a comment ends at the next indented line.
+        yield from itertools.islice((each for each in pending if each[:1].isspace()), 1)
 
 
-def _up_to_the_next_attribute(lines: Iterator[str]) -> Tuple[bool, List[str]]:
-    passed, size = [], 0
+def _up_to_the_next_attribute(lines: Iterator[str]) -> Iterator[str]:
+    size = 0
     for line in lines:
-        passed.append(line)
+        yield line
         size += len(line)
-        if _NEXT_ATTRIBUTE.match(line):
-            return True, passed
-        if size > _LONGEST:
-            break
-    return False, passed
+        if _NEXT_ATTRIBUTE.match(line) or size > _LONGEST_COMMENT:
+            return

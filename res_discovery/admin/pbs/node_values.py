@@ -8,12 +8,12 @@ import contextlib
 import json
 import os
 import time
-from typing import ContextManager, Dict, Iterator, List, Optional, Set
+from typing import ContextManager, Dict, Iterator, List, Optional
 
 from ...base.errors import CommandError
 from ..ui.terminal import Progress
 from . import server
-from .nodes import Vnode
+from .nodes import Vnode, is_indirect
 from .plan import Action, Plan
 from .server_files import replace_keeping_owner
 
@@ -21,7 +21,7 @@ from .server_files import replace_keeping_owner
 Changes = Dict[str, Dict[str, Optional[str]]]
 
 HOOK = "res_discovery_values"
-# So few commands, or this product of commands and vnodes, take plain qmgr some seconds at most.
+# Plain qmgr is fast enough for FEW commands, or while commands times vnodes is AFFORDABLE.
 FEW = 10
 AFFORDABLE = 20_000
 HOOK_SECONDS = 300
@@ -46,7 +46,7 @@ pbs.event().accept()
 
 
 def journal_path() -> str:
-    """Holds the values that are still to be set, so that an interruption loses none."""
+    """Names the file of values that are still to be set, so that an interruption loses none."""
     return server.private_folder() + "/res_discovery/pending_values.json"
 
 
@@ -67,7 +67,7 @@ def plan_resumption(plan: Plan) -> None:
 
 
 def plan_saving(plan: Plan, vnodes: List[Vnode]) -> None:
-    """The server does not save what a hook changes, but saves a whole vnode after any unset."""
+    """Makes the server save what hooks have set: it saves a whole vnode after any unset."""
     for name in ("walltime", "cput", "pcput"):
         if vnodes and not any(name in vnode.available for vnode in vnodes):
             plan.attempt(f"unset node @default resources_available.{name}")
@@ -75,33 +75,27 @@ def plan_saving(plan: Plan, vnodes: List[Vnode]) -> None:
 
 
 def commands(changes: Changes) -> List[str]:
-    script = []
+    script: List[str] = []
+    last: List[str] = []  # An indirect value comes last, because its target must be there.
     for vnode, texts in changes.items():
         unset = [f"resources_available.{k}" for k, text in texts.items() if text is None]
         script += [f"unset node {vnode} {','.join(unset)}"] if unset else []
-        script += [
-            f"set node {vnode} resources_available.{name}={server.quote(text)}"
-            for name, text in texts.items()
-            if text is not None
-        ]
-    # An indirect value needs its target to be there.
-    return sorted(script, key=lambda command: '="@' in command)
+        for name, text in texts.items():
+            if text is not None:
+                command = f"set node {vnode} resources_available.{name}={server.quote(text)}"
+                (last if is_indirect(text) else script).append(command)
+    return script + last
 
 
 def _possible(plan: Plan, vnodes: List[Vnode], wanted: Changes) -> Changes:
-    """What differs and can be done. The rest is left to the administrator."""
-    targets = {
-        (text[1:], name)
-        for vnode in vnodes
-        for name, text in vnode.available.items()
-        if text.startswith("@")
-    }
+    """Keeps the changes that are needed and that qmgr can make. The plan tells of the others."""
+    pointers = {(k, v) for vnode in vnodes for k, v in vnode.available.items() if is_indirect(v)}
     changes: Changes = {}
     for vnode in vnodes:
         for name, text in wanted.get(vnode.name, {}).items():
             if text == vnode.available.get(name):
                 continue
-            if text is None and (vnode.name, name) in targets:
+            if text is None and (name, "@" + vnode.name) in pointers:
                 plan.warnings.append(f"{name} stays on {vnode.name}: other vnodes point at it")
             elif not _is_writable(vnode.name, name, text):
                 plan.manual.append(f"qmgr cannot set {name!a} on {vnode.name!a} to {text!a}")
@@ -123,44 +117,36 @@ def _one_by_one(script: List[str]) -> None:
 
 
 def _in_bulk(vnodes: List[Vnode], changes: Changes) -> None:
-    delicate = _delicate(vnodes, changes)
-    unset = {
-        k for texts in changes.values() for k, text in texts.items() if text is None
-    } - delicate
+    asked = [pair for texts in changes.values() for pair in texts.items()]
+    # These go one by one: they are indirect somewhere, or have a value that could not be put back.
+    slow = {name for name, text in asked if text and is_indirect(text)}
+    for name in {name for name, _ in asked}:
+        if not all(can_return(vnode, name) for vnode in vnodes if name in vnode.available):
+            slow.add(name)
+    unset = {name for name, text in asked if text is None} - slow
     values: Changes = {}
     for vnode in vnodes:
-        # What must stay goes with the rest, and is set again.
+        # The unset reaches every vnode, so a value that must stay is set again.
         after = {k: vnode.available.get(k) for k in unset}
         after.update(changes.get(vnode.name, {}))
-        values[vnode.name] = {k: text for k, text in after.items() if text and k not in delicate}
+        values[vnode.name] = {k: text for k, text in after.items() if text and k not in slow}
     with _set_afterwards(values):
         if unset:
             names = ",".join(f"resources_available.{name}" for name in sorted(unset))
             with Progress("unsetting the nodes' values"):
                 server.run_script([f"unset node @default {names}"], {})
-    rest = {v: {k: texts[k] for k in texts if k in delicate} for v, texts in changes.items()}
+    rest = {v: {k: texts[k] for k in texts if k in slow} for v, texts in changes.items()}
     _one_by_one(commands(rest))
 
 
-def _delicate(vnodes: List[Vnode], changes: Changes) -> Set[str]:
-    """Resources that are indirect somewhere, or have a value that could not be put back."""
-    names = {name for texts in changes.values() for name in texts}
-    found = {
-        k for texts in changes.values() for k, text in texts.items() if text and text[0] == "@"
-    }
-    for vnode in vnodes:
-        found.update(k for k in names & vnode.available.keys() if not can_return(vnode, k))
-    return found
-
-
 def can_return(vnode: Vnode, name: str) -> bool:
-    """Whether the value could be unset with all others, and then set again."""
+    """Tells whether a value could be set again, after its resource is unset on every vnode."""
     text = vnode.available[name]
-    return not text.startswith("@") and _is_writable(vnode.name, name, text)
+    return not is_indirect(text) and _is_writable(vnode.name, name, text)
 
 
 def lifted(holders: List[Vnode], name: str) -> ContextManager[None]:
-    """Within it the resource may be unset. Its values then return."""
+    """Lets a `with` block unset a resource, and puts these vnodes' values back after it."""
     return _set_afterwards({vnode.name: {name: vnode.available[name]} for vnode in holders})
 
 
@@ -175,7 +161,7 @@ def _set_afterwards(values: Changes) -> Iterator[None]:
 
 
 def _set_pending(overwrite: bool = False) -> None:
-    """After an interruption, a value that someone has set meanwhile is not overwritten."""
+    """Sets the journal's values. Without `overwrite`, one that someone has set since stays."""
     with open(journal_path(), encoding="utf-8") as file:
         missing = _missing(json.load(file)["values"], overwrite)
     _delete_hook()
@@ -189,13 +175,13 @@ def _set_pending(overwrite: bool = False) -> None:
 
 
 def _missing(values: Changes, overwrite: bool = True) -> Changes:
-    """A hook must never overwrite an indirect value, so one that has come since stays."""
+    """Gives the values that the server lacks. An indirect one stays, as a hook would crash PBS."""
     found: Changes = {}
     defined = server.definitions()
     for vnode in server.read_vnodes():
         for name, text in values.get(vnode.name, {}).items():
             present = vnode.available.get(name, "")
-            may_write = not present or (overwrite and not present.startswith("@"))
+            may_write = not present or (overwrite and not is_indirect(present))
             if present != text and may_write and name.lower() in defined:
                 found.setdefault(vnode.name, {})[name] = text
     return found
@@ -205,18 +191,15 @@ def _run_hook(values: Changes) -> None:
     trigger = journal_path() + ".go"
     types = {name: found.get("type") for name, found in server.definitions().items()}
     replace_keeping_owner(trigger, json.dumps({"values": values, "types": types}).encode())
-    script = _SCRIPT.format(trigger=trigger).encode()
-    server.run_script(
-        [
-            f"create hook {HOOK} enabled=false",
-            f"set hook {HOOK} event=periodic",
-            f"set hook {HOOK} freq=1",
-            f"set hook {HOOK} alarm={HOOK_SECONDS}",
-            f"import hook {HOOK} application/x-python default {HOOK}.PY",
-            f"set hook {HOOK} enabled=true",
-        ],
-        {f"{HOOK}.PY": script},
-    )
+    creation = [
+        f"create hook {HOOK} enabled=false",
+        f"set hook {HOOK} event=periodic",
+        f"set hook {HOOK} freq=1",
+        f"set hook {HOOK} alarm={HOOK_SECONDS}",
+        f"import hook {HOOK} application/x-python default {HOOK}.PY",
+        f"set hook {HOOK} enabled=true",
+    ]
+    server.run_script(creation, {f"{HOOK}.PY": _SCRIPT.format(trigger=trigger).encode()})
     give_up = time.monotonic() + HOOK_SECONDS
     while os.path.exists(trigger) and time.monotonic() < give_up:
         time.sleep(POLL_SECONDS)

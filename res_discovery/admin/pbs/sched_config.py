@@ -1,11 +1,11 @@
-"""The `resources:` line of each scheduler. A scheduler ignores a request for anything not on it."""
+"""Reads and edits each scheduler's `resources:` line, which lists the requests that it heeds."""
 
+import contextlib
 import difflib
 import os
 import re
 import signal
-import stat
-from typing import Dict, Iterable, List, NamedTuple, Optional
+from typing import Iterable, List, NamedTuple, Optional
 
 from . import server
 from .server_files import replace_keeping_owner
@@ -33,7 +33,7 @@ class Scheduler(NamedTuple):
         replace_keeping_owner(self.path, text.encode("latin-1"))
 
     def pid(self) -> Optional[int]:
-        """Its process, if that is on this host."""
+        """Gives its process id, if it runs on this host."""
         try:
             with open(self.folder + "/sched.lock") as lock:
                 pid = int(lock.read().split()[0])
@@ -43,7 +43,7 @@ class Scheduler(NamedTuple):
             return None
 
     def reload(self) -> bool:
-        """False if that is left to the administrator."""
+        """Has it read its config again. Gives False if the administrator must do that."""
         pid = self.pid()
         if pid:
             os.kill(pid, signal.SIGHUP)
@@ -51,21 +51,18 @@ class Scheduler(NamedTuple):
 
 
 def schedulers() -> List[Scheduler]:
-    return [_scheduler(name, found) for name, found in server.listing("sched").items()]
-
-
-def _scheduler(name: str, attributes: Dict[str, str]) -> Scheduler:
-    folder, running = attributes.get("sched_priv", ""), attributes.get("state") != "down"
-    return Scheduler(name, attributes.get("sched_host", "its host"), folder, running, read(folder))
+    found = []
+    for name, attributes in server.listing("sched").items():
+        host, folder = attributes.get("sched_host", "its host"), attributes.get("sched_priv", "")
+        found.append(Scheduler(name, host, folder, attributes.get("state") != "down", read(folder)))
+    return found
 
 
 def read(folder: str) -> Optional[str]:
-    try:
-        if folder and stat.S_ISREG(os.stat(folder + "/sched_config").st_mode):
-            with open(folder + "/sched_config", encoding="latin-1", newline="") as file:
-                return file.read()
-    except OSError:
-        pass
+    path = folder + "/sched_config"
+    if folder and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, encoding="latin-1", newline="") as file:
+            return file.read()
     return None
 
 
@@ -75,7 +72,7 @@ def listed(text: str) -> List[str]:
 
 
 def missing(text: str, names: Iterable[str]) -> List[str]:
-    """With no such line, a scheduler heeds every resource, and adding one would end that."""
+    """Gives the names that a scheduler ignores. With no such line it heeds all, so none."""
     present = listed(text)
     return [name for name in names if name not in present] if _LINE.search(text) else []
 
@@ -100,6 +97,5 @@ def remove(text: str, names: Iterable[str]) -> str:
 
 
 def diff(path: str, before: str, after: str) -> List[str]:
-    return list(
-        difflib.unified_diff(before.splitlines(), after.splitlines(), path, path, lineterm="")
-    )
+    old, new = before.splitlines(), after.splitlines()
+    return list(difflib.unified_diff(old, new, path, path, lineterm=""))

@@ -1,4 +1,4 @@
-"""Captures as .tar.gz files. They come from elsewhere, so only plain files and folders unpack."""
+"""An archive is a capture as a .tar.gz file. It is untrusted, so only files and folders unpack."""
 
 import contextlib
 import os
@@ -23,17 +23,16 @@ _HEADERS = (
     tarfile.XGLTYPE,
     tarfile.SOLARIS_XHDTYPE,
 )
-_OF_A_MACHINE = {EXTRAS[1:], "dev", "etc", "proc", "sys", "usr"}
+_TOP_FOLDERS = {EXTRAS[1:], "dev", "etc", "proc", "sys", "usr"}
 
 
 class _Member(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """tarfile's entry point for subclasses. It would read a header of any size at once."""
+        """Checks each member before tarfile reads it, as it would read a header of any size."""
         too_long = self.type in _HEADERS and self.size > HEADER_LIMIT
         if too_long or self.size < 0 or self.type == tarfile.GNUTYPE_SPARSE:
-            raise CommandError(
-                f"a capture has no sparse file, and no tar header over {HEADER_LIMIT >> 10} KiB"
-            )
+            limit = f"{HEADER_LIMIT >> 10} KiB"
+            raise CommandError(f"a capture has no sparse file, and no tar header over {limit}")
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
@@ -50,7 +49,7 @@ def pack(folder: str, path: str) -> None:
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[str]:
-    """The folder itself, or one that holds the archive's contents."""
+    """Gives the root of a capture, which is unpacked to a temporary folder if it is an archive."""
     if os.path.isdir(path):
         yield _checked(_root_in(path))
         return
@@ -61,21 +60,19 @@ def opened(path: str) -> Iterator[str]:
         except (tarfile.TarError, EOFError, zlib.error, RecursionError):
             raise CommandError(f"{path} is neither a folder nor a whole capture") from None
         root = _root_in(folder)
-        if _OF_A_MACHINE.isdisjoint(os.listdir(root)):
+        if _TOP_FOLDERS.isdisjoint(os.listdir(root)):
             raise CommandError(f"{path} holds no capture, or several")
         yield _checked(root)
 
 
 def _root_in(folder: str) -> str:
-    """A capture that was packed again may lie inside a folder."""
+    """Finds a capture's root, which lies deeper if someone has packed it again."""
     here = folder
     for _ in range(DEPTH_LIMIT):
-        entries = list(os.scandir(here))
-        if not _OF_A_MACHINE.isdisjoint(entry.name for entry in entries):
+        if not _TOP_FOLDERS.isdisjoint(os.listdir(here)):
             return here
-        inner = [
-            e.path for e in entries if e.is_dir(follow_symlinks=False) and e.name != "__MACOSX"
-        ]
+        folders = [each for each in os.scandir(here) if each.is_dir(follow_symlinks=False)]
+        inner = [each.path for each in folders if each.name != "__MACOSX"]
         if len(inner) != 1:
             break
         here = inner[0]
@@ -94,9 +91,8 @@ def _unpack(archive: tarfile.TarFile, folder: str) -> None:
     for number, member in enumerate(archive):
         size += member.size
         if size > SIZE_LIMIT or number >= MEMBER_LIMIT:
-            raise CommandError(
-                f"a capture holds {SIZE_LIMIT >> 20} MiB and {MEMBER_LIMIT} files at most"
-            )
+            limits = f"{SIZE_LIMIT >> 20} MiB and {MEMBER_LIMIT} files"
+            raise CommandError(f"a capture holds {limits} at most")
         if member.name.count("/") > DEPTH_LIMIT:
             raise CommandError(f"a capture's paths are {DEPTH_LIMIT} folders deep at most")
         target = folder + os.path.normpath("/" + member.name)

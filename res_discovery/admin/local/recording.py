@@ -1,4 +1,4 @@
-"""A live Host that copies what it is asked into a folder, less anything that identifies it."""
+"""Records what the probes read of a live host, less anything that identifies the machine."""
 
 import json
 import os
@@ -17,7 +17,7 @@ _NAMED_BY_ADDRESS = re.compile(r"(?<=/)(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{1
 
 
 class RecordingHost(Host):
-    """It writes as it goes, because the probes run in helper processes."""
+    """Copies each file and answer into a folder at once, since probes run in other processes."""
 
     def __init__(self, folder: str, pbs_conf: Dict[str, str]) -> None:
         super().__init__(pbs_conf)
@@ -40,7 +40,7 @@ class RecordingHost(Host):
             file.write(data)
         os.chmod(target, mode)
 
-    def _mark(self, path: str) -> None:
+    def _note_existence(self, path: str) -> None:
         if not self.asking and not os.path.exists(self._target(path)):
             os.makedirs(self._target(path), exist_ok=True)
 
@@ -53,13 +53,13 @@ class RecordingHost(Host):
     def list(self, path: str) -> List[str]:
         names = super().list(path)
         if names:  # A name in it is kept only if a probe goes on to read something there.
-            self._mark(path)
+            self._note_existence(path)
         return names
 
     def exists(self, path: str) -> bool:
         found = super().exists(path)
         if found:
-            self._mark(path)
+            self._note_existence(path)
         return found
 
     def is_executable(self, path: str) -> bool:
@@ -75,7 +75,7 @@ class RecordingHost(Host):
         return name
 
     def ask(self, question: str, answer: Callable[[], Any]) -> Any:
-        self.asking = True  # The answer is all that a replay needs.
+        self.asking = True  # A capture stores the answer, not the files that it came from.
         try:
             found = answer()
         except ProbeError as error:
@@ -88,9 +88,9 @@ class RecordingHost(Host):
         return found
 
     def note_failures(self, report: Report) -> None:
-        """A hang, a crash or a driver's error cannot be read back from files."""
+        """Records the probes that hung or failed, which a replay could not tell from the files."""
         for probe, outcome in report.probes.items():
-            # A probe that has faults to tell of has run to its end, and does so again in a replay.
+            # A probe that found faults ran to its end, and finds them again in a replay.
             if outcome.status in (FAILED, TIMEOUT) and not outcome.faults:
                 key = "timeout" if outcome.status == TIMEOUT else "error"
                 self._record(failure_question(probe), **{key: outcome.detail})
@@ -100,12 +100,10 @@ class RecordingHost(Host):
 
 
 def _scrub(path: str, data: bytes) -> bytes:
-    """Keeps the lines that some probe uses, of a file whose other lines identify the machine."""
+    """Drops the lines that no probe uses, if this file has some that identify the machine."""
     rules = (rule for probe in PROBES.values() for rule in probe.kept_lines.items())
     wanted = "|".join(lines for paths, lines in rules if re.fullmatch(paths, path))
     if not wanted:
         return data
-    return (
-        b"".join(line for line in data.splitlines(True) if re.match(wanted.encode(), line))
-        or b"-\n"
-    )
+    kept = [line for line in data.splitlines(True) if re.match(wanted.encode(), line)]
+    return b"".join(kept) or b"-\n"

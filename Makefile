@@ -1,6 +1,7 @@
 PYTHON ?= python3
 SEED ?= 1
 JOBS ?= 300
+WORKERS ?= auto
 VENV := .venv
 BIN := $(VENV)/bin
 
@@ -19,9 +20,11 @@ lint: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Without bytecode, each helper process that a test forks would compile its modules again.
+test: export PYTHONDONTWRITEBYTECODE :=
 test: lint
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest $(ARGS)
+	$(BIN)/python -m pytest -p tests.measure -n $(WORKERS) --dist worksteal $(ARGS)
 	$(BIN)/coverage combine --quiet
 	$(if $(ARGS),,$(BIN)/coverage report --skip-covered)
 

@@ -1,9 +1,12 @@
+import functools
+import gc
 import json
 import os
 
 import pytest
 from hypothesis import settings
 
+from res_discovery.admin import cli
 from res_discovery.config.file import Config
 from res_discovery.discovery import runner
 from res_discovery.discovery.catalogue import CATALOGUE
@@ -22,6 +25,13 @@ settings.load_profile("seeded")
 if "RES_DISCOVERY_SANDBOX" not in os.environ:  # The real PBS gets real hosts, and real deadlines.
     machine.hide()
     patience.install()
+# Building the parser takes longer than most commands, and parsing does not change it.
+cli.make_parser = functools.lru_cache(maxsize=None)(cli.make_parser)
+
+
+def pytest_collection_finish():
+    """Keeps garbage collection off what is loaded, or each forked helper copies those pages."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

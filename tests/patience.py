@@ -7,9 +7,9 @@ import select
 import time
 from pathlib import Path
 
-import coverage
-
 from res_discovery.base import processes, supervisor
+
+from . import measure
 
 EXTRA_SECONDS = 120
 # A helper that has used so much is in an endless loop, and not short of CPU.
@@ -39,11 +39,10 @@ class PatientPool(supervisor._Pool):
         """A helper is killed, so it saves its coverage before its last answer."""
 
         def run():
-            result, measure = task(), coverage.Coverage.current()
-            more = select.poll()
+            result, more = task(), select.poll()
             more.register(self.queue, select.POLLIN)
-            if measure and not any(events & select.POLLIN for _, events in more.poll(0)):
-                measure.save()
+            if not any(events & select.POLLIN for _, events in more.poll(0)):
+                measure.save_in_helper()
             return result
 
         return run
@@ -53,7 +52,9 @@ class PatientPool(supervisor._Pool):
         idle_looks = 0
         while idle_looks < 3 and self.listening and len(self.results) < len(self.tasks):
             super().collect(time.monotonic() + 0.02)
-            idle_looks = 0 if any(map(_wants_cpu, _family(self.pids))) else idle_looks + 1
+            # The helpers come first, because finding their children reads all of /proc.
+            is_busy = any(map(_wants_cpu, self.pids)) or any(map(_wants_cpu, _family(self.pids)))
+            idle_looks = 0 if is_busy else idle_looks + 1
 
 
 def install():

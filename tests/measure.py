@@ -1,0 +1,49 @@
+"""A pytest plugin that measures coverage in each process that runs tests, and in its helpers.
+
+`coverage run` would measure only the process that hands the tests out. `make test` loads this
+plugin with `-p tests.measure`.
+"""
+
+import marshal
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import coverage
+import pytest
+
+_measurement = _spool = None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests():
+    """Starts before conftest.py is imported, so that the lines that run on import count."""
+    global _measurement, _spool
+    _measurement, _spool = coverage.Coverage(), Path(tempfile.mkdtemp(prefix="coverage."))
+    _measurement.start()
+
+
+def save_in_helper():
+    """Leaves a forked helper's lines in a file, for its parent to add to its own.
+
+    `Coverage.save` builds a database, which takes longer than most helpers' work. There is no
+    public way to read the lines without one.
+    """
+    if _measurement:
+        (_spool / os.urandom(8).hex()).write_bytes(marshal.dumps(_measurement._collector.data))
+
+
+def pytest_sessionfinish():
+    _measurement.stop()
+    lines = defaultdict(set)
+    for path in _spool.iterdir():
+        try:
+            for source, numbers in marshal.loads(path.read_bytes()).items():
+                lines[source] |= numbers
+        except EOFError:  # The helper was killed while it wrote.
+            continue
+    _measurement.get_data().add_lines(lines)
+    _measurement.save()
+    shutil.rmtree(_spool, ignore_errors=True)

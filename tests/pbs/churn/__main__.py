@@ -31,11 +31,17 @@ STALL_SECONDS = 200
 DRIVER_FAULTS = {"slow": "init_ms 2500", "failing": "init_error 9", "hung": "init_ms 100000000"}
 
 
+def is_running(mom):
+    pid = (mom.home / "mom_priv/mom.lock").read_text().strip()
+    return bool(pid) and os.path.exists(f"/proc/{pid}")
+
+
 class Churn:
     def __init__(self, site, seed, source):
         self.site, self.random = site, random.Random(seed)
         self.jobs, self.groups, self.excused, self.leavers = [], {}, set(), set()
         self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
+        self.waits_for = {}
         self.gpu_hosts, self.task = site.moms[:2], site.work / "task.py"
         shutil.copy(Path(__file__).with_name("task.py"), self.task)
         # Two builds of the same source, so that installing the other one is an upgrade.
@@ -54,6 +60,8 @@ class Churn:
             mom.run("rm", "/dev/nvidia0", "/dev/nvidia1")
             for card in cards:
                 mom.run("mknod", "-m666", f"/dev/nvidia{card}", "c", 4000, card)
+                # A hook with the job's umask would make it unreadable.
+                (mom.driver.folder / f"mode.{card}").write_text("0")
             site.plug(mom, *[A100 for _ in cards])
         site.qmgr(*(f"set node node{n} resources_available.ncpus=12" for n in (1, 3)))
         # The scheduler repeats a resume that fails, as with a dead MoM, until its cycle ends.
@@ -90,6 +98,7 @@ class Churn:
         if name:  # PBS refuses a dependency on a job that has just ended.
             ids = [name.replace("[]", f"[{n + 1}]") for n in range(size)]
             self.groups[name] = ids
+            self.waits_for.update({name: earlier} if job.after else {})
             self.jobs += [job._replace(id=each) for each in ids]
             self.leavers.update(ids if leaves else ())
 
@@ -111,26 +120,30 @@ class Churn:
         for _, action in due:
             action()
 
+    def ask(self, *argv):
+        """PBS never answers for a job whose MoMs have lost touch."""
+        self.site.head.run("timeout", "10", *argv, check=False)
+
     def delete(self):
         job = self.some("RRQSB")
         if job:
             self.excused.update(self.groups.get(job, [job]))
-            self.site.head.run("qdel", *self.random.choice([[], ["-Wforce"]]), job, check=False)
+            self.ask("qdel", *self.random.choice([[], ["-Wforce"]]), job)
 
     def rerun(self):
         job = self.some("R")
         if job:
-            self.site.head.run("qrerun", job, check=False)
+            self.ask("qrerun", job)
 
     def suspend(self):
         """Not a job that leaves a process, since PBS could not stop that one."""
         job = self.some("R", but=self.leavers)
         if job:
-            self.site.head.run("qsig", "-s", "suspend", job, check=False)
+            self.ask("qsig", "-s", "suspend", job)
             self.later(self.random.uniform(0.5, 4), lambda: self.resume(job))
 
     def resume(self, job):
-        self.site.head.run("qsig", "-s", "resume", job, check=False)
+        self.ask("qsig", "-s", "resume", job)
 
     def restart_mom(self):
         """With -p a job that is running there, and nowhere else, must survive."""
@@ -150,7 +163,7 @@ class Churn:
     def revive_moms(self):
         """OpenPBS's MoM can crash by itself, over the jobs that it finds after a restart."""
         for mom in self.site.moms:
-            if not os.path.exists(f"/proc/{mom.pid('mom')}"):
+            if not is_running(mom):
                 self.done["mom_crashed"] += 1
                 self.start_mom(mom, [])
 
@@ -163,6 +176,8 @@ class Churn:
         self.excused.update(known - survivors)
         # The starter of a job inherits the lock, and may hold it for a moment more.
         wait_for(lambda: mom.run("pbs_mom", *options, check=False).returncode == 0, "the MoM")
+        with contextlib.suppress(AssertionError):  # It may have crashed already.
+            wait_for(lambda: is_running(mom), "its pid in the lock file", seconds=10)
 
     def jobs_on(self, mom):
         listed = self.site.listing("qstat", "-tfw").items()
@@ -170,19 +185,39 @@ class Churn:
         return sent | {path.stem for path in (mom.home / "mom_priv/jobs").iterdir()}
 
     def remove_wrecks(self, states):
-        """PBS itself can leave a job hanging for ever: one that was starting when its MoM died, one
-        whose MoMs lost touch, or one that ended while it was being resumed."""
+        """Delete what PBS itself has left hanging for ever."""
         now = time.monotonic()
-        busy = (job for job, state in states.items() if state in "RES")
-        self.busy_since = {job: self.busy_since.get(job, now) for job in busy}
-        for job in (job for job in self.jobs if now > self.busy_since.get(job.id, now) + 20):
-            entries = [entry for entry in self.diary() if entry["job"] == job.id]
-            is_cut_off = any(f"{job.id};im_eof, lost comm" in mom.log() for mom in self.site.moms)
-            if job.id in self.excused or is_cut_off or verdict.end_of(job, entries):
+        suspects = (job for job in states if self.may_hang(job, states))
+        self.busy_since = {job: self.busy_since.get(job, now) for job in suspects}
+        for job in [job for job, since in self.busy_since.items() if now > since + 20]:
+            if states[job] in "BH" or self.was_wrecked_by_pbs(job):
                 self.done["wreck_removed"] += 1
-                self.excused.add(job.id)
-                self.site.head.run("qdel", "-Wforce", job.id, check=False)
-            del self.busy_since[job.id]
+                # An array that stays begun has no subjob left to excuse.
+                self.excused.update(() if states[job] == "B" else self.groups.get(job, [job]))
+                self.excuse_those_waiting_for(job)
+                self.ask("qdel", "-Wforce", job)
+            del self.busy_since[job]
+
+    def may_hang(self, job, states):
+        """A restart can make the server miscount an array, and a dependency on a job that is just
+        ending is never met."""
+        if states[job] == "B":
+            return not states.keys() & set(self.groups.get(job, [job]))
+        if states[job] == "H":
+            waits = job in self.waits_for and self.waits_for[job] not in states
+            return waits and not any(f";{job};" in mom.log() for mom in self.site.moms)
+        return states[job] in "RES"
+
+    def was_wrecked_by_pbs(self, name):
+        """It was starting when its MoM died, its MoMs lost touch, or it ended during a resume."""
+        entries = [entry for entry in self.diary() if entry["job"] == name]
+        has_ended = any(verdict.end_of(job, entries) for job in self.jobs if job.id == name)
+        is_cut_off = any(f"{name};im_eof, lost comm" in mom.log() for mom in self.site.moms)
+        return name in self.excused or is_cut_off or has_ended
+
+    def excuse_those_waiting_for(self, job):
+        for later in (k for k, earlier in self.waits_for.items() if earlier == job):
+            self.excused.update(self.groups[later])
 
     def restart_server(self):
         self.site.restart_server(self.random.choice([signal.SIGTERM, signal.SIGKILL]), wait=False)

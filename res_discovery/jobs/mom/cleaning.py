@@ -78,7 +78,7 @@ class Cleaner:
                 return
             if not self._has_gone(job, listed, is_startup):
                 if listed is not None:
-                    self._finish_suspending(job)
+                    self._catch_up_on_mode(job)
                 continue
             try:
                 with self.records.job_locked(job, 0):
@@ -90,18 +90,24 @@ class Cleaner:
             except NotNow:  # Another run of the hook is at work on this job.
                 continue
 
-    def _finish_suspending(self, job: str) -> None:
-        """Its cards cannot be lent until their modes are back."""
+    def _catch_up_on_mode(self, job: str) -> None:
+        """The driver may have failed when the job was suspended, or when it was resumed."""
 
-        def restore() -> None:
+        def change() -> None:
+            from . import compute_mode
+
             with self.records.job_locked(job, 0):
                 record = self.records.get(job)
-                if record and record.is_suspended:
-                    self.restore(record)
+                if not (record and _has_wrong_mode(record)):
+                    return
+                if record.is_suspended:
+                    compute_mode.restore(record, self.records, self.settings)
+                else:
+                    compute_mode.apply(record.mode, record, self.records, self.settings)
 
         record = self.records.get(job)
-        if record and record.is_suspended and record.earlier_modes:
-            self._attempt(job, restore)
+        if record and _has_wrong_mode(record):
+            self._attempt(job, change)
 
     def _has_gone(self, job: str, listed: Optional[Any], is_startup: bool) -> bool:
         """The proof is that the MoM has no file of the job now. Its list can only speak against
@@ -120,6 +126,14 @@ class Cleaner:
             return is_startup
         # A server that dies while it sends a job leaves it half arrived for good.
         return ticks > ARRIVAL_SECONDS * os.sysconf("SC_CLK_TCK")
+
+
+def _has_wrong_mode(record: Record) -> bool:
+    if record.is_suspended:
+        return bool(record.earlier_modes)
+    return bool(record.mode) and not (
+        record.earlier_modes or record.mode_is_pending or record.refusal
+    )
 
 
 def _stop_mps(record: Record) -> None:

@@ -339,7 +339,7 @@ class _JobGpus:
             if record.mode:
                 self.set_mode(record, self.settings.timeout)
         except JobError as error:  # It has its GPUs, and had better run.
-            self.log(job.id, str(error))
+            self.log(job.id, f"{error}; it will be tried again")
 
     def borrower(self, record: Record) -> str:
         others = self.others(record) if record.is_assigned else []

@@ -221,3 +221,18 @@ def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
     job.Error_Path = "head:/no/such/folder/errors"
     job.refusal = host.event("EXECJOB_BEGIN", job).refusal
     assert (is_put_off(job), "must be at least" in job.refusal) == (True, True)
+
+
+def test_a_mode_that_the_driver_failed_to_set_at_a_resume_is_set_later(host):
+    job = host.start(gpu_cmode="exclusive")
+    host.event("EXECJOB_POSTSUSPEND", job)
+    host.driver.has(A100, A100, quirks=["init_error 9"])
+    assert (host.event("EXECJOB_PRERESUME", job).accepted, host.driver.mode(0)) == (True, 0)
+    host.driver.has(A100, A100)
+    host.event("EXECHOST_PERIODIC", job_list={job.id: job})
+    assert host.driver.mode(0) == 3
+    inits = host.driver.inits()
+    host.event("EXECHOST_PERIODIC", job_list={job.id: job})
+    assert host.driver.inits() == inits
+    host.event("EXECJOB_END", job)
+    assert host.driver.mode(0) == 0

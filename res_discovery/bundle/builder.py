@@ -109,7 +109,6 @@ def script(
 ) -> bytes:
     site = site or SiteFacts()
     loader = "".join(re.sub(r"(?m)^from \..*\n", "", _source(module)) for module in _LOADER)
-    encoded = base64.encodebytes(_archive()).decode()
     return _SCRIPT.format(
         version=__version__,
         build=build_name(),
@@ -118,7 +117,7 @@ def script(
         loader=loader,
         daemon=daemon,
         entry_point=textwrap.indent(_source(f"data/{entry_point}"), "    "),
-        archive=textwrap.indent(encoded, "#"),
+        archive=_archive_as_comments(),
     ).encode("ascii")
 
 
@@ -140,14 +139,14 @@ def _source(module: str) -> str:
 
 
 @functools.lru_cache(maxsize=None)
-def _archive() -> bytes:
+def _archive_as_comments() -> str:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path, data in sorted(contents().items()):
             member = zipfile.ZipInfo(path)  # With a fixed date, so that builds repeat.
             member.external_attr = 0o100644 << 16
             archive.writestr(member, data, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
+    return textwrap.indent(base64.encodebytes(buffer.getvalue()).decode(), "#")
 
 
 @functools.lru_cache(maxsize=None)

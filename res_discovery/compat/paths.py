@@ -71,6 +71,7 @@ MOVED = {
     "hook.config_cache": "hook.state",
     "hook.delivery": "hook.publisher plan=plan_delivery",
     "hook.probing": "hook.state",
+    "hook.publisher": "rules.host_name",
     "hook.standing": "health.fault_debounce",
     "host": "host.programs",
     "host.output": "host.programs",

@@ -9,7 +9,7 @@ from ..model.values import to_text
 def config_for_one_host(name: str, settings: Settings) -> bytes:
     """It knows the keys of that release. `Config.excerpt` knows all."""
     given = settings._asdict()
-    resources = settings._replace(left_alone=[], set_ngpus=True).resources()
+    resources = settings.all_resources()
     overrides = {k: to_text(resources[k].kind, value) for k, value in settings.overrides.items()}
     excluded = given["excluded_cgroups"]
     config = {

@@ -100,7 +100,7 @@ class Config:
 
     def places(self) -> List[str]:
         """Lists the resources that say where a host is, including those that are disabled."""
-        resources = self.shared._replace(left_alone=[]).resources()
+        resources = self.shared.all_resources()
         return [name for name, resource in resources.items() if resource.is_place]
 
     def excludes(self, name: str) -> bool:

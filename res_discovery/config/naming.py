@@ -53,5 +53,5 @@ def _claim(name: str, field: Field, owners: Dict[str, str]) -> None:
 
 def by_any_name(settings: Settings) -> Dict[str, Resource]:
     """Returns the resources by name. A renamed one also has its first name, if that is free."""
-    resources = settings._replace(left_alone=[], set_ngpus=True).resources()
+    resources = settings.all_resources()
     return {**{each.origin: each for each in resources.values() if each.origin}, **resources}

@@ -2,30 +2,56 @@
 
 import os
 
+from .. import __version__
 from ..base import pbs_paths
+from ..base.hints import List, Tuple
+from ..base.safe_files import load, save
 from ..host.live import Host
 from .settings import Settings
 
+# A hook's name, its events and its config.
+_Hook = Tuple[str, str, bytes]
 
-def settled(settings: Settings, mom_priv: str, node: str) -> Settings:
-    """For settings that have `gpu.assign`: without it, if a cgroups hook does that here."""
+
+def settled(settings: Settings, mom_priv: str, node: str, folder: str = "") -> Settings:
+    """Takes `gpu.assign` out of the settings if a cgroups hook gives the GPUs on this host.
+
+    The answer is kept in `folder`, because working it out loads `json` and `re`.
+    """
     host = Host()
-    for file in host.list(os.path.dirname(pbs_paths.hook_file(mom_priv, "CF"))):
+    hooks = _other_job_hooks(host, mom_priv)
+    if not hooks:
+        return settings
+    vntype = (host.read(pbs_paths.vntype_file(mom_priv)) or "").split("\n")[0]
+    question, path = (__version__, hooks, node, vntype), folder + "/gpu_duty"
+    stored = load(path) if folder else None
+    if not (isinstance(stored, tuple) and stored[0] == question):
+        stored = (question, _one_gives_gpus(hooks, node, vntype))
+        if folder:
+            save(path, stored)
+    return settings.without_assigning() if stored[1] else settings
+
+
+def _other_job_hooks(host: Host, mom_priv: str) -> List[_Hook]:
+    found = []
+    for file in host.list(os.path.dirname(pbs_paths.hook_file(mom_priv, "HK"))):
         name, _, suffix = file.rpartition(".")
         if suffix != "CF" or name.startswith(pbs_paths.HOOK_NAME):
             continue
         lines = (host.read(pbs_paths.hook_file(mom_priv, "HK", name)) or "").split("\n")
         attributes = dict(line.partition("=")[::2] for line in lines)
         events = attributes.get("event", "")
-        if attributes.get("enabled") == "false" or "execjob_begin" not in events:
-            continue
-        from ..rules import cgroups_config
+        if attributes.get("enabled") != "false" and "execjob_begin" in events:
+            config = host.read_bytes(pbs_paths.hook_file(mom_priv, "CF", name)) or b""
+            found.append((name, events, config))
+    return found
 
-        config = cgroups_config.parsed(
-            host.read_bytes(pbs_paths.hook_file(mom_priv, "CF", name)) or b""
-        )
-        vntype = (host.read(pbs_paths.vntype_file(mom_priv)) or "").split("\n")[0]
-        here = cgroups_config.OnHost(config, [node, node.split(".")[0]], vntype)
-        if cgroups_config.is_of_a_cgroups_hook(name, events, config) and here.finds_gpus():
-            return settings.without_assigning()
-    return settings
+
+def _one_gives_gpus(hooks: List[_Hook], node: str, vntype: str) -> bool:
+    from ..rules.cgroups_config import OnHost, is_of_a_cgroups_hook, parsed
+
+    return any(
+        is_of_a_cgroups_hook(name, events, parsed(config))
+        and OnHost(parsed(config), [node, node.split(".")[0]], vntype).finds_gpus()
+        for name, events, config in hooks
+    )

@@ -135,6 +135,14 @@ class Settings(Options):
             )
         return {name: known[name] for name in known if name not in self.left_alone}
 
+    def all_resources(self) -> Dict[str, Resource]:
+        """Gives every resource that the config can name, including those that it disables."""
+        return self._replace(left_alone=[], set_ngpus=True).resources()
+
+    def is_active(self) -> bool:
+        """Tells whether the hooks change anything on this host."""
+        return self.selected and not self.log_only
+
     def without_assigning(self) -> "Settings":
         """For a host where a cgroups hook gives jobs their GPUs, and so sets `ngpus`."""
         return self._replace(**{ASSIGN.setting: False})
@@ -145,7 +153,7 @@ class Settings(Options):
         unpublished = self[EXPECT].keys() - published.keys() - MEASURED.keys()
         if not unpublished or not any(each.probe == "health" for each in published.values()):
             return published
-        known = {**CATALOGUE, **self._replace(left_alone=[], set_ngpus=True).resources()}
+        known = {**CATALOGUE, **self.all_resources()}
         return {**published, **{name: known[name] for name in sorted(unpublished)}}
 
 

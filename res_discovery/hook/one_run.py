@@ -19,10 +19,10 @@ from ..model.report import FAILED, Outcome, Report
 from ..model.resources import ERRORS
 from ..model.site_facts import SiteFacts
 from ..probes.gpu.keys import ASSIGN
-from ..rules import definitions
+from ..rules import definitions, host_name
 from . import mom_log, state
 from .logbook import Logbook, Logged
-from .publisher import Delivery, Publisher, find_natural_vnode, plan_delivery
+from .publisher import Delivery, Publisher, plan_delivery
 from .state import ConfigCache, Probing, Store, refresh_slot
 
 RELEASE = getattr(sys.modules[__name__].__loader__, "build", __version__)
@@ -52,7 +52,7 @@ class _Run:
 
     def run(self) -> None:
         vnodes = list((self.event.vnode_list or {}).keys())
-        natural = find_natural_vnode(self.node, vnodes)
+        natural = host_name.find_natural_vnode(self.node, vnodes)
         if natural is None:
             present = ", ".join(vnodes) or "none"
             self.logbook.problems([f"vnode {self.node} is not in vnode_list, which has: {present}"])
@@ -66,9 +66,7 @@ class _Run:
             self.state.keep(ConfigCache(config_was_invalid=True))
             self.publish(natural, _config_report(error), Settings())
             return
-        writes_errors = (
-            settings.selected and not settings.log_only and ERRORS not in settings.left_alone
-        )
+        writes_errors = settings.is_active() and ERRORS not in settings.left_alone
         self.let_go(natural, settings)
         if earlier.config_was_invalid and not writes_errors:
             self.publish(natural, _config_report(None), Settings())
@@ -88,7 +86,7 @@ class _Run:
         if settings[ASSIGN]:
             from ..discovery import gpu_duty
 
-            settings = gpu_duty.settled(settings, self.mom_priv, self.node)
+            settings = gpu_duty.settled(settings, self.mom_priv, self.node, self.store.folder or "")
         return settings._replace(kept=settings.kept + self.site.kept)
 
     def report(self, settings: Settings, is_new_config: bool) -> Report:
@@ -125,7 +123,7 @@ class _Run:
         raised = self.state.part(Standing).raised
         if not raised:
             return
-        written = settings.resources() if settings.selected and not settings.log_only else {}
+        written = settings.resources() if settings.is_active() else {}
         publisher = self.publisher(natural)
         texts = publisher.neutral([name for name in raised if name not in written])
         publisher.assign(publisher.place(texts))

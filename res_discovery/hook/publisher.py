@@ -4,8 +4,7 @@ from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from ..discovery.settings import Settings
 from ..model.report import Report
 from ..model.values import BOOLEAN, FLOAT, LONG, NEUTRAL, NUMBERS, SIZE, parse
-from ..rules import definitions
-from ..rules.host_name import find_natural_vnode as find_natural_vnode
+from ..rules import publication
 from .logbook import unsent
 
 # For each vnode, the text of each resource.
@@ -48,11 +47,11 @@ class Publisher:
         texts, undefined, problems = {}, [], []
         for name, value in report.values.items():
             resource, defined = report.resources[name], self.types.get(name.lower(), "")
-            if resource.is_place and value is None:
-                continue
-            text = definitions.fit(resource, value, defined, name in settings.single_value)
+            text = publication.text_of(resource, value, defined, name in settings.single_value)
             if text is not None:
                 texts[name] = text
+            elif publication.is_withheld(resource, value):
+                continue
             elif defined:
                 problems.append(f"skipped {name}: it is defined as {defined}, not {resource.kind}")
             else:
@@ -66,9 +65,7 @@ class Publisher:
         return {k: NEUTRAL[self.types[k.lower()]] for k in names if k.lower() in self.types}
 
     def place(self, texts: Dict[str, str]) -> Placement:
-        """PBS adds numbers up over a host's vnodes, and wants strings on each one that it uses."""
-        words = {k: text for k, text in texts.items() if self.types[k.lower()] not in NUMBERS}
-        return {name: texts if name == self.natural else words for name in self.vnodes.keys()}  # noqa: SIM118
+        return publication.place(texts, self.types, self.natural, list(self.vnodes.keys()))
 
     def shown(self, name: str) -> Optional[str]:
         """The MoM's memory of what a hook last set. The server's value may differ."""

@@ -22,7 +22,7 @@ def parsed(data: bytes) -> Dict[str, Any]:
 def is_of_a_cgroups_hook(name: str, events: str, config: Dict[str, Any]) -> bool:
     """Sites give it other names."""
     has_its_keys = "cgroup_prefix" in config or bool(_section(config, "cgroup"))
-    return name == USUAL_NAME or ("execjob_begin" in events and has_its_keys)
+    return "execjob_begin" in events and (name == USUAL_NAME or has_its_keys)
 
 
 class OnHost(NamedTuple):

@@ -18,7 +18,7 @@ from res_discovery.bundle import builder
 
 from .. import pbs_double
 from ..standins.gpus import T4
-from ..support import BARE_MACHINE, find_python, needs_root, write_config
+from ..support import BARE_MACHINE, find_python, needs_root, write_config, write_tree
 
 BLOCKED = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGCHLD)
 
@@ -114,6 +114,15 @@ def test_a_steady_run_imports_nothing_slow(installed, version):
     assert {"json", "re", "typing"} <= set(installed.run(python=python)["modules"])
     steady = installed.run(python=python)["modules"]
     assert [name for name in steady if name in slow or "compat" in name or "admin" in name] == []
+
+
+@pytest.mark.parametrize("config", ["{}", '{"cgroup": {"devices": {"enabled": false}}}'])
+def test_nor_with_gpu_assign_beside_another_job_hook(installed, config):
+    files = {"other.HK": "event=execjob_begin\n", "other.CF": config}
+    write_tree(installed.home / "mom_priv/hooks", files)
+    installed.configure(gpu={"assign": True})
+    assert "json" in installed.run()["modules"]
+    assert not {"json", "re", "typing"} & set(installed.run()["modules"])
 
 
 def test_the_moms_own_home_is_used(installed, monkeypatch):

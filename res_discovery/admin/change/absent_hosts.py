@@ -25,7 +25,7 @@ def record(
     for node in filter(_is_down, cluster):
         names = {*backup.hosts_behind.get(node.name, ()), *ownership.resources_of(old, node)}
         if live and new and not live.is_ours():
-            names.update(live.seems_to_set(new.shared._replace(left_alone=[]).resources()))
+            names.update(live.seems_to_set(new.shared.all_resources()))
         behind[node.name] = sorted(names - ownership.resources_of(new, node).keys())
     backup.hosts_behind = {host: names for host, names in behind.items() if names}
 

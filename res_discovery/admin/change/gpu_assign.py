@@ -27,7 +27,7 @@ class Givers(NamedTuple):
 def find(cluster: List[Node], config: Config) -> Givers:
     def assigns(node: Node) -> bool:
         settings = ownership.settings_on(config, node)
-        return settings[ASSIGN] and settings.selected and not settings.log_only
+        return settings[ASSIGN] and settings.is_active()
 
     theirs = [node.name for node in cluster if node.cgroups_gives_gpus]
     return Givers([node.name for node in cluster if assigns(node)], theirs)

@@ -42,12 +42,12 @@ def wanted(
     submit = Hook({**common, "event": _SUBMITS}, builder.script("submit_hook", "server", site), b"")
     if which == SUBMIT_ONLY:
         return {SUBMIT: submit}
-    found = cgroups_hook.find(live)
-    cgroups = found.hook if found else live.get(USUAL_NAME, Hook({}, b"", b""))
-    order = cgroups.number("order") or _CGROUPS_ORDER
+    enabled = [each.hook for each in cgroups_hook.find_all(live)]
+    cgroups = enabled or [live.get(USUAL_NAME, Hook({}, b"", b""))]
+    orders = [hook.number("order") or _CGROUPS_ORDER for hook in cgroups]
     ends = "execjob_end,execjob_abort,execjob_postsuspend,exechost_startup,exechost_periodic"
     # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.
-    if cgroups.is_enabled() and "execjob_epilogue" in cgroups.attributes.get("event", ""):
+    if any("execjob_epilogue" in hook.attributes["event"] for hook in enabled):
         ends = "execjob_epilogue," + ends
     timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if config.shared[ASSIGN] else 0)
     alarm = timeouts * math.ceil(config.shared.timeout) + _SPARE_SECONDS
@@ -56,9 +56,10 @@ def wanted(
     starts = "execjob_begin,execjob_launch,execjob_preresume"
     start = {
         "event": starts + (",execjob_attach" if assigns else ""),
-        "order": str(min(order + 10, 1000)),
+        "order": str(min(max(orders) + 10, 1000)),
     }
-    end = {"event": ends, "order": str(max(order - 10, 1)), "freq": discovery.attributes["freq"]}
+    first = str(max(min(orders) - 10, 1))
+    end = {"event": ends, "order": first, "freq": discovery.attributes["freq"]}
     host_script = builder.script("job_gpus_hook", site=SiteFacts(assigns_gpus=assigns))
     return {
         SUBMIT: submit,

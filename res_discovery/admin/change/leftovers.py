@@ -47,14 +47,13 @@ def find(
     """
     recorded = ownership.merged(backup.maybe_left, backup.left_behind)
     names = {name for texts in recorded.values() for name in texts}
-    cgroups = cgroups_hook.find(hooks)
+    known = {DISCOVERY, *(each.name for each in cgroups_hook.find_all(hooks))}
     for name, hook in hooks.items():
-        is_cgroups = cgroups is not None and name == cgroups.name
-        if hook.is_enabled() and not hook.is_ours() and name != DISCOVERY and not is_cgroups:
+        if hook.is_enabled() and not hook.is_ours() and name not in known:
             names.difference_update(hook.seems_to_set(names))
     found: Values = defaultdict(dict)
-    for node in cluster:
-        here = names - {"ngpus"} if cgroups and cgroups.on(node).finds_gpus() else names
+    for node in cgroups_hook.marked(cluster, hooks):
+        here = names - {"ngpus"} if node.cgroups_gives_gpus else names
         for vnode in node.vnodes:
             for name, text in recorded.get(vnode.name, {}).items():
                 stands = vnode.available.get(name) == text and not text.startswith("@")

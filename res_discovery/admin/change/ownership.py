@@ -7,15 +7,19 @@ from typing import Dict, Iterator, List, Optional, Sequence, Set, Tuple
 from ...base.errors import ConfigError
 from ...bundle import builder
 from ...config.file import Config
-from ...discovery.catalogue import CATALOGUE
+from ...discovery.catalogue import CATALOGUE, NGPUS
 from ...discovery.settings import Settings
 from ...model.resources import Resource
-from ...model.values import NEUTRAL, NUMBERS
-from ...rules.definitions import is_compatible
+from ...model.values import NEUTRAL, NUMBERS, Value, clean
+from ...probes.gpu.keys import ASSIGN
+from ...probes.spec import RATING
+from ...rules import definitions as definition_rules
+from ...rules import publication
 from ..pbs.hooks import Hook
-from ..pbs.nodes import Node, Vnode
+from ..pbs.nodes import Node, Vnode, is_indirect
 from ..ui import terminal
 from .backup import Backup
+from .preview import FOUND
 
 # For each vnode, some of its values.
 Values = Dict[str, Dict[str, str]]
@@ -26,10 +30,10 @@ def written_by(config: Config, node: Node) -> Set[str]:
 
 
 def by_vnode(node: Node, resources: Dict[str, Resource]) -> Iterator[Tuple[Vnode, Set[str]]]:
-    """Where the hook puts these, in lower case: numbers go on the natural vnode alone."""
-    words = {name.lower() for name, each in resources.items() if each.kind not in NUMBERS}
-    yield node.natural(), {name.lower() for name in resources}
-    yield from ((vnode, words) for vnode in node.vnodes[1:])
+    """Gives each vnode with the lower-case names that the hook writes on it."""
+    kinds = {name.lower(): each.kind for name, each in resources.items()}
+    shares = publication.place(kinds, kinds, node.natural().name, [v.name for v in node.vnodes])
+    return ((vnode, set(shares[vnode.name])) for vnode in node.vnodes)
 
 
 def settings_on(config: Config, node: Node) -> Settings:
@@ -38,9 +42,38 @@ def settings_on(config: Config, node: Node) -> Settings:
 
 
 def resources_of(config: Optional[Config], node: Node) -> Dict[str, Resource]:
-    """What the hook writes on that host."""
+    """Gives what the hook writes on that host. It skips what the site's definition cannot hold."""
     settings = settings_on(config, node) if config else None
-    return settings.resources() if settings and settings.selected and not settings.log_only else {}
+    if not (settings and settings.is_active()):
+        return {}
+    texts = expected_texts(settings, node.types)
+    return {name: each for name, each in settings.resources().items() if name in texts}
+
+
+def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
+    """Gives each text that the hook writes, or FOUND where only the host knows it."""
+    fixed, texts = fixed_values(settings), {}
+    for name, resource in settings.resources().items():
+        defined = types.get(name.lower(), resource.kind)  # `install` defines what is missing.
+        if name in fixed:
+            value = clean(resource.kind, fixed[name])
+            texts[name] = publication.text_of(
+                resource, value, defined, name in settings.single_value
+            )
+        elif definition_rules.is_compatible(resource.kind, defined):
+            texts[name] = FOUND
+    return {name: text for name, text in texts.items() if text is not None}
+
+
+def fixed_values(settings: Settings) -> Dict[str, Value]:
+    """Gives the values that the config itself sets."""
+    fixed = dict(settings.overrides)
+    if settings[RATING] is not None:
+        fixed.setdefault(settings.names()["spec"], settings[RATING])
+    for name, (source, derive) in settings.derived().items():
+        if source in fixed and not (name == NGPUS.name and settings[ASSIGN]):
+            fixed.setdefault(name, derive(fixed[source]))
+    return fixed
 
 
 def config_in_force(
@@ -90,7 +123,7 @@ def summed_values(nodes: List[Node], config: Config, before: Optional[Config]) -
         numbers = {name for name, each in new if each.kind in NUMBERS and "n" not in each.flag}
         for vnode in node.vnodes[1:]:
             texts = {name: vnode.available[name] for name in numbers & vnode.available.keys()}
-            found[vnode.name] = {k: text for k, text in texts.items() if not text.startswith("@")}
+            found[vnode.name] = {k: text for k, text in texts.items() if not is_indirect(text)}
     return found
 
 
@@ -102,8 +135,8 @@ def names_in_use(
     used = {
         name
         for name, found in defined.items()
-        if not is_compatible(CATALOGUE[name].kind, found.get("type", ""))
-        or "h" not in found.get("flag", "")
+        if not definition_rules.is_compatible(CATALOGUE[name].kind, found.get("type", ""))
+        or definition_rules.flag_problem(CATALOGUE[name], found)
     }
     for vnode in (vnode for node in nodes if defined for vnode in node.vnodes):
         ours = own.get(vnode.name, {})
@@ -128,7 +161,10 @@ def own_values(nodes: List[Node], live: Optional[Hook], backup: Backup) -> Value
     """What the live hook writes, and what it has left behind on resources that it gave up."""
     written = written_values(nodes, config_in_force(live, backup.config, nodes))
     # The hook never writes an indirect value.
-    direct = {v: {k: t for k, t in texts.items() if t[:1] != "@"} for v, texts in written.items()}
+    direct = {
+        vnode: {name: text for name, text in texts.items() if not is_indirect(text)}
+        for vnode, texts in written.items()
+    }
     return merged(backup.left_behind, direct)
 
 

@@ -9,10 +9,11 @@ from ...bundle import builder
 from ...model import values
 from ...model.resources import Resource
 from ...requests import spelling
+from ...rules import matching
 from ..pbs import server, workload
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
-from ..pbs.nodes import Vnode
+from ..pbs.nodes import Node, Vnode, fold
 from ..pbs.workload import Demand
 from ..ui import terminal
 from ..ui.ranges import compact
@@ -20,6 +21,8 @@ from ..ui.ranges import compact
 # As a new value: whatever the host will find.
 FOUND = ""
 _VALUES_SHOWN = 12
+# The values of one resource on the vnodes of one host.
+_Texts = Tuple[Optional[str], ...]
 
 
 class ValueChange(NamedTuple):
@@ -63,7 +66,7 @@ class Preview:
         for demand in self.dependents:
             name, kind = names[demand.resource], definitions[demand.resource].get("type", "")
             if name not in offers:
-                offers[name] = _Offer(name, kind, resources.get(name), vnodes, changes)
+                offers[name] = _Offer(name, kind, resources.get(name), fold(vnodes), changes)
             if demand.value and demand.state != "R" and offers[name].loses(demand.value):
                 self.stranded[demand] = offers[name].correction(demand.value)
 
@@ -130,17 +133,21 @@ class _Offer:
     """What the cluster has of one resource, before and after."""
 
     def __init__(
-        self, name: str, kind: str, ours: Optional[Resource], vnodes: List[Vnode], changes: Changes
+        self, name: str, kind: str, ours: Optional[Resource], hosts: List[Node], changes: Changes
     ) -> None:
         self.kind, self.ours = kind, ours
-        self.before = {vnode.available.get(name) for vnode in vnodes}
-        self.after = {changes.get(v.name, {}).get(name, v.available.get(name)) for v in vnodes}
+        self.before: Set[_Texts] = set()
+        self.after: Set[_Texts] = set()
+        for host in hosts:
+            now = {vnode.name: vnode.value(name) or None for vnode in host.vnodes}
+            self.before.add(tuple(now.values()))
+            self.after.add(tuple(changes.get(k, {}).get(name, text) for k, text in now.items()))
+        self.may_be_found = any(FOUND in texts for texts in self.after)
 
     def loses(self, wanted: str) -> bool:
-        may_be_found = FOUND in self.after and not self._mistake(wanted)
-        return self._has(self.before, wanted) and not (
-            may_be_found or self._has(self.after, wanted)
-        )
+        if self.may_be_found and not self._mistake(wanted):
+            return False
+        return self._has(self.before, wanted) and not self._has(self.after, wanted)
 
     def correction(self, wanted: str) -> Optional[str]:
         mistake = self._mistake(wanted)
@@ -148,7 +155,7 @@ class _Offer:
             return None
         # A plain string gets only the first element, which may be a longer name.
         is_whole = self.ours is not None and self.ours.kind == self.kind
-        is_likely = is_whole and FOUND in self.after
+        is_likely = is_whole and self.may_be_found
         return mistake.fix if is_likely or self._has(self.after, mistake.fix) else None
 
     def _mistake(self, wanted: str) -> Optional[spelling.Mistake]:
@@ -156,20 +163,20 @@ class _Offer:
             return spelling.check(self.ours.origin, wanted)
         return None
 
-    def _has(self, texts: Set[Optional[str]], wanted: str) -> bool:
-        return any(_satisfies(self.kind, text or "", wanted) for text in texts if text != FOUND)
+    def _has(self, hosts: Set[_Texts], wanted: str) -> bool:
+        try:
+            offered = (each for texts in hosts for each in self._offered(texts))
+            return any(matching.meets(self.kind, each, wanted) for each in offered)
+        except ValueError:  # It is of a type that only PBS can judge.
+            return True
 
-
-def _satisfies(kind: str, text: str, wanted: str) -> bool:
-    if kind in (values.STRING, values.ARRAY):
-        return wanted in text.split(",")
-    try:
-        have, need = values.parse(kind, text or values.NEUTRAL[kind]), values.parse(kind, wanted)
-    except (ValueError, KeyError):
-        return True
-    if kind == values.BOOLEAN:
-        return have == need
-    return bool(have) or not need  # A chunk can add a number up over several vnodes.
+    def _offered(self, texts: _Texts) -> List[str]:
+        """A chunk can add a number up over the vnodes of one host."""
+        known = [text or "" for text in texts if text != FOUND]
+        if self.kind not in values.NUMBERS:
+            return known
+        amounts: List[Any] = [values.parse(self.kind, text) for text in known if text]
+        return [values.to_text(self.kind, sum(amounts))]
 
 
 def _owners(demands: List[Demand]) -> Iterator[str]:

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 def _excerpt(config: Config, name: str, settings: Settings) -> bytes:
     """With what the site's definitions and its kept names add to the file."""
-    resources = settings._replace(left_alone=[], set_ngpus=True).resources()
+    resources = settings.all_resources()
     taken = {each.lower() for each in (*resources, *settings.rename)}
     disable = [*config.shared.left_alone, *(each for each in settings.kept if each not in taken)]
     settled = {

@@ -9,10 +9,10 @@ from ...base.errors import CommandError
 from ...config.file import Config
 from ...model import values
 from ..change import leftovers, ownership
-from ..change.backup import Backup
 from ..change.ownership import Values
 from ..change.preview import Preview
-from ..pbs import cgroups_hook, hooks, node_values, nodes, server, server_files
+from ..change.site import Site
+from ..pbs import node_values, server, server_files
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
 from ..ui import terminal
@@ -36,34 +36,32 @@ def run(arguments: argparse.Namespace) -> Result:
 
 
 def _clear(arguments: argparse.Namespace) -> Result:
-    live, backup, plan = hooks.read_all(), Backup(), Plan()
-    hook, defined, vnodes = live.get(hooks.DISCOVERY), server.definitions(), server.read_vnodes()
+    site, plan = Site(), Plan()
+    backup, defined, config = site.backup, site.definitions, site.in_force
     for name in arguments.names:
         if name.lower() not in defined:
             raise CommandError(f"the server has no resource named {name}")
-    cluster = cgroups_hook.marked(nodes.fold(vnodes), live)
-    config = ownership.config_in_force(hook, backup.config, cluster)
-    leftovers.record(backup, cluster, hook, config)
+    leftovers.record(backup, site.nodes, site.hook, config)
+    left = leftovers.find(backup, site.nodes, site.hooks, blank=arguments.unset)
     chosen = {name.lower() for name in arguments.names} or set(defined)
     found = {
         vnode: {name: text for name, text in texts.items() if name.lower() in chosen}
-        for vnode, texts in leftovers.find(backup, cluster, live, blank=arguments.unset).items()
+        for vnode, texts in left.items()
     }
     # A neutral value would put all those hosts in one place.
     places = {*backup.places, *(config or Config()).places()}
     unset = {k for texts in found.values() for k in texts if arguments.unset or k in places}
     changes: Changes = {} if arguments.keep else _cleared(found, defined, unset)
     preview = Preview(None, None)
-    preview.assess(vnodes, changes, (), {}, defined)
+    preview.assess(site.vnodes, changes, (), {}, defined)
     if not getattr(arguments, "json", False):
         terminal.say(preview.lines())
     total = terminal.count(sum(map(len, found.values())), "value")
     node_values.plan_resumption(plan)
-    node_values.plan_changes(plan, vnodes, changes, f"clear {total}")
+    node_values.plan_changes(plan, site.vnodes, changes, f"clear {total}")
     if any(found.values()):
         if arguments.keep:
-            plan.pause(0)
-            plan.summary.append(f"count {total} as the site's own")
+            plan.record_only(f"count {total} as the site's own")
         elif unset:
             plan.warnings.append(
                 "restart those hosts' MoMs before the server's next restart, or they will send "

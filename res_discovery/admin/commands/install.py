@@ -2,7 +2,7 @@
 
 import argparse
 from collections import defaultdict
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
 from ...base.errors import CommandError
 from ...bundle import builder
@@ -24,11 +24,11 @@ from ..change import (
 )
 from ..change.backup import Backup
 from ..change.preview import Preview
+from ..change.site import Site
 from ..pbs import (
     cgroups_hook,
     hooks,
     node_values,
-    nodes,
     sched_config,
     server,
     server_files,
@@ -87,42 +87,34 @@ def run(arguments: argparse.Namespace) -> Result:
         return _Installation(arguments, given).run()
 
 
-class _Installation:
+class _Installation(Site):
     def __init__(self, arguments: argparse.Namespace, given: Optional[Config]) -> None:
+        super().__init__()
         self.arguments, self.plan = arguments, Plan()
-        self.live = hooks.read_all()
-        self.hook = self.live.get(DISCOVERY)
         config = given or _live_config(self.hook)
-        self.backup = Backup()
-        self.defined = server.definitions()
         self.schedulers = sched_config.schedulers()
-        self.vnodes = server.read_vnodes()
-        self.cluster = cgroups_hook.marked(nodes.fold(self.vnodes), self.live)
-        self.old_config = ownership.config_in_force(self.hook, self.backup.config, self.cluster)
-        self.own = ownership.own_values(self.cluster, self.hook, self.backup)
+        self.own = ownership.own_values(self.nodes, self.hook, self.backup)
         new_names = [
             k for k in ownership.unpublished_by(self.hook) if k not in config.shared.rename
         ]
-        self.kept = ownership.names_in_use(self.cluster, new_names, self.own, self.defined)
-        self.config = ownership.tried_on(self.cluster, Config(config.data, self.kept))
-        self.summed = ownership.summed_values(self.cluster, self.config, self.old_config)
-        taken = ownership.merged(ownership.written_values(self.cluster, self.config), self.summed)
+        self.kept = ownership.names_in_use(self.nodes, new_names, self.own, self.definitions)
+        self.config = ownership.tried_on(self.nodes, Config(config.data, self.kept))
+        self.summed = ownership.summed_values(self.nodes, self.config, self.in_force)
+        taken = ownership.merged(ownership.written_values(self.nodes, self.config), self.summed)
         self.foreign = ownership.without(taken, self.own)
-        self.released = gate.releases(self.cluster, self.own, self.old_config, self.config)
-        old_gate, wants_gate = (
-            gate.in_force(self.old_config, self.backup),
-            getattr(arguments, "gate", None),
-        )
+        self.released = gate.releases(self.nodes, self.own, self.in_force, self.config)
+        old_gate = gate.in_force(self.in_force, self.backup)
+        wants_gate = getattr(arguments, "gate", None)
         wants_gate = bool(old_gate) if wants_gate is None else wants_gate
         new_gate = gate.name_under(self.config) if wants_gate else ""
-        self.gate = gate.Change(old_gate, new_gate, self.backup, self.cluster)
+        self.gate = gate.Change(old_gate, new_gate, self.backup, self.nodes)
 
     def run(self) -> Result:
         dry_run, plan = self.arguments.dry_run, self.plan
         wanted = self.wanted_hooks()
         self.plan_changes(wanted)
         preview = self.preview(wanted[DISCOVERY])
-        dangers = indirect.within_reach(self.cluster, self.config)
+        dangers = indirect.within_reach(self.nodes, self.config)
         conflicts = {} if self.arguments.adopt else ownership.conflicts(self.foreign)
         facts: Dict[str, Any] = {"conflicts": conflicts, "indirect": dangers, **preview.to_json()}
         facts.update(
@@ -139,7 +131,7 @@ class _Installation:
         if not self.config.shared.log_only:
             plan.manual += preview.task()
         if not dry_run and (plan.steps or self.backup.unfinished):
-            replaced = {name: self.live[name] for name in wanted if name in self.live}
+            replaced = {name: self.hooks[name] for name in wanted if name in self.hooks}
             _save_what_is_replaced(self.backup, replaced, self.foreign)
             self.backup.config = self.config.data
             self.backup.places = sorted({*self.backup.places, *self.config.places()})
@@ -151,12 +143,12 @@ class _Installation:
         site = SiteFacts(self.kept, self.hand_set_values() if self.config.shared.log_only else {})
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
         which = self.arguments.job_hooks
-        which = job_hooks.installed(self.live) if which is None else which
+        which = job_hooks.installed(self.hooks) if which is None else which
         if self.config.shared[ASSIGN] and which != job_hooks.ALL:
             raise CommandError(
                 "gpu.assign needs the job hooks: give --job-hooks, or remove that key"
             )
-        optional = job_hooks.wanted(self.config, self.live, discovery, which) if which else {}
+        optional = job_hooks.wanted(self.config, self.hooks, discovery, which) if which else {}
         if self.gate.new:
             optional[hooks.GATE] = gate.keeper(self.gate.new, discovery)
         return {DISCOVERY: discovery, **optional}
@@ -164,7 +156,7 @@ class _Installation:
     def hand_set_values(self) -> Dict[str, Dict[str, str]]:
         """For the hosts to log what they would overwrite."""
         holders: Dict[str, Dict[str, List[str]]] = defaultdict(lambda: defaultdict(list))
-        for vnode in (node.natural() for node in self.cluster):
+        for vnode in (node.natural() for node in self.nodes):
             for name in sorted(vnode.available.keys() & self.config.resources().keys()):
                 holders[name][vnode.available[name]].append(vnode.name)
         return {k: {text: " ".join(v) for text, v in found.items()} for k, found in holders.items()}
@@ -174,15 +166,19 @@ class _Installation:
         node_values.plan_resumption(plan)
         if hooks.GPU_START in wanted:
             resources += JOB_RESOURCES.values()
-        _plan_definitions(plan, resources, self.backup, self.defined)
+        _plan_definitions(plan, resources, self.backup, self.definitions)
+        problems = _definition_problems(
+            resources, self.definitions, self.config.shared.single_value
+        )
+        plan.warnings += [f"{k}; `res-discovery doctor` has the fix" for k in problems if k]
         _plan_schedulers(plan, self.schedulers, list(self.config.resources()), self.backup)
         # The job hooks come first, so that no host offers GPUs before it can give them.
         for name in (hooks.SUBMIT, hooks.GPU_END, hooks.GPU_START, DISCOVERY, hooks.GATE):
             if name in wanted:
-                hooks.plan_hook(plan, name, self.live.get(name), wanted[name])
-            elif name in self.live and self.live[name].is_ours():
+                hooks.plan_hook(plan, name, self.hooks.get(name), wanted[name])
+            elif name in self.hooks and self.hooks[name].is_ours():
                 hooks.plan_removal(plan, name)
-        if job_hooks.installed(self.live) == job_hooks.ALL and hooks.GPU_START not in wanted:
+        if job_hooks.installed(self.hooks) == job_hooks.ALL and hooks.GPU_START not in wanted:
             # With no hook to act on them, PBS had better refuse these than ignore them.
             added = [name for name in JOB_RESOURCES if name in self.backup.added_resources]
             staying = deletion.obstacles(added, workload.demands(added), [], {})
@@ -195,30 +191,30 @@ class _Installation:
         self.gate.plan(plan)
 
     def preview(self, wanted: Hook) -> Preview:
-        changes = forecast.changes(self.cluster, self.old_config, self.config, self.defined)
-        if self.old_config and self.old_config.shared.log_only and not self.plan.steps:
+        changes = forecast.changes(self.nodes, self.in_force, self.config, self.definitions)
+        if self.in_force and self.in_force.shared.log_only and not self.plan.steps:
             changes = {}
         for vnode, texts in self.summed.items():
             changes.setdefault(vnode, {}).update(dict.fromkeys(texts))
         for vnode, neutral in self.released.items():
             changes.setdefault(vnode, {}).update(neutral)
         resources = self.config.resources()
-        written = ownership.written_values(self.cluster, self.old_config)
-        given_up = ownership.without(written, ownership.written_values(self.cluster, self.config))
+        written = ownership.written_values(self.nodes, self.in_force)
+        given_up = ownership.without(written, ownership.written_values(self.nodes, self.config))
         also = {name for texts in given_up.values() for name in texts}
         for scheduler in self.schedulers:
             also.update(sched_config.missing(scheduler.text or "", resources))
-        if hooks.GPU_START in self.live and f"delete hook {hooks.GPU_START}" in self.plan.steps:
+        if hooks.GPU_START in self.hooks and f"delete hook {hooks.GPU_START}" in self.plan.steps:
             also.update(JOB_RESOURCES)
         preview = Preview(self.hook, wanted, trial=self.config.shared.log_only)
-        preview.assess(self.vnodes, changes, also, resources, self.defined)
+        preview.assess(self.vnodes, changes, also, resources, self.definitions)
         return preview
 
     def note_what_is_left_behind(self) -> None:
         before = self.backup.left_behind
-        leftovers.record(self.backup, self.cluster, self.hook, self.config)
+        leftovers.record(self.backup, self.nodes, self.hook, self.config)
         gate.note_releases(self.backup, self.released)
-        absent_hosts.record(self.backup, self.cluster, self.hook, self.config)
+        absent_hosts.record(self.backup, self.nodes, self.hook, self.config)
         if self.plan.steps and ownership.without(self.backup.left_behind, before):
             node_values.plan_saving(self.plan, self.vnodes)
 
@@ -232,25 +228,25 @@ class _Installation:
                 f"the site uses the name {name} already, and keeps it; to get the new resource "
                 f'too, add "rename": {{"{name}": "host_{name}"}} to the config'
             )
-        for name, shared in hooks.rivals(self.live, self.config.resources()).items():
+        for name, shared in hooks.rivals(self.hooks, self.config.resources()).items():
             warnings.append(
                 f"hook {name} also sets {', '.join(shared)}; see `res-discovery doctor`"
             )
         self.say_who_gives_gpus()
         self.warn_of_logged_environments()
-        stale = leftovers.find(self.backup, self.cluster, self.live)
+        stale = leftovers.find(self.backup, self.nodes, self.hooks)
         if stale:
             warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
         if self.backup.hosts_behind:
-            text = absent_hosts.describe(self.backup.hosts_behind, self.cluster)
+            text = absent_hosts.describe(self.backup.hosts_behind, self.nodes)
             warnings.append("\n".join([text, *absent_hosts.STEP]))
 
     def warn_of_logged_environments(self) -> None:
-        if not gpu_assign.find(self.cluster, self.config).this_hook:
+        if not gpu_assign.find(self.nodes, self.config).this_hook:
             return
-        hosts = gpu_assign.reported_by(self.cluster)
+        hosts = gpu_assign.reported_by(self.nodes)
         stamp = builder.read_stamp(self.hook.script) if self.hook else None
-        was_assigning = self.old_config and self.old_config.shared[ASSIGN]
+        was_assigning = self.in_force and self.in_force.shared[ASSIGN]
         hosts_tell = was_assigning and stamp and stamp.build == builder.build_name()
         if hosts or not hosts_tell:
             where = few(hosts) if hosts_tell else "each GPU host that has PBS's default $logevent"
@@ -260,10 +256,9 @@ class _Installation:
     def say_who_gives_gpus(self) -> None:
         if not self.config.shared[ASSIGN] or not self.plan.steps:
             return
-        cgroups = cgroups_hook.find(self.live)
-        givers = gpu_assign.find(self.cluster, self.config)
-        self.plan.notes.append(givers.describe(cgroups.name if cgroups else ""))
-        earlier = gpu_assign.find(self.cluster, self.old_config or Config())
+        givers = gpu_assign.find(self.nodes, self.config)
+        self.plan.notes.append(givers.describe(cgroups_hook.names(self.hooks)))
+        earlier = gpu_assign.find(self.nodes, self.in_force or Config())
         running = {each.owner for each in workload.demands(["ngpus"]) if each.state == "R"}
         if running and set(givers.this_hook) - set(earlier.this_hook):
             self.plan.warnings.append(
@@ -292,17 +287,16 @@ def _plan_definitions(
         plan.summary.append(f"define {count(len(new), 'resource')}")
         plan.pause(DEFINITIONS_DELAY)
     backup.added_resources += [each.name for each in new if each.name not in backup.added_resources]
+
+
+def _definition_problems(
+    resources: List[Resource], defined: server.Listing, single: List[str]
+) -> Iterator[str]:
     for resource in resources:
         found = defined.get(resource.name.lower())
-        if found is None:
-            continue
-        if not definitions.is_compatible(resource.kind, found.get("type", "")):
-            problem = f"is defined as {found.get('type')}, not {resource.kind}, so it is skipped"
-        elif not set(resource.flag) <= set(found.get("flag", "")):
-            problem = f"lacks flag={resource.flag}, so requests for it do not work"
-        else:
-            continue
-        plan.warnings.append(f"{resource.name} {problem}; `res-discovery doctor` has the fix")
+        if found is not None:
+            yield definitions.type_problem(resource, found, resource.name in single)
+            yield definitions.flag_problem(resource, found)
 
 
 def _plan_schedulers(

@@ -6,9 +6,9 @@ from typing import Dict, List
 from ...base.errors import CommandError
 from ...model.resources import JOB_RESOURCES
 from ..change import absent_hosts, deletion, gate, indirect, leftovers, ownership
-from ..change.backup import Backup
 from ..change.preview import Preview
-from ..pbs import cgroups_hook, hooks, node_values, nodes, sched_config, server, server_files
+from ..change.site import Site
+from ..pbs import hooks, node_values, sched_config, server_files
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
@@ -35,15 +35,15 @@ def run(arguments: argparse.Namespace) -> Result:
         return _Removal(arguments).run()
 
 
-class _Removal:
+class _Removal(Site):
     def __init__(self, arguments: argparse.Namespace) -> None:
+        super().__init__()
         self.arguments, self.plan = arguments, Plan()
-        self.live, self.backup = hooks.read_all(), Backup()
         self.thorough = arguments.purge or arguments.restore
         # An interrupted `install` can leave a hook that has no script yet.
         self.ours = {
             name: hook
-            for name, hook in self.live.items()
+            for name, hook in self.hooks.items()
             if name in hooks.NAMES and (hook.is_ours() or (self.backup.exists and not hook.script))
         }
         if self.thorough and self.ours and not self.backup.exists:
@@ -52,23 +52,19 @@ class _Removal:
             )
         self.hook = self.ours.get(DISCOVERY)
         self.saved_hooks = self.backup.hooks if arguments.restore else {}
-        self.defined = server.definitions()
         self.schedulers = sched_config.schedulers() if self.thorough else []
-        self.vnodes = server.read_vnodes()
-        self.cluster = cgroups_hook.marked(nodes.fold(self.vnodes), self.live)
         added = self.backup.added_resources if self.thorough else []
-        self.added = [name for name in added if name.lower() in self.defined]
+        self.added = [name for name in added if name.lower() in self.definitions]
 
     def run(self) -> Result:
         plan, backup, dry_run = self.plan, self.backup, self.arguments.dry_run
-        absent_hosts.record(backup, self.cluster, self.hook, None)
-        leftovers.record(backup, self.cluster, self.hook, None)
-        config = ownership.config_in_force(self.hook, backup.config, self.cluster)
-        self.gate = gate.Change(gate.in_force(config, backup), "", backup, self.cluster)
+        absent_hosts.record(backup, self.nodes, self.hook, None)
+        leftovers.record(backup, self.nodes, self.hook, None)
+        self.gate = gate.Change(gate.in_force(self.in_force, backup), "", backup, self.nodes)
         if self.arguments.restore:
             changes = self.restored_values()
         else:
-            changes = gate.releases(self.cluster, backup.left_behind, config, None)
+            changes = gate.releases(self.nodes, backup.left_behind, self.in_force, None)
             gate.note_releases(backup, changes)
         preview = self.preview(changes)
         dangers = self.dangers(changes)
@@ -105,7 +101,7 @@ class _Removal:
             left = self.backup.left_behind.get(vnode.name, {})
             saved = self.backup.node_values.get(vnode.name, {})
             ours = [name for name, text in left.items() if vnode.available.get(name) == text]
-            lost = [k for k in saved if k not in vnode.available and k.lower() in self.defined]
+            lost = [k for k in saved if k not in vnode.available and k.lower() in self.definitions]
             changes[vnode.name] = {name: saved.get(name) for name in sorted({*ours, *lost})}
         return changes
 
@@ -114,13 +110,13 @@ class _Removal:
         also = {*self.added, *(name for texts in given_up.values() for name in texts)}
         also.update(JOB_RESOURCES if hooks.GPU_START in self.ours else ())
         preview = Preview(self.hook, self.saved_hooks.get(DISCOVERY))
-        preview.assess(self.vnodes, changes, also, {}, self.defined)
+        preview.assess(self.vnodes, changes, also, {}, self.definitions)
         return preview
 
     def dangers(self, changes: Changes) -> indirect.Dangers:
         """Indirect values that a restored hook would overwrite."""
         found: indirect.Dangers = {}
-        for vnode in (node.natural() for node in self.cluster):
+        for vnode in (node.natural() for node in self.nodes):
             for name, text in {**vnode.available, **changes.get(vnode.name, {})}.items():
                 if text and text.startswith("@"):
                     found.setdefault(name, []).append(vnode.name)
@@ -128,7 +124,7 @@ class _Removal:
         return {name: found[name] for hook in enabled for name in hook.seems_to_set(found)}
 
     def plan_removal(self, changes: Changes, deletions: List[str]) -> None:
-        plan, live = self.plan, dict(self.live)
+        plan, live = self.plan, dict(self.hooks)
         for name in [name for name, hook in self.ours.items() if hook.is_enabled()]:
             plan.qmgr(f"set hook {name} enabled=false")
             attributes = {**live[name].attributes, "enabled": "false"}
@@ -152,7 +148,7 @@ class _Removal:
         gone = [name for name in self.added if name not in staying]
         if gone:
             self.plan.summary.append(f"delete the definitions of {count(len(gone), 'resource')}")
-        defined = self.defined.keys() - {name.lower() for name in gone}
+        defined = self.definitions.keys() - {name.lower() for name in gone}
         for scheduler in {each.path: each for each in self.schedulers}.values():
             saved = self.backup.sched_configs.get(scheduler.path)
             if not saved:
@@ -186,16 +182,16 @@ class _Removal:
     def report(self, preview: Preview, staying: Dict[str, str]) -> None:
         plan = self.plan
         for name in (
-            set(hooks.NAMES).intersection(self.live).difference(self.ours, self.backup.hooks)
+            set(hooks.NAMES).intersection(self.hooks).difference(self.ours, self.backup.hooks)
         ):
             plan.warnings.append(f"hook {name} is not from res-discovery, and is left alone")
         gone = set(self.added).difference(staying)
-        found = leftovers.find(self.backup, self.cluster, self.live) if self.hook else {}
+        found = leftovers.find(self.backup, self.nodes, self.hooks) if self.hook else {}
         stale = {v: {k: t for k, t in texts.items() if k not in gone} for v, texts in found.items()}
         if any(stale.values()) and not self.arguments.restore:
             plan.warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
         if self.hook and self.backup.hosts_behind:
-            text = absent_hosts.describe(self.backup.hosts_behind, self.cluster)
+            text = absent_hosts.describe(self.backup.hosts_behind, self.nodes)
             plan.warnings.append("\n".join([text, *absent_hosts.STEP]))
         if self.thorough and plan.summary:
             plan.warnings.append(

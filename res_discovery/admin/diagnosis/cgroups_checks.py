@@ -7,6 +7,7 @@ from ...probes.cgroups import EXCLUDED
 from ...probes.gpu.keys import ASSIGN, EXCLUDE
 from ..change import gpu_assign, job_hooks, ownership
 from ..fleet.profiles import Profile
+from ..pbs import cgroups_hook
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, verdict
@@ -29,10 +30,14 @@ def _nvidia_hosts(now: Situation) -> List[Tuple[Node, Profile]]:
 
 
 def clashes(now: Situation) -> Iterator[Check]:
-    cgroups = now.cgroups
-    if cgroups is None:
+    found = cgroups_hook.find_all(now.hooks)
+    if not found:
         yield Check("pbs_cgroups", OK, "no cgroups hook is enabled, so nothing clashes")
-        return
+    for cgroups in found:
+        yield from _clashes_with(cgroups, now)
+
+
+def _clashes_with(cgroups: cgroups_hook.CgroupsHook, now: Situation) -> Iterator[Check]:
     shared = [node for node, _ in _nvidia_hosts(now) if cgroups.on(node).finds_gpus()]
     both = [node.name for node in shared if "ngpus" in ownership.written_by(now.config, node)]
     yield verdict(
@@ -84,7 +89,7 @@ def gpu_records(now: Situation) -> Iterator[Check]:
     covered = {*givers.this_hook, *givers.cgroups_hook}
     unrecorded = [node.name for node, _ in _nvidia_hosts(now) if node.name not in covered]
     if not unrecorded:
-        yield Check("jobs' GPUs", OK, givers.describe(now.cgroups.name if now.cgroups else ""))
+        yield Check("jobs' GPUs", OK, givers.describe(cgroups_hook.names(now.hooks)))
     else:
         # Either way changes every job, so that is left to the administrator.
         fix = [
@@ -109,14 +114,10 @@ def _assigning(now: Situation) -> Iterator[Check]:
     if logging:
         detail = f"{gpu_assign.PROBLEM}, on {compact(logging)}"
         yield Check("MoM's log", WARN, detail, gpu_assign.FIX)
-    unserved = [
-        h.name for node, h in pairs if node.cgroups_gives_gpus and h.get("gpu_vendor") == "amd"
-    ]
-    if unserved and now.cgroups:
-        detail = f"left to {now.cgroups.name}, which knows no AMD GPU, on {compact(unserved)}"
-        yield Check(
-            "AMD GPUs",
-            WARN,
-            detail,
-            now.edit_config("turn discover_gpus off there", now.cgroups.name),
-        )
+    amd = [node for node, host in pairs if host.get("gpu_vendor") == "amd"]
+    for cgroups in cgroups_hook.find_all(now.hooks):
+        unserved = [node.name for node in amd if cgroups.on(node).finds_gpus()]
+        if unserved:
+            detail = f"left to {cgroups.name}, which knows no AMD GPU, on {compact(unserved)}"
+            fix = now.edit_config("turn discover_gpus off there", cgroups.name)
+            yield Check("AMD GPUs", WARN, detail, fix)

@@ -9,9 +9,8 @@ from typing import Dict, Iterator, List
 from ... import __version__
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
-from ...model import values
 from ...model.faults import FAULTS
-from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, WHOLE_AS_STRING, Resource
+from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, Resource
 from ...rules import definitions
 from ..change import job_hooks, ownership
 from ..pbs import hooks, sched_config
@@ -20,7 +19,6 @@ from ..ui.ranges import compact
 from ..ui.terminal import abridge, count, few
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, export_config, qmgr, verdict
 
-_HIDDEN_BY_A_STRING = {"gpu_cap": "compute_70", "os": "el9", "osfamily": "redhat on Rocky"}
 # Disabling and enabling the hook makes every host publish everything.
 _REPUBLISH = [qmgr(f"set hook {DISCOVERY} enabled={state}") for state in ("false", "true")]
 
@@ -121,19 +119,12 @@ def resources(now: Situation) -> Iterator[Check]:
 
 
 def _type(now: Situation, resource: Resource) -> Iterator[Check]:
-    name, kind = resource.name, now.definitions[resource.name.lower()].get("type", "")
-    narrowed = resource.origin not in WHOLE_AS_STRING and name not in now.config.shared.single_value
-    if not definitions.is_compatible(resource.kind, kind):
-        problem = f"{name} is a {kind}, not a {resource.kind}, so the hook skips it"
-    elif (resource.kind, kind) == (values.FLOAT, values.LONG):
-        problem = f"{name} is a long, so the hook skips a value with a fraction"
-    elif (resource.kind, kind) == (values.ARRAY, values.STRING) and narrowed:
-        hidden = _HIDDEN_BY_A_STRING.get(resource.origin, "all but its first value")
-        problem = f"{name} is a plain string, which hides {hidden} (single_value accepts that)"
-    else:
+    name, found = resource.name, now.definitions[resource.name.lower()]
+    problem = definitions.type_problem(resource, found, name in now.config.shared.single_value)
+    if not problem:
         return
     holders = [v.name for node in now.nodes for v in node.vnodes if name in v.available]
-    if holders and (kind, resource.kind) not in definitions.WIDENINGS:
+    if holders and (found.get("type"), resource.kind) not in definitions.WIDENINGS:
         problem += f", and the values on {few(holders)} would not survive a change of type"
         renaming = f'add "rename": {{"{resource.origin}": "host_{name}"}}'
         fix = now.edit_config(renaming if resource.origin else f"give {name} another name")
@@ -145,11 +136,8 @@ def _type(now: Situation, resource: Resource) -> Iterator[Check]:
 
 
 def _flags(now: Situation, resource: Resource) -> Iterator[Check]:
-    flags = now.definitions[resource.name.lower()].get("flag", "")
-    # `m` only adds that hosts see a request, and a site may total its GPUs over queues with `q`.
-    harmless = {"m", "q"} if "n" in resource.flag else {"m"}
-    if not set(resource.flag) <= set(flags) <= harmless.union(resource.flag):
-        problem = f"{resource.name} has flag={flags or '(none)'}, and needs flag={resource.flag}"
+    problem = definitions.flag_problem(resource, now.definitions[resource.name.lower()])
+    if problem:
         fix = [qmgr(f"set resource {resource.name} flag={resource.flag}")]
         yield Check("flags", FAIL, problem, fix)
 

@@ -1,4 +1,4 @@
-"""Everything that `doctor` looks at, read once."""
+"""What `doctor` works out from its reading of the site, and the forms of its answers."""
 
 import os
 import shlex
@@ -8,10 +8,11 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 from ...base.errors import ConfigError
 from ...config.file import Config
 from ..change import gate, indirect, ownership
-from ..change.backup import Backup, last_config_path
+from ..change.backup import last_config_path
+from ..change.site import Site
 from ..fleet import profiles
 from ..fleet.profiles import SiteNames
-from ..pbs import cgroups_hook, hooks, nodes, sched_config, server
+from ..pbs import cgroups_hook, hooks, sched_config, server
 
 OK, WARN, FAIL = "ok", "warn", "fail"
 INSTALL = "res-discovery install"
@@ -47,14 +48,10 @@ def edit_config(change: str, hook: str = hooks.DISCOVERY, content: bytes = b"") 
     return [export, f"# in {path}, {change}", again]
 
 
-class Situation:
+class Situation(Site):
     def __init__(self) -> None:
-        self.hooks = hooks.read_all()
-        self.hook = self.hooks.get(hooks.DISCOVERY)
-        self.definitions = server.definitions()
-        self.backup = Backup()
+        super().__init__()
         self.schedulers = sched_config.schedulers()
-        self.nodes = cgroups_hook.marked(nodes.fold(server.read_vnodes()), self.hooks)
         self.config, self.config_error = Config(), ""
         try:
             if self.hook and self.hook.config:
@@ -62,7 +59,6 @@ class Situation:
         except ConfigError as error:
             self.config_error = str(error)
         # With an invalid config, advice must not touch what the intended one protects.
-        self.in_force = ownership.config_in_force(self.hook, self.backup.config, self.nodes)
         self.config = self.in_force or self.config
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
         self.names = SiteNames(self.config.shared)

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any, Callable, Dict, List, Optional
 
-from ...base.errors import ProbeError, ProbeTimeout
+from ...base.errors import DriverError, ProbeError, ProbeTimeout
 from ...base.text import system_path
 from ...discovery.catalogue import PROBES
 from ...host.captured import answer_path, failure_question, link_question
@@ -80,7 +80,8 @@ class RecordingHost(Host):
             found = answer()
         except ProbeError as error:
             kind = "timeout" if isinstance(error, ProbeTimeout) else "error"
-            self._record(question, **{kind: str(error)})
+            code = {"code": error.code} if isinstance(error, DriverError) else {}
+            self._record(question, **{kind: str(error), **code})
             raise
         finally:
             self.asking = False

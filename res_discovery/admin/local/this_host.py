@@ -17,7 +17,7 @@ from ...hook.state import Probing
 from ...host.live import Host
 from ...model.values import ARRAY, STRING
 from ...probes.gpu.keys import ASSIGN
-from ...rules import definitions
+from ...rules import definitions, host_name
 from ..ui.command import load_config
 
 
@@ -31,7 +31,9 @@ def hooks_memory() -> Dict[str, Any]:
     """What only the hook can know: the cards that it saw earlier in this boot."""
     private = _with_the_hook(pbs_paths.mom_priv)
     return (
-        state.peek(private, name()).part(Probing).without_caches().probe_memory if private else {}
+        state.peek(private, _mom_name()).part(Probing).without_caches().probe_memory
+        if private
+        else {}
     )
 
 
@@ -54,7 +56,7 @@ def as_defined(settings: Settings) -> Settings:
     """With what the site's definitions and its cgroups hook change about them."""
     private = _with_the_hook(pbs_paths.mom_priv)
     if private and settings[ASSIGN]:
-        settings = gpu_duty.settled(settings, private, name())
+        settings = gpu_duty.settled(settings, private, _mom_name())
     types = definitions.read(pbs_paths.mom_definitions(private)) if private else {}
     arrays = [k for k, each in settings.resources().items() if each.kind == ARRAY]
     plain = [k for k in arrays if types.get(k.lower()) == STRING]
@@ -62,7 +64,12 @@ def as_defined(settings: Settings) -> Settings:
 
 
 def name() -> str:
-    """What PBS calls the natural vnode."""
+    """Gives the name that the hook applies the config to."""
+    private = _with_the_hook(pbs_paths.mom_priv)
+    return host_name.last_used(private, _mom_name()) if private else _mom_name()
+
+
+def _mom_name() -> str:
     return pbs_conf.load().get("PBS_MOM_NODE_NAME") or os.uname().nodename.split(".")[0]
 
 

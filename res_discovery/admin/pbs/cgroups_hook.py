@@ -1,4 +1,4 @@
-"""The site's cgroups hook, whatever its name, as the server has it."""
+"""The site's cgroups hooks, whatever their names, as the server has them."""
 
 from typing import Any, Dict, List, NamedTuple, Optional
 
@@ -23,19 +23,29 @@ class CgroupsHook(NamedTuple):
         return OnHost(self.config, names, next(filter(None, vntypes), ""))
 
 
+def find_all(hooks: Dict[str, Hook]) -> List[CgroupsHook]:
+    """Gives the enabled ones. A site may have one for each kind of host."""
+    return [
+        CgroupsHook(name, hook, parsed(hook.config))
+        for name, hook in hooks.items()
+        if hook.is_enabled()
+        and not hook.is_ours()
+        and is_of_a_cgroups_hook(name, hook.attributes.get("event", ""), parsed(hook.config))
+    ]
+
+
 def find(hooks: Dict[str, Hook]) -> Optional[CgroupsHook]:
-    """The enabled one."""
-    for name, hook in hooks.items():
-        if hook.is_enabled() and not hook.is_ours():
-            config = parsed(hook.config)
-            if is_of_a_cgroups_hook(name, hook.attributes.get("event", ""), config):
-                return CgroupsHook(name, hook, config)
-    return None
+    return next(iter(find_all(hooks)), None)
+
+
+def names(hooks: Dict[str, Hook]) -> str:
+    return " or ".join(each.name for each in find_all(hooks))
 
 
 def marked(cluster: List[Node], hooks: Dict[str, Hook]) -> List[Node]:
-    """Each host then knows whether that hook gives its jobs their GPUs."""
-    cgroups = find(hooks)
-    if cgroups is None:
-        return cluster
-    return [node._replace(cgroups_gives_gpus=cgroups.on(node).finds_gpus()) for node in cluster]
+    """Tells each host whether one of those hooks gives its jobs their GPUs."""
+    found = find_all(hooks)
+    return [
+        node._replace(cgroups_gives_gpus=any(each.on(node).finds_gpus() for each in found))
+        for node in cluster
+    ]

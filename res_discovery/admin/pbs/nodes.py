@@ -2,6 +2,7 @@
 
 from typing import Dict, Iterable, List, Mapping, NamedTuple
 
+from ...rules.host_name import find_natural_vnode
 from ..ui.ranges import natural_order
 
 _UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable", "maintenance")
@@ -56,6 +57,8 @@ class Node(NamedTuple):
     name: str
     vnodes: List[Vnode]
     cgroups_gives_gpus: bool = False
+    # The type of each resource that the site has defined, by its lower-case name.
+    types: Dict[str, str] = {}
 
     def natural(self) -> Vnode:
         return self.vnodes[0]
@@ -75,8 +78,12 @@ def fold(vnodes: Iterable[Vnode]) -> List[Node]:
         vnode._listed = listed
         hosts.setdefault(vnode.host_name(), []).append(vnode)
 
-    def natural_first(vnode: Vnode) -> List[bool]:
-        return [vnode.name.split(".")[0] != vnode.host_name().split(".")[0], "[" in vnode.name]
-
     names = sorted(hosts, key=natural_order)
-    return [Node(name, sorted(hosts[name], key=natural_first)) for name in names]
+    return [Node(name, _natural_first(name, hosts[name])) for name in names]
+
+
+def _natural_first(host: str, vnodes: List[Vnode]) -> List[Vnode]:
+    if len(vnodes) == 1:
+        return vnodes
+    natural = find_natural_vnode(host, [vnode.name for vnode in vnodes])
+    return sorted(vnodes, key=lambda vnode: (vnode.name != natural, "[" in vnode.name))

@@ -59,6 +59,11 @@ class Plan:
     def pause(self, seconds: float) -> None:
         self.steps.append(Pause(seconds))
 
+    def record_only(self, summary: str) -> None:
+        """Makes the plan count as a change, although only the backup changes."""
+        self.steps.append(Pause(0))
+        self.summary.append(summary)
+
     def import_file(self, hook: str, content: str, data: bytes) -> None:
         # PBS checks a config whose name has a suffix, and knows fewer forms of it than we do.
         name = hook + {"python": ".PY", "config": "_config"}[content]

@@ -130,6 +130,10 @@ def listing(kind: str) -> Listing:
     return objects
 
 
+def types_in(definitions: Listing) -> Dict[str, str]:
+    return {name: found.get("type", "") for name, found in definitions.items()}
+
+
 def definitions() -> Listing:
     """By lower-case name, since PBS ignores case there."""
     return {name.lower(): found for name, found in listing("resource").items()}

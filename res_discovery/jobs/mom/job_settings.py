@@ -29,6 +29,6 @@ def current(mom_priv: str, node: str, folder: str) -> Settings:
     except ConfigError:  # Discovery reports that.
         pass
     settings = Settings(**{k: fields[k] for k in Settings()._asdict() if k in fields})
-    if not settings.selected or settings.log_only:
+    if not settings.is_active():
         return settings.without_assigning()
-    return gpu_duty.settled(settings, mom_priv, node) if settings[ASSIGN] else settings
+    return gpu_duty.settled(settings, mom_priv, node, folder) if settings[ASSIGN] else settings

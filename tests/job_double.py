@@ -79,7 +79,7 @@ class JobPbs(Pbs):
 
     def server(self):
         server = owner_of_defaults({})
-        server.default_queue = "workq"
+        server.name, server.default_queue = "head", "workq"
         server.queue = lambda name: (
             owner_of_defaults(self.queues[name]) if name in self.queues else None
         )

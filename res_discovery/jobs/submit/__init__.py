@@ -10,7 +10,7 @@ from ...config.file import Config
 from ...discovery.settings import read_config_file
 from ...model.site_facts import SiteFacts
 from ...model.values import STRING
-from ...rules import definitions
+from ...rules import definitions, routing
 from ...rules.select_advice import Defaults
 from .checks import Rewrite, Rules
 
@@ -71,28 +71,29 @@ def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
     if event.type == pbs.RESVSUB:
         return rules.rewrite(asked, destinations=[defaults(pbs.server())])
     job = event.job_o if event.type == pbs.MODIFYJOB else event.job
-    destinations = defaults_ahead(pbs.server(), str(job.queue or ""))
     if event.type == pbs.MOVEJOB:
-        rules.check_move(asked, destinations)
+        rules.check_move(asked, defaults_ahead(pbs.server(), str(job.queue or "")))
         return None
+    # The job is at this server, by whatever name its owner has called that.
+    destinations = defaults_ahead(pbs.server(), str(job.queue or "").partition("@")[0])
     if event.type == pbs.MODIFYJOB:
         return rules.alteration(asked, earlier, destinations)
     return rules.rewrite(asked, destinations=destinations)
 
 
 def defaults_ahead(server: Any, queue: str) -> List[Defaults]:
-    """For each execution queue that a job sent to `queue` can end up in."""
-    found, seen = [], set()
-    pending = [queue or str(server.default_queue or "")]
-    while pending:
-        name = pending.pop().strip().partition("@")[0]
-        here = server.queue(name) if name and name not in seen else None
-        seen.add(name)
-        if here is not None and here.route_destinations:
-            pending += str(here.route_destinations).split(",")
-        elif here is not None:
-            found.append(defaults(here, server))
-    return found
+    """Lists the defaults of each queue that a job sent to `queue` can end up in."""
+
+    def onward(name: str) -> Optional[str]:
+        here = server.queue(name) if name else None
+        return None if here is None else str(here.route_destinations or "") or None
+
+    routes = routing.routes(queue or str(server.default_queue or ""), onward, str(server.name))
+    ends = [name for name in dict.fromkeys(route[-1] for route in routes) if name]
+    local = (server.queue(name) for name in ends if "@" not in name)
+    found = [defaults(each, server) for each in local if each is not None]
+    # What another server adds to a job cannot be known here.
+    return found + [Defaults() for k in ends if "@" in k]
 
 
 def defaults(*owners: Any) -> Defaults:

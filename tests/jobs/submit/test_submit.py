@@ -70,6 +70,14 @@ def test_routes_that_lead_in_a_circle_or_nowhere(home):
     assert result(JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py"), new) == ("", None)
 
 
+def test_another_servers_queue_does_not_have_the_defaults_of_its_namesake(home):
+    def select(destination):
+        queues, new = {**QUEUES, "a": {"route_destinations": destination}}, job("os=el9", "a")
+        return result(JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py"), new)[1]
+
+    assert (select("fixed@head"), select("fixed@elsewhere")) == ("1:ncpus=1:ngpus=1:os=el9", None)
+
+
 def test_it_follows_the_config_and_a_fault_costs_no_job(home):
     config = home / "server_priv/hooks/res_discovery.CF"
 

@@ -39,7 +39,7 @@ class Server:
         self.sched_config.write_text(SCHED_CONFIG)
         self.resources, self.hooks, self.nodes, self.jobs, self.reservations = {}, {}, {}, {}, {}
         self.queues, self.attributes = {"workq": {}}, {"default_chunk.ncpus": "1"}
-        self.attributes["default_queue"] = "workq"
+        self.attributes.update(default_queue="workq", server_host="head.example.org")
         self.scheduler = {"only_explicit_psets": "False", "do_not_span_psets": "False"}
         self.unalterable = set()  # Jobs for which a hook refuses qalter.
         self.log = []  # Each command that changed something.

@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Callable, List, Optional, Tuple
 
 from ...base.errors import CommandError
 from ...base.text import decode
@@ -67,14 +67,12 @@ def run(arguments: argparse.Namespace) -> Result:
     if ids:
         if len(words) + bool(arguments.job) > 1 or arguments.l or arguments.queue:
             raise CommandError("give one job alone, or a script or a request")
-        answer = _of_job(job_status.read(ids[0]), arguments)
+        answer = explanation.explain_job(job_status.read(ids[0]), submission(arguments, True))
     else:
         options = _options(scripts, [word for word in words if word not in scripts], arguments)
-        answer = explanation.of_options(options, submission(arguments, not arguments.source))
-    status = SUCCESS if answer["matches"] else FINDING
-    return Result(
-        answer, _only_hosts(answer) if arguments.hosts else wording.describe(answer), status
-    )
+        answer = explanation.explain_request(options, submission(arguments, not arguments.source))
+    lines = _only_hosts(answer) if arguments.hosts else wording.lines(answer)
+    return Result(answer.to_json(), lines, SUCCESS if answer.matches else FINDING)
 
 
 def submission(arguments: argparse.Namespace, asks_the_server: bool) -> Submission:
@@ -84,15 +82,6 @@ def submission(arguments: argparse.Namespace, asks_the_server: bool) -> Submissi
     return Submission(
         Columns(nodes.fold(server.read_vnodes(arguments.source)), kinds, names), rules
     )
-
-
-def _of_job(job: job_status.Job, arguments: argparse.Namespace) -> Dict[str, Any]:
-    reserved = None
-    if re.fullmatch("[RSM][0-9]+", job.get("queue")):
-        for found in server.reservations().values():
-            if found.get("queue") == job.get("queue"):
-                reserved = re.findall(r"[(+]+([^:()+]+):", found.get("resv_nodes", "")) or None
-    return explanation.of_job(job, submission(arguments, True), reserved)
 
 
 def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace) -> Options:
@@ -126,15 +115,15 @@ def _of_script(path: str) -> Options:
         return qsub_options.of_script(decode(file.read(qsub_options.SCRIPT_LIMIT)))
 
 
-def _only_hosts(answer: Dict[str, Any]) -> List[str]:
-    if answer["unknown"]:  # More hosts than were meant would get the command.
-        raise CommandError(f"no host has a resource named {', '.join(answer['unknown'])}")
-    hosts = {host for chunk in answer["chunks"] for host in chunk["hosts"]}
+def _only_hosts(answer: explanation.Answer) -> List[str]:
+    if answer.unknown:  # More hosts than were meant would get the command.
+        raise CommandError(f"no host has a resource named {', '.join(answer.unknown)}")
+    hosts = {host for chunk in answer.chunks for host in chunk.hosts}
     for host in sorted(hosts):
         if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII):
             raise CommandError(f"{host!r} is not a name that can go into a node set")
-    if not answer["matches"]:
-        print(*wording.describe(answer), sep="\n", file=sys.stderr)
+    if not answer.matches:
+        print(*wording.lines(answer), sep="\n", file=sys.stderr)
     else:
-        sys.stderr.writelines(f"note: {plain(note)}\n" for note in answer["notes"])
+        sys.stderr.writelines(f"note: {plain(note)}\n" for note in answer.notes)
     return [compact(hosts)] if hosts else []

@@ -5,8 +5,10 @@ from typing import Dict, List, NamedTuple, Optional
 
 from ...discovery.catalogue import DERIVED
 from ...model import values
+from ...requests import spelling
 from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import TOTALS
+from .columns import BLANK
 from .equivalents import equivalents
 from .matching import Cluster
 from .pool import Pool
@@ -66,6 +68,11 @@ class Adviser:
             if self._fits(self._without(k))
         ]
 
+    def hints(self) -> List[str]:
+        """Says what the terms that no host has expect of PBS in vain, such as a NOT."""
+        words = (self.chunk.terms[k] for k in self.hopeless if self.pool.columns.holds_words(k))
+        return list(dict.fromkeys(filter(None, map(spelling.lacking, words))))
+
     def _obstacle(self, name: str, among: Pool, fix: Optional[str]) -> Obstacle:
         return Obstacle(term(name, self.chunk.terms[name]), offered(among, name), fix)
 
@@ -83,7 +90,7 @@ class Adviser:
 def offered(pool: Pool, name: str) -> List[str]:
     """Each host's best element first: the first of most arrays, the last of a `_min` one."""
     columns = pool.columns
-    texts = set(map(columns.texts(name).__getitem__, pool.rows)) - {"", *values.NEUTRAL.values()}
+    texts = set(map(columns.texts(name).__getitem__, pool.rows)) - BLANK
     if columns.kind(name) in values.NUMBERS:
         return sorted(texts, key=lambda text: -columns.number(name, text))
     lists = [text.split(",") for text in texts]

@@ -24,6 +24,7 @@ _FORMS = {
     values.SIZE: r"[0-9]{1,15}[kmgtp]?[bw]?",
 }
 OF_CHUNKS_ONLY = ("mpiprocs", "ompthreads")
+BLANK = {"", *values.NEUTRAL.values()}
 
 
 class Columns:
@@ -67,6 +68,9 @@ class Columns:
         if name not in self.kinds and self.offered(name):
             self.kinds[name] = _kind_of(self.offered(name), "True|False")
         return self.kinds.get(name, values.STRING)
+
+    def holds_words(self, name: str) -> bool:
+        return self.kind(name) in (values.STRING, values.ARRAY)
 
     def number(self, name: str, text: str) -> float:
         if (name, text) not in self._numbers:

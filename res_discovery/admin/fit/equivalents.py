@@ -5,7 +5,6 @@ import re
 from typing import Iterator, List, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...model import values
 from ...probes.gpu.models import model_names
 from ...requests import spelling
 from .pool import Pool
@@ -37,7 +36,7 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
     yield name, text
     if spelling.OPERATOR.search(text):
         return
-    if columns.kind(name) in (values.STRING, values.ARRAY):
+    if columns.holds_words(name):
         parts = spelling.parts(origin, text)
         spelt = [list(_spellings(pool, name, part)) for part in parts]
         if len(parts) > 1 and (origin in spelling.ALL_OF or origin not in CATALOGUE):

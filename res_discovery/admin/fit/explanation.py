@@ -1,14 +1,11 @@
-"""The whole answer of `match`, as plain data."""
+"""The answer of `match`: a verdict on a request or a job, with what each chunk finds and why."""
 
 import re
 from collections import defaultdict
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, NamedTuple, Optional
 
-from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
-from ...model import values
 from ...model.faults import FAULTS
-from ...requests import spelling
 from ...requests.qsub_options import Options
 from ...rules.select_spec import Chunk
 from ..pbs.job_status import Job
@@ -16,52 +13,91 @@ from ..pbs.nodes import Vnode
 from ..pbs.policy import Queue
 from ..ui.terminal import few
 from . import placement_sets, verdict
-from .advice import Adviser
+from .advice import Adviser, Obstacle
+from .columns import BLANK
 from .pool import Pool
 from .request import Request, Submission, read_place, read_select
-from .verdict import BUSY, FREE, NEVER, Prospect
+from .verdict import FREE, NEVER, Prospect
 
 OTHER, RUNNING, ENDED = "other", "running", "ended"
 _LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
 
 
-def of_options(options: Options, submission: Submission) -> Dict[str, Any]:
-    pool = Pool(submission.columns)
-    prospect = verdict.judge(submission.submit(options), pool, submission)
-    found = _explain(prospect, options, submission)
-    refusal = prospect.request.refusal
-    if refusal:
-        found.update(verdict=NEVER if prospect.verdict == NEVER else OTHER, reasons=[refusal])
-    return found
+class ChunkAnswer(NamedTuple):
+    chunk: str
+    copies: int
+    room: int  # How many of its copies fit at once.
+    hosts: List[str]  # Those that are up and suit it.
+    free: int  # How many of those have room now.
+    unavailable: List[str]
+    degraded: List[str]
+    obstacles: List[Obstacle] = []
+    conflict: List[str] = []
+    hints: List[str] = []
+
+    def fits(self) -> bool:
+        return self.room == self.copies
+
+    def to_json(self) -> Dict[str, Any]:
+        obstacles = [each._asdict() for each in self.obstacles]
+        return dict(self._asdict(), fits=self.fits(), count=len(self.hosts), obstacles=obstacles)
 
 
-def of_job(job: Job, submission: Submission, reserved: Optional[List[str]]) -> Dict[str, Any]:
-    """`reserved` has the vnodes of its reservation, if it is in one."""
+class JobSummary(NamedTuple):
+    id: str
+    state: str
+    comment: str
+
+
+class Answer(NamedTuple):
+    matches: bool  # The hosts that are up could run it, busy or not.
+    verdict: str
+    chunks: List[ChunkAnswer]
+    queue: Optional[str]
+    defaults: List[str]
+    group_by: List[str]
+    causes: Dict[str, List[str]]  # What is wrong, in words, with the hosts that it is true of.
+    other_hosts: int  # How many hosts the queue cannot use.
+    other_queues: List[str]  # Those in which it would run.
+    notes: List[str]
+    unknown: List[str]
+    reasons: List[str]  # The causes that are not hardware.
+    job: Optional[JobSummary] = None
+
+    def to_json(self) -> Dict[str, Any]:
+        chunks = [each.to_json() for each in self.chunks]
+        return dict(self._asdict(), chunks=chunks, job=self.job and self.job._asdict())
+
+
+def explain_request(options: Options, submission: Submission) -> Answer:
+    answer = _explain(submission.submit(options), options, submission)
+    return answer._replace(verdict=OTHER) if answer.reasons and answer.verdict != NEVER else answer
+
+
+def explain_job(job: Job, submission: Submission, reserved: Optional[List[str]] = None) -> Answer:
+    """`reserved` has the vnodes of the job's reservation, where the server's policy lacks them."""
     queue = submission.policy.queues.get(job.get("queue")) or Queue(job.get("queue"))
-    asked = job.resources()
-    options = Options({k: asked[k] for k in ("select", "place", "walltime") if k in asked})
-    request = submission.submit(options._replace(queue=queue.name)) if queue.routes() else None
-    request = request or _as_queued(job, options, queue, submission)
-    pool = Pool(submission.columns)
-    if reserved is not None:
-        pool, request = pool.where(lambda v: v.name in reserved), request._replace(queue=Queue(""))
-    prospect = verdict.judge(request, pool, submission)
-    found = _explain(prospect, options, submission)
-    reasons = [*job.impediments(), *_stoppages(queue, submission), *filter(None, [request.refusal])]
+    queue = queue._replace(reserved=reserved or queue.reserved)
+    asked = {k: text for k, text in job.resources().items() if k in ("select", "place", "walltime")}
+    options = Options(asked, queue.name)
+    answer = _explain(_as_queued(job, options, queue, submission), options, submission)
+    summary = JobSummary(job.name, job.get("job_state"), job.get("comment"))
+    answer = answer._replace(job=summary, queue=queue.name)
     if job.runs() or job.has_ended():
-        found.update(verdict=RUNNING if job.runs() else ENDED, reasons=[], other_queues=[])
-    elif prospect.verdict != NEVER and (reasons or prospect.verdict == FREE):
-        found.update(verdict=OTHER, reasons=reasons)
-    elif prospect.verdict == BUSY and reserved is not None:
-        found.update(verdict=OTHER, reasons=[f"it runs within reservation {queue.name}"])
-    else:
-        found.update(reasons=reasons)
-    about = {"id": job.name, "state": job.get("job_state"), "comment": job.get("comment")}
-    return dict(found, job=about, queue=queue.name)
+        return answer._replace(
+            verdict=RUNNING if job.runs() else ENDED, reasons=[], other_queues=[]
+        )
+    reasons = [*job.impediments(), *_stoppages(queue, submission), *answer.reasons]
+    if queue.reserved and answer.matches:
+        reasons.append(f"it runs within reservation {queue.name}")
+    is_other = answer.verdict == FREE or (reasons and answer.verdict != NEVER)
+    return answer._replace(verdict=OTHER if is_other else answer.verdict, reasons=reasons)
 
 
 def _as_queued(job: Job, options: Options, queue: Queue, submission: Submission) -> Request:
     """Only a manager sees the chunks that the scheduler has. Others must add today's defaults."""
+    if queue.routes():
+        return submission.submit(options)
     request = submission.in_queue(options, queue)
     if not job.get("schedselect"):
         return request
@@ -72,101 +108,86 @@ def _as_queued(job: Job, options: Options, queue: Queue, submission: Submission)
 
 
 def _stoppages(queue: Queue, submission: Submission) -> List[str]:
-    found = [f"queue {queue.name} is stopped"] if queue.lacks("started") else []
+    is_stopped = queue.lacks("started") and not queue.reserved  # PBS starts a reservation's queue.
+    found = [f"queue {queue.name} is stopped"] if is_stopped else []
     is_off = submission.policy.server.get("scheduling") == "False" and not queue.partition()
     return found + (["the server's scheduling is off"] if is_off else [])
 
 
-def _explain(prospect: Prospect, options: Options, submission: Submission) -> Dict[str, Any]:
-    request = prospect.request
-    ailing = verdict.ailing(prospect.reachable)
-    assessor = _Assessor(prospect, ailing)
-    chunks = list(map(assessor.assess, request.chunks))
-    named = {host for each in chunks for host in each["unavailable"] + each["degraded"]}
+def _explain(request: Request, options: Options, submission: Submission) -> Answer:
+    prospect = verdict.judge(request, submission.everything, submission)
+    ailing, hosts = verdict.ailing(prospect.reachable), submission.columns.hosts
+    ailing_pool = prospect.reachable.of_hosts(ailing)
+    chunks = [_explain_chunk(chunk, prospect, ailing_pool) for chunk in request.chunks]
+    named = {host for each in chunks for host in each.unavailable + each.degraded}
     causes: Dict[str, List[str]] = defaultdict(list)
     for host in (host for host in ailing if host in named):
         causes["; ".join(ailing[host])].append(host)
-    is_stuck, hosts = not prospect.can_run(), submission.columns.hosts
-    return {
-        "matches": not is_stuck,
-        "verdict": prospect.verdict,
-        "chunks": chunks,
-        "queue": request.queue.name or None,
-        "defaults": request.defaults,
-        "group_by": placement_sets.group_keys(request, submission),
-        "causes": dict(causes),
-        "other_hosts": len(set(hosts)) - len({hosts[row] for row in prospect.reachable.rows}),
-        "other_queues": _other_queues(options, request, submission) if is_stuck else [],
-        "reasons": [],
-        "notes": request.notes + _ungated(chunks, ailing),
-        "unknown": request.unknown,
-        "job": None,
-    }
-
-
-def _ungated(chunks: List[Dict[str, Any]], ailing: Dict[str, List[str]]) -> List[str]:
-    hosts = {host for chunk in chunks for host in ailing.keys() & chunk["hosts"]} if ailing else ()
-    return [f"counted, though not all is well there: {few(list(hosts))}"] if hosts else []
+    ungated = list({host for each in chunks for host in ailing.keys() & each.hosts})
+    notes = [f"counted, though not all is well there: {few(ungated)}"] if ungated else []
+    answer = Answer(
+        matches=prospect.can_run(),
+        verdict=prospect.verdict,
+        chunks=chunks,
+        queue=request.queue.name or None,
+        defaults=request.defaults,
+        group_by=placement_sets.group_keys(request, submission),
+        causes=dict(causes),
+        other_hosts=len(set(hosts)) - len({hosts[row] for row in prospect.reachable.rows}),
+        other_queues=[] if prospect.can_run() else _other_queues(options, request, submission),
+        notes=request.notes + notes,
+        unknown=request.unknown,
+        reasons=[request.refusal] if request.refusal else [],
+    )
+    if request.queue.is_remote():  # The hosts here say nothing about it.
+        return answer._replace(verdict=OTHER, chunks=[], causes={}, defaults=[])
+    return answer
 
 
 def _other_queues(options: Options, request: Request, submission: Submission) -> List[str]:
-    found, pool = [], Pool(submission.columns)
-    ties = sorted(submission.columns.queues - {""})
-    for queue in list(submission.policy.queues.values()) or map(Queue, ties):
-        if queue.name == request.queue.name or queue.is_restricted() or queue.lacks("started"):
-            continue
-        try:
-            there = submission.submit(options._replace(queue=queue.name))
-        except CommandError:
-            continue
-        if not there.refusal and verdict.judge(there, pool, submission).can_run():
-            found.append(queue.name)
-    return found
+    others = (name for name in submission.open_queues() if name not in ("", request.queue.name))
+    return [k for k in others if verdict.if_it_runs(options._replace(queue=k), submission)]
 
 
-class _Assessor:
-    def __init__(self, prospect: Prospect, ailing: Dict[str, List[str]]) -> None:
-        self.prospect, self.place = prospect, prospect.request.place
-        self.now = prospect.usable.now(self.place.sharing)
-        self.ailing = prospect.reachable.of_hosts(ailing)
-        self.up = self.ailing.where(Vnode.is_usable)
+def _explain_chunk(chunk: Chunk, prospect: Prospect, ailing: Pool) -> ChunkAnswer:
+    """`ailing` has the queue's hosts that are down, offline or degraded."""
+    usable, place, up = prospect.usable, prospect.request.place, ailing.where(Vnode.is_usable)
+    hosts, room = usable.hosts(chunk), usable.room(chunk, place.arrangement)
+    mended, free = verdict.ungated(chunk, usable), len(usable.now(place.sharing).hosts(chunk))
+    left_out = set(ailing.hosts(mended)).difference(hosts)
+    held = left_out.intersection(up.hosts(mended)) if mended != chunk else set()
+    answer = ChunkAnswer(
+        str(chunk), chunk.copies, room, hosts, free, sorted(left_out - held), sorted(held)
+    )
+    if answer.fits():
+        return answer
+    if prospect.reachable.fits([mended], place.arrangement):
+        # It only has to wait. Written another way, it may not have to.
+        obstacles = Adviser(usable, chunk, place.arrangement).obstacles() if hosts else []
+        return answer._replace(obstacles=[each for each in obstacles if each.fix])
+    adviser = Adviser(prospect.reachable, mended, place.arrangement)
+    obstacles = adviser.obstacles()
+    if adviser.hopeless and not any(each.fix for each in obstacles):
+        answer = answer._replace(degraded=sorted({*held, *_with_lost_gpus(mended, up)}))
+    return answer._replace(obstacles=obstacles, conflict=adviser.conflict(), hints=adviser.hints())
 
-    def assess(self, chunk: Chunk) -> Dict[str, Any]:
-        usable, arrangement = self.prospect.usable, self.place.arrangement
-        hosts, room = usable.hosts(chunk), usable.room(chunk, arrangement)
-        mended = verdict.ungated(chunk, usable)
-        left_out = set(self.ailing.hosts(mended)).difference(hosts)
-        held = left_out.intersection(self.up.hosts(mended)) if mended != chunk else set()
-        found = {
-            **{"chunk": str(chunk), "fits": room == chunk.copies, "count": len(hosts)},
-            **{"copies": chunk.copies, "room": room, "hosts": hosts},
-            "free": len(self.now.hosts(chunk)),
-            **{"unavailable": sorted(left_out - held), "degraded": sorted(held)},
-            **{"obstacles": [], "conflict": [], "hints": []},
-        }
-        reachable = self.prospect.reachable
-        if room < chunk.copies and not reachable.fits([mended], arrangement):
-            adviser = Adviser(reachable, mended, arrangement)
-            obstacles = adviser.obstacles()
-            found["obstacles"] = [each._asdict() for each in obstacles]
-            found["conflict"] = adviser.conflict()
-            found["hints"] = self._hints(chunk, adviser.hopeless)
-            if not any(each.fix for each in obstacles):
-                found["degraded"] = sorted({*held, *self._with_lost_gpus(adviser.hopeless)})
-        elif hosts and room < chunk.copies:  # Written another way, it may not have to wait.
-            obstacles = Adviser(usable, chunk, arrangement).obstacles()
-            found["obstacles"] = [each._asdict() for each in obstacles if each.fix]
-        return found
 
-    def _hints(self, chunk: Chunk, hopeless: List[str]) -> List[str]:
-        words = (k for k in hopeless if self.up.columns.kind(k) in (values.STRING, values.ARRAY))
-        return list(dict.fromkeys(filter(None, (spelling.lacking(chunk.terms[k]) for k in words))))
+def _with_lost_gpus(chunk: Chunk, up: Pool) -> List[str]:
+    """Lists the hosts that might suit the chunk if none of their GPUs had failed."""
+    columns, inward = up.columns, up.columns.site.inward
+    faults = columns.texts(columns.site.outward(FAULTS))
+    lost = up.only(row for row in up.rows if _LOSES_CARDS.search(faults[row]))
+    terms = {k: text for k, text in chunk.terms.items() if inward(k) not in ("ngpus", "gpu_count")}
+    of_gpus = [k for k in terms if inward(k) in CATALOGUE and CATALOGUE[inward(k)].probe == "gpu"]
+    # A host with a card left shows what its cards are. One with none left could have had any.
+    blank = lost.only(r for r in lost.rows if all(columns.texts(k)[r] in BLANK for k in of_gpus))
+    rest = {k: text for k, text in terms.items() if k not in of_gpus}
+    return lost.hosts(Chunk(1, terms)) + blank.hosts(Chunk(1, rest))
 
-    def _with_lost_gpus(self, hopeless: List[str]) -> List[str]:
-        """They have withdrawn those cards' values, so they may be the hosts that are wanted."""
-        columns = self.up.columns
-        ours = (CATALOGUE.get(columns.site.inward(name)) for name in hopeless)
-        if "ngpus" not in hopeless and not any(each and each.probe == "gpu" for each in ours):
-            return []
-        faults = columns.texts(columns.site.outward(FAULTS))
-        return [columns.hosts[row] for row in self.up.rows if _LOSES_CARDS.search(faults[row])]
+
+def of_options(options: Options, submission: Submission) -> Dict[str, Any]:
+    return explain_request(options, submission).to_json()
+
+
+def of_job(job: Job, submission: Submission, reserved: Optional[List[str]]) -> Dict[str, Any]:
+    return explain_job(job, submission, reserved).to_json()

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
 from ...model.faults import DEGRADED
@@ -67,14 +66,11 @@ class Choice(NamedTuple):
 class Menu:
     def __init__(self, submission: Submission) -> None:
         self.submission, self.columns = submission, submission.columns
-        self.everything, policy = Pool(self.columns), submission.policy
+        self.everything, policy = submission.everything, submission.policy
         if not policy.queues:  # There is no telling whether a gate holds them.
             self.everything = self.everything.having(self.columns.site.outward(DEGRADED), "False")
         self.default = policy.queue().name
-        ties = sorted(self.columns.queues)
-        started = [each for each in policy.queues.values() if not each.lacks("started")]
-        open_ones = [each.name for each in started if not each.is_restricted()]
-        self.queues = sorted(open_ones if policy.queues else ties, key=lambda k: k != self.default)
+        self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
         self.rows_of: Dict[str, List[int]] = defaultdict(list)
         for row, host in enumerate(self.columns.hosts):
             self.rows_of[host].append(row)
@@ -110,17 +106,9 @@ class Menu:
         return "" if queue == self.default else queue
 
     def _prospect(self, pool: Pool, chunk: Chunk, queue: str) -> Optional[Prospect]:
-        """Only if it would run there."""
-        try:
-            request = self.submission.submit(Options({"select": str(chunk)}, queue))
-        except CommandError:
-            return None
-        if request.refusal or request.queue.lacks("started") or request.queue.is_restricted():
-            return None
-        # Saved text names no default queue, but shows which nodes are closed to it.
-        pool = pool if request.queue.name else pool.where(lambda vnode: not vnode.queue)
-        prospect = verdict.judge(request, pool, self.submission)
-        return prospect if prospect.can_run() else None
+        if not queue:  # Saved text names no default queue, but shows which nodes are closed to it.
+            pool = pool.where(lambda vnode: not vnode.queue)
+        return verdict.if_it_runs(Options({"select": str(chunk)}, queue), self.submission, pool)
 
     def _first_way(self, pool: Pool, terms: Dict[str, str]) -> Optional[Tuple[str, Chunk]]:
         """A queue and a chunk with these terms: as they are if that runs, else with more."""

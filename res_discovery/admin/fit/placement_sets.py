@@ -12,6 +12,9 @@ from .request import Request, Submission
 
 def of_queue(pool: Pool, queue: Queue) -> Pool:
     """A queue that has nodes uses only those. The others share the nodes that no queue has."""
+    if queue.reserved:
+        reserved = set(queue.reserved)
+        return pool.where(lambda vnode: vnode.name in reserved)
     if not queue.name:
         return pool
     tie = queue.name if queue.name in pool.columns.queues else ""

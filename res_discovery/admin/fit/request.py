@@ -12,8 +12,9 @@ from ...rules import select_spec
 from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import amount
 from ..pbs.policy import Policy, Queue
+from ..ui.terminal import few
 from .columns import OF_CHUNKS_ONLY, Columns
-from .pool import sums
+from .pool import Pool, sums
 
 _JOB_WIDE = (
     *("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput", "pmem"),
@@ -90,7 +91,7 @@ class Submission:
     """Goes through what the server does with a job."""
 
     def __init__(self, columns: Columns, policy: Policy) -> None:
-        self.columns, self.policy = columns, policy
+        self.columns, self.policy, self.everything = columns, policy, Pool(columns)
         self.flags = {k.lower(): each.get("flag", "") for k, each in policy.definitions.items()}
         self.known = sorted({name.lower() for name in (*columns.names, *columns.kinds)})
 
@@ -100,6 +101,12 @@ class Submission:
             return "h" in self.flags.get(name.lower(), "h")
         slips = difflib.get_close_matches(name.lower(), self.known, 1, 0.8)
         return name in OF_CHUNKS_ONLY or bool(slips)
+
+    def open_queues(self) -> List[str]:
+        """Lists the started queues that anyone may use. Saved text shows only those of nodes."""
+        queues = self.policy.queues.values()
+        names = [k.name for k in queues if not k.lacks("started") and not k.is_restricted()]
+        return names if queues else sorted(self.columns.queues)
 
     def submit(self, options: Options) -> Request:
         """Into the first queue that takes it."""
@@ -114,6 +121,8 @@ class Submission:
             totals.update(request.totals)
             reasons = (of_the_queue(self.policy, k, totals, k is first) for k in way)
             refusal = next(filter(None, reasons), "")
+            if not refusal and way[-1].is_remote():
+                return request._replace(refusal=f"it goes to {way[-1].name}; ask on that server")
             if not refusal:
                 return request
             refused.append(request._replace(refusal=refusal))
@@ -132,6 +141,9 @@ class Submission:
         wide = [name for name in asked if name not in plain and name not in _JOB_WIDE]
         if wide:
             notes.append(f"not judged, as no host has it to give: {', '.join(wide)}")
+        if queue.reserved:
+            start = queue.attributes.get("reserve_start") or "its own time"
+            notes.append(f"reservation {queue.name} runs from {start}, on {few(queue.reserved)}")
         fallback = self.policy.values(queue, "resources_default")
         chunks, place = written_chunks(asked, plain), fallback.get("place", "free")
         own = {term(*pair) for chunk in chunks for pair in self.columns.normal(chunk).terms.items()}

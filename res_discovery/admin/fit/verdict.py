@@ -1,10 +1,12 @@
 """Whether the hosts can run a request: now, when they are free, when they are mended, or never."""
 
-from typing import Dict, List, NamedTuple
+from typing import Dict, List, NamedTuple, Optional
 
+from ...base.errors import CommandError
 from ...health.words import explain
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS
+from ...requests.qsub_options import Options
 from ...rules.select_spec import Chunk
 from ..pbs.nodes import Vnode
 from . import placement_sets
@@ -39,12 +41,29 @@ def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
         rows = sorted({row for each in fitting for row in each.rows})
         usable = fitting[0] if len(fitting) == 1 else pool.only(rows)
         is_free = any(each.now(place.sharing).fits(chunks, place.arrangement) for each in fitting)
+        if request.queue.reserved:  # What the vnodes show as in use is the reservation itself.
+            is_idle = "Running:0" in request.queue.attributes.get("state_count", "")
+            is_free = request.queue.has("started") and is_idle
         return Prospect(request, FREE if is_free else BUSY, reachable, usable)
     mended = request._replace(chunks=[ungated(chunk, pool) for chunk in chunks])
     whole = placement_sets.groups(reachable, mended, submission)
     could = any(each.fits(mended.chunks, place.arrangement) for each in whole)
     usable = reachable.where(Vnode.is_usable)
     return Prospect(request, UNAVAILABLE if could else NEVER, reachable, usable)
+
+
+def if_it_runs(
+    options: Options, submission: Submission, pool: Optional[Pool] = None
+) -> Optional[Prospect]:
+    """Judges a request that we mean to suggest. Gives None unless anyone could run it."""
+    try:
+        request = submission.submit(options)
+    except CommandError:
+        return None
+    if request.refusal or request.queue.lacks("started") or request.queue.is_restricted():
+        return None
+    prospect = judge(request, pool or submission.everything, submission)
+    return prospect if prospect.can_run() else None
 
 
 def ungated(chunk: Chunk, pool: Pool) -> Chunk:

@@ -5,52 +5,53 @@ from typing import Any, Dict, Iterator, List, Tuple
 
 from ..ui import terminal
 from ..ui.terminal import count, few
-from .explanation import ENDED, OTHER, RUNNING
+from .advice import Obstacle
+from .explanation import ENDED, OTHER, RUNNING, Answer, ChunkAnswer, JobSummary
 from .verdict import BUSY, FREE, NEVER, UNAVAILABLE
 
 _COLOURS = {"ruled out by": terminal.RED, "try": terminal.GREEN}
 _CAUSES_SHOWN = 12
 
 
-def describe(answer: Dict[str, Any]) -> Iterator[str]:
+def lines(answer: Answer) -> Iterator[str]:
     in_short = functools.lru_cache(maxsize=None)(few)  # Many chunks have the same hosts.
-    for chunk in answer["chunks"]:
-        hosts = (count(chunk["count"], "host"), in_short(tuple(chunk["hosts"]), 2000))
-        yield from terminal.heading(chunk["chunk"])
+    for chunk in answer.chunks:
+        hosts = (count(len(chunk.hosts), "host"), in_short(tuple(chunk.hosts), 2000))
+        yield from terminal.heading(chunk.chunk)
         yield from terminal.table([hosts, *_of_chunk(chunk)], 2, _COLOURS)
         yield ""
     yield from terminal.heading(_conclusion(answer))
     yield from terminal.table(_remarks(answer), 2, _COLOURS)
 
 
-def _of_chunk(chunk: Dict[str, Any]) -> Iterator[Tuple[str, str]]:
-    if chunk["hosts"]:
-        yield "with room now", f"{chunk['free']:,}"
-    for title, key in (("down or offline", "unavailable"), ("degraded", "degraded")):
-        if chunk[key]:
-            yield title, few(chunk[key])
-    if chunk["hosts"] and not chunk["fits"]:
-        yield "but", "there is room for {room} of its {copies} copies".format(**chunk)
-    if chunk["conflict"]:
-        *others, last = chunk["conflict"]
+def _of_chunk(chunk: ChunkAnswer) -> Iterator[Tuple[str, str]]:
+    if chunk.hosts:
+        yield "with room now", f"{chunk.free:,}"
+    for title, hosts in (("down or offline", chunk.unavailable), ("degraded", chunk.degraded)):
+        if hosts:
+            yield title, few(hosts)
+    if chunk.hosts and not chunk.fits():
+        yield "but", f"there is room for {chunk.room} of its {chunk.copies} copies"
+    if chunk.conflict:
+        *others, last = chunk.conflict
         which = "both" if len(others) == 1 else "all of"
         yield "ruled out by", f"no host has {which} {', '.join(others)} and {last}"
-    for obstacle in chunk["obstacles"]:
-        offered = terminal.abridge(obstacle["offered"], 12) or "nothing"
-        if chunk["conflict"]:
-            yield "with the rest", f"{obstacle['term'].partition('=')[0]} is {offered}"
+    for obstacle in chunk.obstacles:
+        offered = terminal.abridge(obstacle.offered, 12) or "nothing"
+        if chunk.conflict:
+            yield "with the rest", f"{obstacle.term.partition('=')[0]} is {offered}"
         else:
-            yield from [("ruled out by", obstacle["term"]), ("on offer", offered)]
-        if obstacle["fix"]:
-            is_ptx = "=compute_" in obstacle["fix"] and "=sm" in obstacle["term"].lower()
-            yield "try", obstacle["fix"] + (", if your program carries PTX" if is_ptx else "")
-    yield from (("note", hint) for hint in chunk["hints"])
+            yield from [("ruled out by", obstacle.term), ("on offer", offered)]
+        if obstacle.fix:
+            is_ptx = "=compute_" in obstacle.fix and "=sm" in obstacle.term.lower()
+            yield "try", obstacle.fix + (", if your program carries PTX" if is_ptx else "")
+    yield from (("note", hint) for hint in chunk.hints)
 
 
-def _conclusion(answer: Dict[str, Any]) -> str:
-    job = answer["job"]
-    subject = f"Job {job['id']}" if job else "The request"
-    subject += f", in queue {answer['queue']}," if answer["queue"] else ""
+def _conclusion(answer: Answer) -> str:
+    job = answer.job
+    subject = f"Job {job.id}" if job else "The request"
+    subject += f", in queue {answer.queue}," if answer.queue else ""
     endings = {
         FREE: "can run, and hosts have room for it now",
         BUSY: "can run, once those hosts are free: they are busy now",
@@ -60,34 +61,46 @@ def _conclusion(answer: Dict[str, Any]) -> str:
         RUNNING: "is running",
         ENDED: "has ended",
     }
-    return f"{subject} {endings[answer['verdict']]}."
+    if "@" in (answer.queue or ""):
+        return f"{subject} is for another server to judge."
+    return f"{subject} {endings[answer.verdict]}."
 
 
-def _why_never(answer: Dict[str, Any]) -> str:
-    chunks = answer["chunks"]
-    if all(chunk["fits"] for chunk in chunks):
-        if answer["group_by"]:
-            return f"no group of hosts with one {' or '.join(answer['group_by'])} can hold it"
+def _why_never(answer: Answer) -> str:
+    chunks = answer.chunks
+    if all(chunk.fits() for chunk in chunks):
+        if answer.group_by:
+            return f"no group of hosts with one {' or '.join(answer.group_by)} can hold it"
         return "its chunks fit one at a time, but not together"
-    if any(chunk["degraded"] and chunk["obstacles"] for chunk in chunks):
+    if any(chunk.degraded and chunk.obstacles for chunk in chunks):
         return "no host has that, unless it is one whose GPUs have failed"
-    has_none = any(not chunk["hosts"] and not chunk["unavailable"] for chunk in chunks)
+    has_none = any(not chunk.hosts and not chunk.unavailable for chunk in chunks)
     if not has_none:
         return "there will never be room for all of it"
-    return f"no host {'of that queue ' if answer['other_hosts'] else ''}could ever run it"
+    return f"no host {'of that queue ' if answer.other_hosts else ''}could ever run it"
 
 
-def _remarks(answer: Dict[str, Any]) -> List[Tuple[str, str]]:
-    job, is_stuck = answer["job"], not answer["matches"]
-    rows = [("because", reason) for reason in answer["reasons"]]
+def _remarks(answer: Answer) -> List[Tuple[str, str]]:
+    job, is_stuck = answer.job, not answer.matches
+    rows = [("because", reason) for reason in answer.reasons]
     if is_stuck:
-        causes = list(answer["causes"].items())[:_CAUSES_SHOWN]
+        causes = list(answer.causes.items())[:_CAUSES_SHOWN]
         rows += [("why", f"{few(hosts)}: {cause}") for cause, hosts in causes]
-        rows += [("defaults", ", ".join(answer["defaults"]))] if answer["defaults"] else []
-    if answer["verdict"] == NEVER and answer["other_hosts"] and not answer["other_queues"]:
-        rows.append(("not counted", f"{count(answer['other_hosts'], 'host')} of other queues"))
-    for queue in answer["other_queues"][:4]:
-        rows.append(("try", f"qmove {queue} '{job['id']}'" if job else f"-q {queue}"))
-    if job and job["comment"] and answer["verdict"] in (OTHER, BUSY):
-        rows.append(("PBS says", job["comment"]))
-    return rows + [("note", note) for note in answer["notes"]]
+        rows += [("defaults", ", ".join(answer.defaults))] if answer.defaults else []
+    if answer.verdict == NEVER and answer.other_hosts and not answer.other_queues:
+        rows.append(("not counted", f"{count(answer.other_hosts, 'host')} of other queues"))
+    for queue in answer.other_queues[:4]:
+        rows.append(("try", f"qmove {queue} '{job.id}'" if job else f"-q {queue}"))
+    if job and job.comment and answer.verdict in (OTHER, BUSY):
+        rows.append(("PBS says", job.comment))
+    return rows + [("note", note) for note in answer.notes]
+
+
+def describe(answer: Dict[str, Any]) -> Iterator[str]:
+    """Does what `lines` does, for an answer in its JSON form."""
+    chunks = []
+    for each in answer["chunks"]:
+        chunk = ChunkAnswer._make(each[field] for field in ChunkAnswer._fields)
+        chunks.append(chunk._replace(obstacles=[Obstacle(**k) for k in each["obstacles"]]))
+    job = answer["job"] and JobSummary(**answer["job"])
+    return lines(Answer(**answer)._replace(chunks=chunks, job=job))

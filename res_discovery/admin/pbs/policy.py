@@ -1,9 +1,12 @@
 """What the server, its queues and its schedulers add to a job, and ask of it."""
 
 import contextlib
+import functools
+import re
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from ...base.errors import CommandError
+from ...rules import routing
 from . import sched_config, server
 
 Attributes = Dict[str, str]
@@ -12,6 +15,7 @@ Attributes = Dict[str, str]
 class Queue(NamedTuple):
     name: str
     attributes: Attributes = {}
+    reserved: List[str] = []  # The vnodes of the confirmed reservation that the queue belongs to.
 
     def has(self, attribute: str) -> bool:
         return self.attributes.get(attribute) == "True"
@@ -27,7 +31,12 @@ class Queue(NamedTuple):
         return any(self.has(f"acl_{whom}_enable") for whom in ("user", "group", "host"))
 
     def partition(self) -> str:
-        return self.attributes.get("partition", "")
+        """A reservation's queue has a name for the default partition, and its vnodes have none."""
+        partition = self.attributes.get("partition", "")
+        return "" if partition == "pbs-default" else partition
+
+    def is_remote(self) -> bool:
+        return "@" in self.name
 
 
 class Policy:
@@ -42,12 +51,15 @@ class Policy:
     ) -> None:
         self.server, self.schedulers = of_server or {}, schedulers or {}
         self.queues = {name: Queue(name, found) for name, found in (queues or {}).items()}
-        self.definitions = definitions or {}
+        self.definitions, self.host = definitions or {}, self.server.get("server_host", "")
+        # `offers` asks about thousands of requests.
+        self._read_config = functools.lru_cache(maxsize=None)(sched_config.read)
+        self._missing = functools.lru_cache(maxsize=None)(sched_config.missing)
 
     def queue(self, name: str = "") -> Queue:
         """That queue, or the default one. Where there is neither, its name is empty."""
-        name = name.partition("@")[0] or self.server.get("default_queue", "")
-        if name and self.queues and name not in self.queues:
+        name = routing.local_name(name, self.host) or self.server.get("default_queue", "")
+        if name and self.queues and name not in self.queues and "@" not in name:
             raise CommandError(f"there is no queue {name}; there are {', '.join(self.queues)}")
         return self.queues.get(name) or Queue(name)
 
@@ -68,20 +80,17 @@ class Policy:
     def destinations(
         self, queue: Queue, passed: Optional[List[str]] = None
     ) -> Iterator[List[Queue]]:
-        """Each way from it to an execution queue, in the order in which they are tried."""
-        if not queue.routes():
-            yield [queue]
-            return
-        passed = [*(passed or []), queue.name]
-        for word in queue.attributes.get("route_destinations", "").split(","):
-            name = word.strip().partition("@")[0]
-            if name in self.queues and name not in passed:
-                yield from ([queue, *way] for way in self.destinations(self.queues[name], passed))
+        """Yields each chain of queues from it to one that runs jobs, or to another server's."""
+        routers = (each for each in self.queues.values() if each.routes())
+        onward = {each.name: each.attributes.get("route_destinations", "") for each in routers}
+        for route in routing.routes(queue.name, onward.get, self.host, passed or []):
+            if route[-1] in self.queues or "@" in route[-1] or len(route) == 1:
+                yield [queue, *map(self.queue, route[1:])]
 
     def unheeded(self, queue: Queue, names: List[str]) -> List[str]:
-        """Those that its scheduler ignores. Only root on the scheduler's host can tell."""
-        text = sched_config.read(self.scheduler(queue).get("sched_priv", ""))
-        return sched_config.missing(text, names) if text else []
+        """Lists the resources that its scheduler ignores. Only root on that host can tell."""
+        text = self._read_config(self.scheduler(queue).get("sched_priv", ""))
+        return list(self._missing(text, tuple(names))) if text else []
 
 
 def read() -> Policy:
@@ -91,4 +100,12 @@ def read() -> Policy:
         with contextlib.suppress(CommandError):  # Not every site lets users ask.
             optional[kind] = server.listing(kind)
     queues = dict(server.qstat("-Q"))
-    return Policy(of_server, queues, optional.get("sched"), optional.get("resource"))
+    policy = Policy(of_server, queues, optional.get("sched"), optional.get("resource"))
+    if any(re.fullmatch("[RSM][0-9]+", name) for name in queues):
+        for found in server.reservations().values():
+            name = found.get("queue", "")
+            reserved = re.findall(r"[(+]+([^:()+]+):", found.get("resv_nodes", ""))
+            if name in queues:
+                attributes = dict(queues[name], reserve_start=found.get("reserve_start", ""))
+                policy.queues[name] = Queue(name, attributes, reserved)
+    return policy

@@ -78,6 +78,15 @@ def test_it_says_what_pbs_cannot_do_and_what_no_one_host_has():
     assert "gpu_mem_min is 40gb" in said
 
 
+def test_the_json_form_of_an_answer_reads_the_same():
+    columns = Columns(nodes.fold(listing.parse(vnode("h", HOSTS["h"]).splitlines())), {})
+    answer = explanation.explain_request(
+        Options({"select": "gpu_model=h100"}), Submission(columns, Policy())
+    )
+    assert answer.chunks[0].obstacles[0].fix == "gpu_model=H100"
+    assert list(wording.describe(answer.to_json())) == list(wording.lines(answer))
+
+
 def has(name, *words):
     return lambda host: set(words) <= set(str(host.get(name, "")).split(","))
 

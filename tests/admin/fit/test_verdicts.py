@@ -2,6 +2,8 @@
 
 import pytest
 
+from res_discovery.admin.pbs import sched_config
+
 from ...listings import CPU, vnode, with_gpus
 from ...support import CASES, cli, needs_cases
 
@@ -50,6 +52,17 @@ def test_a_host_that_has_lost_its_cards_may_be_the_one(site, server):
     server.report("gpu2", degraded="True", node_faults="gpu_driver.nvml_error_9", gpu_cap="None")
     assert site("gpu_cap=sm_90") == "never"
     assert "gpu2: the NVIDIA driver is not loaded" in site.printed
+
+
+def test_a_host_that_has_lost_one_card_shows_what_the_others_are(site, admin, server):
+    server.report("gpu2", degraded="True", node_faults="gpu_missing.0000_3b_00.0", ngpus="1")
+
+    def blamed(request):
+        return admin.json("match", request)["chunks"][0]["degraded"]
+
+    assert (site("gpu_cap=sm_120"), "gpu2" in site.printed) == ("never", False)
+    assert blamed("select=1:ngpus=3:gpu_cap=sm_70") == ["gpu2"]
+    assert blamed("select=1:ngpus=3:gpu_cap=sm_120") == blamed("select=1:ngpus=3:rack=r9") == []
 
 
 def test_an_exclusive_job_waits_for_empty_hosts(site, server):
@@ -178,6 +191,43 @@ def test_a_job_in_a_reservation(site, server):
     server.qmgr("create queue R0 acl_user_enable=True")
     assert site(server.submit("1:ngpus=1", "R0")) == "never"
     assert site(server.submit("1:ncpus=1", "R0")) == "other"
+
+
+def test_a_request_for_a_reservation_or_a_route_into_it(site, admin, server):
+    tie(server)
+    server.reserve("1:ngpus=1")
+    server.reservations["R0.head"].update(
+        queue="R0", resv_nodes="(gpu2:ncpus=1:ngpus=1)", reserve_start="Thu Jan 01 00:00:00 2099"
+    )
+    server.qmgr(
+        "create queue R0 acl_user_enable=True,partition=pbs-default,started=False",
+        "create queue course queue_type=Route,route_destinations=R0",
+    )
+    for queue in ("R0", "course"):
+        assert site(GPU, "-q", queue) == "busy"
+        assert "reservation R0 runs from Thu Jan 01 00:00:00 2099, on gpu2" in site.printed
+        assert admin.json("match", GPU, "-q", queue)["chunks"][0]["hosts"] == ["gpu2"]
+    assert site("select=1:rack=r1", "-q", "R0") == "never"
+    server.queues["R0"].update(started="True", state_count="Queued:0 Running:0 Exiting:0")
+    server.nodes["gpu2"].state = "resv-exclusive"
+    assert site(GPU, "-q", "R0") == "free"
+
+
+def test_a_queue_of_another_server_is_not_the_one_of_that_name_here(site, server):
+    server.qmgr('create queue away queue_type=Route,route_destinations="workq@elsewhere"')
+    server.qmgr('create queue home queue_type=Route,route_destinations="workq@head"')
+    for select in (GPU, "select=1:ngpus=9"):
+        for queue in ("away", "workq@elsewhere", "unheard_of@elsewhere"):
+            assert (site(select, "-q", queue), "another server" in site.printed) == ("other", True)
+    assert site(server.submit("1:ngpus=9", "away")) == "other"
+    assert (site(GPU, "-q", "home"), site(GPU, "-q", "workq@head")) == ("free", "free")
+
+
+def test_the_schedulers_config_is_read_once(site, admin, monkeypatch):
+    read, folders = sched_config.read, []
+    monkeypatch.setattr(sched_config, "read", lambda path: folders.append(path) or read(path))
+    assert admin.json("offers")["kinds"]
+    assert len(folders) == 1
 
 
 @pytest.mark.parametrize(

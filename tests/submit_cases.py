@@ -11,6 +11,7 @@ QUEUES = {
 # The queue, the -l values, and the select that results or, after "!", part of the refusal.
 SUBMITS = [
     ("", "nodes=1:ppn=2,gpu_cap=sm_90", "!select=1:ncpus=2:mpiprocs=2:gpu_cap=sm_90 -l place="),
+    ("", "nodes=2,mem=2gb,gpu_cap=sm_90", "!select=2:ncpus=1:mpiprocs=1:gpu_cap=sm_90:mem=1024mb"),
     ("", "nodes=1,gpu_mem=0b", "!gpu_mem=0b beside nodes="),
     ("fixed", "gpu_cap=sm_90,os=el9", "1:ncpus=1:ngpus=1:os=el9:gpu_cap=sm_90"),
     ("fixed", "gpu_cap=sm_90,ncpus=2", "!-l select=1:ncpus=2:ngpus=1:os=el8:gpu_cap=sm_90"),

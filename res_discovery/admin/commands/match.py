@@ -70,7 +70,11 @@ def run(arguments: argparse.Namespace) -> Result:
         answer = explanation.explain_job(job_status.read(ids[0]), submission(arguments, True))
     else:
         options = _options(scripts, [word for word in words if word not in scripts], arguments)
-        answer = explanation.explain_request(options, submission(arguments, not arguments.source))
+        site = submission(arguments, not arguments.source)
+        answer = explanation.explain_request(options, site)
+        if arguments.hosts and answer.warning:  # More hosts than were meant would get the command.
+            meant = explanation.explain_request(options._replace(resources=answer.instead), site)
+            answer = meant._replace(unknown=answer.unknown)
     lines = _only_hosts(answer) if arguments.hosts else wording.lines(answer)
     return Result(answer.to_json(), lines, SUCCESS if answer.matches else FINDING)
 

@@ -7,7 +7,8 @@ from typing import Any, Dict, List, NamedTuple, Optional
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import FAULTS
 from ...requests.qsub_options import Options
-from ...rules.select_spec import Chunk
+from ...rules.select_advice import share
+from ...rules.select_spec import Chunk, unquote
 from ..pbs.job_status import Job
 from ..pbs.nodes import Vnode
 from ..pbs.policy import Queue
@@ -16,7 +17,7 @@ from . import placement_sets, verdict
 from .advice import Adviser, Obstacle
 from .columns import BLANK
 from .pool import Pool
-from .request import Request, Submission, read_place, read_select
+from .request import Request, Submission, of_hosts, quantity, read_place, read_select
 from .verdict import FREE, NEVER, Prospect
 
 OTHER, RUNNING, ENDED = "other", "running", "ended"
@@ -63,6 +64,8 @@ class Answer(NamedTuple):
     unknown: List[str]
     reasons: List[str]  # The causes that are not hardware.
     job: Optional[JobSummary] = None
+    warning: str = ""  # What PBS would ignore. It is the first of the notes too.
+    instead: Dict[str, str] = {}  # The -l values that mean what was asked for.
 
     def to_json(self) -> Dict[str, Any]:
         chunks = [each.to_json() for each in self.chunks]
@@ -71,7 +74,26 @@ class Answer(NamedTuple):
 
 def explain_request(options: Options, submission: Submission) -> Answer:
     answer = _explain(submission.submit(options), options, submission)
-    return answer._replace(verdict=OTHER) if answer.reasons and answer.verdict != NEVER else answer
+    if answer.verdict == NEVER:
+        return answer._replace(instead=answer.instead or _spread_over_hosts(options, submission))
+    return answer._replace(verdict=OTHER) if answer.reasons else answer
+
+
+def _spread_over_hosts(options: Options, submission: Submission) -> Dict[str, str]:
+    """Finds the select that has these totals in the fewest equal chunks, if one would run."""
+    asked = options.resources
+    plain = of_hosts(asked, submission.is_of_hosts)
+    counts = [int(quantity(plain[name])) for name in ("ncpus", "ngpus") if name in plain]
+    if not any(counts) or "select" in asked or "nodes" in asked:
+        return {}
+    rest = {name: text for name, text in asked.items() if name not in plain}
+    for copies in range(2, min(max(counts), len(submission.columns.rows)) + 1):
+        if not any(count % copies for count in counts):
+            chunk = Chunk(copies, {k: share(k, unquote(v), copies) for k, v in plain.items()})
+            instead = {"select": str(chunk)}
+            if verdict.if_it_runs(options._replace(resources={**rest, **instead}), submission):
+                return instead
+    return {}
 
 
 def explain_job(job: Job, submission: Submission, reserved: Optional[List[str]] = None) -> Answer:
@@ -135,9 +157,11 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
         causes=dict(causes),
         other_hosts=len(set(hosts)) - len({hosts[row] for row in prospect.reachable.rows}),
         other_queues=[] if prospect.can_run() else _other_queues(options, request, submission),
-        notes=request.notes + notes,
+        notes=list(filter(None, [request.warning, *request.notes, *notes])),
         unknown=request.unknown,
         reasons=[request.refusal] if request.refusal else [],
+        warning=request.warning,
+        instead=request.instead,
     )
     if request.queue.is_remote():  # The hosts here say nothing about it.
         return answer._replace(verdict=OTHER, chunks=[], causes={}, defaults=[])

@@ -5,10 +5,12 @@ import re
 from typing import Callable, Dict, List, NamedTuple, Optional
 
 from ...base.errors import CommandError
+from ...discovery.catalogue import CATALOGUE
 from ...model import values
 from ...model.resources import JOB_RESOURCES
 from ...requests.qsub_options import Options
-from ...rules import select_spec
+from ...rules import select_advice, select_spec
+from ...rules.select_advice import Defaults, Placer
 from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import amount
 from ..pbs.policy import Policy, Queue
@@ -23,7 +25,8 @@ _JOB_WIDE = (
 )
 _ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
 _SHARING = ("shared", "excl", "exclhost")
-_NODES = re.compile(r"([1-9][0-9]{0,8})(?::ppn=([0-9]{1,9}))?")
+_BESIDE_SELECT = "PBS refuses {} beside select, unless your site's submit hook moves it"
+CHUNK_LIMIT = 1000
 
 
 class Place(NamedTuple):
@@ -44,6 +47,9 @@ class Request(NamedTuple):
     unknown: List[str] = []
     # What the server adds up for a queue's limits, whether or not the scheduler heeds it.
     totals: Dict[str, float] = {}
+    # What PBS would ignore, in words, and the -l values that mean what the user wrote.
+    warning: str = ""
+    instead: Dict[str, str] = {}
 
 
 def read_place(text: str) -> Place:
@@ -68,7 +74,7 @@ def of_hosts(resources: Dict[str, str], is_of_hosts: Callable[[str], bool]) -> D
     return {
         name: text
         for name, text in resources.items()
-        if name not in _JOB_WIDE and (_is_a_select(name, text) or is_of_hosts(name))
+        if name not in _JOB_WIDE and (_is_a_select(name, text) or (text and is_of_hosts(name)))
     }
 
 
@@ -79,10 +85,7 @@ def _is_a_select(name: str, text: str) -> bool:
 
 def written_chunks(resources: Dict[str, str], plain: Dict[str, str]) -> List[Chunk]:
     if "select" in resources and plain:
-        raise CommandError(
-            f"PBS refuses {next(iter(plain))} beside select, unless your site's submit hook moves "
-            "it; put it in the chunks"
-        )
+        raise CommandError(_BESIDE_SELECT.format(", ".join(plain)))
     parts = (f"{name}={text}" if text else name for name, text in plain.items())
     return read_select(resources.get("select", ":".join(parts) or "1"))
 
@@ -94,6 +97,7 @@ class Submission:
         self.columns, self.policy, self.everything = columns, policy, Pool(columns)
         self.flags = {k.lower(): each.get("flag", "") for k, each in policy.definitions.items()}
         self.known = sorted({name.lower() for name in (*columns.names, *columns.kinds)})
+        self._ours = {columns.site.outward(k).lower(): each for k, each in CATALOGUE.items()}
 
     def is_of_hosts(self, name: str) -> bool:
         """With no definitions at hand, a strange name is job-wide unless it looks like a slip."""
@@ -109,33 +113,36 @@ class Submission:
         return names if queues else sorted(self.columns.queues)
 
     def submit(self, options: Options) -> Request:
-        """Into the first queue that takes it."""
+        """Follows the request into the first queue that takes it, or says why none does."""
         first, refused = self.policy.queue(options.queue), []
         asked = options.resources
         refusal = options.refusal or of_the_form(asked, self._has_a_select(asked))
-        if refusal:
-            return self.in_queue(options, first)._replace(refusal=refusal)
-        for way in self.policy.destinations(first):
-            request = self.in_queue(options, way[-1])
+        for name in (k for k, text in asked.items() if not text and not _is_a_select(k, text)):
+            if self.flags and name.lower() not in (*self.known, *_JOB_WIDE):
+                refusal = refusal or f"the server has no resource named {name}"
+        for route in () if refusal else self.policy.destinations(first):
+            request = self.in_queue(options, route[-1])
             totals = {k: quantity(text) for k, text in asked.items() if k in _JOB_WIDE}
             totals.update(request.totals)
-            reasons = (of_the_queue(self.policy, k, totals, k is first) for k in way)
-            refusal = next(filter(None, reasons), "")
-            if not refusal and way[-1].is_remote():
-                return request._replace(refusal=f"it goes to {way[-1].name}; ask on that server")
-            if not refusal:
+            reasons = (of_the_queue(self.policy, k, totals, k is first) for k in route)
+            reason = next(filter(None, reasons), "")
+            if reason:
+                refused.append(request._replace(refusal=reason))
+            elif route[-1].is_remote():
+                return request._replace(refusal=f"it goes to {route[-1].name}; ask on that server")
+            else:
                 return request
-            refused.append(request._replace(refusal=refusal))
-        if not refused:
-            refusal = f"queue {first.name} leads to no queue of this server"
-            return self.in_queue(options, first)._replace(refusal=refusal)
-        return refused[0]._replace(refusal="; ".join(dict.fromkeys(r.refusal for r in refused)))
+        if refused:
+            return refused[0]._replace(refusal="; ".join(dict.fromkeys(r.refusal for r in refused)))
+        refusal = refusal or f"queue {first.name} leads to no queue of this server"
+        return self.in_queue(options, first)._replace(refusal=refusal)
 
     def _has_a_select(self, asked: Dict[str, str]) -> bool:
         plain = of_hosts(asked, self.is_of_hosts)
         return "select" in asked or any(_is_a_select(*pair) for pair in plain.items())
 
     def in_queue(self, options: Options, queue: Queue) -> Request:
+        """Gives the request as the scheduler would see it in that queue, with every default."""
         asked, notes = options.resources, list(options.notes)
         plain = of_hosts(asked, self.is_of_hosts)
         wide = [name for name in asked if name not in plain and name not in _JOB_WIDE]
@@ -144,52 +151,54 @@ class Submission:
         if queue.reserved:
             start = queue.attributes.get("reserve_start") or "its own time"
             notes.append(f"reservation {queue.name} runs from {start}, on {few(queue.reserved)}")
-        fallback = self.policy.values(queue, "resources_default")
-        chunks, place = written_chunks(asked, plain), fallback.get("place", "free")
-        own = {term(*pair) for chunk in chunks for pair in self.columns.normal(chunk).terms.items()}
-        if "nodes" in asked and "select" not in asked:
-            chunks, place = [self._of_nodes(asked["nodes"], chunks[0], notes)], "scatter"
-        elif not self._has_a_select(asked):
-            chunks = self._made_up(chunks[0], queue, notes)
+        beside = written_chunks({}, plain)
+        request = self._before_default_chunk(asked, beside, queue)
+        written = map(self.columns.normal, beside + written_chunks(asked, {}))
+        own = {term(*pair) for chunk in written for pair in chunk.terms.items()}
         of_chunks = self.policy.values(queue, "default_chunk")
-        chunks = [self.columns.normal(_filled(chunk, of_chunks)) for chunk in chunks]
+        chunks = [self.columns.normal(_filled(chunk, of_chunks)) for chunk in request.chunks]
         totals, chunks = self._totals(chunks), self.as_heeded(chunks, queue, notes)
-        terms = (term(*pair) for chunk in chunks for pair in chunk.terms.items())
-        added = [each for each in dict.fromkeys(terms) if each not in own and "nodes" not in asked]
-        request = Request(chunks, read_place(asked.get("place", place)), queue, added, notes)
-        return request._replace(unknown=[] if self.flags else wide, totals=totals)
+        terms = dict.fromkeys(term(*pair) for chunk in chunks for pair in chunk.terms.items())
+        added = [] if "nodes" in asked or request.refusal else [k for k in terms if k not in own]
+        unknown = [] if self.flags else wide
+        return request._replace(
+            chunks=chunks, defaults=added, notes=notes, unknown=unknown, totals=totals
+        )
 
-    def _of_nodes(self, nodes: str, beside: Chunk, notes: List[str]) -> Chunk:
-        simple = _NODES.fullmatch(nodes)
-        if not simple:
-            raise CommandError("write the older nodes= as select=, such as select=2:ncpus=4")
-        copies, terms = int(simple.group(1)), {**beside.terms, "ncpus": simple.group(2) or "1"}
-        if "mem" in terms:
-            terms["mem"] = f"{int(amount(terms['mem']) / copies / 1024)}kb"
-        if terms.keys() - {"ncpus", "mem"}:
-            notes.append(
-                f"beside nodes=, PBS ignores the rest; write select={Chunk(copies, terms)}"
-            )
-        return Chunk(copies, terms)
-
-    def _made_up(self, plain: Chunk, queue: Queue, notes: List[str]) -> List[Chunk]:
-        """For a job with no select. There, a maximum serves as a default too."""
-        defaults = self.policy.values(queue, "resources_default")
-        if "select" not in defaults:
+    def _before_default_chunk(
+        self, asked: Dict[str, str], beside: List[Chunk], queue: Queue
+    ) -> Request:
+        """Makes the chunks as the server does. `beside` has what stands outside any select."""
+        defaults, plain = self.policy.values(queue, "resources_default"), beside[0].terms
+        place = read_place(asked.get("place", defaults.get("place", "free")))
+        gives_gpus = quantity(self.policy.values(queue, "default_chunk").get("ngpus", "0")) > 0
+        placer = Placer(self._ours, [Defaults(gives_gpus=gives_gpus)])
+        if "select" in asked and plain:
+            select = placer.into(asked["select"], plain, overwrite=False) or asked["select"]
+            refusal = _BESIDE_SELECT.format(", ".join(plain))
+            request = Request(read_select(select), place, queue, refusal=refusal)
+            return request._replace(instead={"select": select})
+        if "select" in asked:
+            return Request(read_select(asked["select"]), place, queue)
+        if "nodes" in asked:
+            return _of_nodes(asked["nodes"], plain, queue, placer)
+        if self._has_a_select(asked):
+            return Request(beside, place, queue)
+        if "select" not in defaults:  # With no select at all, a maximum serves as a default too.
             defaults = {**self.policy.values(queue, "resources_max"), **defaults}
-            return [Chunk(1, {**of_hosts(defaults, self.is_of_hosts), **plain.terms})]
-        chunks = [
-            Chunk(n, {**terms, **plain.terms}) for n, terms in read_select(defaults["select"])
-        ]
-        if plain.terms:
-            notes.append(
-                f"under the default select of queue {queue.name}, PBS ignores what stands outside "
-                f"a select; write select={'+'.join(map(str, chunks))}"
-            )
-        return chunks
+            terms = {**of_hosts(defaults, self.is_of_hosts), **plain}
+            return Request([Chunk(1, terms)], place, queue)
+        request = Request(read_select(defaults["select"]), place, queue)
+        if not plain:
+            return request
+        where = f"under the default select of queue {queue.name}, unless a submit hook moves it"
+        instead = {"select": placer.into(defaults["select"], plain, overwrite=True) or ""}
+        return request._replace(warning=select_advice.unheeded(plain, where), instead=instead)
 
     def as_heeded(self, chunks: List[Chunk], queue: Queue, notes: List[str]) -> List[Chunk]:
-        """Without what the scheduler passes over."""
+        """Takes out the terms that the scheduler ignores, and adds a note that says so."""
+        if len(chunks) > CHUNK_LIMIT:
+            raise CommandError(f"the select is past the limit of {CHUNK_LIMIT:,} parts joined by +")
         chunks = list(map(self.columns.normal, chunks))
         names = {name for chunk in chunks for name in chunk.terms if name.lower() in self.flags}
         words = [name for name in sorted(names) if self.columns.kind(name) != values.BOOLEAN]
@@ -204,7 +213,7 @@ class Submission:
 
     def is_summed(self, name: str) -> bool:
         """Over the chunks, into a total for the job."""
-        usual = "n" if name in ("ncpus", "mem", "vmem", "ngpus") else ""
+        usual = "n" if name in select_advice.TOTALS else ""
         flag = self.flags.get(name.lower(), usual)
         return bool(set(flag) & set("nfq"))
 
@@ -212,6 +221,22 @@ class Submission:
         of_chunks = sums(self.columns, chunks)
         totals = {name: total for name, total in of_chunks.items() if self.is_summed(name)}
         return dict(totals, nodect=sum(chunk.copies for chunk in chunks))
+
+
+def _of_nodes(nodes: str, plain: Dict[str, str], queue: Queue, placer: Placer) -> Request:
+    """Beside the older `nodes=`, PBS shares out `mem` and `ncpus`, and ignores the rest."""
+    simple = select_advice.NODES.fullmatch(nodes)
+    if not simple:
+        raise CommandError("write the older nodes= as select=, such as select=2:ncpus=4")
+    copies, ncpus = int(simple.group(1)), simple.group(2) or "1"
+    kept = {k: select_advice.share(k, v, copies) for k, v in plain.items() if k in ("mem", "ncpus")}
+    kept.setdefault("ncpus", ncpus)
+    request = Request([Chunk(copies, kept)], Place("scatter"), queue)
+    ignored = {name: text for name, text in plain.items() if name not in kept}
+    if not ignored:
+        return request
+    warning = select_advice.unheeded(ignored, "beside nodes=")
+    return request._replace(warning=warning, instead=placer.for_nodes(nodes, plain))
 
 
 def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any, Dict, Iterator, List, Tuple
 
+from ...rules.select_advice import as_options
 from ..ui import terminal
 from ..ui.terminal import count, few
 from .advice import Obstacle
@@ -15,6 +16,8 @@ _CAUSES_SHOWN = 12
 
 def lines(answer: Answer) -> Iterator[str]:
     in_short = functools.lru_cache(maxsize=None)(few)  # Many chunks have the same hosts.
+    if answer.warning:
+        yield from [*terminal.heading(f"{answer.warning}. This is what it would run:"), ""]
     for chunk in answer.chunks:
         hosts = (count(len(chunk.hosts), "host"), in_short(tuple(chunk.hosts), 2000))
         yield from terminal.heading(chunk.chunk)
@@ -22,6 +25,8 @@ def lines(answer: Answer) -> Iterator[str]:
         yield ""
     yield from terminal.heading(_conclusion(answer))
     yield from terminal.table(_remarks(answer), 2, _COLOURS)
+    if answer.instead:  # It is never wrapped, so that it can be pasted.
+        yield "  to get what you meant, use " + terminal.plain(as_options(answer.instead))
 
 
 def _of_chunk(chunk: ChunkAnswer) -> Iterator[Tuple[str, str]]:
@@ -93,7 +98,7 @@ def _remarks(answer: Answer) -> List[Tuple[str, str]]:
         rows.append(("try", f"qmove {queue} '{job.id}'" if job else f"-q {queue}"))
     if job and job.comment and answer.verdict in (OTHER, BUSY):
         rows.append(("PBS says", job.comment))
-    return rows + [("note", note) for note in answer.notes]
+    return rows + [("note", note) for note in answer.notes if note != answer.warning]
 
 
 def describe(answer: Dict[str, Any]) -> Iterator[str]:

@@ -97,13 +97,13 @@ class Rules:
         terms, placer = self.terms(asked), Placer(self.host_resources, list(destinations))
         if not terms:
             return None
+        others = {name: text for name, text in asked.items() if name.lower() in self.of_hosts}
         if "nodes" in asked:
-            raise placer.beside_nodes(asked["nodes"], terms)
+            raise placer.beside_nodes(asked["nodes"], terms, others)
         if "select" in asked or earlier_select:
             select = asked.get("select", earlier_select)
             select = placer.into(select, terms, overwrite="select" not in asked)
         else:
-            others = {name: text for name, text in asked.items() if name.lower() in self.of_hosts}
             select = placer.under_a_default(terms, others)
         if select is None:
             return None

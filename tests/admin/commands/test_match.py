@@ -103,7 +103,6 @@ def test_chunks_must_fit_together(match):
         "select=1:ngpus",
         "select=0:ncpus=1",
         "gpu_mem=big",
-        "select=1,os=x",
         "nodes=2:big+1",
         "no/such/job.sh",
         "myjob",
@@ -146,8 +145,19 @@ def test_a_boolean_that_no_host_has_is_false(match):
 
 def test_nodes_and_ppn(match):
     found = match("nodes=3:ppn=8,mem=30gb")
-    assert (found["chunks"][0]["chunk"], found["matches"]) == ("3:mem=10485760kb:ncpus=8", True)
+    assert (found["chunks"][0]["chunk"], found["matches"]) == ("3:mem=10240mb:ncpus=8", True)
     assert not match("nodes=4")["matches"]
+
+
+def test_a_resource_beside_select_gets_a_verdict(match):
+    found = match("select=1:ngpus=1,os=x")
+    assert (found["verdict"], found["instead"]) == ("never", {"select": "1:ngpus=1:os=x"})
+    assert "PBS refuses os beside select" in found["reasons"][0]
+
+
+def test_the_limit_of_chunks(match):
+    assert match("select=" + "+".join(["1"] * 1000))["verdict"] == "never"
+    assert "limit of 1,000" in match("select=" + "+".join(["1"] * 1001))["error"]
 
 
 def test_a_bare_number_is_chunks_and_points_to_the_job(match):

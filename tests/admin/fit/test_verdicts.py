@@ -3,6 +3,10 @@
 import pytest
 
 from res_discovery.admin.pbs import sched_config
+from res_discovery.base.errors import JobError
+from res_discovery.config.file import Config
+from res_discovery.jobs.submit.checks import Rules
+from res_discovery.rules.select_advice import Defaults
 
 from ...listings import CPU, vnode, with_gpus
 from ...support import CASES, cli, needs_cases
@@ -95,7 +99,72 @@ def test_defaults(site, server):
     server.qmgr('set queue workq resources_default.select="3:ncpus=1",resources_default.place=pack')
     assert (site("walltime=9"), site("3,place=scatter")) == ("never", "free")
     assert (site("place=scatter"), "place needs a select" in site.printed) == ("other", True)
-    assert (site("rack=r1"), "PBS ignores what stands outside" in site.printed) == ("never", True)
+    assert (site("rack=r1"), "not heed rack=r1 under the default" in site.printed) == (
+        "never",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("default", "asked", "judged", "advice"),
+    [
+        (
+            None,
+            {"nodes": "2:ppn=2", "gpu_cap": "sm_70"},
+            ["2:ncpus=2"],
+            "-l select=2:ncpus=2:mpiprocs=2:gpu_cap=sm_70 -l place=scatter",
+        ),
+        (
+            None,
+            {"nodes": "2", "ngpus": "4", "ncpus": "4", "gpu_cap": "sm_70"},
+            ["2:ncpus=2"],
+            "-l select=2:ncpus=2:mpiprocs=1:gpu_cap=sm_70:ngpus=2 -l place=scatter",
+        ),
+        (
+            "1:ncpus=1+2:ngpus=1",
+            {"gpu_cap": "sm_70", "ngpus": "4"},
+            ["1:ncpus=1", "2:ngpus=1:ncpus=1"],
+            "-l select=1:ncpus=1+2:ngpus=2:gpu_cap=sm_70",
+        ),
+    ],
+)
+def test_it_judges_what_pbs_would_run_and_gives_the_submit_hooks_advice(
+    site, admin, server, default, asked, judged, advice
+):
+    server.qmgr(*([f'set queue workq resources_default.select="{default}"'] if default else []))
+    words = list(map("=".join, asked.items()))
+    assert site(*words) == "free"
+    assert (site.printed.startswith("PBS does not heed"), site.printed.endswith(advice)) == (1, 1)
+    chunks = admin.json("match", *words)["chunks"]
+    assert [each["chunk"].replace(":degraded=False", "") for each in chunks] == judged
+    assert site(advice) == "free"
+    with pytest.raises(JobError) as refusal:
+        Rules(Config(), of_hosts=["ngpus"]).rewrite(asked, destinations=[Defaults(default)])
+    assert str(refusal.value).endswith(advice)
+
+
+def test_gpus_beside_nodes_are_not_given_but_a_list_of_hosts_has_them(site, admin):
+    words = ("-l", "nodes=1:ppn=2", "-l", "ngpus=1")
+    assert admin.json("match", *words)["chunks"][0]["count"] == 4
+    assert admin.run("match", *words)[1].startswith("PBS does not heed ngpus=1 beside nodes=")
+    assert admin.run("match", *words, "--hosts") == (0, "gpu[1-2]")
+
+
+@pytest.mark.parametrize(
+    ("asked", "verdict", "select"),
+    [
+        ("ncpus=4,ngpus=4,walltime=60", "never", "2:ncpus=2:ngpus=2"),
+        ("ncpus=6", "never", "3:ncpus=2"),
+        ("ncpus=4,ngpus=8", "never", None),
+        ("select=1:ncpus=4", "never", None),
+        ("select=1+1:ngpus=1,gpu_model=v100", "other", "1+1:ngpus=1:gpu_model=v100"),
+        ("select=2,rack=r2,ncpus=4", "other", "2:ncpus=2:rack=r2"),
+    ],
+)
+def test_the_select_that_was_meant(site, admin, asked, verdict, select):
+    found = admin.json("match", asked)
+    assert (found["verdict"], found["instead"].get("select")) == (verdict, select)
+    assert select is None or site(f"select={select}") == "free"
 
 
 def test_what_the_scheduler_ignores(site, server):

@@ -7,42 +7,47 @@ from ..rules import select_spec
 
 SCRIPT_LIMIT = 2**20
 DIRECTIVE = "#PBS"
+_FLAGS = "fhIVXz"
 _TAKE_A_VALUE = "aAcCejJklmMNopPqrRSuvW"
+# Outside quotes, a backslash protects the next character.
+_QUOTED = r"""'([^']*)'|"([^"]*)"|\\(.)"""
 
 
 class Options(NamedTuple):
     resources: Dict[str, str]
     queue: str = ""
     notes: List[str] = []
-    refusal: str = ""  # why qsub would not take the script
+    refusal: str = ""  # Why qsub would not take the script.
 
     def over(self, script: "Options") -> "Options":
+        """Lays the command line's options over a script's."""
         resources = {**script.resources, **self.resources}
         return script._replace(resources=resources, queue=self.queue or script.queue)
 
 
 def typed(arguments: Sequence[str]) -> Options:
-    """Each is what follows -l, or a whole line that was pasted. Raises ValueError."""
+    """Reads arguments that each are what follows -l, or a whole pasted line. Raises ValueError."""
     resources: Dict[str, str] = {}
     queue = ""
-    for argument in arguments:
+    for argument in map(str.strip, arguments):
         if len(argument) > 2 * select_spec.LENGTH_LIMIT:
             raise ValueError(f"it is past the limit of {select_spec.LENGTH_LIMIT} characters")
-        # Other spaces are in a value that the shell took the quotes off.
-        text = re.sub(rf"^\s*({DIRECTIVE}|qsub)(\s+|$)", "", argument.strip())
+        text = re.sub(rf"^({DIRECTIVE}|qsub)(\s+|$)", "", argument)
+        # With no option in front, a space may be in a value that the shell took the quotes off.
         words = _words(text) if text.startswith("-") else _words(text, r"-[A-Za-z]|[\w-]+=")
-        for letter, value in _options(word for each in words for word in _apart(each)):
+        apart = (k for word in words for k in (_words(word) if word[0] == "-" else [word]))
+        for letter, value in _options(apart):
             if letter == "q":
                 queue = value
             elif letter == "l" or (not letter and ("=" in value or value == words[0])):
                 if not re.match("[0-9]|[^=]+=|$", value):
                     raise ValueError(f"{value!r} is no resource=value, and no script is named so")
-                resources.update(_resources(value))
+                resources.update(_resources(value, may_have_lost_quotes=text == argument))
     return Options(resources, queue)
 
 
 def of_script(text: str) -> Options:
-    """qsub reads up to the first command. Of two values for a resource, it takes the first."""
+    """Reads directives as qsub does: up to the first command, and a resource's first value."""
     resources: Dict[str, str] = {}
     queue, refusal = "", ""
     notes = ["a newer qsub refuses DOS line ends; run dos2unix"] if "\r\n" in text else []
@@ -51,14 +56,16 @@ def of_script(text: str) -> Options:
         if line.startswith(DIRECTIVE):
             while line.endswith("\\"):
                 line = line[:-1] + next(lines, "").rstrip()
-            for letter, value in _options(map(_without_quotes, _words(line[len(DIRECTIVE) :]))):
-                if letter == "l":
-                    resources = {**dict(reversed(_resources(value))), **resources}
-                elif letter == "q":
-                    queue = value
-                elif not letter:
-                    refusal = refusal or f"qsub cannot read {value!r} in `{line[:200]}`"
-                    break
+            try:
+                for letter, value in _options(map(_without_quotes, _words(line[len(DIRECTIVE) :]))):
+                    if not letter or (letter == "l" and re.search("^,|,,|,$|&", value)):
+                        raise ValueError(f"cannot read {value!r}")
+                    if letter == "l":
+                        resources = {**dict(reversed(_resources(value))), **resources}
+                    elif letter == "q":
+                        queue = value
+            except ValueError as error:
+                refusal = refusal or f"qsub {error} in `{line[:200]}`"
         elif line and not line.startswith(("#", ":")):
             break
     if any(line.lstrip().startswith(DIRECTIVE) for line in lines):
@@ -67,9 +74,9 @@ def of_script(text: str) -> Options:
 
 
 def _words(text: str, start: str = "") -> List[str]:
-    """Split at each space outside quotes, or only before what `start` matches."""
+    """Splits at each space outside quotes, or only at those before what `start` matches."""
     words: List[str] = []
-    for word in re.findall(r"""(?:'[^']*'|"[^"]*"|\S)+""", text):
+    for word in (found.group() for found in re.finditer(rf"(?:{_QUOTED}|\S)+", text)):
         if words and start and (words[-1][-1] in ",:+" or not re.match(start, word)):
             words[-1] += " " + word
         else:
@@ -78,30 +85,30 @@ def _words(text: str, start: str = "") -> List[str]:
 
 
 def _without_quotes(word: str) -> str:
-    """As a shell takes them off."""
-    return re.sub(r"""'[^']*'|"[^"]*\"""", lambda quoted: quoted.group()[1:-1], word)
-
-
-def _apart(word: str) -> List[str]:
-    return _words(word) if word.startswith("-") else [word]
+    if re.search("['\"]", re.sub(_QUOTED, "", word)):
+        raise ValueError("finds an unmatched quote")
+    return re.sub(_QUOTED, r"\1\2\3", word)
 
 
 def _options(words: Iterator[str]) -> Iterator[Tuple[str, str]]:
-    """Each letter with its value. A word that belongs to no option has no letter."""
+    """Yields each option's letter and value. A word that is no whole option has no letter."""
     for word in words:
-        option = re.fullmatch(f"-[fGhIVXz]*([{_TAKE_A_VALUE}])(.*)", word)
-        if option:
-            yield option.group(1), select_spec.unquote(option.group(2) or next(words, ""))
-        elif not word.startswith("-"):
+        option = re.fullmatch(f"-[{_FLAGS}]*([{_TAKE_A_VALUE}])(.*)", word)
+        value = option and (option.group(2) or next(words, None))
+        if option and value is not None:
+            yield option.group(1), select_spec.unquote(value)
+        elif not re.fullmatch(f"-[{_FLAGS}]+", word):
             yield "", word
 
 
-def _resources(text: str) -> List[Tuple[str, str]]:
+def _resources(text: str, may_have_lost_quotes: bool = False) -> List[Tuple[str, str]]:
+    """Splits at each comma, as qsub does, unless a shell may have turned a="b,c" into a=b,c."""
     parts: List[str] = []
-    for part in select_spec.split(text, ","):
-        if parts and "=" not in part.split(":")[0]:
-            parts[-1] += "," + part  # The shell took the quotes off cpu_flag="avx2,fma".
+    for part in map(str.strip, select_spec.split(text, ",")):
+        follows_a_word = parts and re.search("(?<!place)=[A-Za-z][^=]*$", parts[-1])
+        if may_have_lost_quotes and follows_a_word and "=" not in part.split(":")[0]:
+            parts[-1] += "," + part
         else:
-            parts.append(part.strip())
+            parts.append(part)
     pairs = (part.partition("=") for part in parts if part)
     return [(name.strip(), value) for name, _, value in pairs]

@@ -117,6 +117,9 @@ class Columns:
     def amounts(self, name: str, less_assigned: bool) -> List[float]:
         if (name, less_assigned) not in self._amounts:
             found = [self.number(name, text) for text in self.texts(name)]
+            for row, vnode in enumerate(self.rows if name in ("ncpus", "mem") else ()):
+                if vnode.is_down() and name not in vnode.available:
+                    found[row] = values.NUMBER_LIMIT  # Until its MoM reports, it may have any.
             for row, vnode in enumerate(self.rows if less_assigned else ()):
                 owner = self.vnodes.get(self.pointers(name).get(row, ""), vnode)
                 found[row] -= self.number(name, owner.assigned.get(name, "0"))

@@ -11,7 +11,7 @@ from res_discovery.admin.commands.match import parse_request
 from res_discovery.admin.ui.ranges import compact
 
 from ...listings import CPU, vnode, with_gpus
-from ...support import cli, require
+from ...support import CASES, cli, needs_cases, require
 
 CLUSTER = "".join(
     [
@@ -82,6 +82,20 @@ def test_the_values_on_offer(match):
 def test_hosts_that_are_down_are_named_and_not_counted(match):
     found = match("gpu_cap=sm_90")
     assert (found["status"], found["chunks"][0]["unavailable"]) == (1, ["h1"])
+
+
+def test_a_host_that_is_down_may_have_the_memory_that_it_has_not_reported(match):
+    cluster = vnode("up", CPU) + vnode("big", {"ncpus": 8, "os": "el8"}, "state-unknown,down")
+    found = match("select=1:mem=1tb", cluster)
+    assert (found["verdict"], found["chunks"][0]["unavailable"]) == ("unavailable", ["big"])
+    for request in ("select=1:mem=1tb:ncpus=9", "select=1:mem=1tb:os=el9"):
+        assert match(request, cluster)["verdict"] == "never"
+
+
+@needs_cases
+def test_all_hosts_down(match):
+    found = match("select=1:mem=1gb", (CASES / "all-hosts-down.txt").read_text())
+    assert (found["verdict"], found["chunks"][0]["obstacles"]) == ("unavailable", [])
 
 
 def test_chunks_must_fit_together(match):
@@ -208,12 +222,35 @@ def test_a_script(match, tmp_path, saved):
         ("\N{EN DASH}l select=1", "cannot read"),
         ("-l select=1,nodes=2", "beside select"),
         ("-l walltime=1h", "not a time"),
+        ("-n", "cannot read '-n'"),
+        ("-hn", "cannot read '-hn'"),
+        ("-N", "cannot read '-N'"),
+        ("-l ncpus=1,", "cannot read 'ncpus=1,'"),
+        ("-N it's", "unmatched quote"),
+        ('-l "select=1', "unmatched quote"),
     ],
 )
 def test_a_script_that_qsub_refuses(match, tmp_path, line, reason):
     (tmp_path / "job").write_text(f"#PBS {line}\n", encoding="utf-8")
     found = match(str(tmp_path / "job"))
     assert (found["status"], found["verdict"], reason in found["reasons"][0]) == (1, "other", True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-l walltime=2:00:00,ncpus=4,mem=16GB,wd",
+        "-l wd,ncpus=4,mem=16GB,storage=gdata/a+scratch/b,wd",
+        r"-N a\ b -l ncpus=4,mem=16GB",
+        r"""-N it\'s -A "it's" -hV -l ncpus=4,mem=16GB""",
+    ],
+)
+def test_a_line_that_qsub_takes(match, tmp_path, line):
+    (tmp_path / "job").write_text(f"#PBS {line}\n")
+    for request in (str(tmp_path / "job"), f"#PBS {line}", line):
+        found = match(request)
+        assert found["verdict"] == "free"
+        assert set(found["chunks"][0]["chunk"].split(":")) == {"1", "ncpus=4", "mem=16GB"}
 
 
 def test_no_term_is_dropped_from_a_list_of_hosts(match, tmp_path):

@@ -195,6 +195,12 @@ def test_a_minimum_counts_a_zero_and_an_undefined_name_is_not_passed_over(site, 
     assert (site("gpu_type=a100"), site("matlab=1")) == ("never", "free")
 
 
+def test_a_name_without_a_value_must_be_defined(site, server):
+    assert (site("ncpus=1,wd"), "no resource named wd" in site.printed) == ("other", True)
+    server.qmgr("create resource wd type=boolean")
+    assert site("ncpus=1,wd") == "free"
+
+
 def test_offers_asks_for_what_a_queue_or_a_route_demands(site, admin, server):
     server.qmgr(
         "set queue workq resources_max.ngpus=0,default_chunk.gpu_vendor=None",

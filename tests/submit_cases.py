@@ -28,6 +28,8 @@ SUBMITS = [
     ("", "select=1,singularity=False", "1:singularity=False"),
     ("", "select=1,gpu_count=0", "!-l select=1:gpu_count=0"),
     ("", "select=2:os=el9,walltime=10", "2:os=el9"),
+    ("", "select=1,cpu_arch=zen3", "1:cpu_arch=zen3"),
+    ("", "cpu_arch=milan", "!one of archspec's names"),
     ("", "gpu_cap=sm70", "!did you mean sm_70?"),
 ]
 

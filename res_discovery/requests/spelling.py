@@ -1,16 +1,16 @@
-"""Requests whose form no host can ever publish, and what was probably meant."""
+"""A mistake is a requested value that no host can ever publish, such as `gpu_cap=sm70`."""
 
+import functools
 import math
 import re
-from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
 
 from ..base.text import safe
 from ..model import minimums, values
 from ..model.resources import COMPUTE_MODES
 from ..probes.cgroups import CGROUP_CONTROLLERS
 from ..probes.cpu import VENDORS
-from ..probes.gpu import vendors
-from ..probes.gpu.capability import FIRST_WITH_SUFFIX
+from ..probes.gpu import capability, vendors
 from ..probes.gpu.models import model_names
 from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
 from ..probes.singularity import PROGRAMS
@@ -20,6 +20,8 @@ Speller = Callable[[str], Optional[str]]
 OPERATOR = re.compile(r"[\^!*?<>~&]")
 # Where someone lists several of these, all are wanted. Of any other resource, one will do.
 ALL_OF = ("cpu_flag", "cgroups", "interconnect", "container_runtime")
+# A host of a family that archspec does not know publishes what `uname -m` says.
+_OTHER_MACHINES = re.compile(r"s390x?|loongarch64|mips\w*|armv[5-8]\w*l|i[345]86|riscv32")
 
 
 class Mistake(NamedTuple):
@@ -43,7 +45,7 @@ def _gpu_cap(value: str) -> Optional[str]:
     kind, major, minor, suffix = nvidia.groups()
     target = int(major + (minor or ""))
     target *= 10 if target < 20 and not minor else 1
-    suffix = suffix if target >= FIRST_WITH_SUFFIX[suffix] else ""
+    suffix = suffix if target >= capability.FIRST_WITH_SUFFIX[suffix] else ""
     or_newer = kind in ("compute", "cuda")  # CESNET's cuda60 is "6.0 or newer".
     return f"compute_{target}" if or_newer and not suffix else f"sm_{target}{suffix}"
 
@@ -72,7 +74,24 @@ def _lower_case(separators: str) -> Speller:
 
 
 def _gpu_model(value: str) -> Optional[str]:
-    return next(iter(model_names(value)), None)
+    is_a_capability = _gpu_cap(value) and not value.isdigit()
+    is_a_mig_profile = re.search(r"[0-9]g[._][0-9]+gb", value.lower())
+    return None if is_a_capability or is_a_mig_profile else next(iter(model_names(value)), None)
+
+
+def _cpu_arch(value: str) -> Optional[str]:
+    name = value.lower().replace("-", "_")
+    return name if _OTHER_MACHINES.fullmatch(name) or name in _archspec_targets() else None
+
+
+@functools.lru_cache(maxsize=None)
+def _archspec_targets() -> Set[str]:
+    """Reads only archspec's table, and only when asked: the server checks every job."""
+    import json
+    import pkgutil
+
+    table = pkgutil.get_data("archspec", "json/cpu/microarchitectures.json") or b""
+    return set(json.loads(table)["microarchitectures"])
 
 
 class _Form(NamedTuple):
@@ -99,7 +118,11 @@ _RATES = [f"ib_{n}g" for n in INFINIBAND_GBITS] + [f"eth_{n}g" for n in ETHERNET
 _FORMS: Dict[str, _Form] = {
     "gpu_cap": _Form(_gpu_cap, "It takes a target such as sm_70, compute_70 or gfx90a."),
     "gpu_mem_min": _Form(_gpu_mem_min, "It takes whole gigabytes, such as 40gb."),
-    "gpu_model": _Form(_gpu_model, "It takes a name such as a100 or rtx_4090."),
+    "gpu_model": _Form(
+        _gpu_model,
+        "It takes a name such as a100 or rtx_4090. A capability goes in gpu_cap, and a MIG slice "
+        "is gpu_sliced=True.",
+    ),
     "gpu_vendor": _one_of(vendor.name for vendor in vendors.VENDORS),
     "cuda_version": _Form(_version("1.0"), "It takes one exact version; cuda_min is a minimum."),
     "cuda_min": _Form(_version(f"{minimums.OLDEST_CUDA_MAJOR}.0"), "It takes 10.0 or later."),
@@ -110,27 +133,34 @@ _FORMS: Dict[str, _Form] = {
     "interconnect": _one_of((*FABRICS, *_RATES)),
     "cpu_flag": _Form(_lower_case(".")),
     "cpu_vendor": _Form(lambda value: VENDORS.get(value) or safe(value.lower())),
-    "cpu_arch": _Form(_lower_case("-")),
+    "cpu_arch": _Form(_cpu_arch, "It takes one of archspec's names, such as zen3 or x86_64_v3."),
     "cpu_model": _Form(_lower_case("-")),
     "gpu_cmode": _one_of(COMPUTE_MODES),
 }
 
 
 def check(name: str, value: str) -> Optional[Mistake]:
-    """For a string or array resource of ours."""
+    """Says what is wrong with a request for a word of ours. `name` is the catalogue's name."""
     if value == values.NEUTRAL[values.STRING] and name != "gpu_cmode":
         return None
-    form = _FORMS.get(name, _Form(safe))
-    lack = lacking(value)
-    if lack:
-        hint = (
-            " Ask for a cpu_arch that has them all." if name == "cpu_flag" and "AND" in lack else ""
-        )
-        is_a_choice = not OPERATOR.search(value) and name not in ALL_OF
-        fix = _spelt(form, parts(name, value)[0]) if is_a_choice else None
-        return Mistake(f"{lack}{hint} {form.advice}".strip(), fix)
-    fix = _spelt(form, value)
-    return None if fix == value else Mistake(form.advice, fix)
+    form, lack = _FORMS.get(name, _Form(safe)), lacking(value)
+    if not lack:
+        fix = _spelt(form, value)
+        return None if fix == value else Mistake(form.advice, fix)
+    is_a_list = not OPERATOR.search(value)
+    if is_a_list and name == "cpu_flag":
+        lack += " Ask for a cpu_arch that has them all."
+    fix = _covering_target(value) if is_a_list and name == "gpu_cap" else None
+    return Mistake(f"{lack} {form.advice}".strip(), fix)
+
+
+def _covering_target(value: str) -> Optional[str]:
+    """Finds the one target in a list that reaches every NVIDIA card that the others reach."""
+    first, *others = (respelt("gpu_cap", part) for part in parts("gpu_cap", value))
+    cards = (set(capability.answers([card])) for card in capability.KNOWN_TARGETS)
+    loses_a_card = any(first not in card and card.intersection(others) for card in cards)
+    are_nvidias = all(re.fullmatch("(sm|compute)_[0-9]+[af]?", k) for k in (first, *others))
+    return first if are_nvidias and not loses_a_card else None
 
 
 def lacking(value: str) -> str:

@@ -42,7 +42,10 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
         if len(parts) > 1 and (origin in spelling.ALL_OF or origin not in CATALOGUE):
             yield from _implying(pool, name, [each[0] for each in spelt] if all(spelt) else [])
             return
-        yield from ((name, word) for each in spelt for word in each)
+        # Of several alternatives, one will do only if it reaches every host that the others do.
+        reached = {word: pool.having(name, word).rows for each in spelt for word in each}
+        wanted = set().union(*reached.values()) if len(parts) > 1 else set()
+        yield from ((name, word) for word, rows in reached.items() if wanted.issubset(rows))
     right = spelling.respelt(origin, text)
     if origin == "gpu_cap" and re.fullmatch("sm_[0-9]+", right):
         yield name, right.replace("sm_", "compute_")  # It is often taken for "or newer".

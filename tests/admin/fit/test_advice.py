@@ -51,6 +51,9 @@ def printed(select):
     [
         ("gpu_model=h100", ["gpu_model=H100"]),
         ("gpu_model=b100", [None]),
+        ("gpu_model=a100|h100", [None]),
+        ("gpu_model=b100|h100", ["gpu_model=H100"]),
+        ("gpu_model=1g.10gb", [None]),
         ("gpu_model=l40", [None]),
         ("gpu_cap=cuda60", ["gpu_cap=compute_60"]),
         ('gpu_cap="sm_65,compute_70"', ["gpu_cap=compute_70"]),
@@ -160,6 +163,10 @@ def test_with_no_hosts_at_hand_nothing_is_suggested_that_drops_a_wish(pair):
     [
         ("gpu_cap", "cuda60", (), "did you mean compute_60?"),
         ("gpu_cap", "sm_65,compute_70", (), "did you mean compute_70?"),
+        ("gpu_cap", "sm_60,compute_70", (), "match: PBS matches one value"),
+        ("gpu_cap", "gfx90a,compute_70", (), "match: PBS matches one value"),
+        ("gpu_model", "a100|h100", (), "match: PBS matches one value"),
+        ("gpu_model", "1g.10gb", (), "match: It takes a name"),
         ("cpu_vendor", "^amd", (), "match: PBS has no NOT"),
         ("gpu_model", "V100", (), "did you mean v100?"),
         ("gpu_model", "V100", ["gpu_model"], "match: Here it takes a host's most exact value"),

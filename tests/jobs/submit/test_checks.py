@@ -1,7 +1,10 @@
 """The submit hook's rules."""
 
 import json
+import subprocess
+import sys
 
+import archspec.cpu
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,6 +57,33 @@ def test_a_misspelling_is_refused_with_the_fix(name, wrong, right):
     assert spelling.check(name, right) is None
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("cpu_arch", value) for value in ("milan", "Genoa", "zen_3")),
+        *(("gpu_model", value) for value in ("cc80", "sm_80", "compute_80", "8.0", "gfx90a")),
+        *(("gpu_model", value) for value in ("1g.10gb", "1g_10gb", "A100_3g.40gb")),
+    ],
+)
+def test_a_value_that_the_hook_never_publishes_unless_a_site_overrides_it(name, value):
+    assert spelling.check(name, value).fix is None
+    with pytest.raises(JobError, match="can never match"):
+        rules().check({name: value})
+    rules(overrides={"a": {name: [value]}}).check({name: value})
+
+
+def test_archspec_is_loaded_only_for_a_cpu_arch():
+    code = """if True:
+        import sys
+        from res_discovery.jobs.submit.checks import Config, Rules
+        Rules(Config()).check({"gpu_cap": "sm_70", "gpu_model": "a100"})
+        assert "archspec" not in sys.modules
+        Rules(Config()).check({"cpu_arch": "zen3"})
+        assert "archspec" in sys.modules and "archspec.cpu" not in sys.modules
+    """
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_nothing_that_a_host_can_publish_is_refused():
     published = {
         "gpu_cap": [
@@ -64,7 +94,7 @@ def test_nothing_that_a_host_can_publish_is_refused():
         "cuda_min": minimums.cuda_versions("13.12"),
         "glibc_min": minimums.glibc_versions("2.45"),
         "spec_min": minimums.ratings(1000),
-        "cpu_arch": ["armv8.2a"],
+        "cpu_arch": [*archspec.cpu.TARGETS, "s390x", "loongarch64", "armv7l"],
         "os": ["openEuler24.03", "None"],
     }
     assert [(k, v) for k, values in published.items() for v in values if spelling.check(k, v)] == []

@@ -201,17 +201,82 @@ def test_a_script_is_read_as_qsub_reads_it(busy):
 
 def test_what_qsub_refuses(site):
     site.qmgr("create resource ngpus type=long,flag=nh", "set server resources_max.walltime=60")
+    site.qmgr("create resource wd type=boolean")
     site.qmgr("create queue gpu queue_type=e,enabled=t,started=t,resources_min.ngpus=1")
     lines = [
         *("-l select=1 # one", "-l select=1 :ncpus=1", "-l select=1,nodes=2", "-l walltime=1h"),
         *("-l place=pack", "-l walltime=61", "-l walltime=1:00"),
         *("-q gpu -l select=1:ngpus=0", "-q gpu -l select=1", "-N a\n:\n# \\\n#PBS -l walltime=61"),
+        *(r"-A a\ b", r"-A it\'s", "-A it's", '-l "select=1', "-n", "-hn", "-hV", "-G", "-N"),
+        *("-l ncpus=1,", "-l ncpus=1,,mem=1gb", "-l walltime=50,ncpus=1,mem=1GB,wd"),
+        *("-l ncpus=1,undefined", "-l select=1,ngpus=1", "-l select=1 --"),
     ]
+    disagreements = []
     for line in lines:
         path = write_tree(site.work, {"job.sh": f"#PBS {line}\ntrue\n"}) / "job.sh"
-        is_refused = site.qsub("-h", path, check=False).returncode != 0
-        assert bool(site.json("match", path)["reasons"]) == is_refused, line
+        done, reasons = site.qsub("-h", path, check=False), site.json("match", path)["reasons"]
+        if bool(reasons) != bool(done.returncode):
+            disagreements.append((line, done.stderr, reasons))
     site.qmgr("unset server resources_max.walltime")
+    assert disagreements == []
+
+
+def reserve(site, start, select):
+    """Gives the reservation's queue, once PBS has confirmed it."""
+    done = site.head.run("pbs_rsub", "-R", start, "-D", "900", "-l", select, user=USER)
+    name = done.stdout.split(".")[0]
+    wait_for(lambda: "resv_nodes" in site.head.run("pbs_rstat", "-f", name).stdout, "its hosts")
+    return name
+
+
+def test_a_reservation_and_routes(site):
+    site.command("bundle", "-o", site.folder / "bundle.PY")
+    later = reserve(site, "209901010000", "select=1:ncpus=1:host=node1")
+    site.qmgr(
+        *(
+            f"create queue {name} queue_type=r,enabled=t,started=t,route_destinations={to}"
+            for name, to in (("course", later), ("home", "workq@head"), ("away", "workq@node2"))
+        )
+    )
+    for queue in (later, "course"):
+        found = as_a_user(site, "match", "-q", queue, "select=1:ncpus=1")
+        assert (found["verdict"], found["chunks"][0]["hosts"]) == ("busy", ["node1"]), found
+        assert "2099" in found["notes"][0]
+        job = site.submit("-q", queue, "-l", "select=1:ncpus=1")
+        wait_for(lambda j=job: site.job(j)["queue"] == later, "the job to be routed")
+        assert "within reservation" in as_a_user(site, "match", job)["reasons"][0]
+    assert site.json("match", "-q", "home")["verdict"] == "free"
+    assert site.placement("-q", "home")
+    assert site.json("match", "-q", "away")["verdict"] == "other"
+
+    soon = site.head.run("date", "-d", "15 seconds", "+%Y%m%d%H%M.%S").stdout.strip()
+    now = reserve(site, soon, "select=1:ncpus=1:host=node2")
+    wait_for(lambda: "RESV_RUNNING" in site.head.run("pbs_rstat", "-f", now).stdout, "its start")
+    for host, verdict, hosts in (("node2", "free", {"node2"}), ("node1", "never", set())):
+        options = ("-q", now, "-l", f"select=1:ncpus=1:host={host}")
+        assert (site.json("match", *options)["verdict"], site.placement(*options)) == (
+            verdict,
+            hosts,
+        )
+
+
+def test_what_pbs_ignores_and_the_select_that_was_meant(site):
+    site.qmgr("create resource ngpus type=long,flag=nh")
+    site.qmgr("set node @default resources_available.ncpus=2")
+    site.qmgr("set node node2 resources_available.ngpus=1")
+    site.set_sched_config(site.stock_sched_config.replace(' eoe"', ' eoe, ngpus"'))
+    site.qmgr("create queue fixed queue_type=e,enabled=t,started=t,resources_default.select=1")
+    for asked, queue, verdict, hosts in [
+        ("nodes=1:ppn=2,ngpus=1", "workq", "free", {"node2"}),
+        ("ngpus=1", "fixed", "free", {"node2"}),
+        ("ncpus=4", "workq", "never", {"node1", "node2"}),
+    ]:
+        found = site.json("match", "-q", queue, asked)
+        job, has_run = fate(site, ["-q", queue, "-l", asked])
+        assert (found["verdict"], has_run) == (verdict, verdict == "free"), asked
+        assert "ngpus" not in site.job(job)["schedselect"] + found["chunks"][0]["chunk"]
+        instead = ",".join(map("=".join, found["instead"].items()))
+        assert site.placement("-q", queue, "-l", instead) == hosts, instead
 
 
 def test_every_line_of_offers_runs(busy):

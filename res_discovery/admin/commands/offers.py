@@ -24,79 +24,88 @@ _VALUES_TITLE = "Add any of these to a select"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_argument(parser)
     parser.add_argument("--markdown", action="store_true", help="a page for the site's user guide")
+    parser.add_argument("--all", action="store_true", help="list rarely wanted values too")
 
 
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and arguments.markdown:
         raise CommandError("choose one of --markdown and --json")
     menu = Menu(submission(arguments, asks_the_server=not arguments.source))
-    document = {
-        "kinds": list(map(_kind, menu.kinds())),
-        "values": list(map(_value, menu.choices())),
-    }
-    return Result(document, (_markdown if arguments.markdown else _describe)(document))
+    in_full = getattr(arguments, "all", False) or arguments.json
+    kinds, choices = menu.kinds(), list(menu.choices(in_full))
+    document = {"kinds": list(map(_kind_json, kinds)), "values": list(map(_choice_json, choices))}
+    write = _markdown if arguments.markdown else _describe
+    return Result(document, write(kinds, choices, in_full))
 
 
-def _kind(kind: Kind) -> Dict[str, Any]:
+def _qsub(kind: Kind) -> str:
     queue = f" -q {shlex.quote(kind.queue)}" if kind.queue else ""
+    return f"qsub{queue} -l select={kind.select}" if kind.select else ""
+
+
+def _description(kind: Kind) -> str:
+    return ", ".join([summary.in_brief(kind.hosts[0]), *kind.site_words])
+
+
+def _kind_json(kind: Kind) -> Dict[str, Any]:
     return {
         "count": len(kind.hosts),
         "free": kind.free,
         "hosts": [host.name for host in kind.hosts],
-        "description": summary.in_brief(kind.hosts[0]),
+        "description": _description(kind),
         "queues": kind.queues,
         "select": kind.select,
-        "qsub": f"qsub{queue} -l select={kind.select}" if kind.select else None,
+        "qsub": _qsub(kind) or None,
         "also_reaches": kind.also_reaches,
     }
 
 
-def _value(choice: Choice) -> Dict[str, Any]:
-    return {
-        **{"resource": choice.name, "value": choice.value, "count": choice.hosts},
-        "queue": choice.queue or None,
-        "select": choice.select,
-    }
+def _choice_json(choice: Choice) -> Dict[str, Any]:
+    keys = ("resource", "value", "count", "queue", "select")
+    return dict(zip(keys, choice), queue=choice.queue or None)
 
 
-def _values(document: Dict[str, Any], form: str) -> Iterator[Tuple[str, List[str]]]:
-    """For each resource, its values in that form."""
-    for name, group in itertools.groupby(document["values"], lambda each: each["resource"]):
+def _values(choices: List[Choice], form: str, in_full: bool) -> Iterator[Tuple[str, List[str]]]:
+    """Yields each resource's name, with its values written in that form."""
+    for name, group in itertools.groupby(choices, lambda each: each.name):
         found = []
         for each in group:
-            queue = f", -q {each['queue']}" if each["queue"] else ""
-            least = re.sub("^1:", "", each["select"])
-            found.append(form.format(least) + f" ({each['count']:,}{queue})")
-        more = [f"and {len(found) - _VALUES_SHOWN:,} more"] if len(found) > _VALUES_SHOWN else []
-        yield name, found[:_VALUES_SHOWN] + more
+            queue = f", -q {each.queue}" if each.queue else ""
+            found.append(form.format(re.sub("^1:", "", each.select)) + f" ({each.hosts:,}{queue})")
+        if len(found) > _VALUES_SHOWN and not in_full:
+            found[_VALUES_SHOWN:] = [f"and {len(found) - _VALUES_SHOWN:,} more"]
+        yield name, found
 
 
-def _describe(document: Dict[str, Any]) -> Iterator[str]:
-    for kind in document["kinds"]:
-        title = f"{count(kind['count'], 'host')}, {kind['free']:,} free: {few(kind['hosts'], 60)}"
-        rows = [("has", kind["description"]), ("queues", ", ".join(kind["queues"]))]
-        rows.append(("may land on", few(kind["also_reaches"], 60)))
-        yield from terminal.heading(title)
+def _describe(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterator[str]:
+    for kind in kinds:
+        hosts = few([host.name for host in kind.hosts], 60)
+        rows = [("has", _description(kind)), ("queues", ", ".join(kind.queues))]
+        rows.append(("may land on", few(kind.also_reaches, 60)))
+        yield from terminal.heading(
+            f"{count(len(kind.hosts), 'host')}, {kind.free:,} free: {hosts}"
+        )
         yield from terminal.table([row for row in rows if row[1]], 2)
         # It is never wrapped, so that it can be pasted.
-        yield "  " + terminal.plain(kind["qsub"] or "(down, degraded, or in no open queue)")
+        yield "  " + terminal.plain(_qsub(kind) or "(down, degraded, or in no open queue)")
         yield ""
-    if document["values"]:
-        yield from terminal.heading(f"{_VALUES_TITLE} (and the hosts that have it)")
-        for _, values in _values(document, "{}"):
+    if choices:
+        more = "" if in_full else "; --all lists more"
+        yield from terminal.heading(f"{_VALUES_TITLE} (and the hosts that have it){more}")
+        for _, values in _values(choices, "{}", in_full):
             yield from terminal.side_by_side(values, 2)
 
 
-def _markdown(document: Dict[str, Any]) -> Iterator[str]:
+def _markdown(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterator[str]:
     yield from ["# Nodes, and how to ask for them", ""]
     yield from ["| hosts | each has | queues | request |", "|---|---|---|---|"]
-    for kind in (each for each in document["kinds"] if each["qsub"]):
-        cells = [f"{kind['count']:,}", kind["description"], ", ".join(kind["queues"])]
-        yield f"| {' | '.join(map(_escaped, cells))} | `{_code(kind['qsub'])}` |"
-    if document["values"]:
+    for kind in (each for each in kinds if each.select):
+        cells = [f"{len(kind.hosts):,}", _description(kind), ", ".join(kind.queues)]
+        yield f"| {' | '.join(map(_escaped, cells))} | `{_code(_qsub(kind))}` |"
+    if choices:
         yield from ["", f"## {_VALUES_TITLE}", ""]
         yield from ["| resource | values (and the hosts that have each) |", "|---|---|"]
-        for name, values in _values(document, "`{}`"):
+        for name, values in _values(choices, "`{}`", in_full):
             yield f"| `{name}` | {', '.join(values)} |"
 
 

@@ -1,7 +1,8 @@
-"""The cluster's values, a column for each resource with a row for each vnode."""
+"""The cluster's values as a table: a column for each resource, and a row for each vnode."""
 
+import functools
 import re
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Any, Callable, Dict, List, Optional, Set, TypeVar, cast
 
 from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
@@ -25,6 +26,20 @@ _FORMS = {
 }
 OF_CHUNKS_ONLY = ("mpiprocs", "ompthreads")
 BLANK = {"", *values.NEUTRAL.values()}
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def remembered(method: Method) -> Method:
+    """Makes a method keep each result for as long as its object lives."""
+
+    @functools.wraps(method)
+    def recall(self: Any, *arguments: Any, **named: Any) -> Any:
+        key = (method, arguments, *named.items())
+        if key not in self.results:
+            self.results[key] = method(self, *arguments, **named)
+        return self.results[key]
+
+    return cast(Method, recall)
 
 
 class Columns:
@@ -40,31 +55,24 @@ class Columns:
         self.names: Set[str] = set().union(*(vnode.available for vnode in self.vnodes.values()))
         self.kinds = {**{self.site.outward(k): kind for k, kind in _KINDS.items()}, **kinds}
         self.defined = {*self.kinds, *self.names}
-        self._needs: Dict[Tuple[Tuple[str, str], ...], Dict[str, float]] = {}
-        self._texts: Dict[str, List[str]] = {}
-        self._offered: Dict[str, Set[str]] = {}
-        self._amounts: Dict[Tuple[str, bool], List[float]] = {}
-        self._numbers: Dict[Tuple[str, str], float] = {}
-        self._satisfying: Dict[Tuple[str, str], Set[str]] = {}
-        self._pointers: Dict[str, Dict[int, str]] = {}
+        self.results: Dict[Any, Any] = {}
 
     def value(self, vnode: Vnode, name: str) -> str:
+        """Gives the vnode's value, or for `@node1` the value that it shares with that vnode."""
         text = vnode.available.get(name, "")
         shared = self.vnodes.get(text[1:]) if text.startswith("@") else None
         return shared.available.get(name, "") if shared else text
 
+    @remembered
     def texts(self, name: str) -> List[str]:
-        if name not in self._texts:
-            self._texts[name] = [self.value(vnode, name) for vnode in self.rows]
-        return self._texts[name]
+        return [self.value(vnode, name) for vnode in self.rows]
 
+    @remembered
     def offered(self, name: str) -> Set[str]:
-        if name not in self._offered:
-            self._offered[name] = set(self.texts(name)) - {""}
-        return self._offered[name]
+        return set(self.texts(name)) - {""}
 
     def kind(self, name: str) -> str:
-        """Without a definition at hand, the type that the hosts' values all fit."""
+        """Gives the resource's type. Without a definition, that is the one that all values fit."""
         if name not in self.kinds and self.offered(name):
             self.kinds[name] = _kind_of(self.offered(name), "True|False")
         return self.kinds.get(name, values.STRING)
@@ -72,21 +80,20 @@ class Columns:
     def holds_words(self, name: str) -> bool:
         return self.kind(name) in (values.STRING, values.ARRAY)
 
+    @remembered
     def number(self, name: str, text: str) -> float:
-        if (name, text) not in self._numbers:
-            self._numbers[name, text] = amount(text, self.kind(name))
-        return self._numbers[name, text]
+        return amount(text, self.kind(name))
 
     def takes(self, name: str, text: str) -> bool:
         return bool(re.fullmatch(_FORMS.get(self.kind(name), ".+"), text, re.IGNORECASE))
 
     def spelt(self, name: str) -> str:
-        """PBS ignores the case of a resource's name."""
+        """Gives the name as the hosts spell it, since PBS ignores its case."""
         known = (each for each in (*self.names, *self.kinds) if each.lower() == name.lower())
         return name if name in self.names else next(known, name)
 
     def normal(self, chunk: Chunk) -> Chunk:
-        """As the server hands it to the scheduler."""
+        """Gives the chunk as the server hands it to the scheduler, or refuses a wrong value."""
         terms = {self.spelt(name): text for name, text in chunk.terms.items()}
         terms = {name: text for name, text in terms.items() if name.lower() not in OF_CHUNKS_ONLY}
         for name, text in terms.items():
@@ -97,41 +104,34 @@ class Columns:
         return Chunk(chunk.copies, {**terms, "ncpus": terms.get("ncpus", "1")})
 
     def needs(self, chunk: Chunk) -> Dict[str, float]:
-        terms = tuple(chunk.terms.items())
-        if terms not in self._needs:
-            numbers = ((name, text) for name, text in terms if self.kind(name) in values.NUMBERS)
-            self._needs[terms] = {name: self.number(name, text) for name, text in numbers}
-        return self._needs[terms]
+        """Gives the amounts that one copy of the chunk uses up."""
+        numbers = (k for k in chunk.terms if self.kind(k) in values.NUMBERS)
+        return {name: self.number(name, chunk.terms[name]) for name in numbers}
 
+    @remembered
     def satisfying(self, name: str, wanted: str) -> Set[str]:
-        """The texts in that column that answer a request for a word or a boolean."""
-        if (name, wanted) not in self._satisfying:
-            kind, texts = self.kind(name), ["", *self.offered(name)]
-            if name == "host":  # PBS ignores a host's case and its domain.
-                good = [k for k in texts if wanted.lower() in (k.lower(), k.lower().split(".")[0])]
-            else:
-                good = [text for text in texts if matching.meets(kind, text, wanted)]
-            self._satisfying[name, wanted] = set(good)
-        return self._satisfying[name, wanted]
+        """Gives the texts in that column that meet a request for a word or a boolean."""
+        kind, texts = self.kind(name), ["", *self.offered(name)]
+        if name == "host":  # PBS ignores a host's case and its domain.
+            return {k for k in texts if wanted.lower() in (k.lower(), k.lower().split(".")[0])}
+        return {text for text in texts if matching.meets(kind, text, wanted)}
 
+    @remembered
     def amounts(self, name: str, less_assigned: bool) -> List[float]:
-        if (name, less_assigned) not in self._amounts:
-            found = [self.number(name, text) for text in self.texts(name)]
-            for row, vnode in enumerate(self.rows if name in ("ncpus", "mem") else ()):
-                if vnode.is_down() and name not in vnode.available:
-                    found[row] = values.NUMBER_LIMIT  # Until its MoM reports, it may have any.
-            for row, vnode in enumerate(self.rows if less_assigned else ()):
-                owner = self.vnodes.get(self.pointers(name).get(row, ""), vnode)
+        found, pointers = [self.number(name, k) for k in self.texts(name)], self.pointers(name)
+        for row, vnode in enumerate(self.rows):
+            if name in ("ncpus", "mem") and name not in vnode.available and vnode.is_down():
+                found[row] = values.NUMBER_LIMIT  # Until its MoM reports, it may have any.
+            if less_assigned:
+                owner = self.vnodes.get(pointers.get(row, ""), vnode)
                 found[row] -= self.number(name, owner.assigned.get(name, "0"))
-            self._amounts[name, less_assigned] = found
-        return self._amounts[name, less_assigned]
+        return found
 
+    @remembered
     def pointers(self, name: str) -> Dict[int, str]:
-        """The rows that have no amount of their own, and the vnode whose amount each shares."""
-        if name not in self._pointers:
-            texts = enumerate(vnode.available.get(name, "") for vnode in self.rows)
-            self._pointers[name] = {row: text[1:] for row, text in texts if text.startswith("@")}
-        return self._pointers[name]
+        """Maps each row that has no amount of its own to the vnode whose amount it shares."""
+        texts = enumerate(vnode.available.get(name, "") for vnode in self.rows)
+        return {row: text[1:] for row, text in texts if text.startswith("@")}
 
 
 def _kind_of(texts: Set[str], booleans: str) -> str:

@@ -10,7 +10,6 @@ from ...requests.qsub_options import Options
 from ...rules.select_advice import share
 from ...rules.select_spec import Chunk, unquote
 from ..pbs.job_status import Job
-from ..pbs.nodes import Vnode
 from ..pbs.policy import Queue
 from ..ui.terminal import few
 from . import placement_sets, verdict
@@ -175,7 +174,7 @@ def _other_queues(options: Options, request: Request, submission: Submission) ->
 
 def _explain_chunk(chunk: Chunk, prospect: Prospect, ailing: Pool) -> ChunkAnswer:
     """`ailing` has the queue's hosts that are down, offline or degraded."""
-    usable, place, up = prospect.usable, prospect.request.place, ailing.where(Vnode.is_usable)
+    usable, place, up = prospect.usable, prospect.request.place, ailing.usable()
     hosts, room = usable.hosts(chunk), usable.room(chunk, place.arrangement)
     mended, free = verdict.ungated(chunk, usable), len(usable.now(place.sharing).hosts(chunk))
     left_out = set(ailing.hosts(mended)).difference(hosts)

@@ -1,9 +1,8 @@
-"""The whole cluster, idle, and with no queues."""
+"""Fits chunks onto the whole cluster, as if it were idle and had no queues."""
 
 from typing import Dict, List, NamedTuple, Optional
 
 from ...rules.select_spec import Chunk
-from ..pbs.nodes import Vnode
 from .columns import Columns
 from .pool import Pool, copies_in
 
@@ -18,10 +17,10 @@ class Offer(NamedTuple):
 
 class Cluster(Columns):
     def pool(self, usable_only: bool = True) -> Pool:
-        return Pool(self).where(Vnode.is_usable) if usable_only else Pool(self)
+        return Pool(self).usable() if usable_only else Pool(self)
 
     def offers(self, chunk: Chunk, usable_only: bool = True, by_vnode: bool = False) -> List[Offer]:
-        """Every host, or every vnode, with room for at least one copy of the chunk."""
+        """Lists every host, or every vnode, with room for at least one copy of the chunk."""
         pool, needs = self.pool(usable_only), self.needs(chunk)
         return [
             Offer(name, {k: pool.total(rows, k) for k in needs}, copies_in(pool, rows, needs))

@@ -1,18 +1,20 @@
-"""What a user can ask for: each kind of node with a select that reaches it, and useful values."""
+"""An offer is a request that anyone could run: one for each kind of node, and for each value."""
 
 import re
 from collections import defaultdict
-from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
 from ...model.faults import DEGRADED
 from ...requests.qsub_options import Options
+from ...rules.select_advice import TOTALS
 from ...rules.select_spec import Chunk
 from ..fleet import profiles
 from ..fleet.profiles import Profile
 from ..ui.ranges import natural_order
 from . import verdict
+from .columns import BLANK, remembered
 from .pool import Pool
 from .request import Submission
 from .verdict import Prospect
@@ -28,19 +30,10 @@ _WORTH_ASKING = (
     *("cpu_vendor", "cpu_arch", "cpu_model", "cpu_flag", "os", "glibc_min", "interconnect"),
     *("singularity", "container_runtime", "spec_min"),
 )
-_PBS_OWN = (
-    "host",
-    "vnode",
-    "arch",
-    "ncpus",
-    "mem",
-    "vmem",
-    "hpmem",
-    "hbmem",
-    "ngpus",
-    "aoe",
-    "eoe",
-)
+_RARELY_ASKED = ("gpu_vendor", "cpu_model", "cpu_flag", "glibc_min", "container_runtime")
+_PBS_OWN = (*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe")
+# A site's own resource with such a name tells hardware apart, as a rack or an owner does not.
+_NAMES_HARDWARE = re.compile("gpu|cpu|model|type|arch", re.IGNORECASE)
 # It needs no quotes, in a shell, a select or Markdown.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
 _VECTOR_FLAGS = ("avx", "amx", "sve", "sme")
@@ -53,6 +46,7 @@ class Kind(NamedTuple):
     queue: str  # the one to name, or none where the default will do
     free: int
     also_reaches: List[str]
+    site_words: List[str] = []  # Such as gpu_type=A40.
 
 
 class Choice(NamedTuple):
@@ -71,47 +65,51 @@ class Menu:
             self.everything = self.everything.having(self.columns.site.outward(DEGRADED), "False")
         self.default = policy.queue().name
         self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
+        self.results: Dict[object, object] = {}
         self.rows_of: Dict[str, List[int]] = defaultdict(list)
         for row, host in enumerate(self.columns.hosts):
             self.rows_of[host].append(row)
+        self.site_hardware = [k for k in self._sites_own() if _NAMES_HARDWARE.search(k)]
 
     def kinds(self) -> List[Kind]:
-        """The largest first."""
+        """Lists the kinds of node, the one with the most hosts first."""
         groups: Dict[Tuple[str, ...], List[Profile]] = defaultdict(list)
         for host in profiles.profiles(self.columns.nodes, self.columns.site):
             ties = sorted({self.columns.rows[row].queue for row in self.rows_of[host.name]})
-            groups[(*map(host.get, _OF_A_KIND), *ties)].append(host)
+            facts = map(host.get, [*_OF_A_KIND, *map(self.columns.site.inward, self.site_hardware)])
+            groups[(*facts, *ties)].append(host)
         return [self._kind(hosts) for hosts in sorted(groups.values(), key=len, reverse=True)]
 
     def _kind(self, hosts: List[Profile]) -> Kind:
         names = {host.name for host in hosts}
         own = self.everything.of_hosts(names)
+        words = [f"{k}={word}" for k in self.site_hardware for word in self._shared(own, k)[:1]]
         way = self._first_way(own, dict(self._headline(own)) or {"ncpus": "1"})
         if way is None:
-            return Kind(hosts, None, [], "", 0, [])
+            return Kind(hosts, None, [], "", 0, [], words)
         first, chunk = way
-        reached = set(self._reached(chunk, first)) - names
+        reached = self._reached(str(chunk), first) - names
         for name, text in self._marks(own):
+            # A term that all the other hosts meet too is not worth a whole judgement.
+            if reached <= self._hosts_with(name, text):
+                continue
             more = Chunk(chunk.copies, {**chunk.terms, name: text})
-            left = reached.intersection(self._reached(more, first) if reached else ())
-            if len(left) < len(reached) and self._prospect(own, more, first):
+            left = reached & self._reached(str(more), first)
+            if len(left) < len(reached) and self._prospect(own, str(more), first):
                 chunk, reached = more, left
-        prospects = {queue: self._prospect(own, chunk, queue) for queue in self.queues}
+        prospects = {queue: self._prospect(own, str(chunk), queue) for queue in self.queues}
         working = {queue: each for queue, each in prospects.items() if each}
         free = {host for each in working.values() for host in _free_hosts(each)}
-        queues = list(filter(None, working))
-        return Kind(hosts, str(chunk), queues, self._to_name(first), len(free), sorted(reached))
+        queues, to_name = list(filter(None, working)), "" if first == self.default else first
+        return Kind(hosts, str(chunk), queues, to_name, len(free), sorted(reached), words)
 
-    def _to_name(self, queue: str) -> str:
-        return "" if queue == self.default else queue
-
-    def _prospect(self, pool: Pool, chunk: Chunk, queue: str) -> Optional[Prospect]:
-        if not queue:  # Saved text names no default queue, but shows which nodes are closed to it.
-            pool = pool.where(lambda vnode: not vnode.queue)
-        return verdict.if_it_runs(Options({"select": str(chunk)}, queue), self.submission, pool)
+    def _prospect(self, pool: Pool, select: str, queue: str) -> Optional[Prospect]:
+        # Saved text names no default queue, but shows which nodes are closed to it.
+        pool = pool if queue else pool.tied_to("")
+        return verdict.if_it_runs(Options({"select": select}, queue), self.submission, pool)
 
     def _first_way(self, pool: Pool, terms: Dict[str, str]) -> Optional[Tuple[str, Chunk]]:
-        """A queue and a chunk with these terms: as they are if that runs, else with more."""
+        """Finds a queue and a chunk that run with these terms, and any that a queue demands."""
         policy = self.submission.policy
         ways = [(queue, Chunk(1, terms)) for queue in self.queues]
         for more in ({}, {"ngpus": "1"}):
@@ -121,15 +119,20 @@ class Menu:
                     amounts = {k: text for k, text in least.items() if self.submission.is_summed(k)}
                     copies = int(least.get("nodect", "1")) or 1
                     ways.append((queue, Chunk(copies, {**more, **terms, **amounts})))
-        untried = {(queue, str(chunk)): (queue, chunk) for queue, chunk in ways}.values()
-        return next((way for way in untried if self._prospect(pool, way[1], way[0])), None)
+        distinct = {(str(chunk), queue): (queue, chunk) for queue, chunk in ways}
+        return next((way for key, way in distinct.items() if self._prospect(pool, *key)), None)
 
-    def _reached(self, chunk: Chunk, queue: str) -> List[str]:
-        prospect = self._prospect(self.everything, chunk, queue)
-        return prospect.usable.hosts(prospect.request.chunks[0]) if prospect else []
+    @remembered
+    def _reached(self, select: str, queue: str) -> Set[str]:
+        prospect = self._prospect(self.everything, select, queue)
+        return set(prospect.usable.hosts(prospect.request.chunks[0]) if prospect else ())
+
+    @remembered
+    def _hosts_with(self, name: str, text: str) -> Set[str]:
+        return set(self.everything.hosts(Chunk(1, {name: text})))
 
     def _shared(self, own: Pool, name: str) -> List[str]:
-        """The elements that every host of the kind has."""
+        """Lists the elements that every host of the kind has."""
         texts = self.columns.texts(name)
         lists = [text.split(",") for text in dict.fromkeys(texts[row] for row in own.rows) if text]
         common = set(lists[0]).intersection(*lists) if lists else set()
@@ -145,20 +148,22 @@ class Menu:
         return min((own.total(rows, name) for _, rows in own.places(own.rows, False)), default=0)
 
     def _headline(self, own: Pool) -> Iterator[Term]:
-        """What anyone who wants this kind's GPUs would write."""
+        """Yields the terms that anyone who wants this kind's GPUs would write."""
         if self._least(own, "ngpus"):
             yield "ngpus", "1"
-        yield from list(self._ours(own, "gpu_model", -1)) or self._ours(own, "gpu_cap", 0)
+        of_gpus = (k for k in self.site_hardware if "gpu" in k and self.columns.holds_words(k))
+        sites = [(k, word) for k in of_gpus for word in self._shared(own, k)[:1] if word != "None"]
+        yield from list(self._ours(own, "gpu_model", -1)) or sites or self._ours(own, "gpu_cap", 0)
         yield from self._ours(own, "gpu_mem_min", -1)
 
     def _marks(self, own: Pool) -> Iterator[Term]:
-        """What may set it apart. Amounts come last, since a job takes what it asks for."""
+        """Yields terms that may set the kind apart. Amounts come last, since a job takes them."""
         for origin, end in (("cpu_arch", 0), ("os", 0), ("gpu_model", 0), ("cpu_model", 0)):
             yield from self._ours(own, origin, end)
         links = self.columns.site.outward("interconnect")
         yield from ((links, word) for word in self._shared(own, links))
         for name in map(self.columns.site.outward, ("gpu_vendor", "gpu_cap")):
-            yield from [(name, "None")] if self._lacks(own, name) else []
+            yield from [(name, "None")] if self._shared(own, name) == ["None"] else []
         for name in self._sites_own():
             if self.columns.kind(name) not in values.NUMBERS:
                 yield from ((name, word) for word in self._shared(own, name)[:1])
@@ -166,9 +171,7 @@ class Menu:
         amounts["mem"] //= values.GIB
         yield from ((k, f"{n}gb" if k == "mem" else str(n)) for k, n in amounts.items() if n)
 
-    def _lacks(self, own: Pool, name: str) -> bool:
-        return self._shared(own, name) == ["None"]
-
+    @remembered
     def _sites_own(self) -> List[str]:
         flags, inward = self.submission.flags, self.columns.site.inward
         names = [k for k in self.columns.names if inward(k) not in CATALOGUE and k not in _PBS_OWN]
@@ -176,47 +179,40 @@ class Menu:
         asked = (k for k in names if set(flags.get(k.lower(), "h")) & set("hir") == {"h"})
         return sorted(filter(_PLAIN.fullmatch, asked))
 
-    def choices(self) -> Iterator[Choice]:
-        """The values that some hosts have and others lack, each of which a job could run with."""
+    def choices(self, in_full: bool = True) -> Iterator[Choice]:
+        """Yields the values that some hosts have and others lack, and that a job could run with."""
         site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
-        ours = [site.outward(k) for k in _WORTH_ASKING if site.inward(site.outward(k)) == k]
+        origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)
+        ours = [site.outward(k) for k in origins if site.inward(site.outward(k)) == k]
         for name in [*ours, *self._sites_own()]:
-            for value, holders in self._holders(name):
-                pool = self.everything.only(holders)
-                hosts = len({self.columns.hosts[row] for row in holders})
-                way = self._first_way(pool, {name: value}) if hosts < everywhere else None
+            for value in self._values(name, in_full):
+                pool = self.everything.only(self.everything.seats(Chunk(1, {name: value})))
+                hosts = len({self.columns.hosts[row] for row in pool.rows})
+                way = self._first_way(pool, {name: value}) if 0 < hosts < everywhere else None
                 if way:
-                    queue, chunk = way
-                    yield Choice(name, value, hosts, self._to_name(queue), str(chunk))
+                    queue = "" if way[0] == self.default else way[0]
+                    yield Choice(name, value, hosts, queue, str(way[1]))
 
-    def _holders(self, name: str) -> Iterator[Tuple[str, List[int]]]:
-        """Each value worth naming, with the rows that answer a request for it."""
+    def _values(self, name: str, in_full: bool) -> List[str]:
         origin, texts = self.columns.site.inward(name), self.columns.offered(name)
-        words = {word for text in texts for word in _worth_naming(origin, text.split(","))}
-        words = {word for word in words - {*values.NEUTRAL.values()} if _PLAIN.fullmatch(word)}
+        named = {word for text in texts for word in _worth_naming(origin, text.split(","), in_full)}
+        words = filter(_PLAIN.fullmatch, named - BLANK)
         if self.columns.kind(name) in values.NUMBERS:
-            for word in sorted(words, key=lambda word: -self.columns.number(name, word))[:12]:
-                yield word, self.everything.seats(Chunk(1, {name: word}))
-            return
-        by_text: Dict[str, List[int]] = defaultdict(list)
-        for row in self.everything.rows:
-            by_text[self.columns.texts(name)[row]].append(row)
-        rows: Dict[str, List[int]] = defaultdict(list)
-        for text, members in by_text.items():
-            for word in words.intersection(text.split(",")):
-                rows[word] += members
-        yield from ((word, sorted(rows[word])) for word in sorted(words, key=natural_order))
+            return sorted(words, key=lambda word: -self.columns.number(name, word))[:12]
+        return sorted(words, key=natural_order)
 
 
 def _free_hosts(prospect: Prospect) -> List[str]:
     return prospect.usable.now(prospect.request.place.sharing).hosts(prospect.request.chunks[0])
 
 
-def _worth_naming(origin: str, elements: List[str]) -> List[str]:
-    if origin in DERIVED:
+def _worth_naming(origin: str, elements: List[str], in_full: bool) -> List[str]:
+    if origin in DERIVED or (origin == "gpu_model" and not in_full):
         return elements[-1:]
     if origin == "gpu_cap":
         return [elements[0], *[each for each in elements if each.startswith("compute_")][:1]]
     if origin == "cpu_flag":
         return [each for each in elements if each.startswith(_VECTOR_FLAGS)]
+    if origin in CATALOGUE and not in_full:  # The later ones are ancestors and other names.
+        return elements[:1] + [each for each in elements if each in ("x86_64_v3", "x86_64_v4")]
     return elements

@@ -1,4 +1,4 @@
-"""The vnodes that a request may use: its queue's, and of those, one group at a time."""
+"""A placement set is a group of vnodes with one value, such as a rack, that a job must fit in."""
 
 import itertools
 from collections import defaultdict
@@ -18,8 +18,7 @@ def of_queue(pool: Pool, queue: Queue) -> Pool:
     if not queue.name:
         return pool
     tie = queue.name if queue.name in pool.columns.queues else ""
-    pool = pool.where(lambda vnode: vnode.queue == tie)
-    return pool.where(lambda v: v.partition == queue.partition()) if queue.attributes else pool
+    return pool.tied_to(tie, queue.partition() if queue.attributes else None)
 
 
 def group_keys(request: Request, submission: Submission) -> List[str]:
@@ -29,7 +28,7 @@ def group_keys(request: Request, submission: Submission) -> List[str]:
 
 
 def groups(pool: Pool, request: Request, submission: Submission) -> List[Pool]:
-    """The job must fit into one of them. That is the whole pool where it is not confined."""
+    """Lists the sets of which one must hold the job. An unconfined job gets the whole pool."""
     keys, scheduler = group_keys(request, submission), submission.policy.scheduler(request.queue)
     if not keys:
         return [pool]
@@ -50,7 +49,7 @@ def _by(pool: Pool, key: str, rest_is_a_group: bool) -> List[Pool]:
 
 
 def _seems_to_fit(group: Pool, request: Request, submission: Submission) -> bool:
-    """The scheduler's rough test. It adds the group up as one host, with those that are down."""
+    """Makes the scheduler's rough test, which adds the group up as one host, even if down."""
     columns, chunks = group.columns, request.chunks
     is_scattered = request.place.arrangement in ("scatter", "vscatter")
     if is_scattered and len(group.rows) < sum(chunk.copies for chunk in chunks):

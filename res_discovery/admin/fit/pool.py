@@ -1,4 +1,4 @@
-"""The scheduler's rules for fitting chunks onto some of the vnodes."""
+"""A pool is some of the cluster's vnodes. It fits chunks onto them by the scheduler's rules."""
 
 import itertools
 import sys
@@ -7,7 +7,7 @@ from typing import Callable, Collection, Dict, Iterable, Iterator, List, Optiona
 
 from ...rules.select_spec import Chunk
 from ..pbs.nodes import Vnode
-from .columns import Columns
+from .columns import Columns, remembered
 
 Needs = Dict[str, float]
 _ONE_EACH = ("scatter", "vscatter")
@@ -16,7 +16,7 @@ _SEATS_KEPT = 100
 
 
 class Pool:
-    """Vnodes, by their rows in `columns`. They count as idle, unless it is a pool of `now`."""
+    """It holds row numbers of `columns`. The vnodes count as idle, unless `now` made the pool."""
 
     def __init__(
         self, columns: Columns, rows: Optional[List[int]] = None, is_of_now: bool = False
@@ -24,26 +24,31 @@ class Pool:
         self.columns, self.is_of_now = columns, is_of_now
         self.rows = list(range(len(columns.rows))) if rows is None else rows
         self._seats: Dict[Tuple[str, bool], List[int]] = {}
-        self._now: Dict[str, Pool] = {}
+        self.results: Dict[object, object] = {}
 
     def only(self, rows: Iterable[int]) -> "Pool":
-        """Some of its own. If that is all of them, what it has worked out is kept."""
+        """Narrows it to some of its rows. If that is all of them, it keeps what it knows."""
         rows = list(rows)
         return self if len(rows) == len(self.rows) else Pool(self.columns, rows, self.is_of_now)
 
     def where(self, test: Callable[[Vnode], bool]) -> "Pool":
         return self.only(row for row in self.rows if test(self.columns.rows[row]))
 
+    @remembered
+    def usable(self) -> "Pool":
+        return self.where(Vnode.is_usable)
+
+    @remembered
+    def tied_to(self, queue: str, partition: Optional[str] = None) -> "Pool":
+        """Keeps the vnodes of that queue, or for "" those of none, and of any partition given."""
+        return self.where(lambda v: v.queue == queue and partition in (None, v.partition))
+
     def of_hosts(self, hosts: Collection[str]) -> "Pool":
         return self.only(row for row in self.rows if self.columns.hosts[row] in hosts)
 
+    @remembered
     def now(self, sharing: str = "") -> "Pool":
-        """What running jobs have left."""
-        if sharing not in self._now:
-            self._now[sharing] = Pool(self.columns, self._open(sharing), is_of_now=True)
-        return self._now[sharing]
-
-    def _open(self, sharing: str) -> List[int]:
+        """Gives what running jobs have left for a job with that `place` sharing."""
         vnodes, hosts = self.columns.rows, self.columns.hosts
         rows = [row for row in self.rows if vnodes[row].is_free()]
         if sharing == "excl":
@@ -51,15 +56,15 @@ class Pool:
         elif sharing == "exclhost":
             in_use = {host for host, vnode in zip(hosts, vnodes) if vnode.has_jobs}
             rows = [row for row in rows if hosts[row] not in in_use]
-        return rows
+        return Pool(self.columns, rows, is_of_now=True)
 
     def having(self, name: str, wanted: str) -> "Pool":
-        """For a word or a boolean."""
+        """Keeps the vnodes that meet a request for a word or a boolean."""
         texts, good = self.columns.texts(name), self.columns.satisfying(name, wanted)
         return self.only([row for row in self.rows if texts[row] in good] if good else [])
 
     def seats(self, chunk: Chunk, by_vnode: bool = False) -> List[int]:
-        """The vnodes with the chunk's words, on hosts where those have its numbers between them."""
+        """Lists the rows with the chunk's words, on hosts where those rows have its amounts."""
         key = (str(chunk.terms), by_vnode)
         if key not in self._seats:
             if len(self._seats) == _SEATS_KEPT:
@@ -100,18 +105,18 @@ class Pool:
         return sum(amounts[row] for row in self._counted_once(rows, name))
 
     def hosts(self, chunk: Chunk) -> List[str]:
-        """Those with room for at least one copy."""
+        """Lists the hosts with room for at least one copy of the chunk."""
         return list(dict.fromkeys(map(self.columns.hosts.__getitem__, self.seats(chunk))))
 
     def places(self, rows: List[int], by_vnode: bool) -> Iterator[Tuple[str, List[int]]]:
-        """The rows of each host, or each vnode."""
+        """Groups the rows by host, or by vnode, under that one's name."""
         if by_vnode:
             return ((self.columns.rows[row].name, [row]) for row in rows)
         groups = itertools.groupby(rows, self.columns.hosts.__getitem__)
         return ((host, list(members)) for host, members in groups)
 
     def room(self, chunk: Chunk, arrangement: Optional[str] = None) -> int:
-        """How many of its copies fit at once."""
+        """Counts how many of the chunk's copies fit at once."""
         by_vnode, needs, found = arrangement == "vscatter", self.columns.needs(chunk), 0
         for _, rows in self.places(self.seats(chunk, by_vnode), by_vnode):
             here = 1 if arrangement in _ONE_EACH else copies_in(self, rows, needs)
@@ -121,7 +126,7 @@ class Pool:
         return found
 
     def fits(self, chunks: List[Chunk], arrangement: Optional[str] = None) -> bool:
-        """Whether all chunks fit at once. Every number is used up, whatever its flags."""
+        """Says whether all chunks fit at once. Every number is used up, whatever its flags."""
         if len(chunks) == 1:
             return self.room(chunks[0], arrangement) == chunks[0].copies
         if arrangement == "pack":
@@ -133,10 +138,10 @@ class Pool:
             if self.total(self.rows, name) < need * (1 - _ROUNDING):
                 return False
         seats = [self.seats(chunk, arrangement == "vscatter") for chunk in chunks]
-        return all(seats) and self._place(chunks, seats, arrangement)
+        return all(seats) and self._all_find_room(chunks, seats, arrangement)
 
     def _large_enough(self, chunks: List[Chunk]) -> List[int]:
-        """The vnodes of hosts that suit every chunk, and have the sum of their numbers."""
+        """Lists the rows of hosts that suit every chunk, and have the sum of their numbers."""
         rows = self.rows
         for name, need in sums(self.columns, chunks).items():
             rows = self._with_enough(rows, name, need, by_vnode=False)
@@ -145,7 +150,7 @@ class Pool:
             pool = pool.of_hosts(set(pool.hosts(chunk)))
         return pool.rows
 
-    def _place(
+    def _all_find_room(
         self, chunks: List[Chunk], seats: List[List[int]], arrangement: Optional[str]
     ) -> bool:
         """The choosiest chunk goes first, onto the hosts that the fewest others could use."""
@@ -158,11 +163,11 @@ class Pool:
         for chunk, own in sorted(zip(chunks, seats), key=lambda pair: len(pair[1])):
             needs, left = self.columns.needs(chunk), chunk.copies
             own = sorted(own, key=wanted.__getitem__)
-            for place, rows in self.places(own, arrangement == "vscatter"):
+            for holder, rows in self.places(own, arrangement == "vscatter"):
                 if arrangement not in _ONE_EACH:
                     left -= self._take(rows, needs, left, spent)
-                elif place not in taken and self._take(rows, needs, 1, spent):
-                    taken.add(place)
+                elif holder not in taken and self._take(rows, needs, 1, spent):
+                    taken.add(holder)
                     left -= 1
                 if not left:
                     break
@@ -173,7 +178,7 @@ class Pool:
     def _take(
         self, rows: List[int], needs: Needs, most: int, spent: Dict[Tuple[str, str], float]
     ) -> int:
-        """As many copies as these vnodes still have room for, which `spent` then includes."""
+        """Takes as many copies as these vnodes still have room for, and adds them to `spent`."""
         spare: Dict[str, Dict[str, float]] = {}
         for name in needs:
             amounts = self.columns.amounts(name, self.is_of_now)

@@ -1,4 +1,4 @@
-"""Whether the hosts can run a request: now, when they are free, when they are mended, or never."""
+"""A verdict says when the hosts can run a request: now, once free, once mended, or never."""
 
 from typing import Dict, List, NamedTuple, Optional
 
@@ -8,7 +8,6 @@ from ...model import values
 from ...model.faults import DEGRADED, FAULTS
 from ...requests.qsub_options import Options
 from ...rules.select_spec import Chunk
-from ..pbs.nodes import Vnode
 from . import placement_sets
 from .pool import Pool
 from .request import Request, Submission
@@ -17,13 +16,10 @@ FREE, BUSY, UNAVAILABLE, NEVER = "free", "busy", "unavailable", "never"
 
 
 class Prospect(NamedTuple):
-    """What a request finds in a pool."""
-
     request: Request
     verdict: str
-    # The vnodes of its queue, up or not. Then those that are up, in a group with room if one has.
-    reachable: Pool
-    usable: Pool
+    reachable: Pool  # The vnodes of its queue, up or not.
+    usable: Pool  # Those that are up, and in a placement set with room if any has room.
 
     def can_run(self) -> bool:
         return self.verdict in (FREE, BUSY) and not self.request.refusal
@@ -32,14 +28,11 @@ class Prospect(NamedTuple):
 def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
     chunks, place = request.chunks, request.place
     reachable = placement_sets.of_queue(pool, request.queue)
-    groups = (
-        each.where(Vnode.is_usable)
-        for each in placement_sets.groups(reachable, request, submission)
-    )
+    groups = map(Pool.usable, placement_sets.groups(reachable, request, submission))
     fitting = [each for each in groups if each.fits(chunks, place.arrangement)]
     if fitting:
-        rows = sorted({row for each in fitting for row in each.rows})
-        usable = fitting[0] if len(fitting) == 1 else pool.only(rows)
+        rows = (row for each in fitting for row in each.rows)
+        usable = fitting[0] if len(fitting) == 1 else pool.only(sorted(set(rows)))
         is_free = any(each.now(place.sharing).fits(chunks, place.arrangement) for each in fitting)
         if request.queue.reserved:  # What the vnodes show as in use is the reservation itself.
             is_idle = "Running:0" in request.queue.attributes.get("state_count", "")
@@ -48,8 +41,7 @@ def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
     mended = request._replace(chunks=[ungated(chunk, pool) for chunk in chunks])
     whole = placement_sets.groups(reachable, mended, submission)
     could = any(each.fits(mended.chunks, place.arrangement) for each in whole)
-    usable = reachable.where(Vnode.is_usable)
-    return Prospect(request, UNAVAILABLE if could else NEVER, reachable, usable)
+    return Prospect(request, UNAVAILABLE if could else NEVER, reachable, reachable.usable())
 
 
 def if_it_runs(
@@ -67,7 +59,7 @@ def if_it_runs(
 
 
 def ungated(chunk: Chunk, pool: Pool) -> Chunk:
-    """As if no host were degraded."""
+    """Takes `degraded=False` out, to ask what would happen if no host were degraded."""
     gate, terms = pool.columns.site.outward(DEGRADED), dict(chunk.terms)
     is_boolean = pool.columns.kind(gate) == values.BOOLEAN
     if gate in terms and is_boolean and not values.parse(values.BOOLEAN, terms[gate]):
@@ -76,7 +68,7 @@ def ungated(chunk: Chunk, pool: Pool) -> Chunk:
 
 
 def ailing(pool: Pool) -> Dict[str, List[str]]:
-    """What is wrong with each host that is down, offline or degraded."""
+    """Says what is wrong with each host that is down, offline or degraded."""
     columns, found = pool.columns, {}
     degraded, faults = (columns.texts(columns.site.outward(k)) for k in (DEGRADED, FAULTS))
     for row in pool.rows:

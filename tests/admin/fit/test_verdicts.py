@@ -1,8 +1,13 @@
 """`match` and `offers` at a site with queues, defaults, groups, jobs and trouble."""
 
+import json
+import re
+
 import pytest
 
+from res_discovery.admin.cli import main
 from res_discovery.admin.pbs import sched_config
+from res_discovery.admin.pbs.nodes import Vnode
 from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.jobs.submit.checks import Rules
@@ -349,6 +354,56 @@ def test_offers_from_saved_text_and_as_markdown(tmp_path):
     assert "\n  qsub -l select=1:ngpus=1:" in cli("offers", "--from", tmp_path / "nodes").stdout
     said = cli("inventory", "--from", tmp_path / "nodes").stdout
     assert ("h100, 80gb" in said, "InfiniBand 200 Gb/s" in said) == (True, True)
+
+
+def offers(tmp_path, hosts, *options):
+    (tmp_path / "nodes").write_text("".join(vnode(*pair) for pair in hosts.items()))
+    return cli("offers", "--from", tmp_path / "nodes", *options).stdout
+
+
+def test_a_sites_own_word_for_hardware_makes_a_kind_and_a_rack_does_not(tmp_path):
+    hosts = {
+        f"n{n}": {"ncpus": 8, "ngpus": 2, "gpu_type": model, "rack": f"r{n}"}
+        for n, model in enumerate(["A100", "A100", "A40"])
+    }
+    kinds = json.loads(offers(tmp_path, hosts, "--json"))["kinds"]
+    assert [(each["hosts"], each["select"], each["description"]) for each in kinds] == [
+        (["n0", "n1"], "1:ngpus=1:gpu_type=A100", "2 x GPU, 8 CPUs, gpu_type=A100"),
+        (["n2"], "1:ngpus=1:gpu_type=A40", "2 x GPU, 8 CPUs, gpu_type=A40"),
+    ]
+
+
+@needs_cases
+def test_hand_set_gpu_types_from_the_field():
+    said = cli("offers", "--from", CASES / "hand-set-gpu-types.txt").stdout
+    assert re.findall("select=(.*)", said) == [
+        f"1:ngpus=1:gpu_type={k}" for k in ("A100", "A40", "L40S")
+    ]
+
+
+def test_offers_keeps_rarely_wanted_values_for_all(tmp_path):
+    intel = "icelake,x86_64_v4,haswell,nocona,x86_64_v3,x86_64"
+    hosts = {"c": {**CPU, "cpu_arch": intel, "cpu_model": "xeon_8358"}, "g": with_gpus()}
+
+    def listed(*options):
+        return set(re.findall(r"(\S+=\S+) \(", offers(tmp_path, hosts, *options)))
+
+    assert listed() == {
+        *("cpu_arch=icelake", "cpu_arch=x86_64_v4", "cpu_arch=zen3", "cuda_min=12.10"),
+        *("gpu_model=a100", "gpu_cap=sm_80", "gpu_cap=compute_80", "gpu_mem_min=40gb"),
+    }
+    assert listed("--all") > {*listed(), "cpu_arch=nocona", "cpu_model=xeon_8358"}
+    assert len(json.loads(offers(tmp_path, hosts, "--json"))["values"]) == len(listed("--all"))
+
+
+def test_offers_does_not_go_through_every_vnode_for_every_kind(tmp_path, monkeypatch, capsys):
+    hosts = {f"n{n}": {**CPU, "ncpus": 1 + n // 2} for n in range(200)}
+    (tmp_path / "nodes").write_text("".join(vnode(*pair) for pair in hosts.items()))
+    asked = []
+    monkeypatch.setattr(Vnode, "is_usable", lambda self: not asked.append(self))
+    main(["offers", "--from", str(tmp_path / "nodes")])
+    assert capsys.readouterr().out.count("qsub") == 100
+    assert len(asked) < 5 * len(hosts)
 
 
 def test_inventory_says_what_differs_between_kinds_that_read_the_same(tmp_path):

@@ -1,1 +1,1 @@
-"""Select statements, and their spelling."""
+"""Reads what people ask qsub for, and checks how they spell it."""

@@ -164,7 +164,7 @@ def _covering_target(value: str) -> Optional[str]:
 
 
 def lacking(value: str) -> str:
-    """What a request for a word seems to expect of PBS, in vain."""
+    """Names the operator that a value seems to use and that PBS lacks, if there is one."""
     if re.search(r"[\^!]", value):
         return "PBS has no NOT. Ask for the value that you want."
     if re.search("[,|&]", value):
@@ -173,7 +173,7 @@ def lacking(value: str) -> str:
 
 
 def parts(name: str, value: str) -> List[str]:
-    """The values in a list, the one that most hosts have first."""
+    """Splits a list of values, with the one that most hosts have first."""
     found = [part.strip() for part in re.split("[,|]", value)[:20] if part.strip()] or [""]
 
     def breadth(part: str) -> float:
@@ -184,12 +184,12 @@ def parts(name: str, value: str) -> List[str]:
 
 
 def respelt(name: str, value: str) -> str:
-    """As a host would publish it, or else unchanged."""
+    """Gives the value as a host would publish it, or else unchanged."""
     return (_spelt(_FORMS[name], value) if name in _FORMS else None) or value
 
 
 def of_one_value(name: str, mistake: Mistake) -> Mistake:
-    """For an array of which hosts publish only the first element, which only they know."""
+    """Rewords a mistake for an array of which hosts publish only the first element."""
     if name == "gpu_cap" and not (mistake.fix or "").startswith("compute_"):
         return Mistake("Here it takes a card's own target, such as sm_70.", mistake.fix)
     return Mistake("Here it takes a host's most exact value; see `res-discovery offers`.", None)

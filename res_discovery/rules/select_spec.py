@@ -21,7 +21,7 @@ def term(name: str, value: str) -> str:
 
 
 def split(text: str, separator: str) -> List[str]:
-    """At each separator outside quotes."""
+    """Splits at each separator outside quotes."""
     parts = [""]
     for piece in re.findall(rf"""'[^']*'|"[^"]*"|[^'"{separator}]+|.""", text, re.DOTALL):
         if piece == separator:
@@ -37,7 +37,7 @@ def unquote(value: str) -> str:
 
 
 def parse(text: str) -> List[Chunk]:
-    """Raises ValueError."""
+    """Reads a select into its chunks, and raises ValueError if it is malformed."""
     if len(text) > LENGTH_LIMIT:
         raise ValueError(f"the request is longer than the limit of {LENGTH_LIMIT} characters")
     return [_chunk(part) for part in split(text, "+")]

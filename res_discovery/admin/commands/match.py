@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def parse_request(
     text: str, is_of_hosts: Callable[[str], bool] = bool
 ) -> Tuple[List[Chunk], Optional[str]]:
-    """The chunks as they are written, and how `place` arranges them."""
+    """Gives the chunks as they are written, and how `place` arranges them."""
     asked = _typed([text]).resources
     if not asked or "nodes" in asked:
         raise CommandError("give a request, such as select=1:ngpus=1:gpu_cap=sm_70")

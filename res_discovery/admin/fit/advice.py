@@ -1,4 +1,4 @@
-"""Why a chunk finds no room, and the smallest change with which it would."""
+"""An obstacle is a term that keeps a chunk from fitting. Its fix is a term that would fit."""
 
 import itertools
 from typing import Dict, List, NamedTuple, Optional
@@ -28,7 +28,7 @@ def obstacles(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> Lis
 
 
 class Adviser:
-    """For a chunk that does not fit the pool."""
+    """Works out why a chunk does not fit the pool. A term that no host meets is hopeless."""
 
     def __init__(self, pool: Pool, chunk: Chunk, arrangement: Optional[str]) -> None:
         self.pool, self.chunk, self.arrangement = pool, chunk, arrangement
@@ -44,7 +44,7 @@ class Adviser:
         return {name: text for name, text in self.chunk.terms.items() if name not in names}
 
     def conflict(self) -> List[str]:
-        """The fewest terms that each suit some host, and together suit none."""
+        """Lists the fewest terms that each suit some host, and together suit none."""
         terms = self.chunk.terms
         if self.hopeless or self._seats(terms):
             return []
@@ -54,7 +54,7 @@ class Adviser:
         return [term(*pair) for pair in terms.items()]
 
     def obstacles(self) -> List[Obstacle]:
-        """The terms that no host has; failing that, those without which the chunk would fit."""
+        """Lists the terms that no host has, or else those without which the chunk would fit."""
         if self.hopeless:
             fixes = self._fixes(self.hopeless)
             return [self._obstacle(name, self.pool, fixes.get(name)) for name in self.hopeless]
@@ -77,7 +77,7 @@ class Adviser:
         return Obstacle(term(name, self.chunk.terms[name]), offered(among, name), fix)
 
     def _fixes(self, names: List[str]) -> Terms:
-        """A term in the place of each, such that the chunk then fits. Otherwise none at all."""
+        """Finds a replacement for each of these terms so that the chunk fits, or none at all."""
         rest = self._without(*names)
         choices = [list(equivalents(self.pool, k, self.chunk.terms[k])) for k in names]
         for chosen in itertools.islice(itertools.product(*choices), _COMBINATIONS_TRIED):
@@ -88,7 +88,7 @@ class Adviser:
 
 
 def offered(pool: Pool, name: str) -> List[str]:
-    """Each host's best element first: the first of most arrays, the last of a `_min` one."""
+    """Lists the values on offer, starting with the most exact or the highest of each host."""
     columns = pool.columns
     texts = set(map(columns.texts(name).__getitem__, pool.rows)) - BLANK
     if columns.kind(name) in values.NUMBERS:

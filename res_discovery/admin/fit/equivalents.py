@@ -1,4 +1,4 @@
-"""Other ways to write a term, that mean what its writer meant. The likeliest comes first."""
+"""An equivalent is another way to write a term that means the same: `h100` for `H100`."""
 
 import difflib
 import re
@@ -56,7 +56,7 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
 
 
 def _spellings(pool: Pool, name: str, text: str) -> Iterator[str]:
-    """The values on offer that are this one. Another letter or number would be another thing."""
+    """Yields this value as the hosts spell it. Another letter or number would be another thing."""
     origin = pool.columns.site.inward(name)
     right = spelling.respelt(origin, text)
     words = sorted({word for each in pool.columns.offered(name) for word in each.split(",")})
@@ -70,20 +70,20 @@ def _spellings(pool: Pool, name: str, text: str) -> Iterator[str]:
 
 
 def _bare(text: str) -> str:
-    """Without case, and without punctuation unless that parts two numbers."""
+    """Drops the case, and any punctuation that does not part two numbers."""
     return re.sub(r"(?<![0-9])_|_(?![0-9])", "", re.sub(r"[\W_]+", "_", text.lower()))
 
 
 def _are_transposed(one: str, other: str) -> bool:
-    places = [n for n, (a, b) in enumerate(zip(one, other)) if a != b]
-    if len(one) != len(other) or len(places) != 2:
+    unlike = [n for n, (a, b) in enumerate(zip(one, other)) if a != b]
+    if len(one) != len(other) or len(unlike) != 2:
         return False
-    pair = slice(places[0], places[0] + 2)
+    pair = slice(unlike[0], unlike[0] + 2)
     return one[pair].isalpha() and one[pair] == other[pair][::-1]
 
 
 def _implying(pool: Pool, name: str, wanted: List[str]) -> Iterator[Term]:
-    """Single terms that reach only hosts with all of these, the one that reaches most first."""
+    """Yields single terms that reach only hosts with all the wanted words, the widest first."""
     columns, good = pool.columns, pool
     for word in wanted:
         good = good.having(name, word)

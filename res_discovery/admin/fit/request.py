@@ -1,4 +1,4 @@
-"""What the server makes of qsub's options: the chunks, the placement and the queue."""
+"""A request is what the server makes of qsub's options: chunks, their `place`, and a queue."""
 
 import difflib
 import re
@@ -70,7 +70,7 @@ def read_select(text: str) -> List[Chunk]:
 
 
 def of_hosts(resources: Dict[str, str], is_of_hosts: Callable[[str], bool]) -> Dict[str, str]:
-    """Those that belong in a chunk."""
+    """Picks the resources that belong in a chunk, as against those of the whole job."""
     return {
         name: text
         for name, text in resources.items()
@@ -79,7 +79,7 @@ def of_hosts(resources: Dict[str, str], is_of_hosts: Callable[[str], bool]) -> D
 
 
 def _is_a_select(name: str, text: str) -> bool:
-    """With its `select=` left off, as in `2:ncpus=4` or `ngpus=1:os=el9`."""
+    """Says whether this is a select with `select=` left off, as `2:ncpus=4` is."""
     return name[:1].isdigit() or bool(re.search(r"[:+]\s*[\w-]+=|\+[0-9]", text))
 
 
@@ -91,7 +91,7 @@ def written_chunks(resources: Dict[str, str], plain: Dict[str, str]) -> List[Chu
 
 
 class Submission:
-    """Goes through what the server does with a job."""
+    """Does to qsub's options what the server would do, without submitting anything."""
 
     def __init__(self, columns: Columns, policy: Policy) -> None:
         self.columns, self.policy, self.everything = columns, policy, Pool(columns)
@@ -212,7 +212,7 @@ class Submission:
         ]
 
     def is_summed(self, name: str) -> bool:
-        """Over the chunks, into a total for the job."""
+        """Says whether the server adds the resource up over the chunks, into a job's total."""
         usual = "n" if name in select_advice.TOTALS else ""
         flag = self.flags.get(name.lower(), usual)
         return bool(set(flag) & set("nfq"))
@@ -272,7 +272,7 @@ def of_the_queue(policy: Policy, queue: Queue, totals: Dict[str, float], is_firs
 
 
 def quantity(text: str) -> float:
-    """A time, a size or a number. Anything else is 0."""
+    """Reads a time, a size or a number. Anything else counts as 0."""
     if _TIME.fullmatch(text):
         return sum(float(part) * 60**n for n, part in enumerate(reversed(text.split(":"))))
     return amount(text) or amount(text, values.FLOAT)

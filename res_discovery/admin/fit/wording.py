@@ -1,4 +1,4 @@
-"""The answer of `match`, in words."""
+"""Puts the answer of `match` into words."""
 
 import functools
 from typing import Any, Dict, Iterator, List, Tuple

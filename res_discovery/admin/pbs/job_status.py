@@ -1,4 +1,4 @@
-"""One job, as `qstat` shows it."""
+"""Reads one job, as `qstat` shows it."""
 
 import re
 from typing import Dict, List, NamedTuple
@@ -28,7 +28,7 @@ class Job(NamedTuple):
         return self.get("job_state") in ("F", "X", "M")
 
     def impediments(self) -> List[str]:
-        """Why it would not start even on an idle cluster, in words."""
+        """Says why the job would not start even on an idle cluster."""
         state, holds = self.get("job_state"), self.get("Hold_Types")
         found = []
         if state == "H" and "s" in holds and "after" in self.get("depend"):
@@ -48,7 +48,8 @@ def read(job_id: str) -> Job:
     try:
         found = list(server.qstat(job_id))
     except CommandError as error:
-        if "no privilege" in str(error):
+        # These are qstat's own words, which the error passes on.
+        if "Unauthorized Request" in str(error):
             raise CommandError(f"this site does not let you see job {job_id}") from None
         if "Unknown Job Id" in str(error):
             raise CommandError(f"the server has no job {job_id}") from None

@@ -1,4 +1,4 @@
-"""What the server, its queues and its schedulers add to a job, and ask of it."""
+"""The policy is what the server, its queues and its schedulers add to a job, and ask of it."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ class Queue(NamedTuple):
         return self.attributes.get("queue_type", "").lower().startswith("route")
 
     def is_restricted(self) -> bool:
-        """To some users, groups or hosts, as a reservation's is."""
+        """Says whether only some users, groups or hosts may use it, as with a reservation's."""
         return any(self.has(f"acl_{whom}_enable") for whom in ("user", "group", "host"))
 
     def partition(self) -> str:
@@ -40,7 +40,7 @@ class Queue(NamedTuple):
 
 
 class Policy:
-    """With no arguments, that of a server that cannot be asked: it adds nothing."""
+    """With no arguments it stands for a server that cannot be asked, and adds nothing."""
 
     def __init__(
         self,
@@ -57,14 +57,14 @@ class Policy:
         self._missing = functools.lru_cache(maxsize=None)(sched_config.missing)
 
     def queue(self, name: str = "") -> Queue:
-        """That queue, or the default one. Where there is neither, its name is empty."""
+        """Gives that queue, or the default one. Where there is neither, its name is empty."""
         name = routing.local_name(name, self.host) or self.server.get("default_queue", "")
         if name and self.queues and name not in self.queues and "@" not in name:
             raise CommandError(f"there is no queue {name}; there are {', '.join(self.queues)}")
         return self.queues.get(name) or Queue(name)
 
     def values(self, queue: Queue, attribute: str) -> Attributes:
-        """Such as those of `default_chunk`. The queue's win over the server's."""
+        """Gives the resources under an attribute such as `default_chunk`. The queue's win."""
         prefix, both = attribute + ".", {**self.server, **queue.attributes}
         return {key[len(prefix) :]: text for key, text in both.items() if key.startswith(prefix)}
 

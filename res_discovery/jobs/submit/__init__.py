@@ -106,7 +106,7 @@ def defaults(*owners: Any) -> Defaults:
 
 
 def values_of(resources: Any) -> Dict[str, Any]:
-    """Those that are set, even to 0 or False."""
+    """Gives the resources that are set, even to 0 or False."""
     resources["ncpus"]  # PBS fills a stored list in at the first look, and has no keys before.
     found = {name: resources[name] for name in resources.keys()}  # noqa: SIM118
     return {name: value for name, value in found.items() if value is not None and str(value)}

@@ -28,7 +28,7 @@ class Rules:
         of_hosts: Collection[str] = (),
         strings: Collection[str] = (),
     ) -> None:
-        """The site's definitions: without flag h, and so not ours to judge; with it; of strings."""
+        """The three name the server's resources without flag h, with it, and of type string."""
         # PBS itself adds up what is consumable, and shares it out among the chunks.
         ours = {k: each for k, each in config.resources().items() if "n" not in each.flag}
         resources = {k: each for k, each in ours.items() if k.lower() not in job_wide}
@@ -81,7 +81,7 @@ class Rules:
             raise JobError("gpu_mps=true cannot work with gpu_cmode=prohibited; use exclusive")
 
     def terms(self, asked: Dict[str, str]) -> Dict[str, str]:
-        """Our resources of hosts that stand outside the chunks."""
+        """Picks our resources of hosts that stand outside the chunks."""
         return {name: text for name, text in asked.items() if name.lower() in self.host_resources}
 
     def rewrite(
@@ -113,7 +113,7 @@ class Rules:
     def alteration(
         self, asked: Dict[str, str], earlier: Dict[str, str], destinations: Sequence[Defaults]
     ) -> Optional[Rewrite]:
-        """For qalter. A new select or nodes= must not lose what the job asked for outside it."""
+        """Judges a qalter. A new select or nodes= must not lose what the job has outside it."""
         carried = {**self.terms(earlier), **self.terms(asked)}
         if "nodes" in asked or "select" in asked:
             if not carried or "nodes" in asked:
@@ -137,12 +137,12 @@ class Rules:
             raise select_advice.refusal(self.terms(job), "under that queue's default select", fix)
 
     def _seems_plain(self, job: Dict[str, str], destinations: Sequence[Defaults]) -> bool:
-        """If its select was written after all, PBS refuses what is put beside it."""
+        """Guesses that the owner wrote no select. If that is wrong, PBS refuses the qalter."""
         chunks = select_advice.parse(job.get("select"))
         is_bare = [each.copies for each in chunks] == [1] and not self.terms(chunks[0].terms)
         return is_bare and job.get("place") == "pack" and not any(d.select for d in destinations)
 
     def has_made_up_select(self, job: Dict[str, str]) -> bool:
-        """PBS made it from plain `-l` values, and does so again when one changes."""
+        """Says whether PBS made the select from plain `-l` values, as it does at each change."""
         chunks = select_advice.parse(job.get("select"))
         return any(chunk.terms.keys() & self.terms(job).keys() for chunk in chunks)

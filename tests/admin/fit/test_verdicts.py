@@ -14,6 +14,7 @@ from res_discovery.jobs.submit.checks import Rules
 from res_discovery.rules.select_advice import Defaults
 
 from ...listings import CPU, vnode, with_gpus
+from ...server_double import Refused
 from ...support import CASES, cli, needs_cases
 
 GPU = "select=1:ngpus=1"
@@ -320,6 +321,14 @@ def test_the_schedulers_config_is_read_once(site, admin, monkeypatch):
 )
 def test_a_wrong_call(site, words, error):
     assert error in site(*words)
+
+
+def test_a_job_that_the_site_hides(site, server, monkeypatch):
+    def refuse(*_):
+        raise Refused("qstat: Unauthorized Request  7.head")
+
+    monkeypatch.setattr(server, "_one_job", refuse)
+    assert site("7.head") == "this site does not let you see job 7.head"
 
 
 def test_offers_has_a_request_for_each_kind_and_the_values_that_differ(site, admin, server):

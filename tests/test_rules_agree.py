@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from res_discovery.admin.change import forecast, ownership
@@ -13,19 +13,20 @@ from res_discovery.admin.change.site import Site
 from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.discovery import gpu_duty
-from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.jobs.submit.checks import Rules
 from res_discovery.model import values
 
 from .support import write_tree
 
-with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+with_fixtures = settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture], phases=[Phase.generate]
+)
 OVERRIDES = {
     "gpu_cap": [None, "sm_70", ["sm_80", "compute_80"]],
     "gpu_mem": [None, "8gb", "40gb"],
     "os": [None, ["rocky9", "el9"]],
     "spec": [2, 2.5],
-    "smt": [True, False],
+    "singularity": [True, False],
     "fabric_switch": [None, "leaf1"],
 }
 names = st.sampled_from(sorted(OVERRIDES))
@@ -64,7 +65,7 @@ def test_the_forecast_is_what_the_hook_then_writes(mom, server, keys, retyped):
         foreseen = {
             name: text
             for name, text in expected.get(vnode, {}).items()
-            if (name, text) != ("fabric_switch", FOUND)
+            if not (text == FOUND and config.resources()[name].is_place)
         }
         assert written[vnode].keys() == foreseen.keys()
         for name, text in foreseen.items():
@@ -81,7 +82,11 @@ def is_same(kind, one, other):
 
 
 WORDS = {"gpu_cap": ["sm_70", "compute_70", "sm_80"], "os": ["el9", "rocky9", "el8"]}
-AMOUNTS = {"gpu_mem": ["8gb", "16384mb", "16gb", "40gb"], "spec": [1, 2, 2.5], "smt": [True, False]}
+AMOUNTS = {
+    "gpu_mem": ["8gb", "16384mb", "16gb", "40gb"],
+    "spec": [1, 2, 2.5],
+    "singularity": [True, False],
+}
 offers_and_requests = st.one_of(
     *(
         st.tuples(st.just(k), st.lists(st.sampled_from(v), unique=True), st.sampled_from(v))
@@ -95,7 +100,7 @@ offers_and_requests = st.one_of(
 @given(offers_and_requests)
 def test_the_preview_match_the_submit_hook_and_expect_judge_alike(admin, server, mom, case):
     name, offered, wanted = case
-    overrides = {"overrides": {".": {name: offered or None if name in WORDS else offered}}}
+    overrides = {"overrides": {".": {name: offered}}}
     server.jobs.clear()
     admin.install("--adopt")
     for vnode in server.nodes:
@@ -183,5 +188,3 @@ def test_the_job_hooks_run_outside_every_cgroups_hook(admin, server):
     admin.install("--job-hooks")
     ours = (server.hooks[f"res_discovery_gpu_{name}"] for name in ("end", "start"))
     assert [hook.attributes["order"] for hook in ours] == ["40", "210"]
-
-

@@ -63,19 +63,12 @@ class JobPbs(Pbs):
 
     def __init__(self, home, kind, queues=(), **event):
         super().__init__(home, kind, {"node1": {}})
-        self.restarts_cycle = False
         self.refusal, self.queues = "", {"workq": {}, **dict(queues)}
         vars(self._event).update(event, reject=self._reject)
 
     def _reject(self, message):
         self.refusal = message
         raise SystemExit
-
-    def get_pbs_server_name(self):
-        return "head"
-
-    def scheduler_restart_cycle(self, server):
-        self.restarts_cycle = server == "head"
 
     def server(self):
         server = owner_of_defaults({})

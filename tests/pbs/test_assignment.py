@@ -192,6 +192,7 @@ def test_qrerun_and_a_forced_qdel(site):
 
 
 def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
+    site.qmgr("set sched default sched_cycle_length=4")
     job = submit(site)
     assert saw(site, job) == seen(0)
     site.head.run("qsig", "-s", "suspend", job)
@@ -203,16 +204,42 @@ def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
     site.head.run("qsig", "-s", "resume", job)
     wait_for(lambda: "stays suspended" in site.mom.log(), "a try to resume it")
     assert (saw(site, submit(site, 0)), site.job(job)["job_state"]) == (seen(), "S")
+    tries = site.mom.log().count(f"{job}: stays suspended")
     site.count_periods(site.mom, 3)
     site.qmgr("set server scheduling=true")
     assert saw(site, submit(site, 0)) == seen()
-    assert site.mom.log().count(f"{job}: stays suspended") < 10
+    assert site.mom.log().count(f"{job}: stays suspended") == tries
     site.head.run("qdel", borrower)
     wait_for(
         lambda: site.qmgr("set server scheduling=true") or site.job(job)["job_state"] == "R", "it"
     )
     site.wait_for_value("node1", "ngpus", "2")
     assert saw(site, submit(site)) == seen(1)
+    site.qmgr("unset sched default sched_cycle_length")
+
+
+def test_a_task_waits_on_a_host_where_its_jobs_card_is_still_lent(site):
+    site.qmgr("set sched default sched_cycle_length=4")
+    began, go, ran = (site.work / name for name in ("began", "go", "ran"))
+    task = f"{site.head.pbs_exec}/bin/pbsdsh -n 1 -- /bin/sh -c 'echo \"$0\" > {ran}' 'a,b c'"
+    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; {task}; echo done"
+    job = site.submit("-l", "select=1:host=node2+1:ngpus=1:host=node1", script=script)
+    wait_for(began.exists, "the job")
+    site.head.run("qsig", "-s", "suspend", job)
+    spare = submit(site)
+    assert saw(site, spare) == seen(1)
+    borrower = submit(site)
+    assert saw(site, borrower) == seen(0)
+    site.head.run("qdel", spare)
+    go.touch()
+    site.head.run("qsig", "-s", "resume", job)
+    wait_for(lambda: re.search(f"{job};task .* started", site.mom.log()), "the task")
+    site.count_periods(site.mom, 2)
+    assert not ran.exists()
+    site.head.run("qdel", borrower)
+    wait_for(lambda: site.qmgr("set server scheduling=true") or ran.exists(), "the task to go on")
+    assert ("done" in site.output(job), ran.read_text()) == (True, "a,b c\n")
+    site.qmgr("unset sched default sched_cycle_length")
 
 
 @pytest.mark.parametrize("select", ["1:ngpus=2:host=node1", "1:host=node2+1:ngpus=2:host=node1"])

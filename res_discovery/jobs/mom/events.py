@@ -268,6 +268,8 @@ class _JobGpus:
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)
             self.records.change(job.id, mode_is_pending=False)
+        if record.is_suspended and record.gpus:
+            self.start_stopped()
         is_fenced = self.enclose(record, _task_process(record))
         variables = record.fenced_variables if is_fenced else None
         for name, value in (record.variables if variables is None else variables).items():
@@ -278,6 +280,13 @@ class _JobGpus:
         except (JobError, OSError) as error:
             self.records.change(job.id, refusal=str(error))
             raise JobError(str(error)) from None
+
+    def start_stopped(self) -> None:
+        """PBS resumes a job's hosts one by one, and one that runs may start a task on one that
+        does not. That task waits for the signal with which PBS resumes the job here."""
+        program, arguments = str(self.event.progname), list(self.event.argv)[1:]
+        self.event.progname = "/bin/sh"
+        self.event.argv = ["sh", "-c", 'kill -STOP $$; exec "$0" "$@"', program, *arguments]
 
     def set_variable(self, name: str, value: Optional[str]) -> None:
         if value is not None:
@@ -341,32 +350,34 @@ class _JobGpus:
         except JobError as error:  # It has its GPUs, and had better run.
             self.log(job.id, f"{error}; it will be tried again")
 
-    def borrower(self, record: Record) -> str:
+    def borrower(self, record: Record) -> Optional[Record]:
+        """Gives the smallest of the jobs that have a suspended job's GPUs now."""
         others = self.others(record) if record.is_assigned else []
-        return next((k.job for k in others if set(record.gpus) & set(allocate.held_by(k))), "")
+        found = (each for each in others if set(record.gpus) & set(allocate.held_by(each)))
+        return min(found, key=lambda each: len(each.gpus), default=None)
 
     def take_back(self, record: Record) -> None:
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
             borrower, now = self.borrower(record), new_record(record.job).started
             if borrower:
-                raise NotNow(f"its GPUs are lent to job {borrower}")
+                raise NotNow(f"its GPUs are lent to job {borrower.job}")
             record = self.records.get(record.job) or record
             self.records.put(record._replace(started=now, is_suspended=False, waits_for=""))
 
     def keep_the_scheduler_off(self, record: Record) -> None:
-        """The scheduler repeats a resume that has failed, and does nothing else, until its cycle
-        ends. So the host offers one GPU too few for this job, and the cycle starts again."""
-        running = (r for r in self.others(record) if not (r.is_suspended or r.left_undone))
-        too_few, borrower = len(record.gpus) - 1, self.borrower(record)
-        limit = sum(len(each.gpus) for each in running) + too_few
-        if borrower and record.waits_for == borrower:  # PBS counts fewer in use than we do.
-            limit = max(min(limit, record.ngpus_limit - 1), too_few)
+        """Offers one GPU too few for this job and its borrower, so later cycles do not try again.
+
+        The scheduler repeats a failed resume until its cycle ends. Never cut that short with
+        `pbs.scheduler_restart_cycle`: if the scheduler is idle by then, it schedules no more.
+        """
+        borrower = self.borrower(record)
+        limit = len(record.gpus) - 1 + (len(borrower.gpus) if borrower else 0)
         natural = host_name.last_used(self.cleaner.mom_priv, self.node)
         is_ours = record.is_assigned and "ngpus" in self.settings.resources()
         if is_ours and natural in self.event.vnode_list:
             self.event.vnode_list[natural].resources_available["ngpus"] = limit
-        self.pbs.scheduler_restart_cycle(self.pbs.get_pbs_server_name())  # This calls no server.
         try:
-            self.records.change(record.job, waits_for=borrower, ngpus_limit=limit)
+            waits_for = borrower.job if borrower else ""
+            self.records.change(record.job, waits_for=waits_for, ngpus_limit=limit)
         except NotNow:  # The next period then raises it again.
             pass

@@ -1,5 +1,9 @@
 """A job's start goes by the last period's list of GPUs, and the host advertises that list."""
 
+import os
+import signal
+import subprocess
+
 import pytest
 
 from res_discovery.discovery import assignable
@@ -142,7 +146,7 @@ def test_a_resume_that_is_refused_lowers_ngpus_until_the_gpus_are_back(host, per
     def resume():
         done = host.event("EXECJOB_PRERESUME", job)
         mom.memory["node1"].update(done.written["node1"])
-        return done.accepted, done.restarts_cycle, mom.memory["node1"]["ngpus"]
+        return done.accepted, mom.memory["node1"]["ngpus"]
 
     host.driver.has(A100, A100, A100)
     for periods_meanwhile in (1, 0, 0):
@@ -151,10 +155,10 @@ def test_a_resume_that_is_refused_lowers_ngpus_until_the_gpus_are_back(host, per
         host.event("EXECJOB_POSTSUSPEND", job)
         spare, other, borrower = (host.start() for _ in range(3))
         host.event("EXECJOB_END", spare)
-        assert (resume(), resume()) == ((False, True, 2), (False, True, 1))
+        assert (resume(), resume()) == ((False, 1), (False, 1))
         assert [period() for _ in range(periods_meanwhile)] == [(1, "None")] * periods_meanwhile
         host.event("EXECJOB_END", borrower)
-        assert resume()[:2] == (True, False)
+        assert resume()[0]
         for each in (job, other):
             host.event("EXECJOB_END", each)
 
@@ -209,11 +213,19 @@ def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
     with_gpus, without = (host.start(count, primary=primary) for count in (1, 0))
     assert (bool(with_gpus.refusal), with_gpus.deleted, without.refusal) == (True, False, "")
     done = host.event("EXECJOB_PRERESUME", suspended)
-    assert (done.accepted, done.restarts_cycle, done.written["node1"]) == (
-        False,
-        True,
-        {"ngpus": 0},
-    )
+    assert (done.accepted, done.written["node1"]) == (False, {"ngpus": 0})
+
+
+def test_a_task_that_starts_where_its_job_is_still_suspended_waits_for_the_resume(host):
+    job = host.start()
+    host.event("EXECJOB_POSTSUSPEND", job)
+    task = host.event(
+        "EXECJOB_LAUNCH", job, progname="/bin/echo", argv=["echo", "a b", "$c"]
+    ).event()
+    process = subprocess.Popen(task.argv, executable=task.progname, stdout=subprocess.PIPE)
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+    process.send_signal(signal.SIGCONT)
+    assert process.communicate()[0] == b"a b $c\n"
 
 
 def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):

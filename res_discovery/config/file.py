@@ -146,7 +146,7 @@ class Config:
         }
         return _dumps({**kept, **settled})
 
-    def distrust(self) -> None:
+    def drop_uncaptured_keys(self) -> None:
         """Resets each key that a capture may not set, such as the library to load."""
         unwanted = (key for key in DECLARED.values() if key.captured is None)
         self.shared = self.shared._replace(**{key.setting: key.default for key in unwanted})

@@ -12,7 +12,7 @@ class TrackedFault(NamedTuple):
     clears_at_once: bool
 
 
-class Standing(NamedTuple):
+class FaultHistory(NamedTuple):
     # Each TrackedFault by its fault's identity, as plain tuples because marshal takes no others.
     standing_faults: Dict[str, Tuple[Tuple[Any, ...], int, bool]] = {}
     # The site's names of the health resources that were last published as other than neutral.
@@ -29,7 +29,7 @@ class Standing(NamedTuple):
 
     def after(
         self, report: Report, clear_after: int, is_startup: bool, is_afresh: bool
-    ) -> "Standing":
+    ) -> "FaultHistory":
         """Counts one more run. With `is_afresh`, one clean run is enough to clear any fault."""
         earlier, now = self.tracked(), {}
         for identity, each in earlier.items():

@@ -11,7 +11,7 @@ from ..base.hints import Any, Dict, List, Optional, Tuple
 from ..base.text import printable
 from ..discovery.catalogue import CATALOGUE
 from ..discovery.settings import Settings
-from ..health.fault_debounce import Standing
+from ..health.fault_debounce import FaultHistory
 from ..health.judge import with_verdict
 from ..health.keys import CLEAR_AFTER, IGNORE
 from ..host.live import Host
@@ -109,7 +109,7 @@ class _Run:
 
     def judge(self, report: Report, settings: Settings, is_new_config: bool) -> Report:
         """A new config is judged afresh, so that one which excuses a fault frees the host."""
-        last = self.state.part(Standing)
+        last = self.state.part(FaultHistory)
         now = last.after(report, settings[CLEAR_AFTER], self.is_startup, is_new_config)
         standing = [fault for fault in now.faults() if not fault.is_among(settings[IGNORE])]
         report = with_verdict(report, standing, settings)
@@ -120,7 +120,7 @@ class _Run:
 
     def let_go(self, natural: str, settings: Settings) -> None:
         """A host that the config no longer covers must not stay held. This is written once."""
-        raised = self.state.part(Standing).raised
+        raised = self.state.part(FaultHistory).raised
         if not raised:
             return
         written = settings.resources() if settings.is_active() else {}
@@ -129,7 +129,7 @@ class _Run:
         publisher.assign(publisher.place(texts))
         if texts:
             self.logbook.say(f"cleared {', '.join(texts)}, which the config now leaves alone")
-        self.state.change(Standing, raised=[name for name in raised if name in written])
+        self.state.change(FaultHistory, raised=[name for name in raised if name in written])
 
     def publisher(self, natural: str) -> Publisher:
         return Publisher(

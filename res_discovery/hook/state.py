@@ -8,7 +8,7 @@ from ..base.hints import Any, Dict, NamedTuple, Tuple, TypeVar
 from ..base.safe_files import load, private_folder, replace_file, save
 from ..discovery import runner
 from ..discovery.settings import Settings, read_config_file
-from ..health.fault_debounce import Standing
+from ..health.fault_debounce import FaultHistory
 from ..host.live import Host
 from ..model.report import TIMEOUT, Report
 from ..probes.gpu.expected_cards import SEEN
@@ -66,8 +66,8 @@ def discover(
     return report, Probing(streaks, host.memory)
 
 
-_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing, Standing)
-Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing, Standing)
+_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing, FaultHistory)
+Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing, FaultHistory)
 
 
 class State:

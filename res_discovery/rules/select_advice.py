@@ -27,7 +27,7 @@ class Defaults(NamedTuple):
     gives_gpus: bool = False
 
 
-class Placer:
+class ChunkFiller:
     """Puts terms into the chunks of a job that is bound for queues with the given defaults."""
 
     def __init__(self, ours: Dict[str, Resource], destinations: List[Defaults]) -> None:

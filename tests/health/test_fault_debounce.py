@@ -5,7 +5,7 @@ import marshal
 
 import pytest
 
-from res_discovery.health.fault_debounce import Standing, TrackedFault
+from res_discovery.health.fault_debounce import FaultHistory, TrackedFault
 from res_discovery.hook import one_run
 from res_discovery.host import Host
 from res_discovery.model.faults import Fault
@@ -40,7 +40,7 @@ def test_a_fault_shows_at_once_and_clears_after_clean_periods(host):
 
 
 def test_tracked_faults_are_read_and_stored_as_release_1_1_0_does():
-    last = Standing({"gpu_ecc.a": (("gpu_ecc", "a", "gpu", False), 1, False)})
+    last = FaultHistory({"gpu_ecc.a": (("gpu_ecc", "a", "gpu", False), 1, False)})
     assert last.tracked() == {"gpu_ecc.a": TrackedFault(Fault("gpu_ecc", "a"), 1, False)}
     now = last.after(Report({}, {}, {}, [Fault("gpu_link", "b")]), 3, False, False)
     assert marshal.loads(marshal.dumps(now.standing_faults)) == {

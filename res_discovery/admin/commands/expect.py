@@ -26,7 +26,9 @@ def run(arguments: argparse.Namespace) -> Result:
     settings = this_host.site_config(arguments.config).shared
     names, cluster = profiles.SiteNames(settings), nodes.fold(server.read_vnodes(arguments.source))
     hosts = [profiles.profile(node, names) for node in cluster]
-    mounts = [names.inward(k) for k, source in settings[SOURCES].items() if "mounted" in source]
+    mounts = [
+        names.to_catalogue(k) for k, source in settings[SOURCES].items() if "mounted" in source
+    ]
     drafts = expectations.draft(cluster, hosts, names, mounts)
     silent = [host.name for host in hosts if not host.reports]
     failing = [

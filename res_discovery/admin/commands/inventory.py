@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 
 def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Overview:
-    groups = {name: profiles.groups(hosts, names.inward(name)) for name in places}
+    groups = {name: profiles.groups(hosts, names.to_catalogue(name)) for name in places}
     reporting = [host for host in hosts if host.reports]
     return _Overview(
         hosts=len(hosts),
@@ -90,7 +90,9 @@ def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Ove
         errors=grouped((probe, host.name) for host in reporting for probe in host.elements(ERRORS)),
         no_values=[host.name for host in hosts if not host.reports],
         unavailable=[host.name for host in hosts if not host.usable],
-        drift=[odd._replace(resource=names.outward(odd.resource)) for odd in drift.find(reporting)],
+        drift=[
+            odd._replace(resource=names.to_server(odd.resource)) for odd in drift.find(reporting)
+        ],
         degraded=[host.name for host in reporting if trouble.is_degraded(host)],
         faults=trouble.reported(reporting),
         suspected=trouble.suspected(reporting),
@@ -99,7 +101,7 @@ def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Ove
 
 def _kind(members: List[Profile], names: SiteNames) -> _Kind:
     hosts = [host.name for host in members]
-    facts = {names.outward(k): text for k, text in profiles.machine_facts(members[0]).items()}
+    facts = {names.to_server(k): text for k, text in profiles.machine_facts(members[0]).items()}
     return _Kind(len(hosts), compact(hosts), hosts, facts)
 
 
@@ -111,7 +113,7 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
         rows = summary.rows(facts)
         first = first_alike.setdefault(str(rows), kind)
         differences = summary.differences(facts, names.translate(first.resources))
-        said = "; ".join(f"{names.outward(name)} {how}" for name, how in differences)
+        said = "; ".join(f"{names.to_server(name)} {how}" for name, how in differences)
         rows += [("differs", f"from {few(first.hosts, 60)}: {said}")] if said else []
         rows = [(title.ljust(8), text) for title, text in rows]
         yield from section(f"{count(kind.count, 'host')}: {kind.names}", rows)
@@ -150,7 +152,7 @@ def _csv(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
     # Those that a later release adds come last, so that the others keep their places.
     new = [name for name in profiles.FACTS if name in CATALOGUE and CATALOGUE[name].is_new]
     columns = [*(name for name in profiles.FACTS if name not in new), *others, *new]
-    yield ",".join(map(_csv_cell, ["host", "available", *map(names.outward, columns)]))
+    yield ",".join(map(_csv_cell, ["host", "available", *map(names.to_server, columns)]))
     for host in hosts:
         cells = [host.facts.get(name, "") for name in columns]
         yield ",".join(map(_csv_cell, [host.name, str(host.usable), *cells]))

@@ -7,7 +7,7 @@ import shlex
 from typing import Any, Dict, Iterator, List, Tuple
 
 from ...base.errors import CommandError
-from ..fit.offers import Choice, Kind, Menu
+from ..fit.offers import Choice, Kind, Offers
 from ..fleet import summary
 from ..ui import terminal
 from ..ui.command import Result
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and arguments.markdown:
         raise CommandError("choose one of --markdown and --json")
-    menu = Menu(submission(arguments, asks_the_server=not arguments.source))
+    menu = Offers(submission(arguments, asks_the_server=not arguments.source))
     # A program written for release 1.1.0 passes arguments that have no `all`.
     in_full = getattr(arguments, "all", False) or arguments.json
     kinds, choices = menu.kinds(), list(menu.choices(in_full))

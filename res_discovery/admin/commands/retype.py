@@ -61,7 +61,7 @@ def _obstacle(name: str, holders: List[Vnode], is_widening: bool) -> str:
     if holders and not is_widening:
         vnodes = terminal.few([vnode.name for vnode in holders])
         return f'its values on {vnodes} would change their meaning; use "rename" in the config'
-    delicate = [vnode.name for vnode in holders if not node_values.can_return(vnode, name)]
+    delicate = [vnode.name for vnode in holders if not node_values.can_be_set_again(vnode, name)]
     if delicate:
         return f"its value on {terminal.few(delicate)} is indirect, or is not one that qmgr can set"
     # Grouping by a resource does not hold its type.
@@ -74,7 +74,7 @@ def _carry_out(name: str, command: str, holders: List[Vnode]) -> str:
     """PBS looks at the nodes last, so a first try shows whether anything else is in the way."""
     refusal = _try(command)
     if "busy on node" in refusal:
-        with node_values.lifted(holders, name):
+        with node_values.values_restored_after(holders, name):
             refusal = _try(command, f"unset node @default resources_available.{name}")
     if "busy on job" in refusal:
         return "PBS refuses while a job asks for it, even one in the history (`qstat -x`)"

@@ -49,7 +49,7 @@ def _captured_config(host: Host, path: Optional[str]) -> Config:
     if path or data is None:
         return load_config(path)
     config = parse_config(data, "the capture's config")
-    config.distrust()
+    config.drop_uncaptured_keys()
     return config
 
 

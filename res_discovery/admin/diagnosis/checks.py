@@ -161,7 +161,7 @@ def hosts(now: Situation) -> Iterator[Check]:
     errors: Dict[str, List[str]] = defaultdict(list)
     silent = []
     for node, host in zip(now.nodes, now.hosts):
-        written = set(map(now.names.inward, ownership.written_by(now.config, node)))
+        written = set(map(now.names.to_catalogue, ownership.written_by(now.config, node)))
         # These have checks of their own. What a fault says of the GPUs needs no look at the host.
         explained = {"", "fence", LOGEVENT}
         explained.update(["gpu"] if re.search("gpu_(driver|missing)", host.get(FAULTS)) else [])

@@ -46,7 +46,7 @@ def the_gate(now: Situation) -> Iterator[Check]:
             )
         return
     yield Check("gate", OK, f"on, and holds {count(len(degraded), 'host')}")
-    if now.gate != now.names.outward(DEGRADED) or now.gate not in now.config.resources():
+    if now.gate != now.names.to_server(DEGRADED) or now.gate not in now.config.resources():
         detail = f"it goes by {now.gate}, which the config does not publish"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --no-gate"])
     stuck = [

@@ -52,7 +52,7 @@ def grouping(now: Situation) -> Iterator[Check]:
 
 
 def _of_one(now: Situation, name: str, explicit_only: List[str]) -> Iterator[Check]:
-    key = now.names.inward(name)
+    key = now.names.to_catalogue(name)
     groups = profiles.groups(now.hosts, key)
     if not any(groups):
         hint = (

@@ -104,7 +104,7 @@ def _offered(cluster: Cluster, name: str) -> List[str]:
 
 def _meant(cluster: Cluster, demand: Demand, offered: List[str]) -> Optional[str]:
     """The one value on offer that is this one spelt another way."""
-    origin, value = cluster.site.inward(demand.resource), demand.value or ""
+    origin, value = cluster.site.to_catalogue(demand.resource), demand.value or ""
     if cluster.kind(demand.resource) not in (values.STRING, values.ARRAY):
         return None
     mistake = spelling.check(origin, value)

@@ -94,7 +94,7 @@ def offered(pool: Pool, name: str) -> List[str]:
     if columns.kind(name) in values.NUMBERS:
         return sorted(texts, key=lambda text: -columns.number(name, text))
     lists = [text.split(",") for text in texts]
-    if columns.site.inward(name) in DERIVED:
+    if columns.site.to_catalogue(name) in DERIVED:
         return list(dict.fromkeys(each[-1] for each in sorted(lists, key=len, reverse=True)))
     firsts = sorted(each[0] for each in lists)
     return list(dict.fromkeys([*firsts, *(word for each in sorted(lists) for word in each)]))

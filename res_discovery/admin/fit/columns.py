@@ -53,7 +53,7 @@ class Columns:
         self.queues = {vnode.queue for vnode in self.rows}
         self.has_split_hosts = len(set(self.hosts)) < len(self.hosts)
         self.names: Set[str] = set().union(*(vnode.available for vnode in self.vnodes.values()))
-        self.kinds = {**{self.site.outward(k): kind for k, kind in _KINDS.items()}, **kinds}
+        self.kinds = {**{self.site.to_server(k): kind for k, kind in _KINDS.items()}, **kinds}
         self.defined = {*self.kinds, *self.names}
         self.results: Dict[Any, Any] = {}
 

@@ -32,7 +32,7 @@ def _is_a_slip(name: str, known: str) -> bool:
 
 def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
     columns = pool.columns
-    origin = columns.site.inward(name)
+    origin = columns.site.to_catalogue(name)
     yield name, text
     if spelling.OPERATOR.search(text):
         return
@@ -52,12 +52,12 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
     if origin in _AT_LEAST and "," not in text:
         minimum = _AT_LEAST[origin]
         least = f"{int(columns.number(name, text))}b" if origin == "gpu_mem" else text
-        yield columns.site.outward(minimum), spelling.respelt(minimum, least)
+        yield columns.site.to_server(minimum), spelling.respelt(minimum, least)
 
 
 def _spellings(pool: Pool, name: str, text: str) -> Iterator[str]:
     """Yields this value as the hosts spell it. Another letter or number would be another thing."""
-    origin = pool.columns.site.inward(name)
+    origin = pool.columns.site.to_catalogue(name)
     right = spelling.respelt(origin, text)
     words = sorted({word for each in pool.columns.offered(name) for word in each.split(",")})
     yield from (word for word in (text, right) if word in words)
@@ -87,10 +87,10 @@ def _implying(pool: Pool, name: str, wanted: List[str]) -> Iterator[Term]:
     columns, good = pool.columns, pool
     for word in wanted:
         good = good.having(name, word)
-    arch, rows = columns.site.outward("cpu_arch"), set(good.rows if wanted else ())
+    arch, rows = columns.site.to_server("cpu_arch"), set(good.rows if wanted else ())
     targets = {word for row in rows for word in columns.texts(arch)[row].split(",") if word}
     candidates = [(name, word) for word in wanted]
-    if columns.site.inward(name) == "cpu_flag":
+    if columns.site.to_catalogue(name) == "cpu_flag":
         candidates += [(arch, word) for word in sorted(targets)]
     reached = {pair: pool.having(*pair).rows for pair in candidates}
     safe = [pair for pair in candidates if rows.issuperset(reached[pair])]

@@ -17,7 +17,7 @@ from .advice import Adviser, Obstacle
 from .columns import BLANK
 from .pool import Pool
 from .request import Request, Submission, of_hosts, quantity, read_place, read_select
-from .verdict import FREE, NEVER, Prospect
+from .verdict import FREE, NEVER, Judgement
 
 OTHER, RUNNING, ENDED = "other", "running", "ended"
 _LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
@@ -137,7 +137,7 @@ def _stoppages(queue: Queue, submission: Submission) -> List[str]:
 
 def _explain(request: Request, options: Options, submission: Submission) -> Answer:
     prospect = verdict.judge(request, submission.everything, submission)
-    ailing, hosts = verdict.ailing(prospect.reachable), submission.columns.hosts
+    ailing, hosts = verdict.host_troubles(prospect.reachable), submission.columns.hosts
     ailing_pool = prospect.reachable.of_hosts(ailing)
     chunks = [_explain_chunk(chunk, prospect, ailing_pool) for chunk in request.chunks]
     named = {host for each in chunks for host in each.unavailable + each.degraded}
@@ -172,7 +172,7 @@ def _other_queues(options: Options, request: Request, submission: Submission) ->
     return [k for k in others if verdict.if_it_runs(options._replace(queue=k), submission)]
 
 
-def _explain_chunk(chunk: Chunk, prospect: Prospect, ailing: Pool) -> ChunkAnswer:
+def _explain_chunk(chunk: Chunk, prospect: Judgement, ailing: Pool) -> ChunkAnswer:
     """`ailing` has the queue's hosts that are down, offline or degraded."""
     usable, place, up = prospect.usable, prospect.request.place, ailing.usable()
     hosts, room = usable.hosts(chunk), usable.room(chunk, place.arrangement)
@@ -197,11 +197,17 @@ def _explain_chunk(chunk: Chunk, prospect: Prospect, ailing: Pool) -> ChunkAnswe
 
 def _with_lost_gpus(chunk: Chunk, up: Pool) -> List[str]:
     """Lists the hosts that might suit the chunk if none of their GPUs had failed."""
-    columns, inward = up.columns, up.columns.site.inward
-    faults = columns.texts(columns.site.outward(FAULTS))
+    columns, to_catalogue = up.columns, up.columns.site.to_catalogue
+    faults = columns.texts(columns.site.to_server(FAULTS))
     lost = up.only(row for row in up.rows if _LOSES_CARDS.search(faults[row]))
-    terms = {k: text for k, text in chunk.terms.items() if inward(k) not in ("ngpus", "gpu_count")}
-    of_gpus = [k for k in terms if inward(k) in CATALOGUE and CATALOGUE[inward(k)].probe == "gpu"]
+    terms = {
+        k: text for k, text in chunk.terms.items() if to_catalogue(k) not in ("ngpus", "gpu_count")
+    }
+    of_gpus = [
+        k
+        for k in terms
+        if to_catalogue(k) in CATALOGUE and CATALOGUE[to_catalogue(k)].probe == "gpu"
+    ]
     # A host with a card left shows what its cards are. One with none left could have had any.
     blank = lost.only(r for r in lost.rows if all(columns.texts(k)[r] in BLANK for k in of_gpus))
     rest = {k: text for k, text in terms.items() if k not in of_gpus}

@@ -24,7 +24,7 @@ class Cluster(Columns):
         pool, needs = self.pool(usable_only), self.needs(chunk)
         return [
             Offer(name, {k: pool.total(rows, k) for k in needs}, copies_in(pool, rows, needs))
-            for name, rows in pool.places(pool.seats(chunk, by_vnode), by_vnode)
+            for name, rows in pool.by_holder(pool.seats(chunk, by_vnode), by_vnode)
         ]
 
     def room(self, chunk: Chunk, arrangement: Optional[str]) -> int:

@@ -17,7 +17,7 @@ from . import verdict
 from .columns import BLANK, remembered
 from .pool import Pool
 from .request import Submission
-from .verdict import Prospect
+from .verdict import Judgement
 
 Term = Tuple[str, str]
 # What matters to a job. A kernel or a driver that differs makes no other kind.
@@ -57,12 +57,12 @@ class Choice(NamedTuple):
     select: str  # the least that it runs in
 
 
-class Menu:
+class Offers:
     def __init__(self, submission: Submission) -> None:
         self.submission, self.columns = submission, submission.columns
         self.everything, policy = submission.everything, submission.policy
         if not policy.queues:  # There is no telling whether a gate holds them.
-            self.everything = self.everything.having(self.columns.site.outward(DEGRADED), "False")
+            self.everything = self.everything.having(self.columns.site.to_server(DEGRADED), "False")
         self.default = policy.queue().name
         self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
         self.results: Dict[object, object] = {}
@@ -76,7 +76,9 @@ class Menu:
         groups: Dict[Tuple[str, ...], List[Profile]] = defaultdict(list)
         for host in profiles.profiles(self.columns.nodes, self.columns.site):
             ties = sorted({self.columns.rows[row].queue for row in self.rows_of[host.name]})
-            facts = map(host.get, [*_OF_A_KIND, *map(self.columns.site.inward, self.site_hardware)])
+            facts = map(
+                host.get, [*_OF_A_KIND, *map(self.columns.site.to_catalogue, self.site_hardware)]
+            )
             groups[(*facts, *ties)].append(host)
         return [self._kind(hosts) for hosts in sorted(groups.values(), key=len, reverse=True)]
 
@@ -103,7 +105,7 @@ class Menu:
         queues, to_name = list(filter(None, working)), "" if first == self.default else first
         return Kind(hosts, str(chunk), queues, to_name, len(free), sorted(reached), words)
 
-    def _prospect(self, pool: Pool, select: str, queue: str) -> Optional[Prospect]:
+    def _prospect(self, pool: Pool, select: str, queue: str) -> Optional[Judgement]:
         # Saved text names no default queue, but shows which nodes are closed to it.
         pool = pool if queue else pool.tied_to("")
         return verdict.if_it_runs(Options({"select": select}, queue), self.submission, pool)
@@ -139,13 +141,13 @@ class Menu:
         return [word for word in (lists or [[]])[0] if word in common and _PLAIN.fullmatch(word)]
 
     def _ours(self, own: Pool, origin: str, end: int) -> Iterator[Term]:
-        name = self.columns.site.outward(origin)
-        is_ours = self.columns.site.inward(name) == origin
+        name = self.columns.site.to_server(origin)
+        is_ours = self.columns.site.to_catalogue(name) == origin
         words = [word for word in self._shared(own, name) if word != "None"] if is_ours else []
         yield from [(name, words[end])] if words else []
 
     def _least(self, own: Pool, name: str) -> float:
-        return min((own.total(rows, name) for _, rows in own.places(own.rows, False)), default=0)
+        return min((own.total(rows, name) for _, rows in own.by_holder(own.rows, False)), default=0)
 
     def _headline(self, own: Pool) -> Iterator[Term]:
         """Yields the terms that anyone who wants this kind's GPUs would write."""
@@ -160,9 +162,9 @@ class Menu:
         """Yields terms that may set the kind apart. Amounts come last, since a job takes them."""
         for origin, end in (("cpu_arch", 0), ("os", 0), ("gpu_model", 0), ("cpu_model", 0)):
             yield from self._ours(own, origin, end)
-        links = self.columns.site.outward("interconnect")
+        links = self.columns.site.to_server("interconnect")
         yield from ((links, word) for word in self._shared(own, links))
-        for name in map(self.columns.site.outward, ("gpu_vendor", "gpu_cap")):
+        for name in map(self.columns.site.to_server, ("gpu_vendor", "gpu_cap")):
             yield from [(name, "None")] if self._shared(own, name) == ["None"] else []
         for name in self._sites_own():
             if self.columns.kind(name) not in values.NUMBERS:
@@ -173,8 +175,10 @@ class Menu:
 
     @remembered
     def _sites_own(self) -> List[str]:
-        flags, inward = self.submission.flags, self.columns.site.inward
-        names = [k for k in self.columns.names if inward(k) not in CATALOGUE and k not in _PBS_OWN]
+        flags, to_catalogue = self.submission.flags, self.columns.site.to_catalogue
+        names = [
+            k for k in self.columns.names if to_catalogue(k) not in CATALOGUE and k not in _PBS_OWN
+        ]
         # With i or r, users may not ask for it.
         asked = (k for k in names if set(flags.get(k.lower(), "h")) & set("hir") == {"h"})
         return sorted(filter(_PLAIN.fullmatch, asked))
@@ -183,7 +187,7 @@ class Menu:
         """Yields the values that some hosts have and others lack, and that a job could run with."""
         site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
         origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)
-        ours = [site.outward(k) for k in origins if site.inward(site.outward(k)) == k]
+        ours = [site.to_server(k) for k in origins if site.to_catalogue(site.to_server(k)) == k]
         for name in [*ours, *self._sites_own()]:
             for value in self._values(name, in_full):
                 pool = self.everything.only(self.everything.seats(Chunk(1, {name: value})))
@@ -194,7 +198,7 @@ class Menu:
                     yield Choice(name, value, hosts, queue, str(way[1]))
 
     def _values(self, name: str, in_full: bool) -> List[str]:
-        origin, texts = self.columns.site.inward(name), self.columns.offered(name)
+        origin, texts = self.columns.site.to_catalogue(name), self.columns.offered(name)
         named = {word for text in texts for word in _worth_naming(origin, text.split(","), in_full)}
         words = filter(_PLAIN.fullmatch, named - BLANK)
         if self.columns.kind(name) in values.NUMBERS:
@@ -202,7 +206,7 @@ class Menu:
         return sorted(words, key=natural_order)
 
 
-def _free_hosts(prospect: Prospect) -> List[str]:
+def _free_hosts(prospect: Judgement) -> List[str]:
     return prospect.usable.now(prospect.request.place.sharing).hosts(prospect.request.chunks[0])
 
 

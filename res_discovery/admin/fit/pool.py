@@ -108,7 +108,7 @@ class Pool:
         """Lists the hosts with room for at least one copy of the chunk."""
         return list(dict.fromkeys(map(self.columns.hosts.__getitem__, self.seats(chunk))))
 
-    def places(self, rows: List[int], by_vnode: bool) -> Iterator[Tuple[str, List[int]]]:
+    def by_holder(self, rows: List[int], by_vnode: bool) -> Iterator[Tuple[str, List[int]]]:
         """Groups the rows by host, or by vnode, under that one's name."""
         if by_vnode:
             return ((self.columns.rows[row].name, [row]) for row in rows)
@@ -118,7 +118,7 @@ class Pool:
     def room(self, chunk: Chunk, arrangement: Optional[str] = None) -> int:
         """Counts how many of the chunk's copies fit at once."""
         by_vnode, needs, found = arrangement == "vscatter", self.columns.needs(chunk), 0
-        for _, rows in self.places(self.seats(chunk, by_vnode), by_vnode):
+        for _, rows in self.by_holder(self.seats(chunk, by_vnode), by_vnode):
             here = 1 if arrangement in _ONE_EACH else copies_in(self, rows, needs)
             found = max(found, here) if arrangement == "pack" else found + here
             if found >= chunk.copies:
@@ -130,7 +130,7 @@ class Pool:
         if len(chunks) == 1:
             return self.room(chunks[0], arrangement) == chunks[0].copies
         if arrangement == "pack":
-            hosts = self.places(self._large_enough(chunks), by_vnode=False)
+            hosts = self.by_holder(self._large_enough(chunks), by_vnode=False)
             return any(self.only(rows).fits(chunks) for _, rows in hosts)
         if arrangement in _ONE_EACH and len(self.rows) < sum(chunk.copies for chunk in chunks):
             return False
@@ -163,7 +163,7 @@ class Pool:
         for chunk, own in sorted(zip(chunks, seats), key=lambda pair: len(pair[1])):
             needs, left = self.columns.needs(chunk), chunk.copies
             own = sorted(own, key=wanted.__getitem__)
-            for holder, rows in self.places(own, arrangement == "vscatter"):
+            for holder, rows in self.by_holder(own, arrangement == "vscatter"):
                 if arrangement not in _ONE_EACH:
                     left -= self._take(rows, needs, left, spent)
                 elif holder not in taken and self._take(rows, needs, 1, spent):

@@ -10,7 +10,7 @@ from ...model import values
 from ...model.resources import JOB_RESOURCES
 from ...requests.qsub_options import Options
 from ...rules import select_advice, select_spec
-from ...rules.select_advice import Defaults, Placer
+from ...rules.select_advice import ChunkFiller, Defaults
 from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import amount
 from ..pbs.policy import Policy, Queue
@@ -97,7 +97,7 @@ class Submission:
         self.columns, self.policy, self.everything = columns, policy, Pool(columns)
         self.flags = {k.lower(): each.get("flag", "") for k, each in policy.definitions.items()}
         self.known = sorted({name.lower() for name in (*columns.names, *columns.kinds)})
-        self._ours = {columns.site.outward(k).lower(): each for k, each in CATALOGUE.items()}
+        self._ours = {columns.site.to_server(k).lower(): each for k, each in CATALOGUE.items()}
 
     def is_of_hosts(self, name: str) -> bool:
         """With no definitions at hand, a strange name is job-wide unless it looks like a slip."""
@@ -116,7 +116,7 @@ class Submission:
         """Follows the request into the first queue that takes it, or says why none does."""
         first, refused = self.policy.queue(options.queue), []
         asked = options.resources
-        refusal = options.refusal or of_the_form(asked, self._has_a_select(asked))
+        refusal = options.refusal or form_refusal(asked, self._has_a_select(asked))
         for name in (k for k, text in asked.items() if not text and not _is_a_select(k, text)):
             if self.flags and name.lower() not in (*self.known, *_JOB_WIDE):
                 refusal = refusal or f"the server has no resource named {name}"
@@ -124,7 +124,7 @@ class Submission:
             request = self.in_queue(options, route[-1])
             totals = {k: quantity(text) for k, text in asked.items() if k in _JOB_WIDE}
             totals.update(request.totals)
-            reasons = (of_the_queue(self.policy, k, totals, k is first) for k in route)
+            reasons = (queue_refusal(self.policy, k, totals, k is first) for k in route)
             reason = next(filter(None, reasons), "")
             if reason:
                 refused.append(request._replace(refusal=reason))
@@ -172,16 +172,16 @@ class Submission:
         defaults, plain = self.policy.values(queue, "resources_default"), beside[0].terms
         place = read_place(asked.get("place", defaults.get("place", "free")))
         gives_gpus = quantity(self.policy.values(queue, "default_chunk").get("ngpus", "0")) > 0
-        placer = Placer(self._ours, [Defaults(gives_gpus=gives_gpus)])
+        filler = ChunkFiller(self._ours, [Defaults(gives_gpus=gives_gpus)])
         if "select" in asked and plain:
-            select = placer.into(asked["select"], plain, overwrite=False) or asked["select"]
+            select = filler.into(asked["select"], plain, overwrite=False) or asked["select"]
             refusal = _BESIDE_SELECT.format(", ".join(plain))
             request = Request(read_select(select), place, queue, refusal=refusal)
             return request._replace(instead={"select": select})
         if "select" in asked:
             return Request(read_select(asked["select"]), place, queue)
         if "nodes" in asked:
-            return _of_nodes(asked["nodes"], plain, queue, placer)
+            return _of_nodes(asked["nodes"], plain, queue, filler)
         if self._has_a_select(asked):
             return Request(beside, place, queue)
         if "select" not in defaults:  # With no select at all, a maximum serves as a default too.
@@ -192,7 +192,7 @@ class Submission:
         if not plain:
             return request
         where = f"under the default select of queue {queue.name}, unless a submit hook moves it"
-        instead = {"select": placer.into(defaults["select"], plain, overwrite=True) or ""}
+        instead = {"select": filler.into(defaults["select"], plain, overwrite=True) or ""}
         return request._replace(warning=select_advice.unheeded(plain, where), instead=instead)
 
     def as_heeded(self, chunks: List[Chunk], queue: Queue, notes: List[str]) -> List[Chunk]:
@@ -223,7 +223,7 @@ class Submission:
         return dict(totals, nodect=sum(chunk.copies for chunk in chunks))
 
 
-def _of_nodes(nodes: str, plain: Dict[str, str], queue: Queue, placer: Placer) -> Request:
+def _of_nodes(nodes: str, plain: Dict[str, str], queue: Queue, filler: ChunkFiller) -> Request:
     """Beside the older `nodes=`, PBS shares out `mem` and `ncpus`, and ignores the rest."""
     simple = select_advice.NODES.fullmatch(nodes)
     if not simple:
@@ -236,7 +236,7 @@ def _of_nodes(nodes: str, plain: Dict[str, str], queue: Queue, placer: Placer) -
     if not ignored:
         return request
     warning = select_advice.unheeded(ignored, "beside nodes=")
-    return request._replace(warning=warning, instead=placer.for_nodes(nodes, plain))
+    return request._replace(warning=warning, instead=filler.for_nodes(nodes, plain))
 
 
 def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:
@@ -249,7 +249,7 @@ _TIMES = ("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "
 _TIME = re.compile(r"[0-9]{1,18}(:[0-9]{1,9}){0,2}(\.[0-9]+)?")
 
 
-def of_the_form(asked: Dict[str, str], has_a_select: bool) -> str:
+def form_refusal(asked: Dict[str, str], has_a_select: bool) -> str:
     if "nodes" in asked and ("select" in asked or "place" in asked):
         return "nodes= cannot stand beside select or place"
     if "place" in asked and not has_a_select:
@@ -259,7 +259,7 @@ def of_the_form(asked: Dict[str, str], has_a_select: bool) -> str:
     return ""
 
 
-def of_the_queue(policy: Policy, queue: Queue, totals: Dict[str, float], is_first: bool) -> str:
+def queue_refusal(policy: Policy, queue: Queue, totals: Dict[str, float], is_first: bool) -> str:
     if queue.lacks("enabled"):
         return f"queue {queue.name} takes no new jobs"
     if is_first and queue.has("from_route_only"):

@@ -15,7 +15,7 @@ from .request import Request, Submission
 FREE, BUSY, UNAVAILABLE, NEVER = "free", "busy", "unavailable", "never"
 
 
-class Prospect(NamedTuple):
+class Judgement(NamedTuple):
     request: Request
     verdict: str
     reachable: Pool  # The vnodes of its queue, up or not.
@@ -25,7 +25,7 @@ class Prospect(NamedTuple):
         return self.verdict in (FREE, BUSY) and not self.request.refusal
 
 
-def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
+def judge(request: Request, pool: Pool, submission: Submission) -> Judgement:
     chunks, place = request.chunks, request.place
     reachable = placement_sets.of_queue(pool, request.queue)
     groups = map(Pool.usable, placement_sets.groups(reachable, request, submission))
@@ -37,16 +37,16 @@ def judge(request: Request, pool: Pool, submission: Submission) -> Prospect:
         if request.queue.reserved:  # What the vnodes show as in use is the reservation itself.
             is_idle = "Running:0" in request.queue.attributes.get("state_count", "")
             is_free = request.queue.has("started") and is_idle
-        return Prospect(request, FREE if is_free else BUSY, reachable, usable)
+        return Judgement(request, FREE if is_free else BUSY, reachable, usable)
     mended = request._replace(chunks=[ungated(chunk, pool) for chunk in chunks])
     whole = placement_sets.groups(reachable, mended, submission)
     could = any(each.fits(mended.chunks, place.arrangement) for each in whole)
-    return Prospect(request, UNAVAILABLE if could else NEVER, reachable, reachable.usable())
+    return Judgement(request, UNAVAILABLE if could else NEVER, reachable, reachable.usable())
 
 
 def if_it_runs(
     options: Options, submission: Submission, pool: Optional[Pool] = None
-) -> Optional[Prospect]:
+) -> Optional[Judgement]:
     """Judges a request that we mean to suggest. Gives None unless anyone could run it."""
     try:
         request = submission.submit(options)
@@ -60,17 +60,17 @@ def if_it_runs(
 
 def ungated(chunk: Chunk, pool: Pool) -> Chunk:
     """Takes `degraded=False` out, to ask what would happen if no host were degraded."""
-    gate, terms = pool.columns.site.outward(DEGRADED), dict(chunk.terms)
+    gate, terms = pool.columns.site.to_server(DEGRADED), dict(chunk.terms)
     is_boolean = pool.columns.kind(gate) == values.BOOLEAN
     if gate in terms and is_boolean and not values.parse(values.BOOLEAN, terms[gate]):
         del terms[gate]
     return Chunk(chunk.copies, terms)
 
 
-def ailing(pool: Pool) -> Dict[str, List[str]]:
+def host_troubles(pool: Pool) -> Dict[str, List[str]]:
     """Says what is wrong with each host that is down, offline or degraded."""
     columns, found = pool.columns, {}
-    degraded, faults = (columns.texts(columns.site.outward(k)) for k in (DEGRADED, FAULTS))
+    degraded, faults = (columns.texts(columns.site.to_server(k)) for k in (DEGRADED, FAULTS))
     for row in pool.rows:
         vnode = columns.rows[row]
         causes = [explain(each).what for each in faults[row].split(",") if "." in each]

@@ -33,4 +33,4 @@ def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = 
 
 def _changes(old: Profile, new: Profile, names: SiteNames) -> Iterator[_Change]:
     for name in sorted({name for name, _ in old.facts.items() ^ new.facts.items()}):
-        yield _Change(names.outward(name), old.facts.get(name), new.facts.get(name))
+        yield _Change(names.to_server(name), old.facts.get(name), new.facts.get(name))

@@ -41,7 +41,9 @@ def draft(
         failing = grouped((f, host) for host in have for f in _faults(have[host], usual, names))
         vnodes = [natural[host] for host in have]
         pattern = _pattern(vnodes, is_alone=all(forms[form] == 1 for form in _forms(vnodes)))
-        wanted = {names.outward(k): f"{n // GIB}gb" if k == MEMORY else n for k, n in usual.items()}
+        wanted = {
+            names.to_server(k): f"{n // GIB}gb" if k == MEMORY else n for k, n in usual.items()
+        }
         drafts.append(Draft(pattern, list(have), wanted, failing))
     return [each for each in drafts if each.expected]
 
@@ -50,7 +52,7 @@ def _faults(have: Dict[str, int], wanted: Dict[str, int], names: SiteNames) -> I
     for key in (key for key in wanted if key in have):
         detail = shortfall(key, _KINDS.get(key, BOOLEAN), have[key], wanted[key])
         if detail:
-            yield f"{names.outward(key)}.{detail}"
+            yield f"{names.to_server(key)}.{detail}"
 
 
 def _by_gpu_model(family: List[Profile]) -> List[List[Profile]]:

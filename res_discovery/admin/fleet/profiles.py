@@ -25,15 +25,17 @@ class SiteNames:
         }
         self._is_unchanged = all(name == key for name, key in self._inward.items())
 
-    def inward(self, name: str) -> str:
+    def to_catalogue(self, name: str) -> str:
         """Gives the catalogue's name. A site's own resource of such a name gets a prefix."""
         return self._inward.get(name, name)
 
-    def outward(self, key: str) -> str:
+    def to_server(self, key: str) -> str:
         return self._outward.get(key) or key.rpartition(":")[2]
 
     def translate(self, values: Dict[str, str]) -> Dict[str, str]:
-        return values if self._is_unchanged else {self.inward(k): v for k, v in values.items()}
+        return (
+            values if self._is_unchanged else {self.to_catalogue(k): v for k, v in values.items()}
+        )
 
 
 TOTALS = ("ncpus", "mem", "ngpus")

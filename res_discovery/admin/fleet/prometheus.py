@@ -54,7 +54,7 @@ def metrics(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
             add("fault", 1, host=name, check=check, detail=detail)
     for odd in drift.find(reporting):
         for name in odd.hosts:
-            add("drift", 1, host=name, resource=names.outward(odd.resource))
+            add("drift", 1, host=name, resource=names.to_server(odd.resource))
     for gauge, meaning in _GAUGES.items():
         yield from (f"# HELP {_PREFIX}{gauge} {meaning}", f"# TYPE {_PREFIX}{gauge} gauge")
         yield from samples[gauge]

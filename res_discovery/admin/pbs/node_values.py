@@ -121,7 +121,7 @@ def _in_bulk(vnodes: List[Vnode], changes: Changes) -> None:
     # These go one by one: they are indirect somewhere, or have a value that could not be put back.
     slow = {name for name, text in asked if text and is_indirect(text)}
     for name in {name for name, _ in asked}:
-        if not all(can_return(vnode, name) for vnode in vnodes if name in vnode.available):
+        if not all(can_be_set_again(vnode, name) for vnode in vnodes if name in vnode.available):
             slow.add(name)
     unset = {name for name, text in asked if text is None} - slow
     values: Changes = {}
@@ -139,13 +139,13 @@ def _in_bulk(vnodes: List[Vnode], changes: Changes) -> None:
     _one_by_one(commands(rest))
 
 
-def can_return(vnode: Vnode, name: str) -> bool:
+def can_be_set_again(vnode: Vnode, name: str) -> bool:
     """Tells whether a value could be set again, after its resource is unset on every vnode."""
     text = vnode.available[name]
     return not is_indirect(text) and _is_writable(vnode.name, name, text)
 
 
-def lifted(holders: List[Vnode], name: str) -> ContextManager[None]:
+def values_restored_after(holders: List[Vnode], name: str) -> ContextManager[None]:
     """Lets a `with` block unset a resource, and puts these vnodes' values back after it."""
     return _set_afterwards({vnode.name: {name: vnode.available[name]} for vnode in holders})
 

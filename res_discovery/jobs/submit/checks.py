@@ -9,7 +9,7 @@ from ...model import values
 from ...model.resources import JOB_RESOURCES, WHOLE_AS_STRING
 from ...requests import spelling
 from ...rules import select_advice, select_spec
-from ...rules.select_advice import Defaults, Placer
+from ...rules.select_advice import ChunkFiller, Defaults
 from ...rules.select_spec import term
 
 _PBS_OF_HOSTS = ("ncpus", "mem", "vmem", "arch", "host", "vnode", "mpiprocs", "ompthreads")
@@ -94,20 +94,20 @@ class Rules:
 
         A chunk keeps a value of its own, unless that is a default or from before an alteration.
         """
-        terms, placer = self.terms(asked), Placer(self.host_resources, list(destinations))
+        terms, filler = self.terms(asked), ChunkFiller(self.host_resources, list(destinations))
         if not terms:
             return None
         others = {name: text for name, text in asked.items() if name.lower() in self.of_hosts}
         if "nodes" in asked:
-            raise placer.beside_nodes(asked["nodes"], terms, others)
+            raise filler.beside_nodes(asked["nodes"], terms, others)
         if "select" in asked or earlier_select:
             select = asked.get("select", earlier_select)
-            select = placer.into(select, terms, overwrite="select" not in asked)
+            select = filler.into(select, terms, overwrite="select" not in asked)
         else:
-            select = placer.under_a_default(terms, others)
+            select = filler.under_a_default(terms, others)
         if select is None:
             return None
-        placer.require_movable(terms, select)
+        filler.require_movable(terms, select)
         return Rewrite(select, sorted(terms))
 
     def alteration(
@@ -118,12 +118,12 @@ class Rules:
         if "nodes" in asked or "select" in asked:
             if not carried or "nodes" in asked:
                 return self.rewrite({**asked, **carried})
-            placer = Placer(self.host_resources, list(destinations))
-            select = placer.into(asked["select"], carried, overwrite=False)
+            filler = ChunkFiller(self.host_resources, list(destinations))
+            select = filler.into(asked["select"], carried, overwrite=False)
             if select is None:
                 return None
-            placer.require_movable(self.terms(asked), select)
-            return Rewrite(select, sorted(filter(placer.is_movable, carried)))
+            filler.require_movable(self.terms(asked), select)
+            return Rewrite(select, sorted(filter(filler.is_movable, carried)))
         if "nodes" in earlier:
             return self.rewrite({**asked, "nodes": earlier["nodes"]})
         if self.has_made_up_select(earlier) or self._seems_plain(earlier, destinations):

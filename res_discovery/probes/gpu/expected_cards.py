@@ -30,7 +30,7 @@ def remember(host: Host, cards: List[Device]) -> None:
 def expected(host: Host, on_bus: List[Device]) -> List[Device]:
     """Lists the expected cards, without any that has since been passed to a virtual machine."""
     cards = {card.address: card for card in seen_earlier(host)}
-    cards = {k: card for k, card in cards.items() if not pci.is_a_guests(host, k)}
+    cards = {k: card for k, card in cards.items() if not pci.is_passed_to_guest(host, k)}
     for device in on_bus:
         earlier = cards.get(device.address, device)
         cards[device.address] = device._replace(name=earlier.name or device.name)

@@ -45,7 +45,7 @@ def _candidates(host: Host, addresses: List[str]) -> List[Tuple[str, str]]:
     return [(address, kind) for address, kind in kinds if kind[:4] in (DISPLAY, ACCELERATOR, "")]
 
 
-def is_a_guests(host: Host, address: str) -> bool:
+def is_passed_to_guest(host: Host, address: str) -> bool:
     return _driver(host, f"{DEVICES}/{address}") in _PASSED_TO_A_GUEST
 
 

@@ -90,7 +90,7 @@ MOVED = {
     "jobs.fence": "jobs.mom.fence",
     "jobs.giving": "jobs.mom.allocate",
     "jobs.gpu_files": "jobs.mom.gpu_files",
-    "jobs.gpus": "jobs.mom.events",
+    "jobs.gpus": "jobs.mom.events jobs.mom.start_and_end",
     "jobs.job_settings": "jobs.mom.job_settings",
     "jobs.limits": "jobs.mom.limits",
     "jobs.mps": "jobs.mom.mps",

@@ -1,0 +1,54 @@
+"""What every event of the host's job hook starts from."""
+
+import os
+
+from ...base import pbs_paths
+from ...base.hints import Any, List, Tuple
+from ...base.text import printable
+from . import job_settings
+from .cleaning import Cleaner
+from .records import Lock, Record, Records
+
+# How long a run that does not hold up the MoM waits for another one of the same job.
+PATIENT_SECONDS = 20
+
+
+def asked(job: Any, name: str) -> Any:
+    return getattr(job.Resource_List, name, None)
+
+
+class JobRun:
+    def __init__(self, pbs: Any) -> None:
+        self.pbs, self.event = pbs, pbs.event()
+        self.node, mom_priv = str(pbs.get_local_nodename()), pbs_paths.mom_priv(pbs.pbs_conf)
+        self.records = Records(mom_priv, self.node)
+        self.settings = job_settings.current(mom_priv, self.node, self.records.folder)
+        self.cleaner = Cleaner(self.records, self.settings, mom_priv, self.log)
+
+    def log(self, job_id: str, line: str) -> None:
+        self.pbs.logmsg(self.pbs.LOG_WARNING, printable(f"res_discovery_gpu: {job_id}: {line}"))
+
+    def locked(self, job: Any) -> Lock:
+        is_patient = self.event.type in (self.pbs.EXECJOB_LAUNCH, self.pbs.EXECJOB_END)
+        return self.records.job_locked(job.id, PATIENT_SECONDS if is_patient else 0.5)
+
+    def where(self, job: Any) -> Tuple[str, str, List[str]]:
+        """The job's vnodes and hosts, and the names that this host may have among them."""
+        hosts = str(job.exec_host)
+        first = [hosts.split("/")[0]] if job.in_ms_mom() else []
+        return str(job.exec_vnode), hosts, [self.node, os.uname().nodename, *first]
+
+    def others(self, record: Record) -> List[Record]:
+        return [r for r in self.records.all() if r.job != record.job and r.boot == record.boot]
+
+    def set_mode(self, record: Record, seconds: float) -> None:
+        from . import compute_mode
+
+        compute_mode.apply(
+            record.mode, record, self.records, self.settings._replace(timeout=seconds)
+        )
+        self.log(record.job, f"compute mode {record.mode} on {', '.join(record.gpus)}")
+
+    def explain(self, job: Any, error: object) -> str:
+        self.log(job.id, f"refused: {error}")
+        return printable(f"res-discovery: job {job.id} cannot start on {self.node}: {error}")

@@ -1,0 +1,167 @@
+"""A job's begin, which gives it GPUs or puts it off, and its end, which takes them back."""
+
+import time
+
+from ...base import pbs_paths
+from ...base.errors import JobError, NotNow
+from ...base.hints import Any
+from ...base.text import printable
+from ...discovery import assignable
+from ...probes.gpu.keys import ASSIGN, VISIBLE_AS
+from ...rules import exec_vnode
+from . import allocate, gpu_files, limits
+from .job_run import JobRun, asked
+from .records import LOCK_SECONDS, CannotRecord, Record, new_record
+
+# How long a job that has found too few GPUs waits before PBS tries it again.
+RETRY_SECONDS = 30
+
+
+def _forgive(job: Any) -> None:
+    """PBS holds a job after 21 tries. This one does not count, and the next is not at once."""
+    job.run_count = max(int(job.run_count or 1) - 1, 0)
+    if "[" not in job.id:  # PBS counts a subjob that waits for a time as done, and never runs it.
+        job.Execution_Time = int(time.time()) + RETRY_SECONDS
+
+
+class StartAndEnd(JobRun):
+    def begin(self, job: Any) -> None:
+        where = self.where(job)
+        count = exec_vnode.gpus_wanted(*where)
+        needs_a_fence = self.settings[ASSIGN] and (count or gpu_files.of_all_gpus())
+        if not (needs_a_fence or asked(job, "gpu_cmode") or asked(job, "gpu_mps")):
+            return
+        try:
+            if needs_a_fence:
+                limits.require_room_for_the_hook(job, exec_vnode.terms_here(*where))
+        except JobError as error:
+            self.refuse_now(job, error)
+        try:
+            with self.locked(job):
+                self.prepare(job, count)
+        except NotNow as error:
+            if count or not isinstance(error, CannotRecord):
+                self.put_off(job, error)
+            self.log(job.id, f"not fenced in: {error}")
+
+    def fresh_record(self, job: Any) -> Record:
+        """That the MoM begins this job proves that an earlier try of it here has ended."""
+        record = new_record(job.id)._replace(
+            user=str(job.euser), group=str(job.egroup), run=int(job.run_version or 0)
+        )
+        left = self.records.get(job.id)
+        if not (left and left.left_undone):  # The MoM must not wait again for what would not die.
+            self.cleaner.release(job.id, asks_driver=False)
+            left = self.records.get(job.id)
+        if left and left.gpus and not left.has_ended:
+            raise NotNow("processes of its last run here cannot be killed")
+        if left and left.boot == record.boot:
+            return record._replace(
+                earlier_modes=left.earlier_modes, made_persistent=left.made_persistent
+            )
+        return record
+
+    def prepare(self, job: Any, count: int) -> None:
+        record = self.fresh_record(job)
+        try:
+            record = self.with_gpus(job, record, count)
+            if record.mode:
+                self.set_mode_at_begin(job, record)
+        except NotNow:
+            self.cleaner.release(job.id, asks_driver=False)
+            raise
+        except JobError as error:
+            self.cleaner.release(job.id)
+            if not job.in_ms_mom():
+                self.refuse_now(job, error)
+            # PBS shows the owner no reason for a refusal now, but does at launch.
+            left = self.records.get(job.id) or record._replace(earlier_modes={}, gpus=[])
+            self.records.put(left._replace(refusal=str(error), has_ended=False))
+
+    def set_mode_at_begin(self, job: Any, record: Record) -> None:
+        """The MoM waits for this hook, but not for the launch of a job's first task."""
+        from . import driver
+
+        timeout = self.settings.timeout
+        try:
+            self.set_mode(
+                record, min(timeout, driver.BRIEF_SECONDS) if job.in_ms_mom() else timeout
+            )
+        except driver.TimedOut as silence:
+            if silence.waited >= timeout:
+                raise
+            self.records.change(job.id, mode_is_pending=True)
+        except NotNow:
+            assignable.forget(self.records.folder)  # The card may have been lost since.
+            raise
+
+    def with_gpus(self, job: Any, record: Record, count: int) -> Record:
+        home = pbs_paths.mom_home(self.pbs.pbs_conf)
+        mode, wants_mps = str(asked(job, "gpu_cmode") or ""), asked(job, "gpu_mps")
+        if self.settings[ASSIGN] and (
+            count or not (mode or wants_mps) or exec_vnode.gpus_in_all(str(job.exec_vnode))
+        ):
+            record = self.assigned(record, count)
+            if record.gpus and (mode or wants_mps) and record.variables.get(allocate.ROCR):
+                raise JobError("gpu_cmode and gpu_mps are for NVIDIA's GPUs")
+        else:
+            from . import cgroups_record
+
+            gpus = cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), self.node, count)
+            record = record._replace(gpus=gpus)
+        record = record._replace(mode=mode if record.gpus else "")
+        self.records.put(record)
+        return record
+
+    def assigned(self, record: Record, count: int) -> Record:
+        offered = allocate.usable_now(self.settings, self.records.folder) if count else []
+
+        if count and len(allocate.free_among(offered, self.others(record))) < count:
+            self.cleaner.repair()
+        with self.records.locked(time.monotonic() + LOCK_SECONDS):
+            others, by_index = (
+                self.others(record) if count else [],
+                self.settings[VISIBLE_AS] == "index",
+            )
+            record = allocate.give(record, count, offered, others, by_index)
+            self.records.put(record)
+        if record.gpus:
+            self.log(record.job, "has " + ", ".join(record.gpus))
+        return record
+
+    def put_off(self, job: Any, error: JobError) -> None:
+        self.log(job.id, f"goes back to its queue: {error}")
+        if job.in_ms_mom():
+            _forgive(job)
+        # That alone requeues it. After `job.rerun()` here, PBS would rerun it at each later end.
+        self.event.reject(printable(f"res-discovery: {self.node}: {error}"))
+
+    def refuse_now(self, job: Any, error: JobError) -> None:
+        """Where no launch would stop the job. Its error file is the one way to reach the owner."""
+        from . import as_user
+
+        message = self.explain(job, error)
+        joined = str(job.Join_Path) == "oe"
+        path = str(job.Output_Path if joined else job.Error_Path).split(":", 1)[-1]
+        script = '[ -d "$1" ] && set -- "$1/$2"; cat >> "$1"'
+        argv = ["/bin/sh", "-c", script, "sh", path, job.id + (".OU" if joined else ".ER")]
+        try:
+            as_user.run(str(job.euser), str(job.egroup), argv, {}, message + "\n", 5)
+        except JobError:  # It must not vanish with no reason, and another host may take it.
+            self.put_off(job, error)
+        job.delete()
+        self.event.reject(message)
+
+    def abort(self, job: Any) -> None:
+        """Only the first host can alter a job, and it is not told why another has refused it."""
+        here = exec_vnode.gpus_wanted(*self.where(job))
+        if job.in_ms_mom() and exec_vnode.gpus_in_all(str(job.exec_vnode)) > here:
+            _forgive(job)
+        self.end(job)
+
+    def end(self, job: Any) -> None:
+        """PBS runs this in the background, so the job's next try may have begun here already."""
+        with self.locked(job):
+            record = self.records.get(job.id)
+            if not (record and record.run > int(job.run_version or record.run)):
+                self.cleaner.release(job.id)

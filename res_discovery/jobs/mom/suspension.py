@@ -1,0 +1,69 @@
+"""A suspended job lends its GPUs, and resumes only when it can have them back."""
+
+import time
+
+from ...base.errors import JobError, NotNow
+from ...base.hints import Any, Optional
+from ...base.text import printable
+from ...rules import host_name
+from . import allocate
+from .job_run import JobRun
+from .records import LOCK_SECONDS, Record, new_record
+
+
+class Suspension(JobRun):
+    def suspend(self, job: Any) -> None:
+        """PBS may now give its GPUs to others."""
+        self.records.change(job.id, is_suspended=True)
+        record = self.records.get(job.id)
+        if record:
+            self.cleaner.restore(record)
+
+    def resume(self, job: Any) -> None:
+        record = self.records.get(job.id)
+        if not (record and record.gpus):
+            return
+        try:
+            with self.locked(job):
+                self.take_back(record)
+        except NotNow as error:
+            self.log(job.id, f"stays suspended: {error}")
+            self.keep_the_scheduler_off(record)
+            self.event.reject(printable(f"res-discovery: {error}"))
+        try:
+            if record.mode:
+                self.set_mode(record, self.settings.timeout)
+        except JobError as error:  # It has its GPUs, and had better run.
+            self.log(job.id, f"{error}; it will be tried again")
+
+    def borrower(self, record: Record) -> Optional[Record]:
+        """Gives the smallest of the jobs that have a suspended job's GPUs now."""
+        others = self.others(record) if record.is_assigned else []
+        found = (each for each in others if set(record.gpus) & set(allocate.held_by(each)))
+        return min(found, key=lambda each: len(each.gpus), default=None)
+
+    def take_back(self, record: Record) -> None:
+        with self.records.locked(time.monotonic() + LOCK_SECONDS):
+            borrower, now = self.borrower(record), new_record(record.job).started
+            if borrower:
+                raise NotNow(f"its GPUs are lent to job {borrower.job}")
+            record = self.records.get(record.job) or record
+            self.records.put(record._replace(started=now, is_suspended=False, waits_for=""))
+
+    def keep_the_scheduler_off(self, record: Record) -> None:
+        """Offers one GPU too few for this job and its borrower, so later cycles do not try again.
+
+        The scheduler repeats a failed resume until its cycle ends. Never cut that short with
+        `pbs.scheduler_restart_cycle`: if the scheduler is idle by then, it schedules no more.
+        """
+        borrower = self.borrower(record)
+        limit = len(record.gpus) - 1 + (len(borrower.gpus) if borrower else 0)
+        natural = host_name.last_used(self.cleaner.mom_priv, self.node)
+        is_ours = record.is_assigned and "ngpus" in self.settings.resources()
+        if is_ours and natural in self.event.vnode_list:
+            self.event.vnode_list[natural].resources_available["ngpus"] = limit
+        try:
+            waits_for = borrower.job if borrower else ""
+            self.records.change(record.job, waits_for=waits_for, ngpus_limit=limit)
+        except NotNow:  # The next period then raises it again.
+            pass

@@ -1,0 +1,114 @@
+"""The start of each of a job's processes, which gets the job's fence and variables."""
+
+import os
+
+from ...base import pbs_paths, processes
+from ...base.errors import JobError, NotNow
+from ...base.hints import Any, Callable, Optional
+from ...probes.gpu.keys import ASSIGN
+from ...rules import exec_vnode
+from . import allocate
+from .fence import Fence
+from .job_run import JobRun, asked
+from .records import LOCK_SECONDS, Record
+
+
+def _task_process(record: Record) -> int:
+    """If the MoM has killed it, the hook's parent is now init, and the parent of everything."""
+    parent = processes.describe(os.getppid())
+    if parent is None or parent.started < record.started:
+        raise JobError("its task was killed while it started")
+    return parent.pid
+
+
+class Tasks(JobRun):
+    def launch(self, job: Any) -> None:
+        """It runs for each task on this host, as a child of the process that becomes the task."""
+        try:
+            with self.locked(job):
+                record = self.records.get(job.id)
+                if record and not record.has_ended:
+                    self.set_up_task(job, record)
+                elif self.has_lost_its_record(job):
+                    raise NotNow("its GPUs were not prepared")
+        except JobError as error:
+            message = self.explain(job, error)
+            if isinstance(error, NotNow) and self.is_first_task(job):
+                job.rerun()
+            else:
+                os.write(2, message.encode() + b"\n")
+            self.event.reject(message)
+
+    def has_lost_its_record(self, job: Any) -> bool:
+        """As opposed to a job that was running before GPUs were assigned here."""
+        if not exec_vnode.gpus_wanted(*self.where(job)):
+            return False
+        wants_more = asked(job, "gpu_cmode") or asked(job, "gpu_mps")
+        return bool(wants_more or (self.settings[ASSIGN] and self.is_first_task(job)))
+
+    def is_first_task(self, job: Any) -> bool:
+        return bool(job.in_ms_mom() and job.substate == self.pbs.JOB_SUBSTATE_PRERUN)
+
+    def set_up_task(self, job: Any, record: Record) -> None:
+        if record.refusal:
+            raise JobError(record.refusal)
+        if record.mode_is_pending:
+            self.set_mode(record, self.settings.timeout)
+            self.records.change(job.id, mode_is_pending=False)
+        if record.is_suspended and record.gpus:
+            self.start_stopped()
+        is_fenced = self.enclose(record, _task_process(record))
+        variables = record.fenced_variables if is_fenced else None
+        for name, value in (record.variables if variables is None else variables).items():
+            self.set_variable(name, allocate.as_the_job_sees(value, is_fenced) if value else value)
+        try:
+            if record.gpus and asked(job, "gpu_mps"):
+                self.give_mps(record)
+        except (JobError, OSError) as error:
+            self.records.change(job.id, refusal=str(error))
+            raise JobError(str(error)) from None
+
+    def start_stopped(self) -> None:
+        """PBS resumes a job's hosts one by one, and one that runs may start a task on one that
+        does not. That task waits for the signal with which PBS resumes the job here."""
+        program, arguments = str(self.event.progname), list(self.event.argv)[1:]
+        self.event.progname = "/bin/sh"
+        self.event.argv = ["sh", "-c", 'kill -STOP $$; exec "$0" "$@"', program, *arguments]
+
+    def set_variable(self, name: str, value: Optional[str]) -> None:
+        if value is not None:
+            self.event.env[name] = value.replace(",", "\\,")  # PBS would split it there.
+        elif name in self.event.env:
+            self.event.env[name] = None
+
+    def attach(self, job: Any) -> None:
+        import pwd
+
+        with open(pbs_paths.mom_lock(pbs_paths.mom_priv(self.pbs.pbs_conf)), "rb") as lock:
+            mom = int(lock.read())
+        pid, fence = int(self.event.pid), Fence(self.records.folder, job.id)
+        with self.records.job_locked(job.id, LOCK_SECONDS):
+            record = self.records.get(job.id)
+            if record and record.is_assigned and not record.has_ended:
+                uid = pwd.getpwnam(record.user).pw_uid
+                if fence.admits(pid, uid, mom):
+                    self.enclose(record, pid, lambda child: fence.admits(child, uid, mom))
+
+    def enclose(self, record: Record, pid: int, admits: Callable[[int], bool] = bool) -> bool:
+        if not record.is_assigned:
+            return False
+        try:
+            return Fence(self.records.folder, record.job).enclose(pid, record, admits)
+        except (ImportError, JobError, OSError) as error:
+            self.log(record.job, f"not fenced in, so its list of GPUs is only advice: {error}")
+            return False
+
+    def give_mps(self, record: Record) -> None:
+        from . import mps
+
+        if not record.mps_folder:
+            record = mps.start(record, self.records, self.settings)
+        for name, value in mps.client_variables(record).items():
+            self.set_variable(name, value)
+        if not record.is_assigned:  # A client that misses the daemon runs on whatever it can see.
+            self.set_variable(allocate.CUDA, ",".join(record.gpus))

@@ -131,9 +131,8 @@ class Cleaner:
 def _has_wrong_mode(record: Record) -> bool:
     if record.is_suspended:
         return bool(record.earlier_modes)
-    return bool(record.mode) and not (
-        record.earlier_modes or record.mode_is_pending or record.refusal
-    )
+    is_seen_to = record.earlier_modes or record.mode_is_pending or record.refusal
+    return bool(record.mode) and not is_seen_to
 
 
 def _stop_mps(record: Record) -> None:

@@ -62,9 +62,8 @@ def restore(record: Record, records: Records, settings: Settings) -> None:
 
     def put_back(nvml: Any) -> None:
         left = _hand_over(records.get(record.job) or record, records)
-        problems = _set(
-            nvml, library.handles_by_uuid(nvml), left.earlier_modes, left.made_persistent
-        )
+        cards = library.handles_by_uuid(nvml)
+        problems = _set(nvml, cards, left.earlier_modes, left.made_persistent)
         _keep_only(problems, left, records)
         _refuse(problems)
 

@@ -112,8 +112,7 @@ def _daemons(record: Record) -> List[int]:
     for process in processes.running():
         path = f"/proc/{process.pid}/environ"
         with contextlib.suppress(OSError):
-            if os.stat(path).st_uid == uid and mark in (Host().read_bytes(path) or b"").split(
-                b"\0"
-            ):
+            variables = Host().read_bytes(path) if os.stat(path).st_uid == uid else None
+            if variables and mark in variables.split(b"\0"):
                 found.append(process.pid)
     return found

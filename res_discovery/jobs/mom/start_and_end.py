@@ -83,10 +83,9 @@ class StartAndEnd(JobRun):
         from . import driver
 
         timeout = self.settings.timeout
+        seconds = min(timeout, driver.BRIEF_SECONDS) if job.in_ms_mom() else timeout
         try:
-            self.set_mode(
-                record, min(timeout, driver.BRIEF_SECONDS) if job.in_ms_mom() else timeout
-            )
+            self.set_mode(record, seconds)
         except driver.TimedOut as silence:
             if silence.waited >= timeout:
                 raise
@@ -98,9 +97,8 @@ class StartAndEnd(JobRun):
     def with_gpus(self, job: Any, record: Record, count: int) -> Record:
         home = pbs_paths.mom_home(self.pbs.pbs_conf)
         mode, wants_mps = str(asked(job, "gpu_cmode") or ""), asked(job, "gpu_mps")
-        if self.settings[ASSIGN] and (
-            count or not (mode or wants_mps) or exec_vnode.gpus_in_all(str(job.exec_vnode))
-        ):
+        has_gpus = count or exec_vnode.gpus_in_all(str(job.exec_vnode))
+        if self.settings[ASSIGN] and (has_gpus or not (mode or wants_mps)):
             record = self.assigned(record, count)
             if record.gpus and (mode or wants_mps) and record.variables.get(allocate.ROCR):
                 raise JobError("gpu_cmode and gpu_mps are for NVIDIA's GPUs")
@@ -115,14 +113,11 @@ class StartAndEnd(JobRun):
 
     def assigned(self, record: Record, count: int) -> Record:
         offered = allocate.usable_now(self.settings, self.records.folder) if count else []
-
         if count and len(allocate.free_among(offered, self.others(record))) < count:
             self.cleaner.repair()
+        by_index = self.settings[VISIBLE_AS] == "index"
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
-            others, by_index = (
-                self.others(record) if count else [],
-                self.settings[VISIBLE_AS] == "index",
-            )
+            others = self.others(record) if count else []
             record = allocate.give(record, count, offered, others, by_index)
             self.records.put(record)
         if record.gpus:

@@ -3,6 +3,8 @@
 import sys
 
 __version__ = "1.1.0"
+# In a bundle, the name of that very build. What a hook has cached holds only while it is the same.
+BUILD: str = getattr(__spec__.loader, "build", __version__)
 
 if not hasattr(__spec__.loader, "build"):  # Nothing else imports from a bundle.
     from .compat import paths as _older_paths

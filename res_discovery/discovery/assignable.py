@@ -5,9 +5,8 @@ else while a job begins, so it must not have to wait for the driver then.
 """
 
 import os
-import sys
 
-from .. import __version__
+from .. import BUILD
 from ..base.hints import Any, Dict, List, NamedTuple, Optional
 from ..base.safe_files import load, private_folder, save
 from ..host.live import Host
@@ -15,7 +14,6 @@ from ..model.report import Outcome
 from ..probes import gpu
 from .settings import Settings
 
-_BUILD = getattr(sys.modules[__name__].__loader__, "build", __version__)
 _MIG = "/proc/driver/nvidia/capabilities"
 # While this file is there, the driver has just made a job's hook wait in vain.
 SILENT_DRIVER = "silent_driver"
@@ -45,7 +43,7 @@ def basis(settings: Settings) -> List[Any]:
         for instance in host.list(f"{_MIG}/{card}/mig")
     ]
     cards = [host.list("/proc/driver/nvidia/gpus"), host.list("/sys/class/kfd/kfd/topology/nodes")]
-    return [_BUILD, host.boot_id(), slices, cards, [settings[key] for key in gpu.PROBE.keys]]
+    return [BUILD, host.boot_id(), slices, cards, [settings[key] for key in gpu.PROBE.keys]]
 
 
 def listing_of(outcome: Outcome, asked_on: List[Any]) -> Listing:

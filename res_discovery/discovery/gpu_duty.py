@@ -2,7 +2,7 @@
 
 import os
 
-from .. import __version__
+from .. import BUILD
 from ..base import pbs_paths
 from ..base.hints import List, Tuple
 from ..base.safe_files import load, save
@@ -23,7 +23,7 @@ def settled(settings: Settings, mom_priv: str, node: str, folder: str = "") -> S
     if not hooks:
         return settings
     vntype = (host.read(pbs_paths.vntype_file(mom_priv)) or "").split("\n")[0]
-    question, path = (__version__, hooks, node, vntype), folder + "/gpu_duty"
+    question, path = (BUILD, hooks, node, vntype), folder + "/gpu_duty"
     stored = load(path) if folder else None
     if not (isinstance(stored, tuple) and stored[0] == question):
         stored = (question, _one_gives_gpus(hooks, node, vntype))

@@ -1,10 +1,9 @@
 """One run of the discovery hook: event -> config -> probes -> report -> publisher -> vnodes."""
 
 import os
-import sys
 import time
 
-from .. import __version__
+from .. import BUILD
 from ..base import pbs_paths
 from ..base.errors import ConfigError
 from ..base.hints import Any, Dict, List, Optional, Tuple
@@ -25,7 +24,7 @@ from .logbook import Logbook, Logged
 from .publisher import Delivery, Publisher, plan_delivery
 from .state import ConfigCache, Probing, Store, refresh_slot
 
-RELEASE = getattr(sys.modules[__name__].__loader__, "build", __version__)
+RELEASE = BUILD
 
 
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:

@@ -1,8 +1,6 @@
 """The discovery hook's settings, for a job's hook. Each job's start would else pay for parsing."""
 
-import sys
-
-from ... import __version__
+from ... import BUILD
 from ...base import pbs_paths
 from ...base.errors import ConfigError
 from ...base.safe_files import load, save
@@ -10,8 +8,6 @@ from ...discovery import gpu_duty
 from ...discovery.settings import Settings, read_config_file
 from ...probes.gpu.keys import ASSIGN
 from ...rules import host_name
-
-_BUILD = getattr(sys.modules[__name__].__loader__, "build", __version__)
 
 
 def current(mom_priv: str, node: str, folder: str) -> Settings:
@@ -21,11 +17,11 @@ def current(mom_priv: str, node: str, folder: str) -> Settings:
     try:
         data = read_config_file(pbs_paths.hook_file(mom_priv, "CF"))
         name = host_name.last_used(mom_priv, node)
-        if source != (data, name, _BUILD):
+        if source != (data, name, BUILD):
             from ...config.file import Config
 
             fields = Config(data).for_host_in_time(name)._asdict()
-            save(folder + "/settings", ((data, name, _BUILD), fields))
+            save(folder + "/settings", ((data, name, BUILD), fields))
     except ConfigError:  # Discovery reports that.
         pass
     settings = Settings(**{k: fields[k] for k in Settings()._asdict() if k in fields})

@@ -1,8 +1,8 @@
 """Deletes the definitions that `install` added, where that takes nothing of the site's with it."""
 
-from collections import defaultdict
 from typing import Dict, Iterable, List
 
+from ..fleet.profiles import grouped
 from ..pbs import server, workload
 from ..pbs.nodes import Vnode
 from ..pbs.plan import Plan
@@ -15,19 +15,17 @@ from .ownership import Values
 def obstacles(
     names: List[str], demands: Iterable[Demand], vnodes: List[Vnode], own: Values
 ) -> Dict[str, str]:
-    """Why some must stay. PBS would drop a default or a node's value with them, in silence."""
-    by_lower_case = {name.lower(): name for name in names}
-    users: Dict[str, List[str]] = defaultdict(list)
-    for demand in demands:
-        if demand.resource in by_lower_case:
-            users[by_lower_case[demand.resource]].append(_user(demand))
-    holders: Dict[str, List[str]] = defaultdict(list)
-    for vnode in vnodes:
-        for name in vnode.available.keys() & set(names):
-            if vnode.available[name] not in (own.get(vnode.name, {}).get(name), *BLANK):
-                holders[name].append(vnode.name)
+    """Tells why some must stay. PBS would silently drop a default or a node's value with them."""
+    spelt = {name.lower(): name for name in names}
+    users = grouped((spelt[d.resource], _user(d)) for d in demands if d.resource in spelt)
+    holders = grouped(
+        (name, vnode.name)
+        for vnode in vnodes
+        for name in vnode.available.keys() & set(names)
+        if vnode.available[name] not in (own.get(vnode.name, {}).get(name), *BLANK)
+    )
     for name, found in holders.items():
-        users[name].insert(0, f"your values on {terminal.few(found)}")
+        users.setdefault(name, []).insert(0, f"your values on {terminal.few(found)}")
     return {
         name: "used by " + terminal.abridge(list(dict.fromkeys(users[name])), 4)
         for name in names
@@ -57,7 +55,5 @@ def _command(name: str) -> str:
 
 
 def describe(staying: Dict[str, str]) -> List[str]:
-    by_reason: Dict[str, List[str]] = defaultdict(list)
-    for name, reason in staying.items():
-        by_reason[reason].append(name)
+    by_reason = grouped((reason, name) for name, reason in staying.items())
     return [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]

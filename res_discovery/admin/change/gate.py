@@ -9,6 +9,7 @@ from ...config.file import Config
 from ...model.faults import DEGRADED, FAULTS
 from ...model.values import ARRAY, BOOLEAN, NEUTRAL
 from ...rules import select_spec
+from ..fleet.profiles import grouped
 from ..pbs import server, workload
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
@@ -146,9 +147,8 @@ class Change:
 
     def _free(self, plan: Plan) -> None:
         """A job keeps the defaults that it was given until it is altered."""
-        by_priority = defaultdict(list)
-        for name, job in _gated(_waiting_jobs(), self.opened).items():
-            by_priority[job.get("Priority", "0")].append(name)
+        gated = _gated(_waiting_jobs(), self.opened)
+        by_priority = grouped((job.get("Priority", "0"), name) for name, job in gated.items())
         with Progress("freeing the waiting jobs"):
             for priority, jobs in by_priority.items():
                 for start in range(0, len(jobs), _BATCH):

@@ -7,6 +7,7 @@ from typing import Dict, List, Optional
 from ...base.errors import ConfigError
 from ...config.file import Config
 from ...model.values import NEUTRAL
+from ..fleet.profiles import grouped
 from ..pbs import cgroups_hook
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.nodes import Node
@@ -63,12 +64,7 @@ def find(
 
 
 def describe(found: Values) -> str:
-    vnodes: Dict[str, List[str]] = defaultdict(list)
-    for vnode, texts in found.items():
-        for name in texts:
-            vnodes[name].append(vnode)
-    names: Dict[str, List[str]] = defaultdict(list)
-    for name in sorted(vnodes):
-        names[terminal.few(vnodes[name])].append(name)
+    vnodes = grouped((name, vnode) for vnode, texts in found.items() for name in texts)
+    names = grouped((terminal.few(vnodes[name]), name) for name in sorted(vnodes))
     places = "; ".join(f"{', '.join(group)} on {where}" for where, group in names.items())
     return f"the hook no longer updates these values, so they will go stale: {places}"

@@ -10,6 +10,7 @@ from ...model import values
 from ...model.resources import Resource
 from ...requests import spelling
 from ...rules import matching
+from ..fleet.profiles import grouped
 from ..pbs import server, workload
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
@@ -111,10 +112,7 @@ class Preview:
             yield ""
 
     def _value_rows(self) -> Iterator[Tuple[str, str]]:
-        by_name: Dict[str, List[ValueChange]] = defaultdict(list)
-        for change in self.values:
-            by_name[change.resource].append(change)
-        for name, changes in by_name.items():
+        for name, changes in grouped((each.resource, each) for each in self.values).items():
             for change in changes[:_VALUES_SHOWN]:
                 old, new = _brief(change.old), _brief(change.new)
                 yield name, f"{old} -> {new} on {terminal.few(change.vnodes)}"
@@ -122,9 +120,7 @@ class Preview:
                 yield name, f"and {len(changes) - _VALUES_SHOWN} more values, which --json lists"
 
     def _dependent_rows(self) -> Iterator[Tuple[str, str]]:
-        groups: Dict[Tuple[bool, str], List[Demand]] = defaultdict(list)
-        for demand in self.dependents:
-            groups[demand not in self.stranded, str(demand)].append(demand)
+        groups = grouped(((each not in self.stranded, str(each)), each) for each in self.dependents)
         for (is_safe, request), demands in sorted(groups.items()):
             yield "uses" if is_safe else "stranded", f"{request}: {', '.join(_owners(demands))}"
 
@@ -180,10 +176,9 @@ class _Offer:
 
 
 def _owners(demands: List[Demand]) -> Iterator[str]:
-    by_kind: Dict[str, Set[str]] = defaultdict(set)
-    for demand in demands:
-        by_kind["running job" if demand.state == "R" else demand.kind].add(demand.owner)
-    for kind, names in by_kind.items():
+    by_kind = grouped(("running job" if d.state == "R" else d.kind, d.owner) for d in demands)
+    for kind, owners in by_kind.items():
+        names = set(owners)
         listed = compact(names) if len(names) > 20 else " ".join(sorted(names))
         yield f"{kind}{'s' if len(names) > 1 else ''} {listed}"
 

@@ -5,7 +5,7 @@ from typing import Dict, Iterable, List, Optional
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP, hook_file
 from ...config.file import Config
 from ..pbs.hooks import Hook
-from ..pbs.nodes import Node
+from ..pbs.nodes import Node, is_indirect
 from ..ui import terminal
 from . import ownership
 from .backup import Backup
@@ -43,7 +43,7 @@ def describe(behind: Dict[str, List[str]], cluster: Iterable[Node]) -> str:
         node.name
         for node in cluster
         for name in behind.get(node.name, ())
-        if any(vnode.available.get(name, "").startswith("@") for vnode in node.vnodes)
+        if any(is_indirect(vnode.available.get(name, "")) for vnode in node.vnodes)
     ]
     if crashing:
         text += f". On {terminal.few(crashing)} that is an indirect value, and crashes pbs_server"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Dict, List
 
 from ...config.file import Config
-from ..pbs.nodes import Node
+from ..pbs.nodes import Node, is_indirect
 from ..ui import terminal
 from . import ownership
 
@@ -22,14 +22,13 @@ def within_reach(cluster: List[Node], config: Config) -> Dangers:
     """Those that the hook writes under this config, or would once the roll-out is complete."""
     found: Dangers = defaultdict(list)
     for node in cluster:
-        pointers = {
-            v.name: [k for k, t in v.available.items() if t[:1] == "@"] for v in node.vnodes
-        }
         host = node.natural().name
-        if any(pointers.values()) and not config.excludes(host):
+        texts = (text for vnode in node.vnodes for text in vnode.available.values())
+        if any(map(is_indirect, texts)) and not config.excludes(host):
             for vnode, names in ownership.by_vnode(node, config.for_host(host).resources()):
-                for name in (name for name in pointers[vnode.name] if name.lower() in names):
-                    found[name].append(vnode.name)
+                for name, text in vnode.available.items():
+                    if is_indirect(text) and name.lower() in names:
+                        found[name].append(vnode.name)
     return dict(found)
 
 

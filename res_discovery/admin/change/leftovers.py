@@ -10,7 +10,7 @@ from ...model.values import NEUTRAL
 from ..fleet.profiles import grouped
 from ..pbs import cgroups_hook
 from ..pbs.hooks import DISCOVERY, Hook
-from ..pbs.nodes import Node
+from ..pbs.nodes import Node, is_indirect
 from ..ui import terminal
 from . import ownership
 from .backup import Backup
@@ -57,7 +57,7 @@ def find(
         here = names - {"ngpus"} if node.cgroups_gives_gpus else names
         for vnode in node.vnodes:
             for name, text in recorded.get(vnode.name, {}).items():
-                stands = vnode.available.get(name) == text and not text.startswith("@")
+                stands = vnode.available.get(name) == text and not is_indirect(text)
                 if stands and name in here and (blank or text not in BLANK):
                     found[vnode.name][name] = text
     return dict(found)

@@ -11,6 +11,7 @@ from ..change.site import Site
 from ..pbs import hooks, node_values, sched_config, server_files
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.node_values import Changes
+from ..pbs.nodes import is_indirect
 from ..pbs.plan import Plan
 from ..ui import terminal
 from ..ui.command import FINDING, Result
@@ -118,7 +119,7 @@ class _Removal(Site):
         found: indirect.Dangers = {}
         for vnode in (node.natural() for node in self.nodes):
             for name, text in {**vnode.available, **changes.get(vnode.name, {})}.items():
-                if text and text.startswith("@"):
+                if text and is_indirect(text):
                     found.setdefault(name, []).append(vnode.name)
         enabled = [hook for hook in self.saved_hooks.values() if hook.is_enabled()]
         return {name: found[name] for hook in enabled for name in hook.seems_to_set(found)}

@@ -9,7 +9,7 @@ from ...config.file import Config
 from ...model.values import NEUTRAL
 from ..fleet.profiles import grouped
 from ..pbs import cgroups_hook
-from ..pbs.hooks import DISCOVERY, Hook
+from ..pbs.hooks import DISCOVERY, Hook, of_others
 from ..pbs.nodes import Node, is_indirect
 from ..ui import terminal
 from . import ownership
@@ -49,8 +49,8 @@ def find(
     recorded = ownership.merged(backup.maybe_left, backup.left_behind)
     names = {name for texts in recorded.values() for name in texts}
     known = {DISCOVERY, *(each.name for each in cgroups_hook.find_all(hooks))}
-    for name, hook in hooks.items():
-        if hook.is_enabled() and not hook.is_ours() and name not in known:
+    for name, hook in of_others(hooks).items():
+        if name not in known:
             names.difference_update(hook.seems_to_set(names))
     found: Values = defaultdict(dict)
     for node in cgroups_hook.marked(cluster, hooks):

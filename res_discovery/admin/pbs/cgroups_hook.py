@@ -3,7 +3,7 @@
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from ...rules.cgroups_config import OnHost, is_of_a_cgroups_hook, parsed
-from .hooks import Hook
+from .hooks import Hook, of_others
 from .nodes import Node
 
 _SIGNS_OF_V2 = (b"cgroup2", b"cgroup.controllers", b"cgroup.subtree_control")
@@ -27,10 +27,8 @@ def find_all(hooks: Dict[str, Hook]) -> List[CgroupsHook]:
     """Gives the enabled ones. A site may have one for each kind of host."""
     return [
         CgroupsHook(name, hook, parsed(hook.config))
-        for name, hook in hooks.items()
-        if hook.is_enabled()
-        and not hook.is_ours()
-        and is_of_a_cgroups_hook(name, hook.attributes.get("event", ""), parsed(hook.config))
+        for name, hook in of_others(hooks).items()
+        if is_of_a_cgroups_hook(name, hook.attributes.get("event", ""), parsed(hook.config))
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Dict, Iterable, List, NamedTuple, Optional, Set
+from typing import Dict, Iterable, List, NamedTuple, Optional
 
 from ... import __version__
 from ...base.pbs_paths import HOOK_NAME
@@ -26,15 +26,10 @@ def assigned(script: bytes, config: bytes, names: Iterable[str]) -> List[str]:
     # Once it is in a variable, any subscript may be of it.
     is_handed_on = bool(_HANDED_ON.search(code))
     keys = re.findall((r"[\w)\]]" if is_handed_on else "resources_available") + _KEY, code)
-    is_computed = is_handed_on and bool(re.search(r"\bsetattr\(|\.update\(", code))
-    found: Set[str] = set(re.findall(r"resources_available\.(\w+)\s*=(?!=)", code))
-    for key in keys:
-        word = _QUOTED_WORD.fullmatch(key.strip())
-        if word:
-            found.add(word.group(1))
-        else:
-            is_computed = True
-    if is_computed:
+    literal_keys = [_QUOTED_WORD.fullmatch(key.strip()) for key in keys]
+    found = set(re.findall(r"resources_available\.(\w+)\s*=(?!=)", code))
+    found.update(key.group(1) for key in literal_keys if key)
+    if not all(literal_keys) or (is_handed_on and re.search(r"\bsetattr\(|\.update\(", code)):
         found.update(_QUOTED_WORD.findall(_READ.sub("", code) + config.decode("latin-1")))
     lowered = {name.lower() for name in found}
     return [name for name in names if name.lower() in lowered]
@@ -185,12 +180,13 @@ def same_script(one: bytes, other: bytes) -> bool:
     )
 
 
+def of_others(hooks: Dict[str, Hook]) -> Dict[str, Hook]:
+    """Gives the enabled hooks that are not from res-discovery."""
+    return {name: hook for name, hook in hooks.items() if hook.is_enabled() and not hook.is_ours()}
+
+
 def rivals(hooks: Dict[str, Hook], resources: Iterable[str]) -> Dict[str, List[str]]:
     """Other enabled hooks that seem to set some of these resources. `ngpus` has its own check."""
     names = [name for name in resources if name != "ngpus"]
-    found = {
-        name: hook.seems_to_set(names)
-        for name, hook in hooks.items()
-        if name != DISCOVERY and hook.is_enabled() and not hook.is_ours()
-    }
-    return {name: shared for name, shared in found.items() if shared}
+    found = {name: hook.seems_to_set(names) for name, hook in of_others(hooks).items()}
+    return {name: shared for name, shared in found.items() if shared and name != DISCOVERY}

@@ -49,12 +49,9 @@ def name_under(config: Config) -> str:
 
 def keeper(name: str, discovery: Hook) -> Hook:
     """The server hook that makes a hold outlast a restart of the server."""
-    attributes = {
-        "event": "periodic",
-        "alarm": str(_KEEPER_ALARM),
-        "freq": discovery.attributes["freq"],
-    }
-    return Hook({**attributes, "enabled": "true"}, builder.plain_script("gate_hook", name), b"")
+    timing = {"alarm": str(_KEEPER_ALARM), "freq": discovery.attributes["freq"]}
+    attributes = {"event": "periodic", **timing, "enabled": "true"}
+    return Hook(attributes, builder.plain_script("gate_hook", name), b"")
 
 
 def releases(
@@ -74,9 +71,7 @@ def releases(
 
 def note_releases(backup: Backup, changes: Changes) -> None:
     """The neutral values are the hook's too."""
-    values = {
-        vnode: {k: text or "" for k, text in texts.items()} for vnode, texts in changes.items()
-    }
+    values = {v: {k: text or "" for k, text in texts.items()} for v, texts in changes.items()}
     backup.left_behind = ownership.merged(backup.left_behind, values)
 
 
@@ -85,13 +80,13 @@ class Change:
 
     def __init__(self, old: str, new: str, backup: Backup, cluster: List[Node]) -> None:
         self.old, self.new, self.backup = old, new, backup
+        self.is_new = new not in ("", old)
         # An interrupted command may have taken the gate away, and not yet freed its jobs.
         self.opened = next((name for name in (old, backup.gate) if name and name != new), "")
         waiting = _waiting_jobs() if self.opened or new != old else {}
         self.to_free = _gated(waiting, self.opened)
-        self.earlier_jobs = [
-            k for k, job in waiting.items() if not _has(job.get("schedselect"), new)
-        ]
+        ungated = [k for k, job in waiting.items() if not _has(job.get("schedselect"), new)]
+        self.earlier_jobs = ungated if self.is_new else []
         self.held = [
             node.name
             for node in cluster
@@ -100,27 +95,17 @@ class Change:
         self.unjudged = sum(new not in node.natural().available for node in cluster)
 
     def lines(self) -> List[str]:
-        if not self.new or self.new == self.old:
+        if not self.is_new:
             return []
-        hosts = count(len(self.held), "host") + (
-            f" ({terminal.few(self.held)})" if self.held else ""
-        )
+        names = f" ({terminal.few(self.held)})" if self.held else ""
         unknown = f", and {self.unjudged:,} have not been judged yet" if self.unjudged else ""
+        holds = f"The gate holds {count(len(self.held), 'host')}{names} now{unknown}."
         jobs = count(len(self.earlier_jobs), "waiting job")
-        text = (
-            f"The gate holds {hosts} now{unknown}. It does not apply to the {jobs} from before it."
-        )
-        return [*terminal.paragraph(text), ""]
+        return [*terminal.paragraph(f"{holds} It does not apply to the {jobs} from before it."), ""]
 
     def to_json(self) -> Dict[str, Any]:
-        is_new = self.new and self.new != self.old
-        earlier = self.earlier_jobs if is_new else []
-        return {
-            "on": bool(self.new),
-            "hosts": self.held,
-            "earlier_jobs": earlier,
-            "freed": list(self.to_free),
-        }
+        jobs = {"earlier_jobs": self.earlier_jobs, "freed": list(self.to_free)}
+        return {"on": bool(self.new), "hosts": self.held, **jobs}
 
     def ends(self, demand: workload.Demand) -> bool:
         """Whether it is the gate's own, and goes with it."""
@@ -131,9 +116,9 @@ class Change:
         if self.old and self.old != self.new:
             plan.qmgr(f"unset server default_chunk.{self.old}")
             plan.summary.append(
-                "turn the gate off" if not self.new else f"take the gate off {self.old}"
+                f"take the gate off {self.old}" if self.new else "turn the gate off"
             )
-        if self.new and self.new != self.old:
+        if self.is_new:
             plan.qmgr(f"set server default_chunk.{self.new}=False")
             plan.summary.append("turn the gate on")
         if self.opened:

@@ -177,14 +177,10 @@ def hosts(now: Situation) -> Iterator[Check]:
         fix = ["# the host's report has the cause", f"ssh -- {shlex.quote(names[0])} '{script}'"]
         yield Check("host errors", FAIL, f"{probes} on {compact(names)}", fix)
     if not errors:
-        yield Check(
-            "host errors",
-            OK,
-            "none but the faults below" if any(h.get(ERRORS) for h in now.hosts) else "none",
-        )
+        detail = "none but the faults below" if any(h.get(ERRORS) for h in now.hosts) else "none"
+        yield Check("host errors", OK, detail)
     # That would overwrite an indirect value at once.
     republish = ["# first mend the indirect values"] if now.indirect else _REPUBLISH
     fix = [*republish, "# if that does not help, look for res_discovery in the host's MoM log"]
-    yield verdict(
-        "host values", silent, "every host that is up reports", f"none on {compact(silent)}", fix
-    )
+    bad = f"none on {compact(silent)}"
+    yield verdict("host values", silent, "every host that is up reports", bad, fix)

@@ -15,22 +15,17 @@ from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
 def hosts(now: Situation) -> Iterator[Check]:
     ours = [host for host in now.hosts if host.reports]
     found = [
-        Check(
-            "degraded" if each.degraded else "faults",
-            FAIL if each.degraded else WARN,
-            f"{compact(each.hosts)}: {each.cause}",
-            [f"# {each.advice}"],
-        )
+        _check("degraded", FAIL, each) if each.degraded else _check("faults", WARN, each)
         for each in trouble.reported(ours)
     ]
     for each in trouble.suspected(ours):
-        title, status = (
-            ("ngpus", FAIL) if each.fault == trouble.NGPUS_ABOVE_COUNT else ("mixed GPUs", WARN)
-        )
-        found.append(
-            Check(title, status, f"{compact(each.hosts)}: {each.cause}", [f"# {each.advice}"])
-        )
+        too_many = each.fault == trouble.NGPUS_ABOVE_COUNT
+        found.append(_check("ngpus", FAIL, each) if too_many else _check("mixed GPUs", WARN, each))
     yield from found or [Check("health", OK, "no host has a fault")]
+
+
+def _check(title: str, status: str, found: trouble.Trouble) -> Check:
+    return Check(title, status, f"{compact(found.hosts)}: {found.cause}", [f"# {found.advice}"])
 
 
 def the_gate(now: Situation) -> Iterator[Check]:
@@ -38,12 +33,8 @@ def the_gate(now: Situation) -> Iterator[Check]:
     if not now.gate:
         if degraded:
             fix = [f"{INSTALL} --gate --dry-run", "# if that looks right, drop --dry-run"]
-            yield Check(
-                "gate",
-                WARN,
-                f"off, so jobs still start on {count(len(degraded), 'degraded host')}",
-                fix,
-            )
+            detail = f"off, so jobs still start on {count(len(degraded), 'degraded host')}"
+            yield Check("gate", WARN, detail, fix)
         return
     yield Check("gate", OK, f"on, and holds {count(len(degraded), 'host')}")
     if now.gate != now.names.to_server(DEGRADED) or now.gate not in now.config.resources():
@@ -57,12 +48,8 @@ def the_gate(now: Situation) -> Iterator[Check]:
         yield Check("gate", FAIL, detail, [f"res-discovery clear {now.gate}"])
     wanted = gate.keeper(now.gate, hooks.discovery_hook(now.config, now.hook))
     if hooks.GATE not in now.hooks:
-        yield Check(
-            "gate hook",
-            WARN,
-            "missing, so a restarted server forgets holds for a period",
-            [INSTALL],
-        )
+        detail = "missing, so a restarted server forgets holds for a period"
+        yield Check("gate hook", WARN, detail, [INSTALL])
     else:
         checks = hook_checks("gate hook", now.hooks[hooks.GATE], wanted, INSTALL)
         yield from (check for check in checks if check.status != OK)

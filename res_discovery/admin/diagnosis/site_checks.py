@@ -9,7 +9,7 @@ from ...requests import spelling
 from ...rules.select_spec import Chunk, term
 from ..change import absent_hosts, indirect, leftovers
 from ..fit.matching import Cluster
-from ..pbs import node_values, workload
+from ..pbs import node_values, server, workload
 from ..pbs.hooks import DISCOVERY
 from ..pbs.workload import Demand
 from ..ui.ranges import natural_order
@@ -19,13 +19,8 @@ from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
 
 def node_checks(now: Situation) -> Iterator[Check]:
     stop = qmgr(f"set hook {DISCOVERY} enabled=false") + "  # at once, before its next refresh"
-    yield verdict(
-        "indirect values",
-        now.indirect,
-        "none that the hook writes",
-        indirect.describe(now.indirect),
-        [stop, *now.edit_config(indirect.REMEDY)],
-    )
+    bad, fix = indirect.describe(now.indirect), [stop, *now.edit_config(indirect.REMEDY)]
+    yield verdict("indirect values", now.indirect, "none that the hook writes", bad, fix)
     if os.path.exists(node_values.journal_path()):
         detail = "an interrupted command left some of the nodes' values unset"
         yield Check("interrupted", FAIL, detail, ["# run that command again, or:", INSTALL])
@@ -42,8 +37,7 @@ def node_checks(now: Situation) -> Iterator[Check]:
 def defaults(now: Situation) -> Iterator[Check]:
     if not now.nodes:
         return
-    kinds = {name: found.get("type", "") for name, found in now.definitions.items()}
-    cluster = Cluster(now.nodes, kinds, now.names)
+    cluster = Cluster(now.nodes, server.types_in(now.definitions), now.names)
     of_hosts = {k for k, found in now.definitions.items() if "h" in found.get("flag", "")}
     ours = {name.lower() for name in now.config.resources()}
     faults = []
@@ -56,11 +50,8 @@ def defaults(now: Situation) -> Iterator[Check]:
         for demand, problem, fix in _unmet(cluster, asked, inherited):
             status = FAIL if demand.resource in ours else WARN
             faults.append(Check("defaults", status, f"{title}: {problem}", fix))
-        for demand in asked:
-            if (
-                demand.resource in ours
-                and demand.attribute == f"resources_default.{demand.resource}"
-            ):
+        for demand in (each for each in asked if each.resource in ours):
+            if demand.attribute == f"resources_default.{demand.resource}":
                 problem = f"{title}: PBS ignores {demand} for a job that has a select"
                 fix = [f"# set default_chunk.{demand.resource} in its place"]
                 faults.append(Check("defaults", WARN, problem, fix))

@@ -16,7 +16,7 @@ from ..pbs import node_values, server, server_files
 from ..pbs.node_values import Changes
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.command import Result
+from ..ui.command import Result, add_dry_run, say_unless_json
 
 SUMMARY = "withdraw the values that the hook no longer updates"
 EXAMPLES = ["clear", "clear gpu_cap --dry-run", "clear ngpus --keep", "clear --unset"]
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--unset", action="store_true", help="remove them, in place of None, 0 or False")
     add("--keep", action="store_true", help="leave them, and count them as the site's own")
-    parser.add_argument("--dry-run", action="store_true", help="print the changes, and make none")
+    add_dry_run(parser)
 
 
 def run(arguments: argparse.Namespace) -> Result:
@@ -54,8 +54,7 @@ def _clear(arguments: argparse.Namespace) -> Result:
     changes: Changes = {} if arguments.keep else _cleared(found, defined, unset)
     preview = Preview(None, None)
     preview.assess(site.vnodes, changes, (), {}, defined)
-    if not getattr(arguments, "json", False):
-        terminal.say(preview.lines())
+    say_unless_json(arguments, preview.lines())
     total = terminal.count(sum(map(len, found.values())), "value")
     node_values.plan_resumption(plan)
     node_values.plan_changes(plan, site.vnodes, changes, f"clear {total}")

@@ -37,7 +37,7 @@ from ..pbs import (
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.command import FINDING, Result, load_config, parse_config
+from ..ui.command import FINDING, Result, add_dry_run, load_config, parse_config, say_unless_json
 from ..ui.terminal import count, few
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="stop that, also for waiting jobs",
     )
-    add("--dry-run", action="store_true", help="print the changes, and make none")
+    add_dry_run(parser)
 
 
 def _period(text: str) -> int:
@@ -124,8 +124,7 @@ class _Installation(Site):
         if dangers or (refusal and not dry_run):
             lines = [*preview.lines(), *refusal, "Nothing was changed."]
             return Result(Plan().result(dry_run, **facts).json, lines, FINDING)
-        if not getattr(self.arguments, "json", False):
-            terminal.say([*preview.lines(), *self.gate.lines()])
+        say_unless_json(self.arguments, [*preview.lines(), *self.gate.lines()])
         self.note_what_is_left_behind()
         self.warn()
         if not self.config.shared.log_only:

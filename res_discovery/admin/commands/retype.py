@@ -11,7 +11,7 @@ from ..pbs import hooks, node_values, server, server_files, workload
 from ..pbs.nodes import Vnode
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.command import FINDING, Result
+from ..ui.command import FINDING, Result, add_dry_run
 
 SUMMARY = "give a resource the type that the hook needs, keeping its values"
 EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]
@@ -19,7 +19,7 @@ EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="RESOURCE", help="as `doctor` names it")
-    parser.add_argument("--dry-run", action="store_true", help="print the changes, and make none")
+    add_dry_run(parser)
 
 
 def run(arguments: argparse.Namespace) -> Result:

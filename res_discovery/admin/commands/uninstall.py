@@ -14,7 +14,7 @@ from ..pbs.node_values import Changes
 from ..pbs.nodes import is_indirect
 from ..pbs.plan import Plan
 from ..ui import terminal
-from ..ui.command import FINDING, Result
+from ..ui.command import FINDING, Result, add_dry_run, say_unless_json
 from ..ui.terminal import count
 
 SUMMARY = "remove the hook, or go back to what was there before"
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--purge", action="store_true", help="also remove the definitions that install added")
     add("--restore", action="store_true", help="purge, and bring back what install replaced")
-    add("--dry-run", action="store_true", help="print the changes, and make none")
+    add_dry_run(parser)
 
 
 def run(arguments: argparse.Namespace) -> Result:
@@ -73,8 +73,7 @@ class _Removal(Site):
             text = f"{indirect.describe(dangers)}. The old hook sets it, so use --purge instead."
             lines = [*terminal.paragraph(text), "Nothing was changed."]
             return Result(plan.result(dry_run, indirect=dangers).json, lines, FINDING)
-        if not getattr(self.arguments, "json", False):
-            terminal.say(preview.lines())
+        say_unless_json(self.arguments, preview.lines())
         own = ownership.merged(backup.maybe_left, backup.left_behind)
         users = [each for each in preview.dependents if not self.gate.ends(each)]
         staying = deletion.obstacles(self.added, users, self.vnodes, own)

@@ -1,10 +1,12 @@
 """Holds what all commands share: their result, their exit status, and reading a config."""
 
+import argparse
 from typing import Any, Dict, Iterable, NamedTuple, Optional
 
 from ...base.errors import ConfigError
 from ...config.file import Config
 from ...discovery.settings import read_config_file
+from .terminal import say
 
 SUCCESS, FINDING, WRONG_CALL = 0, 1, 2
 
@@ -15,6 +17,15 @@ class Result(NamedTuple):
     json: Dict[str, Any]
     lines: Iterable[str]
     status: int = SUCCESS
+
+
+def add_dry_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="print the changes, and make none")
+
+
+def say_unless_json(arguments: argparse.Namespace, lines: Iterable[str]) -> None:
+    if not getattr(arguments, "json", False):
+        say(lines)
 
 
 def as_json(value: Any) -> Any:

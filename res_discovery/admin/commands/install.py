@@ -2,7 +2,7 @@
 
 import argparse
 from collections import defaultdict
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Dict, List, Optional
 
 from ...base.errors import CommandError
 from ...bundle import builder
@@ -22,7 +22,6 @@ from ..change import (
     leftovers,
     ownership,
 )
-from ..change.backup import Backup
 from ..change.preview import Preview
 from ..change.site import Site
 from ..pbs import (
@@ -30,7 +29,6 @@ from ..pbs import (
     hooks,
     node_values,
     sched_config,
-    server,
     server_files,
     workload,
 )
@@ -58,20 +56,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=(job_hooks.ALL, job_hooks.SUBMIT_ONLY),
         help="add the job hooks, or with =submit only that one; upgrades keep them",
     )
-    add("--no-job-hooks", action="store_false", dest="job_hooks", default=None, help="remove them")
-    add(
-        "--gate",
-        action="store_true",
-        default=None,
-        help="keep new jobs off degraded hosts; upgrades keep it",
-    )
-    add(
-        "--no-gate",
-        action="store_false",
-        dest="gate",
-        default=None,
-        help="stop that, also for waiting jobs",
-    )
+    add("--no-job-hooks", action="store_false", dest="job_hooks", help="remove them")
+    add("--gate", action="store_true", help="keep new jobs off degraded hosts; upgrades keep it")
+    add("--no-gate", action="store_false", dest="gate", help="stop that, also for waiting jobs")
+    parser.set_defaults(job_hooks=None, gate=None)  # None keeps what is installed.
     add_dry_run(parser)
 
 
@@ -93,16 +81,16 @@ class _Installation(Site):
         self.arguments, self.plan = arguments, Plan()
         config = given or _live_config(self.hook)
         self.schedulers = sched_config.schedulers()
-        self.own = ownership.own_values(self.nodes, self.hook, self.backup)
-        new_names = [
-            k for k in ownership.unpublished_by(self.hook) if k not in config.shared.rename
-        ]
-        self.kept = ownership.names_in_use(self.nodes, new_names, self.own, self.definitions)
+        own = ownership.own_values(self.nodes, self.hook, self.backup)
+        unpublished = ownership.unpublished_by(self.hook)
+        new_names = [name for name in unpublished if name not in config.shared.rename]
+        self.kept = ownership.names_in_use(self.nodes, new_names, own, self.definitions)
         self.config = ownership.tried_on(self.nodes, Config(config.data, self.kept))
-        self.summed = ownership.summed_values(self.nodes, self.config, self.in_force)
-        taken = ownership.merged(ownership.written_values(self.nodes, self.config), self.summed)
-        self.foreign = ownership.without(taken, self.own)
-        self.released = gate.releases(self.nodes, self.own, self.in_force, self.config)
+        summed = ownership.summed_values(self.nodes, self.config, self.in_force)
+        self.unset: node_values.Changes = {v: dict.fromkeys(texts) for v, texts in summed.items()}
+        self.written = ownership.written_values(self.nodes, self.config)
+        self.foreign = ownership.without(ownership.merged(self.written, summed), own)
+        self.released = gate.releases(self.nodes, own, self.in_force, self.config)
         old_gate = gate.in_force(self.in_force, self.backup)
         wants_gate = getattr(arguments, "gate", None)
         wants_gate = bool(old_gate) if wants_gate is None else wants_gate
@@ -117,9 +105,8 @@ class _Installation(Site):
         dangers = indirect.within_reach(self.nodes, self.config)
         conflicts = {} if self.arguments.adopt else ownership.conflicts(self.foreign)
         facts: Dict[str, Any] = {"conflicts": conflicts, "indirect": dangers, **preview.to_json()}
-        facts.update(
-            backup=self.backup.path, kept=self.config.shared.kept, gate=self.gate.to_json()
-        )
+        settings = self.config.shared
+        facts.update(backup=self.backup.path, kept=settings.kept, gate=self.gate.to_json())
         refusal = _refusal(conflicts, dangers)
         if dangers or (refusal and not dry_run):
             lines = [*preview.lines(), *refusal, "Nothing was changed."]
@@ -127,14 +114,11 @@ class _Installation(Site):
         say_unless_json(self.arguments, [*preview.lines(), *self.gate.lines()])
         self.note_what_is_left_behind()
         self.warn()
-        if not self.config.shared.log_only:
+        if not settings.log_only:
             plan.manual += preview.task()
         if not dry_run and (plan.steps or self.backup.unfinished):
-            replaced = {name: self.hooks[name] for name in wanted if name in self.hooks}
-            _save_what_is_replaced(self.backup, replaced, self.foreign)
-            self.backup.config = self.config.data
-            self.backup.places = sorted({*self.backup.places, *self.config.places()})
-            _carry_out(plan, self.backup, self.schedulers)
+            self.note_in_backup(wanted)
+            self.carry_out()
         result = plan.result(dry_run, **facts)
         return Result(result.json, [*result.lines, "", *refusal], FINDING) if refusal else result
 
@@ -165,12 +149,8 @@ class _Installation(Site):
         node_values.plan_resumption(plan)
         if hooks.GPU_START in wanted:
             resources += JOB_RESOURCES.values()
-        _plan_definitions(plan, resources, self.backup, self.definitions)
-        problems = _definition_problems(
-            resources, self.definitions, self.config.shared.single_value
-        )
-        plan.warnings += [f"{k}; `res-discovery doctor` has the fix" for k in problems if k]
-        _plan_schedulers(plan, self.schedulers, list(self.config.resources()), self.backup)
+        self.plan_definitions(resources)
+        self.plan_schedulers()
         # The job hooks come first, so that no host offers GPUs before it can give them.
         for name in (hooks.SUBMIT, hooks.GPU_END, hooks.GPU_START, DISCOVERY, hooks.GATE):
             if name in wanted:
@@ -182,28 +162,57 @@ class _Installation(Site):
             added = [name for name in JOB_RESOURCES if name in self.backup.added_resources]
             staying = deletion.obstacles(added, workload.demands(added), [], {})
             deletion.plan_deletions(plan, (name for name in added if name not in staying))
-        unset: node_values.Changes = {v: dict.fromkeys(texts) for v, texts in self.summed.items()}
         summary = "unset numbers that PBS would add to the hook's"
-        node_values.plan_changes(plan, self.vnodes, unset, summary)
+        node_values.plan_changes(plan, self.vnodes, self.unset, summary)
         summary = "clear the faults of hosts that the hook no longer judges"
         node_values.plan_changes(plan, self.vnodes, self.released, summary)
         self.gate.plan(plan)
+
+    def plan_definitions(self, resources: List[Resource]) -> None:
+        plan, added = self.plan, self.backup.added_resources
+        new = [each for each in resources if each.name.lower() not in self.definitions]
+        for resource in new:
+            plan.qmgr(f"create resource {resource.name} type={resource.kind},flag={resource.flag}")
+        if new:
+            plan.summary.append(f"define {count(len(new), 'resource')}")
+            plan.pause(DEFINITIONS_DELAY)
+        added += [each.name for each in new if each.name not in added]
+        for resource in (each for each in resources if each not in new):
+            found = self.definitions[resource.name.lower()]
+            is_single = resource.name in self.config.shared.single_value
+            of_type = definitions.type_problem(resource, found, is_single)
+            for problem in filter(None, [of_type, definitions.flag_problem(resource, found)]):
+                plan.warnings.append(f"{problem}; `res-discovery doctor` has the fix")
+
+    def plan_schedulers(self) -> None:
+        names = list(self.config.resources())
+        for scheduler in {each.path: each for each in self.schedulers}.values():
+            if scheduler.text is None:
+                self.plan.manual.append(
+                    f"The sched_config of scheduler {scheduler.name} cannot be read from here.\n"
+                    f"On {scheduler.host}, add these names to the `resources:` line of "
+                    f"{scheduler.path}, then send pbs_sched SIGHUP:\n{', '.join(names)}"
+                )
+                continue
+            missing = sched_config.missing(scheduler.text, names)
+            if missing:
+                text = sched_config.add(scheduler.text, missing)
+                self.plan.edit(scheduler, text)
+                self.backup.note_edit(scheduler.path, scheduler.text, text, missing)
 
     def preview(self, wanted: Hook) -> Preview:
         changes = forecast.changes(self.nodes, self.in_force, self.config, self.definitions)
         if self.in_force and self.in_force.shared.log_only and not self.plan.steps:
             changes = {}
-        for vnode, texts in self.summed.items():
-            changes.setdefault(vnode, {}).update(dict.fromkeys(texts))
-        for vnode, neutral in self.released.items():
-            changes.setdefault(vnode, {}).update(neutral)
+        for vnode, texts in [*self.unset.items(), *self.released.items()]:
+            changes.setdefault(vnode, {}).update(texts)
         resources = self.config.resources()
-        written = ownership.written_values(self.nodes, self.in_force)
-        given_up = ownership.without(written, ownership.written_values(self.nodes, self.config))
+        written_before = ownership.written_values(self.nodes, self.in_force)
+        given_up = ownership.without(written_before, self.written)
         also = {name for texts in given_up.values() for name in texts}
         for scheduler in self.schedulers:
             also.update(sched_config.missing(scheduler.text or "", resources))
-        if hooks.GPU_START in self.hooks and f"delete hook {hooks.GPU_START}" in self.plan.steps:
+        if f"delete hook {hooks.GPU_START}" in self.plan.steps:
             also.update(JOB_RESOURCES)
         preview = Preview(self.hook, wanted, trial=self.config.shared.log_only)
         preview.assess(self.vnodes, changes, also, resources, self.definitions)
@@ -216,6 +225,26 @@ class _Installation(Site):
         absent_hosts.record(self.backup, self.nodes, self.hook, self.config)
         if self.plan.steps and ownership.without(self.backup.left_behind, before):
             node_values.plan_saving(self.plan, self.vnodes)
+
+    def note_in_backup(self, wanted: Dict[str, Hook]) -> None:
+        """Notes the new config, and the hooks and values that are about to be replaced."""
+        backup = self.backup
+        for name in wanted:
+            # After an interrupted run, the live hook is half ours, and the backup has the original.
+            if name in self.hooks and not self.hooks[name].is_ours() and not backup.unfinished:
+                backup.hooks[name] = self.hooks[name]
+        backup.node_values = ownership.merged(self.foreign, backup.node_values)
+        backup.config = self.config.data
+        backup.places = sorted({*backup.places, *self.config.places()})
+
+    def carry_out(self) -> None:
+        interrupted, self.backup.unfinished = self.backup.unfinished, True
+        self.backup.save()
+        self.plan.apply()
+        for scheduler in self.schedulers if interrupted else ():
+            self.plan.reload(scheduler)
+        self.backup.unfinished = False
+        self.backup.save()
 
     def warn(self) -> None:
         warnings, settings = self.plan.warnings, self.config.shared
@@ -275,60 +304,3 @@ def _refusal(conflicts: Dict[str, Dict[str, List[str]]], dangers: indirect.Dange
 def _live_config(hook: Optional[Hook]) -> Config:
     data = hook.config if hook and hook.config else default_config()
     return parse_config(data, "the live config (give a correct one with --config)")
-
-
-def _plan_definitions(
-    plan: Plan, resources: List[Resource], backup: Backup, defined: server.Listing
-) -> None:
-    new = [resource for resource in resources if resource.name.lower() not in defined]
-    plan.qmgr(*(f"create resource {each.name} type={each.kind},flag={each.flag}" for each in new))
-    if new:
-        plan.summary.append(f"define {count(len(new), 'resource')}")
-        plan.pause(DEFINITIONS_DELAY)
-    backup.added_resources += [each.name for each in new if each.name not in backup.added_resources]
-
-
-def _definition_problems(
-    resources: List[Resource], defined: server.Listing, single: List[str]
-) -> Iterator[str]:
-    for resource in resources:
-        found = defined.get(resource.name.lower())
-        if found is not None:
-            yield definitions.type_problem(resource, found, resource.name in single)
-            yield definitions.flag_problem(resource, found)
-
-
-def _plan_schedulers(
-    plan: Plan, schedulers: List[sched_config.Scheduler], names: List[str], backup: Backup
-) -> None:
-    for scheduler in {each.path: each for each in schedulers}.values():
-        if scheduler.text is None:
-            plan.manual.append(
-                f"The sched_config of scheduler {scheduler.name} cannot be read from here.\n"
-                f"On {scheduler.host}, add these names to the `resources:` line of "
-                f"{scheduler.path}, then send pbs_sched SIGHUP:\n{', '.join(names)}"
-            )
-            continue
-        missing = sched_config.missing(scheduler.text, names)
-        if missing:
-            text = sched_config.add(scheduler.text, missing)
-            plan.edit(scheduler, text)
-            backup.note_edit(scheduler.path, scheduler.text, text, missing)
-
-
-def _save_what_is_replaced(backup: Backup, live: Dict[str, Hook], values: ownership.Values) -> None:
-    for name, hook in live.items():
-        # After an interrupted run, the live hook is half ours, and the backup has the original.
-        if not hook.is_ours() and not backup.unfinished:
-            backup.hooks[name] = hook
-    backup.node_values = ownership.merged(values, backup.node_values)
-
-
-def _carry_out(plan: Plan, backup: Backup, schedulers: List[sched_config.Scheduler]) -> None:
-    interrupted, backup.unfinished = backup.unfinished, True
-    backup.save()
-    plan.apply()
-    for scheduler in schedulers if interrupted else ():
-        plan.reload(scheduler)
-    backup.unfinished = False
-    backup.save()

@@ -22,7 +22,7 @@ def record(
     """Notes in the backup what each would write that the new config leaves alone."""
     old = ownership.config_in_force(live, backup.config, cluster)
     behind = {}
-    for node in filter(_is_down, cluster):
+    for node in (node for node in cluster if node.natural().is_down()):
         names = {*backup.hosts_behind.get(node.name, ()), *ownership.resources_of(old, node)}
         if live and new and not live.is_ours():
             names.update(live.seems_to_set(new.shared.all_resources()))
@@ -31,7 +31,7 @@ def record(
 
 
 def still_down(backup: Backup, cluster: List[Node]) -> Dict[str, List[str]]:
-    down = {node.name for node in cluster if _is_down(node)}
+    down = {node.name for node in cluster if node.natural().is_down()}
     return {host: names for host, names in backup.hosts_behind.items() if host in down}
 
 
@@ -48,7 +48,3 @@ def describe(behind: Dict[str, List[str]], cluster: Iterable[Node]) -> str:
     if crashing:
         text += f". On {terminal.few(crashing)} that is an indirect value, and crashes pbs_server"
     return text
-
-
-def _is_down(node: Node) -> bool:
-    return node.natural().is_down()

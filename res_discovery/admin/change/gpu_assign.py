@@ -16,11 +16,8 @@ class Givers(NamedTuple):
     cgroups_hook: List[str]
 
     def describe(self, cgroups: str) -> str:
-        parts = [
-            f"by {name} on {few(hosts)}"
-            for name, hosts in zip(("this hook", cgroups), self)
-            if hosts
-        ]
+        givers = [("this hook", self.this_hook), (cgroups, self.cgroups_hook)]
+        parts = [f"by {name} on {few(hosts)}" for name, hosts in givers if hosts]
         return "jobs get their GPUs " + (", and ".join(parts) or "from no hook")
 
 

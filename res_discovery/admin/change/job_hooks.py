@@ -49,16 +49,15 @@ def wanted(
     # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.
     if any("execjob_epilogue" in hook.attributes["event"] for hook in enabled):
         ends = "execjob_epilogue," + ends
-    timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if config.shared[ASSIGN] else 0)
+    assigns = config.shared[ASSIGN]
+    timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if assigns else 0)
     alarm = timeouts * math.ceil(config.shared.timeout) + _SPARE_SECONDS
     on_hosts = {**common, "alarm": str(alarm)}
-    assigns = config.shared[ASSIGN]
     starts = "execjob_begin,execjob_launch,execjob_preresume"
-    start = {
-        "event": starts + (",execjob_attach" if assigns else ""),
-        "order": str(min(max(orders) + 10, 1000)),
-    }
-    first = str(max(min(orders) - 10, 1))
+    if assigns:
+        starts += ",execjob_attach"
+    first, last = str(max(min(orders) - 10, 1)), str(min(max(orders) + 10, 1000))
+    start = {"event": starts, "order": last}
     end = {"event": ends, "order": first, "freq": discovery.attributes["freq"]}
     host_script = builder.script("job_gpus_hook", site=SiteFacts(assigns_gpus=assigns))
     return {

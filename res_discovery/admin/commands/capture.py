@@ -52,9 +52,5 @@ def _excerpt(config: Config, name: str, settings: Settings) -> bytes:
     resources = settings.all_resources()
     taken = {each.lower() for each in (*resources, *settings.rename)}
     disable = [*config.shared.left_alone, *(each for each in settings.kept if each not in taken)]
-    settled = {
-        "disable": disable,
-        "single_value": settings.single_value,
-        ASSIGN.path: settings[ASSIGN],
-    }
-    return config.excerpt(name, **settled)
+    settled = {"single_value": settings.single_value, ASSIGN.path: settings[ASSIGN]}
+    return config.excerpt(name, disable=disable, **settled)

@@ -40,7 +40,7 @@ class _Removal(Site):
     def __init__(self, arguments: argparse.Namespace) -> None:
         super().__init__()
         self.arguments, self.plan = arguments, Plan()
-        self.thorough = arguments.purge or arguments.restore
+        self.restore, self.thorough = arguments.restore, arguments.purge or arguments.restore
         # An interrupted `install` can leave a hook that has no script yet.
         self.ours = {
             name: hook
@@ -52,7 +52,7 @@ class _Removal(Site):
                 f"there is no record of what was added or replaced: {self.backup.path}"
             )
         self.hook = self.ours.get(DISCOVERY)
-        self.saved_hooks = self.backup.hooks if arguments.restore else {}
+        self.saved_hooks = self.backup.hooks if self.restore else {}
         self.schedulers = sched_config.schedulers() if self.thorough else []
         added = self.backup.added_resources if self.thorough else []
         self.added = [name for name in added if name.lower() in self.definitions]
@@ -62,7 +62,7 @@ class _Removal(Site):
         absent_hosts.record(backup, self.nodes, self.hook, None)
         leftovers.record(backup, self.nodes, self.hook, None)
         self.gate = gate.Change(gate.in_force(self.in_force, backup), "", backup, self.nodes)
-        if self.arguments.restore:
+        if self.restore:
             changes = self.restored_values()
         else:
             changes = gate.releases(self.nodes, backup.left_behind, self.in_force, None)
@@ -133,11 +133,9 @@ class _Removal(Site):
             plan.pause(SETTLING_TIME)
         self.gate.plan(plan)
         node_values.plan_resumption(plan)
-        if self.hook and not self.arguments.restore:
+        if self.hook and not self.restore:
             node_values.plan_saving(plan, self.vnodes)
-        summary = (
-            "put back the nodes' values" if self.arguments.restore else "clear the hosts' faults"
-        )
+        summary = "put back the nodes' values" if self.restore else "clear the hosts' faults"
         node_values.plan_changes(plan, self.vnodes, changes, summary)
         _plan_hooks(plan, live, list(self.ours), self.saved_hooks)
         deletion.plan_deletions(plan, deletions)
@@ -172,23 +170,22 @@ class _Removal(Site):
         finished = not staying and not plan.manual
         if finished:
             backup.sched_configs = {}
-        if self.arguments.restore and finished:
+        if self.restore and finished:
             backup.retire()
             return
-        if self.arguments.restore:  # A second run must not undo what the old hook has set.
+        if self.restore:  # A second run must not undo what the old hook has set.
             backup.hooks, backup.node_values, backup.left_behind, backup.maybe_left = {}, {}, {}, {}
         backup.save()
 
     def report(self, preview: Preview, staying: Dict[str, str]) -> None:
         plan = self.plan
-        for name in (
-            set(hooks.NAMES).intersection(self.hooks).difference(self.ours, self.backup.hooks)
-        ):
+        foreign = set(hooks.NAMES).intersection(self.hooks).difference(self.ours, self.backup.hooks)
+        for name in foreign:
             plan.warnings.append(f"hook {name} is not from res-discovery, and is left alone")
         gone = set(self.added).difference(staying)
         found = leftovers.find(self.backup, self.nodes, self.hooks) if self.hook else {}
         stale = {v: {k: t for k, t in texts.items() if k not in gone} for v, texts in found.items()}
-        if any(stale.values()) and not self.arguments.restore:
+        if any(stale.values()) and not self.restore:
             plan.warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
         if self.hook and self.backup.hosts_behind:
             text = absent_hosts.describe(self.backup.hosts_behind, self.nodes)

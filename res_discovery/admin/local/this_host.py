@@ -30,11 +30,9 @@ def host() -> Host:
 def hooks_memory() -> Dict[str, Any]:
     """What only the hook can know: the cards that it saw earlier in this boot."""
     private = _with_the_hook(pbs_paths.mom_priv)
-    return (
-        state.peek(private, _mom_name()).part(Probing).without_caches().probe_memory
-        if private
-        else {}
-    )
+    if not private:
+        return {}
+    return state.peek(private, _mom_name()).part(Probing).without_caches().probe_memory
 
 
 @contextlib.contextmanager

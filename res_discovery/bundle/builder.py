@@ -16,6 +16,7 @@ import re
 import sys
 import textwrap
 import zipfile
+from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional
 
 from .. import __version__
@@ -65,6 +66,7 @@ with Bundle("{build}", hook_file(PRIVATE, "PY", pbs.event().hook_name), PRIVATE)
 {entry_point}
 # archive {build}
 {archive}"""
+_STAMP_LINES = re.compile(rb"^# res-discovery (\S+) build (\w+)\n# resources (\S+)", re.MULTILINE)
 _SITE_LINE = re.compile(rb"^SITE = (\{.*\})$", re.MULTILINE)
 # These stand at the top of the script as one text, less their imports of each other.
 _LOADER = ("base/pbs_paths", "base/safe_files", "bundle/loader")
@@ -79,9 +81,7 @@ class Stamp(NamedTuple):
 
 
 def read_stamp(script: bytes) -> Optional[Stamp]:
-    match = re.search(
-        rb"^# res-discovery (\S+) build (\w+)\n# resources (\S+)", script[:9999], re.M
-    )
+    match = _STAMP_LINES.search(script[:9999])
     if not match:
         return None
     version, build, resources = (part.decode("ascii", "replace") for part in match.groups())
@@ -160,7 +160,7 @@ def contents() -> Dict[str, bytes]:
     for name, (distribution, patterns) in _PACKAGES.items():
         home = _installed_in(name)
         for path in _matching(home, patterns):
-            files[os.path.relpath(path, home)] = _read(path)
+            files[os.path.relpath(path, home)] = path.read_bytes()
         if distribution:
             files.update(_licences(home, distribution))
     files["licenses/nvidia_ml_py/LICENSE"] = _licence_in_header(files["pynvml.py"])
@@ -175,21 +175,16 @@ def _installed_in(name: str) -> str:
     return os.path.dirname(folder) if spec.submodule_search_locations else folder
 
 
-def _matching(folder: str, patterns: List[str]) -> List[str]:
+def _matching(folder: str, patterns: List[str]) -> List[Path]:
     prefix = glob.escape(folder) + "/"
-    return [path for pattern in patterns for path in glob.glob(prefix + pattern, recursive=True)]
+    return [Path(path) for each in patterns for path in glob.glob(prefix + each, recursive=True)]
 
 
 def _licences(home: str, distribution: str) -> Dict[str, bytes]:
     patterns = [f"{distribution}-*.dist-info/**/{name}*" for name in ("LICENSE", "NOTICE")]
     paths = _matching(home, patterns)
-    return {f"licenses/{distribution}/{os.path.basename(path)}": _read(path) for path in paths}
+    return {f"licenses/{distribution}/{path.name}": path.read_bytes() for path in paths}
 
 
 def _licence_in_header(source: bytes) -> bytes:
     return re.sub(rb"(?m)^# ?", b"", source.split(b"#####")[1]).strip() + b"\n"
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()

@@ -52,12 +52,9 @@ class Backup:
             if saved["format"] != FORMAT:
                 raise CommandError(f"a newer res-discovery wrote {self.path}; use that one")
             self.unfinished = saved["unfinished"]
-            self.hooks = {
-                name: Hook(
-                    hook["attributes"], *map(base64.b64decode, (hook["script"], hook["config"]))
-                )
-                for name, hook in saved["hooks"].items()
-            }
+            for name, hook in saved["hooks"].items():
+                script, config = base64.b64decode(hook["script"]), base64.b64decode(hook["config"])
+                self.hooks[name] = Hook(hook["attributes"], script, config)
             self.added_resources = list(saved["added_resources"])
             self.sched_configs = dict(saved["sched_configs"])
             self.node_values = dict(saved["node_values"])
@@ -98,9 +95,8 @@ class Backup:
         os.replace(self.path, self.path + ".old")
 
     def note_edit(self, path: str, before: str, after: str, added: List[str]) -> None:
-        saved = self.sched_configs.setdefault(
-            path, {"before": before, "after": before, "added": []}
-        )
+        unedited = {"before": before, "after": before, "added": []}
+        saved = self.sched_configs.setdefault(path, unedited)
         if saved["after"] == before:  # Otherwise someone has edited it since, and keeps their edit.
             saved["after"] = after
         saved["added"] = list(dict.fromkeys(saved["added"] + added))

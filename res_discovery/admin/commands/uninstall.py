@@ -9,7 +9,7 @@ from ..change import absent_hosts, deletion, gate, indirect, leftovers, ownershi
 from ..change.preview import Preview
 from ..change.site import Site
 from ..pbs import hooks, node_values, sched_config, server_files
-from ..pbs.hooks import DISCOVERY, Hook
+from ..pbs.hooks import DISCOVERY
 from ..pbs.node_values import Changes
 from ..pbs.nodes import is_indirect
 from ..pbs.plan import Plan
@@ -137,7 +137,14 @@ class _Removal(Site):
             node_values.plan_saving(plan, self.vnodes)
         summary = "put back the nodes' values" if self.restore else "clear the hosts' faults"
         node_values.plan_changes(plan, self.vnodes, changes, summary)
-        _plan_hooks(plan, live, list(self.ours), self.saved_hooks)
+        for name in self.ours:
+            # PBS cannot take a config or a period off a hook, so a saved one without is made anew.
+            saved = self.saved_hooks.get(name)
+            if not (saved and saved.config and saved.number("freq")):
+                hooks.plan_removal(plan, name)
+                del live[name]
+        for name, hook in self.saved_hooks.items():
+            hooks.plan_hook(plan, name, live.get(name), hook)
         deletion.plan_deletions(plan, deletions)
 
     def plan_schedulers(self, staying: Dict[str, str]) -> None:
@@ -202,13 +209,3 @@ class _Removal(Site):
                 "Run this again when nothing uses them."
             )
             plan.manual.append("\n".join([title, *deletion.describe(staying)]))
-
-
-def _plan_hooks(plan: Plan, live: Dict[str, Hook], ours: List[str], saved: Dict[str, Hook]) -> None:
-    for name in ours:
-        # PBS cannot take a config or a period off a hook, so a saved one without is made anew.
-        if not (name in saved and saved[name].config and saved[name].number("freq")):
-            hooks.plan_removal(plan, name)
-            del live[name]
-    for name, hook in saved.items():
-        hooks.plan_hook(plan, name, live.get(name), hook)

@@ -56,10 +56,8 @@ def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
     for name, resource in settings.resources().items():
         defined = types.get(name.lower(), resource.kind)  # `install` defines what is missing.
         if name in fixed:
-            value = clean(resource.kind, fixed[name])
-            texts[name] = publication.text_of(
-                resource, value, defined, name in settings.single_value
-            )
+            value, is_single = clean(resource.kind, fixed[name]), name in settings.single_value
+            texts[name] = publication.text_of(resource, value, defined, is_single)
         elif definition_rules.is_compatible(resource.kind, defined):
             texts[name] = FOUND
     return {name: text for name, text in texts.items() if text is not None}

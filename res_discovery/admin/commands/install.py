@@ -257,9 +257,8 @@ class _Installation(Site):
                 f'too, add "rename": {{"{name}": "host_{name}"}} to the config'
             )
         for name, shared in hooks.rivals(self.hooks, self.config.resources()).items():
-            warnings.append(
-                f"hook {name} also sets {', '.join(shared)}; see `res-discovery doctor`"
-            )
+            names = ", ".join(shared)
+            warnings.append(f"hook {name} also sets {names}; see `res-discovery doctor`")
         self.say_who_gives_gpus()
         self.warn_of_logged_environments()
         stale = leftovers.find(self.backup, self.nodes, self.hooks)

@@ -64,12 +64,12 @@ class Situation(Site):
         self.names = SiteNames(self.config.shared)
         self.hosts = [profiles.profile(node, self.names) for node in self.nodes]
         self.gate = gate.in_force(self.in_force, self.backup)
+        self.cgroups = cgroups_hook.find(self.hooks)
         self.indirect = indirect.within_reach(self.nodes, self.config) if self.in_force else {}
 
     def cgroups_config(self) -> Optional[Dict[str, Any]]:
         """Gives the config of the first enabled cgroups hook, or None if there is none."""
-        cgroups = cgroups_hook.find(self.hooks)
-        return cgroups.config if cgroups else None
+        return self.cgroups.config if self.cgroups else None
 
     def edit_config(self, change: str, hook: str = hooks.DISCOVERY) -> List[str]:
         return edit_config(change, hook, self.hooks[hook].config if hook in self.hooks else b"")

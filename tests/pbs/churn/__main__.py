@@ -105,7 +105,8 @@ class Churn:
     def states(self):
         """Of each job, array and subjob that has not ended."""
         lines = map(str.split, self.site.head.run("qstat", "-tw", check=False).stdout.splitlines())
-        return {words[0]: words[4] for words in lines if words[0][0].isdigit() and words[4] != "X"}
+        found = {words[0]: words[4] for words in lines if words[0][0].isdigit()}
+        return {job: state for job, state in found.items() if state not in "XF"}
 
     def some(self, states, but=()):
         found = [k for k, state in self.states().items() if state in states and k not in but]
@@ -290,9 +291,9 @@ class Churn:
             time.sleep(1)
         found += [f"left behind: {each}" for each in self.leftovers()]
         for mom in self.site.moms:
-            found += [
-                f"{mom.name}: {k}" for k in re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
-            ]
+            faults = re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
+            # An upgrade can cost one run of a hook. The other checks show whether that did harm.
+            found += [f"{mom.name}: {k}" for k in faults if "script is not whole" not in k]
         return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
 
 

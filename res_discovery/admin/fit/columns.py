@@ -47,25 +47,21 @@ class Columns:
         self, nodes: List[Node], kinds: Dict[str, str], site: Optional[SiteNames] = None
     ) -> None:
         self.nodes, self.site = nodes, site or SiteNames()
-        self.vnodes = {vnode.name: vnode for node in nodes for vnode in node.vnodes}
         self.rows = [vnode for node in nodes for vnode in node.current()]
         self.hosts = [node.name for node in nodes for _ in node.current()]
         self.queues = {vnode.queue for vnode in self.rows}
         self.has_split_hosts = len(set(self.hosts)) < len(self.hosts)
-        self.names: Set[str] = set().union(*(vnode.available for vnode in self.vnodes.values()))
+        self.names = {name for node in nodes for vnode in node.vnodes for name in vnode.available}
         self.kinds = {**{self.site.to_server(k): kind for k, kind in _KINDS.items()}, **kinds}
         self.defined = {*self.kinds, *self.names}
         self.results: Dict[Any, Any] = {}
 
     def value(self, vnode: Vnode, name: str) -> str:
-        """Gives the vnode's value, or for `@node1` the value that it shares with that vnode."""
-        text = vnode.available.get(name, "")
-        shared = self.vnodes.get(text[1:]) if text.startswith("@") else None
-        return shared.available.get(name, "") if shared else text
+        return vnode.value(name)
 
     @remembered
     def texts(self, name: str) -> List[str]:
-        return [self.value(vnode, name) for vnode in self.rows]
+        return [vnode.value(name) for vnode in self.rows]
 
     @remembered
     def offered(self, name: str) -> Set[str]:
@@ -118,20 +114,19 @@ class Columns:
 
     @remembered
     def amounts(self, name: str, less_assigned: bool) -> List[float]:
-        found, pointers = [self.number(name, k) for k in self.texts(name)], self.pointers(name)
+        found = [self.number(name, text) for text in self.texts(name)]
         for row, vnode in enumerate(self.rows):
             if name in ("ncpus", "mem") and name not in vnode.available and vnode.is_down():
                 found[row] = values.NUMBER_LIMIT  # Until its MoM reports, it may have any.
             if less_assigned:
-                owner = self.vnodes.get(pointers.get(row, ""), vnode)
-                found[row] -= self.number(name, owner.assigned.get(name, "0"))
+                found[row] -= self.number(name, vnode.holder(name).assigned.get(name, "0"))
         return found
 
     @remembered
     def pointers(self, name: str) -> Dict[int, str]:
         """Maps each row that has no amount of its own to the vnode whose amount it shares."""
-        texts = enumerate(vnode.available.get(name, "") for vnode in self.rows)
-        return {row: text[1:] for row, text in texts if text.startswith("@")}
+        holders = enumerate(vnode.holder(name) for vnode in self.rows)
+        return {row: holder.name for row, holder in holders if holder is not self.rows[row]}
 
 
 def _kind_of(texts: Set[str], booleans: str) -> str:

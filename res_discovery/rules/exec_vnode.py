@@ -1,4 +1,4 @@
-"""What a job's chunks on this host ask for."""
+"""Reads an `exec_vnode`: which vnodes a job has, and what its chunks on this host ask for."""
 
 from ..base.hints import List
 from ..base.text import whole_number
@@ -28,6 +28,10 @@ def gpus_wanted(exec_vnode: str, exec_host: str, own_names: List[str]) -> int:
 
 def gpus_in_all(exec_vnode: str) -> int:
     return _ngpus(exec_vnode.replace(")", "").replace("+", ":").split(":"))
+
+
+def vnode_names(exec_vnode: str) -> List[str]:
+    return [part.lstrip("(").split(":")[0] for part in exec_vnode.split("+") if ":" in part]
 
 
 def _ngpus(terms: List[str]) -> int:

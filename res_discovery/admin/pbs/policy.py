@@ -6,7 +6,7 @@ import re
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from ...base.errors import CommandError
-from ...rules import routing
+from ...rules import exec_vnode, routing
 from . import sched_config, server
 
 Attributes = Dict[str, str]
@@ -104,7 +104,7 @@ def read() -> Policy:
     if any(re.fullmatch("[RSM][0-9]+", name) for name in queues):
         for found in server.reservations().values():
             name = found.get("queue", "")
-            reserved = re.findall(r"[(+]+([^:()+]+):", found.get("resv_nodes", ""))
+            reserved = exec_vnode.vnode_names(found.get("resv_nodes", ""))
             if name in queues:
                 attributes = dict(queues[name], reserve_start=found.get("reserve_start", ""))
                 policy.queues[name] = Queue(name, attributes, reserved)

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from .listings import vnode, with_gpus
 from .support import PROJECT, find_python
 
 # Each line is a module, with its public names. A parameter that ends in = was optional.
@@ -41,6 +42,27 @@ def test_a_program_in_the_older_style(tmp_path):
     assert settings == Settings(spec=2, gpu_exclude=["T4"])
     assert config.Config(config_for_one_host("n1", settings)).for_host("x") == settings
     assert runner.discover(CapturedHost(str(tmp_path)), settings).values["spec"] == 2
+
+
+def test_a_request_is_parsed_as_in_release_1():
+    from res_discovery.admin.match import parse_request
+
+    chunks, arrangement = parse_request("-l select=2:ncpus=4+1,place=scatter:excl")
+    assert (list(map(str, chunks)), arrangement) == (["2:ncpus=4", "1"], "scatter")
+
+
+def test_the_json_form_of_an_answer_reads_the_same():
+    from res_discovery.admin.fit import advice, explanation, matching, request, wording
+    from res_discovery.admin.pbs import listing, nodes, policy
+    from res_discovery.requests.qsub_options import Options
+
+    text = vnode("h", {**with_gpus(90), "gpu_model": "H100"})
+    cluster = matching.Cluster(nodes.fold(listing.parse(text.splitlines())), {})
+    asked = Options({"select": "gpu_model=h100"}), request.Submission(cluster, policy.Policy())
+    answer = explanation.explain_request(*asked)
+    obstacles = advice.obstacles(cluster, request.read_select("gpu_model=h100")[0], None)
+    assert answer.chunks[0].obstacles[0].fix == obstacles[0].fix == "gpu_model=H100"
+    assert list(wording.describe(explanation.of_options(*asked))) == list(wording.lines(answer))
 
 
 @pytest.mark.parametrize("version", ["3.6", "3.13"])

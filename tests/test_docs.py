@@ -3,11 +3,11 @@
 import re
 
 from res_discovery.admin.cli import COMMANDS
-from res_discovery.admin.commands.match import parse_request
 from res_discovery.config.file import KEYS, Config
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model.values import ARRAY
 from res_discovery.requests import spelling
+from res_discovery.rules import select_spec
 
 from .support import PROJECT
 
@@ -36,7 +36,7 @@ def test_every_key_and_command_is_listed_and_the_example_is_valid():
 
 def test_the_guides_requests_are_well_formed():
     requests = re.findall(r"\| `([0-9]:.*)` \|", page("requests.md"))
-    terms = [pair for text in requests for pair in parse_request(text)[0][0].terms.items()]
+    terms = [pair for text in requests for pair in select_spec.parse(text)[0].terms.items()]
     assert {name for name, _ in terms} - set(CATALOGUE) == {"ncpus", "ngpus"}
     assert [pair for pair in terms if spelling.check(*pair)] == []
 

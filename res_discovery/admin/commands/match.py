@@ -4,16 +4,15 @@ import argparse
 import os
 import re
 import sys
-from typing import Callable, List, Optional, Tuple
+from typing import List
 
 from ...base.errors import CommandError
 from ...base.text import decode
 from ...requests import qsub_options
 from ...requests.qsub_options import Options
-from ...rules.select_spec import Chunk
-from ..fit import explanation, request, wording
+from ..fit import explanation, wording
 from ..fit.columns import Columns
-from ..fit.request import Submission
+from ..fit.request import Submission, read_options
 from ..fleet.profiles import SiteNames
 from ..local import this_host
 from ..pbs import job_status, nodes, policy, server
@@ -45,18 +44,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--hosts", action="store_true", help="print only the hosts, for clush -w or pdsh -w"
     )
     add_source_argument(parser)
-
-
-def parse_request(
-    text: str, is_of_hosts: Callable[[str], bool] = bool
-) -> Tuple[List[Chunk], Optional[str]]:
-    """Gives the chunks as they are written, and how `place` arranges them."""
-    asked = _typed([text]).resources
-    if not asked or "nodes" in asked:
-        raise CommandError("give a request, such as select=1:ngpus=1:gpu_cap=sm_70")
-    outside = request.of_hosts(asked, is_of_hosts if "select" in asked else bool)
-    place = request.read_place(asked.get("place", "free"))
-    return request.written_chunks(asked, outside), place.arrangement
 
 
 def run(arguments: argparse.Namespace) -> Result:
@@ -92,7 +79,7 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
     for word in words:
         if re.fullmatch(r"[\w./~-]*[./][\w./-]*", word):
             raise CommandError(f"there is no script {word}")
-    options = _typed([*words, *arguments.l])
+    options = read_options([*words, *arguments.l])
     options = options._replace(queue=arguments.queue or options.queue)
     if len(scripts) > 1:
         raise CommandError("give one script")
@@ -105,13 +92,6 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
             notes=[f"that is a number of chunks; for a job, give --job {words[0]}"]
         )
     return options
-
-
-def _typed(words: List[str]) -> Options:
-    try:
-        return qsub_options.typed(words)
-    except ValueError as error:
-        raise CommandError(f"cannot read the request: {error}") from None
 
 
 def _of_script(path: str) -> Options:

@@ -10,7 +10,6 @@ from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import TOTALS
 from .columns import BLANK
 from .equivalents import equivalents
-from .matching import Cluster
 from .pool import Pool
 
 Terms = Dict[str, str]
@@ -21,10 +20,6 @@ class Obstacle(NamedTuple):
     term: str
     offered: List[str]
     fix: Optional[str]
-
-
-def obstacles(cluster: Cluster, chunk: Chunk, arrangement: Optional[str]) -> List[Obstacle]:
-    return Adviser(cluster.pool(usable_only=False), chunk, arrangement).obstacles()
 
 
 class Adviser:

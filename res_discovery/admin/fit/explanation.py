@@ -212,11 +212,3 @@ def _with_lost_gpus(chunk: Chunk, up: Pool) -> List[str]:
     blank = lost.only(r for r in lost.rows if all(columns.texts(k)[r] in BLANK for k in of_gpus))
     rest = {k: text for k, text in terms.items() if k not in of_gpus}
     return lost.hosts(Chunk(1, terms)) + blank.hosts(Chunk(1, rest))
-
-
-def of_options(options: Options, submission: Submission) -> Dict[str, Any]:
-    return explain_request(options, submission).to_json()
-
-
-def of_job(job: Job, submission: Submission, reserved: Optional[List[str]]) -> Dict[str, Any]:
-    return explain_job(job, submission, reserved).to_json()

@@ -8,7 +8,7 @@ from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
 from ...model.resources import JOB_RESOURCES
-from ...requests.qsub_options import Options
+from ...requests.qsub_options import Options, typed
 from ...rules import select_advice, select_spec
 from ...rules.select_advice import ChunkFiller, Defaults
 from ...rules.select_spec import Chunk, term
@@ -60,6 +60,13 @@ def read_place(text: str) -> Place:
         raise CommandError(f"cannot judge place={text}; it knows {known}")
     arrangement = next((word for word in words if word in _ARRANGEMENTS), None)
     return Place(arrangement, next((w for w in words if w in _SHARING), ""), "".join(groups[:1]))
+
+
+def read_options(words: List[str]) -> Options:
+    try:
+        return typed(words)
+    except ValueError as error:
+        raise CommandError(f"cannot read the request: {error}") from None
 
 
 def read_select(text: str) -> List[Chunk]:

@@ -1,13 +1,12 @@
 """Puts the answer of `match` into words."""
 
 import functools
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Iterator, List, Tuple
 
 from ...rules.select_advice import as_options
 from ..ui import terminal
 from ..ui.terminal import count, few
-from .advice import Obstacle
-from .explanation import ENDED, OTHER, RUNNING, Answer, ChunkAnswer, JobSummary
+from .explanation import ENDED, OTHER, RUNNING, Answer, ChunkAnswer
 from .verdict import BUSY, FREE, NEVER, UNAVAILABLE
 
 _COLOURS = {"ruled out by": terminal.RED, "try": terminal.GREEN}
@@ -99,13 +98,3 @@ def _remarks(answer: Answer) -> List[Tuple[str, str]]:
     if job and job.comment and answer.verdict in (OTHER, BUSY):
         rows.append(("PBS says", job.comment))
     return rows + [("note", note) for note in answer.notes if note != answer.warning]
-
-
-def describe(answer: Dict[str, Any]) -> Iterator[str]:
-    """Does what `lines` does, for an answer in its JSON form."""
-    chunks = []
-    for each in answer["chunks"]:
-        chunk = ChunkAnswer._make(each[field] for field in ChunkAnswer._fields)
-        chunks.append(chunk._replace(obstacles=[Obstacle(**k) for k in each["obstacles"]]))
-    job = answer["job"] and JobSummary(**answer["job"])
-    return lines(Answer(**answer)._replace(chunks=chunks, job=job))

@@ -1,6 +1,6 @@
 """Writes the inventory in Prometheus's text format, for node_exporter's textfile collector."""
 
-from typing import Dict, Iterator, List, Tuple
+from typing import Dict, Iterator, List
 
 from ...model.resources import ERRORS
 from ..ui.terminal import plain
@@ -27,7 +27,6 @@ _GAUGE_OF = {
     **{"gpu_count": "gpus", "gpu_mem": "gpu_memory_bytes"},
 }
 _INFO_LABELS = ("cpu_model", "gpu_model", "gpu_driver", "os", "os_kernel")
-Sample = Tuple[Dict[str, str], float]
 
 
 def metrics(hosts: List[Profile], names: SiteNames) -> Iterator[str]:

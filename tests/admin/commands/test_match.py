@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from res_discovery.admin.cli import main
-from res_discovery.admin.commands.match import parse_request
 from res_discovery.admin.ui.ranges import compact
 
 from ...listings import CPU, vnode, with_gpus
@@ -177,11 +176,6 @@ def test_the_limit_of_chunks(match):
 def test_a_bare_number_is_chunks_and_points_to_the_job(match):
     found = match("7")
     assert (found["chunks"][0]["copies"], "--job 7" in found["printed"]) == (7, True)
-
-
-def test_the_function_of_release_1():
-    chunks, arrangement = parse_request("-l select=2:ncpus=4+1,place=scatter:excl")
-    assert (list(map(str, chunks)), arrangement) == (["2:ncpus=4", "1"], "scatter")
 
 
 SCRIPT = """\

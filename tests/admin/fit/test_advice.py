@@ -32,10 +32,14 @@ HOSTS = {
 }
 
 
-def ask(select, hosts=HOSTS):
+def explain(select, hosts=HOSTS):
     text = "".join(vnode(name, HOSTS[name]) for name in hosts)
     columns = Columns(nodes.fold(listing.parse(text.splitlines())), {})
-    return explanation.of_options(Options({"select": select}), Submission(columns, Policy()))
+    return explanation.explain_request(Options({"select": select}), Submission(columns, Policy()))
+
+
+def ask(select, hosts=HOSTS):
+    return explain(select, hosts).to_json()
 
 
 def fixes(select, hosts=HOSTS):
@@ -43,7 +47,7 @@ def fixes(select, hosts=HOSTS):
 
 
 def printed(select):
-    return " ".join(" ".join(wording.describe(ask(select))).split())
+    return " ".join(" ".join(wording.lines(explain(select))).split())
 
 
 @pytest.mark.parametrize(
@@ -79,15 +83,6 @@ def test_it_says_what_pbs_cannot_do_and_what_no_one_host_has():
     said = printed("gpu_model=A100:gpu_mem_min=80gb:ncpus=2")
     assert "no host has both gpu_model=A100 and gpu_mem_min=80gb" in said
     assert "gpu_mem_min is 40gb" in said
-
-
-def test_the_json_form_of_an_answer_reads_the_same():
-    columns = Columns(nodes.fold(listing.parse(vnode("h", HOSTS["h"]).splitlines())), {})
-    answer = explanation.explain_request(
-        Options({"select": "gpu_model=h100"}), Submission(columns, Policy())
-    )
-    assert answer.chunks[0].obstacles[0].fix == "gpu_model=H100"
-    assert list(wording.describe(answer.to_json())) == list(wording.lines(answer))
 
 
 def has(name, *words):

@@ -1,7 +1,6 @@
 """The answer of `match`: a verdict on a request or a job, with what each chunk finds and why."""
 
 import re
-from collections import defaultdict
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from ...discovery.catalogue import CATALOGUE
@@ -9,8 +8,10 @@ from ...model.faults import FAULTS
 from ...requests.qsub_options import Options
 from ...rules.select_advice import share
 from ...rules.select_spec import Chunk, unquote
+from ..fleet.profiles import grouped
 from ..pbs.job_status import Job
 from ..pbs.policy import Queue
+from ..ui.command import as_json
 from ..ui.terminal import few
 from . import placement_sets, verdict
 from .advice import Adviser, Obstacle
@@ -39,8 +40,7 @@ class ChunkAnswer(NamedTuple):
         return self.room == self.copies
 
     def to_json(self) -> Dict[str, Any]:
-        obstacles = [each._asdict() for each in self.obstacles]
-        return dict(self._asdict(), fits=self.fits(), count=len(self.hosts), obstacles=obstacles)
+        return dict(as_json(self), fits=self.fits(), count=len(self.hosts))
 
 
 class JobSummary(NamedTuple):
@@ -68,7 +68,7 @@ class Answer(NamedTuple):
 
     def to_json(self) -> Dict[str, Any]:
         chunks = [each.to_json() for each in self.chunks]
-        return dict(self._asdict(), chunks=chunks, job=self.job and self.job._asdict())
+        return dict(self._asdict(), chunks=chunks, job=as_json(self.job))
 
 
 def explain_request(options: Options, submission: Submission) -> Answer:
@@ -141,9 +141,6 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     ailing_pool = prospect.reachable.of_hosts(ailing)
     chunks = [_explain_chunk(chunk, prospect, ailing_pool) for chunk in request.chunks]
     named = {host for each in chunks for host in each.unavailable + each.degraded}
-    causes: Dict[str, List[str]] = defaultdict(list)
-    for host in (host for host in ailing if host in named):
-        causes["; ".join(ailing[host])].append(host)
     ungated = list({host for each in chunks for host in ailing.keys() & each.hosts})
     notes = [f"counted, though not all is well there: {few(ungated)}"] if ungated else []
     answer = Answer(
@@ -153,7 +150,7 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
         queue=request.queue.name or None,
         defaults=request.defaults,
         group_by=placement_sets.group_keys(request, submission),
-        causes=dict(causes),
+        causes=grouped(("; ".join(ailing[host]), host) for host in ailing if host in named),
         other_hosts=len(set(hosts)) - len({hosts[row] for row in prospect.reachable.rows}),
         other_queues=[] if prospect.can_run() else _other_queues(options, request, submission),
         notes=list(filter(None, [request.warning, *request.notes, *notes])),

@@ -1,7 +1,6 @@
 """An offer is a request that anyone could run: one for each kind of node, and for each value."""
 
 import re
-from collections import defaultdict
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
@@ -10,8 +9,7 @@ from ...model.faults import DEGRADED
 from ...requests.qsub_options import Options
 from ...rules.select_advice import TOTALS
 from ...rules.select_spec import Chunk
-from ..fleet import profiles
-from ..fleet.profiles import Profile
+from ..fleet.profiles import Profile, grouped, profiles
 from ..ui.ranges import natural_order
 from . import verdict
 from .columns import BLANK, remembered
@@ -66,20 +64,14 @@ class Offers:
         self.default = policy.queue().name
         self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
         self.results: Dict[object, object] = {}
-        self.rows_of: Dict[str, List[int]] = defaultdict(list)
-        for row, host in enumerate(self.columns.hosts):
-            self.rows_of[host].append(row)
         self.site_hardware = [k for k in self._sites_own() if _NAMES_HARDWARE.search(k)]
 
     def kinds(self) -> List[Kind]:
         """Lists the kinds of node, the one with the most hosts first."""
-        groups: Dict[Tuple[str, ...], List[Profile]] = defaultdict(list)
-        for host in profiles.profiles(self.columns.nodes, self.columns.site):
-            ties = sorted({self.columns.rows[row].queue for row in self.rows_of[host.name]})
-            facts = map(
-                host.get, [*_OF_A_KIND, *map(self.columns.site.to_catalogue, self.site_hardware)]
-            )
-            groups[(*facts, *ties)].append(host)
+        nodes, site = self.columns.nodes, self.columns.site
+        facts = [*_OF_A_KIND, *map(site.to_catalogue, self.site_hardware)]
+        ties = {node.name: frozenset(vnode.queue for vnode in node.current()) for node in nodes}
+        groups = grouped(((*map(h.get, facts), ties[h.name]), h) for h in profiles(nodes, site))
         return [self._kind(hosts) for hosts in sorted(groups.values(), key=len, reverse=True)]
 
     def _kind(self, hosts: List[Profile]) -> Kind:

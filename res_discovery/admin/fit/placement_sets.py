@@ -1,10 +1,9 @@
 """A placement set is a group of vnodes with one value, such as a rack, that a job must fit in."""
 
-import itertools
-from collections import defaultdict
-from typing import Dict, List
+from typing import List
 
 from ...rules.select_spec import Chunk
+from ..fleet.profiles import grouped
 from ..pbs.policy import Queue
 from .pool import Pool, sums
 from .request import Request, Submission
@@ -33,7 +32,7 @@ def groups(pool: Pool, request: Request, submission: Submission) -> List[Pool]:
     if not keys:
         return [pool]
     rest_is_a_group = scheduler.get("only_explicit_psets") != "True"
-    found = list(itertools.chain(*(_by(pool, key, rest_is_a_group) for key in keys)))
+    found = [group for key in keys for group in _by(pool, key, rest_is_a_group)]
     if scheduler.get("do_not_span_psets") == "True":
         return found
     return found if any(_seems_to_fit(each, request, submission) for each in found) else [pool]
@@ -41,10 +40,7 @@ def groups(pool: Pool, request: Request, submission: Submission) -> List[Pool]:
 
 def _by(pool: Pool, key: str, rest_is_a_group: bool) -> List[Pool]:
     texts = pool.columns.texts(key)
-    members: Dict[str, List[int]] = defaultdict(list)
-    for row in pool.rows:
-        for element in texts[row].split(","):
-            members[element].append(row)
+    members = grouped((element, row) for row in pool.rows for element in texts[row].split(","))
     return [pool.only(rows) for name, rows in members.items() if name or rest_is_a_group]
 
 

@@ -156,9 +156,7 @@ class Pool:
         """The choosiest chunk goes first, onto the hosts that the fewest others could use."""
         hosts, taken = self.columns.hosts, set()
         spent: Dict[Tuple[str, str], float] = defaultdict(float)
-        demand: Counter[str] = Counter()
-        for rows in seats:
-            demand.update(set(map(hosts.__getitem__, rows)))
+        demand = Counter(host for rows in seats for host in {hosts[row] for row in rows})
         wanted = {row: demand[hosts[row]] for row in self.rows}
         for chunk, own in sorted(zip(chunks, seats), key=lambda pair: len(pair[1])):
             needs, left = self.columns.needs(chunk), chunk.copies

@@ -13,6 +13,9 @@ class Chunk(NamedTuple):
     def __str__(self) -> str:
         return ":".join([str(self.copies), *(term(*pair) for pair in self.terms.items())])
 
+    def without(self, *names: str) -> "Chunk":
+        return Chunk(self.copies, {k: text for k, text in self.terms.items() if k not in names})
+
 
 def term(name: str, value: str) -> str:
     if not re.search(r"""[\s,:+='"]""", value):

@@ -35,45 +35,38 @@ class Adviser:
     def _fits(self, terms: Terms) -> bool:
         return self.pool.fits([Chunk(self.chunk.copies, terms)], self.arrangement)
 
-    def _without(self, *names: str) -> Terms:
-        return {name: text for name, text in self.chunk.terms.items() if name not in names}
-
     def conflict(self) -> List[str]:
         """Lists the fewest terms that each suit some host, and together suit none."""
-        terms = self.chunk.terms
-        if self.hopeless or self._seats(terms):
+        if self.hopeless or self._seats(self.chunk.terms):
             return []
-        for name in reversed(list(terms)):
-            rest = {k: text for k, text in terms.items() if k != name}
-            terms = terms if self._seats(rest) else rest
-        return [term(*pair) for pair in terms.items()]
+        least = self.chunk
+        for name in reversed(list(least.terms)):
+            if not self._seats(least.without(name).terms):
+                least = least.without(name)
+        return [term(*pair) for pair in least.terms.items()]
 
     def obstacles(self) -> List[Obstacle]:
         """Lists the terms that no host has, or else those without which the chunk would fit."""
         if self.hopeless:
             fixes = self._fixes(self.hopeless)
-            return [self._obstacle(name, self.pool, fixes.get(name)) for name in self.hopeless]
+            return [self._obstacle(name, self.pool, fixes) for name in self.hopeless]
         # Too few CPUs in all is a want of room, and no fault of the term.
         choosy = [k for k in self.chunk.terms if k not in TOTALS or self.chunk.copies == 1]
-        return [
-            self._obstacle(
-                k, self.pool.only(self._seats(self._without(k))), self._fixes([k]).get(k)
-            )
-            for k in choosy
-            if self._fits(self._without(k))
-        ]
+        rests = {name: self.chunk.without(name).terms for name in choosy}
+        seats = {name: self._seats(rest) for name, rest in rests.items() if self._fits(rest)}
+        return [self._obstacle(k, self.pool.only(seats[k]), self._fixes([k])) for k in seats]
 
     def hints(self) -> List[str]:
         """Says what the terms that no host has expect of PBS in vain, such as a NOT."""
         words = (self.chunk.terms[k] for k in self.hopeless if self.pool.columns.holds_words(k))
         return list(dict.fromkeys(filter(None, map(spelling.lacking, words))))
 
-    def _obstacle(self, name: str, among: Pool, fix: Optional[str]) -> Obstacle:
-        return Obstacle(term(name, self.chunk.terms[name]), offered(among, name), fix)
+    def _obstacle(self, name: str, among: Pool, fixes: Terms) -> Obstacle:
+        return Obstacle(term(name, self.chunk.terms[name]), offered(among, name), fixes.get(name))
 
     def _fixes(self, names: List[str]) -> Terms:
         """Finds a replacement for each of these terms so that the chunk fits, or none at all."""
-        rest = self._without(*names)
+        rest = self.chunk.without(*names).terms
         choices = [list(equivalents(self.pool, k, self.chunk.terms[k])) for k in names]
         for chosen in itertools.islice(itertools.product(*choices), _COMBINATIONS_TRIED):
             terms = {**rest, **dict(chosen)}

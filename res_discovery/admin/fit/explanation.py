@@ -22,6 +22,7 @@ from .verdict import FREE, NEVER, Judgement
 
 OTHER, RUNNING, ENDED = "other", "running", "ended"
 _LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
+_OF_GPUS = [name for name, resource in CATALOGUE.items() if resource.probe == "gpu"]
 
 
 class ChunkAnswer(NamedTuple):
@@ -105,9 +106,8 @@ def explain_job(job: Job, submission: Submission, reserved: Optional[List[str]] 
     summary = JobSummary(job.name, job.get("job_state"), job.get("comment"))
     answer = answer._replace(job=summary, queue=queue.name)
     if job.runs() or job.has_ended():
-        return answer._replace(
-            verdict=RUNNING if job.runs() else ENDED, reasons=[], other_queues=[]
-        )
+        stage = RUNNING if job.runs() else ENDED
+        return answer._replace(verdict=stage, reasons=[], other_queues=[])
     reasons = [*job.impediments(), *_stoppages(queue, submission), *answer.reasons]
     if queue.reserved and answer.matches:
         reasons.append(f"it runs within reservation {queue.name}")
@@ -197,15 +197,8 @@ def _with_lost_gpus(chunk: Chunk, up: Pool) -> List[str]:
     columns, to_catalogue = up.columns, up.columns.site.to_catalogue
     faults = columns.texts(columns.site.to_server(FAULTS))
     lost = up.only(row for row in up.rows if _LOSES_CARDS.search(faults[row]))
-    terms = {
-        k: text for k, text in chunk.terms.items() if to_catalogue(k) not in ("ngpus", "gpu_count")
-    }
-    of_gpus = [
-        k
-        for k in terms
-        if to_catalogue(k) in CATALOGUE and CATALOGUE[to_catalogue(k)].probe == "gpu"
-    ]
+    chunk = chunk.without(*(k for k in chunk.terms if to_catalogue(k) in ("ngpus", "gpu_count")))
+    of_gpus = [name for name in chunk.terms if to_catalogue(name) in _OF_GPUS]
     # A host with a card left shows what its cards are. One with none left could have had any.
     blank = lost.only(r for r in lost.rows if all(columns.texts(k)[r] in BLANK for k in of_gpus))
-    rest = {k: text for k, text in terms.items() if k not in of_gpus}
-    return lost.hosts(Chunk(1, terms)) + blank.hosts(Chunk(1, rest))
+    return lost.hosts(chunk) + blank.hosts(chunk.without(*of_gpus))

@@ -29,7 +29,7 @@ _WORTH_ASKING = (
     *("singularity", "container_runtime", "spec_min"),
 )
 _RARELY_ASKED = ("gpu_vendor", "cpu_model", "cpu_flag", "glibc_min", "container_runtime")
-_PBS_OWN = (*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe")
+_PBS_OWN = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe"}
 # A site's own resource with such a name tells hardware apart, as a rack or an owner does not.
 _NAMES_HARDWARE = re.compile("gpu|cpu|model|type|arch", re.IGNORECASE)
 # It needs no quotes, in a shell, a select or Markdown.
@@ -152,8 +152,8 @@ class Offers:
 
     def _marks(self, own: Pool) -> Iterator[Term]:
         """Yields terms that may set the kind apart. Amounts come last, since a job takes them."""
-        for origin, end in (("cpu_arch", 0), ("os", 0), ("gpu_model", 0), ("cpu_model", 0)):
-            yield from self._ours(own, origin, end)
+        for origin in ("cpu_arch", "os", "gpu_model", "cpu_model"):
+            yield from self._ours(own, origin, 0)
         links = self.columns.site.to_server("interconnect")
         yield from ((links, word) for word in self._shared(own, links))
         for name in map(self.columns.site.to_server, ("gpu_vendor", "gpu_cap")):
@@ -168,9 +168,7 @@ class Offers:
     @remembered
     def _sites_own(self) -> List[str]:
         flags, to_catalogue = self.submission.flags, self.columns.site.to_catalogue
-        names = [
-            k for k in self.columns.names if to_catalogue(k) not in CATALOGUE and k not in _PBS_OWN
-        ]
+        names = [k for k in self.columns.names - _PBS_OWN if to_catalogue(k) not in CATALOGUE]
         # With i or r, users may not ask for it.
         asked = (k for k in names if set(flags.get(k.lower(), "h")) & set("hir") == {"h"})
         return sorted(filter(_PLAIN.fullmatch, asked))

@@ -18,9 +18,11 @@ from ..ui.terminal import few
 from .columns import OF_CHUNKS_ONLY, Columns
 from .pool import Pool, sums
 
+_TIMES = ("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput")
+_TIME = re.compile(r"[0-9]{1,18}(:[0-9]{1,9}){0,2}(\.[0-9]+)?")
 _JOB_WIDE = (
-    *("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput", "pmem"),
-    *("pvmem", "file", "nice", "software", "site", "preempt_targets", *JOB_RESOURCES),
+    *(*_TIMES, *JOB_RESOURCES),
+    *("pmem", "pvmem", "file", "nice", "software", "site", "preempt_targets"),
     *("select", "place", "nodes", "nodect", "cpupercent", "energy", "pgov", "pstate", "pcap_node"),
 )
 _ARRANGEMENTS = ("free", "pack", "scatter", "vscatter")
@@ -211,12 +213,9 @@ class Submission:
         words = [name for name in sorted(names) if self.columns.kind(name) != values.BOOLEAN]
         ignored = self.policy.unheeded(queue, words)
         if ignored:
-            notes.append(
-                f"the scheduler ignores {', '.join(ignored)}: see `resources:` in its config"
-            )
-        return [
-            Chunk(n, {k: v for k, v in terms.items() if k not in ignored}) for n, terms in chunks
-        ]
+            listed = ", ".join(ignored)
+            notes.append(f"the scheduler ignores {listed}: see `resources:` in its config")
+        return [chunk.without(*ignored) for chunk in chunks]
 
     def is_summed(self, name: str) -> bool:
         """Says whether the server adds the resource up over the chunks, into a job's total."""
@@ -250,10 +249,6 @@ def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:
     given = {name.lower() for name in chunk.terms}
     missing = {k: text for k, text in defaults.items() if k.lower() not in (*given, "nchunk")}
     return Chunk(chunk.copies, {**chunk.terms, **missing})
-
-
-_TIMES = ("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput")
-_TIME = re.compile(r"[0-9]{1,18}(:[0-9]{1,9}){0,2}(\.[0-9]+)?")
 
 
 def form_refusal(asked: Dict[str, str], has_a_select: bool) -> str:

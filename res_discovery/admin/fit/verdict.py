@@ -60,11 +60,11 @@ def if_it_runs(
 
 def ungated(chunk: Chunk, pool: Pool) -> Chunk:
     """Takes `degraded=False` out, to ask what would happen if no host were degraded."""
-    gate, terms = pool.columns.site.to_server(DEGRADED), dict(chunk.terms)
-    is_boolean = pool.columns.kind(gate) == values.BOOLEAN
-    if gate in terms and is_boolean and not values.parse(values.BOOLEAN, terms[gate]):
-        del terms[gate]
-    return Chunk(chunk.copies, terms)
+    gate = pool.columns.site.to_server(DEGRADED)
+    is_gated = pool.columns.kind(gate) == values.BOOLEAN and gate in chunk.terms
+    if is_gated and not values.parse(values.BOOLEAN, chunk.terms[gate]):
+        return chunk.without(gate)
+    return chunk
 
 
 def host_troubles(pool: Pool) -> Dict[str, List[str]]:

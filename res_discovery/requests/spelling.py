@@ -33,9 +33,8 @@ class Mistake(NamedTuple):
 
 
 def _gpu_cap(value: str) -> Optional[str]:
-    exact = re.fullmatch(
-        "({})[_-]?([0-9a-f]{{3,4}})".format("|".join(vendors.TARGET_PREFIXES)), value.lower()
-    )
+    prefixes = "|".join(vendors.TARGET_PREFIXES)
+    exact = re.fullmatch(f"({prefixes})[_-]?([0-9a-f]{{3,4}})", value.lower())
     if exact:
         return "".join(exact.groups())
     form = r"(sm|compute|cuda|cc)?[_ -]?([1-9][0-9]?)(?:[._]?([0-9]))?([af]?)"
@@ -67,10 +66,6 @@ def _version(oldest: str) -> Speller:
 def _spec_min(value: str) -> Optional[str]:
     rating = max(math.ceil(float(value)), 1)
     return str(rating) if rating <= minimums.SPEC_LIMIT else None
-
-
-def _lower_case(separators: str) -> Speller:
-    return lambda value: safe(re.sub(f"[{separators}]", "_", value.lower()))
 
 
 def _gpu_model(value: str) -> Optional[str]:
@@ -131,10 +126,10 @@ _FORMS: Dict[str, _Form] = {
     "cgroups": _one_of((*CGROUP_CONTROLLERS, "v1", "v2")),
     "container_runtime": _one_of(PROGRAMS),
     "interconnect": _one_of((*FABRICS, *_RATES)),
-    "cpu_flag": _Form(_lower_case(".")),
+    "cpu_flag": _Form(lambda value: safe(value.lower().replace(".", "_"))),
     "cpu_vendor": _Form(lambda value: VENDORS.get(value) or safe(value.lower())),
     "cpu_arch": _Form(_cpu_arch, "It takes one of archspec's names, such as zen3 or x86_64_v3."),
-    "cpu_model": _Form(_lower_case("-")),
+    "cpu_model": _Form(lambda value: safe(value.lower().replace("-", "_"))),
     "gpu_cmode": _one_of(COMPUTE_MODES),
 }
 

@@ -16,20 +16,15 @@ from .inventory import add_source_argument
 
 SUMMARY = "draft the config's expect section from what the hosts have now"
 EXAMPLES = ["expect", "expect --from nodes.txt > expect.json"]
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_source_argument(parser)
+add_arguments = add_source_argument
 
 
 def run(arguments: argparse.Namespace) -> Result:
     settings = this_host.site_config(arguments.config).shared
     names, cluster = profiles.SiteNames(settings), nodes.fold(server.read_vnodes(arguments.source))
     hosts = [profiles.profile(node, names) for node in cluster]
-    mounts = [
-        names.to_catalogue(k) for k, source in settings[SOURCES].items() if "mounted" in source
-    ]
-    drafts = expectations.draft(cluster, hosts, names, mounts)
+    mounts = [name for name, source in settings[SOURCES].items() if "mounted" in source]
+    drafts = expectations.draft(cluster, hosts, names, list(map(names.to_catalogue, mounts)))
     silent = [host.name for host in hosts if not host.reports]
     failing = [
         {"hosts": short, "fault": fault, "cause": explain(fault).what}

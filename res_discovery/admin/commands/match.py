@@ -8,8 +8,7 @@ from typing import List
 
 from ...base.errors import CommandError
 from ...base.text import decode
-from ...requests import qsub_options
-from ...requests.qsub_options import Options
+from ...requests.qsub_options import SCRIPT_LIMIT, Options, of_script
 from ..fit import explanation, wording
 from ..fit.columns import Columns
 from ..fit.request import Submission, read_options
@@ -70,9 +69,8 @@ def submission(arguments: argparse.Namespace, asks_the_server: bool) -> Submissi
     rules = policy.read() if asks_the_server else policy.Policy()
     kinds = {name: found.get("type", "") for name, found in rules.definitions.items()}
     names = SiteNames(this_host.site_config(arguments.config).shared)
-    return Submission(
-        Columns(nodes.fold(server.read_vnodes(arguments.source)), kinds, names), rules
-    )
+    cluster = nodes.fold(server.read_vnodes(arguments.source))
+    return Submission(Columns(cluster, kinds, names), rules)
 
 
 def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace) -> Options:
@@ -84,19 +82,14 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
     if len(scripts) > 1:
         raise CommandError("give one script")
     if scripts:
-        return options.over(_of_script(scripts[0]))
+        with open(scripts[0], "rb") as file:
+            return options.over(of_script(decode(file.read(SCRIPT_LIMIT))))
     if not options.resources and not options.queue:
         raise CommandError("give a job, a script, or a request such as select=1:gpu_cap=sm_70")
     if len(words) == 1 and words[0].isdigit():
-        return options._replace(
-            notes=[f"that is a number of chunks; for a job, give --job {words[0]}"]
-        )
+        note = f"that is a number of chunks; for a job, give --job {words[0]}"
+        return options._replace(notes=[note])
     return options
-
-
-def _of_script(path: str) -> Options:
-    with open(path, "rb") as file:
-        return qsub_options.of_script(decode(file.read(qsub_options.SCRIPT_LIMIT)))
 
 
 def _only_hosts(answer: explanation.Answer) -> List[str]:

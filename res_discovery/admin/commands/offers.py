@@ -80,12 +80,10 @@ def _values(choices: List[Choice], form: str, in_full: bool) -> Iterator[Tuple[s
 
 def _describe(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterator[str]:
     for kind in kinds:
-        hosts = few([host.name for host in kind.hosts], 60)
+        size, hosts = count(len(kind.hosts), "host"), few([host.name for host in kind.hosts], 60)
         rows = [("has", _description(kind)), ("queues", ", ".join(kind.queues))]
         rows.append(("may land on", few(kind.also_reaches, 60)))
-        yield from terminal.heading(
-            f"{count(len(kind.hosts), 'host')}, {kind.free:,} free: {hosts}"
-        )
+        yield from terminal.heading(f"{size}, {kind.free:,} free: {hosts}")
         yield from terminal.table([row for row in rows if row[1]], 2)
         # It is never wrapped, so that it can be pasted.
         yield "  " + terminal.plain(_qsub(kind) or "(down, degraded, or in no open queue)")
@@ -102,7 +100,8 @@ def _markdown(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterat
     yield from ["| hosts | each has | queues | request |", "|---|---|---|---|"]
     for kind in (each for each in kinds if each.select):
         cells = [f"{len(kind.hosts):,}", _description(kind), ", ".join(kind.queues)]
-        yield f"| {' | '.join(map(_escaped, cells))} | `{_code(_qsub(kind))}` |"
+        code = re.sub(r"[`|]", "", terminal.plain(_qsub(kind)))
+        yield f"| {' | '.join(map(_escaped, cells))} | `{code}` |"
     if choices:
         yield from ["", f"## {_VALUES_TITLE}", ""]
         yield from ["| resource | values (and the hosts that have each) |", "|---|---|"]
@@ -112,7 +111,3 @@ def _markdown(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterat
 
 def _escaped(text: str) -> str:
     return re.sub(r"([\\`*|<>\[\]&])", r"\\\1", terminal.plain(text))
-
-
-def _code(text: str) -> str:
-    return re.sub(r"[`|]", "", terminal.plain(text))

@@ -1,6 +1,6 @@
 """`inventory --diff` says which values differ between two listings. It ignores jobs and states."""
 
-from typing import Iterator, List, NamedTuple, Optional
+from typing import Iterator, List, Optional, Tuple
 
 from ...hook import logbook
 from ..pbs.nodes import Node
@@ -9,11 +9,7 @@ from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.ranges import compact
 from .profiles import Profile, SiteNames, grouped, profile
 
-
-class _Change(NamedTuple):
-    resource: str
-    old: Optional[str]
-    new: Optional[str]
+_Change = Tuple[str, Optional[str], Optional[str]]  # A resource, with its old and its new value.
 
 
 def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = None) -> Result:
@@ -23,14 +19,15 @@ def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = 
     changed = grouped((c, h) for h in new if h in old for c in _changes(old[h], new[h], names))
     moved = {"added": added, "removed": removed}
     rows = [(verb, compact(hosts)) for verb, hosts in moved.items() if hosts]
-    for change, hosts in changed.items():
-        said = logbook.describe(change.resource, change.old, change.new or "(unset)")
+    changes = []
+    for (resource, was, now), hosts in changed.items():
+        said = logbook.describe(resource, was, now or "(unset)")
         rows.append(("changed", f"{compact(hosts)}: {said}"))
-    changes = [{"hosts": hosts, **change._asdict()} for change, hosts in changed.items()]
+        changes.append({"hosts": hosts, "resource": resource, "old": was, "new": now})
     lines = terminal.table(rows) or ["Nothing changed."]
     return Result({**moved, "changed": changes}, lines, FINDING if rows else SUCCESS)
 
 
 def _changes(old: Profile, new: Profile, names: SiteNames) -> Iterator[_Change]:
     for name in sorted({name for name, _ in old.facts.items() ^ new.facts.items()}):
-        yield _Change(names.to_server(name), old.facts.get(name), new.facts.get(name))
+        yield names.to_server(name), old.facts.get(name), new.facts.get(name)

@@ -24,9 +24,7 @@ def _stamp(path: str) -> Optional[Tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _rules(
-    config: str, defined: str, kept: Tuple[str, ...], stamps: Tuple[object, object]
-) -> Rules:
+def _rules(config: str, defined: str, kept: Tuple[str, ...], *stamps: object) -> Rules:
     flags = definitions.read(defined, "flag")
     of_hosts = {name for name, flag in flags.items() if "h" in flag}
     types = definitions.read(defined)
@@ -47,7 +45,7 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     event, private = pbs.event(), pbs_paths.server_priv(pbs.pbs_conf)
     config, defined = pbs_paths.hook_file(private, "CF"), pbs_paths.server_definitions(private)
     kept = tuple(SiteFacts(**(site or {})).kept)
-    rules = _rules(config, defined, kept, (_stamp(config), _stamp(defined)))
+    rules = _rules(config, defined, kept, _stamp(config), _stamp(defined))
     resources = (event.resv if event.type == pbs.RESVSUB else event.job).Resource_List
     asked = _texts(resources, rules)
     try:

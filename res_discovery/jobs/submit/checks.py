@@ -57,28 +57,24 @@ class Rules:
 
     def check(self, asked: Dict[str, str]) -> None:
         """Raises JobError for a request that can never match."""
-        terms = [
-            pair
-            for chunk in select_advice.parse(asked.get("select"))
-            for pair in chunk.terms.items()
-        ]
-        for key, text in [*asked.items(), *terms]:
-            name = (
-                self.host_resources[key.lower()].name if key.lower() in self.host_resources else key
-            )
-            own, value = self.overridden.get(name, []), select_spec.unquote(text)
-            if name in self.spelt and value not in own and None not in own:
-                resource = self.host_resources.get(name.lower())
-                origin = resource.origin if resource else name
-                mistake = spelling.check(origin, value)
-                if mistake and name in self.narrowed and not spelling.OPERATOR.search(value):
-                    mistake = spelling.of_one_value(origin, mistake)
-                if mistake:
-                    raise JobError(
-                        printable(f"{term(name, value[:100])} can never match: {mistake}")
-                    )
+        in_chunks = [chunk.terms for chunk in select_advice.parse(asked.get("select"))]
+        for terms in (asked, *in_chunks):
+            for key, text in terms.items():
+                self._check_spelling(key, select_spec.unquote(text))
         if asked.get("gpu_cmode") == "prohibited" and asked.get("gpu_mps") == "True":
             raise JobError("gpu_mps=true cannot work with gpu_cmode=prohibited; use exclusive")
+
+    def _check_spelling(self, key: str, value: str) -> None:
+        resource = self.host_resources.get(key.lower())
+        name, origin = (resource.name, resource.origin) if resource else (key, key)
+        own = self.overridden.get(name, [])
+        if name not in self.spelt or value in own or None in own:
+            return
+        mistake = spelling.check(origin, value)
+        if mistake and name in self.narrowed and not spelling.OPERATOR.search(value):
+            mistake = spelling.of_one_value(origin, mistake)
+        if mistake:
+            raise JobError(printable(f"{term(name, value[:100])} can never match: {mistake}"))
 
     def terms(self, asked: Dict[str, str]) -> Dict[str, str]:
         """Picks our resources of hosts that stand outside the chunks."""

@@ -68,8 +68,7 @@ class Answer(NamedTuple):
     instead: Dict[str, str] = {}  # The -l values that mean what was asked for.
 
     def to_json(self) -> Dict[str, Any]:
-        chunks = [each.to_json() for each in self.chunks]
-        return dict(self._asdict(), chunks=chunks, job=as_json(self.job))
+        return dict(as_json(self), chunks=[each.to_json() for each in self.chunks])
 
 
 def explain_request(options: Options, submission: Submission) -> Answer:
@@ -173,7 +172,7 @@ def _explain_chunk(chunk: Chunk, prospect: Judgement, ailing: Pool) -> ChunkAnsw
     """`ailing` has the queue's hosts that are down, offline or degraded."""
     usable, place, up = prospect.usable, prospect.request.place, ailing.usable()
     hosts, room = usable.hosts(chunk), usable.room(chunk, place.arrangement)
-    mended, free = verdict.ungated(chunk, usable), len(usable.now(place.sharing).hosts(chunk))
+    mended, free = verdict.ungated(chunk, usable), len(prospect.free_hosts(chunk))
     left_out = set(ailing.hosts(mended)).difference(hosts)
     held = left_out.intersection(up.hosts(mended)) if mended != chunk else set()
     answer = ChunkAnswer(

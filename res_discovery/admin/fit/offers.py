@@ -93,7 +93,7 @@ class Offers:
                 chunk, reached = more, left
         prospects = {queue: self._prospect(own, str(chunk), queue) for queue in self.queues}
         working = {queue: each for queue, each in prospects.items() if each}
-        free = {host for each in working.values() for host in _free_hosts(each)}
+        free = {h for each in working.values() for h in each.free_hosts(each.request.chunks[0])}
         queues, to_name = list(filter(None, working)), "" if first == self.default else first
         return Kind(hosts, str(chunk), queues, to_name, len(free), sorted(reached), words)
 
@@ -194,10 +194,6 @@ class Offers:
         if self.columns.kind(name) in values.NUMBERS:
             return sorted(words, key=lambda word: -self.columns.number(name, word))[:12]
         return sorted(words, key=natural_order)
-
-
-def _free_hosts(prospect: Judgement) -> List[str]:
-    return prospect.usable.now(prospect.request.place.sharing).hosts(prospect.request.chunks[0])
 
 
 def _worth_naming(origin: str, elements: List[str], in_full: bool) -> List[str]:

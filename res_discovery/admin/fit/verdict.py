@@ -24,6 +24,9 @@ class Judgement(NamedTuple):
     def can_run(self) -> bool:
         return self.verdict in (FREE, BUSY) and not self.request.refusal
 
+    def free_hosts(self, chunk: Chunk) -> List[str]:
+        return self.usable.now(self.request.place.sharing).hosts(chunk)
+
 
 def judge(request: Request, pool: Pool, submission: Submission) -> Judgement:
     chunks, place = request.chunks, request.place

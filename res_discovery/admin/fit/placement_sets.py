@@ -5,7 +5,7 @@ from typing import List
 from ...rules.select_spec import Chunk
 from ..fleet.profiles import grouped
 from ..pbs.policy import Queue
-from .pool import Pool, sums
+from .pool import Pool
 from .request import Request, Submission
 
 
@@ -56,5 +56,5 @@ def _seems_to_fit(group: Pool, request: Request, submission: Submission) -> bool
         words = (group.having(k, text).rows for k, text in chunk.terms.items() if k not in needs)
         return all(words) and all(group.total(group.rows, k) >= needs[k] for k in needs)
 
-    totals = {k: total for k, total in sums(columns, chunks).items() if submission.is_summed(k)}
+    totals = submission.totals(chunks)
     return all(group.total(group.rows, k) >= totals[k] for k in totals) and all(map(has, chunks))

@@ -10,6 +10,7 @@ from ..pbs.nodes import Vnode
 from .columns import Columns, remembered
 
 Needs = Dict[str, float]
+_Spent = Dict[Tuple[str, str], float]  # By resource, and by the vnode that holds it.
 _ONE_EACH = ("scatter", "vscatter")
 _ROUNDING = 1e-9
 _SEATS_KEPT = 100
@@ -137,8 +138,7 @@ class Pool:
         for name, need in sums(self.columns, chunks).items():
             if self.total(self.rows, name) < need * (1 - _ROUNDING):
                 return False
-        seats = [self.seats(chunk, arrangement == "vscatter") for chunk in chunks]
-        return all(seats) and self._all_find_room(chunks, seats, arrangement)
+        return self._all_find_room(chunks, arrangement)
 
     def _large_enough(self, chunks: List[Chunk]) -> List[int]:
         """Lists the rows of hosts that suit every chunk, and have the sum of their numbers."""
@@ -150,18 +150,17 @@ class Pool:
             pool = pool.of_hosts(set(pool.hosts(chunk)))
         return pool.rows
 
-    def _all_find_room(
-        self, chunks: List[Chunk], seats: List[List[int]], arrangement: Optional[str]
-    ) -> bool:
+    def _all_find_room(self, chunks: List[Chunk], arrangement: Optional[str]) -> bool:
         """The choosiest chunk goes first, onto the hosts that the fewest others could use."""
-        hosts, taken = self.columns.hosts, set()
-        spent: Dict[Tuple[str, str], float] = defaultdict(float)
+        hosts, by_vnode, taken = self.columns.hosts, arrangement == "vscatter", set()
+        seats = [self.seats(chunk, by_vnode) for chunk in chunks]
+        spent: _Spent = defaultdict(float)
         demand = Counter(host for rows in seats for host in {hosts[row] for row in rows})
         wanted = {row: demand[hosts[row]] for row in self.rows}
         for chunk, own in sorted(zip(chunks, seats), key=lambda pair: len(pair[1])):
             needs, left = self.columns.needs(chunk), chunk.copies
             own = sorted(own, key=wanted.__getitem__)
-            for holder, rows in self.by_holder(own, arrangement == "vscatter"):
+            for holder, rows in self.by_holder(own, by_vnode):
                 if arrangement not in _ONE_EACH:
                     left -= self._take(rows, needs, left, spent)
                 elif holder not in taken and self._take(rows, needs, 1, spent):
@@ -173,9 +172,7 @@ class Pool:
                 return False
         return True
 
-    def _take(
-        self, rows: List[int], needs: Needs, most: int, spent: Dict[Tuple[str, str], float]
-    ) -> int:
+    def _take(self, rows: List[int], needs: Needs, most: int, spent: _Spent) -> int:
         """Takes as many copies as these vnodes still have room for, and adds them to `spent`."""
         spare: Dict[str, Dict[str, float]] = {}
         for name in needs:

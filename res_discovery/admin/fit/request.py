@@ -166,7 +166,8 @@ class Submission:
         own = {term(*pair) for chunk in written for pair in chunk.terms.items()}
         of_chunks = self.policy.values(queue, "default_chunk")
         chunks = [self.columns.normal(_filled(chunk, of_chunks)) for chunk in request.chunks]
-        totals, chunks = self._totals(chunks), self.as_heeded(chunks, queue, notes)
+        totals = dict(self.totals(chunks), nodect=sum(chunk.copies for chunk in chunks))
+        chunks = self.as_heeded(chunks, queue, notes)
         terms = dict.fromkeys(term(*pair) for chunk in chunks for pair in chunk.terms.items())
         added = [] if "nodes" in asked or request.refusal else [k for k in terms if k not in own]
         unknown = [] if self.flags else wide
@@ -220,13 +221,10 @@ class Submission:
     def is_summed(self, name: str) -> bool:
         """Says whether the server adds the resource up over the chunks, into a job's total."""
         usual = "n" if name in select_advice.TOTALS else ""
-        flag = self.flags.get(name.lower(), usual)
-        return bool(set(flag) & set("nfq"))
+        return bool(set(self.flags.get(name.lower(), usual)) & set("nfq"))
 
-    def _totals(self, chunks: List[Chunk]) -> Dict[str, float]:
-        of_chunks = sums(self.columns, chunks)
-        totals = {name: total for name, total in of_chunks.items() if self.is_summed(name)}
-        return dict(totals, nodect=sum(chunk.copies for chunk in chunks))
+    def totals(self, chunks: List[Chunk]) -> Dict[str, float]:
+        return {k: total for k, total in sums(self.columns, chunks).items() if self.is_summed(k)}
 
 
 def _of_nodes(nodes: str, plain: Dict[str, str], queue: Queue, filler: ChunkFiller) -> Request:

@@ -78,8 +78,7 @@ def _why_never(answer: Answer) -> str:
         return "its chunks fit one at a time, but not together"
     if any(chunk.degraded and chunk.obstacles for chunk in chunks):
         return "no host has that, unless it is one whose GPUs have failed"
-    has_none = any(not chunk.hosts and not chunk.unavailable for chunk in chunks)
-    if not has_none:
+    if all(chunk.hosts or chunk.unavailable for chunk in chunks):
         return "there will never be room for all of it"
     return f"no host {'of that queue ' if answer.other_hosts else ''}could ever run it"
 

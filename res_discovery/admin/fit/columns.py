@@ -34,10 +34,10 @@ def remembered(method: Method) -> Method:
 
     @functools.wraps(method)
     def recall(self: Any, *arguments: Any, **named: Any) -> Any:
-        key = (method, arguments, *named.items())
-        if key not in self.results:
-            self.results[key] = method(self, *arguments, **named)
-        return self.results[key]
+        key, results = (method, arguments, *named.items()), vars(self).setdefault("_results", {})
+        if key not in results:
+            results[key] = method(self, *arguments, **named)
+        return results[key]
 
     return cast(Method, recall)
 
@@ -54,7 +54,6 @@ class Columns:
         self.names = {name for node in nodes for vnode in node.vnodes for name in vnode.available}
         self.kinds = {**{self.site.to_server(k): kind for k, kind in _KINDS.items()}, **kinds}
         self.defined = {*self.kinds, *self.names}
-        self.results: Dict[Any, Any] = {}
 
     def value(self, vnode: Vnode, name: str) -> str:
         return vnode.value(name)

@@ -63,7 +63,6 @@ class Offers:
             self.everything = self.everything.having(self.columns.site.to_server(DEGRADED), "False")
         self.default = policy.queue().name
         self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
-        self.results: Dict[object, object] = {}
         self.site_hardware = [k for k in self._sites_own() if _NAMES_HARDWARE.search(k)]
 
     def kinds(self) -> List[Kind]:

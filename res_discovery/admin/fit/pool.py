@@ -25,7 +25,6 @@ class Pool:
         self.columns, self.is_of_now = columns, is_of_now
         self.rows = list(range(len(columns.rows))) if rows is None else rows
         self._seats: Dict[Tuple[str, bool], List[int]] = {}
-        self.results: Dict[object, object] = {}
 
     def only(self, rows: Iterable[int]) -> "Pool":
         """Narrows it to some of its rows. If that is all of them, it keeps what it knows."""

@@ -23,7 +23,6 @@ class SiteNames:
             **{name: _SITE_PREFIX + name for name in CATALOGUE},
             **{name: origin for origin, name in self._outward.items()},
         }
-        self._is_unchanged = all(name == key for name, key in self._inward.items())
 
     def to_catalogue(self, name: str) -> str:
         """Gives the catalogue's name. A site's own resource of such a name gets a prefix."""
@@ -33,9 +32,7 @@ class SiteNames:
         return self._outward.get(key) or key.rpartition(":")[2]
 
     def translate(self, values: Dict[str, str]) -> Dict[str, str]:
-        return (
-            values if self._is_unchanged else {self.to_catalogue(k): v for k, v in values.items()}
-        )
+        return {self.to_catalogue(name): text for name, text in values.items()}
 
 
 TOTALS = ("ncpus", "mem", "ngpus")
@@ -94,7 +91,7 @@ def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
     facts: Dict[str, str] = {}
     vnodes = node.current() or node.vnodes
     for vnode in reversed(vnodes):
-        facts.update(names.translate({name: vnode.value(name) for name in vnode.available}))
+        facts.update({names.to_catalogue(name): vnode.value(name) for name in vnode.available})
     for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
         facts.pop(name, None)
     for name in TOTALS:

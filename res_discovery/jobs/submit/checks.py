@@ -111,11 +111,11 @@ class Rules:
     ) -> Optional[Rewrite]:
         """Judges a qalter. A new select or nodes= must not lose what the job has outside it."""
         carried = {**self.terms(earlier), **self.terms(asked)}
-        if "nodes" in asked or "select" in asked:
-            if not carried or "nodes" in asked:
-                return self.rewrite({**asked, **carried})
+        if "nodes" in asked:
+            return self.rewrite({**asked, **carried})
+        if "select" in asked:
             filler = ChunkFiller(self.host_resources, list(destinations))
-            select = filler.into(asked["select"], carried, overwrite=False)
+            select = filler.into(asked["select"], carried, overwrite=False) if carried else None
             if select is None:
                 return None
             filler.require_movable(self.terms(asked), select)

@@ -20,16 +20,13 @@ def save_changes() -> None:
     with open(RECORD, "a+", encoding="utf-8") as record:
         record.seek(0)
         changed = held.symmetric_difference(record.read().split()).intersection(vnodes)
-        spare = [
-            k
-            for k in SPARE_RESOURCES
-            if changed and all(each[k] is None for each in vnodes.values())
-        ]
+        spares = (k for k in SPARE_RESOURCES if all(each[k] is None for each in vnodes.values()))
+        spare = next(spares, None) if changed else None
         if not spare:
             return
         are_plain = all(re.fullmatch(r"\w[\w.\[\]-]*", name) for name in changed)
         targets = sorted(changed) if are_plain and len(changed) <= ONE_BY_ONE else ["@default"]
-        script = "".join(f"unset node {each} resources_available.{spare[0]}\n" for each in targets)
+        script = "".join(f"unset node {each} resources_available.{spare}\n" for each in targets)
         qmgr = os.path.join(pbs.pbs_conf["PBS_EXEC"], "bin/qmgr")
         # The server has dropped its own environment, which may be what named pbs.conf.
         variables = {**os.environ, **{k: text for k, text in pbs.pbs_conf.items() if text}}

@@ -24,11 +24,9 @@ def config_for_one_host(name: str, settings: Settings) -> bytes:
     resources = settings.all_resources()
     overrides = {k: to_text(resources[k].kind, value) for k, value in settings.overrides.items()}
     excluded = given["excluded_cgroups"]
+    as_they_are = ("timeout", "os_aliases", "search_path", "cpu_flag_filter", "rename")
     config = {
-        **{
-            k: given[k]
-            for k in ("timeout", "os_aliases", "search_path", "cpu_flag_filter", "rename")
-        },
+        **{key: given[key] for key in as_they_are},
         "disable": settings.left_alone,
         "overrides": {"^": overrides},
         "spec": {} if given["spec"] is None else {"^": given["spec"]},

@@ -15,9 +15,8 @@ def terms_here(exec_vnode: str, exec_host: str, own_names: List[str]) -> List[st
     found = []
     for chunk, host in zip(chunks, hosts):
         for vnode, *terms in (part.split(":") for part in chunk.split("+")):
-            if any(
-                _is_one_host(own, name) for own in own_names for name in (vnode.split("[")[0], host)
-            ):
+            names = (vnode.split("[")[0], host)
+            if any(_is_one_host(own, name) for own in own_names for name in names):
                 found += terms
     return found
 

@@ -83,6 +83,7 @@ def run(arguments: argparse.Namespace) -> Result:
 def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Overview:
     groups = {name: profiles.groups(hosts, names.to_catalogue(name)) for name in places}
     reporting = [host for host in hosts if host.reports]
+    drifts = drift.find(reporting)
     return _Overview(
         hosts=len(hosts),
         kinds=[_kind(members, names) for members in profiles.kinds(reporting)],
@@ -90,9 +91,7 @@ def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Ove
         errors=grouped((probe, host.name) for host in reporting for probe in host.elements(ERRORS)),
         no_values=[host.name for host in hosts if not host.reports],
         unavailable=[host.name for host in hosts if not host.usable],
-        drift=[
-            odd._replace(resource=names.to_server(odd.resource)) for odd in drift.find(reporting)
-        ],
+        drift=[odd._replace(resource=names.to_server(odd.resource)) for odd in drifts],
         degraded=[host.name for host in reporting if trouble.is_degraded(host)],
         faults=trouble.reported(reporting),
         suspected=trouble.suspected(reporting),

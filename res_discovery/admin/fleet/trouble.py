@@ -64,10 +64,8 @@ def _count(host: Profile, name: str = "gpu_count") -> int:
 def _too_many(host: Profile) -> Optional[Cause]:
     if _count(host, "ngpus") <= _count(host):
         return None
-    return Cause(
-        f"ngpus is {host.get('ngpus')}, but it has {_count(host)} that can be used",
-        "jobs can be given GPUs that are not there; mend the host or lower ngpus",
-    )
+    what = f"ngpus is {host.get('ngpus')}, but it has {_count(host)} that can be used"
+    return Cause(what, "jobs can be given GPUs that are not there; mend the host or lower ngpus")
 
 
 def _hiding(host: Profile, largest: Dict[str, float]) -> Optional[Cause]:

@@ -11,7 +11,6 @@ from ...rules.select_spec import Chunk, unquote
 from ..fleet.profiles import grouped
 from ..pbs.job_status import Job
 from ..pbs.policy import Queue
-from ..ui.command import as_json
 from ..ui.terminal import few
 from . import placement_sets, verdict
 from .advice import Adviser, Obstacle
@@ -41,7 +40,8 @@ class ChunkAnswer(NamedTuple):
         return self.room == self.copies
 
     def to_json(self) -> Dict[str, Any]:
-        return dict(as_json(self), fits=self.fits(), count=len(self.hosts))
+        obstacles = [each._asdict() for each in self.obstacles]
+        return dict(self._asdict(), fits=self.fits(), count=len(self.hosts), obstacles=obstacles)
 
 
 class JobSummary(NamedTuple):
@@ -68,7 +68,8 @@ class Answer(NamedTuple):
     instead: Dict[str, str] = {}  # The -l values that mean what was asked for.
 
     def to_json(self) -> Dict[str, Any]:
-        return dict(as_json(self), chunks=[each.to_json() for each in self.chunks])
+        chunks = [each.to_json() for each in self.chunks]
+        return dict(self._asdict(), chunks=chunks, job=self.job and self.job._asdict())
 
 
 def explain_request(options: Options, submission: Submission) -> Answer:

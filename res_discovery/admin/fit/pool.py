@@ -10,7 +10,7 @@ from ..pbs.nodes import Vnode
 from .columns import Columns, remembered
 
 Needs = Dict[str, float]
-_Spent = Dict[Tuple[str, str], float]  # By resource, and by the vnode that holds it.
+_Spent = Dict[Tuple[str, Vnode], float]  # By resource, and by the vnode that holds it.
 _ONE_EACH = ("scatter", "vscatter")
 _ROUNDING = 1e-9
 _SEATS_KEPT = 100
@@ -95,10 +95,8 @@ class Pool:
         """A host's vnodes that point at one shared amount have it once between them."""
         if not self.columns.pointers(name):
             return rows
-        return {(self.columns.hosts[row], self._owner(row, name)): row for row in rows}.values()
-
-    def _owner(self, row: int, name: str) -> str:
-        return self.columns.pointers(name).get(row) or self.columns.rows[row].name
+        hosts, vnodes = self.columns.hosts, self.columns.rows
+        return {(hosts[row], vnodes[row].holder(name)): row for row in rows}.values()
 
     def total(self, rows: Sequence[int], name: str) -> float:
         amounts = self.columns.amounts(name, self.is_of_now)
@@ -173,10 +171,10 @@ class Pool:
 
     def _take(self, rows: List[int], needs: Needs, most: int, spent: _Spent) -> int:
         """Takes as many copies as these vnodes still have room for, and adds them to `spent`."""
-        spare: Dict[str, Dict[str, float]] = {}
+        spare: Dict[str, Dict[Vnode, float]] = {}
         for name in needs:
             amounts = self.columns.amounts(name, self.is_of_now)
-            owned = {self._owner(row, name): amounts[row] for row in rows}
+            owned = {self.columns.rows[row].holder(name): amounts[row] for row in rows}
             spare[name] = {owner: has - spent[name, owner] for owner, has in owned.items()}
         copies = min(most, _copies({k: sum(each.values()) for k, each in spare.items()}, needs))
         for name, need in needs.items():

@@ -176,9 +176,8 @@ def _explain_chunk(chunk: Chunk, prospect: Judgement, ailing: Pool) -> ChunkAnsw
     mended, free = verdict.ungated(chunk, usable), len(prospect.free_hosts(chunk))
     left_out = set(ailing.hosts(mended)).difference(hosts)
     held = left_out.intersection(up.hosts(mended)) if mended != chunk else set()
-    answer = ChunkAnswer(
-        str(chunk), chunk.copies, room, hosts, free, sorted(left_out - held), sorted(held)
-    )
+    unavailable, degraded = sorted(left_out - held), sorted(held)
+    answer = ChunkAnswer(str(chunk), chunk.copies, room, hosts, free, unavailable, degraded)
     if answer.fits():
         return answer
     if prospect.reachable.fits([mended], place.arrangement):

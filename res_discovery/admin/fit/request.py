@@ -92,6 +92,10 @@ def _is_a_select(name: str, text: str) -> bool:
     return name[:1].isdigit() or bool(re.search(r"[:+]\s*[\w-]+=|\+[0-9]", text))
 
 
+def _has_a_select(asked: Dict[str, str]) -> bool:
+    return "select" in asked or any(_is_a_select(k, asked[k]) for k in asked.keys() - _JOB_WIDE)
+
+
 def written_chunks(resources: Dict[str, str], plain: Dict[str, str]) -> List[Chunk]:
     if "select" in resources and plain:
         raise CommandError(_BESIDE_SELECT.format(", ".join(plain)))
@@ -125,7 +129,7 @@ class Submission:
         """Follows the request into the first queue that takes it, or says why none does."""
         first, refused = self.policy.queue(options.queue), []
         asked = options.resources
-        refusal = options.refusal or form_refusal(asked, self._has_a_select(asked))
+        refusal = options.refusal or form_refusal(asked, _has_a_select(asked))
         for name in (k for k, text in asked.items() if not text and not _is_a_select(k, text)):
             if self.flags and name.lower() not in (*self.known, *_JOB_WIDE):
                 refusal = refusal or f"the server has no resource named {name}"
@@ -145,10 +149,6 @@ class Submission:
             return refused[0]._replace(refusal="; ".join(dict.fromkeys(r.refusal for r in refused)))
         refusal = refusal or f"queue {first.name} leads to no queue of this server"
         return self.in_queue(options, first)._replace(refusal=refusal)
-
-    def _has_a_select(self, asked: Dict[str, str]) -> bool:
-        plain = of_hosts(asked, self.is_of_hosts)
-        return "select" in asked or any(_is_a_select(*pair) for pair in plain.items())
 
     def in_queue(self, options: Options, queue: Queue) -> Request:
         """Gives the request as the scheduler would see it in that queue, with every default."""
@@ -170,10 +170,8 @@ class Submission:
         chunks = self.as_heeded(chunks, queue, notes)
         terms = dict.fromkeys(term(*pair) for chunk in chunks for pair in chunk.terms.items())
         added = [] if "nodes" in asked or request.refusal else [k for k in terms if k not in own]
-        unknown = [] if self.flags else wide
-        return request._replace(
-            chunks=chunks, defaults=added, notes=notes, unknown=unknown, totals=totals
-        )
+        request = request._replace(chunks=chunks, defaults=added, notes=notes, totals=totals)
+        return request if self.flags else request._replace(unknown=wide)
 
     def _before_default_chunk(
         self, asked: Dict[str, str], beside: List[Chunk], queue: Queue
@@ -192,7 +190,7 @@ class Submission:
             return Request(read_select(asked["select"]), place, queue)
         if "nodes" in asked:
             return _of_nodes(asked["nodes"], plain, queue, filler)
-        if self._has_a_select(asked):
+        if _has_a_select(asked):
             return Request(beside, place, queue)
         if "select" not in defaults:  # With no select at all, a maximum serves as a default too.
             defaults = {**self.policy.values(queue, "resources_max"), **defaults}

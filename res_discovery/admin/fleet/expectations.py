@@ -41,9 +41,8 @@ def draft(
         failing = grouped((f, host) for host in have for f in _faults(have[host], usual, names))
         vnodes = [natural[host] for host in have]
         pattern = _pattern(vnodes, is_alone=all(forms[form] == 1 for form in _forms(vnodes)))
-        wanted = {
-            names.to_server(k): f"{n // GIB}gb" if k == MEMORY else n for k, n in usual.items()
-        }
+        written = {key: f"{n // GIB}gb" if key == MEMORY else n for key, n in usual.items()}
+        wanted = {names.to_server(key): value for key, value in written.items()}
         drafts.append(Draft(pattern, list(have), wanted, failing))
     return [each for each in drafts if each.expected]
 

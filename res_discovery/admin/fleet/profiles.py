@@ -94,10 +94,9 @@ def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
         facts.update({names.to_catalogue(name): vnode.value(name) for name in vnode.available})
     for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
         facts.pop(name, None)
-    for name in TOTALS:
-        if name in facts:
-            added = total(vnodes, name)
-            facts[name] = f"{round(added / values.GIB)}gb" if name == "mem" else str(added)
+    for name in facts.keys() & TOTALS:
+        added = total(vnodes, name)
+        facts[name] = f"{round(added / values.GIB)}gb" if name == "mem" else str(added)
     # A site may have values of its own under a new name.
     reports = any(name in CATALOGUE and not CATALOGUE[name].is_new for name in facts)
     return Profile(node.name, node.is_usable(), reports, facts)

@@ -34,11 +34,8 @@ def _rules(config: str, defined: str, kept: Tuple[str, ...], *stamps: object) ->
 
 
 def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
-    return {
-        name: str(bool(value) if rules.is_boolean(name) else value)
-        for name, value in values_of(resources).items()
-        if rules.concerns(name)
-    }
+    found = {name: each for name, each in values_of(resources).items() if rules.concerns(name)}
+    return {k: str(bool(each) if rules.is_boolean(k) else each) for k, each in found.items()}
 
 
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:

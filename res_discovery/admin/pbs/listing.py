@@ -107,7 +107,7 @@ class _Listing:
 
     def read_delimited(self, lines: Iterable[str], delimiter: str) -> None:
         """Reads `pbsnodes -av -F dsv`, where a record spans lines if a value holds a newline."""
-        for record in _records(lines, delimiter):
+        for record in itertools.islice(_records(lines, delimiter), 1, None):
             name, *fields = record.rstrip("\r\n").split(delimiter)
             vnode, in_a_comment = Vnode(name.partition("=")[2]), False
             self.vnodes.append(vnode)
@@ -141,17 +141,15 @@ class _Listing:
 
 
 def _records(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Yields what stands before the first record, such as a prompt, and then each record."""
     record: List[str] = []
     for line in lines:
         # The state comes before any free text, so no value can pass for the start of a record.
         if line.startswith("Name=") and f"{delimiter}state=" in line:
-            if record:
-                yield "".join(record)
-            record = [line]
-        elif record:
-            record.append(line)
-    if record:
-        yield "".join(record)
+            yield "".join(record)
+            record = []
+        record.append(line)
+    yield "".join(record)
 
 
 def parse(lines: Iterable[str]) -> List[Vnode]:

@@ -131,11 +131,11 @@ class Offers:
         common = set(lists[0]).intersection(*lists) if lists else set()
         return [word for word in (lists or [[]])[0] if word in common and _PLAIN.fullmatch(word)]
 
-    def _ours(self, own: Pool, origin: str, end: int) -> Iterator[Term]:
+    def _ours(self, own: Pool, origin: str, end: int) -> List[Term]:
         name = self.columns.site.to_server(origin)
         is_ours = self.columns.site.to_catalogue(name) == origin
-        words = [word for word in self._shared(own, name) if word != "None"] if is_ours else []
-        yield from [(name, words[end])] if words else []
+        words = [word for word in self._shared(own, name) if word != "None"]
+        return [(name, words[end])] if is_ours and words else []
 
     def _least(self, own: Pool, name: str) -> float:
         return min((own.total(rows, name) for _, rows in own.by_holder(own.rows, False)), default=0)
@@ -146,7 +146,7 @@ class Offers:
             yield "ngpus", "1"
         of_gpus = (k for k in self.site_hardware if "gpu" in k and self.columns.holds_words(k))
         sites = [(k, word) for k in of_gpus for word in self._shared(own, k)[:1] if word != "None"]
-        yield from list(self._ours(own, "gpu_model", -1)) or sites or self._ours(own, "gpu_cap", 0)
+        yield from self._ours(own, "gpu_model", -1) or sites or self._ours(own, "gpu_cap", 0)
         yield from self._ours(own, "gpu_mem_min", -1)
 
     def _marks(self, own: Pool) -> Iterator[Term]:

@@ -183,9 +183,8 @@ class Submission:
         filler = ChunkFiller(self._ours, [Defaults(gives_gpus=gives_gpus)])
         if "select" in asked and plain:
             select = filler.into(asked["select"], plain, overwrite=False) or asked["select"]
-            refusal = _BESIDE_SELECT.format(", ".join(plain))
-            request = Request(read_select(select), place, queue, refusal=refusal)
-            return request._replace(instead={"select": select})
+            refusal, instead = _BESIDE_SELECT.format(", ".join(plain)), {"select": select}
+            return Request(read_select(select), place, queue, refusal=refusal, instead=instead)
         if "select" in asked:
             return Request(read_select(asked["select"]), place, queue)
         if "nodes" in asked:

@@ -97,8 +97,8 @@ class Rules:
         if "nodes" in asked:
             raise filler.beside_nodes(asked["nodes"], terms, others)
         if "select" in asked or earlier_select:
-            select = asked.get("select", earlier_select)
-            select = filler.into(select, terms, overwrite="select" not in asked)
+            is_earlier = "select" not in asked
+            select = filler.into(asked.get("select", earlier_select), terms, overwrite=is_earlier)
         else:
             select = filler.under_a_default(terms, others)
         if select is None:

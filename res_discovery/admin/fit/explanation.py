@@ -74,6 +74,10 @@ class Answer(NamedTuple):
 
 def explain_request(options: Options, submission: Submission) -> Answer:
     answer = _explain(submission.submit(options), options, submission)
+    if answer.warning and answer.instead:
+        meant = submission.submit(options._replace(resources=answer.instead))
+        if verdict.judge(meant, submission.everything, submission).verdict == NEVER:
+            answer.notes.append("what you meant can never run here; `match` on it says why")
     if answer.verdict == NEVER:
         return answer._replace(instead=answer.instead or _spread_over_hosts(options, submission))
     return answer._replace(verdict=OTHER) if answer.reasons else answer

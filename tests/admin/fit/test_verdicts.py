@@ -426,3 +426,10 @@ def test_inventory_says_what_differs_between_kinds_that_read_the_same(tmp_path):
 def test_kinds_that_look_alike_from_the_field():
     said = cli("inventory", "--from", CASES / "kinds-that-look-alike.txt").stdout
     assert ("cpu_flag lacks aes" in said, "ngpus is 3, not 4" in said) == (True, True)
+
+
+@pytest.mark.parametrize(("system", "warns"), [("el9", False), ("el7", True)])
+def test_advice_for_nodes_says_when_what_was_meant_can_never_run(site, admin, system, warns):
+    found = admin.json("match", "-l", "nodes=2:ppn=2", "-l", f"os={system}")
+    assert f"os={system}" in found["instead"]["select"]
+    assert any("can never run" in note for note in found["notes"]) == warns

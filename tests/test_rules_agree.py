@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from res_discovery.admin.change import forecast, ownership
 from res_discovery.admin.change.preview import FOUND
 from res_discovery.admin.change.site import Site
+from res_discovery.admin.pbs import cgroups_hook
 from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.discovery import gpu_duty
@@ -175,6 +176,7 @@ def test_server_and_host_agree_on_who_gives_the_gpus(server, tmp_path, with_gpus
         server.add_hook(name, "execjob_begin", "pass", config, order=str(order))
         files = {f"{name}.HK": "event=execjob_begin\n", f"{name}.CF": config}
         write_tree(tmp_path / "hooks", files)
+    assert cgroups_hook.names(Site().hooks, Site().nodes) == (with_gpus or "")
     assigning = Config(b'{"gpu": {"assign": true}}')
     on_server = ownership.settings_on(assigning, Site().nodes[0])
     for _ in ("worked out", "remembered"):

@@ -284,7 +284,7 @@ class _Installation(Site):
         if not self.config.shared[ASSIGN] or not self.plan.steps:
             return
         givers = gpu_assign.find(self.nodes, self.config)
-        self.plan.notes.append(givers.describe(cgroups_hook.names(self.hooks)))
+        self.plan.notes.append(givers.describe(cgroups_hook.names(self.hooks, self.nodes)))
         earlier = gpu_assign.find(self.nodes, self.in_force or Config())
         running = {each.owner for each in workload.demands(["ngpus"]) if each.state == "R"}
         if running and set(givers.this_hook) - set(earlier.this_hook):

@@ -43,14 +43,14 @@ def _clashes_with(cgroups: cgroups_hook.CgroupsHook, now: Situation) -> Iterator
     yield verdict(
         "gpu.set_ngpus",
         both,
-        "only one hook sets ngpus",
+        f"{cgroups.name} and this hook never both set ngpus",
         f"{cgroups.name} sets ngpus too on {compact(both)}",
         now.edit_config("remove gpu.set_ngpus, or give ngpus a null override on those hosts"),
     )
     yield verdict(
         "gpu.exclude",
         shared if now.config.shared[EXCLUDE] else [],
-        "both hooks see the same GPUs",
+        f"{cgroups.name} and this hook see the same GPUs",
         f"{cgroups.name} still gives jobs the excluded GPUs; hide those from the driver instead",
         now.edit_config("remove gpu.exclude"),
     )
@@ -89,7 +89,7 @@ def gpu_records(now: Situation) -> Iterator[Check]:
     covered = {*givers.this_hook, *givers.cgroups_hook}
     unrecorded = [node.name for node, _ in _nvidia_hosts(now) if node.name not in covered]
     if not unrecorded:
-        yield Check("jobs' GPUs", OK, givers.describe(cgroups_hook.names(now.hooks)))
+        yield Check("jobs' GPUs", OK, givers.describe(cgroups_hook.names(now.hooks, now.nodes)))
     else:
         # Either way changes every job, so that is left to the administrator.
         fix = [

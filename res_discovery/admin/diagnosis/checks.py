@@ -139,6 +139,7 @@ def _flags(now: Situation, resource: Resource) -> Iterator[Check]:
     problem = definitions.flag_problem(resource, now.definitions[resource.name.lower()])
     if problem:
         fix = [qmgr(f"set resource {resource.name} flag={resource.flag}")]
+        fix.append("# PBS refuses that while a job asks for it, even one in the history (qstat -x)")
         yield Check("flags", FAIL, problem, fix)
 
 

@@ -36,8 +36,10 @@ def find(hooks: Dict[str, Hook]) -> Optional[CgroupsHook]:
     return next(iter(find_all(hooks)), None)
 
 
-def names(hooks: Dict[str, Hook]) -> str:
-    return " or ".join(each.name for each in find_all(hooks))
+def names(hooks: Dict[str, Hook], cluster: List[Node]) -> str:
+    """Names those that give some host's GPUs."""
+    givers = (k for k in find_all(hooks) if any(k.on(node).finds_gpus() for node in cluster))
+    return " or ".join(each.name for each in givers)
 
 
 def marked(cluster: List[Node], hooks: Dict[str, Hook]) -> List[Node]:

@@ -185,10 +185,10 @@ class Churn:
         sent = {job for job, each in listed if f"{mom.name}/" in each.get("exec_host", "")}
         return sent | {path.stem for path in (mom.home / "mom_priv/jobs").iterdir()}
 
-    def remove_wrecks(self, states):
+    def remove_wrecks(self, states, is_moving):
         """Delete what PBS itself has left hanging for ever."""
         now = time.monotonic()
-        suspects = (job for job in states if self.may_hang(job, states))
+        suspects = (job for job in states if self.may_hang(job, states, is_moving))
         self.busy_since = {job: self.busy_since.get(job, now) for job in suspects}
         for job in [job for job, since in self.busy_since.items() if now > since + 20]:
             if states[job] in "BH" or self.was_wrecked_by_pbs(job):
@@ -199,7 +199,7 @@ class Churn:
                 self.ask("qdel", "-Wforce", job)
             del self.busy_since[job]
 
-    def may_hang(self, job, states):
+    def may_hang(self, job, states, is_moving):
         """A restart can make the server miscount an array, and a dependency on a job that is just
         ending is never met."""
         if states[job] == "B":
@@ -207,6 +207,8 @@ class Churn:
         if states[job] == "H":
             waits = job in self.waits_for and self.waits_for[job] not in states
             return waits and not any(f";{job};" in mom.log() for mom in self.site.moms)
+        if states[job] == "Q" and not is_moving:  # The server missed its end, and runs it no more.
+            return any(f"{job};Job removed, Server rejected" in mom.log() for mom in self.site.moms)
         return states[job] in "RES"
 
     def was_wrecked_by_pbs(self, name):
@@ -261,7 +263,7 @@ class Churn:
                 next_disturbance = time.monotonic() + self.random.uniform(0.3, 2)
             self.catch_up()
             self.revive_moms()
-            self.remove_wrecks(states)
+            self.remove_wrecks(states, is_moving)
             # A resume that PBS lost, with a daemon that was restarted, is asked for again.
             for job in (k for k, state in states.items() if state == "S" and not self.pending):
                 self.resume(job)

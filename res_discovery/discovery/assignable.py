@@ -86,6 +86,6 @@ def holdings(folder: str) -> Holdings:
         for job, record in records.items()
         for unit in record.get("withheld", ())
     }
-    running = {job for job, record in records.items() if not record.get("is_suspended")}
-    limits = [each["ngpus_limit"] for each in records.values() if each.get("waits_for") in running]
+    holders = {k for k, r in records.items() if not r.get("is_suspended") or r.get("earlier_modes")}
+    limits = [each["ngpus_limit"] for each in records.values() if each.get("waits_for") in holders]
     return Holdings(withheld, limits)

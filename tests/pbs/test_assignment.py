@@ -218,28 +218,18 @@ def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
     site.qmgr("unset sched default sched_cycle_length")
 
 
-def test_a_task_waits_on_a_host_where_its_jobs_card_is_still_lent(site):
-    site.qmgr("set sched default sched_cycle_length=4")
-    began, go, ran = (site.work / name for name in ("began", "go", "ran"))
-    task = f"{site.head.pbs_exec}/bin/pbsdsh -n 1 -- /bin/sh -c 'echo \"$0\" > {ran}' 'a,b c'"
-    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; {task}; echo done"
-    job = site.submit("-l", "select=1:host=node2+1:ngpus=1:host=node1", script=script)
+def test_a_suspended_job_on_several_hosts_keeps_its_cards(site):
+    began, go = site.work / "began", site.work / "go"
+    tasks = f"{site.head.pbs_exec}/bin/pbsdsh -- touch {site.work}/ran"
+    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; {tasks}; echo done"
+    job = site.submit("-l", "select=1:host=node2+1:ngpus=2:host=node1", script=script)
     wait_for(began.exists, "the job")
     site.head.run("qsig", "-s", "suspend", job)
-    spare = submit(site)
-    assert saw(site, spare) == seen(1)
-    borrower = submit(site)
-    assert saw(site, borrower) == seen(0)
-    site.head.run("qdel", spare)
+    other = submit(site)
+    wait_for(lambda: site.job(other)["job_state"] == "W", "the other job to be put off")
     go.touch()
     site.head.run("qsig", "-s", "resume", job)
-    wait_for(lambda: re.search(f"{job};task .* started", site.mom.log()), "the task")
-    site.count_periods(site.mom, 2)
-    assert not ran.exists()
-    site.head.run("qdel", borrower)
-    wait_for(lambda: site.qmgr("set server scheduling=true") or ran.exists(), "the task to go on")
-    assert ("done" in site.output(job), ran.read_text()) == (True, "a,b c\n")
-    site.qmgr("unset sched default sched_cycle_length")
+    assert ("done" in site.output(job), (site.work / "ran").exists()) == (True, True)
 
 
 @pytest.mark.parametrize("select", ["1:ngpus=2:host=node1", "1:host=node2+1:ngpus=2:host=node1"])

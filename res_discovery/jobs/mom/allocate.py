@@ -47,14 +47,10 @@ def distance(one: Offered, other: Offered) -> int:
 def choose(free: Sequence[Offered], count: int, last_resort: Sequence[str] = ()) -> List[Offered]:
     """Whole cards, or else slices. Only failing that a mix, of which CUDA would use one slice."""
     unlent = [each for each in free if each.name not in last_resort]
-    alike = (
-        [each for each in among if each.unit.is_slice == is_slice]
-        for among in (unlent, free)
-        for is_slice in (False, True)
-    )
-    return _closest(
-        next((units for units in alike if len(units) >= count), free), count, last_resort
-    )
+    among = unlent if len(unlent) >= count else free
+    alike = ([each for each in among if each.unit.is_slice == kind] for kind in (False, True))
+    units = next((units for units in alike if len(units) >= count), among)
+    return _closest(units, count, last_resort)
 
 
 def _closest(free: Sequence[Offered], count: int, last_resort: Sequence[str]) -> List[Offered]:

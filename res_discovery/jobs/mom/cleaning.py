@@ -104,6 +104,7 @@ class Cleaner:
                     compute_mode.restore(record, self.records, self.settings)
                 else:
                     compute_mode.apply(record.mode, record, self.records, self.settings)
+                    self.records.change(job, mode_is_due=False)
 
         record = self.records.get(job)
         if record and _has_wrong_mode(record):
@@ -129,10 +130,7 @@ class Cleaner:
 
 
 def _has_wrong_mode(record: Record) -> bool:
-    if record.is_suspended:
-        return bool(record.earlier_modes)
-    is_seen_to = record.earlier_modes or record.mode_is_pending or record.refusal
-    return bool(record.mode) and not is_seen_to
+    return bool(record.earlier_modes) if record.is_suspended else record.mode_is_due
 
 
 def _stop_mps(record: Record) -> None:

@@ -34,6 +34,8 @@ def apply(mode: str, record: Record, records: Records, settings: Settings) -> No
         if stored is None:
             stored = record
             records.put(record)
+        if stored.is_suspended:  # That happened while the driver started.
+            return
         now = {gpu: nvml.nvmlDeviceGetComputeMode(handle) for gpu, handle in handles.items()}
         # Without persistence mode, the driver drops a compute mode as soon as this process ends.
         fleeting = [

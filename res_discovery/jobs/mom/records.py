@@ -54,6 +54,8 @@ class Record(NamedTuple):
     ngpus_limit: int = 0
     # The driver is slow, so the launch of the job's first task is to set `mode`.
     mode_is_pending: bool = False
+    # The driver failed when the job resumed, so a period is to set `mode`.
+    mode_is_due: bool = False
 
 
 class CannotRecord(NotNow):

@@ -13,15 +13,21 @@ from .records import LOCK_SECONDS, Record, new_record
 
 class Suspension(JobRun):
     def suspend(self, job: Any) -> None:
-        """PBS may now give its GPUs to others."""
-        self.records.change(job.id, is_suspended=True)
+        """PBS may now give its GPUs to others, but a job on several hosts keeps them.
+
+        If one of its hosts refused to resume it, the others would run on, and PBS could then
+        neither resume nor suspend it again.
+        """
         record = self.records.get(job.id)
-        if record:
-            self.cleaner.restore(record)
+        hosts = {each.split("/")[0] for each in str(job.exec_host).split("+")}
+        if not record or (record.is_assigned and (len(hosts) > 1 or not job.in_ms_mom())):
+            return
+        self.records.change(job.id, is_suspended=True, mode_is_due=False)
+        self.cleaner.restore(self.records.get(job.id) or record)
 
     def resume(self, job: Any) -> None:
         record = self.records.get(job.id)
-        if not (record and record.gpus):
+        if not (record and record.gpus and record.is_suspended):
             return
         try:
             with self.locked(job):
@@ -35,6 +41,7 @@ class Suspension(JobRun):
                 self.set_mode(record, self.settings.timeout)
         except JobError as error:  # It has its GPUs, and had better run.
             self.log(job.id, f"{error}; it will be tried again")
+            self.records.change(job.id, mode_is_due=True)
 
     def borrower(self, record: Record) -> Optional[Record]:
         """Gives the smallest of the jobs that have a suspended job's GPUs now."""
@@ -57,7 +64,9 @@ class Suspension(JobRun):
         `pbs.scheduler_restart_cycle`: if the scheduler is idle by then, it schedules no more.
         """
         borrower = self.borrower(record)
-        limit = len(record.gpus) - 1 + (len(borrower.gpus) if borrower else 0)
+        limit = len(record.gpus) - 1
+        if borrower and not (borrower.left_undone or borrower.is_suspended):  # PBS counts it.
+            limit += len(borrower.gpus)
         natural = host_name.last_used(self.cleaner.mom_priv, self.node)
         is_ours = record.is_assigned and "ngpus" in self.settings.resources()
         if is_ours and natural in self.event.vnode_list:

@@ -55,8 +55,6 @@ class Tasks(JobRun):
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)
             self.records.change(job.id, mode_is_pending=False)
-        if record.is_suspended and record.gpus:
-            self.start_stopped()
         is_fenced = self.enclose(record, _task_process(record))
         variables = record.fenced_variables if is_fenced else None
         for name, value in (record.variables if variables is None else variables).items():
@@ -67,13 +65,6 @@ class Tasks(JobRun):
         except (JobError, OSError) as error:
             self.records.change(job.id, refusal=str(error))
             raise JobError(str(error)) from None
-
-    def start_stopped(self) -> None:
-        """PBS resumes a job's hosts one by one, and one that runs may start a task on one that
-        does not. That task waits for the signal with which PBS resumes the job here."""
-        program, arguments = str(self.event.progname), list(self.event.argv)[1:]
-        self.event.progname = "/bin/sh"
-        self.event.argv = ["sh", "-c", 'kill -STOP $$; exec "$0" "$@"', program, *arguments]
 
     def set_variable(self, name: str, value: Optional[str]) -> None:
         if value is not None:

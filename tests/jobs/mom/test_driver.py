@@ -1,9 +1,5 @@
 """A job's start goes by the last period's list of GPUs, and the host advertises that list."""
 
-import os
-import signal
-import subprocess
-
 import pytest
 
 from res_discovery.discovery import assignable
@@ -216,16 +212,31 @@ def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
     assert (done.accepted, done.written["node1"]) == (False, {"ngpus": 0})
 
 
-def test_a_task_that_starts_where_its_job_is_still_suspended_waits_for_the_resume(host):
+@pytest.mark.parametrize("primary", [True, False])
+def test_a_suspended_job_on_several_hosts_keeps_its_gpus(host, primary):
+    job = host.start(2, primary=primary)
+    job.exec_host = "node1/0+node2/0"
+    host.event("EXECJOB_POSTSUSPEND", job)
+    assert is_put_off(host.start())
+    assert host.event("EXECJOB_PRERESUME", job).accepted
+
+
+def test_a_borrower_that_has_ended_does_not_count_towards_the_limit(host, period, mom):
     job = host.start()
     host.event("EXECJOB_POSTSUSPEND", job)
-    task = host.event(
-        "EXECJOB_LAUNCH", job, progname="/bin/echo", argv=["echo", "a b", "$c"]
-    ).event()
-    process = subprocess.Popen(task.argv, executable=task.progname, stdout=subprocess.PIPE)
-    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
-    process.send_signal(signal.SIGCONT)
-    assert process.communicate()[0] == b"a b $c\n"
+    _, borrower = host.start(), host.start()
+    host.populated.add(borrower.id)
+    host.can_kill = False
+    host.event("EXECJOB_END", borrower)
+    assert host.event("EXECJOB_PRERESUME", job).written["node1"] == {"ngpus": 0}
+    assert period()[0] == 0
+
+
+def test_no_card_is_lent_while_other_units_are_free(host):
+    host.driver.has(A100, A100, A100._replace(slices=[(1, 4864)]))
+    job = host.start()
+    host.event("EXECJOB_POSTSUSPEND", job)
+    assert job.env[CUDA] not in host.start(2).env[CUDA].split(",")
 
 
 def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
@@ -235,10 +246,13 @@ def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
     assert (is_put_off(job), "must be at least" in job.refusal) == (True, True)
 
 
-def test_a_mode_that_the_driver_failed_to_set_at_a_resume_is_set_later(host):
+@pytest.mark.parametrize(
+    ("card", "quirks"), [(A100, ["init_error 9"]), (A100._replace(set_mode_error=999), [])]
+)
+def test_a_mode_that_the_driver_failed_to_set_at_a_resume_is_set_later(host, card, quirks):
     job = host.start(gpu_cmode="exclusive")
     host.event("EXECJOB_POSTSUSPEND", job)
-    host.driver.has(A100, A100, quirks=["init_error 9"])
+    host.driver.has(card, A100, quirks=quirks)
     assert (host.event("EXECJOB_PRERESUME", job).accepted, host.driver.mode(0)) == (True, 0)
     host.driver.has(A100, A100)
     host.event("EXECHOST_PERIODIC", job_list={job.id: job})

@@ -17,6 +17,12 @@ def asked(job: Any, name: str) -> Any:
     return getattr(job.Resource_List, name, None)
 
 
+def spans_hosts(job: Any) -> bool:
+    """The server sends a MoM `exec_host2`, which has each host with its port."""
+    chunks = str(getattr(job, "exec_host2", None) or job.exec_host).split("+")
+    return not job.in_ms_mom() or len({each.split("/")[0] for each in chunks}) > 1
+
+
 class JobRun:
     def __init__(self, pbs: Any) -> None:
         self.pbs, self.event = pbs, pbs.event()

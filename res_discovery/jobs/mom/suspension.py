@@ -7,7 +7,7 @@ from ...base.hints import Any, Optional
 from ...base.text import printable
 from ...rules import host_name
 from . import allocate
-from .job_run import JobRun
+from .job_run import JobRun, spans_hosts
 from .records import LOCK_SECONDS, Record, new_record
 
 
@@ -19,8 +19,7 @@ class Suspension(JobRun):
         neither resume nor suspend it again.
         """
         record = self.records.get(job.id)
-        hosts = {each.split("/")[0] for each in str(job.exec_host).split("+")}
-        if not record or (record.is_assigned and (len(hosts) > 1 or not job.in_ms_mom())):
+        if not record or (record.is_assigned and spans_hosts(job)):
             return
         self.records.change(job.id, is_suspended=True, mode_is_due=False)
         self.cleaner.restore(self.records.get(job.id) or record)

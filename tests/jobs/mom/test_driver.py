@@ -215,10 +215,15 @@ def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
 @pytest.mark.parametrize("primary", [True, False])
 def test_a_suspended_job_on_several_hosts_keeps_its_gpus(host, primary):
     job = host.start(2, primary=primary)
-    job.exec_host = "node1/0+node2/0"
+    job.exec_host, job.exec_host2 = None, "node1:15002/0+node2:15002/0"
     host.event("EXECJOB_POSTSUSPEND", job)
     assert is_put_off(host.start())
     assert host.event("EXECJOB_PRERESUME", job).accepted
+
+
+def test_no_card_is_lent_to_a_job_on_several_hosts(host):
+    host.event("EXECJOB_POSTSUSPEND", host.start(2))
+    assert (bool(host.start(primary=False).refusal), host.start().refusal) == (True, "")
 
 
 def test_a_borrower_that_has_ended_does_not_count_towards_the_limit(host, period, mom):

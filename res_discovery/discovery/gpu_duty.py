@@ -50,8 +50,9 @@ def _other_job_hooks(host: Host, mom_priv: str) -> List[_Hook]:
 def _one_gives_gpus(hooks: List[_Hook], node: str, vntype: str) -> bool:
     from ..rules.cgroups_config import OnHost, is_of_a_cgroups_hook, parsed
 
-    return any(
-        is_of_a_cgroups_hook(name, events, parsed(config))
-        and OnHost(parsed(config), [node, node.split(".")[0]], vntype).finds_gpus()
-        for name, events, config in hooks
-    )
+    for name, events, data in hooks:
+        config = parsed(data)
+        here = OnHost(config, [node, node.split(".")[0]], vntype)
+        if is_of_a_cgroups_hook(name, events, config) and here.finds_gpus():
+            return True
+    return False

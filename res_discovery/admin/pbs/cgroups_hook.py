@@ -25,10 +25,11 @@ class CgroupsHook(NamedTuple):
 
 def find_all(hooks: Dict[str, Hook]) -> List[CgroupsHook]:
     """Gives the enabled ones. A site may have one for each kind of host."""
+    others = (CgroupsHook(k, hook, parsed(hook.config)) for k, hook in of_others(hooks).items())
     return [
-        CgroupsHook(name, hook, parsed(hook.config))
-        for name, hook in of_others(hooks).items()
-        if is_of_a_cgroups_hook(name, hook.attributes.get("event", ""), parsed(hook.config))
+        each
+        for each in others
+        if is_of_a_cgroups_hook(each.name, each.hook.attributes.get("event", ""), each.config)
     ]
 
 

@@ -94,7 +94,8 @@ class JobPbs(Pbs):
 def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **asked):
     job = SimpleNamespace(id=job_id, euser=user, egroup="-default-", exec_vnode=exec_vnode)
     job.Resource_List, job.Join_Path, job.deleted = ResourceList(asked), "n", False
-    job.exec_host = "+".join(name + "/0" for name in re.findall(r"\((\w+)", exec_vnode))
+    job.exec_host = None
+    job.exec_host2 = "+".join(name + ":15002/0" for name in re.findall(r"\((\w+)", exec_vnode))
     job.Error_Path = "head:/dev/null"
     job.run_count, job.run_version, job.reruns, job.substate = 1, 1, False, PRERUN
     job.Execution_Time = None

@@ -7,8 +7,8 @@ from ..base.text import whole_number
 def terms_here(exec_vnode: str, exec_host: str, own_names: List[str]) -> List[str]:
     """`exec_host` has a host for each chunk, and so also for vnodes that are not named after it."""
     chunks = exec_vnode.strip("()").split(")+(")
-    hosts = [each.split("/")[0].split(":")[0] for each in exec_host.split("+")]
-    if len(hosts) != len(chunks) or "/" not in exec_host:
+    hosts = host_names(exec_host)
+    if len(hosts) != len(chunks):
         hosts = [""] * len(chunks)
     elif len(set(hosts)) == 1:  # It is this one, by whatever name.
         own_names = hosts
@@ -31,6 +31,11 @@ def gpus_in_all(exec_vnode: str) -> int:
 
 def vnode_names(exec_vnode: str) -> List[str]:
     return [part.lstrip("(").split(":")[0] for part in exec_vnode.split("+") if ":" in part]
+
+
+def host_names(exec_host: str) -> List[str]:
+    """Gives each chunk's host from text such as `node1:15002/0+node2:15002/0*4`."""
+    return [each.split("/")[0].split(":")[0] for each in exec_host.split("+") if "/" in each]
 
 
 def _ngpus(terms: List[str]) -> int:

@@ -141,6 +141,15 @@ def test_every_task_on_every_host(site):
     assert subprocess.run(["pgrep", "-f", "^sleep 654"]).returncode == 1
 
 
+@pytest.mark.parametrize("first", ["", "1:host=node2+"])
+def test_a_vnode_that_is_not_named_after_its_host(site, first):
+    site.add_vnodes(site.mom, 1)
+    site.qmgr("set node v0 resources_available.ngpus=1")
+    script = f"{site.mom.pbs_exec}/bin/pbsdsh -s -- {site.look}"
+    job = site.submit("-l", f"select={first}1:ngpus=1:vnode=v0", script=script)
+    assert seen(0) in sightings(site.output(job))
+
+
 def test_an_interactive_job(site):
     qsub = f"qsub -I -l select=1:ngpus=2:host=node1 -- {site.look}"
     done = site.head.run("sh", "-c", f"sleep 15 | script -qec '{qsub}' /dev/null", user=USER)
@@ -218,11 +227,13 @@ def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
     site.qmgr("unset sched default sched_cycle_length")
 
 
-def test_a_suspended_job_on_several_hosts_keeps_its_cards(site):
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
     began, go = site.work / "began", site.work / "go"
     tasks = f"{site.head.pbs_exec}/bin/pbsdsh -- touch {site.work}/ran"
     script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; {tasks}; echo done"
-    job = site.submit("-l", "select=1:host=node2+1:ngpus=2:host=node1", script=script)
+    select = "+".join(["1:host=node2", "1:ngpus=2:host=node1"][::order])
+    job = site.submit("-l", f"select={select}", script=script)
     wait_for(began.exists, "the job")
     site.head.run("qsig", "-s", "suspend", job)
     other = submit(site)

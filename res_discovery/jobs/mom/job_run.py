@@ -5,6 +5,7 @@ import os
 from ...base import pbs_paths
 from ...base.hints import Any, List, Tuple
 from ...base.text import printable
+from ...rules import exec_vnode
 from . import job_settings
 from .cleaning import Cleaner
 from .records import Lock, Record, Records
@@ -18,9 +19,7 @@ def asked(job: Any, name: str) -> Any:
 
 
 def spans_hosts(job: Any) -> bool:
-    """The server sends a MoM `exec_host2`, which has each host with its port."""
-    chunks = str(getattr(job, "exec_host2", None) or job.exec_host).split("+")
-    return not job.in_ms_mom() or len({each.split("/")[0] for each in chunks}) > 1
+    return not job.in_ms_mom() or len(set(exec_vnode.host_names(str(job.exec_host2)))) > 1
 
 
 class JobRun:
@@ -40,8 +39,8 @@ class JobRun:
 
     def where(self, job: Any) -> Tuple[str, str, List[str]]:
         """The job's vnodes and hosts, and the names that this host may have among them."""
-        hosts = str(job.exec_host)
-        first = [hosts.split("/")[0]] if job.in_ms_mom() else []
+        hosts = str(job.exec_host2)  # A MoM is not sent `exec_host`.
+        first = exec_vnode.host_names(hosts)[:1] if job.in_ms_mom() else []
         return str(job.exec_vnode), hosts, [self.node, os.uname().nodename, *first]
 
     def others(self, record: Record) -> List[Record]:

@@ -215,10 +215,19 @@ def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
 @pytest.mark.parametrize("primary", [True, False])
 def test_a_suspended_job_on_several_hosts_keeps_its_gpus(host, primary):
     job = host.start(2, primary=primary)
-    job.exec_host, job.exec_host2 = None, "node1:15002/0+node2:15002/0"
+    job.exec_host2 = "node1:15002/0+node2:15002/0"
     host.event("EXECJOB_POSTSUSPEND", job)
     assert is_put_off(host.start())
     assert host.event("EXECJOB_PRERESUME", job).accepted
+
+
+@pytest.mark.parametrize("primary", [True, False])
+def test_a_job_gets_the_gpus_of_a_vnode_that_is_not_named_after_its_host(host, primary):
+    job = running_job("1.head", "root", primary)
+    chunks = [("(card0:ngpus=1)", "node1.example.org:15002/0"), ("(b:ngpus=2)", "node2:15002/0")]
+    job.exec_vnode, job.exec_host2 = map("+".join, zip(*chunks[:: 1 if primary else -1]))
+    host.event("EXECJOB_BEGIN", job)
+    assert host.event("EXECJOB_LAUNCH", job).env == {CUDA: uuid(0)}
 
 
 def test_no_card_is_lent_to_a_job_on_several_hosts(host):

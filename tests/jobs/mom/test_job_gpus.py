@@ -188,9 +188,9 @@ def test_an_mps_job_keeps_its_gpus_and_its_daemon_finds_a_server_in_sbin(host):
 
 @pytest.mark.parametrize("primary", [True, False])
 def test_a_host_of_the_job_that_has_none_of_its_gpus_lets_it_run(host, primary):
-    chunks = [("(gpu1:ngpus=1)", "gpu1/0"), ("(socket7:ncpus=4)", "node1/0*4")]
+    chunks = [("(gpu1:ngpus=1)", "gpu1:15002/0"), ("(socket7:ncpus=4)", "node1:15002/0*4")]
     job = host.job(recorded=False, primary=primary, gpu_cmode="exclusive")
-    job.exec_vnode, job.exec_host = map("+".join, zip(*chunks[:: -1 if primary else 1]))
+    job.exec_vnode, job.exec_host2 = map("+".join, zip(*chunks[:: -1 if primary else 1]))
     assert [host.event(k, job).refusal for k in ("EXECJOB_BEGIN", "EXECJOB_LAUNCH")] == ["", ""]
 
 

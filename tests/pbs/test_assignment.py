@@ -227,6 +227,23 @@ def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
     site.qmgr("unset sched default sched_cycle_length")
 
 
+def test_a_suspended_job_starts_no_task_and_still_resumes(site):
+    """PBS does not stop a process that has a session of its own."""
+    began, go, tried = (site.work / name for name in ("began", "go", "tried"))
+    spawn = f"{site.head.pbs_exec}/bin/pbsdsh -- {site.look}"
+    waiting = "until [ -e {} ]; do sleep 0.2; done".format
+    script = f"""setsid sh -c 'touch {began}; {waiting(go)}; {spawn}; touch {tried}' &
+        {waiting(tried)}; echo done"""
+    job = site.submit("-l", "select=1:ngpus=1:host=node1", script=script)
+    wait_for(began.exists, "the job")
+    site.head.run("qsig", "-s", "suspend", job)
+    go.touch()
+    wait_for(tried.exists, "the task")
+    site.head.run("qsig", "-s", "resume", job)
+    output = site.output(job)
+    assert (sightings(output), "it is suspended" in output, "done" in output) == ([], True, True)
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
     began, go = site.work / "began", site.work / "go"

@@ -6,7 +6,7 @@ from res_discovery.discovery import assignable
 from res_discovery.jobs.mom import driver as asking
 from res_discovery.jobs.mom import records
 
-from ...job_double import running_job
+from ...job_double import JobPbs, running_job
 from ...standins.gpus import A100, uuid
 from ...support import write_tree
 from .gpu_host import CUDA, is_put_off
@@ -228,6 +228,14 @@ def test_a_job_gets_the_gpus_of_a_vnode_that_is_not_named_after_its_host(host, p
     job.exec_vnode, job.exec_host2 = map("+".join, zip(*chunks[:: 1 if primary else -1]))
     host.event("EXECJOB_BEGIN", job)
     assert host.event("EXECJOB_LAUNCH", job).env == {CUDA: uuid(0)}
+
+
+@pytest.mark.parametrize("ngpus", [0, 1])
+def test_a_suspended_job_starts_no_task_on_its_gpus(host, ngpus):
+    job = host.start(ngpus)
+    job.substate = JobPbs.JOB_SUBSTATE_SUSPEND
+    host.event("EXECJOB_POSTSUSPEND", job)
+    assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (not ngpus, False)
 
 
 def test_no_card_is_lent_to_a_job_on_several_hosts(host):

@@ -27,11 +27,13 @@ class Suspension(JobRun):
     def resume(self, job: Any) -> None:
         record = self.records.get(job.id)
         if not (record and record.gpus and record.is_suspended):
-            return
+            return None
         try:
             with self.locked(job):
                 self.take_back(record)
         except NotNow as error:
+            if not record.is_assigned:  # Its GPUs are another hook's business.
+                return self.log(job.id, f"resumes without its compute mode: {error}")
             self.log(job.id, f"stays suspended: {error}")
             self.keep_the_scheduler_off(record)
             self.event.reject(printable(f"res-discovery: {error}"))
@@ -67,8 +69,7 @@ class Suspension(JobRun):
         if borrower and not (borrower.left_undone or borrower.is_suspended):  # PBS counts it.
             limit += len(borrower.gpus)
         natural = host_name.last_used(self.cleaner.mom_priv, self.node)
-        is_ours = record.is_assigned and "ngpus" in self.settings.resources()
-        if is_ours and natural in self.event.vnode_list:
+        if "ngpus" in self.settings.resources() and natural in self.event.vnode_list:
             self.event.vnode_list[natural].resources_available["ngpus"] = limit
         try:
             waits_for = borrower.job if borrower else ""

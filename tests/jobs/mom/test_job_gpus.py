@@ -89,6 +89,14 @@ def test_a_mode_lasts_while_the_job_runs(host, end):
     assert host.records() == []
 
 
+def test_a_job_with_another_hooks_gpus_always_resumes(host, monkeypatch):
+    job = host.job(gpu_cmode="exclusive")
+    for kind in ("EXECJOB_BEGIN", "EXECJOB_POSTSUSPEND"):
+        host.event(kind, job)
+    monkeypatch.setattr("res_discovery.jobs.mom.records.save", lambda *_: False)
+    assert host.event("EXECJOB_PRERESUME", job).accepted
+
+
 def test_a_refusal_reaches_the_owner_at_launch(host, capfd):
     job = host.job(recorded=False, gpu_cmode="exclusive")
     assert host.event("EXECJOB_BEGIN", job).accepted

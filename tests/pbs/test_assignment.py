@@ -260,6 +260,23 @@ def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
     assert ("done" in site.output(job), (site.work / "ran").exists()) == (True, True)
 
 
+def test_with_doctors_advice_an_express_array_waits_for_a_job_on_several_hosts(site):
+    site.qmgr("create queue express queue_type=e,enabled=t,started=t,priority=200")
+    site.paste(site.findings()["preemption"]["fix"])
+    assert "preemption" not in site.findings()
+    began, go = site.work / "began-wide", site.work / "go-wide"
+    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; echo done"
+    job = site.submit("-l", "select=2:ngpus=2", "-l", "place=scatter", script=script)
+    wait_for(began.exists, "the job")
+    script = f"touch {site.work}/express.$PBS_ARRAY_INDEX"
+    site.submit("-q", "express", "-J", "1-2", "-l", "select=1:ngpus=1", script=script)
+    site.count_periods(site.mom, 3)
+    go.touch()
+    assert "done" in site.output(job)
+    wait_for(lambda: len(list(site.work.glob("express.*"))) == 2, "the subjobs")
+    site.qmgr("unset server restrict_res_to_release_on_suspend")
+
+
 @pytest.mark.parametrize("select", ["1:ngpus=2:host=node1", "1:host=node2+1:ngpus=2:host=node1"])
 def test_with_too_few_gpus_a_job_waits_and_is_never_held(site, select):
     set_ngpus_by_hand(site)

@@ -7,10 +7,10 @@ from ...probes.cgroups import EXCLUDED
 from ...probes.gpu.keys import ASSIGN, EXCLUDE
 from ..change import gpu_assign, job_hooks, ownership
 from ..fleet.profiles import Profile
-from ..pbs import cgroups_hook
+from ..pbs import cgroups_hook, policy
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
-from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, verdict
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
 
 
 def setting(config: Any, *path: str) -> Any:
@@ -114,6 +114,13 @@ def _assigning(now: Situation) -> Iterator[Check]:
     if logging:
         detail = f"{gpu_assign.PROBLEM}, on {compact(logging)}"
         yield Check("MoM's log", WARN, detail, gpu_assign.FIX)
+    rules = policy.read()
+    express = [name for name, queue in rules.queues.items() if rules.suspends_for(queue, "ngpus")]
+    if express:
+        detail = f"jobs of {compact(express)} suspend others for their GPUs, which can stall both"
+        keep = qmgr("set server restrict_res_to_release_on_suspend=ncpus")
+        fix = [keep, "# or preempt by requeueing: set the scheduler's preempt_order to R"]
+        yield Check("preemption", WARN, detail, fix)
     amd = [node for node, host in pairs if host.get("gpu_vendor") == "amd"]
     for cgroups in cgroups_hook.find_all(now.hooks):
         unserved = [node.name for node in amd if cgroups.on(node).finds_gpus()]

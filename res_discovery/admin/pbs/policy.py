@@ -77,6 +77,14 @@ class Policy:
         own = [k for k in named if self.schedulers[k]["partition"] == queue.partition()]
         return self.schedulers.get(own[0] if own else "default", {})
 
+    def suspends_for(self, queue: Queue, resource: str) -> bool:
+        """Says whether the queue's jobs can take that resource from others by suspending them."""
+        scheduler = self.scheduler(queue)
+        lowest = int(scheduler.get("preempt_queue_prio", 150))
+        released = self.server.get("restrict_res_to_release_on_suspend", resource).split(",")
+        is_express = int(queue.attributes.get("Priority", 0)) >= lowest
+        return is_express and "S" in scheduler.get("preempt_order", "S") and resource in released
+
     def destinations(
         self, queue: Queue, passed: Optional[List[str]] = None
     ) -> Iterator[List[Queue]]:

@@ -329,6 +329,26 @@ def test_install_and_doctor_say_where_jobs_environments_are_logged(admin, server
     assert ("$logevent" in admin.run("install", *assign)[1], admin.findings()) == (False, {})
 
 
+@pytest.mark.parametrize(
+    ("of_server", "of_scheduler", "warns"),
+    [
+        ({}, {"preempt_order": "SCR"}, True),
+        ({}, {"preempt_order": "R"}, False),
+        ({}, {"preempt_queue_prio": "201"}, False),
+        ({"restrict_res_to_release_on_suspend": "ncpus,mem"}, {}, False),
+        ({"restrict_res_to_release_on_suspend": "ncpus,ngpus"}, {}, True),
+    ],
+)
+def test_doctor_warns_where_jobs_are_suspended_for_their_gpus(
+    admin, server, of_server, of_scheduler, warns
+):
+    admin.run("install", "--job-hooks", *admin.config(gpu={"assign": True}))
+    server.queues["express"] = {"Priority": "200"}
+    server.attributes.update(of_server)
+    server.scheduler.update(of_scheduler)
+    assert ("preemption" in admin.findings()) == warns
+
+
 def test_no_job_can_start_between_the_steps_of_an_install(admin, server):
     first = admin.json("install", "--job-hooks", *admin.config(gpu={"assign": True}))["qmgr"]
     enabled = [line.split()[2] for line in first if line.endswith("enabled=true")]

@@ -55,6 +55,8 @@ def only_v2(running_site):
 
 @pytest.fixture
 def site(only_v2, site):
+    for signal_file in ("began", "go", "ran", "tried"):
+        (site.work / signal_file).unlink(missing_ok=True)
     site.mom, site.look = site.moms[0], write_program(site.work / "look", LOOK)
     for mom in site.moms:
         site.plug(mom, A100.having(minor=1), A100.having(minor=0))
@@ -241,7 +243,8 @@ def test_a_suspended_job_starts_no_task_and_still_resumes(site):
     wait_for(tried.exists, "the task")
     site.head.run("qsig", "-s", "resume", job)
     output = site.output(job)
-    assert (sightings(output), "it is suspended" in output, "done" in output) == ([], True, True)
+    assert (sightings(output), "done" in output) == ([], True)
+    assert f"{job}: refused: it is suspended" in site.mom.log()
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -264,7 +267,7 @@ def test_with_doctors_advice_an_express_array_waits_for_a_job_on_several_hosts(s
     site.qmgr("create queue express queue_type=e,enabled=t,started=t,priority=200")
     site.paste(site.findings()["preemption"]["fix"])
     assert "preemption" not in site.findings()
-    began, go = site.work / "began-wide", site.work / "go-wide"
+    began, go = site.work / "began", site.work / "go"
     script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; echo done"
     job = site.submit("-l", "select=2:ngpus=2", "-l", "place=scatter", script=script)
     wait_for(began.exists, "the job")

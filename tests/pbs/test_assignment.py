@@ -55,7 +55,7 @@ def only_v2(running_site):
 
 @pytest.fixture
 def site(only_v2, site):
-    for signal_file in ("began", "go", "ran", "tried"):
+    for signal_file in ("began", "go", "tried"):
         (site.work / signal_file).unlink(missing_ok=True)
     site.mom, site.look = site.moms[0], write_program(site.work / "look", LOOK)
     for mom in site.moms:
@@ -250,7 +250,7 @@ def test_a_suspended_job_starts_no_task_and_still_resumes(site):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
     began, go = site.work / "began", site.work / "go"
-    tasks = f"{site.head.pbs_exec}/bin/pbsdsh -- touch {site.work}/ran"
+    tasks = f"{site.head.pbs_exec}/bin/pbsdsh -- {site.look}"
     script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; {tasks}; echo done"
     select = "+".join(["1:host=node2", "1:ngpus=2:host=node1"][::order])
     job = site.submit("-l", f"select={select}", script=script)
@@ -260,7 +260,7 @@ def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
     wait_for(lambda: site.job(other)["job_state"] == "W", "the other job to be put off")
     go.touch()
     site.head.run("qsig", "-s", "resume", job)
-    assert ("done" in site.output(job), (site.work / "ran").exists()) == (True, True)
+    assert sorted(sightings(site.output(job))) == [seen(0, 1), seen(host="node2")]
 
 
 def test_with_doctors_advice_an_express_array_waits_for_a_job_on_several_hosts(site):

@@ -52,7 +52,8 @@ class Tasks(JobRun):
     def set_up_task(self, job: Any, record: Record) -> None:
         if record.refusal:
             raise JobError(record.refusal)
-        if record.is_assigned and record.gpus and job.substate == self.pbs.JOB_SUBSTATE_SUSPEND:
+        has_lent = record.is_assigned and record.gpus and record.is_suspended
+        if has_lent and job.substate == self.pbs.JOB_SUBSTATE_SUSPEND:
             raise JobError("it is suspended, and another job may have its GPUs")
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)

@@ -218,7 +218,9 @@ def test_a_suspended_job_on_several_hosts_keeps_its_gpus(host, primary):
     job.exec_host2 = "node1:15002/0+node2:15002/0"
     host.event("EXECJOB_POSTSUSPEND", job)
     assert is_put_off(host.start())
-    assert host.event("EXECJOB_PRERESUME", job).accepted
+    # Its hosts resume one by one, so a task may reach one that PBS still has as suspended.
+    job.substate = JobPbs.JOB_SUBSTATE_SUSPEND
+    assert all(host.event(k, job).accepted for k in ("EXECJOB_LAUNCH", "EXECJOB_PRERESUME"))
 
 
 @pytest.mark.parametrize("primary", [True, False])

@@ -38,6 +38,8 @@ def stop_the_job(reason: str) -> None:
     job = event.job
     is_first_task = job.in_ms_mom() and job.substate == pbs.JOB_SUBSTATE_PRERUN
     if event.type == pbs.EXECJOB_BEGIN and job.in_ms_mom():
+        if job.is_checkpointed():  # PBS would end it, and not requeue it.
+            return
         job.run_count = max(int(job.run_count or 1) - 1, 0)
     elif event.type == pbs.EXECJOB_LAUNCH and is_first_task:
         job.rerun()  # Or else PBS would delete it.

@@ -100,6 +100,7 @@ def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **aske
     job.run_count, job.run_version, job.reruns, job.substate = 1, 1, False, PRERUN
     job.Execution_Time = None
     job.rerun = lambda: setattr(job, "reruns", True)
+    job.is_checkpointed = lambda: False
     job.in_ms_mom = lambda: primary
     job.delete = lambda: setattr(job, "deleted", True)
     return job

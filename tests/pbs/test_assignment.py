@@ -466,3 +466,26 @@ def test_visible_as_index(site):
     site.install(gpu={"assign": True, "visible_as": "index"}, timeout=5)
     site.count_periods(site.mom, 2)
     assert [saw(site, submit(site)) for _ in "12"] == ["sees node1 [0] [1]", "sees node1 [0] [0]"]
+
+
+def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(site):
+    kill = write_program(site.work / "checkpoint", 'pkill -KILL -s "$1"; exit 0')
+    restart = write_program(site.work / "restart", f"touch {site.work}/go; sleep 2")
+    configs = {mom: mom.home / "mom_priv/config" for mom in site.moms}
+    before = {mom: path.read_text() for mom, path in configs.items()}
+    actions = f"$action checkpoint_abort 30 !{kill} %sid\n$action restart 30 !{restart}\n"
+    for mom, path in configs.items():
+        path.write_text(before[mom] + actions)
+        site.restart(mom)
+        path.write_text(before[mom])
+    set_ngpus_by_hand(site)
+    select = "select=1:ngpus=2:host=node1+1:host=node2"
+    job = site.submit("-l", select, "-c", "s", script="sleep 300")
+    wait_for(lambda: site.job(job)["substate"] == "42", "the server to know that it runs")
+    site.head.run("qhold", job)
+    wait_for(lambda: site.job(job)["job_state"] == "H", "the checkpoint")
+    site.mom.driver.has(A100, A100.having(remap_failed=1))
+    site.count_periods(site.mom, 1)
+    site.head.run("qrls", job)
+    wait_for((site.work / "go").exists, "the restart")
+    assert f"{job}: not fenced in" in site.mom.log()

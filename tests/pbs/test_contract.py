@@ -71,7 +71,7 @@ seen += [job.id, str(job.euser), str(job.exec_vnode), bool(job.in_ms_mom()), str
 seen += [getattr(job.Resource_List, name, None) for name in ("gpu_cmode", "nonesuch")]
 seen += [bool(getattr(job.Resource_List, "gpu_mps", None))]
 seen += [int(job.run_version), int(job.run_count), job.Execution_Time]
-seen += [job.exec_host, str(job.exec_host2)]
+seen += [job.exec_host, str(job.exec_host2), job.is_checkpointed()]
 with open(PATH, "w") as file:
     json.dump(seen, file)
 """

@@ -240,6 +240,17 @@ def test_a_suspended_job_starts_no_task_on_its_gpus(host, ngpus):
     assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (not ngpus, False)
 
 
+@pytest.mark.parametrize("has_a_fault", [False, True])
+def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(host, monkeypatch, has_a_fault):
+    host.start(2)
+    if has_a_fault:
+        monkeypatch.setattr(records, "Host", None)
+    job = running_job("9.head", "root")
+    assert not host.event("EXECJOB_BEGIN", job).accepted
+    job.is_checkpointed = lambda: True
+    assert host.event("EXECJOB_BEGIN", job).accepted
+
+
 def test_no_card_is_lent_to_a_job_on_several_hosts(host):
     host.event("EXECJOB_POSTSUSPEND", host.start(2))
     assert (bool(host.start(primary=False).refusal), host.start().refusal) == (True, "")

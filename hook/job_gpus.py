@@ -28,7 +28,9 @@ def has_work() -> bool:
     if event.type == pbs.PERIODIC:
         return False
     if event.type == pbs.EXECJOB_BEGIN:
-        return bool(site.get("assigns_gpus")) or wants_a_mode_or_mps()
+        # PBS begins a job again after a checkpoint, even a failed one. A refusal would end it.
+        is_old = event.job.is_checkpointed() or event.job.substate == pbs.JOB_SUBSTATE_RUNNING
+        return not is_old and (bool(site.get("assigns_gpus")) or wants_a_mode_or_mps())
     has_a_record = os.path.exists(f"{records}/{event.job.id}.job")
     return has_a_record or (event.type in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ABORT) and wants_gpus())
 
@@ -38,8 +40,6 @@ def stop_the_job(reason: str) -> None:
     job = event.job
     is_first_task = job.in_ms_mom() and job.substate == pbs.JOB_SUBSTATE_PRERUN
     if event.type == pbs.EXECJOB_BEGIN and job.in_ms_mom():
-        if job.is_checkpointed():  # PBS would end it, and not requeue it.
-            return
         job.run_count = max(int(job.run_count or 1) - 1, 0)
     elif event.type == pbs.EXECJOB_LAUNCH and is_first_task:
         job.rerun()  # Or else PBS would delete it.

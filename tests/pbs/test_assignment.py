@@ -468,24 +468,43 @@ def test_visible_as_index(site):
     assert [saw(site, submit(site)) for _ in "12"] == ["sees node1 [0] [1]", "sees node1 [0] [0]"]
 
 
-def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(site):
-    kill = write_program(site.work / "checkpoint", 'pkill -KILL -s "$1"; exit 0')
+def held_job(site, checkpoint, select, script):
+    """With a site's own scripts for a checkpoint and a restart, which `qhold` then runs."""
+    save = write_program(site.work / "checkpoint", checkpoint)
     restart = write_program(site.work / "restart", f"touch {site.work}/go; sleep 2")
-    configs = {mom: mom.home / "mom_priv/config" for mom in site.moms}
-    before = {mom: path.read_text() for mom, path in configs.items()}
-    actions = f"$action checkpoint_abort 30 !{kill} %sid\n$action restart 30 !{restart}\n"
-    for mom, path in configs.items():
-        path.write_text(before[mom] + actions)
+    actions = f"$action checkpoint_abort 30 !{save} %sid\n$action restart 30 !{restart}\n"
+    for mom in site.moms:
+        path = mom.home / "mom_priv/config"
+        before = path.read_text()
+        path.write_text(before + actions)
         site.restart(mom)
-        path.write_text(before[mom])
+        path.write_text(before)
     set_ngpus_by_hand(site)
-    select = "select=1:ngpus=2:host=node1+1:host=node2"
-    job = site.submit("-l", select, "-c", "s", script="sleep 300")
+    job = site.submit("-l", f"select={select}", "-c", "s", script=script)
+    wait_for((site.work / "began").exists, "the job")
     wait_for(lambda: site.job(job)["substate"] == "42", "the server to know that it runs")
-    site.head.run("qhold", job)
+    site.head.run("qhold", job, check=False)
+    return job
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(site, order):
+    select = "+".join(["1:ngpus=2:host=node1", "1:host=node2"][::order])
+    script = f"touch {site.work}/began; sleep 300"
+    job = held_job(site, 'pkill -KILL -s "$1"; exit 0', select, script)
     wait_for(lambda: site.job(job)["job_state"] == "H", "the checkpoint")
     site.mom.driver.has(A100, A100.having(remap_failed=1))
     site.count_periods(site.mom, 1)
     site.head.run("qrls", job)
     wait_for((site.work / "go").exists, "the restart")
-    assert f"{job}: not fenced in" in site.mom.log()
+    assert f"{job}: goes back" not in site.mom.log()
+
+
+def test_a_checkpoint_that_fails_kills_nothing(site):
+    task = f"touch {site.work}/began; until [ -e {site.work}/tried ]; do sleep 0.2; done; echo done"
+    script = f"{site.head.pbs_exec}/bin/pbsdsh -n 1 -- /bin/sh -c '{task}'"
+    job = held_job(site, "exit 1", "1:host=node2+1:ngpus=1:host=node1", script)
+    wait_for(lambda: f"{job};RESTART received" in site.mom.log(), "the other host to be told")
+    site.count_periods(site.mom, 1)
+    (site.work / "tried").touch()
+    assert "done" in site.output(job)

@@ -40,8 +40,7 @@ class StartAndEnd(JobRun):
             with self.locked(job):
                 self.prepare(job, count)
         except NotNow as error:
-            is_restart = job.in_ms_mom() and job.is_checkpointed()  # A refusal would end it.
-            if (count or not isinstance(error, CannotRecord)) and not is_restart:
+            if count or not isinstance(error, CannotRecord):
                 self.put_off(job, error)
             self.log(job.id, f"not fenced in: {error}")
 

@@ -240,15 +240,20 @@ def test_a_suspended_job_starts_no_task_on_its_gpus(host, ngpus):
     assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (not ngpus, False)
 
 
-@pytest.mark.parametrize("has_a_fault", [False, True])
-def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(host, monkeypatch, has_a_fault):
+@pytest.mark.parametrize("primary", [True, False])
+def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(host, primary):
     host.start(2)
-    if has_a_fault:
-        monkeypatch.setattr(records, "Host", None)
-    job = running_job("9.head", "root")
+    job = running_job("9.head", "root", primary)
     assert not host.event("EXECJOB_BEGIN", job).accepted
     job.is_checkpointed = lambda: True
     assert host.event("EXECJOB_BEGIN", job).accepted
+
+
+def test_a_checkpoint_that_fails_kills_nothing(host):
+    job = host.start(primary=False)
+    host.populated.add(job.id)
+    job.substate = JobPbs.JOB_SUBSTATE_RUNNING
+    assert (host.event("EXECJOB_BEGIN", job).accepted, host.killed) == (True, [])
 
 
 def test_no_card_is_lent_to_a_job_on_several_hosts(host):

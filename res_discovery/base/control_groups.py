@@ -5,6 +5,7 @@ import os
 import time
 
 from . import mounts, processes
+from .hints import List
 from .text import system_path
 
 _EMPTYING_SECONDS = 3
@@ -41,15 +42,21 @@ def is_empty(group: str) -> bool:
         return True
 
 
+def members(group: str) -> List[int]:
+    """Lists the processes of the group and of those below it. Raises OSError."""
+    texts = (_text(folder + "/cgroup.procs") for folder, _, _ in os.walk(group))
+    # One in another PID namespace reads as 0, which in a kill means our own process group.
+    return [pid for text in texts for pid in map(int, text.split()) if pid > 1]
+
+
 def remove(group: str) -> None:
     """Kills the processes of the group and its subgroups, and removes them. Raises OSError."""
     give_up = time.monotonic() + _EMPTYING_SECONDS
     while os.path.isdir(group):
         try:
+            for pid in members(group):
+                processes.kill(pid)
             for folder, _, _ in os.walk(group, topdown=False):
-                for pid in map(int, _text(folder + "/cgroup.procs").split()):
-                    if pid > 1:  # One in another PID namespace reads as 0, which means our group.
-                        processes.kill(pid)
                 os.rmdir(folder)
         except OSError as error:
             if error.errno != errno.ENOENT and time.monotonic() > give_up:

@@ -508,3 +508,15 @@ def test_a_checkpoint_that_fails_kills_nothing(site):
     site.count_periods(site.mom, 1)
     (site.work / "tried").touch()
     assert "done" in site.output(job)
+
+
+def test_a_suspended_job_whose_processes_run_on_keeps_its_cards(site):
+    script = f"setsid sleep 300 & touch {site.work}/began; sleep 300"
+    job = site.submit("-l", "select=1:ngpus=2:host=node1", script=script)
+    wait_for(lambda: site.job(job)["substate"] == "42", "the job")
+    wait_for((site.work / "began").exists, "its process")
+    site.head.run("qsig", "-s", "suspend", job)
+    other = submit(site)
+    wait_for(lambda: site.job(other)["job_state"] == "W", "the other job to be put off")
+    site.head.run("qsig", "-s", "resume", job)
+    wait_for(lambda: site.job(job)["job_state"] == "R", "it to resume")

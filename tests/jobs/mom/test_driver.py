@@ -1,7 +1,12 @@
 """A job's start goes by the last period's list of GPUs, and the host advertises that list."""
 
+import os
+import signal
+import subprocess
+
 import pytest
 
+from res_discovery.base import control_groups
 from res_discovery.discovery import assignable
 from res_discovery.jobs.mom import driver as asking
 from res_discovery.jobs.mom import records
@@ -254,6 +259,19 @@ def test_a_checkpoint_that_fails_kills_nothing(host):
     host.populated.add(job.id)
     job.substate = JobPbs.JOB_SUBSTATE_RUNNING
     assert (host.event("EXECJOB_BEGIN", job).accepted, host.killed) == (True, [])
+
+
+def test_a_card_is_lent_only_while_all_of_the_jobs_processes_are_stopped(host, monkeypatch):
+    job = host.start(2)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as worker:
+        monkeypatch.setattr(control_groups, "members", lambda group: [worker.pid])
+        host.event("EXECJOB_POSTSUSPEND", job)
+        assert is_put_off(host.start())
+        worker.send_signal(signal.SIGSTOP)
+        os.waitpid(worker.pid, os.WUNTRACED)
+        refusal = host.start().refusal
+        worker.kill()
+    assert refusal == ""
 
 
 def test_no_card_is_lent_to_a_job_on_several_hosts(host):

@@ -24,14 +24,7 @@ from ..change import (
 )
 from ..change.preview import Preview
 from ..change.site import Site
-from ..pbs import (
-    cgroups_hook,
-    hooks,
-    node_values,
-    sched_config,
-    server_files,
-    workload,
-)
+from ..pbs import cgroups_hook, hooks, node_values, sched_config, server_files, workload
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal

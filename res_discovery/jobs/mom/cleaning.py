@@ -31,9 +31,7 @@ class Cleaner:
         problems = [self._attempt(job, lambda: _stop_mps(record))] if record.mps_folder else []
         unkilled = self._attempt(job, lambda: Fence(self.records.folder, job).remove(is_this_boot))
         if record.earlier_modes and is_this_boot:  # A reboot resets modes.
-            problems.append(
-                self._restore(record) if asks_driver else "its mode is not restored yet"
-            )
+            problems += [self._restore(record) if asks_driver else "its mode is not restored yet"]
         left_undone = "; ".join(filter(None, [unkilled, *problems]))
         if not left_undone:
             self.records.remove(job)

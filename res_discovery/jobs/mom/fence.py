@@ -8,7 +8,7 @@ import os
 
 from ...base import control_groups, processes
 from ...base.errors import JobError
-from ...base.hints import Callable, Dict, Iterable, List, Tuple
+from ...base.hints import Callable, Dict, Iterable, List
 from ...base.safe_files import is_trusted, load, save
 from . import gpu_files
 from .records import Record
@@ -36,17 +36,13 @@ class Fence:
         can name any: one of another user, or of another job."""
         try:
             family = list(_ancestry(pid))
-            owner, session = _owner_and_session(pid)
+            owner, session = _owner(pid), os.getsid(pid)
             group = control_groups.of_process(pid) + "/"
         except OSError:
             return False
         folder = os.path.dirname(self.path)
-        others = [
-            n for n in os.listdir(folder) if n.endswith(".fence") and n != self.job + ".fence"
-        ]
-        taken = [
-            each for name in others for each in Fence(folder, name[: -len(".fence")])._groups()
-        ]
+        jobs = {name[: -len(".fence")] for name in os.listdir(folder) if name.endswith(".fence")}
+        taken = [each for job in jobs - {self.job} for each in Fence(folder, job)._groups()]
         is_free = mom not in family and not any(group.startswith(each + "/") for each in taken)
         return owner == uid and session > 1 and is_free
 
@@ -90,9 +86,8 @@ class Fence:
         number, (stem, _, suffix) = self.job.split(".")[0], name.partition(".")
         if above.endswith("/jobs") and suffix.isdigit():
             return stem in (number, number.partition("[")[0])
-        return name in (self.name, self.job, number) or name.endswith(
-            ("-" + self.job, "_" + self.job)
-        )
+        endings = ("-" + self.job, "_" + self.job)
+        return name in (self.name, self.job, number) or name.endswith(endings)
 
     def is_empty(self) -> bool:
         return all(map(control_groups.is_empty, self._groups()))
@@ -123,10 +118,9 @@ def _ancestry(pid: int) -> Iterable[int]:
         process = processes.describe(process.parent)
 
 
-def _owner_and_session(pid: int) -> Tuple[int, int]:
+def _owner(pid: int) -> int:
     with open(f"/proc/{pid}/status", "rb") as status:
-        owners = [int(line.split()[1]) for line in status if line.startswith(b"Uid:")]
-    return owners[0], os.getsid(pid)
+        return next(int(line.split()[1]) for line in status if line.startswith(b"Uid:"))
 
 
 def _move_family(pid: int, group: str, admits: Callable[[int], bool]) -> None:

@@ -49,9 +49,8 @@ class JobRun:
     def set_mode(self, record: Record, seconds: float) -> None:
         from . import compute_mode
 
-        compute_mode.apply(
-            record.mode, record, self.records, self.settings._replace(timeout=seconds)
-        )
+        settings = self.settings._replace(timeout=seconds)
+        compute_mode.apply(record.mode, record, self.records, settings)
         self.log(record.job, f"compute mode {record.mode} on {', '.join(record.gpus)}")
 
     def explain(self, job: Any, error: object) -> str:

@@ -87,5 +87,6 @@ def holdings(folder: str) -> Holdings:
         for unit in record.get("withheld", ())
     }
     holders = {k for k, r in records.items() if not r.get("is_suspended") or r.get("earlier_modes")}
+    holders.update(job for job, record in records.items() if record.get("runs_on"))
     limits = [each["ngpus_limit"] for each in records.values() if each.get("waits_for") in holders]
     return Holdings(withheld, limits)

@@ -144,9 +144,8 @@ def give(
 ) -> Record:
     free = free_among(offered, others)
     if len(free) < count:
-        raise NotNow(
-            f"it needs {count} of the GPUs here, and {len(free)} of {len(offered)} are free"
-        )
+        room = f"{len(free)} of {len(offered)} are free"
+        raise NotNow(f"it needs {count} of the GPUs here, and {room}")
     chosen = choose(free, count, [gpu for each in others if each.is_suspended for gpu in each.gpus])
     return record._replace(
         is_assigned=True,

@@ -38,11 +38,8 @@ def apply(mode: str, record: Record, records: Records, settings: Settings) -> No
             return
         now = {gpu: nvml.nvmlDeviceGetComputeMode(handle) for gpu, handle in handles.items()}
         # Without persistence mode, the driver drops a compute mode as soon as this process ends.
-        fleeting = [
-            k
-            for k, each in handles.items()
-            if wanted != _DEFAULT and not nvml.nvmlDeviceGetPersistenceMode(each)
-        ]
+        changing = handles if wanted != _DEFAULT else {}
+        fleeting = [k for k in changing if not nvml.nvmlDeviceGetPersistenceMode(handles[k])]
         records.change(
             record.job,
             earlier_modes={**now, **stored.earlier_modes},

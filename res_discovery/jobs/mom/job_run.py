@@ -8,9 +8,10 @@ from ...base.text import printable
 from ...rules import exec_vnode
 from . import job_settings
 from .cleaning import Cleaner
+from .fence import Fence
 from .records import Lock, Record, Records
 
-# How long a run that does not hold up the MoM waits for another one of the same job.
+# How long a launch or an end waits for another run of the same job. The MoM seldom waits for them.
 PATIENT_SECONDS = 20
 
 
@@ -44,7 +45,11 @@ class JobRun:
         return str(job.exec_vnode), hosts, [self.node, os.uname().nodename, *first]
 
     def others(self, record: Record) -> List[Record]:
-        return [r for r in self.records.all() if r.job != record.job and r.boot == record.boot]
+        """One counts as suspended only while it stands still: PBS can resume without the hook."""
+        found = [r for r in self.records.all() if r.job != record.job and r.boot == record.boot]
+        folder = self.records.folder
+        still = [r for r in found if r.is_suspended and Fence(folder, r.job).has_stopped()]
+        return [each._replace(is_suspended=each in still) for each in found]
 
     def set_mode(self, record: Record, seconds: float) -> None:
         from . import compute_mode

@@ -56,6 +56,7 @@ class Record(NamedTuple):
     mode_is_pending: bool = False
     # The driver failed when the job resumed, so a period is to set `mode`.
     mode_is_due: bool = False
+    runs_on: bool = False  # It is suspended, but some process of it had not stopped.
 
 
 class CannotRecord(NotNow):

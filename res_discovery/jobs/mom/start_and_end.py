@@ -4,13 +4,12 @@ import time
 
 from ...base import pbs_paths
 from ...base.errors import JobError, NotNow
-from ...base.hints import Any, List
+from ...base.hints import Any
 from ...base.text import printable
 from ...discovery import assignable
 from ...probes.gpu.keys import ASSIGN, VISIBLE_AS
 from ...rules import exec_vnode
 from . import allocate, gpu_files, limits
-from .fence import Fence
 from .job_run import JobRun, asked, spans_hosts
 from .records import LOCK_SECONDS, CannotRecord, Record, new_record
 
@@ -112,20 +111,15 @@ class StartAndEnd(JobRun):
         self.records.put(record)
         return record
 
-    def rivals(self, record: Record) -> List[Record]:
-        """Gives the other jobs. A suspended one counts as running unless it can lend its GPUs."""
-        may_borrow = not spans_hosts(self.event.job)  # It would keep the card while suspended.
-        folder, others = self.records.folder, self.others(record)
-        lenders = [k for k in others if k.is_suspended and Fence(folder, k.job).is_at_rest()]
-        return [each._replace(is_suspended=may_borrow and each in lenders) for each in others]
-
     def assigned(self, record: Record, count: int) -> Record:
         offered = allocate.usable_now(self.settings, self.records.folder) if count else []
-        if count and len(allocate.free_among(offered, self.rivals(record))) < count:
+        if count and len(allocate.free_among(offered, self.others(record))) < count:
             self.cleaner.repair()
         by_index = self.settings[VISIBLE_AS] == "index"
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
-            others = self.rivals(record) if count else []
+            others = self.others(record) if count else []
+            if spans_hosts(self.event.job):  # It would keep a borrowed card while suspended.
+                others = [each._replace(is_suspended=False) for each in others]
             record = allocate.give(record, count, offered, others, by_index)
             self.records.put(record)
         if record.gpus:

@@ -7,6 +7,7 @@ from ...base.hints import Any, Optional
 from ...base.text import printable
 from ...rules import host_name
 from . import allocate
+from .fence import Fence
 from .job_run import JobRun, spans_hosts
 from .records import LOCK_SECONDS, Record, new_record
 
@@ -21,7 +22,8 @@ class Suspension(JobRun):
         record = self.records.get(job.id)
         if not record or (record.is_assigned and spans_hosts(job)):
             return
-        self.records.change(job.id, is_suspended=True, mode_is_due=False)
+        runs_on = record.is_assigned and not Fence(self.records.folder, job.id).has_stopped()
+        self.records.change(job.id, is_suspended=True, runs_on=runs_on, mode_is_due=False)
         self.cleaner.restore(self.records.get(job.id) or record)
 
     def resume(self, job: Any) -> None:
@@ -56,7 +58,8 @@ class Suspension(JobRun):
             if borrower:
                 raise NotNow(f"its GPUs are lent to job {borrower.job}")
             record = self.records.get(record.job) or record
-            self.records.put(record._replace(started=now, is_suspended=False, waits_for=""))
+            record = record._replace(is_suspended=False, runs_on=False)
+            self.records.put(record._replace(started=now, waits_for=""))
 
     def keep_the_scheduler_off(self, record: Record) -> None:
         """Offers one GPU too few for this job and its borrower, so later cycles do not try again.
@@ -66,8 +69,8 @@ class Suspension(JobRun):
         """
         borrower = self.borrower(record)
         limit = len(record.gpus) - 1
-        if borrower and not (borrower.left_undone or borrower.is_suspended):  # PBS counts it.
-            limit += len(borrower.gpus)
+        if borrower and not (borrower.left_undone or borrower.is_suspended or borrower.runs_on):
+            limit += len(borrower.gpus)  # PBS counts these.
         natural = host_name.last_used(self.cleaner.mom_priv, self.node)
         if "ngpus" in self.settings.resources() and natural in self.event.vnode_list:
             self.event.vnode_list[natural].resources_available["ngpus"] = limit

@@ -261,17 +261,64 @@ def test_a_checkpoint_that_fails_kills_nothing(host):
     assert (host.event("EXECJOB_BEGIN", job).accepted, host.killed) == (True, [])
 
 
-def test_a_card_is_lent_only_while_all_of_the_jobs_processes_are_stopped(host, monkeypatch):
+@pytest.fixture
+def worker(monkeypatch):
+    """A process that PBS's signal has missed, in the fence of `worker.job`."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        process.job = "none"
+        monkeypatch.setattr(control_groups, "members", lambda k: [process.pid] * (process.job in k))
+        yield process
+        process.kill()
+
+
+def signal_and_wait(process, number, flag):
+    process.send_signal(number)
+    os.waitpid(process.pid, flag)
+
+
+def test_a_card_is_lent_only_while_all_of_the_jobs_processes_are_stopped(host, worker):
     job = host.start(2)
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as worker:
-        monkeypatch.setattr(control_groups, "members", lambda group: [worker.pid])
-        host.event("EXECJOB_POSTSUSPEND", job)
-        assert is_put_off(host.start())
-        worker.send_signal(signal.SIGSTOP)
-        os.waitpid(worker.pid, os.WUNTRACED)
-        refusal = host.start().refusal
-        worker.kill()
-    assert refusal == ""
+    worker.job = job.id
+    host.event("EXECJOB_POSTSUSPEND", job)
+    assert is_put_off(host.start())
+    signal_and_wait(worker, signal.SIGSTOP, os.WUNTRACED)
+    assert host.start().refusal == ""
+    signal_and_wait(worker, signal.SIGCONT, os.WCONTINUED)  # As by a resume that missed the hook.
+    assert is_put_off(host.start())
+
+
+@pytest.mark.parametrize("has_resumed", ["by the hook", "unseen"])
+def test_a_borrower_that_runs_again_keeps_its_cards_and_pbs_counts_them(
+    host, period, worker, has_resumed
+):
+    job = host.start(2)
+    host.event("EXECJOB_POSTSUSPEND", job)
+    borrower = host.start(2)
+    if has_resumed == "unseen":
+        host.event("EXECJOB_POSTSUSPEND", borrower)
+    worker.job = borrower.id
+    if has_resumed == "by the hook":
+        host.event("EXECJOB_POSTSUSPEND", borrower)
+        assert host.event("EXECJOB_PRERESUME", borrower).accepted
+    refused = host.event("EXECJOB_PRERESUME", job)
+    assert (refused.accepted, refused.written["node1"]) == (False, {"ngpus": 3})
+
+
+def test_no_resume_while_a_suspended_borrower_runs_on(host, period, worker):
+    job = host.start(2)
+    host.event("EXECJOB_POSTSUSPEND", job)
+    borrower = host.start(2)
+    worker.job = borrower.id
+    host.event("EXECJOB_POSTSUSPEND", borrower)
+    assert not host.event("EXECJOB_PRERESUME", job).accepted
+    # PBS counts neither job's GPUs, so with 2 it would try that resume again and again.
+    assert period()[0] == 1
+
+
+def test_a_job_with_no_fence_lends_nothing(host):
+    host.can_fence = False
+    host.event("EXECJOB_POSTSUSPEND", host.start(2))
+    assert is_put_off(host.start())
 
 
 def test_no_card_is_lent_to_a_job_on_several_hosts(host):

@@ -25,9 +25,7 @@ def read(top: Field) -> Settings:
     """Returns settings that hold only the site's own resources and its names for ours."""
     custom, rename = SOURCES.value_in(top), RENAME.value_in(top)
     if rename.get(ERRORS, ERRORS) != ERRORS:
-        raise top["rename"][ERRORS].error(
-            "it keeps its name, since it reports a config that is invalid"
-        )
+        raise top["rename"][ERRORS].error("it keeps its name, as it reports an invalid config")
     owners = dict.fromkeys(RESERVED_NAMES.split(), "PBS or one of its hooks")
     owners.update((name, _THIS_HOOK) for name, each in CATALOGUE.items() if not each.is_new)
     moved = {origin: name for origin, name in rename.items() if name != origin}

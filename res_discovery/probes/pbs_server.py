@@ -14,6 +14,4 @@ def discover(host: Host, settings: Options) -> Finding:
     return Finding({"pbs_server": name})
 
 
-PROBE = Probe(
-    "pbs_server", discover, [Resource("pbs_server", STRING, meaning="the host's PBS server")]
-)
+PROBE = Probe("pbs_server", discover, [Resource("pbs_server", STRING, meaning="its PBS server")])

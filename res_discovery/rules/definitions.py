@@ -59,9 +59,8 @@ def fit(resource: Resource, value: Value, defined: str, single: bool) -> Optiona
         return None
     if defined == LONG and isinstance(value, float) and not value.is_integer():
         return None
-    return to_text(
-        resource.kind, narrowed(resource, value) if single or defined == STRING else value
-    )
+    is_cut = single or defined == STRING
+    return to_text(resource.kind, narrowed(resource, value) if is_cut else value)
 
 
 def narrowed(resource: Resource, value: Value) -> Value:

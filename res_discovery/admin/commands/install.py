@@ -121,9 +121,7 @@ class _Installation(Site):
         which = self.arguments.job_hooks
         which = job_hooks.installed(self.hooks) if which is None else which
         if self.config.shared[ASSIGN] and which != job_hooks.ALL:
-            raise CommandError(
-                "gpu.assign needs the job hooks: give --job-hooks, or remove that key"
-            )
+            raise CommandError("gpu.assign needs the job hooks: give --job-hooks, or remove it")
         optional = job_hooks.wanted(self.config, self.hooks, discovery, which) if which else {}
         if self.gate.new:
             optional[hooks.GATE] = gate.keeper(self.gate.new, discovery)

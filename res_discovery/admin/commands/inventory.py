@@ -49,9 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_argument(parser)
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--csv", action="store_true", help="one row a host, for a spreadsheet")
-    forms.add_argument(
-        "--prometheus", action="store_true", help="metrics, for a textfile collector"
-    )
+    forms.add_argument("--prometheus", action="store_true", help="metrics for a textfile collector")
     forms.add_argument("--diff", metavar="FILE", help="what changed since this `pbsnodes -av` text")
 
 

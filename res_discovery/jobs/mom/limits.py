@@ -26,9 +26,8 @@ def require_room_for_the_hook(job: Any, terms_here: List[str]) -> None:
     sizes.update({"vmem": sum(of_chunks)} if any(of_chunks) else {})
     for name, size in sizes.items():
         if size < floors[name] and (size or name == "file"):
-            raise JobError(
-                f"on a host with GPUs, {name} must be at least {to_text(SIZE, floors[name])}"
-            )
+            least = to_text(SIZE, floors[name])
+            raise JobError(f"on a host with GPUs, {name} must be at least {least}")
     for name in ("cput", "pcput"):
         if asked[name] is not None and 0 < int(asked[name]) < _LEAST_CPU_SECONDS:
             raise JobError(f"on a host with GPUs, {name} must be at least {_LEAST_CPU_SECONDS} s")

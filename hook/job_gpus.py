@@ -35,17 +35,21 @@ def has_work() -> bool:
     return has_a_record or (event.type in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ABORT) and wants_gpus())
 
 
+def is_first_task() -> bool:
+    return bool(event.job.in_ms_mom() and event.job.substate == pbs.JOB_SUBSTATE_PRERUN)
+
+
 def stop_the_job(reason: str) -> None:
     """After a fault of ours. The package may not even load, so this does without it."""
-    job = event.job
-    is_first_task = job.in_ms_mom() and job.substate == pbs.JOB_SUBSTATE_PRERUN
-    if event.type == pbs.EXECJOB_BEGIN and job.in_ms_mom():
-        job.run_count = max(int(job.run_count or 1) - 1, 0)
-    elif event.type == pbs.EXECJOB_LAUNCH and is_first_task:
-        job.rerun()  # Or else PBS would delete it.
+    if event.type == pbs.EXECJOB_BEGIN and event.job.in_ms_mom():
+        event.job.run_count = max(int(event.job.run_count or 1) - 1, 0)
+    elif event.type == pbs.EXECJOB_LAUNCH and is_first_task():
+        event.job.rerun()  # Or else PBS would delete it.
     event.reject(reason)
 
 
+if event.type == pbs.EXECJOB_LAUNCH and not hasattr(event, "env") and not is_first_task():
+    event.reject("res-discovery: a task's variable or argument is not UTF-8; PBS would drop it")
 if has_work():
     gc.disable()  # The process ends with the run, so collecting would only cost time.
     try:

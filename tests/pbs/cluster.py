@@ -67,7 +67,8 @@ class Machine:
         if user:
             enter += ["setpriv", "--reuid", user, "--regid", user, "--clear-groups"]
         # Files, not pipes: a daemon would keep a pipe open for ever.
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        as_text = {"mode": "w+", "errors": "replace"}
+        with tempfile.TemporaryFile(**as_text) as out, tempfile.TemporaryFile(**as_text) as err:
             done = subprocess.run(
                 [str(word) for word in enter + list(argv)],
                 input=stdin,

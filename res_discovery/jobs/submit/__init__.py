@@ -38,8 +38,16 @@ def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
     return {k: str(bool(each) if rules.is_boolean(k) else each) for k, each in found.items()}
 
 
+def _has_lost_text(job: Any) -> bool:
+    """PBS gives a hook None for text that it cannot decode, and then takes that from the job."""
+    has_lost_some = job.Variable_List is None or (job.executable and job.Submit_arguments is None)
+    return bool(has_lost_some) and job.Checkpoint is not None  # Only qsub is sure to send all.
+
+
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     event, private = pbs.event(), pbs_paths.server_priv(pbs.pbs_conf)
+    if event.type == pbs.QUEUEJOB and _has_lost_text(event.job):
+        event.reject("a variable, an argument or the folder's name is not UTF-8; PBS would drop it")
     config, defined = pbs_paths.hook_file(private, "CF"), pbs_paths.server_definitions(private)
     kept = tuple(SiteFacts(**(site or {})).kept)
     rules = _rules(config, defined, kept, _stamp(config), _stamp(defined))

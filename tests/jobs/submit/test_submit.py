@@ -19,7 +19,8 @@ def home(tmp_path):
 
 def job(request, queue="", stored=False):
     pairs = request if stored else dict(part.split("=", 1) for part in request.split(","))
-    return SimpleNamespace(Resource_List=ResourceList(pairs, stored), queue=queue)
+    sent = {"Variable_List": "A=1", "Submit_arguments": None, "executable": None, "Checkpoint": "u"}
+    return SimpleNamespace(Resource_List=ResourceList(pairs, stored), queue=queue, **sent)
 
 
 def result(pbs, holder):
@@ -97,3 +98,18 @@ def test_a_name_that_the_site_has_kept_is_not_judged(novelty, home):
         return JobPbs(home, "QUEUEJOB", job=job("novelty=a b")).run("submit.py", **names).refusal
 
     assert (bool(refusal()), refusal(SITE={"kept": ["novelty"]})) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("seen", "is_refused"),
+    [
+        ({"Variable_List": None}, True),
+        ({"executable": "/bin/echo"}, True),
+        ({"executable": "/bin/echo", "Submit_arguments": "-- /bin/echo"}, False),
+        ({"Variable_List": None, "Checkpoint": None}, False),  # A client that sends neither.
+    ],
+)
+def test_a_job_whose_text_pbs_could_not_decode_is_refused(home, seen, is_refused):
+    new = job("ncpus=1")
+    vars(new).update(seen)
+    assert ("not UTF-8" in JobPbs(home, "QUEUEJOB", job=new).run("submit.py").refusal) == is_refused

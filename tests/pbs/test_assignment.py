@@ -520,3 +520,33 @@ def test_a_suspended_job_whose_processes_run_on_keeps_its_cards(site):
     wait_for(lambda: site.job(other)["job_state"] == "W", "the other job to be put off")
     site.head.run("qsig", "-s", "resume", job)
     wait_for(lambda: site.job(job)["job_state"] == "R", "it to resume")
+
+
+def test_a_job_whose_refusal_a_stopped_server_has_missed_runs_after_qrerun(site):
+    set_ngpus_by_hand(site)
+    site.mom.driver.has(A100, A100.having(remap_failed=1))
+    site.count_periods(site.mom, 1)
+    os.kill(site.mom.pid("mom"), signal.SIGSTOP)
+    job = submit(site, 2)
+    wait_for(lambda: site.job(job)["substate"] == "41", "the server to send it")
+    site.head.stop("server", signal.SIGKILL)
+    os.kill(site.mom.pid("mom"), signal.SIGCONT)
+    wait_for(lambda: f"{job}: goes back" in site.mom.log(), "the refusal")
+    site.mom.driver.has(A100, A100)
+    site.head.run("pbs_server")
+    site.count_periods(site.mom, 10)
+    if site.job(job)["substate"] == "41":  # OpenPBS 23.06 tries it again by itself.
+        site.head.run("qrerun", "-W", "force", job)
+    assert saw(site, job).endswith("[01]")
+
+
+def test_text_that_is_not_utf8_is_refused_and_never_dropped(site):
+    for command in ("A=$'\\xe9' qsub -v A -- /bin/true", "qsub -- /bin/echo $'\\xe9'"):
+        done = site.head.run("bash", "-c", f"cd {site.work}; {command}", user=USER, check=False)
+        assert "is not UTF-8" in done.stderr
+    fine = site.submit("-v", "A=\u00e9", script='echo "[$A]"')
+    assert "[\u00e9]" in site.output(fine)
+    task = f"{site.mom.pbs_exec}/bin/pbsdsh -- /bin/echo said"
+    job = site.submit("-S", "/bin/bash", script=f"{task} $'\\xe9'; {task} more")
+    assert [line for line in site.output(job).splitlines() if "pbsdsh" not in line] == ["said more"]
+    assert any(f"{job};res-discovery: a task's variable" in mom.log() for mom in site.moms)

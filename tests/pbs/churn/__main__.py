@@ -191,7 +191,10 @@ class Churn:
         suspects = (job for job in states if self.may_hang(job, states, is_moving))
         self.busy_since = {job: self.busy_since.get(job, now) for job in suspects}
         for job in [job for job, since in self.busy_since.items() if now > since + 20]:
-            if states[job] in "BH" or self.was_wrecked_by_pbs(job):
+            if states[job] == "R" and self.has_missed_its_refusal(job):
+                self.done["refusal_missed"] += 1
+                self.ask("qrerun", "-Wforce", job)  # It is not excused, and must still run.
+            elif states[job] in "BH" or self.was_wrecked_by_pbs(job):
                 self.done["wreck_removed"] += 1
                 # An array that stays begun has no subjob left to excuse.
                 self.excused.update(() if states[job] == "B" else self.groups.get(job, [job]))
@@ -210,6 +213,17 @@ class Churn:
         if states[job] == "Q" and not is_moving:  # The server missed its end, and runs it no more.
             return any(f"{job};Job removed, Server rejected" in mom.log() for mom in self.site.moms)
         return states[job] in "RES"
+
+    def has_missed_its_refusal(self, job):
+        """The server stopped just as a host put the job off."""
+
+        def last_line(log):
+            return "".join([line for line in log.splitlines() if f";{job};" in line][-1:])
+
+        is_recovered = "state R hop" in last_line(self.site.head.log("server"))
+        return is_recovered and any(
+            ";res-discovery: " in last_line(m.log()) for m in self.site.moms
+        )
 
     def was_wrecked_by_pbs(self, name):
         """It was starting when its MoM died, its MoMs lost touch, or it ended during a resume."""

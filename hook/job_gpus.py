@@ -48,7 +48,8 @@ def stop_the_job(reason: str) -> None:
     event.reject(reason)
 
 
-if event.type == pbs.EXECJOB_LAUNCH and not hasattr(event, "env") and not is_first_task():
+# With no `progname` it is the job's own text. PBS then ignores a refusal, so the task is fenced in.
+if hasattr(event, "progname") and getattr(event, "env", None) is None and not is_first_task():
     event.reject("res-discovery: a task's variable or argument is not UTF-8; PBS would drop it")
 if has_work():
     gc.disable()  # The process ends with the run, so collecting would only cost time.

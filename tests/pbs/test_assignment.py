@@ -21,6 +21,18 @@ LOOK = """
     open=; for n in 0 1; do if (: </dev/nvidia$n) 2>/dev/null; then open=$open$n; fi; done
     : </dev/null </dev/zero && echo "sees $(hostname) [${CUDA_VISIBLE_DEVICES-unset}] [$open]"
 """
+# As mpirun does. pbsdsh passes no variables on.
+SPAWN_WITH_A_BAD_VARIABLE = r"""
+#include <unistd.h>
+#include <tm.h>
+int main(void) {
+    struct tm_roots roots; tm_node_id *nodes; tm_task_id task; tm_event_t event; int count, error;
+    char *argv[] = {"/bin/echo", "said", 0}, *envp[] = {"A=\xe9", 0};
+    tm_init(0, &roots); tm_nodeinfo(&nodes, &count);
+    tm_spawn(2, argv, envp, nodes[0], &task, &event); tm_poll(TM_NULL_EVENT, &event, 1, &error);
+    return sleep(1);
+}
+"""
 ONLY_V2 = "mount -t tmpfs x /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup"
 WITHOUT_V1 = "for m in $(awk '$3 ~ /^cgroup/ {print $2}' /proc/self/mounts); do umount -l $m; done"
 
@@ -537,6 +549,8 @@ def test_a_job_whose_refusal_a_stopped_server_has_missed_runs_after_qrerun(site)
     site.count_periods(site.mom, 10)
     if site.job(job)["substate"] == "41":  # OpenPBS 23.06 tries it again by itself.
         site.head.run("qrerun", "-W", "force", job)
+    site.wait_until_up()
+    site.qmgr("set server scheduling=true")
     assert saw(site, job).endswith("[01]")
 
 
@@ -550,3 +564,29 @@ def test_text_that_is_not_utf8_is_refused_and_never_dropped(site):
     job = site.submit("-S", "/bin/bash", script=f"{task} $'\\xe9'; {task} more")
     assert [line for line in site.output(job).splitlines() if "pbsdsh" not in line] == ["said more"]
     assert any(f"{job};res-discovery: a task's variable" in mom.log() for mom in site.moms)
+    spawn = site.work / "spawn"
+    include, lib = (site.mom.pbs_exec / part for part in ("include", "lib"))
+    build = [
+        "gcc",
+        "-xc",
+        "-",
+        f"-I{include}",
+        f"-L{lib}",
+        f"-Wl,-rpath,{lib}",
+        "-lpbs",
+        "-o",
+        spawn,
+    ]
+    subprocess.run(build, input=SPAWN_WITH_A_BAD_VARIABLE, text=True, check=True)
+    job = site.submit(script=f"{spawn}")
+    assert "said" not in site.output(job)
+    assert any(f"{job};res-discovery: a task's variable" in mom.log() for mom in site.moms)
+
+
+def test_an_argument_with_a_line_break_is_refused_and_a_variable_passes(site):
+    done = site.qsub("--", "/bin/echo", "one\ntwo", check=False)
+    assert "put it in a script" in done.stderr
+    command = ["qsub", "-j", "oe", "-o", site.work, "-v", "A", "-l", "select=1:ngpus=1"]
+    given = {"stdin": 'echo "[$A]"', "environment": {"A": "one\ntwo"}}
+    job = site.head.run(*command, user=USER, **given).stdout.strip()
+    assert "[one\ntwo]" in site.output(job)

@@ -117,9 +117,8 @@ def listing(kind: str) -> Listing:
     """Every `hook`, `resource` or `sched`."""
     # A scheduler's comment is left out, since it can hold any lines.
     of_a_scheduler = "sched_priv,sched_host,state,partition,only_explicit_psets,do_not_span_psets"
-    wanted = (
-        f" @default {of_a_scheduler},preempt_order,preempt_queue_prio" if kind == "sched" else ""
-    )
+    of_a_scheduler += ",preempt_order,preempt_queue_prio"
+    wanted = f" @default {of_a_scheduler}" if kind == "sched" else ""
     text = query(f"list {kind}{wanted}").decode("utf-8", "replace").replace("\n\t", "")
     objects: Listing = {}
     attributes: Dict[str, str] = {}

@@ -63,9 +63,7 @@ def _closest(free: Sequence[Offered], count: int, last_resort: Sequence[str]) ->
         chosen = [seed]
         while len(chosen) < count:
             rest = (n for n in everyone if n not in chosen)
-            chosen.append(
-                min(rest, key=lambda n: (reluctance[n], sum(apart[n][c] for c in chosen)))
-            )
+            chosen += [min(rest, key=lambda n: (reluctance[n], sum(apart[n][c] for c in chosen)))]
         return sorted(chosen)
 
     def cost(chosen: List[int]) -> List[int]:

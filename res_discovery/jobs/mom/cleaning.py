@@ -51,9 +51,8 @@ class Cleaner:
     def _restore(self, record: Record) -> str:
         from . import compute_mode
 
-        return self._attempt(
-            record.job, lambda: compute_mode.restore(record, self.records, self.settings)
-        )
+        records, settings = self.records, self.settings
+        return self._attempt(record.job, lambda: compute_mode.restore(record, records, settings))
 
     def _attempt(self, job: str, action: Callable[[], None]) -> str:
         """Gives what went wrong, if anything."""

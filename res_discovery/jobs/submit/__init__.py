@@ -38,16 +38,20 @@ def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
     return {k: str(bool(each) if rules.is_boolean(k) else each) for k, each in found.items()}
 
 
-def _has_lost_text(job: Any) -> bool:
+def _text_at_risk(job: Any, private: str) -> str:
     """PBS gives a hook None for text that it cannot decode, and then takes that from the job."""
     has_lost_some = job.Variable_List is None or (job.executable and job.Submit_arguments is None)
-    return bool(has_lost_some) and job.Checkpoint is not None  # Only qsub is sure to send all.
+    if has_lost_some and job.Checkpoint is not None:  # qsub sets that, and always sends the others.
+        return "a variable, an argument or the folder's name is not UTF-8, so PBS would drop it"
+    launch_hook = pbs_paths.hook_file(private, "HK", "res_discovery_gpu_start")
+    is_cut = "\n" in str(job.argument_list) and os.path.exists(launch_hook)
+    return "PBS would cut an argument at its line break; put it in a script" if is_cut else ""
 
 
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     event, private = pbs.event(), pbs_paths.server_priv(pbs.pbs_conf)
-    if event.type == pbs.QUEUEJOB and _has_lost_text(event.job):
-        event.reject("a variable, an argument or the folder's name is not UTF-8; PBS would drop it")
+    if event.type == pbs.QUEUEJOB and _text_at_risk(event.job, private):
+        event.reject(_text_at_risk(event.job, private))
     config, defined = pbs_paths.hook_file(private, "CF"), pbs_paths.server_definitions(private)
     kept = tuple(SiteFacts(**(site or {})).kept)
     rules = _rules(config, defined, kept, _stamp(config), _stamp(defined))

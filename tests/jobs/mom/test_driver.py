@@ -369,9 +369,12 @@ def test_a_mode_that_the_driver_failed_to_set_at_a_resume_is_set_later(host, car
     assert host.driver.mode(0) == 0
 
 
-@pytest.mark.parametrize("primary", [True, False])
-def test_a_later_task_whose_text_pbs_could_not_decode_is_refused(host, primary):
-    """For the job's first task PBS keeps the text, whatever the hook does."""
-    job = running_job("1.head", "root", primary, exec_vnode="(node1:ncpus=1)")
-    launch = JobPbs(host.home, "EXECJOB_LAUNCH", job=job).run("job_gpus.py")
-    assert (launch.accepted, "not UTF-8" in launch.refusal) == (primary, not primary)
+@pytest.mark.parametrize(
+    ("seen", "is_refused"),
+    [({"progname": "echo"}, True), ({"progname": "echo", "env": None}, True), ({}, False)],
+)
+def test_a_later_task_whose_own_text_pbs_could_not_decode_is_refused(host, seen, is_refused):
+    job = host.start(0)
+    job.substate, host.fenced = JobPbs.JOB_SUBSTATE_RUNNING, {}
+    launch = JobPbs(host.home, "EXECJOB_LAUNCH", job=job, **seen).run("job_gpus.py")
+    assert ("not UTF-8" in launch.refusal, bool(host.fenced)) == (is_refused, not is_refused)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from res_discovery.admin.pbs import hooks
 from res_discovery.discovery.catalogue import CATALOGUE
 
 from ...job_double import JobPbs, ResourceList
@@ -20,6 +21,7 @@ def home(tmp_path):
 def job(request, queue="", stored=False):
     pairs = request if stored else dict(part.split("=", 1) for part in request.split(","))
     sent = {"Variable_List": "A=1", "Submit_arguments": None, "executable": None, "Checkpoint": "u"}
+    sent["argument_list"] = None
     return SimpleNamespace(Resource_List=ResourceList(pairs, stored), queue=queue, **sent)
 
 
@@ -113,3 +115,12 @@ def test_a_job_whose_text_pbs_could_not_decode_is_refused(home, seen, is_refused
     new = job("ncpus=1")
     vars(new).update(seen)
     assert ("not UTF-8" in JobPbs(home, "QUEUEJOB", job=new).run("submit.py").refusal) == is_refused
+
+
+@pytest.mark.parametrize("hook", [hooks.GPU_START, "another"])
+def test_an_argument_that_our_launch_hook_would_have_cut_is_refused(home, hook):
+    write_tree(home, {f"server_priv/hooks/{hook}.HK": ""})
+    new = job("ncpus=1")
+    new.argument_list = "<jsdl-hpcpa:Argument>one\ntwo</jsdl-hpcpa:Argument>"
+    refusal = JobPbs(home, "QUEUEJOB", job=new).run("submit.py").refusal
+    assert ("put it in a script" in refusal) == (hook == hooks.GPU_START)

@@ -302,6 +302,10 @@ class Churn:
     def problems(self):
         stuck = self.states()
         found = [f"{job} is still in state {state}" for job, state in stuck.items()]
+        # A killed MoM forgets its suspended jobs, and without GPUs no fence ends them.
+        for mom in set(self.site.moms).difference(self.gpu_hosts):
+            here = ["--ns", mom.holder.pid, "--nslist", "net"]
+            mom.run("pkill", "-CONT", *here, "-f", self.task, check=False)
         give_up = time.monotonic() + (0 if stuck else STALL_SECONDS)
         while self.leftovers() and time.monotonic() < give_up:
             time.sleep(1)

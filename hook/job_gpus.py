@@ -51,6 +51,8 @@ def stop_the_job(reason: str) -> None:
 # With no `progname` it is the job's own text. PBS then ignores a refusal, so the task is fenced in.
 if hasattr(event, "progname") and getattr(event, "env", None) is None and not is_first_task():
     event.reject("res-discovery: a task's variable or argument is not UTF-8; PBS would drop it")
+if event.type == pbs.EXECJOB_LAUNCH and int(event.job.substate or 0) >= pbs.JOB_SUBSTATE_EXITING:
+    event.reject("res-discovery: the job has ended")  # PBS may ask even so, and its fence has gone.
 if has_work():
     gc.disable()  # The process ends with the run, so collecting would only cost time.
     try:

@@ -50,9 +50,8 @@ def _retype(name: str, dry_run: bool) -> Result:
     unset = [f"unset node @default resources_available.{name}"] if holders else []
     again = node_values.commands({vnode.name: {name: vnode.available[name]} for vnode in holders})
     plan.qmgr(*unset, command, *again)  # Only to be shown: `_carry_out` has done it.
-    plan.summary.append(
-        f"make {name} a {resource.kind}, with its {terminal.count(len(holders), 'value')}"
-    )
+    kept = terminal.count(len(holders), "value")
+    plan.summary.append(f"make {name} a {resource.kind}, with its {kept}")
     plan.warnings.append(RESTART)
     return plan.result(dry_run)
 

@@ -48,9 +48,8 @@ class _Removal(Site):
             if name in hooks.NAMES and (hook.is_ours() or (self.backup.exists and not hook.script))
         }
         if self.thorough and self.ours and not self.backup.exists:
-            raise CommandError(
-                f"there is no record of what was added or replaced: {self.backup.path}"
-            )
+            path = self.backup.path
+            raise CommandError(f"there is no record of what was added or replaced: {path}")
         self.hook = self.ours.get(DISCOVERY)
         self.saved_hooks = self.backup.hooks if self.restore else {}
         self.schedulers = sched_config.schedulers() if self.thorough else []

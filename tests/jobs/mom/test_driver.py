@@ -378,3 +378,11 @@ def test_a_later_task_whose_own_text_pbs_could_not_decode_is_refused(host, seen,
     job.substate, host.fenced = JobPbs.JOB_SUBSTATE_RUNNING, {}
     launch = JobPbs(host.home, "EXECJOB_LAUNCH", job=job, **seen).run("job_gpus.py")
     assert ("not UTF-8" in launch.refusal, bool(host.fenced)) == (is_refused, not is_refused)
+
+
+@pytest.mark.parametrize("ngpus", [0, 1])
+def test_a_job_that_has_ended_starts_no_task_outside_its_fence(host, ngpus):
+    job = host.start(ngpus)
+    job.substate = JobPbs.JOB_SUBSTATE_EXITING
+    host.event("EXECJOB_END", job)
+    assert ("has ended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)

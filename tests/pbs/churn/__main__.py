@@ -311,6 +311,10 @@ class Churn:
             time.sleep(1)
         found += [f"left behind: {each}" for each in self.leftovers()]
         for mom in self.site.moms:
+            # Its MoMs lost touch, so pbsdsh gave up on this host before the task could start.
+            late = r"in open_demux.*\n.*;Job;(\S+);task not started"
+            jobs = re.findall(late, mom.log())
+            self.excused.update(k for k in jobs if f";{k};im_eof, lost comm" in mom.log())
             faults = re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
             # An upgrade can cost one run of a hook. The other checks show whether that did harm.
             found += [f"{mom.name}: {k}" for k in faults if "script is not whole" not in k]

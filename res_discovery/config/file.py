@@ -9,10 +9,13 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Pattern
 from ..base import supervisor
 from ..base.errors import ConfigError
 from ..discovery.settings import DECLARED, OVERRIDES, Settings
+from ..health.keys import BLOCK, EXPECT
+from ..model.faults import DEGRADED, FAULTS
 from ..model.field import Field
 from ..model.key import HostKey, Key, Rules
 from ..model.patterns import covers, matches_host
 from ..model.resources import Resource
+from ..probes.place import INFINIBAND
 from ..probes.spec import RATING
 from . import naming, strict_json
 
@@ -54,7 +57,9 @@ def _dumps(values: Dict[str, Any]) -> bytes:
 class Config:
     """This is a checked config file. Making one raises ConfigError for any mistake."""
 
-    def __init__(self, data: bytes = b"{}", kept: Iterable[str] = ()) -> None:
+    def __init__(
+        self, data: bytes = b"{}", kept: Iterable[str] = (), has_gate: bool = False
+    ) -> None:
         """`kept` names the newer resources that the site already uses for values of its own."""
         self.data = data
         self._top = top = Field(strict_json.loads(data))
@@ -65,14 +70,18 @@ class Config:
                 section.entries(_OUTLINE[name])
         named = naming.read(top)
         top.reading.resources = naming.by_any_name(named)
-        shared: Dict[str, Any] = {"kept": sorted({*named.kept, *kept})}
+        shared: Dict[str, Any] = {"kept": named.kept}
         self.rules: Dict[str, Rules] = defaultdict(list)
         for key in DECLARED.values():
             if isinstance(key, HostKey):
                 self.rules[key.setting] += key.value_in(top)
             else:
                 shared[key.setting] = key.value_in(top)
-        self.shared = Settings(**shared)
+        self.shared = Settings(**shared).as_installed(list(kept), has_gate)
+        if self.rules[EXPECT.setting] or bool(self.shared[BLOCK]):
+            self.shared = self.shared.also_publishing(FAULTS, DEGRADED)
+        if self.shared[INFINIBAND]:
+            self.shared = self.shared.also_publishing("fabric_switch")
         self.overrides, self.spec = self.rules[OVERRIDES.setting], self.rules[RATING.setting]
         self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
         self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)

@@ -1,7 +1,7 @@
 """Checks who owns each resource's name: PBS, this hook, or the site."""
 
 import re
-from typing import Dict
+from typing import Dict, Set
 
 from ..discovery.catalogue import CATALOGUE
 from ..discovery.settings import RENAME, Settings
@@ -32,7 +32,7 @@ def read(top: Field) -> Settings:
     owners.update(dict.fromkeys(rename.keys() - moved.keys(), _THIS_HOOK))
     for origin, name in moved.items():
         _claim(name, top["rename"][origin], owners)
-    for origin in moved:  # A custom resource may take the name that this frees.
+    for origin in (*moved, *_unpublished(top) - rename.keys()):  # A custom one may take its name.
         if owners.get(origin) == _THIS_HOOK:
             del owners[origin]
     for name in custom:
@@ -41,11 +41,22 @@ def read(top: Field) -> Settings:
     return Settings(custom=custom, rename=rename, kept=kept)
 
 
+def _unpublished(top: Field) -> Set[str]:
+    listed, disabled = ({item.text() for item in top[k].items()} for k in ("publish", "disable"))
+    unlisted = set() if top["publish"].value is None else CATALOGUE.keys() - listed
+    return (unlisted | disabled) - {ERRORS}
+
+
 def _claim(name: str, field: Field, owners: Dict[str, str]) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         raise field.error("a name is a letter, then up to 63 letters, digits, _ or -")
     if name.lower() in owners:  # PBS ignores case in resource names.
-        raise field.error(f"{owners[name.lower()]} already owns the name {name}")
+        owner = owners[name.lower()]
+        can_move = (
+            owner == _THIS_HOOK and name.lower() != ERRORS and field.path.startswith("custom")
+        )
+        remedy = '; to take it over, leave it out of "publish", or "rename" the hook\'s'
+        raise field.error(f"{owner} already owns the name {name}{remedy if can_move else ''}")
     owners[name.lower()] = field.path
 
 

@@ -1,8 +1,9 @@
 """The config as it applies to one host. It is plain data, so the hook keeps it between runs."""
 
 from ..base.errors import ConfigError
-from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Tuple
+from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
 from ..health.keys import EXPECT, MEASURED
+from ..model.faults import DEGRADED, FAULTS
 from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
@@ -16,10 +17,25 @@ if TYPE_CHECKING:
 CONFIG_LIMIT = 2**20
 TIMEOUT_LIMIT = 600
 REFRESH_LIMIT = 366 * 86400
+# A resource of ours is never published once the site's own has its name, and goes by this prefix.
+DISPLACED = "hook:"
 
 
 def _resource_names(field: "Field") -> List[str]:
     return [item.resource().name for item in field.items()]
+
+
+def _disabled(field: "Field") -> List[str]:
+    """Where the site's own resource has taken a name that this frees, the hook's is meant."""
+    known, names = field.reading.resources, _resource_names(field)
+    freed = [k for k in names if DISPLACED + k in known and not CATALOGUE[k].is_new]
+    return [DISPLACED + name if name in freed else name for name in names]
+
+
+def _published(field: "Field") -> List[str]:
+    """Gives the catalogue's names. One of the site's own may be listed, and is published anyway."""
+    origins = (k.text() if k.text() in CATALOGUE else k.resource().origin for k in field.items())
+    return list(filter(None, origins))
 
 
 def _overrides(field: "Field") -> Dict[str, Value]:
@@ -47,11 +63,13 @@ OVERRIDES: HostKey[Dict[str, Value]] = HostKey(
     first_of_each,
 )
 RENAME: Key[Dict[str, str]] = Key("rename", _new_names, default={})
+PUBLISH: Key[Optional[List[str]]] = Key("publish", _published, default=None)
 _OF_NO_PROBE: List[Key[Any]] = [
     Key("timeout", lambda field: field.seconds(0, TIMEOUT_LIMIT), default=15),
     Key("refresh", lambda field: max(field.seconds(0, REFRESH_LIMIT), 0.001), 3600, captured=None),
     Key("log_only", lambda field: field.flag(), default=False, captured=None),
-    Key("disable", _resource_names, default=[], setting="left_alone"),
+    PUBLISH,
+    Key("disable", _disabled, default=[], setting="left_alone"),
     Key("single_value", _resource_names, default=[]),
     OVERRIDES,
     RENAME,
@@ -75,6 +93,7 @@ class Settings(Options):
     log_only: bool
     timeout: float
     refresh: float
+    publish: Optional[List[str]]
     left_alone: List[str]
     single_value: List[str]
     rename: Dict[str, str]
@@ -102,7 +121,9 @@ class Settings(Options):
     def names(self) -> Dict[str, str]:
         """What the site calls each resource of the catalogue, if it has left us a name for it."""
         free = {name: name for name in (*CATALOGUE, NGPUS.name) if name not in self.kept}
-        return {**free, **self.rename}
+        taken = (name.lower() for name in self[SOURCES])
+        displaced = {name: DISPLACED + name for name in taken if name in CATALOGUE}
+        return {**free, **displaced, **self.rename}
 
     def derived(self) -> Dict[str, Tuple[str, Callable[[Any], Value]]]:
         """For each resource that follows another: that one, and how."""
@@ -115,11 +136,18 @@ class Settings(Options):
 
     def resources(self) -> Dict[str, Resource]:
         """What this host publishes, under the site's names."""
+        listed = {*(CATALOGUE if self.publish is None else self.publish), ERRORS, ""} - {NGPUS.name}
+        listed.update([NGPUS.name] if self[SET_NGPUS] or self[ASSIGN] else [])
+        return {
+            name: each
+            for name, each in self.all_resources().items()
+            if each.origin in listed and not (name in self.left_alone or name.startswith(DISPLACED))
+        }
+
+    def all_resources(self) -> Dict[str, Resource]:
+        """Gives every resource that the config can name, including those that are not published."""
         names, known = self.names(), {}
-        for resource in (
-            *CATALOGUE.values(),
-            *([NGPUS] if self[SET_NGPUS] or self[ASSIGN] else []),
-        ):
+        for resource in (*CATALOGUE.values(), NGPUS):
             name = names.get(resource.name)
             if name:
                 known[name] = resource if name == resource.name else resource._replace(name=name)
@@ -133,11 +161,15 @@ class Settings(Options):
                 flag,
                 is_place="hostname" in source,
             )
-        return {name: known[name] for name in known if name not in self.left_alone}
+        return known
 
-    def all_resources(self) -> Dict[str, Resource]:
-        """Gives every resource that the config can name, including those that it disables."""
-        return self._replace(left_alone=[], set_ngpus=True).resources()
+    def as_installed(self, kept: Sequence[str], has_gate: bool) -> "Settings":
+        """Adds what `install` knows: the new names that the site keeps, and what the gate needs."""
+        settings = self._replace(kept=sorted({*self.kept, *kept}))
+        return settings.also_publishing(FAULTS, DEGRADED) if has_gate else settings
+
+    def also_publishing(self, *origins: str) -> "Settings":
+        return self if self.publish is None else self._replace(publish=[*self.publish, *origins])
 
     def is_active(self) -> bool:
         """Tells whether the hooks change anything on this host."""

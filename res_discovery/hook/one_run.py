@@ -86,7 +86,7 @@ class _Run:
             from ..discovery import gpu_duty
 
             settings = gpu_duty.settled(settings, self.mom_priv, self.node, self.store.folder or "")
-        return settings._replace(kept=settings.kept + self.site.kept)
+        return settings.as_installed(self.site.kept, self.site.has_gate)
 
     def report(self, settings: Settings, is_new_config: bool) -> Report:
         if not settings[ASSIGN] or settings.log_only:

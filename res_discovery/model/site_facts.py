@@ -10,6 +10,8 @@ class SiteFacts(NamedTuple):
     server_has: Dict[str, Dict[str, str]] = {}
     # Whether the config had gpu.assign. Without it, a job's hook need not even read the config.
     assigns_gpus: bool = False
+    # With the gate on, hosts publish their health even if the config's `publish` leaves it out.
+    has_gate: bool = False
 
     def values_of(self, vnode: str) -> Dict[str, str]:
         return {

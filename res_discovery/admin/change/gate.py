@@ -6,6 +6,7 @@ from typing import Any, Dict, List, Optional
 from ...base.errors import CommandError
 from ...bundle import builder
 from ...config.file import Config
+from ...discovery.settings import DISPLACED
 from ...model.faults import DEGRADED, FAULTS
 from ...model.values import ARRAY, BOOLEAN, NEUTRAL
 from ...rules import select_spec
@@ -39,7 +40,7 @@ def in_force(config: Optional[Config], backup: Backup) -> str:
 
 def name_under(config: Config) -> str:
     name = config.shared.names().get(DEGRADED)
-    if not name:
+    if not name or name.startswith(DISPLACED):
         rename = f'"rename": {{"{DEGRADED}": "host_{DEGRADED}"}}'
         raise CommandError(f"the site has a {DEGRADED} of its own; for the gate, add {rename}")
     if name not in config.resources():

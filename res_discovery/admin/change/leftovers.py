@@ -33,7 +33,7 @@ def record(
     # qmgr has imported another config, or deleted the hook.
     if backup.config and (live is None or (live.is_ours() and backup.config != live.config)):
         with contextlib.suppress(ConfigError):
-            installed = Config(backup.config, ownership.unpublished_by(live))
+            installed = ownership.config_under(live, backup.config)
             maybe = ownership.merged(maybe, ownership.written_values(cluster, installed))
     backup.left_behind = ownership.without(own, taken)
     backup.maybe_left = ownership.without(ownership.without(maybe, taken), own)

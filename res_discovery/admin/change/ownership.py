@@ -81,8 +81,15 @@ def config_in_force(
     if live and live.is_ours():
         for data in (live.config or b"{}", last_installed):
             with contextlib.suppress(ConfigError):
-                return tried_on(nodes, Config(data, unpublished_by(live)))
+                return tried_on(nodes, config_under(live, data))
     return None
+
+
+def config_under(live: Optional[Hook], data: bytes) -> Config:
+    """Reads a config as that hook would, with what `install` has written into its script."""
+    return Config(
+        data, unpublished_by(live), bool(live and builder.read_site(live.script).has_gate)
+    )
 
 
 def tried_on(nodes: Sequence[Node], config: Config) -> Config:

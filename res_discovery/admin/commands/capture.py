@@ -8,7 +8,7 @@ import time
 from ...base import pbs_conf
 from ...config.file import Config
 from ...discovery import runner
-from ...discovery.settings import Settings
+from ...discovery.settings import DISPLACED, PUBLISH, Settings
 from ...host.captured import EXTRAS
 from ...probes.gpu.keys import ASSIGN
 from ..local import archive, this_host
@@ -51,6 +51,9 @@ def _excerpt(config: Config, name: str, settings: Settings) -> bytes:
     """With what the site's definitions and its kept names add to the file."""
     resources = settings.all_resources()
     taken = {each.lower() for each in (*resources, *settings.rename)}
-    disable = [*config.shared.left_alone, *(each for each in settings.kept if each not in taken)]
+    disable = [name.replace(DISPLACED, "") for name in config.shared.left_alone]
+    disable += [each for each in settings.kept if each not in taken]
     settled = {"single_value": settings.single_value, ASSIGN.path: settings[ASSIGN]}
+    if settings.publish is not None:
+        settled[PUBLISH.path] = [settings.rename.get(name, name) for name in settings.publish]
     return config.excerpt(name, disable=disable, **settled)

@@ -78,15 +78,15 @@ class _Installation(Site):
         unpublished = ownership.unpublished_by(self.hook)
         new_names = [name for name in unpublished if name not in config.shared.rename]
         self.kept = ownership.names_in_use(self.nodes, new_names, own, self.definitions)
-        self.config = ownership.tried_on(self.nodes, Config(config.data, self.kept))
+        old_gate = gate.in_force(self.in_force, self.backup)
+        wants_gate = getattr(arguments, "gate", None)
+        wants_gate = bool(old_gate) if wants_gate is None else wants_gate
+        self.config = ownership.tried_on(self.nodes, Config(config.data, self.kept, wants_gate))
         summed = ownership.summed_values(self.nodes, self.config, self.in_force)
         self.unset: node_values.Changes = {v: dict.fromkeys(texts) for v, texts in summed.items()}
         self.written = ownership.written_values(self.nodes, self.config)
         self.foreign = ownership.without(ownership.merged(self.written, summed), own)
         self.released = gate.releases(self.nodes, own, self.in_force, self.config)
-        old_gate = gate.in_force(self.in_force, self.backup)
-        wants_gate = getattr(arguments, "gate", None)
-        wants_gate = bool(old_gate) if wants_gate is None else wants_gate
         new_gate = gate.name_under(self.config) if wants_gate else ""
         self.gate = gate.Change(old_gate, new_gate, self.backup, self.nodes)
 
@@ -116,7 +116,11 @@ class _Installation(Site):
         return Result(result.json, [*result.lines, "", *refusal], FINDING) if refusal else result
 
     def wanted_hooks(self) -> Dict[str, Hook]:
-        site = SiteFacts(self.kept, self.hand_set_values() if self.config.shared.log_only else {})
+        settings = self.config.shared
+        hand_set = self.hand_set_values() if settings.log_only else {}
+        # Without `publish` the gate changes nothing for the hosts, which then need no new script.
+        has_gate = bool(self.gate.new) and settings.publish is not None
+        site = SiteFacts(self.kept, hand_set, has_gate=has_gate)
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
         which = self.arguments.job_hooks
         which = job_hooks.installed(self.hooks) if which is None else which
@@ -242,7 +246,8 @@ class _Installation(Site):
         warnings += self.config.warnings
         if self.hook and self.hook.is_newer():
             warnings.append("this is a downgrade: the hook was from a newer release")
-        for name in (name for name in settings.kept if name not in settings.rename):
+        wanted = settings.kept if settings.publish is None else settings.publish
+        for name in (k for k in settings.kept if k in wanted and k not in settings.rename):
             warnings.append(
                 f"the site uses the name {name} already, and keeps it; to get the new resource "
                 f'too, add "rename": {{"{name}": "host_{name}"}} to the config'

@@ -15,6 +15,7 @@ from ...discovery.settings import Settings
 from ...hook import state
 from ...hook.state import Probing
 from ...host.live import Host
+from ...model.site_facts import SiteFacts
 from ...model.values import ARRAY, STRING
 from ...probes.gpu.keys import ASSIGN
 from ...rules import definitions, host_name
@@ -96,7 +97,8 @@ def _with_the_hook(*choices: Callable[[Dict[str, str]], str]) -> Optional[str]:
 def _config(path: Optional[str], private: Optional[str]) -> Config:
     if not private:
         return load_config(path)
-    kept = []
+    site = SiteFacts()
     with contextlib.suppress(OSError), open(pbs_paths.hook_file(private, "PY"), "rb") as script:
-        kept = builder.read_site(script.read()).kept
-    return Config(load_config(path or pbs_paths.hook_file(private, "CF")).data, kept)
+        site = builder.read_site(script.read())
+    data = load_config(path or pbs_paths.hook_file(private, "CF")).data
+    return Config(data, site.kept, site.has_gate)

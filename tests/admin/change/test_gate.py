@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from res_discovery.admin.pbs.hooks import GATE
+from res_discovery.bundle import builder
 
 from ...pbs_double import Pbs
 
@@ -156,3 +157,17 @@ def test_the_server_hook_has_each_change_saved_once(admin, server, monkeypatch):
         [["n1", spare], ["n2", spare]],
         [["@default", spare]],
     ]
+
+
+def test_the_gate_brings_health_with_it_whatever_is_published(admin, server, mom):
+    def written():
+        mom.site = builder.read_site(server.hooks["res_discovery"].python)._asdict()
+        return set(mom.run("EXECHOST_STARTUP").values)
+
+    mom.configure(publish=["gpu_cap"])
+    admin.install("--gate", publish=["gpu_cap"])
+    assert written() == {"gpu_cap", "discovery_errors", "node_faults", "degraded"}
+    assert (admin.findings(), admin.json("install")["changed"]) == ({}, False)
+    server.report("node1", degraded="True")
+    admin.run("install", "--no-gate")
+    assert (server.values("degraded")["node1"], written() & {"degraded"}) == ("False", set())

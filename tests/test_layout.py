@@ -11,10 +11,10 @@ from .support import PROJECT
 PACKAGE = PROJECT / "res_discovery"
 # A folder imports only from those before it, and never from one on its own line.
 FLOORS = [
-    *(["base"], ["model"], ["rules"], ["health"], ["host"], ["probes"], ["discovery"], ["config"]),
-    *(["requests"], ["hook", "jobs", "bundle"]),
-    *(["admin/ui"], ["admin/pbs", "admin/local"], ["admin/fleet"], ["admin/fit", "admin/change"]),
-    *(["admin/diagnosis"], ["admin/commands"], ["admin"], ["compat"]),
+    *(["base"], ["model"], ["rules"], ["health"], ["host"], ["probes"], ["discovery"]),
+    *(["requests"], ["config"], ["hook", "jobs", "bundle"]),
+    *(["admin/ui"], ["admin/pbs", "admin/local"], ["admin/fleet"], ["admin/fit"]),
+    *(["admin/change"], ["admin/diagnosis"], ["admin/commands"], ["admin"], ["compat"]),
 ]
 FLOOR = {folder: number for number, folders in enumerate(FLOORS) for folder in folders}
 MODULES = {

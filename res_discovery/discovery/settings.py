@@ -2,8 +2,8 @@
 
 from ..base.errors import ConfigError
 from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
-from ..health.keys import EXPECT, MEASURED
-from ..model.faults import DEGRADED, FAULTS
+from ..health.keys import EXPECT
+from ..model.faults import DEGRADED, FAULTS, MEASURED
 from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value

@@ -1,12 +1,12 @@
 """Turns the probes' results into faults, and those into `node_faults` and `degraded`."""
 
 from ..base.hints import Any, Dict, List, Optional
-from ..model.faults import DEGRADED, FAULTS, Fault
+from ..model.faults import DEGRADED, FAULTS, MEASURED, Fault
 from ..model.key import Options
 from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import Resource
 from ..model.values import ARRAY, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
-from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE, MEASURED
+from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE
 
 
 def faults(

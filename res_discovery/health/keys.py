@@ -1,28 +1,20 @@
 """Declares the keys of the config's `expect` and `health` sections."""
 
 from ..base.hints import TYPE_CHECKING, Any, Dict, List
-from ..model.faults import CHECKS, CPUS, DEGRADED, FAULTS, MEMORY
+from ..model.faults import CHECKS, MEASURED
 from ..model.key import HostKey, Key, first_of_each
-from ..model.values import LONG, SIZE
+from ..model.values import LONG
 
 if TYPE_CHECKING:
     from ..model.field import Field
 
-MEASURED = {MEMORY: SIZE, CPUS: LONG}
 CLEAR_AFTER_LIMIT = 1000
 # Among the health probe's facts: whether the host should have GPUs.
 HAS_GPUS = "has_gpus"
 
 
 def _expectations(field: "Field") -> Dict[str, Any]:
-    known, found = field.reading.resources, {}
-    for key, entry in field.entries([*known, *MEASURED]).items():
-        resource = known.get(key)
-        if resource and resource.origin in (FAULTS, DEGRADED):
-            raise entry.error("it is the result of `expect`, and cannot be a key of it")
-        name, kind = (resource.name, resource.kind) if resource else (key, MEASURED[key])
-        found[name] = None if entry.value is None else entry.published(kind)
-    return found
+    return {term.resource.name: term.wanted for term in field.condition(field.reading.resources)}
 
 
 def _check_named(field: "Field", name: str) -> str:

@@ -2,6 +2,7 @@
 
 from ..base.hints import Dict, List, NamedTuple
 from ..base.text import safe
+from .values import LONG, SIZE
 
 # Each check, and whether it keeps jobs off the host unless the config says otherwise.
 CHECKS = {
@@ -16,8 +17,9 @@ CHECKS = {
     "probe": False,
 }
 FAULTS, DEGRADED = "node_faults", "degraded"
-# What `expect` takes beside the resources.
+# What a condition can name beside the resources.
 MEMORY, CPUS = "mem", "cpus"
+MEASURED = {MEMORY: SIZE, CPUS: LONG}
 
 
 class Fault(NamedTuple):

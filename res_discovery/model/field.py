@@ -2,10 +2,11 @@
 
 import json
 import re
-from typing import Any, Dict, Iterable, List, Optional, Pattern, Tuple
+from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Pattern, Tuple
 
 from ..base.errors import ConfigError
 from . import patterns, values
+from .faults import DEGRADED, FAULTS, MEASURED
 from .resources import Resource
 
 
@@ -19,6 +20,14 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0)[0]
 
 
+class Term(NamedTuple):
+    """A term is one part of a condition, such as `"gpu_count": 4`."""
+
+    resource: Resource
+    wanted: Any
+    path: str
+
+
 class Reading:
     """This holds what all the fields of one file share."""
 
@@ -26,6 +35,7 @@ class Reading:
         # By each name that the file may use for them.
         self.resources: Dict[str, Resource] = {}
         self.warnings: List[str] = []
+        self.terms: List[Term] = []  # Those of every condition, to be checked for slips.
 
 
 class Field:
@@ -137,7 +147,7 @@ class Field:
     def published(self, kind: str) -> Any:
         """Reads a value that goes to PBS, and warns if PBS cannot take it as it is written."""
         value = self.typed(kind)
-        if kind == values.SIZE and value and self.text().isdigit():
+        if kind == values.SIZE and value and str(self.value).strip().isdigit():
             raise self.expected("a size with its unit, such as 16gb")
         if kind == values.STRING and "," in value:
             raise self.expected("one value, with no comma")
@@ -146,6 +156,20 @@ class Field:
             given, published = (values.to_text(kind, each)[:100] for each in (value, cleaned))
             self.warn(f"{given} is published as {published}")
         return value
+
+    def condition(self, known: Dict[str, Resource], *other_keys: str) -> List[Term]:
+        """Reads an object of resource to value. The caller reads any of `other_keys`."""
+        known = {**{name: Resource(name, kind) for name, kind in MEASURED.items()}, **known}
+        terms = []
+        for key, entry in self.entries([*known, *other_keys]).items():
+            if key in other_keys:
+                continue
+            if known[key].origin in (FAULTS, DEGRADED):
+                raise entry.error("it is the result of the health checks, so no condition reads it")
+            wanted = None if entry.value is None else entry.published(known[key].kind)
+            terms.append(Term(known[key], wanted, entry.path))
+        self.reading.terms += terms
+        return terms
 
     def resource(self) -> Resource:
         return self.reading.resources[self.choice(self.reading.resources, "resource")]

@@ -24,12 +24,14 @@ def meets(kind: str, offered: str, wanted: str) -> bool:
     return bool(have == parse(kind, wanted) if kind == BOOLEAN else have >= parse(kind, wanted))
 
 
-def unmet(name: str, kind: str, have: Any, wanted: Any) -> List[str]:
-    """Gives the requests within a condition that the value does not meet.
-
-    A list stands for each of its elements. Both are values as a probe or the config gives them.
-    """
+def requests_in(name: str, kind: str, wanted: Any) -> List[str]:
+    """Gives the requests that a condition's value stands for. A list means each of its elements."""
     if name == MEMORY:
-        have = int((have or 0) / MEMORY_TOLERANCE)
-    requests = to_text(kind, clean(kind, wanted) if kind in (ARRAY, STRING) else wanted).split(",")
-    return [each for each in requests if not meets(kind, to_text(kind, have), each)]
+        wanted = int(wanted * MEMORY_TOLERANCE)
+    return to_text(kind, clean(kind, wanted) if kind in (ARRAY, STRING) else wanted).split(",")
+
+
+def unmet(name: str, kind: str, have: Any, wanted: Any) -> List[str]:
+    """Gives the requests within a condition that a probe's value does not meet."""
+    offered = to_text(kind, have)
+    return [each for each in requests_in(name, kind, wanted) if not meets(kind, offered, each)]

@@ -97,7 +97,7 @@ def test_a_site_without_health_does_not_pay_for_it(show):
     [
         ({"expect": {"a": {"gpu_cuont": 1}}}, 'did you mean "gpu_count"'),
         ({"expect": {"a": {"mem": 500}}}, "a size with its unit"),
-        ({"expect": {"a": {"degraded": False}}}, "cannot be a key"),
+        ({"expect": {"a": {"degraded": False}}}, "no condition reads it"),
         ({"expect": {"gpu_count": 4}}, "expect.gpu_count: expected an object"),
         ({"health": {"block": {"gpu_eec": True}}}, 'did you mean "gpu_ecc"'),
         ({"health": {"ignore": {"a": ["gpu_lnk.1"]}}}, 'did you mean "gpu_link"'),

@@ -15,6 +15,8 @@ from ..model.field import Field
 from ..model.key import HostKey, Key, Rules
 from ..model.patterns import covers, matches_host
 from ..model.resources import Resource
+from ..model.values import Value
+from ..probes.custom import SOURCES
 from ..probes.place import INFINIBAND
 from ..probes.spec import RATING
 from . import naming, strict_json
@@ -91,6 +93,7 @@ class Config:
     def warnings(self) -> List[str]:
         """Lists what is valid, but probably not what was meant. No hook spends time on this."""
         from ..base.cpu_limit import cpu_limit
+        from . import slips
 
         found = list(self._top.reading.warnings)
         try:
@@ -99,6 +102,10 @@ class Config:
                     # Where the setting is a list, all matches add up and none can hide another.
                     if isinstance(key, HostKey) and not isinstance(key.default, list):
                         found.extend(_hidden_patterns(key, self.rules[key.setting]))
+                known = self.shared.all_resources()
+                found.extend(slips.of_terms(self._top.reading.terms, known, self.overridden()))
+                for name, source in self.shared[SOURCES].items():
+                    found.extend(slips.of_rules(name, source, known))
         except TimeoutError:  # `for_host` reports a pattern that is too slow.
             pass
         return list(dict.fromkeys(found))
@@ -106,6 +113,17 @@ class Config:
     def resources(self) -> Dict[str, Resource]:
         """Returns every resource that some host may publish."""
         return self.shared.resources()
+
+    def overridden(self) -> Dict[str, List[Value]]:
+        """Gives each value or element that an override gives a resource on any host, or None."""
+        found: Dict[str, List[Value]] = {}
+        for _, overrides in self.overrides:
+            for name, value in overrides.items():
+                found.setdefault(name, []).extend(value if isinstance(value, list) else [value])
+        return found
+
+    def rules_as_written(self, name: str) -> List[Any]:
+        return [rule.as_written() for rule in self._top["custom"][name]["rules"].items()]
 
     def places(self) -> List[str]:
         """Lists the resources that say where a host is, including those that are disabled."""

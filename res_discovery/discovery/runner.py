@@ -124,10 +124,22 @@ def assemble(
         for name, resource in probed.items()
         if name in fixed or resource.probe not in undecided
     }
+    applied: Dict[str, List[int]] = {}
+    if any(each.rule_words for each in probed.values()):
+        from .rule_values import with_rules  # Only a site that has rules pays for this import.
+
+        so_far = Report(probed, values, probes, undecided=undecided)
+        ruled = with_rules(so_far, settings[SOURCES], fixed)
+        values, probes, undecided, applied = (
+            ruled.values,
+            ruled.probes,
+            ruled.undecided,
+            ruled.rules,
+        )
     for name in values.keys() & settings.single_value:
         values[name] = narrowed(probed[name], values[name])
     shown = {name: value for name, value in values.items() if name in published}
-    report = Report(published, shown, probes, undecided=undecided)
+    report = Report(published, shown, probes, undecided=undecided, rules=applied)
     if "health" not in probes:
         return report
     faults = judge.faults(probes, values, probed, settings, undecided)

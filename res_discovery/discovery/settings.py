@@ -160,6 +160,8 @@ class Settings(Options):
                 "set by the site",
                 flag,
                 is_place="hostname" in source,
+                rule_words=source.get("words"),
+                rules_read_gpus=source.get("of_gpus", False),
             )
         return known
 
@@ -180,12 +182,13 @@ class Settings(Options):
         return self._replace(**{ASSIGN.setting: False})
 
     def probed(self) -> Dict[str, Resource]:
-        """What it publishes, and with health also what is only expected of it."""
-        published = self.resources()
-        unpublished = self[EXPECT].keys() - published.keys() - MEASURED.keys()
-        if not unpublished or not any(each.probe == "health" for each in published.values()):
-            return published
-        known = {**CATALOGUE, **self.all_resources()}
+        """What it publishes, and what `expect` and the rules read beside that."""
+        published, sources = self.resources(), self[SOURCES]
+        is_judged = any(each.probe == "health" for each in published.values())
+        read = {*published, *(self[EXPECT] if is_judged else ())}
+        read.update(k for name in read & sources.keys() for k in sources[name].get("inputs", ()))
+        unpublished = read - published.keys() - MEASURED.keys()
+        known = {**CATALOGUE, **self.all_resources()} if unpublished else {}
         return {**published, **{name: known[name] for name in sorted(unpublished)}}
 
 

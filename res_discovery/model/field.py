@@ -80,7 +80,11 @@ class Field:
         """Returns the value as the file has it, but without the keys that are comments."""
         if isinstance(self.value, dict):
             return {key: entry.as_written() for key, entry in self.entries().items()}
-        return self.value
+        return (
+            [item.as_written() for item in self.items()]
+            if isinstance(self.value, list)
+            else self.value
+        )
 
     def text(self) -> str:
         if not isinstance(self.value, str) or not self.value.strip() or "\0" in self.value:

@@ -30,6 +30,8 @@ class Report(NamedTuple):
     faults: List[Fault] = []
     # The probes whose last values still stand.
     undecided: List[str] = []
+    # For each resource that the site's rules have made, those that applied, counted from 0.
+    rules: Dict[str, List[int]] = {}
 
     def troubles(self) -> Dict[str, Outcome]:
         return {name: each for name, each in self.probes.items() if each.status in TROUBLE}
@@ -44,4 +46,8 @@ class Report(NamedTuple):
             probes[name] = {"status": each.status, "detail": each.detail, "seconds": each.seconds}
             if each.devices:
                 probes[name]["devices"] = each.devices
-        return {"resources": values, "probes": probes}
+        return {
+            "resources": values,
+            "probes": probes,
+            **({"rules": self.rules} if self.rules else {}),
+        }

@@ -18,6 +18,9 @@ class Resource(NamedTuple):
     follows: Optional[Tuple[str, Callable[[Any], Value]]] = None
     # Whether it says where a host is. Its last value stays, as PBS would group hosts by "None".
     is_place: bool = False
+    # For one that the site's rules make: all that they can give, and whether they read only GPUs.
+    rule_words: Optional[Tuple[str, ...]] = None
+    rules_read_gpus: bool = False
 
 
 ERRORS = "discovery_errors"

@@ -3,7 +3,7 @@
 from ..base.errors import ProbeError
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
 from ..model.values import BOOLEAN, STRING, parse
-from . import Finding, Host, Key, Options, Probe
+from . import Finding, Host, Key, Options, Probe, health
 from .search_path import SEARCH_PATH, find_program
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ Sources = Dict[str, Dict[str, Any]]
 
 def discover(host: Host, settings: Options, name: str) -> Finding:
     source = settings[SOURCES][name]
+    if "rules" in source:  # The runner applies them, once the other probes have answered.
+        return Finding(facts=health.measured(host, source["inputs"]))
     if "exists" in source:
         return Finding({name: host.exists(source["exists"])})
     if source.keys() & OF_STORAGE:
@@ -67,12 +69,10 @@ def _read(field: "Field") -> Sources:
     return custom_config.sources(field)
 
 
-def _without_arguments(field: "Field", host: str) -> Sources:
-    """Leaves a command's arguments out of a capture, since they may hold a secret."""
-    return {
-        name: {**source, "command": source["command"][:1]} if "command" in source else source
-        for name, source in _read(field).items()
-    }
+def _excerpt(field: "Field", host: str) -> Sources:
+    from . import custom_config
+
+    return custom_config.excerpt(field, host)
 
 
 def _for_host(sources: Sources, host: str) -> Sources:
@@ -81,6 +81,6 @@ def _for_host(sources: Sources, host: str) -> Sources:
     return {name: custom_config.for_host(source, host) for name, source in sources.items()}
 
 
-SOURCES: Key[Sources] = Key("custom", _read, {}, captured=_without_arguments, for_host=_for_host)
+SOURCES: Key[Sources] = Key("custom", _read, {}, captured=_excerpt, for_host=_for_host)
 
 PROBE = Probe("custom", discover, resources=[], keys=[SOURCES, SEARCH_PATH])

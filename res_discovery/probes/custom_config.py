@@ -5,6 +5,7 @@ from typing import Any, Dict, List
 
 from ..model import values
 from ..model.field import Field
+from . import rules_config
 
 CUSTOM_LIMIT = 100
 # For each source, the types that it can give. Where it has a choice, the first is the usual one.
@@ -17,6 +18,7 @@ _TYPES = {
     "mounted": (values.BOOLEAN,),
     "capacity": (values.SIZE,),
     "disk_type": (values.ARRAY, values.STRING),
+    "rules": _ANY,
 }
 CUSTOM_SOURCES = tuple(_TYPES)
 
@@ -29,10 +31,23 @@ def sources(section: Field) -> Dict[str, Dict[str, Any]]:
 
 
 def for_host(source: Dict[str, Any], host: str) -> Dict[str, Any]:
+    if "rules" in source:
+        return dict(source, rules=rules_config.for_host(source["rules"], host))
     if "hostname" not in source:
         return source
     match = re.search(source["hostname"], host) or re.search(source["hostname"], host.split(".")[0])
     return dict(source, found=(match.group(1) if match else None) or "")
+
+
+def excerpt(section: Field, host: str) -> Dict[str, Dict[str, Any]]:
+    """Gives a capture's share. A command's arguments are left out, since they may hold a secret."""
+    found = {name: entry.as_written() for name, entry in section.entries().items()}
+    for name, source in found.items():
+        if "command" in source:
+            source["command"] = _argument_list(section[name]["command"])[:1]
+        if "rules" in source:
+            source["rules"] = rules_config.excerpt(section[name]["rules"], host)
+    return found
 
 
 def _source(field: Field) -> Dict[str, Any]:
@@ -41,7 +56,11 @@ def _source(field: Field) -> Dict[str, Any]:
         raise field.error("needs exactly one of " + ", ".join(f'"{each}"' for each in _TYPES))
     source = given[0]
     read = {"command": _argument_list, "hostname": _pattern}.get(source, Field.absolute_path)
-    found: Dict[str, Any] = {"type": _type(field, source), source: read(field[source])}
+    found: Dict[str, Any] = {"type": _type(field, source)}
+    if source == "rules":
+        found.update(rules_config.read(field[source], found["type"]))
+    else:
+        found[source] = read(field[source])
     if field["consumable"].flag():
         if found["type"] not in values.NUMBERS:
             raise field["consumable"].error("only a long, a float or a size can be used up")

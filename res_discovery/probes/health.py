@@ -12,13 +12,15 @@ from .gpu.keys import EXCLUDE
 
 def discover(host: Host, settings: Options) -> Finding:
     # Known here too, because a GPU probe that hangs or crashes says nothing.
-    facts: Dict[str, Any] = {HAS_GPUS: expected_cards.has_cards(host, settings)}
-    if MEMORY in settings[EXPECT]:
-        facts[MEMORY] = memory(host)
-    if CPUS in settings[EXPECT]:
-        facts[CPUS] = online_cpus(host)
+    facts = {HAS_GPUS: expected_cards.has_cards(host, settings), **measured(host, settings[EXPECT])}
     remark = "" if any(facts.values()) else "no GPUs, and no mem or cpus in expect"
     return Finding(facts=facts, remark=remark)
+
+
+def measured(host: Host, named: Dict[str, Any]) -> Dict[str, Any]:
+    """Measures `mem` and `cpus`, each only if a condition has named it."""
+    ways = ((MEMORY, memory), (CPUS, online_cpus))
+    return {name: measure(host) for name, measure in ways if name in named}
 
 
 def memory(host: Host) -> Optional[int]:

@@ -3,11 +3,11 @@
 import functools
 import math
 import re
-from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional
 
 from ..base.text import safe
 from ..model import minimums, values
-from ..model.resources import COMPUTE_MODES
+from ..model.resources import COMPUTE_MODES, Resource
 from ..probes.cgroups import CGROUP_CONTROLLERS
 from ..probes.cpu import VENDORS
 from ..probes.gpu import capability, vendors
@@ -20,6 +20,7 @@ Speller = Callable[[str], Optional[str]]
 OPERATOR = re.compile(r"[\^!*?<>~&]")
 # Where someone lists several of these, all are wanted. Of any other resource, one will do.
 ALL_OF = ("cpu_flag", "cgroups", "interconnect", "container_runtime")
+_WORDS_SHOWN = 30
 # A host of a family that archspec does not know publishes what `uname -m` says.
 _OTHER_MACHINES = re.compile(r"s390x?|loongarch64|mips\w*|armv[5-8]\w*l|i[345]86|riscv32")
 
@@ -76,17 +77,17 @@ def _gpu_model(value: str) -> Optional[str]:
 
 def _cpu_arch(value: str) -> Optional[str]:
     name = value.lower().replace("-", "_")
-    return name if _OTHER_MACHINES.fullmatch(name) or name in _archspec_targets() else None
+    return name if _OTHER_MACHINES.fullmatch(name) or name in archspec_targets() else None
 
 
 @functools.lru_cache(maxsize=None)
-def _archspec_targets() -> Set[str]:
+def archspec_targets() -> Dict[str, Any]:
     """Reads only archspec's table, and only when asked: the server checks every job."""
     import json
     import pkgutil
 
     table = pkgutil.get_data("archspec", "json/cpu/microarchitectures.json") or b""
-    return set(json.loads(table)["microarchitectures"])
+    return dict(json.loads(table)["microarchitectures"])
 
 
 class _Form(NamedTuple):
@@ -104,9 +105,11 @@ def _one_of(words: Iterable[str]) -> _Form:
             return value
         # Another number is another request, not a slip.
         alike = [w for w in known if re.findall("[0-9]+", w) == re.findall("[0-9]+", value)]
-        return next(iter(difflib.get_close_matches(value.lower(), alike, 1, 0.7)), None)
+        close = difflib.get_close_matches(value.lower(), list(map(str.lower, alike)), 1, 0.7)
+        return next((word for word in alike if [word.lower()] == close), None)
 
-    return _Form(spell, "It takes one of: " + ", ".join(known) + ".")
+    more = f", and {len(known) - _WORDS_SHOWN} more" if known[_WORDS_SHOWN:] else ""
+    return _Form(spell, f"It takes one of: {', '.join(known[:_WORDS_SHOWN])}{more}.")
 
 
 _RATES = [f"ib_{n}g" for n in INFINIBAND_GBITS] + [f"eth_{n}g" for n in ETHERNET_GBITS]
@@ -134,11 +137,17 @@ _FORMS: Dict[str, _Form] = {
 }
 
 
-def check(name: str, value: str) -> Optional[Mistake]:
+def of_resource(resource: Resource, value: str) -> Optional[Mistake]:
+    """Says what is wrong with a request for a word, be it ours or one that a site's rules give."""
+    words = resource.rule_words
+    return check(resource.origin, value, None if words is None else _one_of(words))
+
+
+def check(name: str, value: str, form: Optional[_Form] = None) -> Optional[Mistake]:
     """Says what is wrong with a request for a word of ours. `name` is the catalogue's name."""
     if value == values.NEUTRAL[values.STRING] and name != "gpu_cmode":
         return None
-    form, lack = _FORMS.get(name, _Form(safe)), lacking(value)
+    form, lack = form or _FORMS.get(name, _Form(safe)), lacking(value)
     if not lack:
         fix = _spelt(form, value)
         return None if fix == value else Mistake(form.advice, fix)

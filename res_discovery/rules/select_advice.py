@@ -42,7 +42,9 @@ class ChunkFiller:
         with_gpus = list(filter(self._has_gpus, chunks))
         for name, text in sorted(terms.items()):
             ours = self.ours.get(name.lower())
-            is_of_gpus = ours.probe == "gpu" if ours else "gpu" in name.lower()
+            is_of_gpus = ours and (ours.probe == "gpu" or ours.rules_read_gpus)
+            if not ours or ours.rule_words:
+                is_of_gpus = is_of_gpus or "gpu" in name.lower()
             targets = with_gpus if is_of_gpus and with_gpus else chunks
             copies = sum(chunk.copies for chunk in targets)
             for chunk in targets:

@@ -110,7 +110,12 @@ def test_on_each_python(installed, driver, version, tmp_path):
 @pytest.mark.parametrize("version", ["3.6", "3.13"])
 def test_a_steady_run_imports_nothing_slow(installed, version):
     python, slow = find_python(version), {"json", "re", "typing", "enum", "subprocess", "zipfile"}
-    installed.configure(custom={"rack": {"type": "string", "file": "/no/such"}}, spec={"^n": 2})
+    rule = {"if": {"hostname": "^n", "spec": 2}, "unless": {"mem": "1pb"}, "then": "fast"}
+    custom = {
+        "rack": {"type": "string", "file": "/no/such"},
+        "word": {"type": "string", "rules": rule},
+    }
+    installed.configure(custom=custom, spec={"^n": 2})
     assert {"json", "re", "typing"} <= set(installed.run(python=python)["modules"])
     steady = installed.run(python=python)["modules"]
     assert [name for name in steady if name in slow or "compat" in name or "admin" in name] == []

@@ -1,8 +1,9 @@
 """`show` prints what this host, or a captured one, would publish."""
 
 import argparse
+import json
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
 from ...config.file import Config
 from ...discovery import runner
@@ -58,7 +59,7 @@ def _show(host: Host, name: str, config: Config) -> Result:
     settings = config.for_host_in_time(name, started)
     settings = this_host.as_defined(settings) if host.live else settings
     report = runner.discover(host, settings, started=started)
-    lines = describe(report)
+    lines = describe(report, config)
     if not settings.selected:
         lines += ["", f"The config leaves {plain(name)} out, so the hook publishes nothing."]
     elif settings.log_only:
@@ -67,9 +68,11 @@ def _show(host: Host, name: str, config: Config) -> Result:
     return Result(report.to_json(), lines, status)
 
 
-def describe(report: Report) -> List[str]:
+def describe(report: Report, config: Optional[Config] = None) -> List[str]:
     values = [(name, _brief(report.resources[name], each)) for name, each in report.values.items()]
     lines = section("Resources", values)[1:]
+    if report.rules and config:
+        lines += section("Rules that applied", _rule_rows(report, config))
     gpus = [_gpu_row(gpu) for outcome in report.probes.values() for gpu in outcome.devices]
     if gpus:
         lines += section("GPUs", [("address", "memory", "NUMA", "local CPUs", "model"), *gpus])
@@ -88,6 +91,13 @@ def _brief(resource: Resource, value: Value) -> str:
         return "(not known, so not set)"
     text = to_text(resource.kind, value)
     return shorten(text, limit=50) if resource.origin.endswith("_min") else text
+
+
+def _rule_rows(report: Report, config: Config) -> Iterator[List[str]]:
+    for name, numbers in report.rules.items():
+        written = config.rules_as_written(name)
+        yield from ([name, f"rules[{n}]", json.dumps(written[n])] for n in numbers)
+        yield from [] if numbers else [[name, "none", ""]]
 
 
 def _gpu_row(gpu: Dict[str, Any]) -> List[str]:

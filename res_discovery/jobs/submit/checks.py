@@ -35,15 +35,12 @@ class Rules:
         self.host_resources = {name.lower(): each for name, each in resources.items()}
         self.of_hosts = {*_PBS_OF_HOSTS, *of_hosts} - self.host_resources.keys()
         # What a site sets by override or by hand can have any form.
-        self.overridden: Dict[str, List[values.Value]] = {}
-        for _, overrides in config.overrides:
-            for name, value in overrides.items():
-                given = value if isinstance(value, list) else [value]
-                self.overridden.setdefault(name, []).extend(given)
+        self.overridden = config.overridden()
         words = [k for k, each in resources.items() if each.kind in (values.STRING, values.ARRAY)]
         arrays = [k for k in words if resources[k].kind == values.ARRAY]
         cut = [k for k in arrays if k.lower() in strings or k in config.shared.single_value]
         self.narrowed = {k for k in cut if resources[k].origin not in WHOLE_AS_STRING}
+        self.excludes_hosts = bool(config.exclude_hosts)
         rolling_out = config.shared.log_only or config.only_hosts
         self.spelt = {"gpu_cmode", *(() if rolling_out else words)}
 
@@ -70,9 +67,13 @@ class Rules:
         own = self.overridden.get(name, [])
         if name not in self.spelt or value in own or None in own:
             return
-        mistake = spelling.check(origin, value)
-        if mistake and name in self.narrowed and not spelling.OPERATOR.search(value):
-            mistake = spelling.of_one_value(origin, mistake)
+        mistake = spelling.of_resource(resource, value) if resource else spelling.check(key, value)
+        if mistake and not spelling.OPERATOR.search(value):
+            if resource and resource.rule_words:
+                # A host that is left out keeps its hand-set word, which may be any other.
+                mistake = mistake if mistake.fix or not self.excludes_hosts else None
+            elif name in self.narrowed:
+                mistake = spelling.of_one_value(origin, mistake)
         if mistake:
             raise JobError(printable(f"{term(name, value[:100])} can never match: {mistake}"))
 

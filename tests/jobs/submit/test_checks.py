@@ -160,3 +160,42 @@ def test_no_guess_at_another_number():
 
 def test_a_resource_that_the_site_has_made_job_wide_stays_put():
     assert Rules(Config(), job_wide=["os"]).rewrite({"select": "1", "os": "x"}) is None
+
+
+def with_words(name="gpu_type", kind="string", **keys):
+    ruled = [{"if": {"gpu_model": word.lower()}, "then": word} for word in ("A100", "H100")]
+    return rules(custom={name: {"type": kind, "rules": ruled}}, **keys)
+
+
+@pytest.mark.parametrize("keys", [{}, {"kind": "string_array", "single_value": ["gpu_type"]}])
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        ("a100", "did you mean A100. It takes one of: A100, H100"),
+        ("A10", "match: It takes one of: A100, H100"),
+        ("A100|H100", "no AND or OR. It takes one of"),
+    ],
+)
+def test_a_word_that_no_rule_gives_is_refused(keys, value, advice):
+    with pytest.raises(JobError, match=advice):
+        with_words(**keys).check({"select": f"1:gpu_type={value}"})
+    for right in ("A100", "None"):
+        with_words(**keys).check({"gpu_type": right})
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"exclude_hosts": ["^cloud"]},
+        {"only_hosts": ["^gpu"]},
+        {"overrides": {"^old": {"gpu_type": "K80"}}},
+        {"overrides": {"^old": {"gpu_type": None}}},
+    ],
+)
+def test_but_not_where_some_host_may_have_it_by_other_means(keys):
+    assert with_words(**keys).check({"gpu_type": "K80"}) is None
+
+
+def test_a_word_for_gpus_goes_into_the_chunks_that_have_some():
+    asked = {"select": "1:ncpus=4+1:ngpus=1", "card": "A100"}
+    assert with_words("card").rewrite(asked).select == "1:ncpus=4+1:ngpus=1:card=A100"

@@ -1,0 +1,74 @@
+"""A slip is a condition or a rule that is valid, but can never have the effect that was meant."""
+
+from typing import Any, Dict, Iterator, List, Set
+
+from ..model import patterns
+from ..model.field import Term
+from ..model.resources import Resource
+from ..model.values import ARRAY, STRING
+from ..probes.rules_config import HOSTNAME
+from ..requests import implied, spelling
+from ..rules.matching import meets, requests_in
+from ..rules.site_rules import Condition
+
+
+def of_terms(
+    terms: List[Term], known: Dict[str, Resource], overridden: Dict[str, List[Any]]
+) -> Iterator[str]:
+    """Warns of each term that no host can meet. An override can give a resource any word."""
+    for as_read, wanted, path in terms:
+        resource = known.get(as_read.name, as_read)  # With the words that its rules give.
+        if not wanted or resource.kind not in (STRING, ARRAY):
+            continue
+        requests = requests_in(resource.name, resource.kind, wanted)
+        words = [each for each in requests if each not in overridden.get(resource.name, ())]
+        mistakes = [(word, spelling.of_resource(resource, word)) for word in words]
+        for word, mistake in mistakes:
+            if mistake:
+                yield f"{path}: no host can have {word}; {mistake}".rstrip("; ")
+        if not any(each for _, each in mistakes) and implied.by(resource.origin, words) is None:
+            remedy = "a list means all of them; for any one, give a list of conditions"
+            yield f"{path}: no host can have {' and '.join(words)}, and {remedy}"
+
+
+def of_rules(name: str, source: Dict[str, Any], known: Dict[str, Resource]) -> Iterator[str]:
+    """Warns of each rule that can never apply, because of its `unless` or of an earlier rule."""
+    rules = source.get("rules", [])
+    origins = {k: known[k].origin if k in known else "" for k in source.get("inputs", ())}
+
+    def implies(narrow: List[Condition], wide: List[Condition]) -> bool:
+        kinds = source["inputs"]
+        return all(any(_implies(one, other, kinds, origins) for other in wide) for one in narrow)
+
+    for number, rule in enumerate(rules):
+        path = f"custom.{name}.rules[{number}]"
+        if implies(rule["if"], rule["unless"]):
+            yield f'{path}: it never applies, as its "unless" holds wherever its "if" does'
+        elif source["type"] != ARRAY:
+            stands = [n for n in range(number) if implies(rules[n]["unless"], rule["unless"])]
+            if implies(rule["if"], [each for n in stands for each in rules[n]["if"]]):
+                first = next(
+                    n for n in stands if any(implies([k], rules[n]["if"]) for k in rule["if"])
+                )
+                yield (
+                    f"{path}: rules[{first}] hides it, as the first rule that applies wins; "
+                    "put the narrower one first"
+                )
+
+
+def _implies(
+    one: Condition, other: Condition, kinds: Dict[str, str], origins: Dict[str, str]
+) -> bool:
+    """Says whether every host that meets `one` surely meets `other`."""
+    if not other.keys() <= one.keys():
+        return False
+    for name, requests in other.items():
+        if name == HOSTNAME:
+            wide, narrow = (patterns.compiled(each[name][0]) for each in (other, one))
+            if not patterns.covers(wide, narrow):
+                return False
+            continue
+        least: Set[str] = implied.by(origins[name], one[name]) or set(one[name])
+        if not all(any(meets(kinds[name], k, request) for k in least) for request in requests):
+            return False
+    return True

@@ -1,0 +1,103 @@
+"""Reads the `rules` of a custom resource into the plain data that `rules.site_rules` applies."""
+
+import re
+from typing import Any, Callable, Dict, List
+
+from ..model.field import Field
+from ..model.patterns import matches_host
+from ..model.resources import Resource
+from ..model.values import NUMBERS, clean, to_text
+from ..rules.matching import requests_in
+from ..rules.site_rules import Condition
+
+RULES_LIMIT = 1000
+HOSTNAME = "hostname"
+_SIDES = ("if", "unless")
+
+
+def read(field: Field, kind: str) -> Dict[str, Any]:
+    """Gives the rules, the type of each resource that they read, and what they can give."""
+    items = field.items()
+    if not 0 < len(items) <= RULES_LIMIT:
+        raise field.error(f"expected a list of 1 to {RULES_LIMIT} rules")
+    # The file's names are read first, and until then a condition cannot be.
+    known = _readable(field.reading.resources)
+    inputs: List[Resource] = []
+    rules = [_rule(item, kind, known, inputs) for item in items if known]
+    texts = (to_text(kind, clean(kind, rule["then"])) for rule in rules)
+    return {
+        "rules": rules,
+        "inputs": {each.name: each.kind for each in inputs},
+        "words": tuple(dict.fromkeys(word for text in texts for word in text.split(","))),
+        "of_gpus": {each.probe for each in inputs} == {"gpu"},
+    }
+
+
+def _readable(resources: Dict[str, Resource]) -> Dict[str, Resource]:
+    """Where rules have taken over one of the hook's names, a condition still means the hook's."""
+    ours = {each.origin: each for each in resources.values() if each.origin}
+    return {
+        name: each if each.rule_words is None else ours.get(name.lower(), each)
+        for name, each in resources.items()
+    }
+
+
+def _rule(
+    field: Field, kind: str, known: Dict[str, Resource], inputs: List[Resource]
+) -> Dict[str, Any]:
+    field.entries((*_SIDES, "then"))
+    if field["then"].value in (None, []):
+        raise field.error('needs a "then", which is the value that it gives')
+    if field["if"].value == []:
+        raise field["if"].expected("a condition, or a list of at least one")
+    rule = {k: [_condition(each, known, inputs) for each in field[k].items()] for k in _SIDES}
+    return {**rule, "if": rule["if"] or [{}], "then": field["then"].published(kind)}
+
+
+def _condition(field: Field, known: Dict[str, Resource], inputs: List[Resource]) -> Condition:
+    if field.value is None:
+        raise field.expected("an object")
+    condition: Condition = {}
+    for resource, wanted, path in field.condition(known, HOSTNAME):
+        if resource.rule_words is not None:
+            raise Field(None, path).error("a rule cannot read what other rules give")
+        if wanted is None:
+            raise Field(None, path).expected("a value")
+        if resource.kind in NUMBERS and not wanted:
+            Field(None, path, field.reading).warn('a number means at least; for none, use "unless"')
+        inputs.append(resource)
+        requests = requests_in(resource.name, resource.kind, wanted)
+        condition.setdefault(resource.name, []).extend(requests)
+    if HOSTNAME in field.entries():
+        condition[HOSTNAME] = [field[HOSTNAME].host_pattern().pattern]
+    return condition
+
+
+def for_host(rules: List[Dict[str, Any]], host: str) -> List[Dict[str, Any]]:
+    """Settles each `hostname` now, so that a steady run needs no regular expressions."""
+
+    def settled(conditions: List[Condition]) -> List[Condition]:
+        here = (k for k in conditions if HOSTNAME not in k or _matches(k[HOSTNAME][0], host))
+        return [{name: each[name] for name in each if name != HOSTNAME} for each in here]
+
+    return _with_conditions(rules, settled)
+
+
+def excerpt(field: Field, host: str) -> List[Dict[str, Any]]:
+    """Gives the rules as written, for a capture, with patterns that name no host."""
+
+    def settled(condition: Dict[str, Any]) -> Dict[str, Any]:
+        if HOSTNAME not in condition:
+            return condition
+        return {**condition, HOSTNAME: "^" if _matches(condition[HOSTNAME], host) else "^$"}
+
+    rules = [item.as_written() for item in field.items()]
+    return _with_conditions(rules, lambda each: [settled(k.value) for k in Field(each).items()])
+
+
+def _with_conditions(rules: List[Any], change: Callable[[Any], Any]) -> List[Dict[str, Any]]:
+    return [{**rule, **{k: change(rule[k]) for k in _SIDES if rule.get(k)}} for rule in rules]
+
+
+def _matches(pattern: str, host: str) -> bool:
+    return matches_host(re.compile(pattern.strip()), host)

@@ -1,0 +1,42 @@
+"""An array lists every request that a host meets, so one word implies others: zen4 implies zen3."""
+
+from typing import Callable, Dict, Iterable, List, Optional, Set
+
+from ..model import minimums
+from ..model.values import SIZE, parse
+from ..probes.gpu import capability
+from ..probes.gpu.models import model_names
+from . import spelling
+
+
+def _lineage(target: str) -> List[str]:
+    parents = spelling.archspec_targets().get(target, {}).get("from", [])
+    return [target, *(ancestor for parent in parents for ancestor in _lineage(parent))]
+
+
+def _each(value_for: Callable[[str], List[str]]) -> Callable[[List[str]], Iterable[List[str]]]:
+    return lambda words: map(value_for, words)
+
+
+# For each resource, the values that a host with these words might have.
+_VALUES: Dict[str, Callable[[List[str]], Iterable[List[str]]]] = {
+    "cpu_arch": lambda _: map(_lineage, spelling.archspec_targets()),
+    "gpu_cap": lambda _: (capability.answers([card]) for card in capability.KNOWN_TARGETS),
+    "gpu_model": _each(lambda word: [word, *model_names(word)]),
+    "gpu_mem_min": _each(lambda word: minimums.gpu_memories(int(str(parse(SIZE, word))))),
+    "cuda_min": _each(minimums.cuda_versions),
+    "glibc_min": _each(minimums.glibc_versions),
+    "spec_min": _each(lambda word: minimums.ratings(float(word))),
+}
+
+
+def by(origin: str, words: List[str]) -> Optional[Set[str]]:
+    """Gives what every host with all these words has. None means that no host has them all."""
+    is_odd = not words or any(k == "None" or spelling.check(origin, k) for k in words)
+    if is_odd or origin not in _VALUES:
+        return set(words)
+    values = [set(value) for value in _VALUES[origin](words)]
+    if not set(words) <= set().union(*values):  # It is newer than our tables.
+        return set(words)
+    possible = [value for value in values if value.issuperset(words)]
+    return set.intersection(*possible) if possible else None

@@ -1,56 +1,106 @@
 """The values that a new config will give, as far as the server can know them."""
 
-from typing import List, Optional, Set
+from typing import Dict, List, Optional
 
 from ...config.file import Config
 from ...discovery.catalogue import PROBES
 from ...discovery.settings import Settings
+from ...model import values
+from ...model.faults import MEASURED
 from ...model.resources import Resource
 from ...probes.custom import CUSTOM_PREFIX, SOURCES
+from ...rules import publication, site_rules
+from ..fleet import rule_inputs
+from ..fleet.rule_inputs import key_of
 from ..pbs import server
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
 from . import ownership
+from .stranding import FOUND
 
 
 def changes(
     cluster: List[Node], old: Optional[Config], new: Config, defined: server.Listing
 ) -> Changes:
-    """Under log_only, what the hook would do without it."""
+    """Under log_only, these are what the hook would do without it."""
     found: Changes = {}
     types = server.types_in(defined)
     for node in cluster:
         after = ownership.settings_on(new, node)
         if not after.selected:
             continue
-        steady, texts = _steady(old, node, after), ownership.expected_texts(after, types)
+        texts = _Forecast(node, old, after, types).texts()
         for vnode, names in ownership.by_vnode(node, after.resources()):
-            found[vnode.name] = {
-                name: text
-                for name, text in texts.items()
-                if name not in steady and name.lower() in names
-            }
+            found[vnode.name] = {k: text for k, text in texts.items() if k.lower() in names}
     return found
 
 
-def _steady(old: Optional[Config], node: Node, after: Settings) -> Set[str]:
-    """What the hook writes there already, and will go on finding in the same way."""
-    written = ownership.resources_of(old, node)
-    if not old or not written:
-        return set()
-    before = ownership.settings_on(old, node)
-    was, now = ownership.fixed_values(before), ownership.fixed_values(after)
-    return {
-        name
-        for name, resource in after.resources().items()
-        if written.get(name) == resource
-        and was.get(name) == now.get(name)
-        and (name in before.single_value) == (name in after.single_value)
-        and (name in now or _inputs(resource, before) == _inputs(resource, after))
-    }
+class _Config:
+    """What one config means for one host."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.fixed = settings, ownership.fixed_values(settings)
+        self.known = settings.all_resources()
+
+    def basis(self, resource: Resource) -> List[object]:
+        """Gives all in the config that decides the resource's value."""
+        if resource.name in self.fixed:
+            return ["fixed", self.fixed[resource.name]]
+        if resource.probe.startswith(CUSTOM_PREFIX):
+            source = self.settings[SOURCES][resource.name]
+            read = (self.known[k] for k in source.get("inputs", ()) if k in self.known)
+            return [source, *map(self.basis, read)]
+        return [self.settings[key] for key in PROBES[resource.probe].keys] if resource.probe else []
 
 
-def _inputs(resource: Resource, settings: Settings) -> List[object]:
-    if resource.probe.startswith(CUSTOM_PREFIX):
-        return [settings[SOURCES][resource.name]]
-    return [settings[key] for key in PROBES[resource.probe].keys] if resource.probe else []
+class _Forecast:
+    def __init__(
+        self, node: Node, old: Optional[Config], after: Settings, types: Dict[str, str]
+    ) -> None:
+        self.node, self.types, self.after = node, types, _Config(after)
+        self.written = ownership.resources_of(old, node)
+        self.before = _Config(ownership.settings_on(old, node) if old else Settings())
+
+    def texts(self) -> Dict[str, Optional[str]]:
+        """Gives what the hook will write, less what it writes already in the same way."""
+        after, found = self.after, {}
+        for name, text in ownership.expected_texts(after.settings, self.types).items():
+            resource = after.known[name]
+            if not self._is_steady(resource):
+                is_ruled = resource.rule_words and text == FOUND
+                found[name] = self._by_rules(resource) if is_ruled else text
+        return {name: text for name, text in found.items() if text is not None}
+
+    def _is_steady(self, resource: Resource) -> bool:
+        before, after, name = self.before, self.after, resource.name
+        return (
+            self.written.get(name) == resource
+            and (name in before.settings.single_value) == (name in after.settings.single_value)
+            and before.basis(resource) == after.basis(resource)
+        )
+
+    def _by_rules(self, resource: Resource) -> Optional[str]:
+        settings, name = self.after.settings, resource.name
+        verdict = site_rules.apply(settings[SOURCES][name], self._inputs())
+        if not verdict.is_sure:
+            return FOUND
+        defined = self.types.get(name.lower(), resource.kind)
+        return publication.text_of(resource, verdict.value, defined, name in settings.single_value)
+
+    def _inputs(self) -> Dict[str, str]:
+        """Gives the facts that will be as they are on the server now, and those that are fixed."""
+        before, after = self.before, self.after
+        coming = {key_of(each): each for each in after.known.values()}
+        lasting = {
+            name: each
+            for name, each in rule_inputs.published_whole(before.settings, self.types).items()
+            if name in self.written
+            and key_of(each) in coming
+            and before.basis(each) == after.basis(coming[key_of(each)])
+        }
+        facts = rule_inputs.on_server(self.node, lasting).items()
+        inputs = {k if k in MEASURED else coming[k].name: text for k, text in facts}
+        for name, value in after.fixed.items():
+            kind = after.known[name].kind
+            inputs[name] = values.to_text(kind, values.clean(kind, value))
+        return inputs

@@ -19,7 +19,7 @@ from ..pbs.hooks import Hook
 from ..pbs.nodes import Node, Vnode, is_indirect
 from ..ui import terminal
 from .backup import Backup
-from .preview import FOUND
+from .stranding import FOUND
 
 # For each vnode, some of its values.
 Values = Dict[str, Dict[str, str]]

@@ -1,29 +1,24 @@
 """What a command is about to change, and who depends on that."""
 
 import difflib
-from collections import defaultdict
-from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from ...base.text import decode
 from ...bundle import builder
-from ...model import values
 from ...model.resources import Resource
-from ...requests import spelling
-from ...rules import matching
+from ..fit.columns import BLANK
 from ..fleet.profiles import grouped
 from ..pbs import server, workload
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
-from ..pbs.nodes import Node, Vnode, fold
+from ..pbs.nodes import Vnode, fold
 from ..pbs.workload import Demand
 from ..ui import terminal
 from ..ui.ranges import compact
+from . import stranding
+from .stranding import FOUND
 
-# As a new value: whatever the host will find.
-FOUND = ""
 _VALUES_SHOWN = 12
-# The values of one resource on the vnodes of one host.
-_Texts = Tuple[Optional[str], ...]
 
 
 class ValueChange(NamedTuple):
@@ -40,6 +35,8 @@ class Preview:
         self.versions = (_version(old), _version(new))
         self.config_diff = _diff(old.config, new.config) if old and new else []
         self.values: List[ValueChange] = []
+        # Those that the site's rules take over as they are.
+        self.unchanged: List[ValueChange] = []
         self.dependents: List[Demand] = []
         # Those that no host will satisfy, with the value to ask for where that is known.
         self.stranded: Dict[Demand, Optional[str]] = {}
@@ -53,23 +50,35 @@ class Preview:
         definitions: server.Listing,
     ) -> None:
         """`also` are resources that change in another way than by a value."""
-        groups: Dict[Tuple[str, Optional[str], Optional[str]], List[str]] = defaultdict(list)
-        for vnode in vnodes:
-            for name, new in changes.get(vnode.name, {}).items():
-                if vnode.available.get(name) != new:
-                    groups[name, vnode.available.get(name), new].append(vnode.name)
+        groups = grouped(
+            ((name, vnode.available.get(name), new), vnode.name)
+            for vnode in vnodes
+            for name, new in changes.get(vnode.name, {}).items()
+        )
         ordered = sorted(groups, key=lambda key: (key[0], -len(groups[key])))
-        self.values = [ValueChange(*key, groups[key]) for key in ordered if key[1] is not None]
-        names = {name.lower(): name for name in (*also, *(key[0] for key in groups))}
+        found = [ValueChange(*key, groups[key]) for key in ordered]
+        ruled = {name for name, each in resources.items() if each.rule_words}
+        self.unchanged = [k for k in found if k.old == k.new and k.resource in ruled]
+        found = [each for each in found if each.old != each.new]
+        self.values = [
+            each
+            for each in found
+            if each.old is not None or (each.resource in ruled and each.new not in BLANK)
+        ]
+        names = {name.lower(): name for name in (*also, *(each.resource for each in found))}
         # PBS has no job or default that names a resource which it does not know.
         self.dependents = workload.demands(names.keys() & definitions.keys())
-        offers: Dict[str, _Offer] = {}
+        types, offers = server.types_in(definitions), {}
         for demand in self.dependents:
-            name, kind = names[demand.resource], definitions[demand.resource].get("type", "")
+            name, kind = names[demand.resource], types[demand.resource]
             if name not in offers:
-                offers[name] = _Offer(name, kind, resources.get(name), fold(vnodes), changes)
+                ours = resources.get(name)
+                offers[name] = stranding.Offer(name, kind, ours, fold(vnodes), changes)
             if demand.value and demand.state != "R" and offers[name].loses(demand.value):
                 self.stranded[demand] = offers[name].correction(demand.value)
+        blamed = {each.owner for each in self.stranded}
+        others = [each for each in self.dependents if each.owner not in blamed]
+        self.stranded.update(dict.fromkeys(stranding.without_room(others, vnodes, changes, types)))
 
     def task(self) -> List[str]:
         """For the administrator, if anything is stranded."""
@@ -79,7 +88,7 @@ class Preview:
         fixes = workload.commands_to_mend({k: fix for k, fix in self.stranded.items() if fix})
         if not all(fix and k.kind != workload.RESERVATION for k, fix in self.stranded.items()):
             fixes.append("# by hand: ask for what is on offer, as `res-discovery match` shows it")
-        return ["\n".join([f"These ask for a value that no host will have: {owners}.", *fixes])]
+        return ["\n".join([f"These ask for what no host will have, or too few: {owners}.", *fixes])]
 
     def to_json(self) -> Dict[str, Any]:
         return {
@@ -88,6 +97,10 @@ class Preview:
             "values": [
                 dict(change._asdict(), new=change.new or None, known=change.new != FOUND)
                 for change in self.values
+            ],
+            "unchanged": [
+                {"resource": each.resource, "value": each.new, "vnodes": each.vnodes}
+                for each in self.unchanged
             ],
             "dependents": [
                 {"kind": d.kind, "name": d.owner, "request": str(d), "stranded": d in self.stranded}
@@ -104,20 +117,14 @@ class Preview:
         if self.values:
             title = "would change without log_only" if self.trial else "change"
             yield from ["", *terminal.heading(f"Values that {title}")]
-            yield from terminal.table(self._value_rows(), indent=2)
+            yield from terminal.table(_value_rows(self.values), indent=2)
+        if self.unchanged:
+            yield from terminal.section("Values that the rules keep", _value_rows(self.unchanged))
         if self.dependents:
             yield from ["", *terminal.heading("What depends on the changes")]
             yield from terminal.table(self._dependent_rows(), 2, {"stranded": terminal.RED})
-        if old != new or self.config_diff or self.values or self.dependents:
+        if old != new or self.config_diff or self.values or self.unchanged or self.dependents:
             yield ""
-
-    def _value_rows(self) -> Iterator[Tuple[str, str]]:
-        for name, changes in grouped((each.resource, each) for each in self.values).items():
-            for change in changes[:_VALUES_SHOWN]:
-                old, new = _brief(change.old), _brief(change.new)
-                yield name, f"{old} -> {new} on {terminal.few(change.vnodes)}"
-            if len(changes) > _VALUES_SHOWN:
-                yield name, f"and {len(changes) - _VALUES_SHOWN} more values, which --json lists"
 
     def _dependent_rows(self) -> Iterator[Tuple[str, str]]:
         groups = grouped(((each not in self.stranded, str(each)), each) for each in self.dependents)
@@ -125,54 +132,13 @@ class Preview:
             yield "uses" if is_safe else "stranded", f"{request}: {', '.join(_owners(demands))}"
 
 
-class _Offer:
-    """What the cluster has of one resource, before and after."""
-
-    def __init__(
-        self, name: str, kind: str, ours: Optional[Resource], hosts: List[Node], changes: Changes
-    ) -> None:
-        self.kind, self.ours = kind, ours
-        self.before: Set[_Texts] = set()
-        self.after: Set[_Texts] = set()
-        for host in hosts:
-            now = {vnode.name: vnode.value(name) or None for vnode in host.vnodes}
-            self.before.add(tuple(now.values()))
-            self.after.add(tuple(changes.get(k, {}).get(name, text) for k, text in now.items()))
-        self.may_be_found = any(FOUND in texts for texts in self.after)
-
-    def loses(self, wanted: str) -> bool:
-        if self.may_be_found and not self._mistake(wanted):
-            return False
-        return self._has(self.before, wanted) and not self._has(self.after, wanted)
-
-    def correction(self, wanted: str) -> Optional[str]:
-        mistake = self._mistake(wanted)
-        if not mistake or not mistake.fix:
-            return None
-        # A plain string gets only the first element, which may be a longer name.
-        is_whole = self.ours is not None and self.ours.kind == self.kind
-        is_likely = is_whole and self.may_be_found
-        return mistake.fix if is_likely or self._has(self.after, mistake.fix) else None
-
-    def _mistake(self, wanted: str) -> Optional[spelling.Mistake]:
-        if self.ours and self.kind in (values.STRING, values.ARRAY):
-            return spelling.check(self.ours.origin, wanted)
-        return None
-
-    def _has(self, hosts: Set[_Texts], wanted: str) -> bool:
-        try:
-            offered = (each for texts in hosts for each in self._offered(texts))
-            return any(matching.meets(self.kind, each, wanted) for each in offered)
-        except ValueError:  # It is of a type that only PBS can judge.
-            return True
-
-    def _offered(self, texts: _Texts) -> List[str]:
-        """A chunk can add a number up over the vnodes of one host."""
-        known = [text or "" for text in texts if text != FOUND]
-        if self.kind not in values.NUMBERS:
-            return known
-        amounts: List[Any] = [values.parse(self.kind, text) for text in known if text]
-        return [values.to_text(self.kind, sum(amounts))]
+def _value_rows(found: List[ValueChange]) -> Iterator[Tuple[str, str]]:
+    for name, changes in grouped((each.resource, each) for each in found).items():
+        for change in changes[:_VALUES_SHOWN]:
+            texts = dict.fromkeys([change.old, change.new])
+            yield name, f"{' -> '.join(map(_brief, texts))} on {terminal.few(change.vnodes)}"
+        if len(changes) > _VALUES_SHOWN:
+            yield name, f"and {len(changes) - _VALUES_SHOWN} more values, which --json lists"
 
 
 def _owners(demands: List[Demand]) -> Iterator[str]:

@@ -23,6 +23,8 @@ class Demand(NamedTuple):
     resource: str  # in lower case
     value: Optional[str]  # None where it asks for no value, as in grouping by the resource
     state: str = ""  # of a job
+    queue: str = ""  # of a job or a reservation, as is `place`
+    place: str = ""
 
     def __str__(self) -> str:
         if self.attribute == "select":
@@ -83,10 +85,10 @@ def _of_request(kind: str, owner: str, attributes: Dict[str, str]) -> Iterator[D
     select = attributes.get("schedselect") or asked.get("select", "")
     in_chunks = {name for name, _ in _terms("select", select)}
     asked = {name: text for name, text in asked.items() if name not in in_chunks}
+    more = attributes.get("job_state", ""), attributes.get("queue", ""), asked.get("place", "")
     for attribute, text in {**asked, "select": select}.items():
         for name, value in _terms(attribute, text):
-            state = attributes.get("job_state", "")
-            yield Demand(kind, owner, attribute, text, name.lower(), value, state)
+            yield Demand(kind, owner, attribute, text, name.lower(), value, *more)
 
 
 _Terms = List[Tuple[str, Optional[str]]]

@@ -73,4 +73,4 @@ def test_it_says_which_job_then_has_no_host(admin, server):
     admin.run("uninstall")
     job = server.submit("1:gpu_cap=sm_70")
     status, printed = admin.run("clear")
-    assert (status, f"no host will have: job {job}" in printed) == (1, True)
+    assert (status, f"no host will have, or too few: job {job}" in printed) == (1, True)

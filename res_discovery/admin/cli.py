@@ -15,7 +15,7 @@ from .ui.terminal import plain, say
 
 _NAMES = (
     *("show", "check-config", "bundle", "install", "uninstall", "doctor", "clear", "retype"),
-    *("inventory", "expect", "match", "offers", "capture"),
+    *("inventory", "expect", "learn", "match", "offers", "capture"),
 )
 # Each module has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.
 COMMANDS: Dict[str, Any] = {

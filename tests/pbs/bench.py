@@ -13,7 +13,7 @@ from pathlib import Path
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
 
-from .. import listings
+from .. import generated_sites, listings
 from ..pbs_double import Daemon, write_definitions
 from ..standins import gpus
 from ..support import COMMAND, PROJECT, write_tree
@@ -156,10 +156,17 @@ def reading_commands(site):
                 listing.write(listings.vnode(f"gpu{n:05}", {**values, "rack": f"r{n // 128}"}))
         print(f"\n{count} hosts, {os.path.getsize(listing.name) / 1e6:.0f} MB of text")
         for title, words in commands.items():
-            timer = ["/usr/bin/time", "--quiet", "--format=%e %M", *COMMAND, *words, "--from"]
-            done = subprocess.run([*timer, listing.name], capture_output=True, text=True)
-            seconds, kib = map(float, done.stderr.split())
-            print(f"  {title:20}{seconds:6.2f} s{kib * 1024 / 1e6:6.0f} MB")
+            time_command(title, words, listing.name)
+        hosts = generated_sites.generate(1, kinds=count // 50, sizes=(50, 50))
+        listed = generated_sites.listing({k: {**listings.CPU, **v} for k, v in hosts.items()})
+        Path(listing.name).write_text(listed)
+        time_command("learn, 7 names", ["learn", *generated_sites.HIDDEN], listing.name)
+
+
+def time_command(title, words, listing):
+    timer = ["/usr/bin/time", "--quiet", "--format=%e %M", *COMMAND, *words, "--from", listing]
+    seconds, kib = map(float, subprocess.run(timer, capture_output=True, text=True).stderr.split())
+    print(f"  {title:20}{seconds:6.2f} s{kib * 1024 / 1e6:6.0f} MB")
 
 
 def submit_hook(site, jobs=900):

@@ -2,13 +2,12 @@
 
 from typing import Dict, Iterable, List
 
-from ..fleet.profiles import grouped
+from ..fleet.profiles import BLANK, grouped
 from ..pbs import server, workload
 from ..pbs.nodes import Vnode
 from ..pbs.plan import Plan
 from ..pbs.workload import Demand
 from ..ui import terminal
-from .leftovers import BLANK
 from .ownership import Values
 
 

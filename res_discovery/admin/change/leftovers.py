@@ -6,8 +6,7 @@ from typing import Dict, List, Optional
 
 from ...base.errors import ConfigError
 from ...config.file import Config
-from ...model.values import NEUTRAL
-from ..fleet.profiles import grouped
+from ..fleet.profiles import BLANK, grouped
 from ..pbs import cgroups_hook
 from ..pbs.hooks import DISCOVERY, Hook, of_others
 from ..pbs.nodes import Node, is_indirect
@@ -20,7 +19,6 @@ COMMANDS = [
     "res-discovery clear",
     "# or, if they are now yours to keep: res-discovery clear --keep",
 ]
-BLANK = {*NEUTRAL.values(), "0kb"}
 
 
 def record(

@@ -6,8 +6,7 @@ from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, 
 from ...base.text import decode
 from ...bundle import builder
 from ...model.resources import Resource
-from ..fit.columns import BLANK
-from ..fleet.profiles import grouped
+from ..fleet.profiles import BLANK, grouped
 from ..pbs import server, workload
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes

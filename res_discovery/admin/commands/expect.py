@@ -11,7 +11,7 @@ from ..local import this_host
 from ..pbs import nodes, server
 from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.ranges import compact
-from ..ui.terminal import count, few
+from ..ui.terminal import as_config_lines, count, few
 from .inventory import add_source_argument
 
 SUMMARY = "draft the config's expect section from what the hosts have now"
@@ -44,6 +44,4 @@ def _as_a_config(drafts: List[expectations.Draft], silent: List[str]) -> Iterato
         remarks += [f"{compact(v)} would fail: {explain(k).what}" for k, v in each.failing.items()]
         entries += [f'"#": {json.dumps(remark)}' for remark in remarks]
         entries.append(f"{json.dumps(each.pattern)}: {json.dumps(each.expected)}")
-    yield from ("{", '  "expect": {')
-    yield from (f"    {entry}{',' * (n < len(entries))}" for n, entry in enumerate(entries, 1))
-    yield from ("  }", "}")
+    yield from as_config_lines("expect", entries)

@@ -57,7 +57,7 @@ def add_source_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="source", metavar="FILE", help="saved text of `pbsnodes -av` (- for stdin)"
     )
-    parser.add_argument("--config", metavar="FILE", help="the site's config, if it has `rename`")
+    parser.add_argument("--config", metavar="FILE", help="the site's config, for its own names")
 
 
 def run(arguments: argparse.Namespace) -> Result:

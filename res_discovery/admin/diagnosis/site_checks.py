@@ -9,6 +9,7 @@ from ...requests import spelling
 from ...rules.select_spec import Chunk, term
 from ..change import absent_hosts, indirect, leftovers
 from ..fit.matching import Cluster
+from ..fleet.profiles import BLANK
 from ..pbs import node_values, server, workload
 from ..pbs.hooks import DISCOVERY
 from ..pbs.workload import Demand
@@ -90,7 +91,7 @@ def _is_met(cluster: Cluster, demands: List[Demand]) -> bool:
 
 def _offered(cluster: Cluster, name: str) -> List[str]:
     elements = {element for text in cluster.offered(name) for element in text.split(",")}
-    return sorted(elements - leftovers.BLANK, key=natural_order)
+    return sorted(elements - BLANK, key=natural_order)
 
 
 def _meant(cluster: Cluster, demand: Demand, offered: List[str]) -> Optional[str]:

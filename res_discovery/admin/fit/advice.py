@@ -7,8 +7,7 @@ from ...discovery.catalogue import DERIVED
 from ...model import values
 from ...requests import spelling
 from ...rules.select_spec import Chunk, term
-from ..fleet.profiles import TOTALS
-from .columns import BLANK
+from ..fleet.profiles import BLANK, TOTALS
 from .equivalents import equivalents
 from .pool import Pool
 

@@ -25,7 +25,6 @@ _FORMS = {
     values.SIZE: r"[0-9]{1,15}[kmgtp]?[bw]?",
 }
 OF_CHUNKS_ONLY = ("mpiprocs", "ompthreads")
-BLANK = {"", *values.NEUTRAL.values()}
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 

@@ -8,13 +8,12 @@ from ...model.faults import FAULTS
 from ...requests.qsub_options import Options
 from ...rules.select_advice import share
 from ...rules.select_spec import Chunk, unquote
-from ..fleet.profiles import grouped
+from ..fleet.profiles import BLANK, grouped
 from ..pbs.job_status import Job
 from ..pbs.policy import Queue
 from ..ui.terminal import few
 from . import placement_sets, verdict
 from .advice import Adviser, Obstacle
-from .columns import BLANK
 from .pool import Pool
 from .request import Request, Submission, of_hosts, quantity, read_place, read_select
 from .verdict import FREE, NEVER, Judgement

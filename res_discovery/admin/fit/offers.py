@@ -9,10 +9,10 @@ from ...model.faults import DEGRADED
 from ...requests.qsub_options import Options
 from ...rules.select_advice import TOTALS
 from ...rules.select_spec import Chunk
-from ..fleet.profiles import Profile, grouped, profiles
+from ..fleet.profiles import BLANK, Profile, grouped, profiles
 from ..ui.ranges import natural_order
 from . import verdict
-from .columns import BLANK, remembered
+from .columns import remembered
 from .pool import Pool
 from .request import Submission
 from .verdict import Judgement

@@ -40,7 +40,7 @@ def draft(
         usual = _usual(list(have.values()))
         failing = grouped((f, host) for host in have for f in _faults(have[host], usual, names))
         vnodes = [natural[host] for host in have]
-        pattern = _pattern(vnodes, is_alone=all(forms[form] == 1 for form in _forms(vnodes)))
+        pattern = host_pattern(vnodes, is_alone=all(forms[form] == 1 for form in _forms(vnodes)))
         written = {key: f"{n // GIB}gb" if key == MEMORY else n for key, n in usual.items()}
         wanted = {names.to_server(key): value for key, value in written.items()}
         drafts.append(Draft(pattern, list(have), wanted, failing))
@@ -84,7 +84,7 @@ def _usual(hosts: List[Dict[str, int]]) -> Dict[str, int]:
     return {key: value for key, value in usual.items() if value}
 
 
-def _pattern(names: List[str], is_alone: bool) -> str:
+def host_pattern(names: List[str], is_alone: bool) -> str:
     """Matches these names, and with any other digits too if no other family has such names."""
     if is_alone:
         choices = [_escaped(form).replace("#", "[0-9]+") for form in sorted(_forms(names))]

@@ -42,7 +42,8 @@ _PLACES = [name for name, resource in CATALOGUE.items() if resource.is_place]
 _NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED, *_PLACES)
 _OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]
 _PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem")
-_NEUTRAL = frozenset(values.NEUTRAL.values()) | {"0kb"}
+# The texts that advertise nothing.
+BLANK = {"", "0kb", *values.NEUTRAL.values()}
 # Identical machines report slightly different totals.
 _MEMORY_TOLERANCE = 1.02
 _OUR_NAMES = SiteNames()
@@ -57,7 +58,7 @@ class Profile(NamedTuple):
     def get(self, name: str) -> str:
         """Gives a value, or an empty text if it is unset or neutral."""
         text = self.facts.get(name, "")
-        return "" if text in _NEUTRAL else text
+        return "" if text in BLANK else text
 
     def elements(self, name: str) -> List[str]:
         return [element for element in self.get(name).split(",") if element]

@@ -89,6 +89,12 @@ def section(title: str, rows: _Rows, colours: Optional[Mapping[str, int]] = None
     return ["", *heading(title), *table(rows, 2, colours)]
 
 
+def as_config_lines(key: str, members: Iterable[str]) -> List[str]:
+    """Writes a whole config with one section, from the JSON text of that one's members."""
+    body = [f"    {line}" for line in ",\n".join(members).splitlines()]
+    return ["{", f'  "{key}": {{', *body, "  }", "}"]
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 

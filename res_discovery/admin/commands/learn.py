@@ -1,0 +1,102 @@
+"""`learn` drafts the rules that give a site's hand-set values back, and changes nothing."""
+
+import argparse
+import contextlib
+import json
+from typing import Dict, Iterator, List
+
+from ...base.errors import CommandError
+from ...model.field import nearest
+from ..fit.columns import Columns
+from ..fleet.lessons import Fleet, Lesson
+from ..fleet.profiles import grouped
+from ..local import this_host
+from ..pbs import nodes, server
+from ..ui.command import FINDING, SUCCESS, Result, as_json
+from ..ui.terminal import as_config_lines, few
+from .inventory import add_source_argument
+
+SUMMARY = "draft rules that give your hand-set resources their values from the hardware"
+EXAMPLES = ["learn gpu_type cpu_type", "learn gpu_type --from nodes.txt > site.json"]
+_REMARKS_SHOWN = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", metavar="NAME", nargs="+", help="a resource that you set by hand")
+    add_source_argument(parser)
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    config, types = this_host.site_config(arguments.config), {}
+    cluster = nodes.fold(server.read_vnodes(arguments.source))
+    if not arguments.source:
+        with contextlib.suppress(CommandError):  # Not every site lets users ask.
+            types = server.types_in(server.definitions())
+    columns = Columns(cluster, {})
+    names = list(dict.fromkeys(map(columns.spelt, arguments.names)))
+    kinds = {
+        name: types.get(name.lower()) or _kind(name, columns) for name in _known(names, columns)
+    }
+    fleet = Fleet(cluster, config, types, names)
+    lessons = [fleet.lesson(name, kind) for name, kind in kinds.items()]
+    document = {
+        "custom": {each.name: each.source for each in lessons if each.source["rules"]},
+        "disagree": as_json([host for each in lessons for host in each.disagree]),
+        "unexplained": as_json([word for each in lessons for word in each.unexplained]),
+        "warnings": [warning for each in lessons for warning in each.warnings],
+        "no_values": fleet.silent,
+    }
+    is_odd = document["disagree"] or document["unexplained"] or document["warnings"]
+    lines = as_config_lines("custom", _entries(lessons, fleet.silent))
+    return Result(document, lines, FINDING if is_odd else SUCCESS)
+
+
+def _known(names: List[str], columns: Columns) -> List[str]:
+    for name in (name for name in names if not columns.offered(name)):
+        hint = f"; did you mean {nearest(name, columns.names)}?" if columns.names else ""
+        raise CommandError(f"no host has a value for {name}{hint}")
+    return names
+
+
+def _kind(name: str, columns: Columns) -> str:
+    """Without the definition, the values tell the type. A name like ours may be of another."""
+    columns.kinds.pop(name, None)
+    has_lists = any("," in text for text in columns.offered(name))
+    return "string_array" if has_lists else columns.kind(name)
+
+
+def _entries(lessons: List[Lesson], silent: List[str]) -> Iterator[str]:
+    """Yields the members of `custom`. The remarks are comments, so all of it can be pasted."""
+    if silent:
+        yield _remark(f"left out, as their hardware is not known: {few(silent)}")
+    for lesson in lessons:
+        remarks = [*lesson.warnings, *_disagreements(lesson), *_unexplained(lesson)]
+        if len(remarks) > _REMARKS_SHOWN:
+            remarks[_REMARKS_SHOWN:] = [f"and {len(remarks) - _REMARKS_SHOWN:,} more; see --json"]
+        yield from map(_remark, remarks)
+        by_name = [each.rule for each in lesson.unexplained[:_REMARKS_SHOWN]]
+        if by_name:
+            yield _with_rules('"# to keep those by the hosts\' names, add these rules": [', by_name)
+        if lesson.source["rules"]:
+            start = f'{json.dumps(lesson.name)}: {{"type": "{lesson.source["type"]}", "rules": ['
+            yield _with_rules(start, lesson.source["rules"]) + "}"
+
+
+def _disagreements(lesson: Lesson) -> Iterator[str]:
+    alike = grouped(((each.value, each.usual), each.host) for each in lesson.disagree)
+    for (value, usual), hosts in alike.items():
+        found = f"{lesson.name} is {value or 'not set'} on {few(hosts)}"
+        yield f"{found}, but {usual or 'not set'} on like hardware: probably a mistake"
+
+
+def _unexplained(lesson: Lesson) -> Iterator[str]:
+    for each in lesson.unexplained:
+        yield f"no hardware fact explains {lesson.name}={each.value} on {few(each.hosts)}"
+
+
+def _remark(text: str) -> str:
+    return f'"#": {json.dumps(text)}'
+
+
+def _with_rules(start: str, rules: List[Dict[str, object]]) -> str:
+    return start + ",".join(f"\n  {json.dumps(rule)}" for rule in rules) + "]"

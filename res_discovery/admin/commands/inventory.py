@@ -82,9 +82,11 @@ def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Ove
     groups = {name: profiles.groups(hosts, names.to_catalogue(name)) for name in places}
     reporting = [host for host in hosts if host.reports]
     drifts = drift.find(reporting)
+    keys = sorted({key for host in reporting for key in host.facts})
+    own = [key for key in keys if names.tells_hardware(names.to_server(key))]
     return _Overview(
         hosts=len(hosts),
-        kinds=[_kind(members, names) for members in profiles.kinds(reporting)],
+        kinds=[_kind(members, names, own) for members in profiles.kinds(reporting, own)],
         groups={name: found for name, found in groups.items() if any(found)},
         errors=grouped((probe, host.name) for host in reporting for probe in host.elements(ERRORS)),
         no_values=[host.name for host in hosts if not host.reports],
@@ -96,9 +98,9 @@ def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Ove
     )
 
 
-def _kind(members: List[Profile], names: SiteNames) -> _Kind:
+def _kind(members: List[Profile], names: SiteNames, own: List[str]) -> _Kind:
     hosts = [host.name for host in members]
-    facts = {names.to_server(k): text for k, text in profiles.machine_facts(members[0]).items()}
+    facts = {names.to_server(k): v for k, v in profiles.machine_facts(members[0], own).items()}
     return _Kind(len(hosts), compact(hosts), hosts, facts)
 
 
@@ -107,7 +109,9 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
     first_alike: Dict[str, _Kind] = {}
     for kind in found.kinds:
         facts = names.translate(kind.resources)
-        rows = summary.rows(facts)
+        words = [f"{k}={text}" for k, text in kind.resources.items() if names.tells_hardware(k)]
+        rows = [("called", "  ".join(words))] if words else []
+        rows += summary.rows(facts)
         first = first_alike.setdefault(str(rows), kind)
         differences = summary.differences(facts, names.translate(first.resources))
         said = "; ".join(f"{names.to_server(name)} {how}" for name, how in differences)

@@ -7,6 +7,7 @@ from typing import Iterator, List, Tuple
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...probes.gpu.models import model_names
 from ...requests import spelling
+from ..fleet.profiles import BLANK
 from .pool import Pool
 
 Term = Tuple[str, str]
@@ -19,7 +20,7 @@ def equivalents(pool: Pool, name: str, text: str) -> Iterator[Term]:
     is_known = name in columns.defined
     names = [name] if is_known else [k for k in sorted(columns.names) if _is_a_slip(name, k)]
     for known in names:
-        for pair in dict.fromkeys(_values(pool, known, text)):
+        for pair in dict.fromkeys([*_values(pool, known, text), *_sites_words(pool, known, text)]):
             if columns.takes(*pair) and pair != (name, text):
                 yield pair
 
@@ -34,7 +35,7 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
     columns = pool.columns
     origin = columns.site.to_catalogue(name)
     yield name, text
-    if spelling.OPERATOR.search(text):
+    if spelling.OPERATOR.search(text) or ("|" in text and origin not in CATALOGUE):
         return
     if columns.holds_words(name):
         parts = spelling.parts(origin, text)
@@ -55,11 +56,44 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
         yield columns.site.to_server(minimum), spelling.respelt(minimum, least)
 
 
+def _sites_words(pool: Pool, name: str, text: str) -> Iterator[Term]:
+    """Yields the site's words that reach just the hosts that an OR, an AND or a NOT would.
+
+    If the hosts do not publish this resource, it yields those that are spelt like the value.
+    """
+    columns, origin = pool.columns, pool.columns.site.to_catalogue(name)
+    if not columns.holds_words(name):
+        return
+    own = [k for k in sorted(columns.names) if columns.site.tells_hardware(k) or k == name]
+    own = [
+        k for k in own if columns.holds_words(k) and columns.site.to_catalogue(k) not in CATALOGUE
+    ]
+    if origin in CATALOGUE and not columns.offered(name):
+        yield from ((k, word) for k in own for word in _spellings(pool, k, text))
+    parts = spelling.parts(origin, text.lstrip("^!").replace("&", ","))
+    spelt = (next(_spellings(pool, name, part), part) for part in parts)
+    having = [set(pool.having(name, word).rows) for word in spelt]
+    if text.startswith(("^", "!")):
+        texts = columns.texts(name)
+        meant = {row for row in pool.rows if texts[row] not in BLANK}.difference(*having)
+    elif "|" in text or (origin in CATALOGUE and origin not in spelling.ALL_OF and "&" not in text):
+        meant = set().union(*having)
+    else:
+        meant = set.intersection(*having)
+    if meant and spelling.lacking(text):
+        terms = ((k, word) for k in own for word in _words(pool, k) if word not in BLANK)
+        yield from (each for each in terms if set(pool.having(*each).rows) == meant)
+
+
+def _words(pool: Pool, name: str) -> List[str]:
+    return sorted({word for each in pool.columns.offered(name) for word in each.split(",")})
+
+
 def _spellings(pool: Pool, name: str, text: str) -> Iterator[str]:
     """Yields this value as the hosts spell it. Another letter or number would be another thing."""
     origin = pool.columns.site.to_catalogue(name)
     right = spelling.respelt(origin, text)
-    words = sorted({word for each in pool.columns.offered(name) for word in each.split(",")})
+    words = _words(pool, name)
     yield from (word for word in (text, right) if word in words)
     bare = _bare(right)
     yield from (word for word in words if _bare(word) == bare)

@@ -1,7 +1,7 @@
 """An offer is a request that anyone could run: one for each kind of node, and for each value."""
 
 import re
-from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
@@ -30,8 +30,6 @@ _WORTH_ASKING = (
 )
 _RARELY_ASKED = ("gpu_vendor", "cpu_model", "cpu_flag", "glibc_min", "container_runtime")
 _PBS_OWN = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe"}
-# A site's own resource with such a name tells hardware apart, as a rack or an owner does not.
-_NAMES_HARDWARE = re.compile("gpu|cpu|model|type|arch", re.IGNORECASE)
 # It needs no quotes, in a shell, a select or Markdown.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
 _VECTOR_FLAGS = ("avx", "amx", "sve", "sme")
@@ -63,7 +61,7 @@ class Offers:
             self.everything = self.everything.having(self.columns.site.to_server(DEGRADED), "False")
         self.default = policy.queue().name
         self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
-        self.site_hardware = [k for k in self._sites_own() if _NAMES_HARDWARE.search(k)]
+        self.site_hardware = list(filter(self.columns.site.tells_hardware, self._sites_own()))
 
     def kinds(self) -> List[Kind]:
         """Lists the kinds of node, the one with the most hosts first."""
@@ -76,7 +74,7 @@ class Offers:
     def _kind(self, hosts: List[Profile]) -> Kind:
         names = {host.name for host in hosts}
         own = self.everything.of_hosts(names)
-        words = [f"{k}={word}" for k in self.site_hardware for word in self._shared(own, k)[:1]]
+        words = [f"{name}={word}" for name, word in self._sites_words(own, self.site_hardware)]
         way = self._first_way(own, dict(self._headline(own)) or {"ncpus": "1"})
         if way is None:
             return Kind(hosts, None, [], "", 0, [], words)
@@ -131,6 +129,14 @@ class Offers:
         common = set(lists[0]).intersection(*lists) if lists else set()
         return [word for word in (lists or [[]])[0] if word in common and _PLAIN.fullmatch(word)]
 
+    def _sites_words(self, own: Pool, names: Iterable[str]) -> List[Term]:
+        """Gives, for each name, the word of the kind that the fewest other hosts have."""
+        terms = ([(k, word) for word in self._shared(own, k) if word not in BLANK] for k in names)
+        return [min(each, key=self._breadth) for each in terms if each]
+
+    def _breadth(self, term: Term) -> int:
+        return len(self._hosts_with(*term))
+
     def _ours(self, own: Pool, origin: str, end: int) -> List[Term]:
         name = self.columns.site.to_server(origin)
         is_ours = self.columns.site.to_catalogue(name) == origin
@@ -144,14 +150,17 @@ class Offers:
         """Yields the terms that anyone who wants this kind's GPUs would write."""
         if self._least(own, "ngpus"):
             yield "ngpus", "1"
-        of_gpus = (k for k in self.site_hardware if "gpu" in k and self.columns.holds_words(k))
-        sites = [(k, word) for k in of_gpus for word in self._shared(own, k)[:1] if word != "None"]
-        yield from self._ours(own, "gpu_model", -1) or sites or self._ours(own, "gpu_cap", 0)
-        yield from self._ours(own, "gpu_mem_min", -1)
+        of_gpus = (k for k in self.site_hardware if "gpu" in k.lower())
+        sites = self._sites_words(own, filter(self.columns.holds_words, of_gpus))
+        sites = sorted(sites, key=self._breadth)[:1]
+        yield from sites or self._ours(own, "gpu_model", -1) or self._ours(own, "gpu_cap", 0)
+        yield from [] if sites else self._ours(own, "gpu_mem_min", -1)
 
     def _marks(self, own: Pool) -> Iterator[Term]:
         """Yields terms that may set the kind apart. Amounts come last, since a job takes them."""
-        for origin in ("cpu_arch", "os", "gpu_model", "cpu_model"):
+        yield from self._sites_words(own, filter(self.columns.holds_words, self.site_hardware))
+        yield from self._ours(own, "gpu_mem_min", -1)
+        for origin in ("cpu_arch", "os", "gpu_model", "gpu_cap", "cpu_model"):
             yield from self._ours(own, origin, 0)
         links = self.columns.site.to_server("interconnect")
         yield from ((links, word) for word in self._shared(own, links))
@@ -177,7 +186,7 @@ class Offers:
         site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
         origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)
         ours = [site.to_server(k) for k in origins if site.to_catalogue(site.to_server(k)) == k]
-        for name in [*ours, *self._sites_own()]:
+        for name in dict.fromkeys([*self.site_hardware, *ours, *self._sites_own()]):
             for value in self._values(name, in_full):
                 pool = self.everything.only(self.everything.seats(Chunk(1, {name: value})))
                 hosts = len({self.columns.hosts[row] for row in pool.rows})

@@ -1,6 +1,7 @@
 """A profile is a host's values as one row. A kind is the hosts that describe the same machine."""
 
-from typing import Dict, Iterable, List, NamedTuple, Optional, Tuple, TypeVar
+import re
+from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...discovery.settings import Settings
@@ -18,7 +19,9 @@ class SiteNames:
     """Translates between the names on the server, which `rename` sets, and the catalogue's."""
 
     def __init__(self, settings: Optional[Settings] = None) -> None:
-        self._outward = (settings or Settings()).names()
+        settings = settings or Settings()
+        self._outward = settings.names()
+        self._ruled = {name for name, each in settings.resources().items() if each.rule_words}
         self._inward = {
             **{name: _SITE_PREFIX + name for name in CATALOGUE},
             **{name: origin for origin, name in self._outward.items()},
@@ -31,6 +34,14 @@ class SiteNames:
     def to_server(self, key: str) -> str:
         return self._outward.get(key) or key.rpartition(":")[2]
 
+    def tells_hardware(self, name: str) -> bool:
+        """Says whether it is the site's own word for hardware, as a rack or an owner is not.
+
+        A user cannot read the config, so a name such as gpu_type counts even without rules.
+        """
+        is_own = self.to_catalogue(name) not in (*CATALOGUE, *TOTALS, *_PBS_OWN)
+        return name in self._ruled or (is_own and bool(_NAMES_HARDWARE.search(name)))
+
     def translate(self, values: Dict[str, str]) -> Dict[str, str]:
         return {self.to_catalogue(name): text for name, text in values.items()}
 
@@ -42,6 +53,7 @@ _PLACES = [name for name, resource in CATALOGUE.items() if resource.is_place]
 _NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED, *_PLACES)
 _OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]
 _PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem")
+_NAMES_HARDWARE = re.compile("gpu|cpu|model|type|arch", re.IGNORECASE)
 # The texts that advertise nothing.
 BLANK = {"", "0kb", *values.NEUTRAL.values()}
 # Identical machines report slightly different totals.
@@ -114,9 +126,9 @@ def profiles(nodes: List[Node], names: SiteNames = _OUR_NAMES) -> List[Profile]:
     return hosts
 
 
-def kinds(hosts: List[Profile]) -> List[List[Profile]]:
-    """Sorts hosts into kinds of the same hardware and software, the largest kind first."""
-    found = grouped((tuple(map(host.get, _OF_THE_MACHINE)), host) for host in hosts)
+def kinds(hosts: List[Profile], own: Sequence[str] = ()) -> List[List[Profile]]:
+    """Sorts hosts into kinds of the same hardware, software and `own` words, the largest first."""
+    found = grouped((tuple(map(host.get, (*_OF_THE_MACHINE, *own))), host) for host in hosts)
     return sorted(found.values(), key=len, reverse=True)
 
 
@@ -126,8 +138,8 @@ def groups(hosts: List[Profile], name: str) -> Dict[str, List[str]]:
     return dict(sorted(found.items(), key=lambda pair: (not pair[0], -len(pair[1]), pair[0])))
 
 
-def machine_facts(host: Profile) -> Dict[str, str]:
-    return {name: host.get(name) for name in _OF_THE_MACHINE if host.get(name)}
+def machine_facts(host: Profile, own: Sequence[str] = ()) -> Dict[str, str]:
+    return {name: host.get(name) for name in (*_OF_THE_MACHINE, *own) if host.get(name)}
 
 
 def headline(name: str, text: str) -> str:

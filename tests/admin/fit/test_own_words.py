@@ -1,0 +1,82 @@
+"""`match`, `offers` and `inventory` speak in the site's words."""
+
+import pytest
+
+from ... import generated_sites
+from ...generated_sites import HIDDEN, hardware, labeller
+
+CUSTOM = {name: {"type": kind, "rules": rules} for name, (kind, rules) in HIDDEN.items()}
+KINDS = {
+    "a": {"card": "a100_80"},
+    "b": {"card": "a100_40"},
+    "h": {"card": "h100", "cpu": "zen4"},
+    "t": {"card": "t4"},
+    "v": {"card": "v100"},
+    "c": {},
+    "m": {"gib": 1024},
+}
+
+
+@pytest.fixture
+def ask(admin, tmp_path):
+    def run(*arguments, trimmed=False):
+        hosts, label = {}, labeller(CUSTOM)
+        for name, parts in KINDS.items():
+            found = hardware(**parts)
+            kept = ("ncpus", "mem", "gpu_cap", "discovery_errors") if trimmed else found
+            hosts[name] = {**{k: found[k] for k in kept}, **label(found), "rack": f"r_{name}"}
+            hosts[name]["ngpus"] = found["gpu_count"]
+        (tmp_path / "nodes").write_text(generated_sites.listing(hosts))
+        run.text = admin.run(*arguments, "--from", tmp_path / "nodes")[1]
+        return admin.json(*arguments, "--from", tmp_path / "nodes")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("asked", "fix"),
+    [
+        ("gpu_type=A100|H100", "gpu_tags=A100_or_H100"),
+        ("gpu_model=a100|h100", "gpu_tags=A100_or_H100"),
+        ("gpu_type=^V100", "gpu_tags=not_V100"),
+        ("gpu_model=!v100", "gpu_tags=not_V100"),
+        ("gpu_type=a100", "gpu_type=A100"),
+        ("gpu_type=A100|T4", None),
+        ("gpu_type=^T4", None),
+    ],
+)
+def test_match_gives_the_word_that_means_what_pbs_cannot_say(ask, asked, fix):
+    assert ask("match", asked)["chunks"][0]["obstacles"][0]["fix"] == fix
+
+
+def test_match_gives_the_sites_word_for_a_resource_that_is_not_published(ask):
+    (obstacle,) = ask("match", "gpu_model=h100", trimmed=True)["chunks"][0]["obstacles"]
+    assert obstacle["fix"] == "gpu_type=H100"
+
+
+@pytest.mark.parametrize("trimmed", [True, False])
+def test_offers_gives_each_kind_its_narrowest_word(ask, trimmed):
+    found = ask("offers", trimmed=trimmed)
+    selects = {kind["hosts"][0]: kind["select"] for kind in found["kinds"]}
+    assert [selects[k] for k in "abhv"] == [
+        "1:ngpus=1:gpu_tags=a100_80gb",
+        "1:ngpus=1:gpu_tags=a100_40gb",
+        "1:ngpus=1:gpu_type=H100",
+        "1:ngpus=1:gpu_type=V100",
+    ]
+    assert found["values"][0]["resource"] == "cpu_type"
+
+
+def test_with_the_config_every_name_that_rules_make_counts(ask, admin):
+    def of_m(found):
+        return next(kind for kind in found["kinds"] if kind["hosts"] == ["m"])
+
+    config = admin.config(custom=CUSTOM)
+    assert "class=huge" in of_m(ask("offers", *config))["select"]
+    resources = of_m(ask("inventory", *config, trimmed=True))["resources"]
+    assert (resources["class"], resources["cpu_type"], "rack" in resources) == (
+        "huge",
+        "milan",
+        False,
+    )
+    assert "called bigmem=True class=huge cpu_type=milan" in ask.text

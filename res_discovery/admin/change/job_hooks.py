@@ -38,7 +38,7 @@ def wanted(
 ) -> Dict[str, Hook]:
     """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
     common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
-    site = SiteFacts(kept=builder.read_site(discovery.script).kept)
+    site = builder.read_site(discovery.script)._replace(server_has={})
     submit = Hook({**common, "event": _SUBMITS}, builder.script("submit_hook", "server", site), b"")
     if which == SUBMIT_ONLY:
         return {SUBMIT: submit}

@@ -24,13 +24,15 @@ def _stamp(path: str) -> Optional[Tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _rules(config: str, defined: str, kept: Tuple[str, ...], *stamps: object) -> Rules:
+def _rules(
+    config: str, defined: str, kept: Tuple[str, ...], has_gate: bool, *stamps: object
+) -> Rules:
     flags = definitions.read(defined, "flag")
     of_hosts = {name for name, flag in flags.items() if "h" in flag}
     types = definitions.read(defined)
     strings = {name for name, kind in types.items() if kind == STRING}
     data = read_config_file(config) if stamps[0] else b"{}"
-    return Rules(Config(data, kept), types.keys() - of_hosts, of_hosts, strings)
+    return Rules(Config(data, kept, has_gate), types.keys() - of_hosts, of_hosts, strings)
 
 
 def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
@@ -53,8 +55,10 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     if event.type == pbs.QUEUEJOB and _text_at_risk(event.job, private):
         event.reject(_text_at_risk(event.job, private))
     config, defined = pbs_paths.hook_file(private, "CF"), pbs_paths.server_definitions(private)
-    kept = tuple(SiteFacts(**(site or {})).kept)
-    rules = _rules(config, defined, kept, _stamp(config), _stamp(defined))
+    facts = SiteFacts(**(site or {}))
+    rules = _rules(
+        config, defined, tuple(facts.kept), facts.has_gate, _stamp(config), _stamp(defined)
+    )
     resources = (event.resv if event.type == pbs.RESVSUB else event.job).Resource_List
     asked = _texts(resources, rules)
     try:

@@ -124,3 +124,11 @@ def test_an_argument_that_our_launch_hook_would_have_cut_is_refused(home, hook):
     new.argument_list = "<jsdl-hpcpa:Argument>one\ntwo</jsdl-hpcpa:Argument>"
     refusal = JobPbs(home, "QUEUEJOB", job=new).run("submit.py").refusal
     assert ("put it in a script" in refusal) == (hook == hooks.GPU_START)
+
+
+@pytest.mark.parametrize("has_gate", [True, False])
+def test_what_the_gate_publishes_moves_into_the_chunks_too(home, has_gate):
+    write_config(home / "server_priv/hooks/res_discovery.CF", publish=[])
+    new = job("select=1:ncpus=1,node_faults=None")
+    JobPbs(home, "QUEUEJOB", job=new).run("submit.py", SITE={"has_gate": has_gate})
+    assert ("node_faults" in new.Resource_List["select"]) == has_gate

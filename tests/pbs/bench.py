@@ -37,10 +37,40 @@ EVERYTHING_ON = {**OF_RELEASE_1, "expect": {"^node": {"mem": "1gb", "cpus": 1, "
 NO_HEALTH = {**OF_RELEASE_1, "disable": ["node_faults", "degraded"]}
 
 
+OWN_WORDS = {
+    "publish": ["gpu_cap", "node_faults", "degraded"],
+    "custom": {
+        "gpu_type": {
+            "type": "string_array",
+            "rules": [{"if": {"gpu_model": "a100"}, "then": ["A100", "a100_40gb", "cc80"]}],
+        },
+        "cpu_type": {"type": "string", "rules": [{"then": "milan"}]},
+    },
+}
+# An array tries every rule. These read four probes, and about half of them apply.
+FIFTY_RULES = [
+    {
+        "if": [
+            {"gpu_model": "a100", "gpu_mem_min": f"{n + 1}gb"},
+            {"mem": f"{n + 1}gb", "cpus": 1},
+        ],
+        "unless": [{"cpu_flag": f"flag{n}"}, {"os": f"linux{n}"}],
+        "then": f"word{n}",
+    }
+    for n in range(50)
+]
+WITH_RULES = {
+    **EVERYTHING_ON,
+    "custom": {**OF_RELEASE_1["custom"], "words": {"type": "string_array", "rules": FIFTY_RULES}},
+}
+CUSTOM_TYPES = {"scratch": "boolean", "rack": "string", "cpu_type": "string"}
+CUSTOM_TYPES.update(gpu_type="string_array", words="string_array")
+
+
 class Hook:
     def __init__(self, site, name, script, config, types=()):
         self.site, self.name, self.home = site, name, site.folder / "bench" / name
-        write_definitions(self.home, ngpus="long", scratch="boolean", rack="string", **dict(types))
+        write_definitions(self.home, ngpus="long", **CUSTOM_TYPES, **dict(types))
         write_tree(self.home, {"mom_logs": {}, "script.py": script, "config": config})
         self.vnodes, self.values = ["node1"], []
         self.daemon = Daemon(self.home)
@@ -92,6 +122,8 @@ def compare(title, hooks, rounds):
         took, ratio = median(runs[name]), median(runs[name]) / median(runs[last])
         print(f"  {name:10}{took:7.1f} ms {ratio:5.2f}x", end="")
         print(f"{peaks[name]:7.1f} MiB {peaks[name] / peaks[last]:5.2f}x")
+    extra = (a.seconds - b.seconds for a, b in zip(runs["50_rules"], runs["this"]))
+    print(f"  fifty rules add {statistics.median(extra) * 1000:.1f} ms (the median of the rounds)")
     size = sum(len(f"     resources_available.{k} = {v}\n") for k, v in published["this"].items())
     print(f"  this hook adds {size} bytes to the natural vnode in `pbsnodes -av`")
 
@@ -125,7 +157,8 @@ def a_host_with_a100s(site, hooks):
     rated = {"spec": {"^node": 5}}
     large = json.loads((PROJECT / "config/large_site.json").read_text())
     columns = {}
-    for title, config in {"the defaults": rated, "large_site.json": large}.items():
+    configs = {"the defaults": rated, "large_site.json": large, "two own names": OWN_WORDS}
+    for title, config in configs.items():
         columns[title] = Hook(site, title[:3], builder.script(), json.dumps(config)).settle()
     for hook in (hook for hook in hooks if hook.name == "earlier"):
         script = (hook.home / "script.py").read_bytes()
@@ -232,6 +265,7 @@ def main():
     this = Hook(site, "this", builder.script(), json.dumps(EVERYTHING_ON))
     hooks = [this, Hook(site, "empty", EMPTY, "{}")]
     hooks.append(Hook(site, "no_health", builder.script(), json.dumps(NO_HEALTH)))
+    hooks.append(Hook(site, "50_rules", builder.script(), json.dumps(WITH_RULES)))
     if arguments.earlier:
         hooks.append(
             Hook(site, "earlier", arguments.earlier.read_bytes(), json.dumps(OF_RELEASE_1))
@@ -257,7 +291,7 @@ def main():
         idle_job_hook(site, hooks[1], arguments.rounds)
     if arguments.only in (None, "commands"):
         reading_commands(site)
-    types = {name: resource.kind for name, resource in CATALOGUE.items()}
+    types = {**{name: resource.kind for name, resource in CATALOGUE.items()}, **CUSTOM_TYPES}
     if arguments.only in (None, "work") and shutil.which("valgrind"):
         bench_server.scheduler_instructions(site, columns, types)
     if arguments.only in (None, "cycles"):

@@ -129,10 +129,13 @@ class Server:
         assert arguments[:4] == ["-f", "-F", "dsv", "-D"]
         if arguments[-1][0].isdigit():
             return self._one_job(arguments[-1], arguments[4], "-x" in arguments)
+        if arguments[5:] == ["-x"] and self.attributes.get("job_history_enable") != "True":
+            raise Refused("qstat: PBS is not configured to maintain job history")
         title, objects = {
             "": ("Job Id", {k: job for k, job in self.jobs.items() if job["job_state"] != "F"}),
+            "-x": ("Job Id", self.jobs),
             "-Q": ("Queue", {k: {"queue_type": "Execution", **q} for k, q in self.queues.items()}),
-            "-B": ("Server", {"head": self.attributes}),
+            "-B": ("Server", {"head": {"total_jobs": str(len(self.jobs)), **self.attributes}}),
         }["".join(arguments[5:])]
         return "".join(
             arguments[4]

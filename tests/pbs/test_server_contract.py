@@ -68,6 +68,7 @@ def seen(step):
         "explicit": server.listing("sched")["default"].get("only_explicit_psets", "False"),
         "hook": ours and (attributes, ours.script, ours.config),
         "values": {v.name: {k: v.available.get(k) for k in NAMES} for v in server.read_vnodes()},
+        "ever asked for": (workload.job_count(), workload.resources_asked_for() & set(NAMES)),
         "demands": sorted((d.kind, str(d), d.state) for d in workload.demands(NAMES)),
     }
 
@@ -75,6 +76,7 @@ def seen(step):
 def test_each_step(site, tmp_path, monkeypatch):
     double = Server(tmp_path)
     double.add_vnodes("node1", "node2")
+    double.attributes["job_history_enable"] = "True"
     for each in (site, double):
         each.qmgr(*DEFINITIONS)
     site.submit("-h", "-q", "q", "-l", "select=2:mem2=1gb", "-l", "place=group=list")

@@ -3,7 +3,14 @@
 import argparse
 from typing import Iterator, List
 
-from ..diagnosis import cgroups_checks, checks, health_checks, placement_checks, site_checks
+from ..diagnosis import (
+    cgroups_checks,
+    checks,
+    health_checks,
+    placement_checks,
+    site_checks,
+    use_checks,
+)
 from ..diagnosis.situation import FAIL, INSTALL, OK, WARN, Check, Situation
 from ..ui import terminal
 from ..ui.command import FINDING, SUCCESS, Result
@@ -23,6 +30,7 @@ _SUBJECTS = (
     placement_checks.grouping,
     cgroups_checks.clashes,
     cgroups_checks.gpu_records,
+    use_checks.unused,
 )
 _COLOURS = {OK: terminal.GREEN, WARN: terminal.YELLOW, FAIL: terminal.RED}
 

@@ -4,7 +4,7 @@ import contextlib
 import re
 import shlex
 from collections import defaultdict
-from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from ...rules import select_spec
 from ..ui.terminal import Progress
@@ -53,13 +53,26 @@ def demands(names: Collection[str]) -> List[Demand]:
         return list(dict.fromkeys(each for each in _all() if each.resource in wanted))
 
 
-def _all() -> Iterator[Demand]:
+def job_count() -> int:
+    """Counts the jobs that the server has, with those in its history."""
+    return sum(int(attributes.get("total_jobs", 0)) for _, attributes in server.qstat("-B"))
+
+
+def resources_asked_for() -> Set[str]:
+    """Gives, in lower case, each resource that anything names, or that a job in the history did."""
+    with Progress("reading the jobs and their history"):
+        return {each.resource for each in _all(with_history=True)}
+
+
+def _all(with_history: bool = False) -> Iterator[Demand]:
+    has_history = False
     for (kind, name), attributes in defaults().items():
+        has_history = has_history or attributes.get("job_history_enable") == "True"
         yield from of_defaults(kind, name, attributes)
     for name, attributes in server.reservations().items():
         yield from _of_request(RESERVATION, name, attributes)
-    for name, attributes in server.qstat():
-        if attributes.get("job_state") not in _NEED_NO_NODES:
+    for name, attributes in server.qstat(*["-x"] if with_history and has_history else []):
+        if with_history or attributes.get("job_state") not in _NEED_NO_NODES:
             yield from _of_request(JOB, name, attributes)
 
 

@@ -267,3 +267,36 @@ def test_the_job_hooks_follow_a_cgroups_hook_of_any_name(admin, server):
     check = admin.findings()["jobs' GPUs"]
     assert check["detail"].endswith("on node2")
     assert all(line.startswith("#") for line in check["fix"])
+
+
+def unused(admin):
+    (check,) = (each for each in admin.json("doctor")["checks"] if each["name"] == "unused")
+    assert check["status"] == "ok"
+    return check
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_it_names_what_nobody_uses_with_a_line_that_keeps_the_rest(admin, server, has_history):
+    keys = {"rename": {"gpu_model": "card"}, "custom": {"ssd": {"exists": "/ssd"}}}
+    admin.install(**keys)
+    server.attributes["job_history_enable"] = str(has_history)
+    server.submit("1:card=v100", state="F")
+    server.submit("1:ncpus=1", place="group=fabric_switch")
+    server.reserve("1:os=el9")
+    server.qmgr("set queue workq default_chunk.gpu_cap=sm_70")
+    with open(server.home / "sched_priv/sched_config", "a") as file:
+        file.write('node_sort_key: "spec HIGH" all\n# node_sort_key: "gpu_mem LOW"\n')
+    check = unused(admin)
+    used = ["os", "spec", "fabric_switch", "node_faults", "degraded", "gpu_cap"]
+    used += ["gpu_model"] * has_history
+    line = json.loads("{" + check["fix"][0].partition("install it: ")[2] + "}")
+    assert line == {"publish": used}
+    assert ("gpu_mem," in check["detail"], "take ssd out" in check["fix"][1]) == (True, True)
+    admin.install(rename=keys["rename"], **line)
+    assert unused(admin)["fix"] == []
+
+
+def test_it_does_not_hold_up_the_server_with_a_very_long_history(admin, server):
+    admin.install()
+    server.attributes["total_jobs"] = "50001"
+    assert unused(admin)["detail"].startswith("not checked")

@@ -1,0 +1,46 @@
+"""`doctor`'s note of the resources that the scheduler reads in each cycle, and nobody asks for."""
+
+import json
+import re
+from typing import Iterator
+
+from ...model.faults import DEGRADED, FAULTS
+from ...model.resources import ERRORS
+from ..pbs import sched_config, workload
+from ..ui.terminal import count
+from .situation import OK, Check, Situation
+
+# The server answers nobody else while it lists its jobs.
+_MOST_JOBS = 50_000
+# Commands and hooks of ours read these, and PBS gives jobs `ngpus`.
+_ALWAYS_USED = (ERRORS, FAULTS, DEGRADED, "ngpus")
+
+
+def unused(now: Situation) -> Iterator[Check]:
+    if not now.in_force or now.in_force.shared.log_only:
+        return
+    jobs = workload.job_count()
+    if jobs > _MOST_JOBS:
+        yield Check("unused", OK, f"not checked, as the server has over {_MOST_JOBS:,} jobs")
+        return
+    asked = workload.resources_asked_for()
+    for scheduler in now.schedulers:  # As in node_sort_key.
+        text = sched_config.remove(scheduler.text or "", now.config.resources())
+        asked.update(re.findall(r"[\w-]+", re.sub("#.*", "", text).lower()))
+    resources = now.config.resources()
+    idle = [k for k, each in resources.items() if k.lower() not in asked]
+    idle = [name for name in idle if resources[name].origin not in _ALWAYS_USED]
+    if not idle:
+        yield Check("unused", OK, "some job, default or group uses each resource")
+        return
+    kept = [each.origin for k, each in resources.items() if each.origin and k not in idle]
+    line = f'"publish": {json.dumps([k for k in kept if k not in (ERRORS, "ngpus")])}'
+    fix = []
+    if any(resources[name].origin for name in idle):
+        fix.append(f"# to spare the scheduler, put this in the config and install it: {line}")
+    own = [name for name in idle if not resources[name].origin]
+    fix += (
+        [f'# you can take {", ".join(own)} out of "custom", unless a rule reads it'] if own else []
+    )
+    users = f"no default or group, and none of the server's {count(jobs, 'job')},"
+    yield Check("unused", OK, f"{users} uses {', '.join(idle)}", fix)

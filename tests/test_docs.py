@@ -58,3 +58,11 @@ def test_links_lead_somewhere():
     for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!https:|#)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), (path, target)
+
+
+def test_the_examples_of_rules_are_valid_and_their_requests_can_match():
+    examples = re.findall(r"```json\n(.*?)```", page("own-names.md") + page("config.md"), re.S)
+    configs = [Config(text.encode()) for text in examples if '"rules"' in text]
+    assert [config.warnings for config in configs] == [[], [], []]
+    asked = re.findall(r"wants=(\w+)", page("own-names.md"))
+    assert tuple(asked) == configs[1].resources()["wants"].rule_words

@@ -95,7 +95,7 @@ class _Form(NamedTuple):
     advice: str = ""
 
 
-def _one_of(words: Iterable[str]) -> _Form:
+def _one_of(words: Iterable[str], likeness: float = 0.7) -> _Form:
     known = list(words)
 
     def spell(value: str) -> Optional[str]:
@@ -105,7 +105,7 @@ def _one_of(words: Iterable[str]) -> _Form:
             return value
         # Another number is another request, not a slip.
         alike = [w for w in known if re.findall("[0-9]+", w) == re.findall("[0-9]+", value)]
-        close = difflib.get_close_matches(value.lower(), list(map(str.lower, alike)), 1, 0.7)
+        close = difflib.get_close_matches(value.lower(), list(map(str.lower, alike)), 1, likeness)
         return next((word for word in alike if [word.lower()] == close), None)
 
     more = f", and {len(known) - _WORDS_SHOWN} more" if known[_WORDS_SHOWN:] else ""
@@ -139,8 +139,8 @@ _FORMS: Dict[str, _Form] = {
 
 def of_resource(resource: Resource, value: str) -> Optional[Mistake]:
     """Says what is wrong with a request for a word, be it ours or one that a site's rules give."""
-    words = resource.rule_words
-    return check(resource.origin, value, None if words is None else _one_of(words))
+    words = resource.rule_words  # Only their case can be a slip, since V100 is not H100.
+    return check(resource.origin, value, None if words is None else _one_of(words, likeness=1))
 
 
 def check(name: str, value: str, form: Optional[_Form] = None) -> Optional[Mistake]:

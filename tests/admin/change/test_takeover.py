@@ -125,3 +125,9 @@ def test_rules_that_stay_as_they_are_change_nothing(admin, site, preview):
     admin.install("--adopt", custom={"gpu_type": {"type": "string", "rules": RULES}})
     assert (changes(preview()), preview()["unchanged"]) == ({}, [])
     assert site.values("gpu_type") == BY_HAND  # They stand until each host sends its own.
+
+
+def test_it_never_advises_another_card_with_a_like_name(preview, site):
+    job = site.submit("1:gpu_type=A100")
+    found = preview([{"if": {"gpu_model": "a100"}, "then": "H100"}], gpu={"exclude": ["T400"]})
+    assert (stranded(found), "qalter" in preview.text) == ([job], False)

@@ -20,6 +20,9 @@ def of_terms(
         resource = known.get(as_read.name, as_read)  # With the words that its rules give.
         if not wanted or resource.kind not in (STRING, ARRAY):
             continue
+        if spelling.OPERATOR.search(str(wanted)) or "|" in str(wanted):
+            yield f'{path}: it has no operators; for OR give a list of conditions, for NOT "unless"'
+            continue
         requests = requests_in(resource.name, resource.kind, wanted)
         words = [each for each in requests if each not in overridden.get(resource.name, ())]
         mistakes = [(word, spelling.of_resource(resource, word)) for word in words]

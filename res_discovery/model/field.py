@@ -17,7 +17,9 @@ def is_comment(key: str) -> bool:
 def nearest(word: str, known: Iterable[str]) -> str:
     import difflib
 
-    return difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0)[0]
+    word, known = word[:100].lower(), list(known)
+    longer = [each for each in known if each.startswith(word)]
+    return difflib.get_close_matches(word, longer or known, n=1, cutoff=0)[0]
 
 
 class Term(NamedTuple):

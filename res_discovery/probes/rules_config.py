@@ -45,7 +45,8 @@ def _readable(resources: Dict[str, Resource]) -> Dict[str, Resource]:
 def _rule(
     field: Field, kind: str, known: Dict[str, Resource], inputs: List[Resource]
 ) -> Dict[str, Any]:
-    field.entries((*_SIDES, "then"))
+    for key in field.entries().keys() - {*_SIDES, "then"}:
+        raise field[key].error('unknown key; a rule has "if", "unless" and "then"')
     if field["then"].value in (None, []):
         raise field.error('needs a "then", which is the value that it gives')
     if field["if"].value == []:

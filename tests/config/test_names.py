@@ -122,7 +122,7 @@ def test_inventory_and_match_follow(tmp_path, capsys, monkeypatch, source):
 
     assert "4 GPUs, a100_sxm4_40gb, 40gb" in run("inventory")
     found = json.loads(run("inventory", "--json"))["kinds"][0]["resources"]
-    assert (found["vram"], "gpu_model" in found) == ("40960mb", False)
+    assert (found["vram"], found["gpu_model"]) == ("40960mb", "Mine")
     row = dict(zip(*(line[1:-1].split('","') for line in run("inventory", "--csv").splitlines())))
     assert (row["gpu_model"], row["gpu_name"]) == ("Mine", "a100_sxm4_40gb,a100")
     assert "gpu_name=a100" in run("match", "gpu_name=A100")

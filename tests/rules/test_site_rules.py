@@ -164,7 +164,7 @@ def test_rules_under_a_name_of_the_hooks_read_the_hooks_value(show, driver, name
         ([{"then": "x"}] * 1001, "a list of 1 to 1000 rules"),
         (["x"], r"rules\[0\]: expected an object"),
         ([{"if": {"gpu_count": 1}}], 'needs a "then"'),
-        ([{"iff": {}, "then": "x"}], 'did you mean "if"'),
+        ([{"iff": {}, "then": "x"}], 'a rule has "if"'),
         ([{"if": [], "then": "x"}], "a list of at least one"),
         ([{"if": [None], "then": "x"}], "expected an object"),
         ([{"if": "a100", "then": "x"}], "expected an object"),
@@ -195,7 +195,6 @@ def test_a_value_of_the_wrong_type_is_refused():
     [
         ({"gpu_model": "A100"}, "no host can have A100; did you mean a100?"),
         ({"cpu_arch": "milan"}, "no host can have milan; It takes one of archspec's"),
-        ({"gpu_model": "a100|h100"}, "is published as a100_h100"),
         ({"gpu_model": ["a100", "h100"]}, "a list means all of them"),
         ({"cpu_arch": ["zen3", "icelake"]}, "a list means all of them"),
         ({"gpu_cap": ["sm_70", "sm_80"]}, "a list means all of them"),
@@ -265,3 +264,19 @@ def test_show_says_which_rules_applied_and_a_capture_replays_them(tmp_path, driv
         False,
     )
     assert b"secret-host" not in gzip.decompress((tmp_path / "c.tar.gz").read_bytes())
+
+
+@pytest.mark.parametrize("text", ["a100|h100", "!v100", "a*"])
+def test_an_operator_in_a_condition_is_explained(text):
+    warnings = config(**own({"if": {"gpu_model": text}, "then": "x"})).warnings
+    assert 'for OR give a list of conditions, for NOT "unless"' in warnings[-1]
+    assert "did you mean" not in "".join(warnings)
+
+
+@pytest.mark.parametrize(
+    ("rule", "hint"),
+    [({"when": {}}, 'has "if", "unless" and "then"'), ({"if": {"host": "n"}}, '"hostname"')],
+)
+def test_a_wrong_key_of_a_rule_gets_the_right_hint(rule, hint):
+    with pytest.raises(ConfigError, match=hint):
+        config(**own({**rule, "then": "x"}))

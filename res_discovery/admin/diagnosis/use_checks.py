@@ -4,8 +4,10 @@ import json
 import re
 from typing import Iterator
 
+from ...health.keys import EXPECT
 from ...model.faults import DEGRADED, FAULTS
 from ...model.resources import ERRORS
+from ...probes.custom import SOURCES
 from ..pbs import sched_config, workload
 from ..ui.terminal import count
 from .situation import OK, Check, Situation
@@ -28,7 +30,11 @@ def unused(now: Situation) -> Iterator[Check]:
         text = sched_config.remove(scheduler.text or "", now.config.resources())
         asked.update(re.findall(r"[\w-]+", re.sub("#.*", "", text).lower()))
     resources = now.config.resources()
-    idle = [k for k, each in resources.items() if k.lower() not in asked]
+    # Of the site's own, one that a condition reads must stay in the config.
+    read = {k for source in now.config.shared[SOURCES].values() for k in source.get("inputs", ())}
+    read.update(name for _, expected in now.config.rules[EXPECT.setting] for name in expected)
+    asked.update(name.lower() for name in read & now.config.shared[SOURCES].keys())
+    idle = [name for name in resources if name.lower() not in asked]
     idle = [name for name in idle if resources[name].origin not in _ALWAYS_USED]
     if not idle:
         yield Check("unused", OK, "some job, default or group uses each resource")
@@ -39,8 +45,6 @@ def unused(now: Situation) -> Iterator[Check]:
     if any(resources[name].origin for name in idle):
         fix.append(f"# to spare the scheduler, put this in the config and install it: {line}")
     own = [name for name in idle if not resources[name].origin]
-    fix += (
-        [f'# you can take {", ".join(own)} out of "custom", unless a rule reads it'] if own else []
-    )
+    fix += [f'# you can take {", ".join(own)} out of "custom"'] if own else []
     users = f"no default or group, and none of the server's {count(jobs, 'job')},"
     yield Check("unused", OK, f"{users} uses {', '.join(idle)}", fix)

@@ -3,7 +3,7 @@
 import itertools
 from typing import Dict, List, NamedTuple, Optional
 
-from ...discovery.catalogue import DERIVED
+from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
 from ...requests import spelling
 from ...rules.select_spec import Chunk, term
@@ -57,8 +57,11 @@ class Adviser:
 
     def hints(self) -> List[str]:
         """Says what the terms that no host has expect of PBS in vain, such as a NOT."""
-        words = (self.chunk.terms[k] for k in self.hopeless if self.pool.columns.holds_words(k))
-        return list(dict.fromkeys(filter(None, map(spelling.lacking, words))))
+        columns, terms = self.pool.columns, self.chunk.terms
+        found = [spelling.lacking(k + terms[k]) for k in self.hopeless if columns.holds_words(k)]
+        ours = (k for k in self.hopeless if columns.site.to_catalogue(k) in CATALOGUE)
+        found += [f"This site does not publish {k}." for k in ours if k not in columns.names]
+        return list(dict.fromkeys(filter(None, found)))
 
     def _obstacle(self, name: str, among: Pool, fixes: Terms) -> Obstacle:
         return Obstacle(term(name, self.chunk.terms[name]), offered(among, name), fixes.get(name))

@@ -16,6 +16,10 @@ _AT_LEAST = {source: name for name, (source, _) in DERIVED.items() if name.endsw
 
 def equivalents(pool: Pool, name: str, text: str) -> Iterator[Term]:
     columns = pool.columns
+    if spelling.OPERATOR.search(name):  # As in gpu_type!=V100, which PBS splits at the =.
+        is_not = name.endswith("!") and name[:-1] in columns.names
+        yield from _sites_words(pool, name[:-1], "!" + text) if is_not else ()
+        return
     # A resource that no host has is no slip: vmem is not mem.
     is_known = name in columns.defined
     names = [name] if is_known else [k for k in sorted(columns.names) if _is_a_slip(name, k)]

@@ -277,7 +277,8 @@ def unused(admin):
 
 @pytest.mark.parametrize("has_history", [True, False])
 def test_it_names_what_nobody_uses_with_a_line_that_keeps_the_rest(admin, server, has_history):
-    keys = {"rename": {"gpu_model": "card"}, "custom": {"ssd": {"exists": "/ssd"}}}
+    keys = {"rename": {"gpu_model": "card"}, "expect": {"^gpu": {"home": True}}}
+    keys["custom"] = {"ssd": {"exists": "/ssd"}, "home": {"mounted": "/home"}}
     admin.install(**keys)
     server.attributes["job_history_enable"] = str(has_history)
     server.submit("1:card=v100", state="F")

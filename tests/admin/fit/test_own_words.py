@@ -40,6 +40,8 @@ def ask(admin, tmp_path):
         ("gpu_model=a100|h100", "gpu_tags=A100_or_H100"),
         ("gpu_type=^V100", "gpu_tags=not_V100"),
         ("gpu_model=!v100", "gpu_tags=not_V100"),
+        ("gpu_type!=V100", "gpu_tags=not_V100"),
+        ("gpu_type!=T4", None),
         ("gpu_type=a100", "gpu_type=A100"),
         ("gpu_type=A100|T4", None),
         ("gpu_type=^T4", None),
@@ -51,7 +53,7 @@ def test_match_gives_the_word_that_means_what_pbs_cannot_say(ask, asked, fix):
 
 def test_match_gives_the_sites_word_for_a_resource_that_is_not_published(ask):
     (obstacle,) = ask("match", "gpu_model=h100", trimmed=True)["chunks"][0]["obstacles"]
-    assert obstacle["fix"] == "gpu_type=H100"
+    assert (obstacle["fix"], "does not publish gpu_model" in ask.text) == ("gpu_type=H100", True)
 
 
 @pytest.mark.parametrize("trimmed", [True, False])

@@ -122,6 +122,11 @@ class Config:
                 found.setdefault(name, []).extend(value if isinstance(value, list) else [value])
         return found
 
+    def changed_keys(self) -> Dict[str, Any]:
+        """Gives the top-level keys as they are written, less those that have their defaults."""
+        usual = strict_json.loads(default_config())
+        return {k: each.value for k, each in self._top.entries().items() if each.value != usual[k]}
+
     def rules_as_written(self, name: str) -> List[Any]:
         return [rule.as_written() for rule in self._top["custom"][name]["rules"].items()]
 

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import json
-from typing import Dict, Iterator, List
+from typing import Any, Dict, Iterator, List
 
 from ...base.errors import CommandError
 from ...model.field import nearest
@@ -39,15 +39,19 @@ def run(arguments: argparse.Namespace) -> Result:
     }
     fleet = Fleet(cluster, config, types, names)
     lessons = [fleet.lesson(name, kind) for name, kind in kinds.items()]
-    document = {
+    document: Dict[str, Any] = {
         "custom": {each.name: each.source for each in lessons if each.source["rules"]},
         "disagree": as_json([host for each in lessons for host in each.disagree]),
         "unexplained": as_json([word for each in lessons for word in each.unexplained]),
-        "warnings": [warning for each in lessons for warning in each.warnings],
+        "warnings": fleet.warnings + [warning for each in lessons for warning in each.warnings],
         "no_values": fleet.silent,
     }
     is_odd = document["disagree"] or document["unexplained"] or document["warnings"]
-    lines = as_config_lines("custom", _entries(lessons, fleet.silent))
+    # With the rest of the site's config, so that installing the draft loses nothing.
+    rest = config.changed_keys()
+    kept = {k: each for k, each in rest.pop("custom", {}).items() if k not in document["custom"]}
+    entries = [*(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in kept.items())]
+    lines = as_config_lines("custom", [*entries, *_entries(lessons, fleet)], rest)
     return Result(document, lines, FINDING if is_odd else SUCCESS)
 
 
@@ -65,28 +69,31 @@ def _kind(name: str, columns: Columns) -> str:
     return "string_array" if has_lists else columns.kind(name)
 
 
-def _entries(lessons: List[Lesson], silent: List[str]) -> Iterator[str]:
+def _entries(lessons: List[Lesson], fleet: Fleet) -> Iterator[str]:
     """Yields the members of `custom`. The remarks are comments, so all of it can be pasted."""
-    if silent:
-        yield _remark(f"left out, as their hardware is not known: {few(silent)}")
+    yield from map(_remark, fleet.warnings)
+    if fleet.silent:
+        yield _remark(f"left out, as their hardware is not known: {few(fleet.silent)}")
     for lesson in lessons:
         remarks = [*lesson.warnings, *_disagreements(lesson), *_unexplained(lesson)]
         if len(remarks) > _REMARKS_SHOWN:
             remarks[_REMARKS_SHOWN:] = [f"and {len(remarks) - _REMARKS_SHOWN:,} more; see --json"]
         yield from map(_remark, remarks)
         by_name = [each.rule for each in lesson.unexplained[:_REMARKS_SHOWN]]
+        kind, rules = lesson.source["type"], lesson.source["rules"]
         if by_name:
-            yield _with_rules('"# to keep those by the hosts\' names, add these rules": [', by_name)
-        if lesson.source["rules"]:
-            start = f'{json.dumps(lesson.name)}: {{"type": "{lesson.source["type"]}", "rules": ['
-            yield _with_rules(start, lesson.source["rules"]) + "}"
+            how = "add its rules to the entry after it" if rules else "take the # out of its name"
+            yield _remark(f"the next entry is a comment; to keep those by host name, {how}")
+            yield _entry("#" + lesson.name, kind, by_name)
+        if rules:
+            yield _entry(lesson.name, kind, rules)
 
 
 def _disagreements(lesson: Lesson) -> Iterator[str]:
     alike = grouped(((each.value, each.usual), each.host) for each in lesson.disagree)
     for (value, usual), hosts in alike.items():
         found = f"{lesson.name} is {value or 'not set'} on {few(hosts)}"
-        yield f"{found}, but {usual or 'not set'} on like hardware: probably a mistake"
+        yield f"{found}, but the other hosts suggest {usual or 'no value'}: probably a mistake"
 
 
 def _unexplained(lesson: Lesson) -> Iterator[str]:
@@ -98,5 +105,6 @@ def _remark(text: str) -> str:
     return f'"#": {json.dumps(text)}'
 
 
-def _with_rules(start: str, rules: List[Dict[str, object]]) -> str:
-    return start + ",".join(f"\n  {json.dumps(rule)}" for rule in rules) + "]"
+def _entry(name: str, kind: str, rules: List[Dict[str, object]]) -> str:
+    lines = ",".join(f"\n  {json.dumps(rule)}" for rule in rules)
+    return f'{json.dumps(name)}: {{"type": "{kind}", "rules": [{lines}]}}'

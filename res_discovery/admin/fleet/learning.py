@@ -99,13 +99,14 @@ class _Word:
         total = sum(self.counts.values())
         hosts = sum(k.size for k in self.hardware.kinds if k.bits & picked) if right else 0
         wrong = hosts + total - 2 * right
-        return 0 < right >= wrong and wrong <= max(FEW, total * _WRONG_SHARE)
+        is_close = wrong <= max(FEW, total * _WRONG_SHARE)
+        return 0 < right >= wrong and (is_close or bool(self.meaning.named))
 
     def _terms(self, judged: int) -> List[Term]:
         meaning, terms = self.meaning, []
         is_named = meaning.named and not meaning.is_negation
         for trait, hosts in self.hardware.having.items():
-            if hosts & judged == judged and not meaning.is_related(trait):
+            if hosts & judged == judged and not (meaning.is_related(trait) or meaning.is_negation):
                 continue  # It is true of every host, and only by chance of the word's.
             for is_wanted, cost in meaning.costs(trait).items():
                 # That a V100 is called A100 is sooner a mistake than a second meaning.

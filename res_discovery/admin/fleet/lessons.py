@@ -10,6 +10,7 @@ from ...model import values
 from ...model.faults import MEASURED
 from ...model.resources import Resource
 from ...probes.custom import SOURCES
+from ...requests import spelling
 from ...rules import site_rules
 from ..pbs.nodes import Node
 from . import learning, rule_inputs, traits
@@ -20,6 +21,10 @@ from .rule_inputs import key_of
 
 _OF_HARDWARE = {"exists", "disk_type", "capacity"}  # Among the sources of `custom`.
 _TRIAL_NAME = "learnt_resource"
+_LACKING = (
+    "the hosts have no {} from the hook, so do not trust this draft. If the config renames that, "
+    'give --config. If "publish" leaves it out, take "publish" out and install first.'
+)
 
 
 class Disagreement(NamedTuple):
@@ -57,6 +62,7 @@ class Fleet:
             for name, each in rule_inputs.published_whole(settings, types).items()
             if (each.origin in (*traits.FACTS, "gpu_mem") or name in own) and name not in names
         }
+        published = {k: each for k, each in published.items() if not _is_hand_set(each, nodes)}
         facts = {node.name: rule_inputs.on_server(node, published) for node in nodes}
         facts = {host: each for host, each in facts.items() if each.keys() - MEASURED.keys()}
         if not facts:
@@ -69,6 +75,8 @@ class Fleet:
         self.nodes = {node.name: node for node in nodes if node.name in self.facts}
         self.silent = [node.name for node in nodes if node.name not in self.facts]
         self.hardware = Hardware(self.facts, known)
+        lacking = " or ".join(name for name in ("gpu_model", "cpu_arch") if name not in known)
+        self.warnings = [_LACKING.format(lacking)] if lacking else []
 
     def lesson(self, name: str, kind: str) -> Lesson:
         texts = {host: hand_set(node, name) for host, node in self.nodes.items()}
@@ -122,6 +130,14 @@ class Fleet:
         except ConfigError as error:
             return [str(error)]
         return [each for each in found if each not in self.config.warnings]
+
+
+def _is_hand_set(resource: Resource, nodes: List[Node]) -> bool:
+    """Without the config, a site's own `gpu_model=A100` would pass for the hook's."""
+    if resource.origin not in ("gpu_model", "cpu_arch", "gpu_cap"):
+        return False
+    texts = {node.natural().value(resource.name) for node in nodes} - BLANK
+    return any(spelling.check(resource.origin, text.split(",")[-1]) for text in texts)
 
 
 def hand_set(node: Node, name: str) -> str:

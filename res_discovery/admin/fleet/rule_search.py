@@ -8,7 +8,7 @@ from a rule.
 from typing import Dict, Iterator, List, NamedTuple, Tuple
 
 from ...requests.spelling import ALL_OF
-from .traits import Trait
+from .traits import GPU, Trait
 
 _MOST_TERMS, _MOST_CONDITIONS, _BEAM = 4, 12, 5
 _FURTHER_TERM = 0.35
@@ -30,6 +30,8 @@ class Condition(NamedTuple):
 
     def takes(self, term: Term) -> bool:
         """Says whether the term can stand beside those that the condition has."""
+        if not (self.terms or term.is_wanted) and term.trait.subject() == GPU:
+            return False  # "Not a V100" alone would take in every host that has no GPU.
         same = (k for k in self.terms if k.trait.key == term.trait.key)
         if term.is_wanted and term.trait.key not in ALL_OF:
             return not any(each.is_wanted or each.trait == term.trait for each in same)

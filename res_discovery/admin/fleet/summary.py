@@ -24,7 +24,8 @@ def _phrase(name: str, text: str) -> str:
         text = (minimums.gpu_memories(int(amount(text))) or [text])[-1]
     elif name.endswith("_speed") and text.isdigit():
         text = f"{int(text) / 1000:g} Gb/s"
-    return _PHRASES.get(name, "{}").format(headline(name, text))
+    phrase = _PHRASES.get(name, "{}")
+    return (phrase.rstrip("s") if text == "1" else phrase).format(headline(name, text))
 
 
 def rows(facts: Dict[str, str]) -> List[Tuple[str, str]]:

@@ -25,7 +25,7 @@ FACTS = {
     "cpu_arch": (CPU, 1.1),
     "cpu_vendor": (CPU, 1.15),
     "cpu_flag": (CPU, 1.4),
-    "cpu_model": (CPU, 1.6),
+    "cpu_model": (CPU, 2.8),
     CPUS: (CPU, 1.7),
     MEMORY: (MEMORY, 1.2),
     "interconnect": (NETWORK, 1.4),
@@ -44,8 +44,8 @@ _SUBJECTS = {
 _NOT_HARDWARE = "owner|project|group|dept|account|queue|qlist|partition|rack|chassis|switch"
 _VECTOR_FLAGS = ("avx", "avx2", "avx512f", "amx_tile", "sve", "sve2")
 _NICKNAMES = {
-    **{"zen": "naples", "zen2": "rome", "zen3": "milan", "zen4": "genoa", "zen5": "turin"},
-    **{"skylake_avx512": "skylake skl skx", "cascadelake": "cascade clx cas", "icelake": "icx"},
+    **{"zen": "naples", "zen2": "rome rom", "zen3": "milan mil", "zen4": "genoa", "zen5": "turin"},
+    **{"skylake_avx512": "skylake sky skl skx", "cascadelake": "cascade clx cas", "icelake": "icx"},
     **{"sapphirerapids": "spr", "broadwell": "bdw bro", "haswell": "hsw has"},
     **{"neoverse_v2": "grace", "avx512f": "avx512", "amx_tile": "amx", "infiniband": "ib"},
 }
@@ -61,6 +61,9 @@ class Trait(NamedTuple):
     wanted: Any  # As a config has it.
     cost: float
     names: FrozenSet[str]  # What a word may call it, in lower case and with no punctuation.
+
+    def is_any_gpu(self) -> bool:
+        return (self.key, self.wanted) == ("gpu_count", 1)
 
     def subject(self) -> str:
         return FACTS.get(self.key, _OF_THE_SITES_OWN)[0]
@@ -105,7 +108,7 @@ def _of_size(key: str, gib: int, cost: float) -> Trait:
 def _names(key: str, word: str) -> FrozenSet[str]:
     tokens = _tokens(word)
     names = {"".join(tokens), *_NICKNAMES.get(word, "").split()}
-    if key == "gpu_cap" and tokens[0] == "sm":
+    if key == "gpu_cap" and len(tokens) == 2:  # Sites use cc80 for sm_80 and for compute_80.
         names.add("cc" + tokens[-1])
     if key == "gpu_model" and len(tokens) == 2 and tokens[0].isalpha():  # a6000 for rtx_a6000
         names.add(tokens[1])
@@ -136,11 +139,11 @@ class Meaning:
     def costs(self, trait: Trait) -> Dict[bool, float]:
         """Gives the trait's cost under `if` (True) and under `unless`, where it may stand there."""
         if trait in self.named:
-            return {not self.is_negation: 0.2 if trait.key in _IMPLIED else _NAMED}
+            return {not self.is_negation: trait.cost / 12 if trait.key in _IMPLIED else _NAMED}
         if self.is_of_people or (trait.subject() == SYSTEM and SYSTEM not in self.subjects):
             return {}
         cost = trait.cost + (-0.3 if self.is_related(trait) else 1 if self.subjects else 0)
-        if self.is_negation and (trait.key, trait.wanted) != ("gpu_count", 1):
+        if self.is_negation and not trait.is_any_gpu():
             cost += 0.2  # "Anything but a V100" starts from any GPU.
         is_next_rung = trait.key in _LADDERS and any(k.key == trait.key for k in self.named)
         return {True: cost, False: 0.1 if is_next_rung else cost + 0.1}

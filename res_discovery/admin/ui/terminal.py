@@ -1,5 +1,6 @@
 """Prints aligned text that fits the terminal, and the progress of long steps."""
 
+import json
 import os
 import re
 import shutil
@@ -89,10 +90,11 @@ def section(title: str, rows: _Rows, colours: Optional[Mapping[str, int]] = None
     return ["", *heading(title), *table(rows, 2, colours)]
 
 
-def as_config_lines(key: str, members: Iterable[str]) -> List[str]:
-    """Writes a whole config with one section, from the JSON text of that one's members."""
+def as_config_lines(key: str, members: Iterable[str], rest: Mapping[str, object] = {}) -> List[str]:
+    """Writes a whole config: the `rest`, and a section from the JSON text of its members."""
+    others = [f"  {json.dumps(name)}: {json.dumps(value)}," for name, value in rest.items()]
     body = [f"    {line}" for line in ",\n".join(members).splitlines()]
-    return ["{", f'  "{key}": {{', *body, "  }", "}"]
+    return ["{", *others, f'  "{key}": {{', *body, "  }", "}"]
 
 
 def count(number: int, noun: str) -> str:

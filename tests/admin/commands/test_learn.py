@@ -61,7 +61,7 @@ def test_one_mislabelled_host_is_named_and_changes_no_value_of_another(learn, se
     found = learn(hosts, "cpu_type")
     said = {"host": host, "resource": "cpu_type", "value": wrong, "usual": right}
     assert (found["disagree"], found["unexplained"], learn.status) == ([said], [], 1)
-    assert f"cpu_type is {wrong} on {host}, but {right} on like hardware" in learn.text
+    assert f"cpu_type is {wrong} on {host}, but the other hosts suggest {right}" in learn.text
 
 
 def test_it_writes_what_a_person_would(learn):
@@ -154,8 +154,7 @@ def test_an_owner_is_not_explained_and_can_be_kept_by_host_name(learn, name):
     assert (found["custom"], found["disagree"], learn.status) == ({}, [], 1)
     bio, geo = found["unexplained"]
     assert (bio["value"], len(bio["hosts"]), geo["hosts"][0]) == ("bio", 9, "n5")
-    *_, by_name = json.loads(learn.printed)["custom"].values()
-    config = Config(json.dumps({"custom": {name: {"type": "string", "rules": by_name}}}).encode())
+    config = Config(learn.printed.replace("#" + name, name).encode())
     applies = [bool(rule["if"]) for rule in config.for_host("n13").custom[name]["rules"]]
     assert applies == [True, False]
 
@@ -192,6 +191,7 @@ def test_it_speaks_the_sites_names_and_reads_its_disks(learn, admin):
         site.append((3, {**found, "card": found["gpu_model"], "gpu_model": word, "scratch": disk}))
     custom = {"scratch": {"disk_type": "/scratch"}}
     found = learn(site, "gpu_model", *admin.config(rename={"gpu_model": "card"}, custom=custom))
+    assert {"card", "gpu_model", "scratch"} <= Config(learn.printed.encode()).resources().keys()
     assert (rules_of(found), found["warnings"]) == (
         [when("T4", card="t4"), when("ssd", scratch="nvme")],
         [],
@@ -226,3 +226,38 @@ def test_live_it_goes_by_the_definition_and_by_any_vnode_and_changes_nothing(adm
     source = {"type": "string_array", "rules": [when(["V100"], gpu_model="v100")]}
     assert admin.json("learn", "gpu_type")["custom"] == {"Gpu_Type": source}
     assert server.state() == before
+
+
+def test_a_capability_can_mean_that_or_newer(learn):
+    site = [
+        some(8, "cc80", card="a100_40"),
+        some(1, "cc80,cc90", card="h100"),
+        some(4, card="v100"),
+    ]
+    assert rules_of(learn(site, "word")) == [
+        when(["cc80"], gpu_cap="compute_80"),
+        when(["cc90"], gpu_cap="sm_90"),
+    ]
+
+
+@pytest.mark.parametrize("word", ["not_V100", "modern"])
+def test_a_gpus_word_never_goes_to_a_host_without_one(learn, word):
+    site = [some(5, word, card=card) for card in ("t4", "a40", "a100_40", "h100")]
+    label = labeller(learn([*site, some(5, card="v100")], "word")["custom"])
+    assert (label(hardware(card="t4")), label(hardware())) == ({"word": word}, {})
+
+
+def test_a_word_that_names_its_card_outlasts_many_slips(learn):
+    site = [
+        some(count, word, card="a100_40") for count, word in ((6, "A100"), (2, "a100"), (2, ""))
+    ]
+    found = learn(site, "word")
+    assert (rules_of(found), len(found["disagree"])) == ([when("A100", gpu_model="a100")], 4)
+
+
+@pytest.mark.parametrize("model", ["A100", None])
+def test_it_says_when_the_server_lacks_the_hooks_model(learn, model):
+    host = {**hardware(card="a100_40"), "word": "A100", "gpu_model": model}
+    found = learn([(3, {k: value for k, value in host.items() if value is not None})], "word")
+    assert ("no gpu_model from the hook" in found["warnings"][0], learn.status) == (True, 1)
+    assert "gpu_model" not in json.dumps(found["custom"])

@@ -128,4 +128,4 @@ def test_inventory_and_match_follow(tmp_path, capsys, monkeypatch, source):
     assert "gpu_name=a100" in run("match", "gpu_name=A100")
     assert "vram_min=30gb" in run("match", "select=3:vram=30gb")
     assert "can run" in run("match", "gpu_model=Mine")
-    assert "select=1:ngpus=1:gpu_name=a100:" in run("offers")
+    assert "select=1:ngpus=1:gpu_model=Mine\n" in run("offers")

@@ -48,6 +48,7 @@ def owner_of_defaults(attributes):
 
     return SimpleNamespace(
         resources_default=section("resources_default"),
+        resources_max=section("resources_max"),
         default_chunk=section("default_chunk"),
         route_destinations=attributes.get("route_destinations"),
     )

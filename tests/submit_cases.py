@@ -54,3 +54,35 @@ def agrees(expected, refusal, select):
     if expected.startswith("!"):
         return expected[1:] in refusal
     return (refusal, select) == ("", expected)
+
+
+# Under "gpu_faults_hold": "gpu_jobs". Each is a queue, a request, and for each of the job's chunks
+# whether it must avoid hosts whose GPUs are degraded.
+GPU_QUEUES = {
+    "each_chunk": {"default_chunk.ngpus": "1"},
+    "each_job": {"resources_default.ngpus": "1"},
+    "at_most": {"resources_max.ngpus": "1"},
+    "a_select": {"resources_default.select": "1:ncpus=1:ngpus=1+1:ncpus=1"},
+    "to_gpus": {"route_destinations": "each_chunk"},
+}
+GPU_REQUESTS = [
+    ("workq", "select=1:ncpus=1:ngpus=1+1:ncpus=1+1:ngpus=0", [True, False, False]),
+    ("workq", "select=ngpus=1", [True]),
+    ("workq", "select=1:ngpus=1:gpu_degraded=True", [False]),
+    ("workq", "select=1:ngpus=1+1:ncpus=1,gpu_cap=sm_90", [True, False]),
+    ("workq", "ngpus=1", [True]),
+    ("workq", "ncpus=1,ngpus=1,gpu_cap=sm_90", [True]),
+    ("workq", "ncpus=1", [False]),
+    ("workq", "nodes=1:ppn=1:ngpus=1+1:ppn=1", [True, False]),
+    ("workq", "nodes=1:ppn=1", [False]),
+    ("each_chunk", "select=1:ncpus=1+1:ngpus=0", [True, False]),
+    ("each_chunk", "nodes=1:ppn=1", [True]),
+    ("each_chunk", "walltime=60", [True]),
+    ("each_job", "walltime=60", [True]),
+    ("each_job", "ngpus=0", [False]),
+    ("each_job", "select=1:ncpus=1", [False]),
+    ("at_most", "ncpus=1", [True]),
+    ("a_select", "walltime=60", [True, False]),
+    ("a_select", "ncpus=1", [False]),
+    ("to_gpus", "select=1:ncpus=1", [True]),
+]

@@ -63,7 +63,7 @@ class Config:
         self, data: bytes = b"{}", kept: Iterable[str] = (), has_gate: bool = False
     ) -> None:
         """`kept` names the newer resources that the site already uses for values of its own."""
-        self.data = data
+        self.data, self.has_gate = data, has_gate
         self._top = top = Field(strict_json.loads(data))
         if top.value is None:
             raise top.expected("an object")

@@ -2,8 +2,8 @@
 
 from ..base.errors import ConfigError
 from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
-from ..health.keys import EXPECT
-from ..model.faults import DEGRADED, FAULTS, MEASURED
+from ..health.keys import EXPECT, GPU_FAULTS_HOLD, GPU_JOBS
+from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED, MEASURED
 from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
@@ -136,7 +136,9 @@ class Settings(Options):
 
     def resources(self) -> Dict[str, Resource]:
         """What this host publishes, under the site's names."""
-        listed = {*(CATALOGUE if self.publish is None else self.publish), ERRORS, ""} - {NGPUS.name}
+        listed = {*(CATALOGUE if self.publish is None else self.publish), ERRORS, ""}
+        listed -= {NGPUS.name, GPU_DEGRADED}
+        listed.update([FAULTS, DEGRADED, GPU_DEGRADED] if self[GPU_FAULTS_HOLD] == GPU_JOBS else [])
         listed.update([NGPUS.name] if self[SET_NGPUS] or self[ASSIGN] else [])
         return {
             name: each
@@ -172,6 +174,10 @@ class Settings(Options):
 
     def also_publishing(self, *origins: str) -> "Settings":
         return self if self.publish is None else self._replace(publish=[*self.publish, *origins])
+
+    def health_names(self) -> Dict[str, str]:
+        """Gives the site's name of each health resource that is published, by the catalogue's."""
+        return {each.origin: k for k, each in self.resources().items() if each.probe == "health"}
 
     def is_active(self) -> bool:
         """Tells whether the hooks change anything on this host."""

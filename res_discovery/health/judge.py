@@ -1,7 +1,7 @@
 """Turns the probes' results into faults, and those into `node_faults` and `degraded`."""
 
 from ..base.hints import Any, Dict, List, Optional
-from ..model.faults import DEGRADED, FAULTS, MEASURED, Fault
+from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED, MEASURED, Fault
 from ..model.key import Options
 from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import Resource
@@ -58,11 +58,18 @@ def _amount(kind: str, number: Any) -> str:
     return to_text(kind, number)
 
 
+def holds(blocking: List[Fault], published: List[str]) -> List[str]:
+    """Names the resources that these faults set. `gpu_degraded` is published only on request."""
+    of_gpus = GPU_DEGRADED if GPU_DEGRADED in published else DEGRADED
+    return [of_gpus if fault.probe == "gpu" else DEGRADED for fault in blocking]
+
+
 def with_verdict(report: Report, standing: List[Fault], settings: Options) -> Report:
     blocking = [fault for fault in standing if fault.blocks(settings[BLOCK])]
     # Those that block come first, so that they stay if the array is cut. `clean` drops repeats.
     elements = clean(ARRAY, [fault.element() for fault in blocking + standing])
-    verdict = {FAULTS: elements, DEGRADED: bool(blocking)}
+    found = holds(blocking, [each.origin for each in report.resources.values()])
+    verdict = {FAULTS: elements, **{name: name in found for name in (DEGRADED, GPU_DEGRADED)}}
     values = dict(report.values)
     for name, resource in report.resources.items():
         if resource.origin in verdict and name not in settings.overrides:

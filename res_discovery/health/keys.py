@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ..model.field import Field
 
 CLEAR_AFTER_LIMIT = 1000
+ALL_JOBS, GPU_JOBS = "all_jobs", "gpu_jobs"
 # Among the health probe's facts: whether the host should have GPUs.
 HAS_GPUS = "has_gpus"
 
@@ -54,3 +55,6 @@ IGNORE: HostKey[List[str]] = HostKey(
     lambda matches: [name for names in matches for name in names],
 )
 CLEAR_AFTER = Key("health.clear_after", _periods, default=3)
+GPU_FAULTS_HOLD = Key(
+    "health.gpu_faults_hold", lambda field: field.choice((ALL_JOBS, GPU_JOBS), "choice"), ALL_JOBS
+)

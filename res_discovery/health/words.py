@@ -84,3 +84,14 @@ def _card(detail: str) -> str:
     if re.fullmatch("index_[0-9]+", detail):
         return f"GPU {detail[6:]}"
     return f"the GPU at {detail.replace('_', ':')}" if detail else "a GPU"
+
+
+def are_many(held: int, hosts: int) -> bool:
+    """So many at once are more likely a mistake in the config than broken hardware."""
+    return held > 1 and 4 * held > hosts
+
+
+def many_held(held: int, hosts: int) -> str:
+    return (
+        f"the gate holds {held:,} of {hosts:,} hosts, so jobs may wait though PBS shows them free"
+    )

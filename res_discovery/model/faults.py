@@ -16,7 +16,7 @@ CHECKS = {
     "gpu_slowdown": False,
     "probe": False,
 }
-FAULTS, DEGRADED = "node_faults", "degraded"
+FAULTS, DEGRADED, GPU_DEGRADED = "node_faults", "degraded", "gpu_degraded"
 # What a condition can name beside the resources.
 MEMORY, CPUS = "mem", "cpus"
 MEASURED = {MEMORY: SIZE, CPUS: LONG}

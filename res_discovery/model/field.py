@@ -6,7 +6,7 @@ from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Pattern, Tup
 
 from ..base.errors import ConfigError
 from . import patterns, values
-from .faults import DEGRADED, FAULTS, MEASURED
+from .faults import DEGRADED, FAULTS, GPU_DEGRADED, MEASURED
 from .resources import Resource
 
 
@@ -170,7 +170,7 @@ class Field:
         for key, entry in self.entries([*known, *other_keys]).items():
             if key in other_keys:
                 continue
-            if known[key].origin in (FAULTS, DEGRADED):
+            if known[key].origin in (FAULTS, DEGRADED, GPU_DEGRADED):
                 raise entry.error("it is the result of the health checks, so no condition reads it")
             wanted = None if entry.value is None else entry.published(known[key].kind)
             terms.append(Term(known[key], wanted, entry.path))

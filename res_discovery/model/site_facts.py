@@ -12,6 +12,8 @@ class SiteFacts(NamedTuple):
     assigns_gpus: bool = False
     # With the gate on, hosts publish their health even if the config's `publish` leaves it out.
     has_gate: bool = False
+    # For the gate's own hook: the site's names of the health resources, by the catalogue's.
+    health_names: Dict[str, str] = {}
 
     def values_of(self, vnode: str) -> Dict[str, str]:
         return {

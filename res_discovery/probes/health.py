@@ -2,8 +2,8 @@
 
 from ..base.hints import Any, Dict, Optional
 from ..base.text import whole_number
-from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, HAS_GPUS, IGNORE
-from ..model.faults import CPUS, DEGRADED, FAULTS, MEMORY
+from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, GPU_FAULTS_HOLD, HAS_GPUS, IGNORE
+from ..model.faults import CPUS, DEGRADED, FAULTS, GPU_DEGRADED, MEMORY
 from ..model.values import ARRAY, BOOLEAN, KIB
 from . import Finding, Host, Options, Probe, Resource
 from .gpu import expected_cards
@@ -46,7 +46,8 @@ PROBE = Probe(
     [
         Resource(FAULTS, ARRAY, meaning="what is wrong with the host", is_new=True),
         Resource(DEGRADED, BOOLEAN, meaning="a blocking fault stands", is_new=True),
+        Resource(GPU_DEGRADED, BOOLEAN, meaning="a blocking fault of a GPU stands", is_new=True),
     ],
-    keys=[EXPECT, BLOCK, IGNORE, CLEAR_AFTER, EXCLUDE],
+    keys=[EXPECT, BLOCK, IGNORE, CLEAR_AFTER, GPU_FAULTS_HOLD, EXCLUDE],
     kept_lines={"/proc/meminfo": "MemTotal:"},
 )

@@ -12,7 +12,7 @@ from ..base.errors import JobError
 from ..base.text import printable
 from ..model import values
 from ..model.resources import Resource
-from . import select_spec
+from . import gpu_gate, select_spec
 from .select_spec import Chunk, term
 
 NODES = re.compile(r"([1-9][0-9]{0,8})(?::ppn=([0-9]{1,9}))?")
@@ -24,7 +24,8 @@ class Defaults(NamedTuple):
     """What the server and a queue add to a job that ends up there."""
 
     select: Optional[str] = None
-    gives_gpus: bool = False
+    gives_gpus: bool = False  # To each chunk.
+    gives_gpus_without_select: bool = False
 
 
 class ChunkFiller:
@@ -54,8 +55,7 @@ class ChunkFiller:
         return "+".join(map(str, chunks)) or None
 
     def _has_gpus(self, chunk: Chunk) -> bool:
-        counts = [text for name, text in chunk.terms.items() if name.lower() == "ngpus"]
-        return bool(counts[0].strip("0")) if counts else self.gives_gpus
+        return gpu_gate.has_gpus(chunk.terms, self.gives_gpus)
 
     def is_movable(self, name: str) -> bool:
         """A hook cannot take a whole number out of a request."""

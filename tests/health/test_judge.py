@@ -107,3 +107,17 @@ def test_a_site_without_health_does_not_pay_for_it(show):
 def test_a_mistake(keys, message):
     with pytest.raises(ConfigError, match=message):
         Config(json.dumps(keys).encode())
+
+
+@pytest.mark.parametrize(
+    ("expected", "holds", "degraded", "gpu_degraded"),
+    [
+        ({"gpu_count": 1}, "gpu_jobs", False, True),
+        ({"gpu_count": 1, "cpus": 99}, "gpu_jobs", True, True),
+        ({"cpus": 99}, "gpu_jobs", True, False),
+        ({"gpu_count": 1}, "all_jobs", True, None),
+    ],
+)
+def test_a_gpus_fault_can_hold_only_gpu_jobs(show, expected, holds, degraded, gpu_degraded):
+    found = show(HOST, expect={".": expected}, health={"gpu_faults_hold": holds})["resources"]
+    assert (found["degraded"], found.get("gpu_degraded")) == (degraded, gpu_degraded)

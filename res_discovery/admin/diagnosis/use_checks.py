@@ -5,7 +5,7 @@ import re
 from typing import Iterator
 
 from ...health.keys import EXPECT
-from ...model.faults import DEGRADED, FAULTS
+from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS
 from ...probes.custom import SOURCES
 from ..pbs import sched_config, workload
@@ -15,7 +15,7 @@ from .situation import OK, Check, Situation
 # The server answers nobody else while it lists its jobs.
 _MOST_JOBS = 50_000
 # Commands and hooks of ours read these, and PBS gives jobs `ngpus`.
-_ALWAYS_USED = (ERRORS, FAULTS, DEGRADED, "ngpus")
+_ALWAYS_USED = (ERRORS, FAULTS, DEGRADED, GPU_DEGRADED, "ngpus")
 
 
 def unused(now: Situation) -> Iterator[Check]:
@@ -40,7 +40,7 @@ def unused(now: Situation) -> Iterator[Check]:
         yield Check("unused", OK, "some job, default or group uses each resource")
         return
     kept = [each.origin for k, each in resources.items() if each.origin and k not in idle]
-    line = f'"publish": {json.dumps([k for k in kept if k not in (ERRORS, "ngpus")])}'
+    line = f'"publish": {json.dumps([k for k in kept if k not in (ERRORS, GPU_DEGRADED, "ngpus")])}'
     fix = []
     if any(resources[name].origin for name in idle):
         fix.append(f"# to spare the scheduler, put this in the config and install it: {line}")

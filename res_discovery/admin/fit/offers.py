@@ -5,7 +5,7 @@ from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tu
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
-from ...model.faults import DEGRADED
+from ...model.faults import DEGRADED, GPU_DEGRADED
 from ...requests.qsub_options import Options
 from ...rules.select_advice import TOTALS
 from ...rules.select_spec import Chunk
@@ -58,7 +58,8 @@ class Offers:
         self.submission, self.columns = submission, submission.columns
         self.everything, policy = submission.everything, submission.policy
         if not policy.queues:  # There is no telling whether a gate holds them.
-            self.everything = self.everything.having(self.columns.site.to_server(DEGRADED), "False")
+            for name in map(self.columns.site.to_server, (DEGRADED, GPU_DEGRADED)):
+                self.everything = self.everything.having(name, "False")
         self.default = policy.queue().name
         self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
         self.site_hardware = list(filter(self.columns.site.tells_hardware, self._sites_own()))

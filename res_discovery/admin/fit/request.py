@@ -7,9 +7,10 @@ from typing import Callable, Dict, List, NamedTuple, Optional
 from ...base.errors import CommandError
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
+from ...model.faults import DEGRADED, GPU_DEGRADED
 from ...model.resources import JOB_RESOURCES
 from ...requests.qsub_options import Options, typed
-from ...rules import select_advice, select_spec
+from ...rules import gpu_gate, select_advice, select_spec
 from ...rules.select_advice import ChunkFiller, Defaults
 from ...rules.select_spec import Chunk, term
 from ..fleet.profiles import amount
@@ -166,12 +167,19 @@ class Submission:
         own = {term(*pair) for chunk in written for pair in chunk.terms.items()}
         of_chunks = self.policy.values(queue, "default_chunk")
         chunks = [self.columns.normal(_filled(chunk, of_chunks)) for chunk in request.chunks]
+        chunks = [_filled(chunk, self._gpu_gate(chunk, of_chunks)) for chunk in chunks]
         totals = dict(self.totals(chunks), nodect=sum(chunk.copies for chunk in chunks))
         chunks = self.as_heeded(chunks, queue, notes)
         terms = dict.fromkeys(term(*pair) for chunk in chunks for pair in chunk.terms.items())
         added = [] if "nodes" in asked or request.refusal else [k for k in terms if k not in own]
         request = request._replace(chunks=chunks, defaults=added, notes=notes, totals=totals)
         return request if self.flags else request._replace(unknown=wide)
+
+    def _gpu_gate(self, chunk: Chunk, of_chunks: Dict[str, str]) -> Dict[str, str]:
+        """Gives what the submit hook adds while the gate is on, and hosts have `gpu_degraded`."""
+        gate, name = map(self.columns.site.to_server, (DEGRADED, GPU_DEGRADED))
+        is_on = of_chunks.get(gate) == "False" and name in self.columns.names
+        return {name: "False"} if is_on and gpu_gate.has_gpus(chunk.terms, False) else {}
 
     def _before_default_chunk(
         self, asked: Dict[str, str], beside: List[Chunk], queue: Queue

@@ -5,7 +5,7 @@ from typing import Dict, List, NamedTuple, Optional
 from ...base.errors import CommandError
 from ...health.words import explain
 from ...model import values
-from ...model.faults import DEGRADED, FAULTS
+from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...requests.qsub_options import Options
 from ...rules.select_spec import Chunk
 from . import placement_sets
@@ -62,22 +62,21 @@ def if_it_runs(
 
 
 def ungated(chunk: Chunk, pool: Pool) -> Chunk:
-    """Takes `degraded=False` out, to ask what would happen if no host were degraded."""
-    gate = pool.columns.site.to_server(DEGRADED)
-    is_gated = pool.columns.kind(gate) == values.BOOLEAN and gate in chunk.terms
-    if is_gated and not values.parse(values.BOOLEAN, chunk.terms[gate]):
-        return chunk.without(gate)
-    return chunk
+    """Takes the gate's terms out, to ask what would happen if no host were degraded."""
+    gates = (pool.columns.site.to_server(each) for each in (DEGRADED, GPU_DEGRADED))
+    asked = (k for k in gates if k in chunk.terms and pool.columns.kind(k) == values.BOOLEAN)
+    return chunk.without(*(k for k in asked if not values.parse(values.BOOLEAN, chunk.terms[k])))
 
 
 def host_troubles(pool: Pool) -> Dict[str, List[str]]:
     """Says what is wrong with each host that is down, offline or degraded."""
     columns, found = pool.columns, {}
-    degraded, faults = (columns.texts(columns.site.to_server(k)) for k in (DEGRADED, FAULTS))
+    names = map(columns.site.to_server, (DEGRADED, GPU_DEGRADED, FAULTS))
+    degraded, gpu_degraded, faults = map(columns.texts, names)
     for row in pool.rows:
         vnode = columns.rows[row]
         causes = [explain(each).what for each in faults[row].split(",") if "." in each]
-        causes = (causes or ["degraded"]) if degraded[row] == "True" else []
+        causes = (causes or ["degraded"]) if "True" in (degraded[row], gpu_degraded[row]) else []
         if not vnode.is_usable():
             causes.insert(0, vnode.state + (f" ({vnode.comment[:200]})" if vnode.comment else ""))
         if causes:

@@ -6,7 +6,7 @@ from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple, 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...discovery.settings import Settings
 from ...model import values
-from ...model.faults import DEGRADED, FAULTS
+from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS
 from ..pbs.nodes import Node, Vnode
 
@@ -48,7 +48,7 @@ class SiteNames:
 
 TOTALS = ("ncpus", "mem", "ngpus")
 # The `_min` arrays say nothing that their sources do not.
-FACTS = [*TOTALS, *(name for name in CATALOGUE if name not in DERIVED)]
+FACTS = [*TOTALS, *(name for name in CATALOGUE if name not in (*DERIVED, GPU_DEGRADED))]
 _PLACES = [name for name, resource in CATALOGUE.items() if resource.is_place]
 _NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED, *_PLACES)
 _OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]

@@ -4,7 +4,7 @@ import re
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from ...health.words import Cause, explain
-from ...model.faults import DEGRADED, FAULTS
+from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.values import GIB, LONG
 from .profiles import Profile, amount, grouped
 
@@ -24,7 +24,8 @@ class Trouble(NamedTuple):
 
 
 def is_degraded(host: Profile) -> bool:
-    return host.get(DEGRADED) == "True"
+    """Says whether the gate would keep all jobs, or GPU jobs, off it."""
+    return "True" in (host.get(DEGRADED), host.get(GPU_DEGRADED))
 
 
 def faults_of(host: Profile) -> List[str]:

@@ -70,6 +70,28 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
         resources["select"] = pbs.select(rewrite.select)
         for name in rewrite.moved:
             resources[name] = None
+    if rules.gpu_gate and event.type != pbs.MOVEJOB:
+        _add_the_gate(pbs, rules, resources)
+
+
+def _add_the_gate(pbs: Any, rules: Rules, resources: Any) -> None:
+    event, asked, destinations = pbs.event(), _texts(resources, rules), _destinations(pbs)
+    if event.type == pbs.MODIFYJOB:  # Only these change its GPUs, and it has a select already.
+        if not asked.keys() & {"select", "nodes", "ngpus"}:
+            return
+        destinations = [each._replace(select=None) for each in destinations]
+    for name, text in rules.gate_terms(asked, destinations).items():
+        resources[name] = {"select": pbs.select, "nodes": str}.get(name, lambda _: False)(text)
+
+
+def _destinations(pbs: Any) -> List[Defaults]:
+    event = pbs.event()
+    if event.type == pbs.RESVSUB:
+        return [defaults(pbs.server())]
+    job = event.job_o if event.type == pbs.MODIFYJOB else event.job
+    queue = str(job.queue or "")
+    # Unless it is being moved, it is at this server, by whatever name its owner has called that.
+    return defaults_ahead(pbs.server(), queue if event.type == pbs.MOVEJOB else queue.split("@")[0])
 
 
 def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
@@ -79,17 +101,12 @@ def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
     earlier = _texts(event.job_o.Resource_List, rules) if event.type == pbs.MODIFYJOB else {}
     if not rules.terms({**earlier, **asked}):
         return None  # Most jobs end here, before the server is asked anything.
-    if event.type == pbs.RESVSUB:
-        return rules.rewrite(asked, destinations=[defaults(pbs.server())])
-    job = event.job_o if event.type == pbs.MODIFYJOB else event.job
     if event.type == pbs.MOVEJOB:
-        rules.check_move(asked, defaults_ahead(pbs.server(), str(job.queue or "")))
+        rules.check_move(asked, _destinations(pbs))
         return None
-    # The job is at this server, by whatever name its owner has called that.
-    destinations = defaults_ahead(pbs.server(), str(job.queue or "").partition("@")[0])
     if event.type == pbs.MODIFYJOB:
-        return rules.alteration(asked, earlier, destinations)
-    return rules.rewrite(asked, destinations=destinations)
+        return rules.alteration(asked, earlier, _destinations(pbs))
+    return rules.rewrite(asked, destinations=_destinations(pbs))
 
 
 def defaults_ahead(server: Any, queue: str) -> List[Defaults]:
@@ -109,11 +126,15 @@ def defaults_ahead(server: Any, queue: str) -> List[Defaults]:
 
 def defaults(*owners: Any) -> Defaults:
     """The first owner that has a default wins."""
-    selects = (values_of(owner.resources_default).get("select") for owner in owners)
-    counts = (values_of(owner.default_chunk).get("ngpus") for owner in owners)
-    select = next((str(each) for each in selects if each is not None), None)
-    count = next((each for each in counts if each is not None), 0)
-    return Defaults(select, int(count) > 0)
+
+    def first(attribute: str, name: str) -> Any:
+        found = (values_of(getattr(owner, attribute)).get(name) for owner in owners)
+        return next((each for each in found if each is not None), None)
+
+    select, count = first("resources_default", "select"), first("resources_default", "ngpus")
+    count = first("resources_max", "ngpus") if count is None else count  # It is a default too.
+    gives_gpus = int(first("default_chunk", "ngpus") or 0) > 0
+    return Defaults(select and str(select), gives_gpus, int(count or 0) > 0)
 
 
 def values_of(resources: Any) -> Dict[str, Any]:

@@ -6,9 +6,10 @@ from ...base.errors import JobError
 from ...base.text import printable
 from ...config.file import Config
 from ...model import values
+from ...model.faults import GPU_DEGRADED
 from ...model.resources import JOB_RESOURCES, WHOLE_AS_STRING
 from ...requests import spelling
-from ...rules import select_advice, select_spec
+from ...rules import gpu_gate, select_advice, select_spec
 from ...rules.select_advice import ChunkFiller, Defaults
 from ...rules.select_spec import term
 
@@ -40,13 +41,16 @@ class Rules:
         arrays = [k for k in words if resources[k].kind == values.ARRAY]
         cut = [k for k in arrays if k.lower() in strings or k in config.shared.single_value]
         self.narrowed = {k for k in cut if resources[k].origin not in WHOLE_AS_STRING}
+        self.gpu_gate = (
+            config.shared.health_names().get(GPU_DEGRADED, "") if config.has_gate else ""
+        )
         self.excludes_hosts = bool(config.exclude_hosts)
         rolling_out = config.shared.log_only or config.only_hosts
         self.spelt = {"gpu_cmode", *(() if rolling_out else words)}
 
     def concerns(self, name: str) -> bool:
         is_of_hosts = name.lower() in self.host_resources or name.lower() in self.of_hosts
-        return is_of_hosts or name in ("select", "nodes", "place", *JOB_RESOURCES)
+        return is_of_hosts or name in ("ngpus", "select", "nodes", "place", *JOB_RESOURCES)
 
     def is_boolean(self, name: str) -> bool:
         resource = self.host_resources.get(name.lower()) or JOB_RESOURCES.get(name)
@@ -126,6 +130,20 @@ class Rules:
         if self.has_made_up_select(earlier) or self._seems_plain(earlier, destinations):
             return None
         return self.rewrite(asked, earlier.get("select"), destinations)
+
+    def gate_terms(self, asked: Dict[str, str], destinations: Sequence[Defaults]) -> Dict[str, str]:
+        """Gives the `-l` values that keep the job's GPUs off hosts whose GPUs are degraded."""
+        name, gives_gpus = self.gpu_gate, any(each.gives_gpus for each in destinations)
+        selects = {each.select for each in destinations}
+        makes_a_select = any(key in asked for key in _PBS_OF_HOSTS)
+        default = selects.pop() if len(selects) == 1 and not makes_a_select else None
+        asked = {"select": default, **asked} if default else asked
+        for key in ("nodes", "select"):
+            if key in asked:
+                gated = gpu_gate.with_term(asked[key], name, gives_gpus)
+                return {key: gated} if gated != asked[key] else {}
+        gives_gpus = gives_gpus or any(each.gives_gpus_without_select for each in destinations)
+        return {name: "False"} if gpu_gate.needs_term(asked, name, gives_gpus) else {}
 
     def check_move(self, job: Dict[str, str], destinations: Sequence[Defaults]) -> None:
         """A made-up select gives way to the new queue's default, and a hook cannot mend that."""

@@ -8,7 +8,7 @@ from res_discovery.admin.pbs import hooks
 from res_discovery.discovery.catalogue import CATALOGUE
 
 from ...job_double import JobPbs, ResourceList
-from ...submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
+from ...submit_cases import ALTERATIONS, GPU_QUEUES, GPU_REQUESTS, MOVES, QUEUES, SUBMITS, agrees
 from ...support import write_config, write_tree
 
 
@@ -132,3 +132,37 @@ def test_what_the_gate_publishes_moves_into_the_chunks_too(home, has_gate):
     new = job("select=1:ncpus=1,node_faults=None")
     JobPbs(home, "QUEUEJOB", job=new).run("submit.py", SITE={"has_gate": has_gate})
     assert ("node_faults" in new.Resource_List["select"]) == has_gate
+
+
+def gated_chunks(home, kind, holder, has_gate=True, **event):
+    config = home / "server_priv/hooks/res_discovery.CF"
+    write_config(config, health={"gpu_faults_hold": "gpu_jobs"})
+    pbs = JobPbs(home, kind, GPU_QUEUES, **event).run("submit.py", SITE={"has_gate": has_gate})
+    assert (pbs.log, pbs.accepted) == ([], True)
+    asked = holder.Resource_List
+    if asked["select"] or asked["nodes"]:
+        return [
+            "gpu_degraded=False" in part for part in (asked["select"] or asked["nodes"]).split("+")
+        ]
+    return [asked["gpu_degraded"] is False]
+
+
+@pytest.mark.parametrize(("queue", "asked", "expected"), GPU_REQUESTS)
+def test_each_chunk_with_gpus_avoids_degraded_ones(home, queue, asked, expected):
+    new, plain = job(asked, queue), job(asked, queue)
+    assert gated_chunks(home, "QUEUEJOB", new, job=new) == expected
+    assert not any(gated_chunks(home, "QUEUEJOB", plain, has_gate=False, job=plain))
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [("select=1:ngpus=1+1", [True, False]), ("ngpus=1", [True]), ("walltime=9", [False])],
+)
+def test_so_does_one_that_qalter_gives_gpus(home, asked, expected):
+    new, old = job(asked, None), job({"select": "1:ncpus=1"}, "a_select", stored=True)
+    assert gated_chunks(home, "MODIFYJOB", new, job=new, job_o=old) == expected
+
+
+def test_so_does_a_reservation(home):
+    new = job("select=1:ngpus=1")
+    assert gated_chunks(home, "RESVSUB", new, resv=new) == [True]

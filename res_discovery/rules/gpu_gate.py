@@ -1,0 +1,33 @@
+"""Under `"gpu_faults_hold": "gpu_jobs"`, each chunk that has GPUs asks for `gpu_degraded=False`.
+
+The submit hook adds that term, `match` foresees it, and `install --no-gate` takes it out again.
+"""
+
+import re
+from typing import Dict
+
+from . import select_spec
+
+
+def has_gpus(terms: Dict[str, str], by_default: bool) -> bool:
+    counts = [text for name, text in terms.items() if name.lower() == "ngpus"]
+    return bool(counts[0].strip("0")) if counts else by_default
+
+
+def needs_term(terms: Dict[str, str], name: str, gives_gpus: bool) -> bool:
+    """A chunk that asks for that resource itself keeps its value, and so can reach a held host."""
+    return has_gpus(terms, gives_gpus) and name.lower() not in map(str.lower, terms)
+
+
+def with_term(request: str, name: str, gives_gpus: bool) -> str:
+    """Takes a `select` or a `nodes`, and leaves the rest of its text as the owner wrote it."""
+    parts = []
+    for part in select_spec.split(request, "+"):
+        pairs = (each.partition("=") for each in select_spec.split(part, ":"))
+        terms = {key.strip(): select_spec.unquote(text) for key, _, text in pairs}
+        parts.append(f"{part}:{name}=False" if needs_term(terms, name, gives_gpus) else part)
+    return "+".join(parts)
+
+
+def without_term(request: str, name: str) -> str:
+    return re.sub(rf":{re.escape(name)}=False(?=[:+]|$)", "", request)

@@ -153,12 +153,25 @@ class Server:
             raise Refused(f"qstat: {name} Job has finished, use -x or -H")
         return delimiter.join([f"Job Id: {name}", *map("=".join, self.jobs[name].items())]) + "\n"
 
-    def _qalter(self, arguments, *_):
-        assert arguments[0] == "-p"
-        for job in (self.jobs[name] for name in arguments[2:] if name not in self.unalterable):
-            job["Priority"] = arguments[1]
+    # As libpbs.
+
+    def pbs_connect(self, _):
+        return 1
+
+    def pbs_disconnect(self, _):
+        pass
+
+    def pbs_alterjob(self, _, name, attribute, extension):
+        job, attribute = self.jobs[name.decode()], attribute.contents
+        while attribute and name.decode() not in self.unalterable:
+            key = b".".join(filter(None, (attribute.name, attribute.resource))).decode()
+            job[key] = attribute.value.decode()
+            attribute = attribute.next and type(attribute).from_address(attribute.next)
+            if not job[key]:  # PBS makes the select anew from the other values.
+                del job[key]
+                term = f":{key.partition('.')[2]}=False"
+                job["Resource_List.select"] = job["Resource_List.select"].replace(term, "")
             job["schedselect"] = self.with_defaults(job["Resource_List.select"], job["queue"])
-        return ""
 
     def _pbs_rstat(self, *_):
         return "".join(
@@ -183,7 +196,7 @@ class Server:
         if kind == "server":
             name, rest = "", f"{name} {rest}"
         if verb == "list":
-            return self._list(kind)
+            return self._list(kind, rest.split(",") if rest == "scheduling" else ())
         if verb == "export":
             return getattr(self.hooks[name], rest.split()[0].split("-")[1])
         if verb == "import":
@@ -194,14 +207,14 @@ class Server:
         self.log.append(command)
         return ""
 
-    def _list(self, kind):
+    def _list(self, kind, asked=()):
         scheduler = {"state": "down", "sched_host": "head", "sched_priv": self.sched_config.parent}
         scheduler.update(self.scheduler)
         hooks = {name: hook.attributes for name, hook in self.hooks.items()}
         objects = {"resource": self.resources, "hook": hooks, "sched": {"default": scheduler}}[kind]
         return "".join(
             f"{kind.title()} {name}\n"
-            + "".join(f"    {k} = {v}\n" for k, v in found.items())
+            + "".join(f"    {k} = {v}\n" for k, v in found.items() if not asked or k in asked)
             + "\n"
             for name, found in objects.items()
         )
@@ -296,6 +309,7 @@ class Server:
                 attributes[key] = text
 
     def take_over(self, monkeypatch):
+        monkeypatch.setattr("res_discovery.admin.pbs.job_changes._library", lambda: self)
         """Stands in for the programs in this process, and makes waiting take no time."""
         monkeypatch.setattr("res_discovery.admin.pbs.server._run", self.run)
         monkeypatch.setattr("res_discovery.admin.pbs.server.find_program", lambda name: name)

@@ -121,19 +121,6 @@ def script(
     ).encode("ascii")
 
 
-def plain_script(entry_point: str, subject: str) -> bytes:
-    """A server hook that needs none of the package."""
-    lines = [
-        f"# res-discovery {__version__} build {build_name()}",
-        f"# resources {subject}",
-        _source("base/pbs_paths"),
-        "import pbs",
-        f"SUBJECT, PRIVATE = {subject!a}, server_priv(pbs.pbs_conf)",
-        _source(f"data/{entry_point}"),
-    ]
-    return "\n".join(lines).encode("ascii")
-
-
 def _source(module: str) -> str:
     return contents()[f"res_discovery/{module}.py"].decode()
 

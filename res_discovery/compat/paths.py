@@ -40,6 +40,7 @@ _ROWS = {
     "admin.inventory admin.match admin.show admin.uninstall": "admin.commands.*",
     "admin.nodes": "admin.pbs.nodes admin.pbs.listing",
     "admin.pbs.hook_scripts": "admin.pbs.hooks",
+    "admin.pbs.server bundle.builder": "compat.retired",
     "admin.pbs.lock": "admin.pbs.server_files held=locked",
     "admin.pbs.node_values": "lifted=values_restored_after can_return=can_be_set_again",
     "admin.ranges admin.terminal": "admin.ui.*",

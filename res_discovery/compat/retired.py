@@ -1,16 +1,19 @@
 """Names of releases 1.0.0 and 1.1.0 that nothing else needs any more."""
 
 import json
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
 from ..admin.fit import request, wording
 from ..admin.fit.advice import Adviser, Obstacle
 from ..admin.fit.explanation import Answer, ChunkAnswer, JobSummary, explain_job, explain_request
 from ..admin.fit.matching import Cluster
 from ..admin.fit.request import Submission
+from ..admin.pbs import job_changes
 from ..admin.pbs.job_status import Job
 from ..base.errors import CommandError
+from ..bundle import builder
 from ..discovery.settings import Settings
+from ..model.site_facts import SiteFacts
 from ..model.values import to_text
 from ..requests.qsub_options import Options
 from ..rules.select_spec import Chunk
@@ -73,3 +76,14 @@ def describe(answer: Dict[str, Any]) -> Iterator[str]:
         chunks.append(chunk._replace(obstacles=[Obstacle(**k) for k in each["obstacles"]]))
     job = answer["job"] and JobSummary(**answer["job"])
     return wording.lines(Answer(**answer)._replace(chunks=chunks, job=job))
+
+
+def touch_jobs(jobs: Sequence[str], priority: str) -> None:
+    with job_changes.connected() as alter:
+        for job in jobs:
+            alter(job, {"Priority": priority})
+
+
+def plain_script(entry_point: str, subject: str) -> bytes:
+    """Its one use was the gate's hook, whose subject is the site's name for `degraded`."""
+    return builder.script(entry_point, "server", SiteFacts(health_names={"degraded": subject}))

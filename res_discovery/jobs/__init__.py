@@ -1,1 +1,1 @@
-"""The optional job hooks: `submit` runs in the server, and `mom` on the hosts."""
+"""The optional hooks that act on jobs: `submit` and `gate` in the server, `mom` on the hosts."""

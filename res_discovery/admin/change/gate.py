@@ -6,12 +6,13 @@ from typing import Any, Dict, List, Optional
 from ...base.errors import CommandError
 from ...bundle import builder
 from ...config.file import Config
+from ...discovery.catalogue import CATALOGUE
 from ...discovery.settings import DISPLACED
-from ...model.faults import DEGRADED, FAULTS
-from ...model.values import ARRAY, BOOLEAN, NEUTRAL
-from ...rules import select_spec
-from ..fleet.profiles import grouped
-from ..pbs import server, workload
+from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
+from ...model.site_facts import SiteFacts
+from ...model.values import NEUTRAL
+from ...rules import gpu_gate, scheduling, select_spec
+from ..pbs import job_changes, server, workload
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
@@ -22,7 +23,8 @@ from . import ownership
 from .backup import Backup
 
 _WAITING = ("Q", "H", "W", "B")
-_BATCH = 500
+_SELECT = "Resource_List.select"
+_KEPT = ("Priority", "schedselect", "Resource_List.")
 _KEEPER_ALARM = 300
 
 Jobs = Dict[str, Dict[str, str]]
@@ -48,11 +50,19 @@ def name_under(config: Config) -> str:
     return name
 
 
-def keeper(name: str, discovery: Hook) -> Hook:
-    """The server hook that makes a hold outlast a restart of the server."""
+def keeper(name: str, discovery: Hook, config: Optional[Config] = None) -> Hook:
+    """Gives the server hook that logs and saves the holds."""
     timing = {"alarm": str(_KEEPER_ALARM), "freq": discovery.attributes["freq"]}
     attributes = {"event": "periodic", **timing, "enabled": "true"}
-    return Hook(attributes, builder.plain_script("gate_hook", name), b"")
+    site = SiteFacts(
+        health_names={**(config.shared.health_names() if config else {}), DEGRADED: name}
+    )
+    return Hook(attributes, builder.script("gate_hook", "server", site), b"")
+
+
+def gpu_name(config: Optional[Config]) -> str:
+    """Gives the site's name for `gpu_degraded`, even if this config does not publish it."""
+    return config.shared.names().get(GPU_DEGRADED, "") if config else ""
 
 
 def releases(
@@ -60,7 +70,7 @@ def releases(
 ) -> Changes:
     """Neutral values for the hosts whose health the hook stops judging. Some may be down."""
     names = (old or Config()).shared.names()
-    neutral = {names.get(DEGRADED): NEUTRAL[BOOLEAN], names.get(FAULTS): NEUTRAL[ARRAY]}
+    neutral = {names.get(k): NEUTRAL[CATALOGUE[k].kind] for k in (DEGRADED, GPU_DEGRADED, FAULTS)}
     left = ownership.without(own, ownership.written_values(cluster, new))
     changes: Changes = defaultdict(dict)
     for vnode in (vnode for node in cluster for vnode in node.vnodes):
@@ -79,20 +89,23 @@ def note_releases(backup: Backup, changes: Changes) -> None:
 class Change:
     """From the gate by one name to the gate by another. An empty name is no gate."""
 
-    def __init__(self, old: str, new: str, backup: Backup, cluster: List[Node]) -> None:
+    def __init__(
+        self, old: str, new: str, backup: Backup, cluster: List[Node], of_gpus: str = ""
+    ) -> None:
+        """`of_gpus` is the name that `gpu_degraded` has had so far."""
         self.old, self.new, self.backup = old, new, backup
+        self.gpu_term = "" if new else of_gpus  # The submit hook has put it in jobs' requests.
         self.is_new = new not in ("", old)
         # An interrupted command may have taken the gate away, and not yet freed its jobs.
         self.opened = next((name for name in (old, backup.gate) if name and name != new), "")
         waiting = _waiting_jobs() if self.opened or new != old else {}
-        self.to_free = _gated(waiting, self.opened)
+        self.to_free = self._alterations(waiting) if self.opened else {}
         ungated = [k for k, job in waiting.items() if not _has(job.get("schedselect"), new)]
         self.earlier_jobs = ungated if self.is_new else []
-        self.held = [
-            node.name
-            for node in cluster
-            if any(v.available.get(new) == "True" for v in node.current())
-        ]
+        values = (
+            (k.name, v.value(name)) for k in cluster for v in k.current() for name in (new, of_gpus)
+        )
+        self.held = list(dict.fromkeys(host for host, text in values if new and text == "True"))
         self.unjudged = sum(new not in node.natural().available for node in cluster)
 
     def lines(self) -> List[str]:
@@ -111,7 +124,7 @@ class Change:
     def ends(self, demand: workload.Demand) -> bool:
         """Whether it is the gate's own, and goes with it."""
         is_ours = demand.kind == workload.SERVER or demand.owner in self.to_free
-        return is_ours and demand.resource == self.opened.lower()
+        return is_ours and demand.resource in (self.opened.lower(), self.gpu_term.lower())
 
     def plan(self, plan: Plan) -> None:
         if self.old and self.old != self.new:
@@ -131,19 +144,28 @@ class Change:
     def _freeing(self) -> str:
         return f"free {count(len(self.to_free), 'waiting job')} from the gate"
 
+    def _alterations(self, jobs: Jobs) -> Jobs:
+        """A job keeps the defaults that it was given until it is altered, in any way."""
+        found = {}
+        for name, job in jobs.items():
+            alteration = _without_gpu_term(job, self.gpu_term) if self.gpu_term else {}
+            if _has(job.get("schedselect"), self.opened) > _has(job.get(_SELECT), self.opened):
+                alteration["Priority"] = job.get("Priority", "0")
+            found[name] = alteration
+        return {name: alteration for name, alteration in found.items() if alteration}
+
     def _free(self, plan: Plan) -> None:
-        """A job keeps the defaults that it was given until it is altered."""
-        gated = _gated(_waiting_jobs(), self.opened)
-        by_priority = grouped((job.get("Priority", "0"), name) for name, job in gated.items())
-        with Progress("freeing the waiting jobs"):
-            for priority, jobs in by_priority.items():
-                for start in range(0, len(jobs), _BATCH):
-                    server.touch_jobs(jobs[start : start + _BATCH], priority)
-            left = list(_gated(_waiting_jobs(), self.opened)) if by_priority else []
+        alterations = self._alterations(_waiting_jobs())
+        if alterations:
+            with Progress("freeing the waiting jobs"), job_changes.connected() as alter:
+                for job, alteration in alterations.items():
+                    alter(job, alteration)
+            scheduling.wake(server.query)
+        left = list(self._alterations(_waiting_jobs())) if alterations else []
         if left:
             plan.summary[:] = [line for line in plan.summary if line != self._freeing()]
             plan.manual.append(
-                f"PBS or a hook refused qalter for {count(len(left), 'job')}, which still avoid "
+                f"PBS or a hook refused to alter {count(len(left), 'job')}, which still avoid "
                 f"degraded hosts: {terminal.abridge(left)}. Mend that, and run this again."
             )
         else:
@@ -151,22 +173,21 @@ class Change:
 
 
 def _waiting_jobs() -> Jobs:
-    kept = ("Priority", "schedselect", "Resource_List.select")
     with Progress("reading the jobs"):
         return {
-            name: {key: job[key] for key in kept if key in job}
+            name: {key: text for key, text in job.items() if key.startswith(_KEPT)}
             for name, job in server.qstat()
             if job.get("job_state") in _WAITING
         }
 
 
-def _gated(jobs: Jobs, name: str) -> Jobs:
-    """Those that have it from the default, in a chunk that did not ask for it."""
-    return {
-        k: job
-        for k, job in jobs.items()
-        if _has(job.get("schedselect"), name) > _has(job.get("Resource_List.select"), name)
-    }
+def _without_gpu_term(job: Dict[str, str], name: str) -> job_changes.Alteration:
+    """The term stands beside a job's other `-l` values, in its `nodes`, or in its `select`."""
+    if job.get(f"Resource_List.{name}") == "False":
+        return {f"Resource_List.{name}": ""}
+    key = "Resource_List.nodes" if "Resource_List.nodes" in job else _SELECT
+    freed = gpu_gate.without_term(job.get(key, ""), name)
+    return {key: freed} if freed != job.get(key, "") else {}
 
 
 def _has(select: Optional[str], name: str) -> int:

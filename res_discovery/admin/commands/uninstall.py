@@ -60,7 +60,8 @@ class _Removal(Site):
         plan, backup, dry_run = self.plan, self.backup, self.arguments.dry_run
         absent_hosts.record(backup, self.nodes, self.hook, None)
         leftovers.record(backup, self.nodes, self.hook, None)
-        self.gate = gate.Change(gate.in_force(self.in_force, backup), "", backup, self.nodes)
+        old_gate, of_gpus = gate.in_force(self.in_force, backup), gate.gpu_name(self.in_force)
+        self.gate = gate.Change(old_gate, "", backup, self.nodes, of_gpus)
         if self.restore:
             changes = self.restored_values()
         else:

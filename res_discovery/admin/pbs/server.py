@@ -152,11 +152,6 @@ def run_script(commands: Sequence[str], files: Mapping[str, bytes]) -> None:
         raise _failure("qmgr", done)
 
 
-def touch_jobs(jobs: Sequence[str], priority: str) -> None:
-    """Gives them the priority that they have. PBS then adds its defaults to their chunks anew."""
-    _run("qalter", "-p", priority, *jobs, timeout=SCRIPT_SECONDS)  # Some may have started.
-
-
 def quote(value: str) -> Optional[str]:
     """The value as one word for qmgr, or None if qmgr has no way to write it."""
     if re.fullmatch(r"[\w.+-]+", value, re.ASCII):

@@ -35,6 +35,13 @@ def changes(
     return found
 
 
+def known_values(node: Node, old: Optional[Config], after: Settings) -> Dict[str, str]:
+    """Gives the text of each value that the host is known to get, published or not."""
+    forecast = _Forecast(node, old, after, node.types)
+    ruled = {k: text for k, text in forecast.texts().items() if after.resources()[k].rule_words}
+    return {name: text for name, text in {**forecast.inputs(), **ruled}.items() if text}
+
+
 class _Config:
     """What one config means for one host."""
 
@@ -81,13 +88,13 @@ class _Forecast:
 
     def _by_rules(self, resource: Resource) -> Optional[str]:
         settings, name = self.after.settings, resource.name
-        verdict = site_rules.apply(settings[SOURCES][name], self._inputs())
+        verdict = site_rules.apply(settings[SOURCES][name], self.inputs())
         if not verdict.is_sure:
             return FOUND
         defined = self.types.get(name.lower(), resource.kind)
         return publication.text_of(resource, verdict.value, defined, name in settings.single_value)
 
-    def _inputs(self) -> Dict[str, str]:
+    def inputs(self) -> Dict[str, str]:
         """Gives the facts that will be as they are on the server now, and those that are fixed."""
         before, after = self.before, self.after
         coming = {key_of(each): each for each in after.known.values()}

@@ -7,6 +7,7 @@ from typing import Any, Dict, List, Optional
 from ...base.errors import CommandError
 from ...bundle import builder
 from ...config.file import Config, default_config
+from ...health.keys import GPU_FAULTS_HOLD, GPU_JOBS
 from ...model.resources import JOB_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN
@@ -22,6 +23,7 @@ from ..change import (
     leftovers,
     ownership,
 )
+from ..change.hold_forecast import HoldForecast
 from ..change.preview import Preview
 from ..change.site import Site
 from ..pbs import cgroups_hook, hooks, node_values, sched_config, server_files, workload
@@ -52,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-job-hooks", action="store_false", dest="job_hooks", help="remove them")
     add("--gate", action="store_true", help="keep new jobs off degraded hosts; upgrades keep it")
     add("--no-gate", action="store_false", dest="gate", help="stop that, also for waiting jobs")
+    add("--force", action="store_true", help="go on though the gate would hold many more hosts")
     parser.set_defaults(job_hooks=None, gate=None)  # None keeps what is installed.
     add_dry_run(parser)
 
@@ -88,7 +91,10 @@ class _Installation(Site):
         self.foreign = ownership.without(ownership.merged(self.written, summed), own)
         self.released = gate.releases(self.nodes, own, self.in_force, self.config)
         new_gate = gate.name_under(self.config) if wants_gate else ""
-        self.gate = gate.Change(old_gate, new_gate, self.backup, self.nodes)
+        self.gate = gate.Change(
+            old_gate, new_gate, self.backup, self.nodes, gate.gpu_name(self.in_force)
+        )
+        self.holds = HoldForecast(self.nodes, self.in_force, self.config, wants_gate)
 
     def run(self) -> Result:
         dry_run, plan = self.arguments.dry_run, self.plan
@@ -99,12 +105,15 @@ class _Installation(Site):
         conflicts = {} if self.arguments.adopt else ownership.conflicts(self.foreign)
         facts: Dict[str, Any] = {"conflicts": conflicts, "indirect": dangers, **preview.to_json()}
         settings = self.config.shared
-        facts.update(backup=self.backup.path, kept=settings.kept, gate=self.gate.to_json())
-        refusal = _refusal(conflicts, dangers)
+        facts.update(backup=self.backup.path, kept=settings.kept)
+        facts.update(gate={**self.gate.to_json(), **self.holds.to_json()})
+        refusal, lines = _refusal(conflicts, dangers), [*preview.lines(), *self.holds.lines()]
+        if self.holds.is_alarming() and not getattr(self.arguments, "force", False):
+            refusal += self.holds.refusal()
         if dangers or (refusal and not dry_run):
-            lines = [*preview.lines(), *refusal, "Nothing was changed."]
+            lines += [*refusal, "Nothing was changed."]
             return Result(Plan().result(dry_run, **facts).json, lines, FINDING)
-        say_unless_json(self.arguments, [*preview.lines(), *self.gate.lines()])
+        say_unless_json(self.arguments, [*lines, *self.gate.lines()])
         self.note_what_is_left_behind()
         self.warn()
         if not settings.log_only:
@@ -118,17 +127,20 @@ class _Installation(Site):
     def wanted_hooks(self) -> Dict[str, Hook]:
         settings = self.config.shared
         hand_set = self.hand_set_values() if settings.log_only else {}
-        # Without `publish` the gate changes nothing for the hosts, which then need no new script.
-        has_gate = bool(self.gate.new) and settings.publish is not None
+        holds_gpu_jobs = bool(self.gate.new) and settings[GPU_FAULTS_HOLD] == GPU_JOBS
+        # Otherwise the gate changes nothing for the hosts, which then need no new script.
+        has_gate = holds_gpu_jobs or (bool(self.gate.new) and settings.publish is not None)
         site = SiteFacts(self.kept, hand_set, has_gate=has_gate)
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
         which = self.arguments.job_hooks
         which = job_hooks.installed(self.hooks) if which is None else which
         if self.config.shared[ASSIGN] and which != job_hooks.ALL:
             raise CommandError("gpu.assign needs the job hooks: give --job-hooks, or remove it")
+        if holds_gpu_jobs and not which:
+            raise CommandError("to hold only GPU jobs, the gate needs --job-hooks=submit")
         optional = job_hooks.wanted(self.config, self.hooks, discovery, which) if which else {}
         if self.gate.new:
-            optional[hooks.GATE] = gate.keeper(self.gate.new, discovery)
+            optional[hooks.GATE] = gate.keeper(self.gate.new, discovery, self.config)
         return {DISCOVERY: discovery, **optional}
 
     def hand_set_values(self) -> Dict[str, Dict[str, str]]:

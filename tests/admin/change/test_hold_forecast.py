@@ -1,0 +1,90 @@
+"""`install` says whom a config would hold, before any host has it."""
+
+import pytest
+
+HOSTS = ["node1", "node2", "node3", "node4"]
+TYPO = {"expect": {"^node": {"gpu_count": 40}}}
+
+
+@pytest.fixture
+def preview(admin, server):
+    server.add_vnodes("node3", "node4")
+    admin.install("--gate", "--job-hooks=submit")
+    for host in HOSTS:
+        server.report(host, gpu_count="4", mem="263739000kb")
+
+    def run(*options, **keys):
+        run.status, run.text = admin.run("install", "--dry-run", *options, *admin.config(**keys))
+        return admin.json("install", "--dry-run", *options, *admin.config(**keys))["gate"]
+
+    return run
+
+
+def test_a_typo_stops_it_until_it_is_forced(admin, server, preview):
+    cause = "gpu_count is 4, and 40 is expected"
+    assert preview(**TYPO)["would_hold"] == [{"hosts": HOSTS, "cause": cause}]
+    assert (
+        preview.status,
+        f"4 more hosts the gate would hold node[1-4] {cause}" in preview.text,
+    ) == (1, True)
+    before = server.state()
+    status, printed = admin.run("install", *admin.config(**TYPO))
+    assert (status, "give --force" in printed, server.state()) == (1, True, before)
+    assert admin.run("install", *admin.config(**TYPO), "--force")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "keys", "hosts", "status"),
+    [
+        ([], {"expect": {"node1": {"gpu_count": 5}}}, ["node1"], 0),
+        (["--no-gate"], TYPO, HOSTS, 0),
+        ([], {"expect": {"^node": {"gpu_count": 4, "mem": "256gb"}}}, [], 0),
+        ([], {"expect": {"[12]": {"mem": "512gb"}}}, HOSTS[:2], 1),
+        ([], {"expect": {".": {"os": "el8"}}}, HOSTS, 1),
+        ([], {**TYPO, "health": {"block": {"gpu_count": False}}}, [], 0),
+        ([], {**TYPO, "health": {"ignore": {"[123]": "gpu_count"}}}, ["node4"], 0),
+        ([], {**TYPO, "health": {"gpu_faults_hold": "gpu_jobs"}}, HOSTS, 1),
+        ([], {**TYPO, "only_hosts": "node2"}, ["node2"], 0),
+        ([], {**TYPO, "log_only": True}, [], 0),
+        ([], {**TYPO, "publish": []}, HOSTS, 1),
+        ([], {"overrides": {".": {"degraded": True}}}, HOSTS, 1),
+        ([], {**TYPO, "overrides": {"[234]": {"gpu_count": 40}}}, ["node1"], 0),
+        (
+            [],
+            {
+                "custom": {
+                    "big": {"type": "boolean", "rules": [{"if": {"gpu_count": 8}, "then": True}]}
+                },
+                "expect": {".": {"big": True}},
+            },
+            HOSTS,
+            1,
+        ),
+    ],
+)
+def test_whom_it_would_hold(preview, options, keys, hosts, status):
+    found = preview(*options, **keys)["would_hold"]
+    assert ([host for each in found for host in each["hosts"]], preview.status) == (hosts, status)
+
+
+def test_a_fault_that_is_made_to_block_and_one_that_is_excused(server, preview):
+    server.report("node1", node_faults="gpu_reset.0000_3b_00.0", degraded="True")
+    for host in HOSTS[1:]:
+        server.report(host, node_faults="gpu_ecc.0000_3b_00.0")
+    found = preview(health={"block": {"gpu_ecc": True, "gpu_reset": False}})
+    assert (found["would_hold"][0]["hosts"], found["would_free"]) == (HOSTS[1:], ["node1"])
+
+
+def test_hosts_that_are_held_already_stop_nothing(admin, server, preview):
+    admin.install("--force", **TYPO)
+    for host in HOSTS:
+        server.report(host, node_faults="gpu_count.4_of_40", degraded="True")
+    found = preview(**TYPO, timeout=20)
+    assert (found["would_hold"], found["would_free"], preview.status) == ([], [], 0)
+    assert preview(expect={"^node": {"gpu_count": 4}})["would_free"] == HOSTS
+
+
+def test_it_says_what_it_cannot_judge(preview):
+    found = preview(expect={".": {"infiniband_ports": 2}})
+    assert (found["not_known"], preview.status) == ({"infiniband_ports": HOSTS}, 0)
+    assert "The server lacks infiniband_ports" in preview.text

@@ -18,6 +18,7 @@ from ..ui.command import FINDING, SUCCESS, Result
 SUMMARY = "check the installation; run it as root on the PBS server"
 EXAMPLES = ["doctor", "doctor --json"]
 _SUBJECTS = (
+    health_checks.many_held,
     checks.discovery_hook,
     checks.optional_hooks,
     checks.resources,

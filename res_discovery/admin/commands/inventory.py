@@ -10,12 +10,13 @@ from ...model.resources import ERRORS
 from ..fleet import comparison, drift, profiles, prometheus, summary, trouble
 from ..fleet.drift import Drift
 from ..fleet.profiles import Profile, SiteNames, grouped
+from ..fleet.reservations import Stuck, on_degraded_hosts
 from ..local import this_host
 from ..pbs import nodes, server
 from ..pbs.listing import read_file
 from ..ui.command import FINDING, SUCCESS, Result, as_json
 from ..ui.ranges import compact
-from ..ui.terminal import RED, YELLOW, count, few, plain, section
+from ..ui.terminal import RED, YELLOW, count, few, paragraph, plain, section
 
 SUMMARY = "group the hosts into kinds, and point out the odd ones"
 EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
@@ -43,6 +44,7 @@ class _Overview(NamedTuple):
     degraded: List[str]
     faults: List[trouble.Trouble]
     suspected: List[trouble.Trouble]
+    reservations: List[Stuck] = []
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,6 +76,8 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.csv:
         return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
     found = _overview(profiles.profiles(cluster, names), names, config.places())
+    if not arguments.source:
+        found = found._replace(reservations=on_degraded_hosts(cluster, names))
     is_odd = found.errors or found.no_values or found.drift or found.faults or found.suspected
     return Result(as_json(found), _describe(found, names), FINDING if is_odd else SUCCESS)
 
@@ -122,6 +126,9 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
         yield from _describe_groups(name, groups)
     notes = list(_notes(found))
     yield from section("Worth a look", notes, _COLOURS) if notes else ()
+    for stuck in found.reservations:
+        yield from ["", *paragraph(f"The {stuck}. To move it:")]
+        yield from ("  " + plain(command) for command in stuck.fix)
 
 
 def _notes(found: _Overview) -> Iterator[List[str]]:

@@ -2,14 +2,25 @@
 
 from typing import Iterator
 
-from ...model.faults import DEGRADED
-from ..change import gate, ownership
-from ..fleet import trouble
+from ...health import words
+from ...model.faults import DEGRADED, GPU_DEGRADED
+from ..change import gate, job_hooks, ownership
+from ..fleet import reservations, trouble
 from ..pbs import hooks
 from ..ui.ranges import compact
 from ..ui.terminal import count
 from .checks import hook_checks
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
+
+
+def many_held(now: Situation) -> Iterator[Check]:
+    """It comes first, since users then see only that their jobs do not start."""
+    held = [host for host in now.hosts if trouble.is_degraded(host)]
+    if now.gate and words.are_many(len(held), len(now.hosts)):
+        commonest = max(trouble.reported(held), key=lambda each: len(each.hosts))
+        detail = f"{words.many_held(len(held), len(now.hosts))}; on most, {commonest.cause}"
+        fix = ["# if the hosts are sound, mend the config and install it, or else free them all:"]
+        yield Check("held hosts", FAIL, detail, [*fix, f"{INSTALL} --no-gate"])
 
 
 def hosts(now: Situation) -> Iterator[Check]:
@@ -22,6 +33,8 @@ def hosts(now: Situation) -> Iterator[Check]:
         too_many = each.fault == trouble.NGPUS_ABOVE_COUNT
         found.append(_check("ngpus", FAIL, each) if too_many else _check("mixed GPUs", WARN, each))
     yield from found or [Check("health", OK, "no host has a fault")]
+    for stuck in reservations.on_degraded_hosts(now.nodes, now.names):
+        yield Check("reservations", WARN, str(stuck), stuck.fix)
 
 
 def _check(title: str, status: str, found: trouble.Trouble) -> Check:
@@ -40,13 +53,16 @@ def the_gate(now: Situation) -> Iterator[Check]:
     if now.gate != now.names.to_server(DEGRADED) or now.gate not in now.config.resources():
         detail = f"it goes by {now.gate}, which the config does not publish"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --no-gate"])
+    if GPU_DEGRADED in now.config.shared.health_names() and not job_hooks.installed(now.hooks):
+        detail = "without the submit hook, GPU jobs still start on hosts with degraded GPUs"
+        yield Check("gate", FAIL, detail, [f"{INSTALL} --job-hooks=submit"])
     stuck = [
         node.name for node in degraded if now.gate not in ownership.resources_of(now.in_force, node)
     ]
     if stuck:
         detail = f"holds {compact(stuck)}, where the hook no longer writes {now.gate}"
         yield Check("gate", FAIL, detail, [f"res-discovery clear {now.gate}"])
-    wanted = gate.keeper(now.gate, hooks.discovery_hook(now.config, now.hook))
+    wanted = gate.keeper(now.gate, hooks.discovery_hook(now.config, now.hook), now.config)
     if hooks.GATE not in now.hooks:
         detail = "missing, so a restarted server forgets holds for a period"
         yield Check("gate hook", WARN, detail, [INSTALL])

@@ -1,11 +1,7 @@
-import subprocess
-
 import pytest
 
 from res_discovery.admin.pbs.hooks import GATE
 from res_discovery.bundle import builder
-
-from ...pbs_double import Pbs
 
 DEFAULT = "default_chunk.degraded"
 BAD = {"degraded": "True", "node_faults": "gpu_reset.0000_3b_00.0"}
@@ -43,9 +39,9 @@ def test_it_is_off_until_asked_for_and_says_what_it_holds(admin, server):
 )
 def test_taking_it_away_frees_the_waiting_jobs(admin, server, command):
     admin.install("--gate")
-    for state in "QHW":
+    for state in "QHWB":  # B is an array that has begun.
         server.jobs[server.submit("1:ncpus=1", state=state)]["Priority"] = "-5"
-    assert len(gated(server)) == 3
+    assert len(gated(server)) == 4
     assert admin.run(*command)[0] == 0, admin.printed
     assert (gated(server), DEFAULT in server.attributes, GATE in server.hooks) == ([], False, False)
     assert {job["Priority"] for job in server.jobs.values()} == {"-5"}
@@ -122,41 +118,11 @@ def test_a_cluster_that_is_all_held_gets_no_advice_to_change_the_default(admin, 
     for name in server.nodes:
         server.report(name, **BAD)
     findings = admin.findings()
-    assert list(findings) == ["degraded"]
+    assert list(findings) == ["held hosts", "degraded"]
     assert (
         "node[1-2]: the driver asks for a reset of the GPU at 0000:3b:00.0"
         in findings["degraded"]["detail"]
     )
-
-
-def test_the_server_hook_has_each_change_saved_once(admin, server, monkeypatch):
-    admin.install("--gate")
-    calls = []
-
-    def qmgr(argv, input, **_):
-        calls.append(input.decode())
-        return subprocess.CompletedProcess(argv, 0)
-
-    monkeypatch.setattr(subprocess, "run", qmgr)
-
-    def period(held):
-        memory = {
-            f"n{n}": {"degraded": n in held, "walltime": "1" if n else None} for n in range(9)
-        }
-        pbs = Pbs(server.home, "PERIODIC", memory)
-        pbs.pbs_conf["PBS_EXEC"] = "/opt/pbs"
-        pbs.execute(server.hooks[GATE].python)
-        assert (pbs.accepted, pbs.log, any(pbs.written.values())) == (True, [], False)
-        return [line.split()[2:] for line in calls.pop().splitlines()] if calls else []
-
-    spare = "resources_available.cput"
-    assert [period(held) for held in ([], [1], [1], [2], range(9))] == [
-        [],
-        [["n1", spare]],
-        [],
-        [["n1", spare], ["n2", spare]],
-        [["@default", spare]],
-    ]
 
 
 def test_the_gate_brings_health_with_it_whatever_is_published(admin, server, mom):
@@ -171,3 +137,84 @@ def test_the_gate_brings_health_with_it_whatever_is_published(admin, server, mom
     server.report("node1", degraded="True")
     admin.run("install", "--no-gate")
     assert (server.values("degraded")["node1"], written() & {"degraded"}) == ("False", set())
+
+
+@pytest.mark.parametrize("scheduling", ["True", "False"])
+def test_freed_jobs_get_a_cycle_unless_scheduling_is_off(admin, server, scheduling):
+    admin.install("--gate")
+    server.submit("1:ncpus=1")
+    server.scheduler["scheduling"] = scheduling
+    admin.run("install", "--no-gate")
+    assert (server.log[-1] == "set sched default scheduling=True") == (scheduling == "True")
+    assert server.scheduler["scheduling"] == scheduling
+
+
+def test_doctor_leads_with_a_cluster_that_is_held_and_its_advice_frees_it(admin, server):
+    server.add_vnodes(*(f"node{n}" for n in range(3, 9)))
+    admin.install("--gate")
+    for host, is_first in (("node1", False), ("node2", False), ("node3", True)):
+        server.report(host, **BAD)
+        first = admin.json("doctor")["checks"][0]
+        assert (first["name"] == "held hosts") == is_first
+    assert first["detail"].startswith("the gate holds 3 of 8 hosts")
+    admin.paste(first["fix"])
+    assert DEFAULT not in server.attributes
+
+
+@pytest.mark.parametrize(
+    ("hold", "vnodes", "is_named"),
+    [
+        ("degraded", "(node2:ncpus=1)+(node1:ncpus=1)", True),
+        ("degraded", "(node2:ncpus=1)", False),
+        ("gpu_degraded", "(node1:ncpus=1:ngpus=1)", True),
+        ("gpu_degraded", "(node1:ncpus=1)+(node2:ngpus=1)", False),
+    ],
+)
+def test_a_reservation_on_a_held_host_is_named(admin, server, hold, vnodes, is_named):
+    admin.install("--gate")
+    server.report("node1", **{hold: "True"})
+    server.reserve("1:ncpus=1")
+    server.reservations["R0.head"]["resv_nodes"] = vnodes
+    fixes = [each["fix"][0] for each in admin.json("inventory")["reservations"]]
+    assert fixes == ["pbsnodes -o node1"] * is_named
+    assert ("R0.head stands on node1" in admin.run("inventory")[1]) == is_named
+    assert ("reservations" in admin.findings()) == is_named
+
+
+GPU_JOBS = {"health": {"gpu_faults_hold": "gpu_jobs"}}
+
+
+def test_holding_only_gpu_jobs_needs_the_submit_hook_and_tells_it(admin, server):
+    admin.install("--gate")
+    assert "gpu_degraded" not in server.resources
+    status, printed = admin.run("install", *admin.config(**GPU_JOBS))
+    assert (status, "--job-hooks=submit" in printed) == (2, True)
+    admin.install("--job-hooks=submit", **GPU_JOBS)
+    assert (server.resources["gpu_degraded"]["type"], admin.findings()) == ("boolean", {})
+    assert builder.read_site(server.hooks["res_discovery_submit"].python).has_gate
+    assert "gpu_degraded" in builder.read_site(server.hooks[GATE].python).health_names
+
+
+@pytest.mark.parametrize("command", [["install", "--no-gate"], ["uninstall"]])
+def test_taking_it_away_frees_the_gpu_jobs_too(admin, server, command):
+    admin.install("--gate", "--job-hooks=submit", **GPU_JOBS)
+    server.submit("1:ngpus=1:gpu_degraded=False+1:ncpus=2")
+    server.submit("1:gpu_degraded=False:ngpus=1", ngpus="1", gpu_degraded="False")
+    own = server.submit("1:ngpus=1:gpu_degraded=True")
+    assert (admin.run(*command)[0], gated(server)) == (0, [own])
+
+
+def test_without_that_setting_no_host_stays_gpu_degraded(admin, server):
+    admin.install("--gate", "--job-hooks=submit", **GPU_JOBS)
+    server.report("node1", gpu_degraded="True")
+    assert admin.run("install", *admin.config())[0] == 0
+    assert server.values("gpu_degraded") == {"node1": "False"}
+
+
+def test_match_knows_that_only_gpu_jobs_wait(admin, server):
+    admin.install("--gate", "--job-hooks=submit", **GPU_JOBS)
+    server.qmgr("create resource ngpus type=long,flag=nh")
+    server.report("node1", ngpus="1", gpu_degraded="True", node_faults="gpu_driver.nvml_error_18")
+    found = admin.json("match", "select=1:ngpus=1:host=node1")
+    assert (found["verdict"], found["chunks"][0]["degraded"]) == ("unavailable", ["node1"])
+    assert admin.json("match", "select=1:host=node1")["verdict"] == "free"

@@ -1,12 +1,17 @@
 """The gate, with real jobs."""
 
 import json
+import re
 import signal
 import time
 
 import pytest
 
+from res_discovery.base.safe_files import load
+from res_discovery.jobs import gate
+
 from ..standins.gpus import H100
+from ..submit_cases import GPU_QUEUES, GPU_REQUESTS
 from .cluster import USER, wait_for
 
 UP, DOWN = "4: ACTIVE", "1: DOWN"
@@ -51,8 +56,8 @@ def state(site, job):
 
 
 def is_saved(site, *held):
-    path = site.head.home / "server_priv/res_discovery/held"
-    return path.exists() and path.read_text().split() == list(held)
+    saved = gate.Known(*load(site.head.home / "server_priv/res_discovery/holds") or ()).of_vnodes
+    return [name for name, hold in saved.items() if hold] == list(held)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -74,6 +79,7 @@ def test_a_fault_holds_the_host_until_it_is_mended(gated, fault):
 
     waiting = site.submit(*ON_NODE1)
     wait_for(lambda: is_saved(site, "node1"), "the hold to be saved")
+    time.sleep(1)  # The server acts on a hook's results when it has ended.
     # With the host's hook stopped, only what the server has saved can hold it.
     site.qmgr("set hook res_discovery enabled=false")
     time.sleep(2)
@@ -89,8 +95,7 @@ def test_a_fault_holds_the_host_until_it_is_mended(gated, fault):
 
     mend(site, mom)
     site.wait_for_value("node1", "degraded", "False")
-    site.qmgr("set server scheduling=true")
-    wait_for(lambda: state(site, waiting) == "F", "the waiting job")
+    wait_for(lambda: state(site, waiting) == "F", "the waiting job", 20)
     assert "offline" not in site.nodes()["node1"]["state"]
 
 
@@ -129,6 +134,7 @@ def test_taking_the_gate_away_frees_every_waiting_job(gated, command):
     site.take_down(site.moms[1])
     assert [state(site, job) for job in jobs] == ["Q"] * 4
     site.command(*command)
+    wait_for(lambda: any(state(site, job) != "Q" for job in jobs), "a cycle", 30)
     site.head.run("qrls", held, user=USER)
     wait_for(lambda: {state(site, job) for job in (*jobs, held, started)} == {"F"}, "the jobs", 90)
     assert (site.job(jobs[0])["Priority"], "degraded" in site.qmgr("list server")) == ("-7", False)
@@ -180,3 +186,119 @@ def test_the_draft_passes_on_the_hosts_that_it_came_from(gated):
     site.plug(mom, H100)
     wait_for(lambda: "gpu_count.1_of_2" in site.nodes()["node1"]["node_faults"], "the shortfall")
     assert set(site.findings()) == {"degraded", "ngpus"}
+
+
+def test_a_typo_is_stopped_and_a_forced_one_is_loud_and_soon_undone(gated):
+    site = gated
+    typo = site.config(expect={"^node": {"gpu_count": 40}})
+    for options in (["--dry-run"], []):
+        done = site.command("install", "--config", typo, *options, check=False)
+        assert (done.returncode, "gpu_count is 2, and 40 is expected" in done.stdout) == (1, True)
+    site.count_periods(site.moms[0], 2)
+    assert site.hosts_for("1:ncpus=1") == {"node1", "node2"}
+
+    site.command("install", "--config", typo, "--force")
+    wait_for(lambda: "warning: the gate holds 2 of 2 hosts" in site.head.log("server"), "a warning")
+    line = "node2 is held, and takes no new jobs: gpu_count is 2, and 40 is expected"
+    assert site.head.log("server").count(line) == 1
+    job = site.submit()
+    wait_for(lambda: "Run" in site.job(job).get("comment", ""), "the scheduler")
+    first = site.json("doctor")["checks"][0]
+    assert (first["name"], site.paste(first["fix"]).returncode) == ("held hosts", 0)
+    wait_for(lambda: state(site, job) == "F", "the job", 20)
+
+
+@pytest.mark.parametrize("way", ["mended", "--no-gate"])
+def test_freeing_leaves_scheduling_off(gated, way):
+    site, mom = gated, gated.moms[0]
+    break_a_card(site, mom)
+    wait_for(lambda: is_saved(site, "node1"), "the hold")
+    site.qmgr("set server scheduling=false")
+    job, start = site.submit(*ON_NODE1), len(site.head.log("server"))
+    if way == "mended":
+        mend(site, mom)
+        wait_for(lambda: "node1 is freed" in site.head.log("server")[start:], "the log's line")
+    else:
+        site.command("install", way)
+    site.count_periods(mom, 3)
+    assert (state(site, job), "scheduling = False" in site.qmgr("list server")) == ("Q", True)
+
+
+def test_a_reservation_on_a_held_host_moves_by_doctors_advice(gated):
+    site = gated
+    site.qmgr("set server reserve_retry_time=2")
+    site.head.run("pbs_rsub", "-R", "209901010000", "-D", "60", "-l", "select=1", user=USER)
+
+    def stands_on():
+        return re.findall(r"resv_nodes = \((\w+)", site.head.run("pbs_rstat", "-f").stdout)
+
+    (host,) = wait_for(stands_on, "the reservation")
+    break_a_card(site, site.moms[int(host[-1]) - 1])
+    site.wait_for_value(host, "degraded", "True")
+    fix = site.findings()["reservations"]["fix"]
+    assert site.json("inventory")["reservations"][0]["fix"] == fix
+    assert site.paste(fix).returncode == 0
+    wait_for(lambda: stands_on() not in ([], [host]), "it to move")
+    assert site.paste([fix[1].rpartition(": ")[2]]).returncode == 0
+    assert ("reservations" in site.findings(), site.nodes()[host]["state"]) == (False, "free")
+
+
+@pytest.fixture
+def gated_for_gpus(site):
+    for mom in site.moms:
+        mend(site, mom)
+    site.qmgr(
+        "create resource ngpus type=long,flag=nh", "set node @default resources_available.ngpus=2"
+    )
+    site.install("--gate", "--job-hooks=submit", health={"gpu_faults_hold": "gpu_jobs"})
+    for name, attributes in GPU_QUEUES.items():
+        kind = "route" if "route_destinations" in attributes else "execution"
+        settings = (f'set queue {name} {key}="{text}"' for key, text in attributes.items())
+        site.qmgr(f"create queue {name} queue_type={kind}", *settings)
+        site.qmgr(f"set queue {name} enabled=true,started=true")
+    return site
+
+
+def test_every_form_of_request_avoids_degraded_gpus_until_the_gate_goes(gated_for_gpus):
+    site = gated_for_gpus
+
+    def chunks(job):
+        return site.job(job)["schedselect"].split("+")
+
+    site.qmgr("set server scheduling=false")
+    cases = [(site.submit("-q", q, "-l", asked), asked, each) for q, asked, each in GPU_REQUESTS]
+    cases.append((site.submit("-J", "1-2", "-l", "ngpus=1"), "an array", [True]))
+    for before, asked in (("select=1", "select=1:ngpus=1"), ("ncpus=1", "ngpus=1")):
+        cases.append((site.submit("-l", before), f"qalter {asked}", [True]))
+        site.head.run("qalter", "-l", asked, cases[-1][0], user=USER)
+    wait_for(lambda: all("schedselect" in site.job(job) for job, *_ in cases), "the routing")
+    for job, asked, expected in cases:
+        assert ["gpu_degraded=False" in each for each in chunks(job)] == expected, asked
+        has_gpus = ["ngpus=1" in each and "degraded=True" not in each for each in chunks(job)]
+        assert has_gpus == expected, asked
+    site.head.run("pbs_rsub", "-R", "209901010000", "-D", "60", "-l", "select=1:ngpus=1", user=USER)
+    assert "gpu_degraded=False" in site.head.run("pbs_rstat", "-f").stdout
+
+    def terms(job):
+        return [{k for k in each.split(":") if "degraded=False" not in k} for each in chunks(job)]
+
+    before = [terms(job) for job, *_ in cases]
+    site.command("install", "--no-gate")
+    assert [terms(job) for job, *_ in cases] == before
+    assert [asked for job, asked, _ in cases if "degraded=False" in str(chunks(job))] == []
+
+
+def test_a_driver_mismatch_holds_gpu_jobs_and_no_others(gated_for_gpus):
+    site, mom = gated_for_gpus, gated_for_gpus.moms[0]
+    mom.driver.has(H100, H100, quirks=["init_error 18"])
+    site.wait_for_value("node1", "gpu_degraded", "True")
+    assert (site.hosts_for("1:ncpus=1"), site.hosts_for("1:ngpus=1")) == (
+        {"node1", "node2"},
+        {"node2"},
+    )
+    waiting = site.submit("-l", "select=1:ngpus=1:host=node1")
+    assert site.json("match", "--job", waiting)["verdict"] == "unavailable"
+    wait_for(lambda: is_saved(site, "node1"), "the hold")
+    assert "node1 is held, and takes no new GPU jobs: NVIDIA's library" in site.head.log("server")
+    mend(site, mom)
+    wait_for(lambda: state(site, waiting) == "F", "the GPU job", 30)

@@ -17,7 +17,7 @@ from .. import generated_sites, listings
 from ..pbs_double import Daemon, write_definitions
 from ..standins import gpus
 from ..support import COMMAND, PROJECT, write_tree
-from . import bench_jobs, bench_server
+from . import bench_gate, bench_jobs, bench_server
 from .cluster import USER, require_isolation, system
 from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
@@ -253,7 +253,17 @@ def main():
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument(
         "--only",
-        choices=("steady", "hosts", "jobs", "subjobs", "commands", "cycles", "work", "restores"),
+        choices=[
+            "steady",
+            "hosts",
+            "jobs",
+            "subjobs",
+            "commands",
+            "cycles",
+            "work",
+            "restores",
+            "gate",
+        ],
     )
     arguments = parser.parse_args()
     require_isolation()
@@ -298,6 +308,9 @@ def main():
         bench_server.scheduler_cycles(site, columns, types)
     if arguments.only in (None, "restores"):
         bench_server.restores(site)
+    if arguments.only in (None, "gate"):
+        bench_gate.freeing(site)
+        bench_gate.saving(site)
 
 
 def on_hosts(site, hooks, rounds):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .pbs.churn.verdict import Job, problems
+from .pbs.churn.verdict import Job, problems, starts_on_held_hosts
 from .standins.gpus import uuid
 
 
@@ -38,3 +38,31 @@ def test_what_is_wrong_with_the_second_job(second, found):
 def test_a_job_is_excused_with_the_one_that_it_waits_for_and_needs_all_its_tasks():
     jobs = [Job("a"), Job("b", after=("a",)), Job("c", (1, 1))]
     assert list(problems(jobs, ["a"], ran("c"))) == ["c did not run to its end"]
+
+
+def logged(second, text):
+    return f"01/01/2026 10:00:{second:02};0100;Server@head;{text}\n"
+
+
+def changed(second, name, value):
+    return logged(
+        second, f"Node;n1;Updated vnode n1's resource resources_available.{name}={value} per mom"
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "vnodes", "is_wrong"),
+    [
+        (changed(1, "degraded", 1), "(n2:ncpus=1)+(n1:ncpus=1)", True),
+        (changed(1, "degraded", 1), "(n2:ncpus=1)", False),
+        (changed(5, "degraded", 1), "(n1:ncpus=1)", False),
+        (changed(1, "degraded", 1) + changed(2, "degraded", 0), "(n1:ncpus=1)", False),
+        (changed(1, "degraded", 1) + logged(2, "Log;Log opened"), "(n1:ncpus=1)", False),
+        (changed(1, "gpu_degraded", 1), "(n1:ngpus=1+n1[0]:ncpus=1)", True),
+        (changed(1, "gpu_degraded", 1), "(n1:ncpus=1:ngpus=0)", False),
+    ],
+)
+def test_a_start_on_a_held_host(before, vnodes, is_wrong):
+    run = logged(6, f"Job;1.head;Job Run at request of Scheduler@head on exec_vnode {vnodes}")
+    cycles = logged(4, "Req;;Starting Scheduling Cycle")
+    assert bool(starts_on_held_hosts(before + run, cycles)) == is_wrong

@@ -28,6 +28,8 @@ from .verdict import Job
 CARDS, BACKLOG = 8, 60
 # Longer than a half-arrived job keeps its GPUs.
 STALL_SECONDS = 200
+# Each host has a /dev of its own, and counts as broken without this file.
+SOUND = "/dev/sound"
 DRIVER_FAULTS = {"slow": "init_ms 2500", "failing": "init_error 9", "hung": "init_ms 100000000"}
 
 
@@ -37,7 +39,9 @@ def is_running(mom):
 
 
 class Churn:
-    def __init__(self, site, seed, source):
+    def __init__(self, site, seed, source, has_gate):
+        # Each seed has one meaning of a GPU's fault.
+        self.holds = ("gpu_jobs", "all_jobs")[seed % 2] if has_gate else None
         self.site, self.random = site, random.Random(seed)
         self.jobs, self.groups, self.excused, self.leavers = [], {}, set(), set()
         self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
@@ -63,6 +67,7 @@ class Churn:
                 # A hook with the job's umask would make it unreadable.
                 (mom.driver.folder / f"mode.{card}").write_text("0")
             site.plug(mom, *[A100 for _ in cards])
+            mom.run("touch", SOUND)
         site.qmgr(*(f"set node node{n} resources_available.ncpus=12" for n in (1, 3)))
         # The scheduler repeats a resume that fails, as with a dead MoM, until its cycle ends.
         site.qmgr("set server scheduler_iteration=2", "set sched default sched_cycle_length=5")
@@ -240,9 +245,13 @@ class Churn:
         self.site.restart_server(self.random.choice([signal.SIGTERM, signal.SIGKILL]), wait=False)
 
     def install_again(self):
-        config = self.site.config(gpu={"assign": True}, timeout=self.random.choice([4, 5]))
+        keys = {"gpu": {"assign": True}, "timeout": self.random.choice([4, 5])}
+        if self.holds:
+            keys.update(custom={"sound": {"exists": SOUND}}, expect={".": {"sound": True}})
+            keys.update(health={"gpu_faults_hold": self.holds, "clear_after": 2})
         variables = {"PYTHONPATH": str(self.random.choice(self.builds))}
-        options = ["--job-hooks", "--freq", "2", "--config", config]
+        options = ["--job-hooks", "--freq", "2", "--config", self.site.config(**keys)]
+        options += ["--gate"] if self.holds else []
         self.site.command("install", *options, environment=variables)
 
     def break_driver(self):
@@ -250,9 +259,15 @@ class Churn:
         driver.has(*[A100] * CARDS, quirks=[self.random.choice(list(DRIVER_FAULTS.values()))])
         self.later(self.random.uniform(1, 8), lambda: driver.has(*[A100] * CARDS))
 
+    def break_host(self):
+        mom = self.random.choice(self.site.moms)
+        mom.run("rm", "-f", SOUND)
+        self.later(self.random.uniform(3, 9), lambda: mom.run("touch", SOUND))
+
     def disturb(self):
         weights = {self.delete: 6, self.rerun: 6, self.suspend: 6, self.break_driver: 3}
         weights.update({self.restart_mom: 1, self.restart_server: 0.7, self.install_again: 1})
+        weights.update({self.break_host: 3} if self.holds else {})
         (action,) = self.random.choices(list(weights), list(weights.values()))
         self.done[action.__name__] += 1
         print(f"{time.strftime('%T')} {len(self.jobs):5} jobs  {action.__name__}", flush=True)
@@ -318,6 +333,9 @@ class Churn:
             faults = re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
             # An upgrade can cost one run of a hook. The other checks show whether that did harm.
             found += [f"{mom.name}: {k}" for k in faults if "script is not whole" not in k]
+        logs = self.site.head.log("server"), self.site.head.log("sched")
+        self.done["holds"] = logs[0].count(" is held, ")
+        found += verdict.starts_on_held_hosts(*logs)
         return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
 
 
@@ -326,6 +344,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=300, help="subjobs count too")
     parser.add_argument("--source", type=Path, default=PROJECT, help="another release's checkout")
+    parser.add_argument("--no-gate", action="store_true", help="as release 1.1.0 needs")
     parser.add_argument("--logs", type=Path, help="a folder for PBS's logs and the jobs' diary")
     arguments = parser.parse_args()
     require_isolation()
@@ -337,7 +356,7 @@ def main():
     try:
         site.reset()
         site.grow(3)
-        churn = Churn(site, arguments.seed, arguments.source)
+        churn = Churn(site, arguments.seed, arguments.source, not arguments.no_gate)
         churn.set_up()
         churn.run(arguments.jobs)
         problems = churn.problems()

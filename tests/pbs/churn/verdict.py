@@ -1,5 +1,6 @@
 """Judges a churn run by what its jobs wrote, and never by what PBS says of them."""
 
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -74,3 +75,32 @@ def _shared_cards(diary):
                 busy_until, holder = until, user
     for host, card, one, other in sorted(pairs):
         yield f"card {card} of {host} was in both {one} and {other} at once"
+
+
+def starts_on_held_hosts(server_log, scheduler_log):
+    """A job does not know of a hold, so this alone goes by PBS's logs.
+
+    A cycle that began before the hold may still use the host. So may one just after a restart of the
+    server, until the host has sent its values again.
+    """
+    cycles = [k[:19] for k in scheduler_log.splitlines() if k.endswith("Starting Scheduling Cycle")]
+    held_since, found = {}, []
+    for line in server_log.splitlines():
+        now = line[:19]
+        change = re.search(r"vnode (\S+)'s resource \S+\.((?:gpu_)?degraded)=(\w+) per mom", line)
+        run = re.search(r";([^;]+);Job Run at request of Scheduler\S* on exec_vnode (\S+)", line)
+        if change and change[3] in ("1", "True"):
+            held_since.setdefault((change[1], change[2]), now)
+        elif change:
+            held_since.pop((change[1], change[2]), None)
+        elif "Log opened" in line:
+            held_since.clear()
+        elif run:
+            # Times are whole seconds, so the job's cycle began no earlier than this one.
+            began = max((each for each in cycles if each < now), default="")
+            for part in re.split(r"[()+]+", run[2].strip("()")):
+                holds = ["degraded", *["gpu_degraded"] * bool(re.search(":ngpus=[1-9]", part))]
+                vnode = part.partition(":")[0]
+                if any(held_since.get((vnode, hold), now) < began for hold in holds):
+                    found.append(f"{run[1]} was started on {vnode} at {now}, while that was held")
+    return found

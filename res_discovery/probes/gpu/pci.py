@@ -9,7 +9,8 @@ MODELS = {vendor.name: vendor.models for vendor in VENDORS if vendor.models}
 # A card that no table lists is named with this and its PCI id.
 UNLISTED = "device "
 _BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
-_PASSED_TO_A_GUEST = ("vfio-pci", "pci-stub")
+# VFIO has a driver for each of several devices, such as nvgrace_gpu_vfio_pci.
+_IN_A_GUEST_DRIVERS_NAME = ("vfio", "pci-stub", "pciback")
 
 
 class Device(NamedTuple):
@@ -35,7 +36,7 @@ def scan(host: Host) -> List[Device]:
         has_gpu_class = kind.startswith(tuple(vendor.classes)) and not is_integrated
         if kind.startswith((DISPLAY, ACCELERATOR)) and (name or has_gpu_class):
             driver = _driver(host, folder)
-            if driver not in _PASSED_TO_A_GUEST:
+            if not is_passed_to_guest(host, address):
                 devices.append(Device(vendor.name, address, name, driver))
     return devices
 
@@ -46,7 +47,10 @@ def _candidates(host: Host, addresses: List[str]) -> List[Tuple[str, str]]:
 
 
 def is_passed_to_guest(host: Host, address: str) -> bool:
-    return _driver(host, f"{DEVICES}/{address}") in _PASSED_TO_A_GUEST
+    """Says whether a guest has the device, or it is a virtual function of a card that is here."""
+    folder = f"{DEVICES}/{address}"
+    driver = _driver(host, folder) or ""
+    return any(k in driver for k in _IN_A_GUEST_DRIVERS_NAME) or host.exists(folder + "/physfn")
 
 
 def _class(host: Host, address: str) -> str:

@@ -92,6 +92,18 @@ def test_a_card_that_the_driver_does_not_list_or_the_bus_does_not_show(gpus):
     assert gpus(A100, on_bus=2) == ([f"gpu_missing.{SECOND}"], True, 1)
 
 
+@pytest.mark.parametrize("bound", [{}, {"uevent": "DRIVER=nvidia"}])
+def test_virtual_functions_are_no_cards_though_an_earlier_release_saw_them(show, driver, bound):
+    driver.has(A100)
+    functions = {f"0000:1a:00.{n}": pci_device(physfn={}, **bound) for n in (4, 5)}
+    files = {
+        BUS: {address(0): pci_device(), **functions},
+        "res-discovery/answers/gpus_seen.json": '{"answer": {"0000:1a:00.4": ["nvidia", null]}}',
+    }
+    found = show(files, gpu=driver.config)["resources"]
+    assert (found["node_faults"], found["gpu_count"]) == (None, 1)
+
+
 def test_what_blocks_and_what_is_ignored(gpus):
     cards = A100.having(volatile_uncorrectable=1), A100.having(remap_failed=1)
     found = gpus(*cards, health={"block": {"gpu_ecc": True, "gpu_memory": False}})

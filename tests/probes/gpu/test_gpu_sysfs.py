@@ -46,6 +46,8 @@ def test_display_adapters_and_other_devices_are_not_gpus(show):
         "integrated": pci_device("0x8086", "0x030000", "0xa7a0"),
         "nvswitch": pci_device("0x10de", "0x068000"),
         "guest": pci_device(uevent="DRIVER=vfio-pci\n"),
+        "grace guest": pci_device(uevent="DRIVER=nvgrace_gpu_vfio_pci\n"),
+        "xen guest": pci_device(uevent="DRIVER=pciback\n"),
         "unreadable": {},
     }
     assert (

@@ -16,7 +16,7 @@ _OF_A_CARD = {
     ),
     "gpu_memory": Cause(
         "{} has memory that cannot be repaired, and is not counted",
-        "replace it; on an AMD card, reset it first and see whether the errors return",
+        "replace it; with an AMD card, reboot first and see whether the errors return",
     ),
     "gpu_reset": Cause(
         "the driver asks for a reset of {}, which is not counted",

@@ -20,6 +20,7 @@ _INTEGRATED_MEMORY = 2 * GIB
 
 # The link's width, as it reads from a device that does not answer.
 _ALL_BITS_SET = 63
+_ASLEEP = ("suspending", "suspended", "resuming")
 
 Properties = Dict[str, int]
 
@@ -35,7 +36,13 @@ def _is_dead(host: Host, address: str) -> bool:
     """Asks the PCI bus whether the card has gone, since KFD keeps the node of one that has."""
     folder = f"{pci.DEVICES}/{address}"
     if host.exists(folder):
-        return host.read_number(folder + "/current_link_width") == _ALL_BITS_SET
+        # A sleeping card reads the same. It may wake between two reads, so the width is read again.
+        width = folder + "/current_link_width"
+        return (
+            host.read_number(width) == _ALL_BITS_SET
+            and host.read(folder + "/power/runtime_status") not in _ASLEEP
+            and host.read_number(width) == _ALL_BITS_SET
+        )
     # A partial capture may lack the bus, or all of it but a card or two.
     return host.exists(f"{pci.DEVICES}/0000:00:00.0") and ":" in address
 
@@ -46,12 +53,14 @@ def _health(host: Host, device: str) -> Dict[str, int]:
     for name in host.list(device + "/ras"):
         lines = (host.read(f"{device}/ras/{name}") or "") if name.endswith("_err_count") else ""
         counts = [whole_number(line[3:].strip()) for line in lines.split("\n") if line[:3] == "ue:"]
-        if counts:
-            facts["ras_uncorrectable"] = facts.get("ras_uncorrectable", 0) + (counts[0] or 0)
+        if counts:  # Only `umc` is the card's memory. The other blocks are its links and engines.
+            fact = "ras_uncorrectable" if name == "umc_err_count" else "volatile_uncorrectable"
+            facts[fact] = facts.get(fact, 0) + (counts[0] or 0)
     pages = host.read(device + "/ras/gpu_vram_bad_pages")
     if pages is not None:  # Each is Reserved, Pending, or has Failed to be reserved.
         flags = [line.rpartition(":")[2].strip() for line in pages.split("\n")]
-        facts.update(retirement_pending=flags.count("P"), unrepairable=flags.count("F"))
+        # Older kernels, such as 6.1, also print F for a page that they have reserved.
+        facts["retirement_pending"] = flags.count("P") + flags.count("F")
     return facts
 
 

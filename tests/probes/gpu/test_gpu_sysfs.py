@@ -128,3 +128,9 @@ def test_a_virtual_function_has_its_cards_name(show):
 @needs_cases
 def test_a_virtual_function_from_the_field(show):
     assert show(root=CASES / "amd-vf")["resources"]["gpu_model"] == ["mi325x"]
+
+
+@needs_cases
+def test_a_sleeping_card_from_the_field(show):
+    found = show(root=CASES / "amd-asleep")["resources"]
+    assert (found["node_faults"], found["gpu_count"]) == (None, 1)

@@ -53,6 +53,7 @@ class Survey(NamedTuple):
     faults: List[Tuple[str, str]] = []
     # The addresses of cards that the driver lists, and that do not answer.
     dead: List[str] = []
+    remark: str = ""
 
 
 def domain_name(cluster: str, clique: int) -> Optional[str]:

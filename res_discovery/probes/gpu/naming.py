@@ -29,7 +29,7 @@ def conclude(
     return Finding(
         values=resources(usable),
         problems=problems + (_not_givable(usable) if assigns else []),
-        remark=_unknown_ids(wanted),
+        remark="; ".join(filter(None, [_unknown_ids(wanted), *(each.remark for each in surveys)])),
         devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
         faults=[fault for survey in surveys for fault in survey.faults] + of_cards,
         facts={GIVABLE: sum(len(_sizes(gpu)) for gpu in usable if gpu.can_be_given)},

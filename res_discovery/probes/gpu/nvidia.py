@@ -10,6 +10,8 @@ from . import nvml
 from .keys import NVML_LIBRARY
 from .pci import Device
 
+_NO_ANSWERS = "this tree has no answers of NVIDIA's driver, so its cards' health is not known"
+
 
 def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
     def ask_driver() -> Dict[str, Any]:
@@ -21,7 +23,7 @@ def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
     if answer is None and settings[NVML_LIBRARY]:
         answer = ask_driver()  # A library named in the config is always tried.
     if answer is None:
-        return Survey(_listed_by_kernel(host))
+        return Survey(_listed_by_kernel(host, devices), remark=_NO_ANSWERS)
     faults = [(check, detail) for check, detail in answer["faults"]]
     return Survey([Gpu(**fields) for fields in answer["gpus"]], answer["problems"], faults)
 
@@ -41,10 +43,10 @@ def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
         return Survey()
 
 
-def _listed_by_kernel(host: Host) -> List[Gpu]:
-    """Lists the cards that /proc names, for a capture that lacks the driver's answers."""
-    gpus = []
-    for address in host.list("/proc/driver/nvidia/gpus"):
+def _listed_by_kernel(host: Host, devices: List[Device]) -> List[Gpu]:
+    """Lists the cards that the driver is bound to, for a tree that lacks the driver's answers."""
+    gpus, bound = [], [device.address for device in devices if device.driver == "nvidia"]
+    for address in host.list("/proc/driver/nvidia/gpus") or bound:
         text = host.read(f"/proc/driver/nvidia/gpus/{address}/information") or ""
         names = [line[6:].strip() for line in text.splitlines() if line.startswith("Model:")]
         gpus.append(Gpu("nvidia", address, names[0] if names else None))

@@ -134,3 +134,9 @@ def test_a_virtual_function_from_the_field(show):
 def test_a_sleeping_card_from_the_field(show):
     found = show(root=CASES / "amd-asleep")["resources"]
     assert (found["node_faults"], found["gpu_count"]) == (None, 1)
+
+
+def test_a_tree_without_the_drivers_answers_says_nothing_of_health(show):
+    report = show({BUS: {"0000:1a:00.0": pci_device(uevent="DRIVER=nvidia")}})
+    assert (report["resources"]["node_faults"], report["resources"]["gpu_count"]) == (None, 1)
+    assert "health is not known" in report["probes"]["gpu"]["detail"]

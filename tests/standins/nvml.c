@@ -1,4 +1,5 @@
-/* A stand-in for libnvidia-ml.so.1, for the real pynvml to load.
+/* A stand-in for libnvidia-ml.so.1, for the real pynvml to load. Its structs have the layouts that
+ * nvml.h gives, because one that agreed with pynvml would hide pynvml's mistakes.
  *
  * nvmlInit reads the machine from the file "machine" in the folder $STANDIN_NVML, one item a line:
  *   driver VERSION | cuda NUMBER | init_error CODE | init_ms MILLISECONDS | crash | chatter
@@ -16,7 +17,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, MOST = 64, SLICES = 8 };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 25, MOST = 64, SLICES = 8 };
 
 typedef struct device {
     int index, major, minor, error, mig, set_mode_error, instance, compute_instance, slice_count;
@@ -31,6 +32,16 @@ typedef struct {
     unsigned domain, bus, slot, device_id, subsystem_id;
     char bus_id[32];
 } pci_info;
+
+typedef struct {
+    unsigned long long total, free, used;
+} memory_info;
+
+typedef struct {
+    unsigned pid;
+    unsigned long long memory;
+    unsigned gpu_instance, compute_instance;
+} process_info;
 
 static device gpus[MOST], slices[MOST][SLICES];
 static int count, cuda;
@@ -100,8 +111,8 @@ int nvmlDeviceGetPciInfo_v3(device *gpu, pci_info *out) {
     return OK;
 }
 
-int nvmlDeviceGetMemoryInfo(device *gpu, unsigned long long *total) {
-    *total = gpu->mib << 20;
+int nvmlDeviceGetMemoryInfo(device *gpu, memory_info *out) {
+    *out = (memory_info){.total = gpu->mib << 20, .free = 1, .used = 2};
     return gpu->mib < 0 ? NOT_SUPPORTED : OK;
 }
 
@@ -168,15 +179,15 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(device *gpu, unsigned link, pci_info *ou
 }
 
 /* The fact "busy" is the pid of the one process on the card. */
-int nvmlDeviceGetComputeRunningProcesses_v2(device *gpu, unsigned *processes, unsigned *out) {
+int nvmlDeviceGetComputeRunningProcesses_v2(device *gpu, unsigned *processes, process_info *out) {
     unsigned pid = 0;
     int error = fact(gpu, "busy", &pid);
     *processes = !error;
     if (error) return error == NOT_SUPPORTED ? OK : error;
-    return out ? (*out = pid, OK) : INSUFFICIENT_SIZE;
+    return out ? (*out = (process_info){pid, 1, -1, -1}, OK) : INSUFFICIENT_SIZE;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(device *gpu, unsigned *processes, unsigned *out) {
+int nvmlDeviceGetComputeRunningProcesses_v3(device *gpu, unsigned *processes, process_info *out) {
     return nvmlDeviceGetComputeRunningProcesses_v2(gpu, processes, out);
 }
 
@@ -210,7 +221,17 @@ typedef struct {
     unsigned char state, padding[3];
 } fabric_info;
 
-int nvmlDeviceGetUnrepairableMemoryFlag_v1(device *gpu, unsigned out[2]) { return fact(gpu, "unrepairable", &out[1]); }
+typedef struct {
+    unsigned version;
+    fabric_info info;
+    unsigned health_mask;
+} fabric_info_v2;
+
+/* The struct is the flag alone. With the fact "versioned" a version comes first, as in DCGM's header. */
+int nvmlDeviceGetUnrepairableMemoryFlag_v1(device *gpu, unsigned *out) {
+    if (strstr(gpu->facts, " versioned ") && *out++ != (1 << 24 | 2 * sizeof *out)) return VERSION_MISMATCH;
+    return fact(gpu, "unrepairable", out);
+}
 
 int nvmlDeviceGetFieldValues(device *gpu, int fields, field_value *out) {
     for (int i = 0; i < fields; i++) {
@@ -238,8 +259,9 @@ int nvmlDeviceGetGpuFabricInfo(device *gpu, fabric_info *out) {
     return error;
 }
 
-int nvmlDeviceGetGpuFabricInfoV(device *gpu, unsigned *version) {
-    return nvmlDeviceGetGpuFabricInfo(gpu, (fabric_info *)(version + 1));
+int nvmlDeviceGetGpuFabricInfoV(device *gpu, fabric_info_v2 *out) {
+    if (out->version != (2 << 24 | sizeof *out)) return VERSION_MISMATCH;
+    return nvmlDeviceGetGpuFabricInfo(gpu, &out->info);
 }
 
 int nvmlDeviceGetCurrentClocksEventReasons(device *gpu, unsigned long long *out) { return wide_fact(gpu, "slowdown", out); }

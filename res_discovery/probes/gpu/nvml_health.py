@@ -10,6 +10,7 @@ _VOLATILE = 0
 _UNCORRECTED = 1
 _RECOVERY_ACTION_FIELD = 230
 _GPU_RESET = 1
+_UNREPAIRABLE_VERSION = 0x1000008
 
 
 def facts(nvml: Any, handle: Any) -> Dict[str, int]:
@@ -42,6 +43,14 @@ def _remapped_rows(nvml: Any, handle: Any) -> Dict[str, int]:
 def _retired_pages(nvml: Any, handle: Any) -> Dict[str, int]:
     causes = range(nvml.NVML_PAGE_RETIREMENT_CAUSE_COUNT)
     return {"retired_pages": sum(len(nvml.nvmlDeviceGetRetiredPages(handle, n)) for n in causes)}
+
+
+def _unrepairable(nvml: Any, handle: Any) -> Dict[str, int]:
+    """Reads the flag from either struct: nvml.h has it alone, and pynvml puts a version first."""
+    words = (ctypes.c_uint * 2)(_UNREPAIRABLE_VERSION, 0)
+    query = nvml._nvmlGetFunctionPointer("nvmlDeviceGetUnrepairableMemoryFlag_v1")
+    nvml._nvmlCheckReturn(query(handle, words))
+    return {"unrepairable": int(1 in words)}
 
 
 def fabric_info(nvml: Any, handle: Any) -> Any:
@@ -86,7 +95,7 @@ _QUERIES = (
     _remapped_rows,
     _retired_pages,
     _one_fact("retirement_pending", "nvmlDeviceGetRetiredPagesPendingStatus"),
-    _one_fact("unrepairable", "nvmlDeviceGetUnrepairableMemoryFlag_v1"),
+    _unrepairable,
     _one_fact("volatile_uncorrectable", "nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _VOLATILE),
     _fabric,
     # Not the generation, which falls when a card is idle.

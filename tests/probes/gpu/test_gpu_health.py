@@ -38,6 +38,7 @@ def gpus(show, driver):
         H100.having(fabric_state=0),
         H100.having(fabric_status=3),
         H100.having(link_width=0),
+        H100.having(versioned=1),
         *(H100.having(**dict.fromkeys(FACTS, -error)) for error in (2, 3, 4, 13, 25, 27, 999)),
     ],
 )
@@ -58,6 +59,7 @@ def test_nor_does_an_old_driver(gpus, standins):
     [
         (A100.having(remap_failed=1), "gpu_memory", True, 1),
         (H100.having(unrepairable=1), "gpu_memory", True, 1),
+        (H100.having(unrepairable=1, versioned=1), "gpu_memory", True, 1),
         (V100.having(retired_pages=63), "gpu_memory", True, 1),
         *((H100.having(recovery_action=n), "gpu_reset", True, 1) for n in (1, 2, 4, 6, 7, -16)),
         *((H100.having(recovery_action=n), "gpu_link", False, 2) for n in (3, 5)),

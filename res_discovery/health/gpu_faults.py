@@ -27,13 +27,18 @@ def faults(gpu: Gpu, ignored: List[str]) -> List[Fault]:
     checks = {
         "gpu_memory": is_worn_out or any(map(fact, _BEYOND_REPAIR)),
         "gpu_reset": action in _RESETS,
-        "gpu_fabric": fabric in _FABRIC_STARTING or (fabric == _FABRIC_COMPLETE and fabric_failed),
+        "gpu_fabric": awaits_fabric(gpu) or (fabric == _FABRIC_COMPLETE and fabric_failed),
         "gpu_ecc": any(map(fact, _AWAITING_REPAIR)),
         "gpu_link": 0 < fact("link_width") < fact("slot_width") or action in _LINK_RECOVERIES,
         "gpu_slowdown": fact("slowdown") & (HARDWARE_SLOWDOWN | THERMAL_SLOWDOWN | POWER_BRAKE),
     }
     found = (Fault(check, gpu.address) for check, applies in checks.items() if applies)
     return [fault for fault in found if not fault.is_among(ignored)]
+
+
+def awaits_fabric(gpu: Gpu) -> bool:
+    """Says whether the card has yet to register. Under MIG the driver stops trying, by design."""
+    return gpu.health.get("fabric_state") in _FABRIC_STARTING and gpu.slices_mib is None
 
 
 def is_usable(gpu: Gpu, ignored: List[str]) -> bool:

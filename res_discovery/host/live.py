@@ -18,6 +18,8 @@ class Host:
     live = True
     # Whether the probes should also find the UUIDs and files by which a job is given a device.
     identifies = False
+    # Whether a probe may wait for hardware that is still starting. No job's start should.
+    can_wait = True
 
     def __init__(self, pbs_conf: Optional[Dict[str, str]] = None) -> None:
         self.pbs_conf = pbs_conf or {}

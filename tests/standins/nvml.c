@@ -20,7 +20,7 @@
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 25, MOST = 64, SLICES = 8 };
 
 typedef struct device {
-    int index, major, minor, error, mig, set_mode_error, instance, compute_instance, slice_count;
+    int index, major, minor, error, mig, set_mode_error, instance, compute_instance, slice_count, fabric_queries;
     long mib;
     char name[96];
     struct device *slices;
@@ -248,9 +248,12 @@ int nvmlDeviceGetRemappedRows(device *gpu, unsigned *corrected, unsigned *uncorr
     return gpu->slice_count ? NOT_SUPPORTED : fact(gpu, "remap_failed", failed);
 }
 
+/* After each init, registration is in progress for as many queries as the fact "registering" says. */
 int nvmlDeviceGetGpuFabricInfo(device *gpu, fabric_info *out) {
-    unsigned state = 0, cluster = 0;
+    unsigned state = 0, cluster = 0, registering = 0;
     int error = fact(gpu, "fabric_state", &state);
+    fact(gpu, "registering", &registering);
+    if (gpu->fabric_queries++ < registering) state = 2;
     fact(gpu, "fabric_status", &out->status);
     fact(gpu, "clique", &out->clique);
     fact(gpu, "cluster", &cluster);

@@ -105,7 +105,7 @@ def _ask_again(settings: Settings, folder: str, basis: List[Any]) -> assignable.
     from . import driver
 
     host, seconds = Host(), min(settings.timeout, driver.BRIEF_SECONDS)
-    host.identifies, host.deadline = True, time.monotonic() + seconds
+    host.identifies, host.can_wait, host.deadline = True, False, time.monotonic() + seconds
     answer = driver.ask(
         lambda: tuple(runner.run_probe("gpu", host, settings, folder)), folder, seconds
     )

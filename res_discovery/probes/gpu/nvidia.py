@@ -30,7 +30,8 @@ def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
 
 def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
     try:
-        return nvml.survey(settings[NVML_LIBRARY], host.identifies)
+        deadline = host.deadline if host.can_wait else 0.0
+        return nvml.survey(settings[NVML_LIBRARY], host.identifies, deadline)
     except nvml.Unavailable as error:
         program = find_program(host, settings, "nvidia-smi")
         if program and host.live:

@@ -61,8 +61,10 @@ def _failure(error: Any) -> DriverError:
     return DriverError(f"nvml_error_{error.value}", explain(error))
 
 
-def survey(library: Optional[str], identify: bool = False) -> Survey:
+def survey(library: Optional[str], identify: bool = False, deadline: float = 0.0) -> Survey:
     nvml = start(library)
+    from . import nvml_health  # It needs ctypes, which `start` has shown to be there.
+
     try:
         count = nvml.nvmlDeviceGetCount()
         driver = _optional(nvml, nvml.nvmlSystemGetDriverVersion)
@@ -70,15 +72,16 @@ def survey(library: Optional[str], identify: bool = False) -> Survey:
     except nvml.NVMLError as error:
         raise _failure(error) from None
     cuda_version = f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
-    gpus, problems, faults = [], [], []
+    cards, problems, faults = [], [], []
     for index in range(count):
         try:
-            card = _card(nvml, nvml.nvmlDeviceGetHandleByIndex(index), identify)
-            gpus.append(card._replace(driver=driver, cuda=cuda_version))
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            card = _card(nvml, handle, identify)
+            cards.append((handle, card._replace(driver=driver, cuda=cuda_version)))
         except nvml.NVMLError as error:
             problems.append(f"GPU {index}: {explain(error)}")
             faults.append(("gpu_missing", f"index_{index}"))
-    return Survey(gpus, problems, faults)
+    return Survey(nvml_health.once_registered(nvml, cards, deadline), problems, faults)
 
 
 def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,9 +1,11 @@
 """Reads a card's health facts from NVML, with queries that change nothing."""
 
 import ctypes
+import time
 
-from ...base.hints import Any, Callable, Dict, Optional
-from ...model.gpus import domain_name
+from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
+from ...health.gpu_faults import awaits_fabric
+from ...model.gpus import Gpu, domain_name
 
 _GPU_IS_LOST, _RESET_REQUIRED = 15, 16
 _VOLATILE = 0
@@ -11,6 +13,10 @@ _UNCORRECTED = 1
 _RECOVERY_ACTION_FIELD = 230
 _GPU_RESET = 1
 _UNREPAIRABLE_VERSION = 0x1000008
+# The driver asks the fabric manager every 5 s, so this allows it three tries.
+_FABRIC_SECONDS, _POLL_SECONDS = 11.0, 0.1
+# The rest of the time to the deadline is for the probe to finish in.
+_SHARE_TO_WAIT = 0.8
 
 
 def facts(nvml: Any, handle: Any) -> Dict[str, int]:
@@ -77,6 +83,28 @@ def _fabric(nvml: Any, handle: Any) -> Dict[str, int]:
     info = fabric_info(nvml, handle)
     # In C it is one byte, and what follows is padding.
     return {"fabric_state": info.state & 0xFF, "fabric_status": info.status}
+
+
+def once_registered(nvml: Any, cards: List[Tuple[Any, Gpu]], deadline: float) -> List[Gpu]:
+    """Takes each card with its handle, and waits for those that are registering with the fabric.
+
+    Without persistence mode, our own start of NVML is what makes a card register afresh.
+    """
+    now = time.monotonic()
+    until = now + min(_FABRIC_SECONDS, (deadline - now) * _SHARE_TO_WAIT)
+    while now < until and any(awaits_fabric(gpu) for _, gpu in cards):
+        time.sleep(min(_POLL_SECONDS, until - now))
+        cards = [(handle, _with_fabric_now(nvml, handle, gpu)) for handle, gpu in cards]
+        now = time.monotonic()
+    return [gpu for _, gpu in cards]
+
+
+def _with_fabric_now(nvml: Any, handle: Any, gpu: Gpu) -> Gpu:
+    try:
+        health = {**gpu.health, **_fabric(nvml, handle)}
+    except Exception:
+        return gpu
+    return gpu._replace(health=health, nvlink_domain=domain(nvml, handle))
 
 
 def _slowdown(nvml: Any, handle: Any) -> Dict[str, int]:

@@ -53,6 +53,9 @@ def facts(card: str) -> Dict[str, int]:
             found["slowdown"] = found.get("slowdown", 0) | (bit if text == "Active" else 0)
     if not re.search("(?i)^$|success|n/a|supported|permission", fields.get("Fabric/Status", "")):
         found["fabric_status"] = _UNKNOWN_ERROR
+    # Each run of nvidia-smi then starts the registration afresh, and cannot wait for its end.
+    if fields.get("Persistence Mode") == "Disabled" and fields.get("Fabric/State") != "Completed":
+        found.pop("fabric_state", None)
     return found
 
 

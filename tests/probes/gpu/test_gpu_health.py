@@ -2,12 +2,15 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from res_discovery.discovery.settings import Settings
 from res_discovery.health import gpu_faults
+from res_discovery.jobs.mom import allocate
 from res_discovery.model.gpus import Gpu
-from res_discovery.probes.gpu import nvidia_smi, smi_health
+from res_discovery.probes.gpu import nvidia_smi, nvml_health, smi_health
 
 from ...standins.gpus import A100, ANY, H100, T4, V100, Card, address, pci_device
 from ...support import CORPUS, needs_corpus
@@ -37,6 +40,7 @@ def gpus(show, driver):
         A100._replace(slices=[(1, 19968)]),
         H100.having(fabric_state=0),
         H100.having(fabric_status=3),
+        H100.having(fabric_state=2)._replace(slices=[(1, 9984)]),
         H100.having(link_width=0),
         H100.having(versioned=1),
         *(H100.having(**dict.fromkeys(FACTS, -error)) for error in (2, 3, 4, 13, 25, 27, 999)),
@@ -63,7 +67,6 @@ def test_nor_does_an_old_driver(gpus, standins):
         (V100.having(retired_pages=63), "gpu_memory", True, 1),
         *((H100.having(recovery_action=n), "gpu_reset", True, 1) for n in (1, 2, 4, 6, 7, -16)),
         *((H100.having(recovery_action=n), "gpu_link", False, 2) for n in (3, 5)),
-        *((H100.having(fabric_state=n), "gpu_fabric", True, 2) for n in (1, 2)),
         (H100.having(fabric_status=999), "gpu_fabric", True, 2),
         (A100.having(remap_pending=1), "gpu_ecc", False, 2),
         (V100.having(retirement_pending=1), "gpu_ecc", False, 2),
@@ -78,6 +81,43 @@ def test_a_fault_of_one_card(gpus, driver, card, check, degraded, count):
     assert gpus(A100, card) == ([f"{check}.{SECOND}"], degraded, count)
     assert driver.inits() == 1
     assert gpus(A100, card, gpu={"exclude": address(1)}) == (None, False, 1)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The wait for the fabric takes no real time. Returns how long it has lasted."""
+    waits = []
+    fake = SimpleNamespace(monotonic=lambda: sum(waits), sleep=lambda s: waits.append(max(s, 1e-6)))
+    monkeypatch.setattr(nvml_health, "time", fake)
+    return fake.monotonic
+
+
+def test_a_card_that_is_registering_is_asked_again_in_the_same_start(show, driver, clock):
+    driver.has(*(H100.having(registering=n, cluster=1) for n in (0, 9, 50)))
+    found = show(gpu=driver.config)["resources"]
+    assert (found["node_faults"], driver.inits()) == (None, 1)
+    assert found["nvlink_domain"]
+
+
+@pytest.mark.parametrize("state", [1, 2])
+def test_a_card_that_never_registers_blocks(gpus, clock, state):
+    assert gpus(H100, H100.having(fabric_state=state)) == ([f"gpu_fabric.{SECOND}"], True, 2)
+
+
+@pytest.mark.parametrize(
+    ("state", "deadline", "seconds"), [(2, 25, 11), (2, 5, 4), (2, 0, 0), (3, 25, 0), (0, 25, 0)]
+)
+def test_the_wait_for_the_fabric_ends_before_the_deadline(clock, state, deadline, seconds):
+    card = Gpu("nvidia", "a", health={"fabric_state": state})
+    assert nvml_health.once_registered(None, [(None, card)] * 8, deadline) == [card] * 8
+    assert clock() == pytest.approx(seconds, abs=0.01)
+
+
+def test_a_jobs_start_does_not_wait_for_the_fabric(driver, tmp_path, clock):
+    driver.has(H100.having(registering=9))
+    settings = Settings(nvml_library=driver.config["nvml_library"])
+    (card,) = allocate._ask_again(settings, str(tmp_path), []).cards
+    assert card["health"]["fabric_state"] == 2
 
 
 @pytest.mark.parametrize(
@@ -213,6 +253,13 @@ def checks(report):
 def test_nvidia_smi(title, text, check):
     changed, count = re.subn(f"({title} *: ).*", rf"\g<1>{text}", REPORT, count=1)
     assert (count, checks(changed)) == (1, [check] if check else [])
+
+
+@pytest.mark.parametrize(("mode", "found"), [("Enabled", ["gpu_fabric"]), ("Disabled", [])])
+def test_nvidia_smi_can_judge_a_registration_only_in_persistence_mode(mode, found):
+    report = f"    Persistence Mode : {mode}" + REPORT
+    assert checks(report.replace("Completed", "In Progress")) == found
+    assert checks(report.replace("Success", "Insufficient Resources")) == ["gpu_fabric"]
 
 
 @needs_corpus

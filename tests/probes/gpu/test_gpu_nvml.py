@@ -170,7 +170,7 @@ IN_A_RACK = H100.having(cluster=0xAB, clique=7)
     [
         ([IN_A_RACK, IN_A_RACK], "00000000-0000-0000-0000-0000000000ab.7"),
         ([IN_A_RACK, IN_A_RACK.having(clique=8)], None),
-        ([IN_A_RACK.having(fabric_state=2)], None),
+        ([IN_A_RACK.having(fabric_status=999)], None),
         ([H100], None),
         ([V100], None),
     ],

@@ -1,6 +1,6 @@
 """Finds a card's faults in its health facts. A fact that its driver lacks is never a fault."""
 
-from ..base.hints import List
+from ..base.hints import List, Sequence
 from ..model.faults import Fault
 from ..model.gpus import Gpu
 
@@ -17,10 +17,17 @@ _AWAITING_REPAIR = ("remap_pending", "retirement_pending", "volatile_uncorrectab
 _UNUSABLE = ("gpu_memory", "gpu_reset")
 
 
-def faults(gpu: Gpu, ignored: List[str]) -> List[Fault]:
+def faults(gpu: Gpu, ignored: List[str], beside: Sequence[Gpu] = ()) -> List[Fault]:
+    """Lists the card's faults. Its links are compared with those of like cards in `beside`."""
+
     def fact(name: str) -> int:
         return gpu.health.get(name, 0)
 
+    def best(name: str) -> int:
+        return max(each.health.get(name, 0) for each in (gpu, *beside) if each.name == gpu.name)
+
+    # The driver's maximum alone proves nothing: it gives 16 for a T4 that is wired with 8 lanes.
+    is_narrow = 0 < fact("link_width") < min(fact("slot_width"), best("widest_link"))
     is_worn_out = fact("retired_pages") >= RETIRED_PAGES_LIMIT
     fabric, action = fact("fabric_state"), fact("recovery_action")
     fabric_failed = fact("fabric_status") not in (_SUCCESS, _NOT_SUPPORTED)
@@ -29,7 +36,7 @@ def faults(gpu: Gpu, ignored: List[str]) -> List[Fault]:
         "gpu_reset": action in _RESETS,
         "gpu_fabric": awaits_fabric(gpu) or (fabric == _FABRIC_COMPLETE and fabric_failed),
         "gpu_ecc": any(map(fact, _AWAITING_REPAIR)),
-        "gpu_link": 0 < fact("link_width") < fact("slot_width") or action in _LINK_RECOVERIES,
+        "gpu_link": is_narrow or action in _LINK_RECOVERIES,
         "gpu_slowdown": fact("slowdown") & (HARDWARE_SLOWDOWN | THERMAL_SLOWDOWN | POWER_BRAKE),
     }
     found = (Fault(check, gpu.address) for check, applies in checks.items() if applies)

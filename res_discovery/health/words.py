@@ -31,7 +31,7 @@ _OF_A_CARD = {
         "reset it when it is idle",
     ),
     "gpu_link": Cause(
-        "{} has fewer PCIe lanes than its slot, or its links to peers need recovery",
+        "{} has fewer PCIe lanes than it had or than like cards, or its peer links need recovery",
         "reseat it, unless `nvidia-smi -q` names a recovery action",
     ),
     "gpu_slowdown": Cause("{} is slowed by heat or by its power supply", "check cooling and power"),

@@ -11,7 +11,7 @@ from ..discovery.settings import Settings, read_config_file
 from ..health.fault_debounce import FaultHistory
 from ..host.live import Host
 from ..model.report import TIMEOUT, Report
-from ..probes.gpu.expected_cards import SEEN
+from ..probes.gpu.expected_cards import SEEN, WIDEST
 from ..rules.host_name import folder_name, state_path
 from .logbook import Logged
 from .publisher import Delivery
@@ -49,7 +49,8 @@ class Probing(NamedTuple):
 
     def without_caches(self) -> "Probing":
         """Forgets what can be worked out again, since a new release may do that differently."""
-        return self._replace(probe_memory={k: v for k, v in self.probe_memory.items() if k == SEEN})
+        kept = {k: v for k, v in self.probe_memory.items() if k in (SEEN, WIDEST)}
+        return self._replace(probe_memory=kept)
 
 
 def discover(

@@ -151,3 +151,18 @@ def test_a_capture_replays_the_faults(host, mom, driver, tmp_path):
         1,
         True,
     )
+
+
+def test_lanes_that_a_card_has_lost_are_missed_until_the_next_boot(
+    host, mom, monkeypatch, tmp_path
+):
+    narrow, fault = A100.having(link_width=8), "gpu_link.0000_1a_00.0,gpu_link.0000_1b_00.0"
+    monkeypatch.setattr(one_run, "RELEASE", "another")
+    assert (host(narrow, narrow, kind="EXECHOST_STARTUP"), host.faults()) == (False, fault)
+    variables = {"PBS_HOME": str(mom.home), "PBS_MOM_NODE_NAME": "node1"}
+    (mom.home / "mom_priv/hooks/res_discovery.CF").write_text((mom.home / "config").read_text())
+    cli("capture", "-o", tmp_path / "c", env=variables)
+    replay = json.loads(cli("show", "--root", tmp_path / "c", "--json").stdout)
+    assert replay["resources"]["node_faults"] == fault.split(",")
+    monkeypatch.setattr(Host, "boot_id", lambda _: "another")
+    assert (host(narrow, narrow, kind="EXECHOST_STARTUP"), host.faults()) == (False, "None")

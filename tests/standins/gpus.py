@@ -27,7 +27,7 @@ RETIRING = {**ANY, "volatile_uncorrectable": 0, "retired_pages": 62, "retirement
 REMAPPING = {**ANY, "volatile_uncorrectable": 0, "remap_failed": 0, "remap_pending": 0}
 ON_A_FABRIC = {**REMAPPING, "recovery_action": 0, "unrepairable": 0, "fabric_state": 3}
 
-T4 = Card("Tesla T4", "7.5", 15360, facts={**RETIRING, "link_width": 8, "slot_width": 8})
+T4 = Card("Tesla T4", "7.5", 15360, facts={**RETIRING, "link_width": 8})
 V100 = Card("Tesla V100-SXM2-16GB", "7.0", 16384, facts=RETIRING)
 A100 = Card("NVIDIA A100-SXM4-40GB", "8.0", 40960, facts={**REMAPPING, "fabric_state": 0})
 H100 = Card("NVIDIA H100 80GB HBM3", "9.0", 81559, facts=ON_A_FABRIC)

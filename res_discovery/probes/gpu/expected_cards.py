@@ -1,7 +1,8 @@
 """A host's expected cards are those on its bus, and those that it had earlier in this boot."""
 
-from ...base.hints import Dict, List, Optional
+from ...base.hints import Any, Dict, List
 from ...host.live import Host
+from ...model.gpus import Gpu
 from ...model.key import Options
 from . import pci
 from .keys import EXCLUDE
@@ -9,14 +10,20 @@ from .pci import Device
 
 # A key of `Host.memory`. It outlasts an upgrade, because a lost card cannot be found again.
 SEEN = "gpus_seen"
+# Nor can the width that a link had, so this outlasts one too.
+WIDEST = "gpus_widest_link"
+
+
+def _of_this_boot(host: Host, key: str) -> Dict[str, Any]:
+    def recall() -> Dict[str, Any]:
+        boot, cards = host.memory.get(key, (None, {}))
+        return dict(cards) if cards and boot == host.boot_id() else {}
+
+    return host.ask(key, recall) or {}
 
 
 def seen_earlier(host: Host) -> List[Device]:
-    def recall() -> Dict[str, List[Optional[str]]]:
-        boot, cards = host.memory.get(SEEN, (None, {}))
-        return dict(cards) if cards and boot == host.boot_id() else {}
-
-    cards = host.ask(SEEN, recall) or {}
+    cards = _of_this_boot(host, SEEN)
     return [Device(vendor, address, name, None) for address, (vendor, name) in cards.items()]
 
 
@@ -25,6 +32,18 @@ def remember(host: Host, cards: List[Device]) -> None:
     names = {card.address: card.name for card in cards if card.name}
     known = {card.address: [card.vendor, names.get(card.address)] for card in cards if card.address}
     host.memory[SEEN] = (host.boot_id(), known)
+
+
+def with_widest_link(host: Host, gpus: List[Gpu]) -> List[Gpu]:
+    """Adds to each card's health the most PCIe lanes that it has had in this boot."""
+    widest, found = _of_this_boot(host, WIDEST), []
+    for gpu in gpus:
+        if gpu.address and "link_width" in gpu.health:
+            widest[gpu.address] = max(gpu.health["link_width"], widest.get(gpu.address, 0))
+            gpu = gpu._replace(health={**gpu.health, "widest_link": widest[gpu.address]})
+        found.append(gpu)
+    host.memory[WIDEST] = (host.boot_id(), widest)
+    return found
 
 
 def expected(host: Host, on_bus: List[Device]) -> List[Device]:

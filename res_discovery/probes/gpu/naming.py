@@ -7,7 +7,7 @@ from ...host.live import Host
 from ...model.gpus import Gpu, Survey
 from ...model.values import MIB, Value
 from .. import Finding
-from . import capability, pci
+from . import capability, expected_cards, pci
 from .keys import GIVABLE
 from .models import is_excluded, model_names
 from .vendors import TARGET_PREFIXES, VENDORS
@@ -21,17 +21,19 @@ def conclude(
     assigns: bool = False,
 ) -> Finding:
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
+    gpus = expected_cards.with_widest_link(host, gpus)
     wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
     ignored = ignored or []
     usable = [gpu for gpu in wanted if gpu_faults.is_usable(gpu, ignored)]
-    of_cards = [(f.check, f.detail) for gpu in wanted for f in gpu_faults.faults(gpu, ignored)]
+    of_cards = [fault for gpu in wanted for fault in gpu_faults.faults(gpu, ignored, wanted)]
     problems = [problem for survey in surveys for problem in survey.problems]
     return Finding(
         values=resources(usable),
         problems=problems + (_not_givable(usable) if assigns else []),
         remark="; ".join(filter(None, [_unknown_ids(wanted), *(each.remark for each in surveys)])),
         devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
-        faults=[fault for survey in surveys for fault in survey.faults] + of_cards,
+        faults=[fault for survey in surveys for fault in survey.faults]
+        + [(fault.check, fault.detail) for fault in of_cards],
         facts={GIVABLE: sum(len(_sizes(gpu)) for gpu in usable if gpu.can_be_given)},
     )
 

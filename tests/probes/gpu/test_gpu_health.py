@@ -146,6 +146,10 @@ def test_virtual_functions_are_no_cards_though_an_earlier_release_saw_them(show,
     assert (found["node_faults"], found["gpu_count"]) == (None, 1)
 
 
+def test_lanes_are_compared_only_with_like_cards_in_as_wide_a_slot(gpus):
+    assert gpus(T4, A100, A100.having(link_width=8, slot_width=8)) == (None, False, 3)
+
+
 def test_what_blocks_and_what_is_ignored(gpus):
     cards = A100.having(volatile_uncorrectable=1), A100.having(remap_failed=1)
     found = gpus(*cards, health={"block": {"gpu_ecc": True, "gpu_memory": False}})
@@ -238,7 +242,7 @@ def checks(report):
     [
         ("GPU Recovery Action", "Drain and Reset", "gpu_reset"),
         ("GPU Recovery Action", "N/A", None),
-        ("Current(?= *: 16x)", "4x", "gpu_link"),
+        ("Current(?= *: 16x)", "8x", None),
         ("HW Thermal Slowdown", "Active", "gpu_slowdown"),
         ("DRAM Uncorrectable", "1", "gpu_ecc"),
         ("Double Bit ECC", "32", "gpu_memory"),

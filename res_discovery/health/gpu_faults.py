@@ -28,6 +28,8 @@ def faults(gpu: Gpu, ignored: List[str], beside: Sequence[Gpu] = ()) -> List[Fau
 
     # The driver's maximum alone proves nothing: it gives 16 for a T4 that is wired with 8 lanes.
     is_narrow = 0 < fact("link_width") < min(fact("slot_width"), best("widest_link"))
+    # MIG turns a card's NVLinks off.
+    has_nvlinks = "active_nvlinks" in gpu.health and gpu.slices_mib is None
     is_worn_out = fact("retired_pages") >= RETIRED_PAGES_LIMIT
     fabric, action = fact("fabric_state"), fact("recovery_action")
     fabric_failed = fact("fabric_status") not in (_SUCCESS, _NOT_SUPPORTED)
@@ -37,6 +39,7 @@ def faults(gpu: Gpu, ignored: List[str], beside: Sequence[Gpu] = ()) -> List[Fau
         "gpu_fabric": awaits_fabric(gpu) or (fabric == _FABRIC_COMPLETE and fabric_failed),
         "gpu_ecc": any(map(fact, _AWAITING_REPAIR)),
         "gpu_link": is_narrow or action in _LINK_RECOVERIES,
+        "gpu_nvlink": has_nvlinks and fact("active_nvlinks") < best("active_nvlinks"),
         "gpu_slowdown": fact("slowdown") & (HARDWARE_SLOWDOWN | THERMAL_SLOWDOWN | POWER_BRAKE),
     }
     found = (Fault(check, gpu.address) for check, applies in checks.items() if applies)

@@ -34,6 +34,10 @@ _OF_A_CARD = {
         "{} has fewer PCIe lanes than it had or than like cards, or its peer links need recovery",
         "reseat it, unless `nvidia-smi -q` names a recovery action",
     ),
+    "gpu_nvlink": Cause(
+        "{} has fewer active NVLinks than the like cards beside it",
+        "see `nvidia-smi nvlink -s`, and reset it; if it has no bridge, use health.ignore",
+    ),
     "gpu_slowdown": Cause("{} is slowed by heat or by its power supply", "check cooling and power"),
 }
 _OF_THE_DRIVER = {

@@ -13,6 +13,7 @@ CHECKS = {
     "gpu_fabric": True,
     "gpu_ecc": False,
     "gpu_link": False,
+    "gpu_nvlink": False,
     "gpu_slowdown": False,
     "probe": False,
 }

@@ -17,7 +17,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 25, MOST = 64, SLICES = 8 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 25, MOST = 64, SLICES = 8 };
 
 typedef struct device {
     int index, major, minor, error, mig, set_mode_error, instance, compute_instance, slice_count, fabric_queries;
@@ -166,10 +166,13 @@ static int wide_fact(device *gpu, const char *name, unsigned long long *out) {
 
 int nvmlDeviceGetMinorNumber(device *gpu, unsigned *out) { *out = gpu->index; fact(gpu, "minor", out); return OK; }
 
+/* Link n is up or down by the fact "nvlink_n". The fact "peer" is the card that link 0 leads to. */
 int nvmlDeviceGetNvLinkState(device *gpu, unsigned link, unsigned *out) {
-    int error = link ? NOT_SUPPORTED : fact(gpu, "peer", out);
-    *out = 1;
-    return error;
+    char name[32];
+    if (link >= 18) return INVALID_ARGUMENT;
+    if (!link && !fact(gpu, "peer", out)) return *out = 1, OK;
+    snprintf(name, sizeof name, "nvlink_%u", link);
+    return fact(gpu, name, out);
 }
 
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(device *gpu, unsigned link, pci_info *out) {

@@ -7,7 +7,8 @@ from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
 from ...health.gpu_faults import awaits_fabric
 from ...model.gpus import Gpu, domain_name
 
-_GPU_IS_LOST, _RESET_REQUIRED = 15, 16
+_INVALID_ARGUMENT, _NOT_SUPPORTED, _GPU_IS_LOST, _RESET_REQUIRED = 2, 3, 15, 16
+_MOST_NVLINKS = 36
 _VOLATILE = 0
 _UNCORRECTED = 1
 _RECOVERY_ACTION_FIELD = 230
@@ -107,6 +108,23 @@ def _with_fabric_now(nvml: Any, handle: Any, gpu: Gpu) -> Gpu:
     return gpu._replace(health=health, nvlink_domain=domain(nvml, handle))
 
 
+def nvlink_states(nvml: Any, handle: Any) -> Dict[int, bool]:
+    """Says for each NVLink that the card has, by its number, whether it is active."""
+    states = {}
+    for link in range(_MOST_NVLINKS):
+        try:
+            states[link] = bool(nvml.nvmlDeviceGetNvLinkState(handle, link))
+        except nvml.NVMLError as error:
+            if error.value not in (_INVALID_ARGUMENT, _NOT_SUPPORTED):
+                raise
+    return states
+
+
+def _nvlinks(nvml: Any, handle: Any) -> Dict[str, int]:
+    states = nvlink_states(nvml, handle)
+    return {"active_nvlinks": sum(states.values())} if states else {}
+
+
 def _slowdown(nvml: Any, handle: Any) -> Dict[str, int]:
     try:
         return {"slowdown": nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)}
@@ -126,6 +144,7 @@ _QUERIES = (
     _unrepairable,
     _one_fact("volatile_uncorrectable", "nvmlDeviceGetTotalEccErrors", _UNCORRECTED, _VOLATILE),
     _fabric,
+    _nvlinks,
     # Not the generation, which falls when a card is idle.
     _one_fact("link_width", "nvmlDeviceGetCurrPcieLinkWidth"),
     _one_fact("slot_width", "nvmlDeviceGetMaxPcieLinkWidth"),

@@ -1,12 +1,11 @@
 """Finds the UUIDs, device files and links by which an NVIDIA card is given to a job."""
 
-from ...base.hints import Any, Callable, Dict, List, Optional, Tuple
+from ...base.hints import Any, Callable, List, Optional, Tuple
 from ...host.live import Host
 from ...model.gpus import Unit
 from .pci import sysfs_address
 
 CAPS, CAPS_DRIVER = "/dev/nvidia-caps", "nvidia-caps"
-_MOST_LINKS = 36
 
 # A query that gives None where the driver lacks it.
 Ask = Callable[..., Any]
@@ -45,15 +44,14 @@ def _capability(folder: str) -> List[_File]:
 
 
 def _peers(nvml: Any, handle: Any) -> List[str]:
-    peers: Dict[str, None] = {}
-    for link in range(_MOST_LINKS):
-        try:
-            if nvml.nvmlDeviceGetNvLinkState(handle, link):
-                peer = nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link)
-                peers[sysfs_address(peer.busId)] = None
-        except Exception:  # It has no more links, or the driver cannot tell.
-            break
-    return list(peers)
+    from .nvml_health import nvlink_states
+
+    try:
+        links = [link for link, is_active in nvlink_states(nvml, handle).items() if is_active]
+        peers = [nvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link) for link in links]
+    except Exception:  # The driver cannot tell.
+        return []
+    return list(dict.fromkeys(sysfs_address(peer.busId) for peer in peers))
 
 
 def _processes(nvml: Any, handle: Any) -> List[int]:

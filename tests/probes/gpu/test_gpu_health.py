@@ -150,6 +150,32 @@ def test_lanes_are_compared_only_with_like_cards_in_as_wide_a_slot(gpus):
     assert gpus(T4, A100, A100.having(link_width=8, slot_width=8)) == (None, False, 3)
 
 
+def linked(*states, card=A100):
+    return card.having(**{f"nvlink_{link}": state for link, state in enumerate(states)})
+
+
+@pytest.mark.parametrize(
+    ("card", "is_faulty"),
+    [
+        (linked(0, 0, 0), True),
+        (linked(1, 0, 1), True),
+        (linked(1, 1, 1), False),
+        (linked(-3, 1, 1, 1), False),
+        (linked(1, -999, 1), False),
+        (A100, False),
+        (linked(0, 0, 0)._replace(slices=[(1, 19968)]), False),
+        (linked(0, 0, 0, card=V100), False),
+    ],
+)
+def test_nvlinks_are_compared_with_those_of_like_cards(gpus, card, is_faulty):
+    faults = [f"gpu_nvlink.{SECOND}"] if is_faulty else None
+    assert gpus(linked(1, 1, 1), card) == (faults, False, 2)
+
+
+def test_cards_with_no_bridge_have_every_nvlink_down(gpus):
+    assert gpus(linked(0, 0), linked(0, 0)) == (None, False, 2)
+
+
 def test_what_blocks_and_what_is_ignored(gpus):
     cards = A100.having(volatile_uncorrectable=1), A100.having(remap_failed=1)
     found = gpus(*cards, health={"block": {"gpu_ecc": True, "gpu_memory": False}})

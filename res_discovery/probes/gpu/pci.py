@@ -36,7 +36,9 @@ def scan(host: Host) -> List[Device]:
         has_gpu_class = kind.startswith(tuple(vendor.classes)) and not is_integrated
         if kind.startswith((DISPLAY, ACCELERATOR)) and (name or has_gpu_class):
             driver = _driver(host, folder)
-            if not is_passed_to_guest(host, address):
+            # No CUDA runs on nouveau, but the console does.
+            is_console = driver == "nouveau" and host.read(folder + "/boot_vga") == "1"
+            if not (is_console or is_passed_to_guest(host, address)):
                 devices.append(Device(vendor.name, address, name, driver))
     return devices
 

@@ -48,6 +48,7 @@ def test_display_adapters_and_other_devices_are_not_gpus(show):
         "guest": pci_device(uevent="DRIVER=vfio-pci\n"),
         "grace guest": pci_device(uevent="DRIVER=nvgrace_gpu_vfio_pci\n"),
         "xen guest": pci_device(uevent="DRIVER=pciback\n"),
+        "console": pci_device(kind="0x030000", uevent="DRIVER=nouveau\n", boot_vga=1),
         "unreadable": {},
     }
     assert (
@@ -59,6 +60,8 @@ def test_display_adapters_and_other_devices_are_not_gpus(show):
     "device",
     [
         pci_device(),
+        pci_device(kind="0x030000", boot_vga=1),
+        pci_device(kind="0x030000", uevent="DRIVER=nouveau\n", boot_vga=0),
         pci_device("0x1002", "0x120000", "0x7fff"),
         pci_device("0x8086", "0x038000", "0x0bd5"),
     ],

@@ -8,7 +8,9 @@ from .vendors import VENDORS
 _BRANDS = {word for vendor in VENDORS for word in (vendor.name, *vendor.brands)}
 _FILLER = re.compile(r"\((r|tm)\)|data center gpu|generation")
 # A vGPU: the card, letters for its memory or its form, and the profile.
-_VIRTUAL = re.compile(r"([a-z]+[0-9]+)(?:dx|xm|[cdlpx])(?:_[0-9]+)?_[0-9]+[abcq](?:me)?")
+_VIRTUAL = re.compile(r"([a-z]+[0-9]+)(?:dx|x[lms]|[cdlpx])(?:_[0-9]+)?_[0-9]+[abcq](?:me|4)?")
+# A vGPU of an RTX card lacks the space in its card's name, and its profile may have no letter.
+_VIRTUAL_RTX = re.compile(r"rtx(a?[0-9]+)p?(_ada)?_[0-9]+[abcq]?")
 # After the model number, these make another card, not a variant of the same one.
 _DISTINCTIONS = {"ti", "super", "d", "xt", "xtx", "gre", "sff", "ada"}
 
@@ -25,6 +27,8 @@ def model_names(name: Optional[str]) -> List[str]:
             names.append(short[1])  # An RTX A6000 is "an A6000".
     virtual = _VIRTUAL.fullmatch(full_name)
     names += [virtual.group(1)] if virtual else []
+    rtx = _VIRTUAL_RTX.fullmatch(full_name)
+    names += model_names(f"rtx {rtx.group(1)}{rtx.group(2) or ''}") if rtx else []
     return list(dict.fromkeys(filter(None, names)))
 
 

@@ -46,7 +46,8 @@ def _of_storage(host: Host, name: str, source: Dict[str, Any]) -> Any:
     from . import storage
 
     (kind,) = source.keys() & OF_STORAGE
-    value = host.deduce(CUSTOM_PREFIX + name, lambda: getattr(storage, kind)(host, source[kind]))
+    look, more = getattr(storage, kind), {"read_only": True} if "read_only" in source else {}
+    value = host.deduce(CUSTOM_PREFIX + name, lambda: look(host, source[kind], **more))
     return next(iter(value), None) if source["type"] == STRING else value
 
 

@@ -51,7 +51,8 @@ def excerpt(section: Field, host: str) -> Dict[str, Dict[str, Any]]:
 
 
 def _source(field: Field) -> Dict[str, Any]:
-    given = [key for key in field.entries(("type", "consumable", *_TYPES)) if key in _TYPES]
+    keys = field.entries(("type", "consumable", "read_only", *_TYPES))
+    given = [key for key in keys if key in _TYPES]
     if len(given) != 1:
         raise field.error("needs exactly one of " + ", ".join(f'"{each}"' for each in _TYPES))
     source = given[0]
@@ -65,6 +66,10 @@ def _source(field: Field) -> Dict[str, Any]:
         if found["type"] not in values.NUMBERS:
             raise field["consumable"].error("only a long, a float or a size can be used up")
         found["consumable"] = True
+    if field["read_only"].flag():
+        if source != "mounted":
+            raise field["read_only"].error('it has a meaning only beside "mounted"')
+        found["read_only"] = True
     return found
 
 

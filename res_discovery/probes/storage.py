@@ -12,6 +12,8 @@ _ON_THE_NETWORK = {
     *("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "panfs", "wekafs", "dvs"),
     *("afs", "9p", "pvfs2", "fuse.sshfs", "fuse.glusterfs", "fuse.daos", "fuse.ceph-fuse"),
 }
+# A failed ext4 stays `rw` on newer kernels, and has one of these options.
+_FAILED = {"emergency_ro", "shutdown"}
 # From the best to the worst. A file system on several disks is as good as the worst of them.
 _DISKS = (["nvme", "ssd"], ["ssd"], ["hdd"], ["network"])
 _UNKNOWN, _NVME, _SSD, _HDD, _NETWORK = range(-1, 4)
@@ -40,12 +42,14 @@ def _mounted_at(host: Host, path: str) -> Optional[Mount]:
     return mount if mount and mount.path == real else None
 
 
-def mounted(host: Host, path: str) -> bool:
+def mounted(host: Host, path: str, read_only: bool = False) -> bool:
     answers = not host.live or _visit(host, path) is not None
     mount = _mounted_at(host, path) if answers else None
     if mount and mount.filesystem == "autofs":  # A direct one that is still there has failed.
         return "indirect" in mount.options
-    return mount is not None and "ro" not in mount.options
+    if mount is None or _FAILED.intersection(mount.options):
+        return False
+    return read_only or "ro" not in mount.options
 
 
 def capacity(host: Host, path: str) -> Optional[int]:

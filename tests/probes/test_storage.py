@@ -49,6 +49,22 @@ def test_mounted(value, mounts, expected):
     assert value(mounts, mounted="/scratch/") is expected
 
 
+@pytest.mark.parametrize(
+    ("options", "plain", "with_read_only"),
+    [
+        ("rw,errors=remount-ro", True, True),
+        ("ro", False, True),
+        ("rw,errors=remount-ro,emergency_ro", False, False),
+        ("rw,shutdown", False, False),
+    ],
+)
+def test_read_only_by_design_and_by_failure(value, options, plain, with_read_only):
+    mounts = [mount("ext4", options=options)]
+    assert value(mounts, mounted="/scratch", read_only=False) is plain
+    assert value(mounts, mounted="/scratch", read_only=True) is with_read_only
+    assert value([], mounted="/scratch", read_only=True) is False
+
+
 def test_a_link_to_a_mount_and_a_space_in_its_name(value, tmp_path):
     (write_tree(tmp_path / "root", {"my disk": {}}) / "home").symlink_to("/my disk")
     assert value([mount("nfs", r"/my\040disk")], mounted="/home") is True
@@ -97,7 +113,7 @@ def test_disk_type_of_what_has_no_one_disk(value, tmp_path):
 
 def test_the_live_machine_and_its_capture(tmp_path):
     custom = {
-        "there": {"mounted": "/proc"},
+        "there": {"mounted": "/proc", "read_only": True},
         "not_there": {"mounted": str(tmp_path)},
         "size": {"capacity": "/"},
         "no_size": {"capacity": str(tmp_path)},
@@ -156,6 +172,7 @@ def test_a_consumable_is_defined_as_one(admin, server):
         ({"mounted": "home"}, "absolute"),
         ({"capacity": "/a", "type": "long"}, '"size" beside "capacity"'),
         ({"mounted": "/a", "consumable": True}, "can be used up"),
+        ({"capacity": "/a", "read_only": True}, 'only beside "mounted"'),
         ({"mounted": "/a", "capacity": "/a"}, "exactly one of"),
     ],
 )

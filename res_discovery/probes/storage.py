@@ -20,31 +20,58 @@ _UNKNOWN, _NVME, _SSD, _HDD, _NETWORK = range(-1, 4)
 _DEPTH_LIMIT = 16
 
 
-def _holder(host: Host, path: str) -> Optional[Mount]:
-    """Returns the mount that holds `path`, which must have no symbolic link in it."""
+def _mounts_above(host: Host, path: str) -> List[Mount]:
+    """Lists the mounts on the way to `path`, which has no link in it. The last one holds it."""
     table = parse((host.read(MOUNTINFO) or "").split("\n"))
-    above = [mount for mount in table if f"{path}/".startswith(mount.path.rstrip("/") + "/")]
     # Of two mounts at one path, the later covers the earlier.
-    return max(reversed(above), key=lambda mount: len(mount.path), default=None)
+    return sorted((each for each in table if _is_within(path, each)), key=lambda m: len(m.path))
+
+
+def _is_within(path: str, mount: Mount) -> bool:
+    return f"{path}/".startswith(mount.path.rstrip("/") + "/")
+
+
+def _holder(host: Host, path: str) -> Optional[Mount]:
+    above = _mounts_above(host, path)
+    return above[-1] if above else None
 
 
 def _visit(host: Host, path: str) -> Optional[os.statvfs_result]:
     """Sets off any automount and asks the file system for its size. Returns None on failure."""
     try:
-        return os.statvfs(host.locate(path + "/."))
+        try:
+            return os.statvfs(host.locate(path + "/."))
+        except PermissionError:  # Under root_squash, root can ask a mount that it cannot enter.
+            mount = _holder(host, host.resolved(path))
+            return os.statvfs(host.locate(mount.path)) if mount else None
     except OSError:
         return None
 
 
-def _mounted_at(host: Host, path: str) -> Optional[Mount]:
+def _is_mount_point(host: Host, path: str) -> bool:
     real = host.resolved(path) or "/"
-    mount = _holder(host, real)
-    return mount if mount and mount.path == real else None
+    return any(mount.path == real for mount in _mounts_above(host, real))
+
+
+def _mounted_for(host: Host, path: str) -> Optional[Mount]:
+    """Returns the mount at `path`, or the one that a link or an automounter leads it into.
+
+    Any other folder within a mount may be the empty mount point of what is missing.
+    """
+    real = host.resolved(path) or "/"
+    above = _mounts_above(host, real)
+    if not above:
+        return None
+    *outer, mount = above
+    if mount.path == real:
+        return mount
+    is_led_into = not _is_within(path, mount) or any(m.filesystem == "autofs" for m in outer)
+    return mount if is_led_into and mount.filesystem != "autofs" else None
 
 
 def mounted(host: Host, path: str, read_only: bool = False) -> bool:
     answers = not host.live or _visit(host, path) is not None
-    mount = _mounted_at(host, path) if answers else None
+    mount = _mounted_for(host, path) if answers else None
     if mount and mount.filesystem == "autofs":  # A direct one that is still there has failed.
         return "indirect" in mount.options
     if mount is None or _FAILED.intersection(mount.options):
@@ -56,7 +83,7 @@ def capacity(host: Host, path: str) -> Optional[int]:
     status = _visit(host, path) if host.live else None
     return (
         status.f_blocks * status.f_frsize // MIB * MIB
-        if status and _mounted_at(host, path)
+        if status and _is_mount_point(host, path)
         else None
     )
 

@@ -8,6 +8,7 @@ import pytest
 
 from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import Config
+from res_discovery.host.live import Host
 from res_discovery.probes import storage
 
 from ..support import cli, write_config, write_tree
@@ -63,6 +64,43 @@ def test_read_only_by_design_and_by_failure(value, options, plain, with_read_onl
     assert value(mounts, mounted="/scratch", read_only=False) is plain
     assert value(mounts, mounted="/scratch", read_only=True) is with_read_only
     assert value([], mounted="/scratch", read_only=True) is False
+
+
+AUTOFS = mount("autofs", "/net", options="rw,indirect")
+
+
+@pytest.mark.parametrize(
+    ("mounts", "path", "expected"),
+    [
+        ([mount("lustre", "/net/a")], "/link", True),
+        ([mount("lustre", "/net/a", options="ro")], "/link", False),
+        ([], "/link", False),
+        ([mount("lustre", "/net/a")], "/net/a/b", False),
+        ([AUTOFS, mount("nfs", "/net/a")], "/net/a", True),
+        ([AUTOFS, mount("nfs", "/net/a")], "/net/a/b", True),
+        *(([AUTOFS, mount("nfs", "/net/c")], path, False) for path in ("/net/a", "/link")),
+    ],
+)
+def test_a_path_within_a_mount(value, tmp_path, mounts, path, expected):
+    (write_tree(tmp_path / "root", {"net/a/b": {}}) / "link").symlink_to("/net/a/b")
+    assert value(mounts, mounted=path) is expected
+
+
+@pytest.mark.parametrize("path", ["/home", "/link"])
+@pytest.mark.parametrize("is_exported", [True, False])
+def test_an_export_that_root_may_not_enter(tmp_path, monkeypatch, path, is_exported):
+    table = {"proc/self/mountinfo": ROOT + "\n" + mount("nfs", "/home"), "home/a": {}}
+    (write_tree(tmp_path, table) / "link").symlink_to("home/a")
+    host, statvfs = Host(), os.statvfs
+    host.locate = lambda name: os.fsencode(f"{tmp_path}{name}")
+
+    def squashed(name):
+        if name.endswith(b"/.") or not is_exported:
+            raise PermissionError()
+        return statvfs(name)
+
+    monkeypatch.setattr(os, "statvfs", squashed)
+    assert storage.mounted(host, path) is is_exported
 
 
 def test_a_link_to_a_mount_and_a_space_in_its_name(value, tmp_path):

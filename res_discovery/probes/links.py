@@ -6,6 +6,8 @@ from ..host.live import Host
 
 ADAPTERS = "/sys/class/infiniband"
 _SLINGSHOT = "/sys/class/cxi"
+# In a port's `cap_mask`: it cannot send the packets that manage a subnet.
+_SM_DISABLED = 0x400
 
 
 class Port(NamedTuple):
@@ -18,8 +20,11 @@ class Port(NamedTuple):
 
 
 def rdma_ports(host: Host) -> List[Port]:
-    ports = []
-    for adapter in host.list(ADAPTERS):
+    ports, adapters = [], host.list(ADAPTERS)
+    planes = (
+        host.deduce("planes", lambda: [planes_of(host, k) for k in adapters]) if adapters else []
+    )
+    for adapter in (each for each in adapters if each not in planes):
         folder = f"{ADAPTERS}/{adapter}"
         for number in host.list(folder + "/ports"):
             port = f"{folder}/ports/{number}"
@@ -33,11 +38,34 @@ def rdma_ports(host: Host) -> List[Port]:
     return ports
 
 
+def planes_of(host: Host, adapter: str) -> Optional[str]:
+    """Finds the device that has a port for each plane of an XDR adapter's one cable.
+
+    It has the adapter's port GUID, and sends the management packets that the adapter cannot.
+    """
+
+    def can_manage(name: str) -> bool:
+        try:
+            return (
+                not int(host.read(f"{ADAPTERS}/{name}/ports/1/cap_mask") or "", 16) & _SM_DISABLED
+            )
+        except ValueError:
+            return True
+
+    def guid(name: str) -> List[str]:
+        return (host.read(f"{ADAPTERS}/{name}/ports/1/gids/0") or "").split(":")[4:]
+
+    own = [] if can_manage(adapter) else guid(adapter)
+    return next((k for k in host.list(ADAPTERS) if own and guid(k) == own and can_manage(k)), None)
+
+
 def _fabric(host: Host, adapter: str, number: str) -> Optional[str]:
     folder = f"{ADAPTERS}/{adapter}"
     node_type = host.read(folder + "/node_type") or ""
     if "NIC" in node_type or adapter.startswith(("i40iw", "siw", "rxe", "usnic")):
         return None  # iWARP, Cisco's usNIC, and RDMA emulated in software
+    if adapter.startswith("smi"):
+        return None  # This is the usual name of an adapter's planes, for a tree that has no GUIDs.
     if adapter.startswith("efa") or "unspecified" in node_type:
         return "efa"
     if adapter.startswith(("hfi1", "opa")):

@@ -3,7 +3,7 @@
 from ..base.hints import Dict, Optional
 from ..model.values import STRING, Value
 from . import Finding, Host, Key, Options, Probe, Resource
-from .links import ADAPTERS, Port, rdma_ports, slingshot_adapters
+from .links import ADAPTERS, Port, planes_of, rdma_ports, slingshot_adapters
 from .search_path import SEARCH_PATH
 
 # It sends a management packet, so a site must ask for it.
@@ -49,7 +49,8 @@ def _leaf(host: Host, settings: Options, port: Port) -> Optional[str]:
     def query() -> Optional[str]:
         from . import ib_switch
 
-        return ib_switch.switch_guid(host, settings, port)
+        sender = planes_of(host, port.adapter) or port.adapter
+        return ib_switch.switch_guid(host, settings, port._replace(adapter=sender))
 
     folder = f"{ADAPTERS}/{port.adapter}"
     signs = [f"ports/{port.number}/{name}" for name in ("lid", "sm_lid", "counters/link_downed")]

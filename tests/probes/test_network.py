@@ -1,6 +1,10 @@
+import json
+import tarfile
+
 import pytest
 
-from ..support import CASES, needs_cases
+from ..standins.fabric import xdr_cable
+from ..support import CASES, cli, needs_cases, write_tree
 
 
 def link(speed, state="up", kind=1, physical=True):
@@ -76,3 +80,31 @@ def test_slingshot(show, state, expected):
 )
 def test_cases_from_the_field(show, case, expected):
     assert show(root=CASES / case)["resources"]["interconnect"] == expected
+
+
+@pytest.fixture
+def captured(tmp_path):
+    """The values of a live host with these adapters, which its capture must replay."""
+
+    def run(adapters, *options):
+        write_tree(tmp_path / "machine/sys/class/infiniband", adapters)
+        machine, archive = {"STANDIN_MACHINE": str(tmp_path / "machine")}, tmp_path / "c.tgz"
+        live = json.loads(cli("capture", "-o", archive, "--json", *options, env=machine).stdout)
+        replay = json.loads(cli("show", "--root", archive, "--json").stdout)
+        assert replay["resources"] == live["resources"]
+        with tarfile.open(archive) as files:
+            assert not any("gids" in name for name in files.getnames())
+        return live["resources"]
+
+    return run
+
+
+@pytest.mark.parametrize("planes", ["smi1", "any_name"])
+def test_an_xdr_cable_is_one_port(captured, planes):
+    found = captured(xdr_cable("mlx5_0", planes, 7))
+    assert (found["infiniband_ports"], found["infiniband_speed"]) == (1, 800000)
+
+
+def test_planes_are_known_by_their_name_in_a_capture_of_an_earlier_release(show):
+    adapters = {"mlx5_0": adapter("800 Gb/sec"), "smi1": adapter("200 Gb/sec")}
+    assert show({"sys/class/infiniband": adapters})["resources"]["infiniband_ports"] == 1

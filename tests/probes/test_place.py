@@ -98,6 +98,11 @@ def test_of_several_rails_it_is_the_first_of_the_fastest(cabled):
     assert cabled.asked() == ["mlx5_2"]
 
 
+def test_an_xdr_adapter_asks_through_its_own_planes(cabled):
+    cables = {**fabric.xdr_cable("mlx5_0", "smi1", 7), **fabric.xdr_cable("mlx5_1", "smi0", 8)}
+    assert (cabled("a", {"class/infiniband": cables}), cabled.asked()) == ("ib_a", ["smi1"])
+
+
 def test_the_packet_only_reads_and_goes_one_hop():
     packet = ib_switch.request(2)
     get, node_info = 1, b"\0\x11"

@@ -15,6 +15,16 @@ PORT = {
 }
 
 
+def xdr_cable(adapter, planes, guid):
+    """A ConnectX-8 in sysfs: one port that cannot send management packets, and its four planes."""
+    port = {"state": "4: ACTIVE", "link_layer": "InfiniBand", "gids/0": f"fe80:0:0:0:0:0:0:{guid}"}
+    plane = {**port, "rate": "200 Gb/sec (1X XDR)", "cap_mask": "0xa750e848"}
+    return {
+        f"{adapter}/ports/1": {**port, "rate": "800 Gb/sec (4X XDR)", "cap_mask": "0xa751ec48"},
+        f"{planes}/ports": dict.fromkeys("1234", plane),
+    }
+
+
 def place(leaf):
     return f"ib_{LEAVES[leaf]:016x}"
 

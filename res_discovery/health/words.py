@@ -70,6 +70,11 @@ def explain(element: str) -> Cause:
         return Cause(what, "mount cgroup v2, and let the MoM write to its own group")
     if check == "probe":
         return Cause(f"probe {detail} has failed", "the host's report.json has the error")
+    if check == "link_speed" and "_port_" in detail:
+        what = f"{detail.replace('_port_', ' port ')} is slower than the host's like adapters"
+        return Cause(
+            what, "check its cable and its switch's port; if it is meant, use health.ignore"
+        )
     have, of, wanted = detail.partition("_of_")
     if detail.startswith("not_"):
         return Cause(f"{check} is not {detail[4:]}, as is expected", _SHORTFALL)

@@ -15,6 +15,7 @@ CHECKS = {
     "gpu_link": False,
     "gpu_nvlink": False,
     "gpu_slowdown": False,
+    "link_speed": False,
     "probe": False,
 }
 FAULTS, DEGRADED, GPU_DEGRADED = "node_faults", "degraded", "gpu_degraded"

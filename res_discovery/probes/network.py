@@ -1,12 +1,15 @@
 """Finds in sysfs the Ethernet and RDMA links that are up, and their speeds."""
 
+from ..base.hints import List
 from ..model.values import ARRAY, LONG
 from . import Finding, Host, Options, Probe, Resource
-from .links import Port, rdma_ports, slingshot_adapters
+from .links import ADAPTERS, Port, rdma_ports, slingshot_adapters
 
 ETHERNET_GBITS = (1, 10, 25, 40, 50, 100, 200, 400, 800)
 INFINIBAND_GBITS = (10, 20, 40, 56, 100, 200, 400, 800)
 FABRICS = ("infiniband", "omnipath", "roce", "efa", "slingshot")
+# One chip is on several boards, and a host may have a slower board for its storage.
+_MODEL_FILES = ("hca_type", "board_id")
 _ARPHRD_ETHER = 1
 _UNKNOWN_SPEEDS = (2**16 - 1, 2**32 - 1)  # -1, as old drivers print it
 
@@ -28,8 +31,19 @@ def discover(host: Host, settings: Options) -> Finding:
             "infiniband_speed": infiniband or None,
             "interconnect": interconnect,
             "infiniband_ports": sum(port.is_physical for port in counted) or None,
-        }
+        },
+        faults=[("link_speed", f"{k.adapter}_port_{k.number}") for k in _slow_ports(host, ports)],
     )
+
+
+def _slow_ports(host: Host, ports: List[Port]) -> List[Port]:
+    """Lists each port that is slower than one on the same fabric, of the same model of adapter."""
+    ports = [port for port in ports if port.speed and port.is_physical and port.fabric != "efa"]
+    kinds = {
+        port: [port.fabric, *(host.read(f"{ADAPTERS}/{port.adapter}/{k}") for k in _MODEL_FILES)]
+        for port in ports
+    }
+    return [a for a in ports if any(kinds[a] == kinds[b] and a.speed < b.speed for b in ports)]
 
 
 def _ethernet_speed(host: Host, link: str) -> int:

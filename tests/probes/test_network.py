@@ -108,3 +108,36 @@ def test_an_xdr_cable_is_one_port(captured, planes):
 def test_planes_are_known_by_their_name_in_a_capture_of_an_earlier_release(show):
     adapters = {"mlx5_0": adapter("800 Gb/sec"), "smi1": adapter("200 Gb/sec")}
     assert show({"sys/class/infiniband": adapters})["resources"]["infiniband_ports"] == 1
+
+
+@pytest.mark.parametrize(
+    ("other", "is_slow"),
+    [
+        (adapter("200 Gb/sec"), True),
+        (adapter("400 Gb/sec"), False),
+        (adapter("10 Gb/sec", state="1: DOWN"), False),
+        (adapter(""), False),
+        (adapter("200 Gb/sec", "Ethernet"), False),
+        ({**adapter("200 Gb/sec"), "hca_type": "MT4123"}, False),
+        ({**adapter("200 Gb/sec"), "board_id": "another"}, False),
+        ({**adapter("200 Gb/sec"), "device/physfn": {}}, False),
+    ],
+)
+def test_a_port_is_compared_with_those_of_like_adapters(captured, other, is_slow):
+    model = {"hca_type": "MT4129", "board_id": "one"}
+    found = captured({"mlx5_0": {**model, **adapter("400 Gb/sec")}, "mlx5_1": {**model, **other}})
+    faults = ["link_speed.mlx5_1_port_1"] if is_slow else None
+    assert (found["node_faults"], found["degraded"]) == (faults, False)
+
+
+@pytest.mark.parametrize(("name", "layer"), [("mlx5", "Ethernet"), ("hfi1", "InfiniBand")])
+def test_a_slow_port_on_roce_or_omnipath_can_be_made_to_block(show, name, layer):
+    adapters = {f"{name}_0": adapter("25 Gb/sec", layer), f"{name}_1": adapter("100 Gb/sec", layer)}
+    found = show({"sys/class/infiniband": adapters}, health={"block": {"link_speed": True}})
+    assert found["resources"]["degraded"] is True
+
+
+@needs_cases
+def test_a_slow_rail_from_the_field(show):
+    found = show(root=CASES / "ib-one-slow-rail")["resources"]
+    assert found["node_faults"] == ["link_speed.mlx5_1_port_1"]

@@ -36,8 +36,9 @@ def family(prefix="gpu", count=8, **odd):
         *(
             (f"{check}.0000_3b_00.0", "the GPU at 0000:3b:00.0")
             for check in CHECKS
-            if check not in ("probe", "gpu_driver")
+            if check not in ("probe", "gpu_driver", "link_speed")
         ),
+        ("link_speed.mlx5_1_port_1", "mlx5_1 port 1 is slower"),
         ("gpu_missing.index_3", "GPU 3 does not answer"),
         ("gpu_driver.nvml_error_18", "upgraded under the loaded driver"),
         ("gpu_driver.nvml_error_999", "fails (nvml error 999)"),

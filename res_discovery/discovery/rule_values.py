@@ -29,7 +29,7 @@ def with_rules(report: Report, sources: Sources, fixed: List[str]) -> Report:
         if resource.probe in lost:
             continue
         source, outcome = sources[name], probes[resource.probe]
-        measured = {k: to_text(MEASURED[k], each) for k, each in outcome.facts.items() if each}
+        measured = {k: to_text(MEASURED[k], n) for k, n in outcome.facts.items() if n is not None}
         inputs = {**measured, **texts}
         verdict = site_rules.apply(source, inputs)
         values[name], applied[name] = verdict.value, verdict.applied

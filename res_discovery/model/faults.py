@@ -20,8 +20,8 @@ CHECKS = {
 }
 FAULTS, DEGRADED, GPU_DEGRADED = "node_faults", "degraded", "gpu_degraded"
 # What a condition can name beside the resources.
-MEMORY, CPUS = "mem", "cpus"
-MEASURED = {MEMORY: SIZE, CPUS: LONG}
+MEMORY, CPUS, ROCE_PORTS = "mem", "cpus", "roce_ports"
+MEASURED = {MEMORY: SIZE, CPUS: LONG, ROCE_PORTS: LONG}
 
 
 class Fault(NamedTuple):

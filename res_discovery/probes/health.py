@@ -3,23 +3,24 @@
 from ..base.hints import Any, Dict, Optional
 from ..base.text import whole_number
 from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, GPU_FAULTS_HOLD, HAS_GPUS, IGNORE
-from ..model.faults import CPUS, DEGRADED, FAULTS, GPU_DEGRADED, MEMORY
+from ..model.faults import CPUS, DEGRADED, FAULTS, GPU_DEGRADED, MEMORY, ROCE_PORTS
 from ..model.values import ARRAY, BOOLEAN, KIB
 from . import Finding, Host, Options, Probe, Resource
 from .gpu import expected_cards
 from .gpu.keys import EXCLUDE
+from .links import rdma_ports
 
 
 def discover(host: Host, settings: Options) -> Finding:
     # Known here too, because a GPU probe that hangs or crashes says nothing.
     facts = {HAS_GPUS: expected_cards.has_cards(host, settings), **measured(host, settings[EXPECT])}
-    remark = "" if any(facts.values()) else "no GPUs, and no mem or cpus in expect"
+    remark = "" if any(facts.values()) else "no GPUs, and no mem, cpus or roce_ports for expect"
     return Finding(facts=facts, remark=remark)
 
 
 def measured(host: Host, named: Dict[str, Any]) -> Dict[str, Any]:
-    """Measures `mem` and `cpus`, each only if a condition has named it."""
-    ways = ((MEMORY, memory), (CPUS, online_cpus))
+    """Measures each of `MEASURED`, but only if a condition has named it."""
+    ways = ((MEMORY, memory), (CPUS, online_cpus), (ROCE_PORTS, roce_ports))
     return {name: measure(host) for name, measure in ways if name in named}
 
 
@@ -38,6 +39,10 @@ def online_cpus(host: Host) -> Optional[int]:
         count += 0 if first is None or last is None else last - first + 1
     lines = [] if count else (host.read_once("/proc/cpuinfo") or "").split("\n")
     return count or sum(line.startswith("processor") for line in lines) or None
+
+
+def roce_ports(host: Host) -> int:
+    return sum(port.fabric == "roce" and port.is_physical for port in rdma_ports(host))
 
 
 PROBE = Probe(

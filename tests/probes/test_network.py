@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from ..standins.fabric import xdr_cable
-from ..support import CASES, cli, needs_cases, write_tree
+from ..support import CASES, cli, needs_cases, write_config, write_tree
 
 
 def link(speed, state="up", kind=1, physical=True):
@@ -141,3 +141,25 @@ def test_a_slow_port_on_roce_or_omnipath_can_be_made_to_block(show, name, layer)
 def test_a_slow_rail_from_the_field(show):
     found = show(root=CASES / "ib-one-slow-rail")["resources"]
     assert found["node_faults"] == ["link_speed.mlx5_1_port_1"]
+
+
+@pytest.mark.parametrize(
+    ("up", "faults"), [(2, None), (1, ["roce_ports.1_of_2"]), (0, ["roce_ports.0_of_2"])]
+)
+def test_expect_and_rules_count_roce_ports(captured, tmp_path, up, faults):
+    states = ["4: ACTIVE"] * up + ["1: DOWN"] * (2 - up)
+    adapters = {f"mlx5_{n}": adapter("25 Gb/sec", "Ethernet", k) for n, k in enumerate(states)}
+    adapters["mlx5_2"] = {**adapter("25 Gb/sec", "Ethernet"), "device/physfn": {}}
+    adapters["mlx5_3"] = adapter("25 Gb/sec")
+    rule = {"type": "boolean", "rules": [{"unless": {"roce_ports": 1}, "then": True}]}
+    keys = {"expect": {".": {"roce_ports": 2}}, "custom": {"no_roce": rule}}
+    found = captured(adapters, "--config", write_config(tmp_path / "config", **keys))
+    assert (found["node_faults"], found["degraded"]) == (faults, bool(faults))
+    assert (found["no_roce"], "roce_ports" in found) == (up == 0, False)
+
+
+@pytest.mark.parametrize(("text", "faults"), [("a", None), ("b", ["roce_ports.not_a"])])
+def test_a_sites_own_roce_ports_keeps_its_meaning(show, text, faults):
+    own = {"roce_ports": {"type": "string", "file": "/ports"}}
+    found = show({"ports": text}, custom=own, expect={".": {"roce_ports": "a"}})["resources"]
+    assert (found["roce_ports"], found["node_faults"]) == (text, faults)

@@ -135,3 +135,55 @@ def test_cards_from_xml_through_nvml(name, show, driver):
     assert found["gpu_mem"] == EXPECTED[name]["fb_total"].split()[0] + "mb"
     assert found["gpu_count"] == int(EXPECTED[name]["gpu_count"])
     assert not {"nvidia", "tesla", "geforce"} & set(found["gpu_model"][0].split("_"))
+
+
+def named(pattern):
+    return sorted(str(path.relative_to(CORPUS)) for path in CORPUS.glob(pattern))
+
+
+@pytest.mark.parametrize("name", named("sysfs/*"))
+def test_no_tree_has_a_fault(replay, name):
+    assert replay(name)["node_faults"] is None
+
+
+@pytest.mark.parametrize("name", named("nvidia-smi/*.q.txt"))
+def test_no_report_of_nvidia_smi_has_a_false_fault(name, show, tmp_path):
+    addresses = nvidia_smi.by_card((CORPUS / name).read_text())
+    rows = "\n".join(f"{address}, a card, 1, 1.0, N/A, 9.0" for address in addresses)
+    script = f'[ "$1" = -q ] && exec cat {CORPUS / name}; echo "{rows}"'
+    write_program(tmp_path / "bin/nvidia-smi", script)
+    config = {"search_path": str(tmp_path / "bin"), "gpu": {"nvml_library": "missing.so"}}
+    found = show(host=Host(), **config)["resources"]
+    checks = [fault.split(".")[0] for fault in found["node_faults"] or []]
+    # That host's power brake was on.
+    assert checks == (["gpu_slowdown"] * 8 if "gpud-8x-h100" in name else [])
+    assert (found["degraded"], found["gpu_count"] > 0) == (False, True)
+
+
+IN_XML = {
+    "link_width": ".//current_link_width",
+    "slot_width": ".//max_link_width",
+    "retired_pages": ".//retired_count",
+    "retirement_pending": ".//pending_retirement",
+    "remap_pending": ".//remapped_row_pending",
+    "remap_failed": ".//remapped_row_failure",
+    "recovery_action": "gpu_recovery_action",
+    "volatile_uncorrectable": ".//volatile/dram_uncorrectable",
+}
+
+
+@pytest.mark.parametrize("name", named("nvidia-smi/*.xml"))
+def test_no_card_from_xml_has_a_fault(name, show, driver):
+    """Four of these hosts run their cards on fewer lanes than the cards have."""
+
+    def card(gpu):
+        texts = {fact: gpu.findtext(path, "N/A").rstrip("x") for fact, path in IN_XML.items()}
+        words = {"No": 0, "None": 0, "Yes": 1}
+        facts = {k: int(words.get(text, text)) for k, text in texts.items() if text != "N/A"}
+        assert "link_width" in facts
+        return Card(gpu.findtext("product_name", "a card"), "7.0", 1024, facts=facts)
+
+    cards = list(map(card, ElementTree.parse(CORPUS / name).iter("gpu")))
+    driver.has(*cards)
+    found = show(gpu=driver.config)["resources"]
+    assert (found["node_faults"], found["gpu_count"]) == (None, len(cards))

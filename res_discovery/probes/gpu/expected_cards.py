@@ -1,12 +1,14 @@
 """A host's expected cards are those on its bus, and those that it had earlier in this boot."""
 
-from ...base.hints import Any, Dict, List
+from ...base.hints import TYPE_CHECKING, Any, Dict, List
 from ...host.live import Host
-from ...model.gpus import Gpu
 from ...model.key import Options
 from . import pci
 from .keys import EXCLUDE
 from .pci import Device
+
+if TYPE_CHECKING:
+    from ...model.gpus import Gpu
 
 # A key of `Host.memory`. It outlasts an upgrade, because a lost card cannot be found again.
 SEEN = "gpus_seen"
@@ -34,7 +36,7 @@ def remember(host: Host, cards: List[Device]) -> None:
     host.memory[SEEN] = (host.boot_id(), known)
 
 
-def with_widest_link(host: Host, gpus: List[Gpu]) -> List[Gpu]:
+def with_widest_link(host: Host, gpus: List["Gpu"]) -> List["Gpu"]:
     """Adds to each card's health the most PCIe lanes that it has had in this boot."""
     widest, found = _of_this_boot(host, WIDEST), []
     for gpu in gpus:

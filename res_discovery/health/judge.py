@@ -6,7 +6,7 @@ from ..model.key import Options
 from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import Resource
 from ..model.values import ARRAY, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
-from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE
+from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE, WAS_IN_TIME
 
 
 def faults(
@@ -37,7 +37,9 @@ def faults(
 
 
 def _failure(probe: str, outcome: Outcome, facts: Dict[str, Any]) -> Fault:
-    if probe == "gpu" and facts.get(HAS_GPUS) and outcome.status != PARTIAL:
+    # Many sound cards can take longer to start than `timeout` allows, but then they always have.
+    is_only_slow = outcome.status == TIMEOUT and not facts.get(WAS_IN_TIME)
+    if probe == "gpu" and facts.get(HAS_GPUS) and outcome.status != PARTIAL and not is_only_slow:
         return Fault("gpu_driver", "timeout" if outcome.status == TIMEOUT else "crashed")
     return Fault("probe", probe, probe)
 

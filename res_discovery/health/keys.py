@@ -10,8 +10,9 @@ if TYPE_CHECKING:
 
 CLEAR_AFTER_LIMIT = 1000
 ALL_JOBS, GPU_JOBS = "all_jobs", "gpu_jobs"
-# Among the health probe's facts: whether the host should have GPUs.
-HAS_GPUS = "has_gpus"
+# Among the health probe's facts: whether the host should have GPUs, and whether the GPU probe has
+# finished in time before in this boot.
+HAS_GPUS, WAS_IN_TIME = "has_gpus", "was_in_time"
 
 
 def _expectations(field: "Field") -> Dict[str, Any]:

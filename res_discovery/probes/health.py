@@ -2,7 +2,7 @@
 
 from ..base.hints import Any, Dict, Optional
 from ..base.text import whole_number
-from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, GPU_FAULTS_HOLD, HAS_GPUS, IGNORE
+from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, GPU_FAULTS_HOLD, HAS_GPUS, IGNORE, WAS_IN_TIME
 from ..model.faults import CPUS, DEGRADED, FAULTS, GPU_DEGRADED, MEMORY, ROCE_PORTS
 from ..model.values import ARRAY, BOOLEAN, KIB
 from . import Finding, Host, Options, Probe, Resource
@@ -14,6 +14,7 @@ from .links import rdma_ports
 def discover(host: Host, settings: Options) -> Finding:
     # Known here too, because a GPU probe that hangs or crashes says nothing.
     facts = {HAS_GPUS: expected_cards.has_cards(host, settings), **measured(host, settings[EXPECT])}
+    facts[WAS_IN_TIME] = facts[HAS_GPUS] and bool(expected_cards.seen_earlier(host))
     remark = "" if any(facts.values()) else "no GPUs, and no mem, cpus or roce_ports for expect"
     return Finding(facts=facts, remark=remark)
 

@@ -166,3 +166,18 @@ def test_lanes_that_a_card_has_lost_are_missed_until_the_next_boot(
     assert replay["resources"]["node_faults"] == fault.split(",")
     monkeypatch.setattr(Host, "boot_id", lambda _: "another")
     assert (host(narrow, narrow, kind="EXECHOST_STARTUP"), host.faults()) == (False, "None")
+
+
+def test_a_driver_that_has_always_been_slow_holds_nothing(mom, driver, tmp_path, monkeypatch):
+    write_tree(tmp_path, {f"sys/bus/pci/devices/{address(0)}": pci_device()})
+    monkeypatch.setenv("STANDIN_MACHINE", str(tmp_path))
+    driver.has(A100, quirks=HANG)
+    mom.configure(timeout=0.5, gpu=driver.config)
+    for _ in range(4):
+        mom.run()
+    values = mom.memory["node1"]
+    assert (values["node_faults"], values["degraded"], values["gpu_count"]) == (
+        "probe.gpu",
+        False,
+        0,
+    )

@@ -80,7 +80,7 @@ def _shared_cards(diary):
 def starts_on_held_hosts(server_log, scheduler_log):
     """A job does not know of a hold, so this alone goes by PBS's logs.
 
-    A cycle that began before the hold may still use the host. So may one just after a restart of the
+    A cycle that began before the hold may still use the host. So may one after a restart of the
     server, until the host has sent its values again.
     """
     cycles = [k[:19] for k in scheduler_log.splitlines() if k.endswith("Starting Scheduling Cycle")]

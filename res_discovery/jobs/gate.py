@@ -52,7 +52,7 @@ def run(pbs: Any, site: Dict[str, Any]) -> None:
     for name in saving:
         # PBS saves a whole vnode when a server's hook sets a value, but not when a host's does.
         # The hold itself may have changed since this run began, so that is not the value to set.
-        values[name]["vnode"] = name
+        values[name]["arch"] = str(values[name]["arch"] or "linux")
     saved = {**last.of_vnodes, **{name: holds[name] for name in saving}}
     is_freed = any(last.of_hosts.get(host) and of_hosts[host] != DEGRADED for host in changed)
     now = Known(of_hosts, saved, last.cycle_is_due or is_freed)

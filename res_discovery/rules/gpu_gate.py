@@ -19,15 +19,15 @@ def needs_term(terms: Dict[str, str], name: str, gives_gpus: bool) -> bool:
     return has_gpus(terms, gives_gpus) and name.lower() not in map(str.lower, terms)
 
 
-def with_term(request: str, name: str, gives_gpus: bool) -> str:
-    """Takes a `select` or a `nodes`, and leaves the rest of its text as the owner wrote it."""
+def with_term(select: str, name: str, gives_gpus: bool) -> str:
+    """Leaves the rest of the select's text as its owner wrote it."""
     parts = []
-    for part in select_spec.split(request, "+"):
+    for part in select_spec.split(select, "+"):
         pairs = (each.partition("=") for each in select_spec.split(part, ":"))
         terms = {key.strip(): select_spec.unquote(text) for key, _, text in pairs}
         parts.append(f"{part}:{name}=False" if needs_term(terms, name, gives_gpus) else part)
     return "+".join(parts)
 
 
-def without_term(request: str, name: str) -> str:
-    return re.sub(rf":{re.escape(name)}=False(?=[:+]|$)", "", request)
+def without_term(select: str, name: str) -> str:
+    return re.sub(rf":{re.escape(name)}=False(?=[:+]|$)", "", select)

@@ -6,7 +6,7 @@ The submit hook and `match` both give it. For `-l nodes=2:ppn=4,os=el9` it is
 
 import contextlib
 import re
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Collection, Dict, List, NamedTuple, Optional
 
 from ..base.errors import JobError
 from ..base.text import printable
@@ -26,6 +26,7 @@ class Defaults(NamedTuple):
     select: Optional[str] = None
     gives_gpus: bool = False  # To each chunk.
     gives_gpus_without_select: bool = False
+    of_chunks: Collection[str] = ()  # The resources that have a `default_chunk`.
 
 
 class ChunkFiller:

@@ -33,7 +33,7 @@ def period(tmp_path, monkeypatch):
         pbs.pbs_conf["PBS_EXEC"] = "/opt/pbs"
         pbs.execute((HOOKS / "gate.py").read_text(), SITE={"health_names": NAMES})
         assert pbs.accepted
-        pbs.saved = [name for name, written in pbs.written.items() if written == {"vnode": name}]
+        pbs.saved = [name for name, written in pbs.written.items() if written == {"arch": "linux"}]
         pbs.log = [line.partition(": ")[2] for line in pbs.log]
         return pbs
 

@@ -84,6 +84,7 @@ def test_a_fault_holds_the_host_until_it_is_mended(gated, fault):
     site.qmgr("set hook res_discovery enabled=false")
     time.sleep(2)
     site.restart_server(signal.SIGKILL)
+    assert site.nodes()["node1"]["degraded"] == "True"
     assert site.hosts_for("1:ncpus=1") == {"node2"}
     site.qmgr("set hook res_discovery enabled=true")
     site.count_periods(mom, 1)

@@ -182,12 +182,11 @@ def _waiting_jobs() -> Jobs:
 
 
 def _without_gpu_term(job: Dict[str, str], name: str) -> job_changes.Alteration:
-    """The term stands beside a job's other `-l` values, in its `nodes`, or in its `select`."""
+    """The term stands in a job's select, or beside the `-l` values from which PBS makes one."""
     if job.get(f"Resource_List.{name}") == "False":
         return {f"Resource_List.{name}": ""}
-    key = "Resource_List.nodes" if "Resource_List.nodes" in job else _SELECT
-    freed = gpu_gate.without_term(job.get(key, ""), name)
-    return {key: freed} if freed != job.get(key, "") else {}
+    freed = gpu_gate.without_term(job.get(_SELECT, ""), name)
+    return {_SELECT: freed} if freed != job.get(_SELECT, "") else {}
 
 
 def _has(select: Optional[str], name: str) -> int:

@@ -63,15 +63,14 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     asked = _texts(resources, rules)
     try:
         rewrite = _judge(pbs, rules, asked) if asked else None
+        if rewrite:
+            resources["select"] = pbs.select(rewrite.select)
+            for name in rewrite.moved:
+                resources[name] = None
+        if rules.gpu_gate and event.type != pbs.MOVEJOB:
+            _add_the_gate(pbs, rules, resources)
     except JobError as error:
         event.reject(str(error))
-        return
-    if rewrite:
-        resources["select"] = pbs.select(rewrite.select)
-        for name in rewrite.moved:
-            resources[name] = None
-    if rules.gpu_gate and event.type != pbs.MOVEJOB:
-        _add_the_gate(pbs, rules, resources)
 
 
 def _add_the_gate(pbs: Any, rules: Rules, resources: Any) -> None:
@@ -81,7 +80,7 @@ def _add_the_gate(pbs: Any, rules: Rules, resources: Any) -> None:
             return
         destinations = [each._replace(select=None) for each in destinations]
     for name, text in rules.gate_terms(asked, destinations).items():
-        resources[name] = {"select": pbs.select, "nodes": str}.get(name, lambda _: False)(text)
+        resources[name] = pbs.select(text) if name == "select" else False
 
 
 def _destinations(pbs: Any) -> List[Defaults]:
@@ -134,7 +133,8 @@ def defaults(*owners: Any) -> Defaults:
     select, count = first("resources_default", "select"), first("resources_default", "ngpus")
     count = first("resources_max", "ngpus") if count is None else count  # It is a default too.
     gives_gpus = int(first("default_chunk", "ngpus") or 0) > 0
-    return Defaults(select and str(select), gives_gpus, int(count or 0) > 0)
+    of_chunks = [name for owner in owners for name in values_of(owner.default_chunk)]
+    return Defaults(select and str(select), gives_gpus, int(count or 0) > 0, of_chunks)
 
 
 def values_of(resources: Any) -> Dict[str, Any]:

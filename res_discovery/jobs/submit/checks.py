@@ -133,15 +133,23 @@ class Rules:
 
     def gate_terms(self, asked: Dict[str, str], destinations: Sequence[Defaults]) -> Dict[str, str]:
         """Gives the `-l` values that keep the job's GPUs off hosts whose GPUs are degraded."""
-        name, gives_gpus = self.gpu_gate, any(each.gives_gpus for each in destinations)
-        selects = {each.select for each in destinations}
-        makes_a_select = any(key in asked for key in _PBS_OF_HOSTS)
-        default = selects.pop() if len(selects) == 1 and not makes_a_select else None
-        asked = {"select": default, **asked} if default else asked
-        for key in ("nodes", "select"):
-            if key in asked:
-                gated = gpu_gate.with_term(asked[key], name, gives_gpus)
-                return {key: gated} if gated != asked[key] else {}
+        name, selects = self.gpu_gate, {each.select for each in destinations}
+        if destinations and all(name in each.of_chunks for each in destinations):
+            return {}
+        gives_gpus = any(each.gives_gpus for each in destinations)
+        others = {key: text for key, text in asked.items() if key.lower() in self.of_hosts}
+        if "nodes" in asked:  # It has no way to say False, and gets GPUs only from that default.
+            if gives_gpus:
+                filler = ChunkFiller(self.host_resources, list(destinations))
+                raise filler.beside_nodes(asked["nodes"], {name: "False"}, others)
+            return {}
+        select = asked.get("select") or (selects.pop() if len(selects) == 1 else None)
+        if select:
+            gated = gpu_gate.with_term(select, name, gives_gpus)
+            if gated != select and others and "select" not in asked:  # PBS would refuse both.
+                where, fix = "under the queue's default select", f"-l select={gated}"
+                raise select_advice.refusal(others, where, fix)
+            return {"select": gated} if gated != select else {}
         gives_gpus = gives_gpus or any(each.gives_gpus_without_select for each in destinations)
         return {name: "False"} if gpu_gate.needs_term(asked, name, gives_gpus) else {}
 

@@ -140,10 +140,8 @@ def gated_chunks(home, kind, holder, has_gate=True, **event):
     pbs = JobPbs(home, kind, GPU_QUEUES, **event).run("submit.py", SITE={"has_gate": has_gate})
     assert (pbs.log, pbs.accepted) == ([], True)
     asked = holder.Resource_List
-    if asked["select"] or asked["nodes"]:
-        return [
-            "gpu_degraded=False" in part for part in (asked["select"] or asked["nodes"]).split("+")
-        ]
+    if asked["select"]:
+        return ["gpu_degraded=False" in part for part in asked["select"].split("+")]
     return [asked["gpu_degraded"] is False]
 
 
@@ -166,3 +164,22 @@ def test_so_does_one_that_qalter_gives_gpus(home, asked, expected):
 def test_so_does_a_reservation(home):
     new = job("select=1:ngpus=1")
     assert gated_chunks(home, "RESVSUB", new, resv=new) == [True]
+
+
+@pytest.mark.parametrize("has_a_default", [False, True])
+@pytest.mark.parametrize(
+    ("queue", "asked", "fix"),
+    [
+        ("each_chunk", "nodes=2:ppn=4", "-l select=2:ncpus=4:mpiprocs=4:gpu_degraded=False"),
+        ("a_select", "ncpus=1", "-l select=1:ncpus=1:ngpus=1:gpu_degraded=False+1:ncpus=1"),
+    ],
+)
+def test_a_request_that_cannot_hold_the_term_needs_a_default(
+    home, has_a_default, queue, asked, fix
+):
+    write_config(
+        home / "server_priv/hooks/res_discovery.CF", health={"gpu_faults_hold": "gpu_jobs"}
+    )
+    default = {"default_chunk.gpu_degraded": False} if has_a_default else {}
+    pbs = JobPbs(home, "QUEUEJOB", {"q": {**GPU_QUEUES[queue], **default}}, job=job(asked, "q"))
+    assert (fix in pbs.run("submit.py", SITE={"has_gate": True}).refusal) != has_a_default

@@ -305,11 +305,10 @@ def test_with_too_few_gpus_a_job_waits_and_is_never_held(site, select):
         assert (site.job(job)["job_state"], site.job(job)["Hold_Types"]) == ("W", "n"), site.job(
             job
         )
-        if tries == 4:
-            site.mom.driver.has(A100, A100)
-            site.count_periods(site.mom, 1)
-        site.head.run("qalter", "-a", "202001010000", job)
-        site.qmgr("set server scheduling=true")
+        if tries < 4:  # The last wait runs out, so that none of PBS's timers fires as the job ends.
+            site.head.run("qalter", "-a", "202001010000", job)
+            site.qmgr("set server scheduling=true")
+    site.mom.driver.has(A100, A100)
     assert "ran" in site.output(job)
     assert (site.mom.log().count(f"{job}: has "), site.job(job)["Exit_status"]) == (1, "0")
 

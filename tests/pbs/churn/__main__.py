@@ -267,7 +267,7 @@ class Churn:
     def disturb(self):
         weights = {self.delete: 6, self.rerun: 6, self.suspend: 6, self.break_driver: 3}
         weights.update({self.restart_mom: 1, self.restart_server: 0.7, self.install_again: 1})
-        weights.update({self.break_host: 3} if self.holds else {})
+        weights.update({self.break_host: 6} if self.holds else {})
         (action,) = self.random.choices(list(weights), list(weights.values()))
         self.done[action.__name__] += 1
         print(f"{time.strftime('%T')} {len(self.jobs):5} jobs  {action.__name__}", flush=True)
@@ -335,6 +335,7 @@ class Churn:
             found += [f"{mom.name}: {k}" for k in faults if "script is not whole" not in k]
         logs = self.site.head.log("server"), self.site.head.log("sched")
         self.done["holds"] = logs[0].count(" is held, ")
+        found += ["no host was ever held"] if self.holds and not self.done["holds"] else []
         found += verdict.starts_on_held_hosts(*logs)
         return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
 

@@ -303,3 +303,19 @@ def test_a_driver_mismatch_holds_gpu_jobs_and_no_others(gated_for_gpus):
     assert "node1 is held, and takes no new GPU jobs: NVIDIA's library" in site.head.log("server")
     mend(site, mom)
     wait_for(lambda: state(site, waiting) == "F", "the GPU job", 30)
+
+
+def test_a_change_of_what_gpu_faults_hold_lets_no_gpu_job_through(gated_for_gpus):
+    site, mom = gated_for_gpus, gated_for_gpus.moms[0]
+    break_a_card(site, mom)
+    site.wait_for_value("node1", "gpu_degraded", "True")
+    requests = ("select=1:ngpus=1:host=node1", "ngpus=1,host=node1")
+    jobs = [site.submit("-l", each) for each in requests]
+    for holds in ("all_jobs", "gpu_jobs"):
+        site.command("install", "--config", site.config(health={"gpu_faults_hold": holds}))
+        jobs += [site.submit("-l", each) for each in requests]
+        site.count_periods(mom, 3)
+    assert site.hosts_for("1:ncpus=1") == {"node1", "node2"}
+    assert {state(site, job) for job in jobs} == {"Q"}
+    site.command("install", "--no-gate")
+    wait_for(lambda: {state(site, job) for job in jobs} == {"F"}, "the jobs")

@@ -1,5 +1,7 @@
 """The gate: a server default that keeps new jobs off degraded hosts. No node's state is touched."""
 
+import contextlib
+import os
 from collections import defaultdict
 from typing import Any, Dict, List, Optional
 
@@ -77,12 +79,18 @@ def releases(
         for name, text in left.get(vnode.name, {}).items():
             if name in neutral and text == vnode.available.get(name) != neutral[name]:
                 changes[vnode.name][name] = neutral[name]
+    # Where `degraded` takes over from `gpu_degraded`, the host must not be free until it says so.
+    written, whole = ownership.written_values(cluster, new), names.get(DEGRADED, "")
+    for name in (k for k in changes if names.get(GPU_DEGRADED) in changes[k]):
+        changes[name].update({whole: "True"} if whole in written.get(name, {}) else {})
     return dict(changes)
 
 
 def note_releases(backup: Backup, changes: Changes) -> None:
     """The neutral values are the hook's too."""
-    values = {v: {k: text or "" for k, text in texts.items()} for v, texts in changes.items()}
+    values = {
+        v: {k: t or "" for k, t in texts.items() if t != "True"} for v, texts in changes.items()
+    }
     backup.left_behind = ownership.merged(backup.left_behind, values)
 
 
@@ -98,6 +106,8 @@ class Change:
         self.is_new = new not in ("", old)
         # An interrupted command may have taken the gate away, and not yet freed its jobs.
         self.opened = next((name for name in (old, backup.gate) if name and name != new), "")
+        queues = server.qstat("-Q") if self.opened and self.gpu_term else ()
+        self.queues = [k for k, each in queues if each.get(f"default_chunk.{of_gpus}") == "False"]
         waiting = _waiting_jobs() if self.opened or new != old else {}
         self.to_free = self._alterations(waiting) if self.opened else {}
         ungated = [k for k, job in waiting.items() if not _has(job.get("schedselect"), new)]
@@ -123,7 +133,7 @@ class Change:
 
     def ends(self, demand: workload.Demand) -> bool:
         """Whether it is the gate's own, and goes with it."""
-        is_ours = demand.kind == workload.SERVER or demand.owner in self.to_free
+        is_ours = demand.kind == workload.SERVER or demand.owner in (*self.to_free, *self.queues)
         return is_ours and demand.resource in (self.opened.lower(), self.gpu_term.lower())
 
     def plan(self, plan: Plan) -> None:
@@ -132,7 +142,10 @@ class Change:
             plan.summary.append(
                 f"take the gate off {self.old}" if self.new else "turn the gate off"
             )
+        for queue in filter(server.is_plain_name, self.queues):
+            plan.qmgr(f"unset queue {queue} default_chunk.{self.gpu_term}")
         if self.is_new:
+            plan.steps.append(Action([], _forget_holds))
             plan.qmgr(f"set server default_chunk.{self.new}=False")
             plan.summary.append("turn the gate on")
         if self.opened:
@@ -149,7 +162,7 @@ class Change:
         found = {}
         for name, job in jobs.items():
             alteration = _without_gpu_term(job, self.gpu_term) if self.gpu_term else {}
-            if _has(job.get("schedselect"), self.opened) > _has(job.get(_SELECT), self.opened):
+            if any(_is_default(job, each) for each in (self.opened, self.gpu_term) if each):
                 alteration["Priority"] = job.get("Priority", "0")
             found[name] = alteration
         return {name: alteration for name, alteration in found.items() if alteration}
@@ -170,6 +183,42 @@ class Change:
             )
         else:
             self.backup.gate = self.new
+
+
+def plan_gpu_terms(plan: Plan, gate: str, name: str) -> None:
+    """From now on `gate` no longer keeps GPU jobs off bad GPUs, so the waiting ones get `name`."""
+
+    def uncovered() -> Jobs:
+        jobs = {k: job for k, job in _waiting_jobs().items() if _has(job.get("schedselect"), gate)}
+        selects = {
+            key: gpu_gate.with_term(job.get(_SELECT, "1"), name, _is_default(job, "ngpus"))
+            for key, job in jobs.items()
+            if not _has(job.get("schedselect"), name)
+        }
+        return {k: {_SELECT: text} for k, text in selects.items() if _has(text, name)}
+
+    def cover() -> None:
+        with job_changes.connected() as alter:
+            for job, alteration in uncovered().items():
+                alter(job, alteration)
+        left = terminal.abridge(list(uncovered()))
+        if left:
+            plan.warnings.append(f"PBS refused to alter {left}, which may start on degraded GPUs")
+
+    if uncovered():
+        plan.steps.append(Action([], cover))
+        plan.summary.append(f"add {name}=False to the waiting jobs that have GPUs")
+
+
+def _forget_holds() -> None:
+    """The gate's hook then logs the hosts that are held from the start."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(server.private_folder() + "/res_discovery/holds")
+
+
+def _is_default(job: Dict[str, str], name: str) -> bool:
+    """Says whether a chunk of the job has that resource without having asked for it."""
+    return _has(job.get("schedselect"), name) > _has(job.get(_SELECT), name)
 
 
 def _waiting_jobs() -> Jobs:

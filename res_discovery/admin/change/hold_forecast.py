@@ -8,6 +8,7 @@ from ...health import judge, words
 from ...health.keys import BLOCK, EXPECT, IGNORE
 from ...model import values
 from ...model.faults import CHECKS, DEGRADED, FAULTS, GPU_DEGRADED, MEASURED, Fault
+from ...model.patterns import matches_host
 from ...model.resources import Resource
 from ..fleet.profiles import BLANK, grouped
 from ..pbs.nodes import Node
@@ -36,6 +37,9 @@ class HoldForecast:
         self.freed = [host for host, each in judged.items() if now[host] and not each.holds]
         self.causes = grouped((cause, k) for k in self.added for cause in judged[k].causes)
         self.unknown = grouped((key, k) for k, each in judged.items() for key in each.unknown)
+        names = [node.natural().name for node in cluster]
+        patterns = (pattern for pattern, _ in new.rules[EXPECT.setting])
+        self.unmatched = [k.pattern for k in patterns if not any(matches_host(k, n) for n in names)]
 
     def is_alarming(self) -> bool:
         return self.has_gate and len(self.added) > 1 and words.are_many(len(self.held), self.size)
@@ -52,9 +56,11 @@ class HoldForecast:
         if self.freed:
             yield from terminal.paragraph(f"No longer degraded: {few(self.freed)}")
         for key, hosts in self.unknown.items():
-            text = f"The server lacks {key}, so it is not known whether {few(hosts)} will pass."
+            text = f"Check {key} on {few(hosts)} yourself: they do not publish it, and may be held."
             yield from terminal.paragraph(text)
-        yield from [""] if rows or self.freed or self.unknown else []
+        for pattern in self.unmatched:
+            yield from terminal.paragraph(f"No host matches the pattern {pattern} of `expect`.")
+        yield from [""] if rows or self.freed or self.unknown or self.unmatched else []
 
     def to_json(self) -> Dict[str, Any]:
         causes = [{"hosts": hosts, "cause": cause} for cause, hosts in self.causes.items()]

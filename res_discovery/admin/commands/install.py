@@ -8,6 +8,7 @@ from ...base.errors import CommandError
 from ...bundle import builder
 from ...config.file import Config, default_config
 from ...health.keys import GPU_FAULTS_HOLD, GPU_JOBS
+from ...model.faults import GPU_DEGRADED
 from ...model.resources import JOB_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN
@@ -160,6 +161,8 @@ class _Installation(Site):
         self.plan_schedulers()
         # The job hooks come first, so that no host offers GPUs before it can give them.
         for name in (hooks.SUBMIT, hooks.GPU_END, hooks.GPU_START, DISCOVERY, hooks.GATE):
+            if name == DISCOVERY:
+                self.plan_gpu_terms()
             if name in wanted:
                 hooks.plan_hook(plan, name, self.hooks.get(name), wanted[name])
             elif name in self.hooks and self.hooks[name].is_ours():
@@ -174,6 +177,12 @@ class _Installation(Site):
         summary = "clear the faults of hosts that the hook no longer judges"
         node_values.plan_changes(plan, self.vnodes, self.released, summary)
         self.gate.plan(plan)
+
+    def plan_gpu_terms(self) -> None:
+        configs = (self.in_force or Config(), self.config)
+        before, after = (each.shared.health_names().get(GPU_DEGRADED) for each in configs)
+        if self.gate.old and self.gate.new and after and not before:
+            gate.plan_gpu_terms(self.plan, self.gate.old, after)
 
     def plan_definitions(self, resources: List[Resource]) -> None:
         plan, added = self.plan, self.backup.added_resources

@@ -6,11 +6,11 @@ from ...health import words
 from ...model.faults import DEGRADED, GPU_DEGRADED
 from ..change import gate, job_hooks, ownership
 from ..fleet import reservations, trouble
-from ..pbs import hooks
+from ..pbs import hooks, server
 from ..ui.ranges import compact
 from ..ui.terminal import count
 from .checks import hook_checks
-from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr
 
 
 def many_held(now: Situation) -> Iterator[Check]:
@@ -56,6 +56,7 @@ def the_gate(now: Situation) -> Iterator[Check]:
     if GPU_DEGRADED in now.config.shared.health_names() and not job_hooks.installed(now.hooks):
         detail = "without the submit hook, GPU jobs still start on hosts with degraded GPUs"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --job-hooks=submit"])
+    yield from _queues_of_gpus(now)
     stuck = [
         node.name for node in degraded if now.gate not in ownership.resources_of(now.in_force, node)
     ]
@@ -69,3 +70,14 @@ def the_gate(now: Situation) -> Iterator[Check]:
     else:
         checks = hook_checks("gate hook", now.hooks[hooks.GATE], wanted, INSTALL)
         yield from (check for check in checks if check.status != OK)
+
+
+def _queues_of_gpus(now: Situation) -> Iterator[Check]:
+    name = now.config.shared.health_names().get(GPU_DEGRADED)
+    for queue, attributes in server.qstat("-Q") if name else ():
+        gives_gpus = attributes.get("default_chunk.ngpus", "0") != "0"
+        if gives_gpus and f"default_chunk.{name}" not in attributes and server.is_plain_name(queue):
+            detail = f"a job that is moved to queue {queue} gets GPUs, and can start on bad ones"
+            yield Check(
+                "gate", WARN, detail, [qmgr(f"set queue {queue} default_chunk.{name}=False")]
+            )

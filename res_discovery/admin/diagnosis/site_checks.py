@@ -4,6 +4,7 @@ import os
 from typing import Dict, Iterator, List, Optional, Tuple
 
 from ...model import values
+from ...model.faults import FAULTS
 from ...probes.gpu.models import model_names
 from ...requests import spelling
 from ...rules.select_spec import Chunk, term
@@ -41,6 +42,7 @@ def defaults(now: Situation) -> Iterator[Check]:
     cluster = Cluster(now.nodes, server.types_in(now.definitions), now.names)
     of_hosts = {k for k, found in now.definitions.items() if "h" in found.get("flag", "")}
     ours = {name.lower() for name in now.config.resources()}
+    has_lost_gpus = any("gpu_" in host.get(FAULTS) for host in now.hosts)
     faults = []
     inherited: List[Demand] = []
     for (kind, owner), attributes in workload.defaults().items():
@@ -50,6 +52,8 @@ def defaults(now: Situation) -> Iterator[Check]:
         title = "the server" if kind == workload.SERVER else f"queue {owner}"
         for demand, problem, fix in _unmet(cluster, asked, inherited):
             status = FAIL if demand.resource in ours else WARN
+            if has_lost_gpus and "gpu" in demand.resource:
+                status, fix = WARN, ["# first mend the hosts whose GPUs have a fault"]
             faults.append(Check("defaults", status, f"{title}: {problem}", fix))
         for demand in (each for each in asked if each.resource in ours):
             if demand.attribute == f"resources_default.{demand.resource}":

@@ -36,6 +36,6 @@ def on_degraded_hosts(nodes: List[Node], names: SiteNames) -> List[Stuck]:
         on += [k for k in of_gpus if k not in on and any(v.name in with_gpus for v in k.vnodes)]
         if on:
             words = " ".join(shlex.quote(node.natural().name) for node in on)
-            later = f"# PBS then moves it. Once `pbs_rstat -f` shows that: pbsnodes -r {words}"
+            later = f"# PBS moves it if other hosts suit it. Once it has: pbsnodes -r {words}"
             found.append(Stuck(name, [node.name for node in on], [f"pbsnodes -o {words}", later]))
     return found

@@ -204,11 +204,51 @@ def test_taking_it_away_frees_the_gpu_jobs_too(admin, server, command):
     assert (admin.run(*command)[0], gated(server)) == (0, [own])
 
 
-def test_without_that_setting_no_host_stays_gpu_degraded(admin, server):
+def test_without_that_setting_a_hold_of_gpu_jobs_becomes_a_whole_one_at_once(admin, server):
     admin.install("--gate", "--job-hooks=submit", **GPU_JOBS)
     server.report("node1", gpu_degraded="True")
-    assert admin.run("install", *admin.config())[0] == 0
+    assert admin.json("install", *admin.config())["warnings"] == []
     assert server.values("gpu_degraded") == {"node1": "False"}
+    assert server.values("degraded") == {"node1": "True", "node2": "False"}
+
+
+def test_with_that_setting_waiting_gpu_jobs_get_the_term_before_hosts_change(admin, server):
+    admin.install("--gate")
+    server.queues["gpus"] = {"default_chunk.ngpus": "1"}
+    for select, queue in (("1:ngpus=1+1:ncpus=2", "workq"), ("1", "gpus"), ("1", "workq")):
+        server.submit(select, queue)
+    server.unalterable.add(server.submit("1:ngpus=2"))
+    found = admin.json("install", "--job-hooks=submit", *admin.config(**GPU_JOBS))
+    assert [job["Resource_List.select"] for job in server.jobs.values()] == [
+        *("1:ngpus=1:gpu_degraded=False+1:ncpus=2", "1:gpu_degraded=False", "1", "1:ngpus=2")
+    ]
+    steps = [
+        line.split()[0]
+        for line in found["changes"]
+        if "gpu_d" in line or line.endswith("_discovery")
+    ]
+    assert (steps, "refused to alter 3.head" in found["warnings"][-1]) == (["add", "update"], True)
+
+
+def test_a_queue_that_gives_gpus_gets_a_default_which_goes_with_the_gate(admin, server):
+    admin.install("--gate", "--job-hooks=submit", **GPU_JOBS)
+    server.queues["gpus"] = {"default_chunk.ngpus": "1"}
+    admin.paste(admin.findings()["gate"]["fix"])
+    server.submit("1", "gpus")
+    assert ("gate" in admin.findings(), "gpu_degraded" in server.jobs["0.head"]["schedselect"]) == (
+        False,
+        True,
+    )
+    assert (admin.run("install", "--no-gate")[0], gated(server)) == (0, [])
+    assert server.queues["gpus"] == {"default_chunk.ngpus": "1"}
+
+
+def test_doctor_blames_no_default_for_gpus_that_have_failed(admin, server):
+    admin.install()
+    server.qmgr("set queue workq default_chunk.gpu_cap=sm_70")
+    for host in server.nodes:
+        server.report(host, gpu_cap="None", node_faults="gpu_driver.nvml_error_18")
+    assert admin.findings()["defaults"]["fix"] == ["# first mend the hosts whose GPUs have a fault"]
 
 
 def test_match_knows_that_only_gpu_jobs_wait(admin, server):

@@ -87,4 +87,9 @@ def test_hosts_that_are_held_already_stop_nothing(admin, server, preview):
 def test_it_says_what_it_cannot_judge(preview):
     found = preview(expect={".": {"infiniband_ports": 2}})
     assert (found["not_known"], preview.status) == ({"infiniband_ports": HOSTS}, 0)
-    assert "The server lacks infiniband_ports" in preview.text
+    assert "Check infiniband_ports on node[1-4] yourself" in preview.text
+
+
+def test_a_pattern_that_matches_no_host_is_named(preview):
+    preview(expect={"^ndoe": {"gpu_count": 4}, "^node": {"gpu_count": 4}})
+    assert preview.text.count("No host matches the pattern") == preview.text.count("^ndoe of") == 1

@@ -198,10 +198,11 @@ def test_a_typo_is_stopped_and_a_forced_one_is_loud_and_soon_undone(gated):
     site.count_periods(site.moms[0], 2)
     assert site.hosts_for("1:ncpus=1") == {"node1", "node2"}
 
+    start, warning = len(site.head.log("server")), "warning: the gate holds 2 of 2 hosts"
     site.command("install", "--config", typo, "--force")
-    wait_for(lambda: "warning: the gate holds 2 of 2 hosts" in site.head.log("server"), "a warning")
+    wait_for(lambda: warning in site.head.log("server")[start:], "a warning")
     line = "node2 is held, and takes no new jobs: gpu_count is 2, and 40 is expected"
-    assert site.head.log("server").count(line) == 1
+    assert site.head.log("server")[start:].count(line) == 1
     job = site.submit()
     wait_for(lambda: "Run" in site.job(job).get("comment", ""), "the scheduler")
     first = site.json("doctor")["checks"][0]

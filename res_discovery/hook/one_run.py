@@ -38,6 +38,7 @@ class _Run:
         self.is_startup = self.event.type == pbs.EXECHOST_STARTUP
         self.node = str(pbs.get_local_nodename())
         self.mom_priv = pbs_paths.mom_priv(pbs.pbs_conf)
+        self.attributes = pbs_paths.hook_file(self.mom_priv, "HK", self.event.hook_name)
         self.store = Store(self.mom_priv, self.node)
         self.state = state = self.store.load()
         if self.is_startup:
@@ -136,6 +137,9 @@ class _Run:
         )
 
     def publish(self, natural: str, report: Report, settings: Settings) -> None:
+        epoch = self.epoch(settings)
+        if "\nenabled=false" in (Host().read(self.attributes) or ""):
+            return  # That happened during this run, perhaps to keep the hook off some value.
         publisher = self.publisher(natural)
         texts, skipped = publisher.texts(report, settings)
         self.logbook.problems([*report.complaints(), *skipped, *self.watch_the_mom()])
@@ -159,7 +163,7 @@ class _Run:
         shown = publisher.disagreements(sent)
         if settings[ASSIGN]:  # The job hook may have lowered it, and that is no rival.
             last = last._replace(disputed={k: v for k, v in last.disputed.items() if k != "ngpus"})
-        pending, now = plan_delivery(last, wanted, self.epoch(settings), natural, shown)
+        pending, now = plan_delivery(last, wanted, epoch, natural, shown)
         self.state.keep(now)
         for line in publisher.assign(pending):
             self.logbook.say(line)
@@ -185,9 +189,8 @@ class _Run:
 
     def epoch(self, settings: Settings) -> Tuple[int, int]:
         # While the hook was removed or disabled, anything may have become of its values.
-        attributes = pbs_paths.hook_file(self.mom_priv, "HK", self.event.hook_name)
         try:
-            installed_at = os.stat(attributes).st_mtime_ns
+            installed_at = os.stat(self.attributes).st_mtime_ns
         except OSError:
             installed_at = 0
         return refresh_slot(self.node, settings.refresh), installed_at

@@ -140,6 +140,15 @@ def test_startup_a_new_config_or_release_and_refresh_publish_everything(mom, mon
         assert mom.run().values == {}
 
 
+def test_a_run_that_is_under_way_when_the_hook_is_disabled_writes_nothing(mom):
+    mom.run()
+    attributes = mom.home / "mom_priv/hooks/res_discovery.HK"
+    attributes.write_text("hook_name=res_discovery\nenabled=false\n")
+    assert mom.run().values == {}
+    attributes.write_text("hook_name=res_discovery\n")
+    assert set(mom.run().values) == EVERYTHING
+
+
 def test_hosts_that_boot_together_do_not_refresh_together(monkeypatch):
     def slots(now):
         monkeypatch.setattr(state.time, "time", lambda: now)

@@ -14,7 +14,8 @@ from ..pbs_double import Pbs, Size
 from ..standins.gpus import A100, T4
 
 HANG = ["init_ms 100000000"]
-EVERYTHING = {name for name, each in CATALOGUE.items() if not each.is_place} - {"spec", "spec_min"}
+ON_REQUEST = {"spec", "spec_min", "gpu_degraded"}
+EVERYTHING = {name for name, each in CATALOGUE.items() if not each.is_place} - ON_REQUEST
 
 
 @pytest.fixture

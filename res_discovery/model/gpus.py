@@ -22,6 +22,17 @@ class Gpu(NamedTuple):
     # the `units`: the card or each of its slices, as the fields of a Unit.
     can_be_given: bool = False
     units: List[Tuple[Any, ...]] = []
+    # For each MIG instance, such as "1g.10gb". One is empty where the driver does not name it.
+    profiles: List[str] = []
+
+    def parts(self) -> List["Gpu"]:
+        """Gives the card itself, or one record for each slice, as if that were the only one."""
+        if self.slices_mib is None:
+            return [self]
+        return [
+            self._replace(slices_mib=[size], profiles=self.profiles[n : n + 1])
+            for n, size in enumerate(self.slices_mib)
+        ]
 
 
 class Unit(NamedTuple):

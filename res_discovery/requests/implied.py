@@ -5,7 +5,7 @@ from typing import Callable, Dict, Iterable, List, Optional, Set
 from ..model import minimums
 from ..model.values import SIZE, parse
 from ..probes.gpu import capability
-from ..probes.gpu.models import model_names
+from ..probes.gpu.models import PROFILE, names_in, with_profile
 from . import spelling
 
 
@@ -18,11 +18,19 @@ def _each(value_for: Callable[[str], List[str]]) -> Callable[[List[str]], Iterab
     return lambda words: map(value_for, words)
 
 
+def _models(words: List[str]) -> Iterable[List[str]]:
+    """Any card may be cut into slices of a profile that stands among the words."""
+    cards = [[word, *names_in(word)] for word in words]
+    profiles = [k for names in cards for k in names if PROFILE.fullmatch(k)]
+    whole = [names for names in cards if not PROFILE.search(names[-1])]
+    return [*cards, *(with_profile(names, profile) for names in whole for profile in profiles)]
+
+
 # For each resource, the values that a host with these words might have.
 _VALUES: Dict[str, Callable[[List[str]], Iterable[List[str]]]] = {
     "cpu_arch": lambda _: map(_lineage, spelling.archspec_targets()),
     "gpu_cap": lambda _: (capability.answers([card]) for card in capability.KNOWN_TARGETS),
-    "gpu_model": _each(lambda word: [word, *model_names(word)]),
+    "gpu_model": _models,
     "gpu_mem_min": _each(lambda word: minimums.gpu_memories(int(str(parse(SIZE, word))))),
     "cuda_min": _each(minimums.cuda_versions),
     "glibc_min": _each(minimums.glibc_versions),

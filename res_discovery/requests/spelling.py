@@ -11,7 +11,7 @@ from ..model.resources import COMPUTE_MODES, Resource
 from ..probes.cgroups import CGROUP_CONTROLLERS
 from ..probes.cpu import VENDORS
 from ..probes.gpu import capability, vendors
-from ..probes.gpu.models import model_names
+from ..probes.gpu.models import PROFILE, names_in
 from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
 from ..probes.singularity import PROGRAMS
 
@@ -71,8 +71,8 @@ def _spec_min(value: str) -> Optional[str]:
 
 def _gpu_model(value: str) -> Optional[str]:
     is_a_capability = _gpu_cap(value) and not value.isdigit()
-    is_a_mig_profile = re.search(r"[0-9]g[._][0-9]+gb", value.lower())
-    return None if is_a_capability or is_a_mig_profile else next(iter(model_names(value)), None)
+    names = [] if is_a_capability else names_in(value)
+    return next(iter(names[-1:] if names and PROFILE.search(names[-1]) else names), None)
 
 
 def _cpu_arch(value: str) -> Optional[str]:
@@ -118,8 +118,7 @@ _FORMS: Dict[str, _Form] = {
     "gpu_mem_min": _Form(_gpu_mem_min, "It takes whole gigabytes, such as 40gb."),
     "gpu_model": _Form(
         _gpu_model,
-        "It takes a name such as a100 or rtx_4090. A capability goes in gpu_cap, and a MIG slice "
-        "is gpu_sliced=True.",
+        "It takes a name such as a100, rtx_4090 or 1g.10gb. A capability goes in gpu_cap.",
     ),
     "gpu_vendor": _one_of(vendor.name for vendor in vendors.VENDORS),
     "cuda_version": _Form(_version("1.0"), "It takes one exact version; cuda_min is a minimum."),

@@ -106,16 +106,19 @@ def test_nvidia_smi(name, show, tmp_path):
     cell = {title.split()[0]: text for title, text in zip(header, cells)}
     row = ", ".join(cell[field] for field in nvidia_smi._ALWAYS + nvidia_smi._NEWER)
     details = str(CORPUS / name).replace("query-gpu.csv", "q.txt")
-    write_program(tmp_path / "bin/nvidia-smi", f'[ "$1" = -q ] && exec cat {details}; echo "{row}"')
+    script = f'[ "$1" = -q ] && exec cat {details}; [ "$1" = -L ] && exec cat {details[:-5]}L.txt'
+    write_program(tmp_path / "bin/nvidia-smi", f'{script}; echo "{row}"')
     config = {"search_path": str(tmp_path / "bin"), "gpu": {"nvml_library": "missing.so"}}
     report = show(host=Host(), **config)
     found, expected = report["resources"], EXPECTED[name]
     assert found["gpu_cap"][0] == "sm_" + expected["compute_cap"].replace(".", "")
     assert (found["gpu_driver"], found["cuda_version"][:3]) == (expected["driver_version"], "13.")
+    profiles = report["probes"]["gpu"]["devices"][0]["profiles"]
     if "h100-mig" in name:
         assert (found["gpu_mem"], found["gpu_count"]) == ("9984mb", 4)
-    elif "mig" in name:
-        assert found["gpu_count"] == len(report["probes"]["gpu"]["devices"][0]["slices_mib"]) > 1
+        assert profiles == ["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"]
+    elif "mig" in name:  # Its first instance has two compute instances.
+        assert (found["gpu_count"], profiles) == (4, ["3g.71gb", "2g.35gb", "1g.18gb", "1g.18gb"])
     else:
         assert (found["gpu_mem"], found["gpu_count"]) == (expected["memory_total_mib"] + "mb", 1)
 

@@ -13,7 +13,7 @@ class Card(NamedTuple):
     capability: str
     mib: int
     error: int = 0
-    slices: Optional[list] = None  # (GPU instance, MiB) for each compute instance
+    slices: Optional[list] = None  # (GPU instance, MiB, profile if any) for each compute instance
     set_mode_error: int = 0
     facts: dict = {}
 
@@ -31,6 +31,12 @@ T4 = Card("Tesla T4", "7.5", 15360, facts={**RETIRING, "link_width": 8})
 V100 = Card("Tesla V100-SXM2-16GB", "7.0", 16384, facts=RETIRING)
 A100 = Card("NVIDIA A100-SXM4-40GB", "8.0", 40960, facts={**REMAPPING, "fabric_state": 0})
 H100 = Card("NVIDIA H100 80GB HBM3", "9.0", 81559, facts=ON_A_FABRIC)
+
+
+def sliced(*profiles):
+    """An A100 of 40 GiB, with a MIG instance of each profile."""
+    mib = {"1g.5gb": 4864, "2g.10gb": 9856, "3g.20gb": 20096}
+    return A100._replace(slices=[(n + 1, mib[name], name) for n, name in enumerate(profiles)])
 
 
 # The stand-in's functions that the real libraries of these drivers do not export.
@@ -85,7 +91,7 @@ class Driver:
             numbers = [card.mib, card.error, int(card.slices is not None), card.set_mode_error]
             words = [*card.capability.split("."), *map(str, numbers), card.name]
             lines.append("gpu " + " ".join(words))
-            lines += [f"slice {instance} {mib}" for instance, mib in card.slices or ()]
+            lines += ["slice " + " ".join(map(str, each)) for each in card.slices or ()]
             lines += [f"fact {name} {number}" for name, number in card.facts.items()]
         draft = self.folder / "draft"
         draft.write_bytes("\n".join([*lines, ""]).encode("latin-1"))

@@ -4,7 +4,7 @@
  * nvmlInit reads the machine from the file "machine" in the folder $STANDIN_NVML, one item a line:
  *   driver VERSION | cuda NUMBER | init_error CODE | init_ms MILLISECONDS | crash | chatter
  *   gpu MAJOR MINOR MIB ERROR MIG SET_MODE_ERROR NAME     (MIB below 0: not supported)
- *   slice GPU_INSTANCE MIB                                (of the last gpu)
+ *   slice GPU_INSTANCE MIB [PROFILE]                      (of the last gpu)
  *   fact NAME NUMBER        (of the last gpu; one that is not given is not supported, and a
  *                            negative number is an error's code)
  * Each init adds a byte to the file "inits" there. GPU n's compute mode is in the file "mode.n",
@@ -64,7 +64,9 @@ static void add_gpu(const char *text) {
 
 static void add_slice(const char *text) {
     device *gpu = &gpus[count - 1], *slice = &gpu->slices[gpu->slice_count++];
-    sscanf(text, "%d %ld", &slice->instance, &slice->mib);
+    char profile[20] = "";
+    sscanf(text, "%d %ld %19s", &slice->instance, &slice->mib, profile);
+    snprintf(slice->name, sizeof slice->name, "%.60s MIG %s", gpu->name, profile);
     slice->index = gpu->index, slice->compute_instance = 0;
     for (device *other = gpu->slices; other < slice; other++)
         slice->compute_instance += other->instance == slice->instance;

@@ -1,6 +1,7 @@
 """`show` prints what this host, or a captured one, would publish."""
 
 import argparse
+import itertools
 import json
 import time
 from typing import Any, Dict, Iterator, List, Optional
@@ -103,7 +104,8 @@ def _rule_rows(report: Report, config: Config) -> Iterator[List[str]]:
 def _gpu_row(gpu: Dict[str, Any]) -> List[str]:
     model = gpu["name"] or "unknown"
     if gpu["slices_mib"] is not None:
-        sizes = ", ".join(f"{size}mb" for size in gpu["slices_mib"])
+        named = itertools.zip_longest(gpu["profiles"], gpu["slices_mib"])
+        sizes = ", ".join(profile or f"{size}mb" for profile, size in named)
         model += f"; slices: {sizes or 'none, so it is not usable'}"
     if gpu["excluded"]:
         model += "; excluded"

@@ -11,6 +11,8 @@ _FILLER = re.compile(r"\((r|tm)\)|data center gpu|generation")
 _VIRTUAL = re.compile(r"([a-z]+[0-9]+)(?:dx|x[lms]|[cdlpx])(?:_[0-9]+)?_[0-9]+[abcq](?:me|4)?")
 # A vGPU of an RTX card lacks the space in its card's name, and its profile may have no letter.
 _VIRTUAL_RTX = re.compile(r"rtx(a?[0-9]+)p?(_ada)?_[0-9]+[abcq]?")
+# A MIG profile has the slice's share of the card's engines, and its memory.
+PROFILE = re.compile(r"[0-9]+g\.[0-9]+gb")
 # After the model number, these make another card, not a variant of the same one.
 _DISTINCTIONS = {"ti", "super", "d", "xt", "xtx", "gre", "sff", "ada"}
 
@@ -30,6 +32,26 @@ def model_names(name: Optional[str]) -> List[str]:
     rtx = _VIRTUAL_RTX.fullmatch(full_name)
     names += model_names(f"rtx {rtx.group(1)}{rtx.group(2) or ''}") if rtx else []
     return list(dict.fromkeys(filter(None, names)))
+
+
+def profile_in(name: Optional[str]) -> str:
+    """Finds `3g.71gb` in a MIG device's name, such as `NVIDIA H200 MIG 1c.3g.71gb`."""
+    found = PROFILE.search(name or "")
+    return found.group() if found else ""
+
+
+def with_profile(names: List[str], profile: str) -> List[str]:
+    """Adds a slice's names to its card's: `1g.10gb` and `a100_1g.10gb`."""
+    return [*names, profile, *(f"{card}_{profile}" for card in names[-1:])] if profile else names
+
+
+def names_in(word: str) -> List[str]:
+    """Gives the names of a card or slice that somebody has called by this word."""
+    plain = re.sub(r"([0-9]g)_([0-9]+gb)", r"\1.\2", word.lower())
+    found = PROFILE.search(plain)
+    if not found:
+        return model_names(word)
+    return with_profile(model_names(plain[: found.start()].replace("mig", "")), found.group())
 
 
 def _words(text: str) -> List[str]:

@@ -9,7 +9,7 @@ from ...model.values import MIB, Value
 from .. import Finding
 from . import capability, expected_cards, pci
 from .keys import GIVABLE
-from .models import is_excluded, model_names
+from .models import is_excluded, model_names, with_profile
 from .vendors import TARGET_PREFIXES, VENDORS
 
 
@@ -57,7 +57,8 @@ def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
     if not gpus:
         return {}
     sizes = [size for gpu in gpus for size in _sizes(gpu)]
-    first, *others = sorted(model_names(gpu.name) for gpu in gpus)
+    parts = {(part.name, "".join(part.profiles)) for gpu in gpus for part in gpu.parts()}
+    first, *others = sorted(with_profile(model_names(name), profile) for name, profile in parts)
     return {
         "gpu_cap": _capabilities(gpus),
         "gpu_mem": min(sizes) * MIB,

@@ -7,6 +7,7 @@ from ...base.hints import Dict, List, Optional
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
 from . import smi_health
+from .models import profile_in
 from .pci import sysfs_address
 
 _ALWAYS = ("pci.bus_id", "name", "memory.total", "driver_version")
@@ -43,8 +44,10 @@ def survey(host: Host, program: str) -> Survey:
     details = host.run([program, "-q"]).text
     cuda, slices, cards = cuda_version(details), parse_slices(details), by_card(details)
     errors = [line.strip() for line in table.text.splitlines() if _ERROR.search(line)]
+    listed = host.run([program, "-L"]).text if slices else ""
+    gpus = [_gpu(row, cuda, slices, cards) for row in rows]
     return Survey(
-        [_gpu(row, cuda, slices, cards) for row in rows],
+        [gpu._replace(profiles=_profiles(cards.get(gpu.address, ""), listed)) for gpu in gpus],
         problems=errors or ([complaint] if table.status else []),
         faults=[("gpu_missing", "") for k in errors or said.split("\n")[:1] if _LOST.search(k)],
     )
@@ -95,14 +98,26 @@ def by_card(details: str) -> Dict[str, str]:
 
 def parse_slices(details: str) -> Dict[str, List[int]]:
     """Reads from `nvidia-smi -q` the memory of each MIG GPU instance, by card."""
-    slices = {}
-    for address, card in by_card(details).items():
-        instances = {}
-        for device in re.split(r"^ *MIG Device[ \r]*$", card, flags=re.M)[1:]:
-            instance = re.search(r"GPU Instance ID *: ([0-9]+)", device)
-            memory = re.search(r"FB Memory Usage\s+Total *: (?:([0-9]{1,9}) MiB)?", device)
-            if instance:
-                instances[instance.group(1)] = int(memory.group(1) or 0) if memory else 0
-        if instances:
-            slices[address] = list(instances.values())
-    return slices
+
+    def memory(device: str) -> int:
+        found = re.search(r"FB Memory Usage\s+Total *: (?:([0-9]{1,9}) MiB)?", device)
+        return int(found.group(1) or 0) if found else 0
+
+    slices = {k: list(map(memory, _instances(card))) for k, card in by_card(details).items()}
+    return {address: sizes for address, sizes in slices.items() if sizes}
+
+
+def _instances(card: str) -> List[str]:
+    """Gives the text of one MIG device of each GPU instance."""
+    devices = re.split(r"^ *MIG Device[ \r]*$", card, flags=re.M)[1:]
+    numbered = ((re.search(r"GPU Instance ID *: ([0-9]+)", each), each) for each in devices)
+    return list({number.group(1): device for number, device in numbered if number}.values())
+
+
+def _profiles(card: str, listed: str) -> List[str]:
+    """Only `nvidia-smi -L` names the profiles. It has a card's UUID, and each device's index."""
+    uuid = re.search(r"GPU UUID *: (\S+)", card)
+    own = listed.partition(uuid.group(1))[2].partition("\nGPU ")[0] if uuid else ""
+    names = {index: name for name, index in re.findall(r"MIG (\S+) +Device +([0-9]+):", own)}
+    indices = (re.search(r"Index *: ([0-9]+)", device) for device in _instances(card))
+    return [profile_in(index and names.get(index.group(1))) for index in indices]

@@ -8,6 +8,7 @@ from ...base.hints import Any, Callable, Dict, List, Optional
 from ...base.text import system_path
 from ...model.gpus import Gpu, Survey
 from ...model.values import MIB
+from .models import profile_in
 from .pci import sysfs_address
 
 # These cost one field. Any other error means that the card is not fit for a job.
@@ -130,6 +131,7 @@ def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
         capability="{}.{}".format(*capability) if capability else None,
         memory_mib=_memory_mib(nvml, handle) or None,
         slices_mib=None if slices is None else [_memory_mib(nvml, each[0]) for each in slices],
+        profiles=[profile_in(ask(nvml.nvmlDeviceGetName, each[0])) for each in slices or ()],
         can_be_given=has_minor and bool(ask(nvml.nvmlDeviceGetUUID, handle)),
         units=[tuple(unit) for unit in units],
         nvlink_domain=nvml_health.domain(nvml, handle),

@@ -161,7 +161,7 @@ def test_with_no_hosts_at_hand_nothing_is_suggested_that_drops_a_wish(pair):
         ("gpu_cap", "sm_60,compute_70", (), "match: PBS matches one value"),
         ("gpu_cap", "gfx90a,compute_70", (), "match: PBS matches one value"),
         ("gpu_model", "a100|h100", (), "match: PBS matches one value"),
-        ("gpu_model", "1g.10gb", (), "match: It takes a name"),
+        ("gpu_model", "1g_10gb", (), "did you mean 1g.10gb?"),
         ("cpu_vendor", "^amd", (), "match: PBS has no NOT"),
         ("gpu_model", "V100", (), "did you mean v100?"),
         ("gpu_model", "V100", ["gpu_model"], "match: Here it takes a host's most exact value"),

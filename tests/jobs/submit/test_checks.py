@@ -62,7 +62,6 @@ def test_a_misspelling_is_refused_with_the_fix(name, wrong, right):
     [
         *(("cpu_arch", value) for value in ("milan", "Genoa", "zen_3")),
         *(("gpu_model", value) for value in ("cc80", "sm_80", "compute_80", "8.0", "gfx90a")),
-        *(("gpu_model", value) for value in ("1g.10gb", "1g_10gb", "A100_3g.40gb")),
     ],
 )
 def test_a_value_that_the_hook_never_publishes_unless_a_site_overrides_it(name, value):

@@ -16,6 +16,7 @@ from res_discovery.discovery.settings import Settings
 from res_discovery.host.captured import CapturedHost
 from res_discovery.model.gpus import Gpu, Unit
 from res_discovery.probes.gpu import nvml
+from res_discovery.requests import implied, spelling
 
 from ...standins.gpus import (
     A100,
@@ -27,6 +28,7 @@ from ...standins.gpus import (
     Card,
     address,
     pci_device,
+    sliced,
     uuid,
 )
 
@@ -223,3 +225,41 @@ def test_the_stand_in_exports_what_the_real_library_does(standins, release):
         pytest.skip(f"REAL_NVML has no library of {release}")
     ours = exports(standins / LIBRARIES["newest"])
     assert exports(standins / LIBRARIES[release]) == ours & exports(real)
+
+
+@pytest.mark.parametrize(
+    ("cards", "more"),
+    [
+        ([sliced("1g.5gb", "1g.5gb"), sliced("1g.5gb")], ["1g.5gb", "a100_1g.5gb"]),
+        (
+            [A100._replace(slices=[(1, 9, "1c.3g.20gb"), (1, 9, "2c.3g.20gb")])],
+            ["3g.20gb", "a100_3g.20gb"],
+        ),
+        ([A100._replace(slices=[(1, 9, "1g.5gb+me")])], ["1g.5gb", "a100_1g.5gb"]),
+        ([sliced("1g.5gb", "3g.20gb")], []),
+        ([sliced("1g.5gb"), A100], []),
+        ([A100._replace(slices=[(1, 4864)])], []),
+    ],
+)
+def test_a_profile_that_all_the_gpus_have_is_among_their_names(show, each_driver, cards, more):
+    each_driver.has(*cards)
+    names = show(gpu=each_driver.config)["resources"]["gpu_model"]
+    assert names == ["a100_sxm4_40gb", "a100", *more]
+    assert [name for name in names if spelling.check("gpu_model", name)] == []
+    assert implied.by("gpu_model", names) == set(names)
+
+
+@pytest.mark.parametrize(
+    ("asked", "meant"),
+    [
+        ("1g_10gb", "1g.10gb"),
+        ("MIG-1g.10GB", "1g.10gb"),
+        ("A100-SXM4-80GB MIG 1g.10gb", "a100_1g.10gb"),
+    ],
+)
+def test_a_misspelt_profile(asked, meant):
+    assert spelling.check("gpu_model", asked).fix == meant
+
+
+def test_no_gpu_has_two_profiles():
+    assert implied.by("gpu_model", ["a100", "1g.5gb", "3g.20gb"]) is None

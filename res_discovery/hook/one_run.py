@@ -138,7 +138,7 @@ class _Run:
 
     def publish(self, natural: str, report: Report, settings: Settings) -> None:
         epoch = self.epoch(settings)
-        if "\nenabled=false" in (Host().read(self.attributes) or ""):
+        if "\nenabled=false" in (Host(self.pbs.pbs_conf).read(self.attributes) or ""):
             return  # That happened during this run, perhaps to keep the hook off some value.
         publisher = self.publisher(natural)
         texts, skipped = publisher.texts(report, settings)

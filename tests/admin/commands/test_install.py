@@ -40,7 +40,7 @@ def test_a_first_install_and_a_second(admin, server):
     assert (server.state(), os.listdir(server.home / "server_priv")) == (before, [])
     status, printed = admin.run("install")
     assert (status, f"Hook: none -> {__version__}" in printed) == (0, True)
-    assert list(server.resources) == list(CATALOGUE)
+    assert list(server.resources) == [name for name in CATALOGUE if name != "gpu_degraded"]
     assert ", gpu_cap, " in server.sched_config.read_text()
     assert server.hooks[HOOK].attributes["enabled"] == "true"
     assert admin.run("install") == (0, "Nothing to change.")

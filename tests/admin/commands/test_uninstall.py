@@ -3,7 +3,7 @@
 import pytest
 
 from res_discovery.admin.pbs import node_values
-from res_discovery.discovery.catalogue import CATALOGUE
+from res_discovery.config.file import Config
 
 from ...server_double import SCHED_CONFIG
 
@@ -53,7 +53,7 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     assert server.queues["gpu"] == {"default_chunk.gpu_vendor": "nvidia"}
     for part in (
         f"stranded gpu_cap=sm_70: job {waiting}",
-        f"done delete the definitions of {len(CATALOGUE) - len(left)} resources",
+        f"done delete the definitions of {len(Config().resources()) - len(left)} resources",
         f"gpu_cap: used by job {waiting}",
         "os: asked for by a job, or by one in the history",
         "gpu_vendor: used by default_chunk.gpu_vendor of queue gpu",

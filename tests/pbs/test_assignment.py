@@ -1,5 +1,6 @@
 """Real jobs with GPUs of their own, on hosts that see only cgroup v2, under the kernel's filter."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -52,7 +53,9 @@ def only_v2(running_site):
     for mom in running_site.moms:
         mom.run("sh", "-ec", f"{WITHOUT_V1}; {ONLY_V2}")
     yield
-    control_groups.move(os.getpid(), before)
+    for pid in Path(group, "cgroup.procs").read_text().split():  # Daemons that a test restarted.
+        with contextlib.suppress(ProcessLookupError):
+            control_groups.move(int(pid), before)
     mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
     for mom in running_site.moms:
         mom.run("sh", "-c", "umount /sys/fs/cgroup; umount /sys/fs/cgroup")

@@ -70,6 +70,12 @@ def test_doctor_finds_each_planted_fault_and_its_advice_mends_it(site):
     assert site.command("doctor").returncode == 0
 
 
+def restart_moms_with(site, definition):
+    site.wait_for_definitions(definition)
+    for mom in site.moms:
+        site.restart(mom)
+
+
 def test_doctor_retypes_a_plain_string(site):
     site.qmgr(
         "create resource gpu_cap type=string,flag=h", "create resource gpu_mem type=long,flag=h"
@@ -77,15 +83,13 @@ def test_doctor_retypes_a_plain_string(site):
     site.plug(site.moms[0], T4)
     site.install(disable="gpu_mem")
     assert "hides compute_70" in failures(site)[0]["detail"]
-    follow_advice(site, "types", lambda: site.wait_for_definitions("gpu_cap type=string_array"))
-    site.restart(site.moms[0])
+    follow_advice(site, "types", lambda: restart_moms_with(site, "gpu_cap type=string_array"))
     wait_for(lambda: "compute_70" in site.nodes()["node1"].get("gpu_cap", ""), "the whole array")
     assert site.hosts_for("gpu_cap=compute_70") == {"node1"}
 
     site.install()
     assert "gpu_mem is a long" in failures(site)[0]["detail"]
-    follow_advice(site, "types", lambda: site.wait_for_definitions("gpu_mem type=size"))
-    site.restart(site.moms[0])
+    follow_advice(site, "types", lambda: restart_moms_with(site, "gpu_mem type=size"))
     site.wait_for_value("node1", "gpu_mem", "15360mb")
 
 

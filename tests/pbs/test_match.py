@@ -191,7 +191,7 @@ def test_a_script_is_read_as_qsub_reads_it(busy):
         of_job, of_script = busy.json("match", job), as_a_user(busy, "match", path, *options)
         chunks = [
             [
-                (set(each["chunk"].lower().replace("1048576kb", "1gb").split(":")), each["hosts"])
+                (set(each["chunk"].lower().replace("1024mb", "1gb").split(":")), each["hosts"])
                 for each in k
             ]
             for k in (of_job["chunks"], of_script["chunks"])

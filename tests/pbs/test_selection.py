@@ -14,7 +14,7 @@ def test_the_install_script_on_a_bare_pbs_and_again(site):
     for mom in site.moms:
         site.wait_for_value(mom.name, "pbs_server", "head")
         unknown = {"spec", "spec_min", "fabric_switch", "fabric_group", "nvlink_domain"}
-        assert set(CATALOGUE) - set(site.nodes()[mom.name]) == unknown
+        assert set(CATALOGUE) - set(site.nodes()[mom.name]) == {*unknown, "gpu_degraded"}
         assert site.nodes()[mom.name]["discovery_errors"] == "None"
     hook = site.listing("qmgr", "-c", "list hook res_discovery")["res_discovery"]
     assert (hook["freq"], hook["alarm"], hook["fail_action"]) == ("120", "30", "none")

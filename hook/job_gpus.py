@@ -17,8 +17,9 @@ def wants_a_mode_or_mps() -> bool:
 
 
 def wants_gpus() -> bool:
-    terms = str(event.job.exec_vnode).replace(")", ":").replace("+", ":").split(":")
-    has_gpus = any(term[:6] == "ngpus=" and term[6:].strip("0") for term in terms)
+    terms = str(event.job.exec_vnode).lower().replace(")", ":").replace("+", ":").split(":")
+    counters = ["ngpus", *site.get("pools", ())]
+    has_gpus = any(k in counters and n.strip("0") for k, _, n in (t.partition("=") for t in terms))
     return (has_gpus and bool(site.get("assigns_gpus"))) or wants_a_mode_or_mps()
 
 

@@ -8,6 +8,7 @@ from ..discovery.settings import RENAME, Settings
 from ..model.field import Field
 from ..model.resources import ERRORS, Resource
 from ..probes.custom import SOURCES
+from ..probes.gpu.keys import POOLS
 
 # Owned by PBS, by pbs_cgroups or by the job hooks.
 RESERVED_NAMES = """
@@ -37,8 +38,11 @@ def read(top: Field) -> Settings:
             del owners[origin]
     for name in custom:
         _claim(name, top["custom"][name], owners)
+    pools = top.at(POOLS.path).entries()
+    for name, entry in pools.items():
+        _claim(name, entry, owners)
     kept = [name for name, each in CATALOGUE.items() if each.is_new and name in owners]
-    return Settings(custom=custom, rename=rename, kept=kept)
+    return Settings(custom=custom, rename=rename, kept=kept, gpu_pools={k: {} for k in pools})
 
 
 def _unpublished(top: Field) -> Set[str]:

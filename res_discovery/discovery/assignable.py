@@ -5,18 +5,27 @@ else while a job begins, so it must not have to wait for the driver then.
 """
 
 import os
+from itertools import repeat
 
 from .. import BUILD
-from ..base.hints import Any, Dict, List, NamedTuple, Optional
+from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from ..base.safe_files import load, private_folder, save
 from ..host.live import Host
+from ..model.gpus import Unit
 from ..model.report import Outcome
 from ..probes import gpu
+from .catalogue import NGPUS
 from .settings import Settings
 
 _MIG = "/proc/driver/nvidia/capabilities"
 # While this file is there, the driver has just made a job's hook wait in vain.
 SILENT_DRIVER = "silent_driver"
+
+
+class Listed(NamedTuple):
+    unit: Unit
+    counter: str  # `ngpus` or a pool. It is empty for a unit that is in two pools.
+    card: Dict[str, Any]
 
 
 class Listing(NamedTuple):
@@ -26,6 +35,13 @@ class Listing(NamedTuple):
     cards: List[Dict[str, Any]]
     # Why there are none, if the driver has failed.
     failure: str
+
+    def units(self) -> List[Listed]:
+        return [
+            Listed(Unit(*fields), counter, card)
+            for card in self.cards
+            for fields, counter in zip(card["units"], card.get("counted_in") or repeat(NGPUS.name))
+        ]
 
 
 def folder_of(mom_priv: str, node: str) -> str:
@@ -69,24 +85,42 @@ def forget(folder: str) -> None:
     save(folder + "/gpus", None)
 
 
+def overlapping(held: List[str], on_cards: Dict[str, str], listed: Dict[str, str]) -> List[str]:
+    """Gives the units of each card that has been cut anew since a job got `held` of it.
+
+    They have new names, but the same hardware. Both mappings are from a unit to its card, and a
+    record of an older release has no cards, so that any may be meant.
+    """
+    cards = {on_cards.get(unit) for unit in held if unit not in listed}
+    return [unit for unit, card in listed.items() if card in cards or None in cards]
+
+
 class Holdings(NamedTuple):
-    """What the jobs' records mean for `ngpus`."""
+    """What the jobs' records mean for the counters."""
 
-    # The GPUs that jobs which have ended have not given back, each with the reason.
-    withheld: Dict[str, str]
-    # With more `ngpus` than these, PBS would resume a job whose GPUs another job has.
-    limits: List[int]
+    # The GPUs that no job can have for now, each with the reason.
+    withheld: Dict[str, str] = {}
+    # For each GPU that a running job has, the counter in which PBS has charged it.
+    charged: Dict[str, str] = {}
+    # A counter and a limit each. Above it, PBS would resume a job whose GPUs another job has.
+    limits: List[Tuple[str, int]] = []
 
 
-def holdings(folder: str) -> Holdings:
+def holdings(folder: str, units: List[Listed]) -> Holdings:
     stored = (load(f"{folder}/{name}") for name in os.listdir(folder) if name.endswith(".job"))
     records = {each["job"]: each for each in stored if isinstance(each, dict)}
-    withheld = {
-        unit: f"job {job}: {record['left_undone']}"
-        for job, record in records.items()
-        for unit in record.get("withheld", ())
-    }
+    listed = {each.unit.name(): each.card["address"] for each in units}
     holders = {k for k, r in records.items() if not r.get("is_suspended") or r.get("earlier_modes")}
     holders.update(job for job, record in records.items() if record.get("runs_on"))
-    limits = [each["ngpus_limit"] for each in records.values() if each.get("waits_for") in holders]
-    return Holdings(withheld, limits)
+    found, boot = Holdings({}, {}, []), Host().boot_id()
+    for job, record in records.items():
+        held = record["gpus"] if record["boot"] == boot and not record.get("has_ended") else []
+        for unit in overlapping(held, record.get("cards", {}), listed):
+            found.withheld[unit] = f"job {job} got its card, which has been cut anew since"
+        for unit in listed.keys() & record.get("withheld", ()):
+            found.withheld[unit] = f"job {job}: {record['left_undone']}"
+        if job in holders:
+            found.charged.update((k, record.get("counters", {}).get(k, NGPUS.name)) for k in held)
+        if record.get("waits_for") in holders:
+            found.limits.append((record.get("limited", NGPUS.name), record["ngpus_limit"]))
+    return found

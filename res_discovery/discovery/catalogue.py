@@ -17,13 +17,14 @@ from ..probes import (
     os,
     pbs_server,
     place,
+    pools,
     singularity,
     spec,
 )
 
 _SUBJECTS = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, place, health)
 # These wait for a driver or a program. They run last, so that they hold up no others.
-_SLOW = (gpu, fence, custom)
+_SLOW = (pools, gpu, fence, custom)
 PROBES: Dict[str, Probe] = {subject.PROBE.name: subject.PROBE for subject in _SUBJECTS + _SLOW}
 
 CATALOGUE = {

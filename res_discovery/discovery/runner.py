@@ -16,9 +16,9 @@ from ..model.resources import ERRORS, Resource
 from ..model.values import Value, clean, is_of_kind
 from ..probes import Finding
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
-from ..probes.gpu.keys import ASSIGN, GIVABLE
+from ..probes.gpu.keys import ASSIGN, CARDS, GIVABLE, POOLS
 from ..rules.definitions import narrowed
-from .catalogue import NGPUS, PROBES, probe_named
+from .catalogue import PROBES, probe_named
 from .settings import Settings
 
 
@@ -34,9 +34,7 @@ def discover(
     `timeout` counts from `started`, on the monotonic clock, or else from now. A probe that is in
     `last_chance` and times out has its values withdrawn.
     """
-    names = [each.probe for each in settings.probed().values() if each.probe]
-    names += [k for k, probe in PROBES.items() if probe.runs_with and settings[probe.runs_with]]
-    names = list(dict.fromkeys(names))
+    names = _needed_probes(settings)
     host.deadline = (started or time.monotonic()) + settings.timeout
 
     def task(name: str) -> supervisor.Task:
@@ -53,6 +51,21 @@ def discover(
             detail = f"no answer within {settings.timeout:g} s"
             probes[name] = Outcome(TIMEOUT, detail, settings.timeout)
     return assemble(probes, settings, last_chance)
+
+
+def _needed_probes(settings: Settings) -> List[str]:
+    names = [each.probe for each in settings.probed().values() if each.probe]
+    names += [k for k, probe in PROBES.items() if probe.runs_with and settings[probe.runs_with]]
+    return list(dict.fromkeys(names))
+
+
+def find_gpus(host: Host, settings: Settings, lock_folder: str) -> Outcome:
+    """Runs in this process only the probes that it takes to know the GPUs and their pools."""
+    if not settings[POOLS]:
+        return run_probe("gpu", host, settings, lock_folder)
+    settings = settings._replace(publish=[], left_alone=list(settings[SOURCES]), expect={})
+    probes = {k: run_probe(k, host, settings, lock_folder) for k in _needed_probes(settings)}
+    return assemble(probes, settings).probes["gpu"]
 
 
 def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") -> Outcome:
@@ -116,34 +129,38 @@ def _outcome(finding: Finding) -> Outcome:
 def assemble(
     probes: Dict[str, Outcome], settings: Settings, last_chance: Sequence[str] = ()
 ) -> Report:
+    if bool(settings[POOLS]) and settings[ASSIGN] and CARDS in probes["gpu"].facts:
+        from . import pools  # Only a GPU host that has pools pays for this import.
+
+        probes = pools.divide(probes, settings, lambda each: _values(each, settings, last_chance))
+    found, published = _values(probes, settings, last_chance), settings.resources()
+    values = dict(found.values)
+    for name in values.keys() & settings.single_value:
+        values[name] = narrowed(found.resources[name], values[name])
+    shown = {name: value for name, value in values.items() if name in published}
+    report = found._replace(resources=published, values=shown)
+    if "health" not in probes:
+        return report
+    faults = judge.faults(found.probes, values, found.resources, settings, found.undecided)
+    return judge.with_verdict(report, faults, settings)
+
+
+def _values(probes: Dict[str, Outcome], settings: Settings, last_chance: Sequence[str]) -> Report:
+    """Gives every resource that is probed, with the overrides and the site's rules applied."""
     undecided = [k for k, each in probes.items() if each.status == TIMEOUT and k not in last_chance]
-    probed, published = settings.probed(), settings.resources()
+    probed = settings.probed()
     found, fixed = _found(probes, probed, settings)
     values: Dict[str, Value] = {
         name: clean(resource.kind, found.get(name))
         for name, resource in probed.items()
         if name in fixed or resource.probe not in undecided
     }
-    applied: Dict[str, List[int]] = {}
-    if any(each.rule_words for each in probed.values()):
-        from .rule_values import with_rules  # Only a site that has rules pays for this import.
-
-        so_far = Report(probed, values, probes, undecided=undecided)
-        ruled = with_rules(so_far, settings[SOURCES], fixed)
-        values, probes, undecided, applied = (
-            ruled.values,
-            ruled.probes,
-            ruled.undecided,
-            ruled.rules,
-        )
-    for name in values.keys() & settings.single_value:
-        values[name] = narrowed(probed[name], values[name])
-    shown = {name: value for name, value in values.items() if name in published}
-    report = Report(published, shown, probes, undecided=undecided, rules=applied)
-    if "health" not in probes:
+    report = Report(probed, values, probes, undecided=undecided)
+    if not any(each.rule_words for each in probed.values()):
         return report
-    faults = judge.faults(probes, values, probed, settings, undecided)
-    return judge.with_verdict(report, faults, settings)
+    from .rule_values import with_rules  # Only a site that has rules pays for this import.
+
+    return with_rules(report, settings[SOURCES], fixed)
 
 
 def _found(
@@ -163,8 +180,9 @@ def _found(
         if name not in settings.overrides:
             found[name] = derive(found[source]) if found.get(source) else None
             fixed += [name] if source in fixed else []
-    if settings[ASSIGN] and NGPUS.name not in settings.overrides and "gpu" in probes:
-        found[NGPUS.name] = probes["gpu"].facts.get(GIVABLE)
-        fixed = [name for name in fixed if name != NGPUS.name]
+    if settings[ASSIGN] and "gpu" in probes:
+        counters = [name for name in settings.counters() if name not in settings.overrides]
+        found.update((k, probes["gpu"].facts.get(GIVABLE, {}).get(k)) for k in counters)
+        fixed = [name for name in fixed if name not in counters]
     found[ERRORS] = [name for name, outcome in probes.items() if outcome.status in TROUBLE]
     return found, fixed

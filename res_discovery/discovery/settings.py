@@ -8,7 +8,7 @@ from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
-from ..probes.gpu.keys import ASSIGN
+from ..probes.gpu.keys import ASSIGN, POOLS
 from .catalogue import CATALOGUE, DERIVED, NGPUS, PROBES, SET_NGPUS
 
 if TYPE_CHECKING:
@@ -165,6 +165,8 @@ class Settings(Options):
                 rule_words=source.get("words"),
                 rules_read_gpus=source.get("of_gpus", False),
             )
+        for name in self[POOLS]:
+            known[name] = Resource(name, NGPUS.kind, "gpu", "the pool's GPUs", NGPUS.flag)
         return known
 
     def as_installed(self, kept: Sequence[str], has_gate: bool) -> "Settings":
@@ -187,11 +189,16 @@ class Settings(Options):
         """For a host where a cgroups hook gives jobs their GPUs, and so sets `ngpus`."""
         return self._replace(**{ASSIGN.setting: False})
 
+    def counters(self) -> List[str]:
+        """Gives the resources by which a job asks for GPUs."""
+        return [NGPUS.name, *self[POOLS]]
+
     def probed(self) -> Dict[str, Resource]:
-        """What it publishes, and what `expect` and the rules read beside that."""
+        """What it publishes, and what `expect`, the pools and the rules read beside that."""
         published, sources = self.resources(), self[SOURCES]
         is_judged = any(each.probe == "health" for each in published.values())
         read = {*published, *(self[EXPECT] if is_judged else ())}
+        read.update(name for pool in self[POOLS].values() for name in pool["inputs"])
         read.update(k for name in read & sources.keys() for k in sources[name].get("inputs", ()))
         unpublished = read - published.keys() - MEASURED.keys()
         known = {**CATALOGUE, **self.all_resources()} if unpublished else {}

@@ -2,9 +2,7 @@
 
 from ..base.hints import Any, List
 from ..discovery import assignable
-from ..discovery.catalogue import NGPUS
 from ..discovery.settings import Settings
-from ..model.gpus import Unit
 from ..model.report import FAILED, PARTIAL, Outcome, Report
 from ..model.resources import ERRORS, LOGEVENT
 from . import mom_log
@@ -16,25 +14,27 @@ _DEBUG2_EVENTS = 0x100
 def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any]) -> Report:
     """A driver that has timed out gives no GPUs, though the host's other values stand."""
     listing = assignable.listing_of(report.probes["gpu"], basis)
-    units = [Unit(*fields).name() for card in listing.cards for fields in card["units"]]
+    units = listing.units()
     if not assignable.write(folder, listing) and units:
         cause = "no job can have a GPU: mom_priv/res_discovery/jobs is not writable by root alone"
         report, units = _with_error(report, "assign", Outcome(FAILED, cause)), []
-    holdings = assignable.holdings(folder) if units else assignable.Holdings({}, [])
-    withheld = {unit: why for unit, why in holdings.withheld.items() if unit in units}
-    if withheld:
-        cause = "; ".join(f"{unit} is kept back after {why}" for unit, why in withheld.items())
+    held = assignable.holdings(folder, units) if units else assignable.Holdings()
+    if held.withheld:
+        cause = "; ".join(f"{unit} is kept back after {why}" for unit, why in held.withheld.items())
         report = _with_error(report, "assign", Outcome(PARTIAL, cause))
     events = mom_log.logged_events()
     if listing.cards and events & _DEBUG2_EVENTS:
         line = f"$logevent {events & ~_DEBUG2_EVENTS | mom_log.SYSTEM_EVENTS:#x}"
         cause = f"GPU jobs' environments reach the MoM's log; put `{line}` in mom_priv/config"
         report = _with_error(report, LOGEVENT, Outcome(FAILED, cause))
-    if NGPUS.name not in report.resources:
-        return report
-    limits: List[Any] = [settings.overrides.get(NGPUS.name, len(units)), *holdings.limits]
-    count = min(len(units) - len(withheld), *limits)
-    return report._replace(values={**report.values, NGPUS.name: count})
+    values = dict(report.values)
+    for counter in report.resources.keys() & settings.counters():
+        own = {each.unit.name() for each in units if each.counter == counter} - held.withheld.keys()
+        # After a change of the pools, PBS would take such a GPU for free in its new one.
+        count = sum(held.charged.get(unit, counter) == counter for unit in own)
+        limits = (limit for name, limit in held.limits if name == counter)
+        values[counter] = min([count, settings.overrides.get(counter, count), *limits])
+    return report._replace(values=values)
 
 
 def _with_error(report: Report, name: str, outcome: Outcome) -> Report:

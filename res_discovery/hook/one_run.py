@@ -17,7 +17,7 @@ from ..host.live import Host
 from ..model.report import FAILED, Outcome, Report
 from ..model.resources import ERRORS
 from ..model.site_facts import SiteFacts
-from ..probes.gpu.keys import ASSIGN
+from ..probes.gpu.keys import ASSIGN, POOLS
 from ..rules import definitions, host_name
 from . import mom_log, state
 from .logbook import Logbook, Logged
@@ -115,11 +115,12 @@ class _Run:
         report = with_verdict(report, standing, settings)
         of_health = [k for k, each in report.resources.items() if each.probe == "health"]
         raised = [] if settings.log_only else [k for k in of_health if report.values[k]]
+        raised += [] if settings.log_only else [k for k in settings[POOLS] if k in report.resources]
         self.state.keep(now._replace(raised=raised))
         return report
 
     def let_go(self, natural: str, settings: Settings) -> None:
-        """A host that the config no longer covers must not stay held. This is written once."""
+        """A hold or a pool that the config no longer covers must not stay. It is cleared once."""
         raised = self.state.part(FaultHistory).raised
         if not raised:
             return
@@ -161,8 +162,9 @@ class _Run:
         standing = {name: sent[name] for name in unknown if name in sent}
         wanted = {} if settings.log_only else publisher.place({**standing, **texts})
         shown = publisher.disagreements(sent)
-        if settings[ASSIGN]:  # The job hook may have lowered it, and that is no rival.
-            last = last._replace(disputed={k: v for k, v in last.disputed.items() if k != "ngpus"})
+        if settings[ASSIGN]:  # The job hook may have lowered a counter, and that is no rival.
+            others = last.disputed.keys() - settings.counters()
+            last = last._replace(disputed={name: last.disputed[name] for name in others})
         pending, now = plan_delivery(last, wanted, epoch, natural, shown)
         self.state.keep(now)
         for line in publisher.assign(pending):

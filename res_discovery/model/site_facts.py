@@ -14,6 +14,8 @@ class SiteFacts(NamedTuple):
     has_gate: bool = False
     # For the gate's own hook: the site's names of the health resources, by the catalogue's.
     health_names: Dict[str, str] = {}
+    # For the hosts' job hooks: the names of the pools, in lower case.
+    pools: List[str] = []
 
     def values_of(self, vnode: str) -> Dict[str, str]:
         return {

@@ -1,4 +1,4 @@
-"""Reads the `rules` of a custom resource into the plain data that `rules.site_rules` applies."""
+"""Reads a resource's `rules`, or a pool, into the plain data that `rules.site_rules` applies."""
 
 import re
 from typing import Any, Callable, Dict, List
@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, List
 from ..model.field import Field
 from ..model.patterns import matches_host
 from ..model.resources import Resource
-from ..model.values import NUMBERS, clean, to_text
+from ..model.values import BOOLEAN, NUMBERS, clean, to_text
 from ..rules.matching import requests_in
 from ..rules.site_rules import Condition
 
@@ -33,6 +33,25 @@ def read(field: Field, kind: str) -> Dict[str, Any]:
     }
 
 
+def read_pool(field: Field) -> Dict[str, Any]:
+    """A pool is a condition, or a list of which any one may hold. Each may have an `unless`."""
+    if field.value in (None, []):
+        raise field.expected('a condition, such as {"gpu_model": "t4"}')
+    known = _readable(field.reading.resources)
+    inputs: List[Resource] = []
+    rules = [
+        {
+            "if": [_condition(item, known, inputs, "unless")],
+            "unless": [_condition(each, known, inputs) for each in item["unless"].items()],
+            "then": True,
+        }
+        for item in field.items()
+    ]
+    for counter in (each for each in inputs if each.probe == "gpu" and "n" in each.flag):
+        raise field.error(f"it cannot read {counter.name}, whose count depends on the pools")
+    return {"type": BOOLEAN, "rules": rules, "inputs": {each.name: each.kind for each in inputs}}
+
+
 def _readable(resources: Dict[str, Resource]) -> Dict[str, Resource]:
     """Where rules have taken over one of the hook's names, a condition still means the hook's."""
     ours = {each.origin: each for each in resources.values() if each.origin}
@@ -55,12 +74,14 @@ def _rule(
     return {**rule, "if": rule["if"] or [{}], "then": field["then"].published(kind)}
 
 
-def _condition(field: Field, known: Dict[str, Resource], inputs: List[Resource]) -> Condition:
+def _condition(
+    field: Field, known: Dict[str, Resource], inputs: List[Resource], *other_keys: str
+) -> Condition:
     if field.value is None:
         raise field.expected("an object")
     condition: Condition = {}
-    for resource, wanted, path in field.condition(known, HOSTNAME):
-        if resource.rule_words is not None:
+    for resource, wanted, path in field.condition(known, HOSTNAME, *other_keys):
+        if resource.rule_words is not None and field.path.startswith("custom"):
             raise Field(None, path).error("a rule cannot read what other rules give")
         if wanted is None:
             raise Field(None, path).expected("a value")
@@ -86,14 +107,22 @@ def for_host(rules: List[Dict[str, Any]], host: str) -> List[Dict[str, Any]]:
 
 def excerpt(field: Field, host: str) -> List[Dict[str, Any]]:
     """Gives the rules as written, for a capture, with patterns that name no host."""
+    rules = [item.as_written() for item in field.items()]
+    return _with_conditions(rules, lambda each: _without_host_names(each, host))
 
+
+def excerpt_of_pool(field: Field, host: str) -> List[Dict[str, Any]]:
+    conditions = _without_host_names(field.as_written(), host)
+    return _with_conditions(conditions, lambda each: _without_host_names(each, host))
+
+
+def _without_host_names(conditions: Any, host: str) -> List[Dict[str, Any]]:
     def settled(condition: Dict[str, Any]) -> Dict[str, Any]:
         if HOSTNAME not in condition:
             return condition
         return {**condition, HOSTNAME: "^" if _matches(condition[HOSTNAME], host) else "^$"}
 
-    rules = [item.as_written() for item in field.items()]
-    return _with_conditions(rules, lambda each: [settled(k.value) for k in Field(each).items()])
+    return [settled(each.value) for each in Field(conditions).items()]
 
 
 def _with_conditions(rules: List[Any], change: Callable[[Any], Any]) -> List[Dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Reads an `exec_vnode`: which vnodes a job has, and what its chunks on this host ask for."""
 
-from ..base.hints import List
+from ..base.hints import Dict, Iterable, List
 from ..base.text import whole_number
 
 
@@ -21,12 +21,22 @@ def terms_here(exec_vnode: str, exec_host: str, own_names: List[str]) -> List[st
     return found
 
 
-def gpus_wanted(exec_vnode: str, exec_host: str, own_names: List[str]) -> int:
-    return _ngpus(terms_here(exec_vnode, exec_host, own_names))
+def gpus_wanted(
+    exec_vnode: str, exec_host: str, own_names: List[str], pools: Iterable[str] = ()
+) -> int:
+    return sum(counts(terms_here(exec_vnode, exec_host, own_names), ["ngpus", *pools]).values())
 
 
-def gpus_in_all(exec_vnode: str) -> int:
-    return _ngpus(exec_vnode.replace(")", "").replace("+", ":").split(":"))
+def gpus_in_all(exec_vnode: str, pools: Iterable[str] = ()) -> int:
+    terms = exec_vnode.replace(")", "").replace("+", ":").split(":")
+    return sum(counts(terms, ["ngpus", *pools]).values())
+
+
+def counts(terms: List[str], names: Iterable[str]) -> Dict[str, int]:
+    """Adds up each of these resources over the terms. One that comes to 0 is left out."""
+    pairs = [each.lower().partition("=")[::2] for each in terms]
+    sums = {k: sum(whole_number(n) or 0 for key, n in pairs if key == k.lower()) for k in names}
+    return {name: total for name, total in sums.items() if total}
 
 
 def vnode_names(exec_vnode: str) -> List[str]:
@@ -36,10 +46,6 @@ def vnode_names(exec_vnode: str) -> List[str]:
 def host_names(exec_host: str) -> List[str]:
     """Gives each chunk's host from text such as `node1:15002/0+node2:15002/0*4`."""
     return [each.split("/")[0].split(":")[0] for each in exec_host.split("+") if "/" in each]
-
-
-def _ngpus(terms: List[str]) -> int:
-    return sum(whole_number(each[6:]) or 0 for each in terms if each.lower().startswith("ngpus="))
 
 
 def _is_one_host(one: str, other: str) -> bool:

@@ -6,7 +6,7 @@ The submit hook and `match` both give it. For `-l nodes=2:ppn=4,os=el9` it is
 
 import contextlib
 import re
-from typing import Any, Collection, Dict, List, NamedTuple, Optional
+from typing import Any, Collection, Dict, List, NamedTuple, Optional, Sequence
 
 from ..base.errors import JobError
 from ..base.text import printable
@@ -32,9 +32,14 @@ class Defaults(NamedTuple):
 class ChunkFiller:
     """Puts terms into the chunks of a job that is bound for queues with the given defaults."""
 
-    def __init__(self, ours: Dict[str, Resource], destinations: List[Defaults]) -> None:
+    def __init__(
+        self,
+        ours: Dict[str, Resource],
+        destinations: Sequence[Defaults],
+        pools: Collection[str] = (),
+    ) -> None:
         """`ours` goes by lower-case name. A routing queue has several destinations."""
-        self.ours = ours
+        self.ours, self.pools = ours, pools
         self.default_selects = {each.select for each in destinations}
         self.gives_gpus = any(each.gives_gpus for each in destinations)
 
@@ -52,11 +57,11 @@ class ChunkFiller:
             for chunk in targets:
                 key = next((key for key in chunk.terms if key.lower() == name.lower()), name)
                 if overwrite or key not in chunk.terms:
-                    chunk.terms[key] = share(name, select_spec.unquote(text), copies)
+                    chunk.terms[key] = share(name, select_spec.unquote(text), copies, self.pools)
         return "+".join(map(str, chunks)) or None
 
     def _has_gpus(self, chunk: Chunk) -> bool:
-        return gpu_gate.has_gpus(chunk.terms, self.gives_gpus)
+        return gpu_gate.has_gpus(chunk.terms, self.gives_gpus, self.pools)
 
     def is_movable(self, name: str) -> bool:
         """A hook cannot take a whole number out of a request."""
@@ -90,9 +95,9 @@ class ChunkFiller:
         raise refusal(terms, "under the queue's default select", f"-l select={select}")
 
 
-def share(name: str, text: str, copies: int) -> str:
+def share(name: str, text: str, copies: int, pools: Collection[str] = ()) -> str:
     """Gives each chunk's part of a total, rounded up. Any other value is the same in each."""
-    kind = TOTALS.get(name.lower())
+    kind = values.LONG if name in pools else TOTALS.get(name.lower())
     if kind and copies > 1:
         with contextlib.suppress(ValueError):
             total: Any = values.parse(kind, text)

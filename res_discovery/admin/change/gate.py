@@ -162,7 +162,7 @@ class Change:
         found = {}
         for name, job in jobs.items():
             alteration = _without_gpu_term(job, self.gpu_term) if self.gpu_term else {}
-            if any(_is_default(job, each) for each in (self.opened, self.gpu_term) if each):
+            if _has_default(job, [each for each in (self.opened, self.gpu_term) if each]):
                 alteration["Priority"] = job.get("Priority", "0")
             found[name] = alteration
         return {name: alteration for name, alteration in found.items() if alteration}
@@ -185,13 +185,15 @@ class Change:
             self.backup.gate = self.new
 
 
-def plan_gpu_terms(plan: Plan, gate: str, name: str) -> None:
+def plan_gpu_terms(plan: Plan, gate: str, name: str, counters: List[str]) -> None:
     """From now on `gate` no longer keeps GPU jobs off bad GPUs, so the waiting ones get `name`."""
 
     def uncovered() -> Jobs:
         jobs = {k: job for k, job in _waiting_jobs().items() if _has(job.get("schedselect"), gate)}
         selects = {
-            key: gpu_gate.with_term(job.get(_SELECT, "1"), name, _is_default(job, "ngpus"))
+            key: gpu_gate.with_term(
+                job.get(_SELECT, "1"), name, _has_default(job, counters), counters
+            )
             for key, job in jobs.items()
             if not _has(job.get("schedselect"), name)
         }
@@ -216,9 +218,9 @@ def _forget_holds() -> None:
         os.unlink(server.private_folder() + "/res_discovery/holds")
 
 
-def _is_default(job: Dict[str, str], name: str) -> bool:
-    """Says whether a chunk of the job has that resource without having asked for it."""
-    return _has(job.get("schedselect"), name) > _has(job.get(_SELECT), name)
+def _has_default(job: Dict[str, str], names: List[str]) -> bool:
+    """Says whether a chunk of the job has one of these resources without having asked for it."""
+    return any(_has(job.get("schedselect"), k) > _has(job.get(_SELECT), k) for k in names)
 
 
 def _waiting_jobs() -> Jobs:

@@ -1,11 +1,15 @@
 """What `gpu.assign` means for a site: which hook gives the GPUs, and what PBS then logs."""
 
-from typing import List, NamedTuple
+from typing import Dict, List, NamedTuple, Optional
 
+from ...base.errors import CommandError
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...config.file import Config
 from ...model.resources import ERRORS, LOGEVENT
-from ...probes.gpu.keys import ASSIGN
+from ...probes.gpu.keys import ASSIGN, POOLS
+from ..pbs import cgroups_hook
+from ..pbs.hooks import Hook
+from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
 from ..ui.terminal import few
 from . import ownership
@@ -28,6 +32,31 @@ def find(cluster: List[Node], config: Config) -> Givers:
 
     theirs = [node.name for node in cluster if node.cgroups_gives_gpus]
     return Givers([node.name for node in cluster if assigns(node)], theirs)
+
+
+def require_own_gpus_for_pools(cluster: List[Node], config: Config, live: Dict[str, Hook]) -> None:
+    """A cgroups hook would count a pool's GPUs in `ngpus`, and give them to any job."""
+
+    def has_pools(node: Node) -> bool:
+        settings = config.for_host(node.natural().name)
+        applies = any(rule["if"] for pool in settings[POOLS].values() for rule in pool["rules"])
+        has_no_gpus = node.natural().available.get(settings.names()["gpu_count"]) == "0"
+        return applies and settings.is_active() and not has_no_gpus
+
+    hosts = [node.name for node in cluster if node.cgroups_gives_gpus and has_pools(node)]
+    if hosts:
+        raise CommandError(
+            f"gpu.pools cannot work on {few(hosts)}, where {cgroups_hook.names(live, cluster)} "
+            "gives jobs their GPUs; turn discover_gpus off there in its config, or give each "
+            'pool a "hostname" that leaves those hosts out'
+        )
+
+
+def emptied_pools(cluster: List[Node], old: Optional[Config], new: Config) -> Changes:
+    """Gives 0 for each pool that the hook has counted, and that the new config lacks."""
+    removed = old.shared[POOLS].keys() - new.shared.all_resources().keys() if old else set()
+    written = ownership.written_values(cluster, old) if removed else {}
+    return {vnode: dict.fromkeys(removed & texts.keys(), "0") for vnode, texts in written.items()}
 
 
 PROBLEM = "GPU jobs' environments, tokens included, reach the MoM's log, which any user can read"

@@ -6,7 +6,7 @@ from typing import Dict
 from ...bundle import builder
 from ...config.file import Config
 from ...model.site_facts import SiteFacts
-from ...probes.gpu.keys import ASSIGN
+from ...probes.gpu.keys import ASSIGN, POOLS
 from ...rules.cgroups_config import USUAL_NAME
 from ..pbs import cgroups_hook
 from ..pbs.hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
@@ -59,7 +59,8 @@ def wanted(
     first, last = str(max(min(orders) - 10, 1)), str(min(max(orders) + 10, 1000))
     start = {"event": starts, "order": last}
     end = {"event": ends, "order": first, "freq": discovery.attributes["freq"]}
-    host_script = builder.script("job_gpus_hook", site=SiteFacts(assigns_gpus=assigns))
+    facts = SiteFacts(assigns_gpus=assigns, pools=[name.lower() for name in config.shared[POOLS]])
+    host_script = builder.script("job_gpus_hook", site=facts)
     return {
         SUBMIT: submit,
         GPU_END: Hook({**on_hosts, **end}, host_script, b""),

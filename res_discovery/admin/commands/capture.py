@@ -4,13 +4,14 @@ import argparse
 import os
 import tempfile
 import time
+from typing import Any, Dict
 
 from ...base import pbs_conf
 from ...config.file import Config
 from ...discovery import runner
 from ...discovery.settings import DISPLACED, PUBLISH, Settings
 from ...host.captured import EXTRAS
-from ...probes.gpu.keys import ASSIGN
+from ...probes.gpu.keys import ASSIGN, POOLS
 from ..local import archive, this_host
 from ..local.recording import RecordingHost
 from ..ui import terminal
@@ -53,7 +54,9 @@ def _excerpt(config: Config, name: str, settings: Settings) -> bytes:
     taken = {each.lower() for each in (*resources, *settings.rename)}
     disable = [name.replace(DISPLACED, "") for name in config.shared.left_alone]
     disable += [each for each in settings.kept if each not in taken]
-    settled = {"single_value": settings.single_value, ASSIGN.path: settings[ASSIGN]}
+    settled: Dict[str, Any] = {"single_value": settings.single_value, ASSIGN.path: settings[ASSIGN]}
+    if not settings[ASSIGN]:
+        settled[POOLS.path] = {}
     if settings.publish is not None:
         settled[PUBLISH.path] = [settings.rename.get(name, name) for name in settings.publish]
     return config.excerpt(name, disable=disable, **settled)

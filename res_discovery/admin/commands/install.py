@@ -91,6 +91,8 @@ class _Installation(Site):
         self.written = ownership.written_values(self.nodes, self.config)
         self.foreign = ownership.without(ownership.merged(self.written, summed), own)
         self.released = gate.releases(self.nodes, own, self.in_force, self.config)
+        gpu_assign.require_own_gpus_for_pools(self.nodes, self.config, self.hooks)
+        self.emptied = gpu_assign.emptied_pools(self.nodes, self.in_force, self.config)
         new_gate = gate.name_under(self.config) if wants_gate else ""
         self.gate = gate.Change(
             old_gate, new_gate, self.backup, self.nodes, gate.gpu_name(self.in_force)
@@ -159,6 +161,10 @@ class _Installation(Site):
             resources += JOB_RESOURCES.values()
         self.plan_definitions(resources)
         self.plan_schedulers()
+        # A job that asked for such a pool would start with no GPU once hosts have the new config.
+        node_values.plan_changes(
+            plan, self.vnodes, self.emptied, "empty the pools that are removed"
+        )
         # The job hooks come first, so that no host offers GPUs before it can give them.
         for name in (hooks.SUBMIT, hooks.GPU_END, hooks.GPU_START, DISCOVERY, hooks.GATE):
             if name == DISCOVERY:
@@ -182,7 +188,7 @@ class _Installation(Site):
         configs = (self.in_force or Config(), self.config)
         before, after = (each.shared.health_names().get(GPU_DEGRADED) for each in configs)
         if self.gate.old and self.gate.new and after and not before:
-            gate.plan_gpu_terms(self.plan, self.gate.old, after)
+            gate.plan_gpu_terms(self.plan, self.gate.old, after, self.config.shared.counters())
 
     def plan_definitions(self, resources: List[Resource]) -> None:
         plan, added = self.plan, self.backup.added_resources
@@ -220,7 +226,7 @@ class _Installation(Site):
         changes = forecast.changes(self.nodes, self.in_force, self.config, self.definitions)
         if self.in_force and self.in_force.shared.log_only and not self.plan.steps:
             changes = {}
-        for vnode, texts in [*self.unset.items(), *self.released.items()]:
+        for vnode, texts in [*self.unset.items(), *self.released.items(), *self.emptied.items()]:
             changes.setdefault(vnode, {}).update(texts)
         resources = self.config.resources()
         written_before = ownership.written_values(self.nodes, self.in_force)
@@ -238,6 +244,7 @@ class _Installation(Site):
         before = self.backup.left_behind
         leftovers.record(self.backup, self.nodes, self.hook, self.config)
         gate.note_releases(self.backup, self.released)
+        gate.note_releases(self.backup, self.emptied)
         absent_hosts.record(self.backup, self.nodes, self.hook, self.config)
         if self.plan.steps and ownership.without(self.backup.left_behind, before):
             node_values.plan_saving(self.plan, self.vnodes)

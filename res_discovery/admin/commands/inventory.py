@@ -67,8 +67,8 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and (arguments.csv or wants_metrics):
         raise CommandError("choose one of --csv, --prometheus and --json")
     config = this_host.site_config(arguments.config)
-    names = SiteNames(config.shared)
     cluster = nodes.fold(server.read_vnodes(arguments.source))
+    names = SiteNames(config.shared, cluster)
     if arguments.diff:
         return comparison.compare(nodes.fold(read_file(arguments.diff)), cluster, names)
     if wants_metrics:
@@ -87,7 +87,7 @@ def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Ove
     reporting = [host for host in hosts if host.reports]
     drifts = drift.find(reporting)
     keys = sorted({key for host in reporting for key in host.facts})
-    own = [key for key in keys if names.tells_hardware(names.to_server(key))]
+    own = [key for key in keys if names.tells_hardware(names.to_server(key))] + names.pools
     return _Overview(
         hosts=len(hosts),
         kinds=[_kind(members, names, own) for members in profiles.kinds(reporting, own)],
@@ -116,6 +116,8 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
         words = [f"{k}={text}" for k, text in kind.resources.items() if names.tells_hardware(k)]
         rows = [("called", "  ".join(words))] if words else []
         rows += summary.rows(facts)
+        shares = [f"{facts[k]} in {k}" for k in (*names.pools, "ngpus") if k in facts]
+        rows += [("pools", ", ".join(shares))] if facts.keys() & names.pools else []
         first = first_alike.setdefault(str(rows), kind)
         differences = summary.differences(facts, names.translate(first.resources))
         said = "; ".join(f"{names.to_server(name)} {how}" for name, how in differences)
@@ -126,6 +128,8 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
         yield from _describe_groups(name, groups)
     notes = list(_notes(found))
     yield from section("Worth a look", notes, _COLOURS) if notes else ()
+    advice = trouble.advice_on_pools(found.suspected)
+    yield from ["", *paragraph(advice[0]), "  " + plain(advice[1])] if advice else ()
     for stuck in found.reservations:
         yield from ["", *paragraph(f"The {stuck}. To move it:")]
         yield from ("  " + plain(command) for command in stuck.fix)

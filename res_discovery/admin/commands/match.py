@@ -68,9 +68,9 @@ def run(arguments: argparse.Namespace) -> Result:
 def submission(arguments: argparse.Namespace, asks_the_server: bool) -> Submission:
     rules = policy.read() if asks_the_server else policy.Policy()
     kinds = {name: found.get("type", "") for name, found in rules.definitions.items()}
-    names = SiteNames(this_host.site_config(arguments.config).shared)
+    settings = this_host.site_config(arguments.config).shared
     cluster = nodes.fold(server.read_vnodes(arguments.source))
-    return Submission(Columns(cluster, kinds, names), rules)
+    return Submission(Columns(cluster, kinds, SiteNames(settings, cluster)), rules)
 
 
 def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace) -> Options:

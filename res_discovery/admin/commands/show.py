@@ -107,6 +107,8 @@ def _gpu_row(gpu: Dict[str, Any]) -> List[str]:
         named = itertools.zip_longest(gpu["profiles"], gpu["slices_mib"])
         sizes = ", ".join(profile or f"{size}mb" for profile, size in named)
         model += f"; slices: {sizes or 'none, so it is not usable'}"
+    if gpu.get("counted_in"):
+        model += "; counted in " + ", ".join(each or "none" for each in gpu["counted_in"])
     if gpu["excluded"]:
         model += "; excluded"
     elif not gpu["usable"] and gpu["slices_mib"] != []:

@@ -115,7 +115,10 @@ def _assigning(now: Situation) -> Iterator[Check]:
         detail = f"{gpu_assign.PROBLEM}, on {compact(logging)}"
         yield Check("MoM's log", WARN, detail, gpu_assign.FIX)
     rules = policy.read()
-    express = [name for name, queue in rules.queues.items() if rules.suspends_for(queue, "ngpus")]
+    counters = now.config.shared.counters()
+    express = [
+        k for k, q in rules.queues.items() if any(rules.suspends_for(q, c) for c in counters)
+    ]
     if express:
         detail = f"jobs of {compact(express)} suspend others for their GPUs, which can stall both"
         keep = qmgr("set server restrict_res_to_release_on_suspend=ncpus")

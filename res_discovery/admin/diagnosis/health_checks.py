@@ -38,7 +38,8 @@ def hosts(now: Situation) -> Iterator[Check]:
 
 
 def _check(title: str, status: str, found: trouble.Trouble) -> Check:
-    return Check(title, status, f"{compact(found.hosts)}: {found.cause}", [f"# {found.advice}"])
+    fix = [f"# {line}" for line in (found.advice, *trouble.advice_on_pools([found]))]
+    return Check(title, status, f"{compact(found.hosts)}: {found.cause}", fix)
 
 
 def the_gate(now: Situation) -> Iterator[Check]:
@@ -74,8 +75,9 @@ def the_gate(now: Situation) -> Iterator[Check]:
 
 def _queues_of_gpus(now: Situation) -> Iterator[Check]:
     name = now.config.shared.health_names().get(GPU_DEGRADED)
+    counters = now.config.shared.counters()
     for queue, attributes in server.qstat("-Q") if name else ():
-        gives_gpus = attributes.get("default_chunk.ngpus", "0") != "0"
+        gives_gpus = any(attributes.get(f"default_chunk.{k}", "0") != "0" for k in counters)
         if gives_gpus and f"default_chunk.{name}" not in attributes and server.is_plain_name(queue):
             detail = f"a job that is moved to queue {queue} gets GPUs, and can start on bad ones"
             yield Check(

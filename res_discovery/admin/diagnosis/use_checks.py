@@ -8,6 +8,7 @@ from ...health.keys import EXPECT
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS
 from ...probes.custom import SOURCES
+from ...probes.gpu.keys import POOLS
 from ..pbs import sched_config, workload
 from ..ui.terminal import count
 from .situation import OK, Check, Situation
@@ -34,6 +35,9 @@ def unused(now: Situation) -> Iterator[Check]:
     read = {k for source in now.config.shared[SOURCES].values() for k in source.get("inputs", ())}
     read.update(name for _, expected in now.config.rules[EXPECT.setting] for name in expected)
     asked.update(name.lower() for name in read & now.config.shared[SOURCES].keys())
+    pools = now.config.shared[POOLS]
+    asked.update(name.lower() for pool in pools.values() for name in pool["inputs"])
+    asked.update(name.lower() for name in (*pools, now.names.to_server("gpu_count")) if pools)
     idle = [name for name in resources if name.lower() not in asked]
     idle = [name for name in idle if resources[name].origin not in _ALWAYS_USED]
     if not idle:

@@ -52,6 +52,7 @@ class Columns:
         self.has_split_hosts = len(set(self.hosts)) < len(self.hosts)
         self.names = {name for node in nodes for vnode in node.vnodes for name in vnode.available}
         self.kinds = {**{self.site.to_server(k): kind for k, kind in _KINDS.items()}, **kinds}
+        self.kinds.update((k, values.LONG) for k in self.site.pools if k not in kinds)
         self.defined = {*self.kinds, *self.names}
 
     def value(self, vnode: Vnode, name: str) -> str:

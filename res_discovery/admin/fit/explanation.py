@@ -86,14 +86,15 @@ def _spread_over_hosts(options: Options, submission: Submission) -> Dict[str, st
     """Finds the select that has these totals in the fewest equal chunks, if one would run."""
     asked = options.resources
     plain = of_hosts(asked, submission.is_of_hosts)
-    counts = [int(quantity(plain[name])) for name in ("ncpus", "ngpus") if name in plain]
+    pools = submission.pools
+    counts = [int(quantity(plain[name])) for name in ("ncpus", "ngpus", *pools) if name in plain]
     if not any(counts) or "select" in asked or "nodes" in asked:
         return {}
     rest = {name: text for name, text in asked.items() if name not in plain}
     for copies in range(2, min(max(counts), len(submission.columns.rows)) + 1):
         if not any(count % copies for count in counts):
-            chunk = Chunk(copies, {k: share(k, unquote(v), copies) for k, v in plain.items()})
-            instead = {"select": str(chunk)}
+            terms = {k: share(k, unquote(text), copies, pools) for k, text in plain.items()}
+            instead = {"select": str(Chunk(copies, terms))}
             if verdict.if_it_runs(options._replace(resources={**rest, **instead}), submission):
                 return instead
     return {}
@@ -199,7 +200,8 @@ def _with_lost_gpus(chunk: Chunk, up: Pool) -> List[str]:
     columns, to_catalogue = up.columns, up.columns.site.to_catalogue
     faults = columns.texts(columns.site.to_server(FAULTS))
     lost = up.only(row for row in up.rows if _LOSES_CARDS.search(faults[row]))
-    chunk = chunk.without(*(k for k in chunk.terms if to_catalogue(k) in ("ngpus", "gpu_count")))
+    counters = ("ngpus", "gpu_count", *columns.site.pools)
+    chunk = chunk.without(*(k for k in chunk.terms if to_catalogue(k) in counters))
     of_gpus = [name for name in chunk.terms if to_catalogue(name) in _OF_GPUS]
     # A host with a card left shows what its cards are. One with none left could have had any.
     blank = lost.only(r for r in lost.rows if all(columns.texts(k)[r] in BLANK for k in of_gpus))

@@ -67,7 +67,7 @@ class Offers:
     def kinds(self) -> List[Kind]:
         """Lists the kinds of node, the one with the most hosts first."""
         nodes, site = self.columns.nodes, self.columns.site
-        facts = [*_OF_A_KIND, *map(site.to_catalogue, self.site_hardware)]
+        facts = [*_OF_A_KIND, *map(site.to_catalogue, self.site_hardware), *site.pools]
         ties = {node.name: frozenset(vnode.queue for vnode in node.current()) for node in nodes}
         groups = grouped(((*map(h.get, facts), ties[h.name]), h) for h in profiles(nodes, site))
         return [self._kind(hosts) for hosts in sorted(groups.values(), key=len, reverse=True)]
@@ -149,8 +149,8 @@ class Offers:
 
     def _headline(self, own: Pool) -> Iterator[Term]:
         """Yields the terms that anyone who wants this kind's GPUs would write."""
-        if self._least(own, "ngpus"):
-            yield "ngpus", "1"
+        counters = (k for k in ("ngpus", *self.submission.pools) if self._least(own, k))
+        yield from [(name, "1") for name in counters][:1]
         of_gpus = (k for k in self.site_hardware if "gpu" in k.lower())
         sites = self._sites_words(own, filter(self.columns.holds_words, of_gpus))
         sites = sorted(sites, key=self._breadth)[:1]
@@ -170,7 +170,8 @@ class Offers:
         for name in self._sites_own():
             if self.columns.kind(name) not in values.NUMBERS:
                 yield from ((name, word) for word in self._shared(own, name)[:1])
-        amounts = {name: int(self._least(own, name)) for name in ("ngpus", "ncpus", "mem")}
+        counted = ("ngpus", *self.submission.pools, "ncpus", "mem")
+        amounts = {name: int(self._least(own, name)) for name in counted}
         amounts["mem"] //= values.GIB
         yield from ((k, f"{n}gb" if k == "mem" else str(n)) for k, n in amounts.items() if n)
 
@@ -187,16 +188,19 @@ class Offers:
         site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
         origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)
         ours = [site.to_server(k) for k in origins if site.to_catalogue(site.to_server(k)) == k]
-        for name in dict.fromkeys([*self.site_hardware, *ours, *self._sites_own()]):
+        for name in dict.fromkeys([*site.pools, *self.site_hardware, *ours, *self._sites_own()]):
             for value in self._values(name, in_full):
                 pool = self.everything.only(self.everything.seats(Chunk(1, {name: value})))
                 hosts = len({self.columns.hosts[row] for row in pool.rows})
-                way = self._first_way(pool, {name: value}) if 0 < hosts < everywhere else None
+                matters = hosts < everywhere or name in site.pools
+                way = self._first_way(pool, {name: value}) if hosts and matters else None
                 if way:
                     queue = "" if way[0] == self.default else way[0]
                     yield Choice(name, value, hosts, queue, str(way[1]))
 
     def _values(self, name: str, in_full: bool) -> List[str]:
+        if name in self.submission.pools:
+            return ["1"]
         origin, texts = self.columns.site.to_catalogue(name), self.columns.offered(name)
         named = {word for text in texts for word in _worth_naming(origin, text.split(","), in_full)}
         words = filter(_PLAIN.fullmatch, named - BLANK)

@@ -111,6 +111,7 @@ class Submission:
         self.columns, self.policy, self.everything = columns, policy, Pool(columns)
         self.flags = {k.lower(): each.get("flag", "") for k, each in policy.definitions.items()}
         self.known = sorted({name.lower() for name in (*columns.names, *columns.kinds)})
+        self.pools = columns.site.pools
         self._ours = {columns.site.to_server(k).lower(): each for k, each in CATALOGUE.items()}
 
     def is_of_hosts(self, name: str) -> bool:
@@ -179,7 +180,8 @@ class Submission:
         """Gives what the submit hook adds while the gate is on, and hosts have `gpu_degraded`."""
         gate, name = map(self.columns.site.to_server, (DEGRADED, GPU_DEGRADED))
         is_on = of_chunks.get(gate) == "False" and name in self.columns.names
-        return {name: "False"} if is_on and gpu_gate.has_gpus(chunk.terms, False) else {}
+        has_gpus = gpu_gate.has_gpus(chunk.terms, False, self.pools)
+        return {name: "False"} if is_on and has_gpus else {}
 
     def _before_default_chunk(
         self, asked: Dict[str, str], beside: List[Chunk], queue: Queue
@@ -187,8 +189,9 @@ class Submission:
         """Makes the chunks as the server does. `beside` has what stands outside any select."""
         defaults, plain = self.policy.values(queue, "resources_default"), beside[0].terms
         place = read_place(asked.get("place", defaults.get("place", "free")))
-        gives_gpus = quantity(self.policy.values(queue, "default_chunk").get("ngpus", "0")) > 0
-        filler = ChunkFiller(self._ours, [Defaults(gives_gpus=gives_gpus)])
+        of_chunks = self.policy.values(queue, "default_chunk")
+        gives_gpus = gpu_gate.has_gpus(of_chunks, False, self.pools)
+        filler = ChunkFiller(self._ours, [Defaults(gives_gpus=gives_gpus)], self.pools)
         if "select" in asked and plain:
             select = filler.into(asked["select"], plain, overwrite=False) or asked["select"]
             refusal, instead = _BESIDE_SELECT.format(", ".join(plain)), {"select": select}
@@ -225,7 +228,7 @@ class Submission:
 
     def is_summed(self, name: str) -> bool:
         """Says whether the server adds the resource up over the chunks, into a job's total."""
-        usual = "n" if name in select_advice.TOTALS else ""
+        usual = "n" if name in (*select_advice.TOTALS, *self.pools) else ""
         return bool(set(self.flags.get(name.lower(), usual)) & set("nfq"))
 
     def totals(self, chunks: List[Chunk]) -> Dict[str, float]:

@@ -8,7 +8,9 @@ from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS
+from ...probes.gpu.keys import POOLS
 from ..pbs.nodes import Node, Vnode
+from . import pool_guess
 
 _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")
@@ -18,7 +20,7 @@ _SITE_PREFIX = "site:"  # No resource's name has a colon.
 class SiteNames:
     """Translates between the names on the server, which `rename` sets, and the catalogue's."""
 
-    def __init__(self, settings: Optional[Settings] = None) -> None:
+    def __init__(self, settings: Optional[Settings] = None, nodes: Sequence[Node] = ()) -> None:
         settings = settings or Settings()
         self._outward = settings.names()
         self._ruled = {name for name, each in settings.resources().items() if each.rule_words}
@@ -26,6 +28,12 @@ class SiteNames:
             **{name: _SITE_PREFIX + name for name in CATALOGUE},
             **{name: origin for origin, name in self._outward.items()},
         }
+        self.pools = list(settings[POOLS]) or pool_guess.among(
+            nodes, self.to_server("gpu_count"), self._is_sites_own
+        )
+
+    def _is_sites_own(self, name: str) -> bool:
+        return self.to_catalogue(name) not in (*CATALOGUE, *TOTALS, *_PBS_OWN)
 
     def to_catalogue(self, name: str) -> str:
         """Gives the catalogue's name. A site's own resource of such a name gets a prefix."""
@@ -39,7 +47,7 @@ class SiteNames:
 
         A user cannot read the config, so a name such as gpu_type counts even without rules.
         """
-        is_own = self.to_catalogue(name) not in (*CATALOGUE, *TOTALS, *_PBS_OWN)
+        is_own = self._is_sites_own(name) and name not in self.pools
         return name in self._ruled or (is_own and bool(_NAMES_HARDWARE.search(name)))
 
     def translate(self, values: Dict[str, str]) -> Dict[str, str]:
@@ -66,6 +74,7 @@ class Profile(NamedTuple):
     usable: bool
     reports: bool  # Whether it has values from the hook.
     facts: Dict[str, str]
+    pools: Dict[str, int] = {}  # How many GPUs it has in each pool, if any.
 
     def get(self, name: str) -> str:
         """Gives a value, or an empty text if it is unset or neutral."""
@@ -112,7 +121,8 @@ def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
         facts[name] = f"{round(added / values.GIB)}gb" if name == "mem" else str(added)
     # A site may have values of its own under a new name.
     reports = any(name in CATALOGUE and not CATALOGUE[name].is_new for name in facts)
-    return Profile(node.name, node.is_usable(), reports, facts)
+    pools = {name: total(vnodes, name) for name in names.pools if total(vnodes, name)}
+    return Profile(node.name, node.is_usable(), reports, facts, pools)
 
 
 def profiles(nodes: List[Node], names: SiteNames = _OUR_NAMES) -> List[Profile]:

@@ -31,7 +31,8 @@ def on_degraded_hosts(nodes: List[Node], names: SiteNames) -> List[Stuck]:
     for name, attributes in server.reservations().items() if whole or of_gpus else ():
         parts = attributes.get("resv_nodes", "").split("+")
         vnodes = set(exec_vnode.vnode_names("+".join(parts)))
-        with_gpus = set(exec_vnode.vnode_names("+".join(filter(exec_vnode.gpus_in_all, parts))))
+        parts = [part for part in parts if exec_vnode.gpus_in_all(part, names.pools)]
+        with_gpus = set(exec_vnode.vnode_names("+".join(parts)))
         on = [node for node in whole if any(each.name in vnodes for each in node.vnodes)]
         on += [k for k in of_gpus if k not in on and any(v.name in with_gpus for v in k.vnodes)]
         if on:

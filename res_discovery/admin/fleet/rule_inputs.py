@@ -18,7 +18,10 @@ _MINIMUMS = {name: source for name, (source, _) in DERIVED.items() if name in CA
 
 def key_of(resource: Resource) -> str:
     """Names a fact whatever the site calls it, such as `gpu_model`, `custom.rack` or `mem`."""
-    return resource.origin or resource.probe or resource.name
+    is_a_pool = resource.probe == "gpu" and not resource.origin
+    return (
+        "pool." + resource.name if is_a_pool else resource.origin or resource.probe or resource.name
+    )
 
 
 def published_whole(settings: Settings, types: Dict[str, str]) -> Dict[str, Resource]:

@@ -53,8 +53,12 @@ def in_brief(host: Profile) -> str:
     def said(name: str) -> str:
         return host.get(name) and _phrase(name, host.get(name))
 
-    cards, cpu = host.get("gpu_count") or host.get("ngpus"), said("cpu_model") or said("cpu_arch")
+    cards = host.get("ngpus") if host.pools else host.get("gpu_count") or host.get("ngpus")
+    cpu, pools = (
+        said("cpu_model") or said("cpu_arch"),
+        [f"{n} x {k}" for k, n in host.pools.items()],
+    )
     gpus = cards and f"{cards} x {said('gpu_model') or said('gpu_cap') or 'GPU'} {said('gpu_mem')}"
     cpus = f"{said('ncpus')} ({cpu})" if cpu else said("ncpus")
-    parts = (gpus, cpus, said("mem"), said("infiniband_speed"), said("os"))
+    parts = (gpus, *pools, cpus, said("mem"), said("infiniband_speed"), said("os"))
     return ", ".join(part.strip() for part in parts if part.strip())

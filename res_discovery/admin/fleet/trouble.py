@@ -1,11 +1,14 @@
 """A trouble is a fault that some hosts report, or that their values on the server suggest."""
 
+import json
 import re
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from ...health.words import Cause, explain
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
+from ...model.minimums import gpu_memories
 from ...model.values import GIB, LONG
+from ...probes.gpu.models import PROFILE, model_names
 from .profiles import Profile, amount, grouped
 
 NGPUS_ABOVE_COUNT, HIDDEN_GPUS = "ngpus_above_gpu_count", "hidden_gpus"
@@ -21,6 +24,8 @@ class Trouble(NamedTuple):
     degraded: bool
     cause: str
     advice: str
+    # For hidden GPUs: the config's `gpu.pools` that would set the smallest apart on these hosts.
+    pools: Dict[str, Dict[str, Any]] = {}
 
 
 def is_degraded(host: Profile) -> bool:
@@ -50,7 +55,42 @@ def suspected(hosts: List[Profile]) -> List[Trouble]:
     for host in (host for host in hosts if "gpu_count" in host.facts):
         causes = {NGPUS_ABOVE_COUNT: _too_many(host), HIDDEN_GPUS: _hiding(host, largest)}
         found += [(host, fault, cause) for fault, cause in causes.items() if cause]
-    return _troubles(found)
+    named = {host.name: host for host in hosts}
+    return [
+        each._replace(pools=_pools([named[k] for k in each.hosts]))
+        if each.fault == HIDDEN_GPUS
+        else each
+        for each in _troubles(found)
+    ]
+
+
+def _pools(hosts: List[Profile]) -> Dict[str, Dict[str, Any]]:
+    """The server knows only the least of a host's GPUs, so that is what each pool picks."""
+    pools: Dict[str, Dict[str, Any]] = {}
+    for (target, size, is_sliced), names in grouped((_least(k), k.name) for k in hosts).items():
+        here = {"hostname": "^({})$".format("|".join(k.replace(".", r"\.") for k in names))}
+        if target:
+            pools[f"gpu_sm_{target}"] = {"gpu_cap": f"sm_{target}", **here}
+        elif size:
+            bounds = {"gpu_mem_min": f"{size}gb", "unless": {"gpu_mem_min": f"{size + 1}gb"}}
+            pools[f"{'slice' if is_sliced else 'gpu'}_{size}gb"] = {**bounds, **here}
+    return pools
+
+
+def _least(host: Profile) -> Tuple[str, int, bool]:
+    """Gives the oldest card's target if no binary runs on all of them, or else the least size."""
+    kind, _, target = host.headline("gpu_cap").partition("_")
+    if kind == "compute":
+        return target, 0, False
+    return "", len(gpu_memories(int(amount(host.get("gpu_mem"))))), bool(host.get("gpu_sliced"))
+
+
+def advice_on_pools(troubles: List[Trouble]) -> List[str]:
+    """Gives a sentence and a line for the config, or nothing if no pool would help."""
+    pools = grouped(pair for each in troubles for pair in each.pools.items())
+    line = json.dumps({name: each if each[1:] else each[0] for name, each in pools.items()})
+    advice = 'To let jobs ask for each size or model, add this to "gpu" in the config:'
+    return [advice, f'"assign": true, "pools": {line}'] if pools else []
 
 
 def _troubles(found: List[Tuple[Profile, str, Cause]]) -> List[Trouble]:
@@ -62,17 +102,22 @@ def _count(host: Profile, name: str = "gpu_count") -> int:
     return int(amount(host.get(name), LONG))
 
 
+def _unpooled(host: Profile) -> int:
+    return _count(host) - sum(host.pools.values())
+
+
 def _too_many(host: Profile) -> Optional[Cause]:
-    if _count(host, "ngpus") <= _count(host):
+    if _count(host, "ngpus") <= _unpooled(host):
         return None
-    what = f"ngpus is {host.get('ngpus')}, but it has {_count(host)} that can be used"
+    what = f"ngpus is {host.get('ngpus')}, but it has {_unpooled(host)} that can be used"
     return Cause(what, "jobs can be given GPUs that are not there; mend the host or lower ngpus")
 
 
 def _hiding(host: Profile, largest: Dict[str, float]) -> Optional[Cause]:
     """Looks for a small GPU that hides better ones, since a host advertises only what all have."""
-    model, size, count = host.headline("gpu_model"), host.get("gpu_mem"), _count(host)
-    if count < 2:
+    model, size, count = host.headline("gpu_model"), host.get("gpu_mem"), _unpooled(host)
+    count = min(count, _count(host, "ngpus")) if host.pools else count
+    if count < 2 or PROFILE.search(host.get("gpu_model")):
         return None
     if "gpu_model" in host.facts and not model:
         what = f"its {count} GPUs are not of one model, and it advertises the least: {size or '0b'}"
@@ -81,7 +126,12 @@ def _hiding(host: Profile, largest: Dict[str, float]) -> Optional[Cause]:
     card = int(named.group(1)) * GIB if named else largest[model]
     parts = card / amount(size) if model and amount(size) else 1
     nearest = min((1, *_EVEN_CUTS), key=lambda cut: abs(cut - parts))
-    if nearest == 1 or any(count % slices == 0 for slices in _EVEN_CUTS[nearest]):
+    # MIG slices that are all alike would have their profile among these names.
+    has_all_names = host.get("gpu_vendor") == "nvidia" and host.elements(
+        "gpu_model"
+    ) == model_names(model)
+    is_uneven = nearest > 1 and all(count % slices for slices in _EVEN_CUTS[nearest])
+    if not (is_uneven or (has_all_names and host.get("gpu_sliced"))):
         return None
     what = f"a slice of {size} seems to hide larger GPUs among its {count}"
     return Cause(what, f"cut its cards alike, or {_EXCLUDE}")

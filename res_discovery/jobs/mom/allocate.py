@@ -4,7 +4,7 @@ import os
 import time
 
 from ...base.errors import NotNow
-from ...base.hints import Any, List, NamedTuple, Optional, Sequence
+from ...base.hints import Any, Dict, List, NamedTuple, Optional, Sequence
 from ...discovery import assignable
 from ...discovery.settings import Settings
 from ...host.live import Host
@@ -28,6 +28,7 @@ class Offered(NamedTuple):
     # The PCI bridges above it, from the root down.
     bridges: List[str]
     unit: Unit
+    counter: str = "ngpus"
 
 
 def distance(one: Offered, other: Offered) -> int:
@@ -80,7 +81,7 @@ CUDA, ROCR, HIP = VARIABLES["nvidia"], VARIABLES["amd"], "HIP_VISIBLE_DEVICES"
 
 
 def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
-    """Those that the discovery hook has counted as `ngpus`. Raises NotNow if it cannot tell."""
+    """Those that the discovery hook has counted. Raises NotNow if it cannot tell."""
     host, basis = Host(), assignable.basis(settings)
     listing = assignable.read(lock_folder, basis) or _ask_again(settings, lock_folder, basis)
     if listing.failure:
@@ -93,9 +94,9 @@ def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
             card["numa_node"],
             _bridges(host, card["address"]),
             unit._replace(is_busy=any(os.path.exists(f"/proc/{pid}") for pid in unit.processes)),
+            counter,
         )
-        for card in listing.cards
-        for unit in (Unit(*fields) for fields in card["units"])
+        for unit, counter, card in listing.units()
     ]
 
 
@@ -106,9 +107,7 @@ def _ask_again(settings: Settings, folder: str, basis: List[Any]) -> assignable.
 
     host, seconds = Host(), min(settings.timeout, driver.BRIEF_SECONDS)
     host.identifies, host.can_wait, host.deadline = True, False, time.monotonic() + seconds
-    answer = driver.ask(
-        lambda: tuple(runner.run_probe("gpu", host, settings, folder)), folder, seconds
-    )
+    answer = driver.ask(lambda: tuple(runner.find_gpus(host, settings, folder)), folder, seconds)
     listing = assignable.listing_of(Outcome(*answer), basis)
     assignable.write(folder, listing)
     return listing
@@ -130,24 +129,45 @@ def held_by(record: Record) -> List[str]:
 
 def free_among(offered: List[Offered], others: Sequence[Record]) -> List[Offered]:
     taken = {gpu for record in others for gpu in held_by(record)}
+    listed = {each.name: each.address for each in offered}
+    for record in (each for each in others if not each.has_ended):
+        taken.update(assignable.overlapping(record.gpus, record.cards, listed))
     return [each for each in offered if each.name not in taken]
+
+
+def shortage(wanted: Dict[str, int], offered: List[Offered], others: Sequence[Record]) -> str:
+    """Says which counter has too few GPUs free, if one has."""
+    free = free_among(offered, others)
+    for counter, count in wanted.items():
+        left, total = (sum(k.counter == counter for k in units) for units in (free, offered))
+        if left < count:
+            which = "the GPUs" if counter == "ngpus" else counter
+            return f"it needs {count} of {which} here, and {left} of {total} are free"
+    return ""
 
 
 def give(
     record: Record,
-    count: int,
+    wanted: Dict[str, int],
     offered: List[Offered],
     others: Sequence[Record],
     by_index: bool = False,
 ) -> Record:
+    """`wanted` has how many GPUs the job has asked for on this host, by counter."""
+    if shortage(wanted, offered, others):
+        raise NotNow(shortage(wanted, offered, others))
     free = free_among(offered, others)
-    if len(free) < count:
-        room = f"{len(free)} of {len(offered)} are free"
-        raise NotNow(f"it needs {count} of the GPUs here, and {room}")
-    chosen = choose(free, count, [gpu for each in others if each.is_suspended for gpu in each.gpus])
+    lent = [gpu for each in others if each.is_suspended for gpu in each.gpus]
+    chosen = [
+        each
+        for counter, count in wanted.items()
+        for each in choose([unit for unit in free if unit.counter == counter], count, lent)
+    ]
     return record._replace(
         is_assigned=True,
         gpus=[each.name for each in chosen],
+        cards={each.name: each.address for each in chosen},
+        counters={each.name: each.counter for each in chosen},
         variables=variables(chosen, offered),
         fenced_variables=fenced_variables(chosen, by_index),
         devices=gpu_files.numbers(file for each in chosen for file in each.unit.files),

@@ -3,8 +3,9 @@
 import os
 
 from ...base import pbs_paths
-from ...base.hints import Any, List, Tuple
+from ...base.hints import Any, Dict, List, Tuple
 from ...base.text import printable
+from ...probes.gpu.keys import POOLS
 from ...rules import exec_vnode
 from . import job_settings
 from .cleaning import Cleaner
@@ -43,6 +44,14 @@ class JobRun:
         hosts = str(job.exec_host2)  # A MoM is not sent `exec_host`.
         first = exec_vnode.host_names(hosts)[:1] if job.in_ms_mom() else []
         return str(job.exec_vnode), hosts, [self.node, os.uname().nodename, *first]
+
+    def gpus_here(self, job: Any) -> Dict[str, int]:
+        """Gives how many GPUs the job has asked for on this host, by counter."""
+        return exec_vnode.counts(exec_vnode.terms_here(*self.where(job)), self.settings.counters())
+
+    def has_gpus_elsewhere(self, job: Any) -> bool:
+        in_all = exec_vnode.gpus_in_all(str(job.exec_vnode), self.settings[POOLS])
+        return in_all > sum(self.gpus_here(job).values())
 
     def others(self, record: Record) -> List[Record]:
         """One counts as suspended only while it stands still: PBS can resume without the hook."""

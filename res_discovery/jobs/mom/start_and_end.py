@@ -4,7 +4,7 @@ import time
 
 from ...base import pbs_paths
 from ...base.errors import JobError, NotNow
-from ...base.hints import Any
+from ...base.hints import Any, Dict
 from ...base.text import printable
 from ...discovery import assignable
 from ...probes.gpu.keys import ASSIGN, VISIBLE_AS
@@ -26,21 +26,20 @@ def _forgive(job: Any) -> None:
 
 class StartAndEnd(JobRun):
     def begin(self, job: Any) -> None:
-        where = self.where(job)
-        count = exec_vnode.gpus_wanted(*where)
-        needs_a_fence = self.settings[ASSIGN] and (count or gpu_files.of_all_gpus())
+        wanted = self.gpus_here(job)
+        needs_a_fence = self.settings[ASSIGN] and (wanted or gpu_files.of_all_gpus())
         if not (needs_a_fence or asked(job, "gpu_cmode") or asked(job, "gpu_mps")):
             return
         try:
             if needs_a_fence:
-                limits.require_room_for_the_hook(job, exec_vnode.terms_here(*where))
+                limits.require_room_for_the_hook(job, exec_vnode.terms_here(*self.where(job)))
         except JobError as error:
             self.refuse_now(job, error)
         try:
             with self.locked(job):
-                self.prepare(job, count)
+                self.prepare(job, wanted)
         except NotNow as error:
-            if count or not isinstance(error, CannotRecord):
+            if wanted or not isinstance(error, CannotRecord):
                 self.put_off(job, error)
             self.log(job.id, f"not fenced in: {error}")
 
@@ -61,10 +60,10 @@ class StartAndEnd(JobRun):
             )
         return record
 
-    def prepare(self, job: Any, count: int) -> None:
+    def prepare(self, job: Any, wanted: Dict[str, int]) -> None:
         record = self.fresh_record(job)
         try:
-            record = self.with_gpus(job, record, count)
+            record = self.with_gpus(job, record, wanted)
             if record.mode:
                 self.set_mode_at_begin(job, record)
         except NotNow:
@@ -94,33 +93,34 @@ class StartAndEnd(JobRun):
             assignable.forget(self.records.folder)  # The card may have been lost since.
             raise
 
-    def with_gpus(self, job: Any, record: Record, count: int) -> Record:
+    def with_gpus(self, job: Any, record: Record, wanted: Dict[str, int]) -> Record:
         home = pbs_paths.mom_home(self.pbs.pbs_conf)
         mode, wants_mps = str(asked(job, "gpu_cmode") or ""), asked(job, "gpu_mps")
-        has_gpus = count or exec_vnode.gpus_in_all(str(job.exec_vnode))
+        has_gpus = wanted or self.has_gpus_elsewhere(job)
         if self.settings[ASSIGN] and (has_gpus or not (mode or wants_mps)):
-            record = self.assigned(record, count)
+            record = self.assigned(record, wanted)
             if record.gpus and (mode or wants_mps) and record.variables.get(allocate.ROCR):
                 raise JobError("gpu_cmode and gpu_mps are for NVIDIA's GPUs")
         else:
             from . import cgroups_record
 
+            count = sum(wanted.values())
             gpus = cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), self.node, count)
             record = record._replace(gpus=gpus)
         record = record._replace(mode=mode if record.gpus else "")
         self.records.put(record)
         return record
 
-    def assigned(self, record: Record, count: int) -> Record:
-        offered = allocate.usable_now(self.settings, self.records.folder) if count else []
-        if count and len(allocate.free_among(offered, self.others(record))) < count:
+    def assigned(self, record: Record, wanted: Dict[str, int]) -> Record:
+        offered = allocate.usable_now(self.settings, self.records.folder) if wanted else []
+        if wanted and allocate.shortage(wanted, offered, self.others(record)):
             self.cleaner.repair()
         by_index = self.settings[VISIBLE_AS] == "index"
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
-            others = self.others(record) if count else []
+            others = self.others(record) if wanted else []
             if spans_hosts(self.event.job):  # It would keep a borrowed card while suspended.
                 others = [each._replace(is_suspended=False) for each in others]
-            record = allocate.give(record, count, offered, others, by_index)
+            record = allocate.give(record, wanted, offered, others, by_index)
             self.records.put(record)
         if record.gpus:
             self.log(record.job, "has " + ", ".join(record.gpus))
@@ -151,8 +151,7 @@ class StartAndEnd(JobRun):
 
     def abort(self, job: Any) -> None:
         """Only the first host can alter a job, and it is not told why another has refused it."""
-        here = exec_vnode.gpus_wanted(*self.where(job))
-        if job.in_ms_mom() and exec_vnode.gpus_in_all(str(job.exec_vnode)) > here:
+        if job.in_ms_mom() and self.has_gpus_elsewhere(job):
             _forgive(job)
         self.end(job)
 

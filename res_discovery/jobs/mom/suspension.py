@@ -68,14 +68,17 @@ class Suspension(JobRun):
         `pbs.scheduler_restart_cycle`: if the scheduler is idle by then, it schedules no more.
         """
         borrower = self.borrower(record)
-        limit = len(record.gpus) - 1
+        lent = [gpu for gpu in record.gpus if borrower and gpu in allocate.held_by(borrower)]
+        counter = record.counter_of([*lent, *record.gpus][0])
+        sharing = [record]
         if borrower and not (borrower.left_undone or borrower.is_suspended or borrower.runs_on):
-            limit += len(borrower.gpus)  # PBS counts these.
+            sharing.append(borrower)  # PBS counts its GPUs.
+        limit = sum(each.counter_of(gpu) == counter for each in sharing for gpu in each.gpus) - 1
         natural = host_name.last_used(self.cleaner.mom_priv, self.node)
-        if "ngpus" in self.settings.resources() and natural in self.event.vnode_list:
-            self.event.vnode_list[natural].resources_available["ngpus"] = limit
+        if counter in self.settings.resources() and natural in self.event.vnode_list:
+            self.event.vnode_list[natural].resources_available[counter] = limit
         try:
             waits_for = borrower.job if borrower else ""
-            self.records.change(record.job, waits_for=waits_for, ngpus_limit=limit)
+            self.records.change(record.job, waits_for=waits_for, ngpus_limit=limit, limited=counter)
         except NotNow:  # The next period then raises it again.
             pass

@@ -6,7 +6,6 @@ from ...base import pbs_paths, processes
 from ...base.errors import JobError, NotNow
 from ...base.hints import Any, Callable, Optional
 from ...probes.gpu.keys import ASSIGN
-from ...rules import exec_vnode
 from . import allocate
 from .fence import Fence
 from .job_run import JobRun, asked
@@ -41,7 +40,7 @@ class Tasks(JobRun):
 
     def has_lost_its_record(self, job: Any) -> bool:
         """As opposed to a job that was running before GPUs were assigned here."""
-        if not exec_vnode.gpus_wanted(*self.where(job)):
+        if not self.gpus_here(job):
             return False
         wants_more = asked(job, "gpu_cmode") or asked(job, "gpu_mps")
         return bool(wants_more or (self.settings[ASSIGN] and self.is_first_task(job)))

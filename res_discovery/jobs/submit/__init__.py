@@ -2,7 +2,7 @@
 
 import functools
 import os
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from ...base import pbs_paths
 from ...base.errors import JobError
@@ -74,23 +74,28 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
 
 
 def _add_the_gate(pbs: Any, rules: Rules, resources: Any) -> None:
-    event, asked, destinations = pbs.event(), _texts(resources, rules), _destinations(pbs)
+    event, asked, destinations = (
+        pbs.event(),
+        _texts(resources, rules),
+        _destinations(pbs, rules.pools),
+    )
     if event.type == pbs.MODIFYJOB:  # Only these change its GPUs, and it has a select already.
-        if not asked.keys() & {"select", "nodes", "ngpus"}:
+        if not asked.keys() & {"select", "nodes", "ngpus", *rules.pools}:
             return
         destinations = [each._replace(select=None) for each in destinations]
     for name, text in rules.gate_terms(asked, destinations).items():
         resources[name] = pbs.select(text) if name == "select" else False
 
 
-def _destinations(pbs: Any) -> List[Defaults]:
+def _destinations(pbs: Any, pools: Sequence[str]) -> List[Defaults]:
     event = pbs.event()
     if event.type == pbs.RESVSUB:
-        return [defaults(pbs.server())]
+        return [defaults(pbs.server(), pools=pools)]
     job = event.job_o if event.type == pbs.MODIFYJOB else event.job
     queue = str(job.queue or "")
     # Unless it is being moved, it is at this server, by whatever name its owner has called that.
-    return defaults_ahead(pbs.server(), queue if event.type == pbs.MOVEJOB else queue.split("@")[0])
+    queue = queue if event.type == pbs.MOVEJOB else queue.split("@")[0]
+    return defaults_ahead(pbs.server(), queue, pools)
 
 
 def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
@@ -101,14 +106,14 @@ def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
     if not rules.terms({**earlier, **asked}):
         return None  # Most jobs end here, before the server is asked anything.
     if event.type == pbs.MOVEJOB:
-        rules.check_move(asked, _destinations(pbs))
+        rules.check_move(asked, _destinations(pbs, rules.pools))
         return None
     if event.type == pbs.MODIFYJOB:
-        return rules.alteration(asked, earlier, _destinations(pbs))
-    return rules.rewrite(asked, destinations=_destinations(pbs))
+        return rules.alteration(asked, earlier, _destinations(pbs, rules.pools))
+    return rules.rewrite(asked, destinations=_destinations(pbs, rules.pools))
 
 
-def defaults_ahead(server: Any, queue: str) -> List[Defaults]:
+def defaults_ahead(server: Any, queue: str, pools: Sequence[str] = ()) -> List[Defaults]:
     """Lists the defaults of each queue that a job sent to `queue` can end up in."""
 
     def onward(name: str) -> Optional[str]:
@@ -118,23 +123,29 @@ def defaults_ahead(server: Any, queue: str) -> List[Defaults]:
     routes = routing.routes(queue or str(server.default_queue or ""), onward, str(server.name))
     ends = [name for name in dict.fromkeys(route[-1] for route in routes) if name]
     local = (server.queue(name) for name in ends if "@" not in name)
-    found = [defaults(each, server) for each in local if each is not None]
+    found = [defaults(each, server, pools=pools) for each in local if each is not None]
     # What another server adds to a job cannot be known here.
     return found + [Defaults() for k in ends if "@" in k]
 
 
-def defaults(*owners: Any) -> Defaults:
+def defaults(*owners: Any, pools: Sequence[str] = ()) -> Defaults:
     """The first owner that has a default wins."""
 
     def first(attribute: str, name: str) -> Any:
         found = (values_of(getattr(owner, attribute)).get(name) for owner in owners)
         return next((each for each in found if each is not None), None)
 
-    select, count = first("resources_default", "select"), first("resources_default", "ngpus")
-    count = first("resources_max", "ngpus") if count is None else count  # It is a default too.
-    gives_gpus = int(first("default_chunk", "ngpus") or 0) > 0
-    of_chunks = [name for owner in owners for name in values_of(owner.default_chunk)]
-    return Defaults(select and str(select), gives_gpus, int(count or 0) > 0, of_chunks)
+    def without_select(counter: str) -> Any:
+        count = first("resources_default", counter)
+        return first("resources_max", counter) if count is None else count  # It is a default too.
+
+    select, counters = first("resources_default", "select"), ["ngpus", *pools]
+    return Defaults(
+        select and str(select),
+        any(int(first("default_chunk", counter) or 0) for counter in counters),
+        any(int(without_select(counter) or 0) for counter in counters),
+        [name for owner in owners for name in values_of(owner.default_chunk)],
+    )
 
 
 def values_of(resources: Any) -> Dict[str, Any]:

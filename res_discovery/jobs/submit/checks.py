@@ -8,6 +8,7 @@ from ...config.file import Config
 from ...model import values
 from ...model.faults import GPU_DEGRADED
 from ...model.resources import JOB_RESOURCES, WHOLE_AS_STRING
+from ...probes.gpu.keys import POOLS
 from ...requests import spelling
 from ...rules import gpu_gate, select_advice, select_spec
 from ...rules.select_advice import ChunkFiller, Defaults
@@ -44,6 +45,7 @@ class Rules:
         self.gpu_gate = (
             config.shared.health_names().get(GPU_DEGRADED, "") if config.has_gate else ""
         )
+        self.pools = list(config.shared[POOLS])
         self.excludes_hosts = bool(config.exclude_hosts)
         rolling_out = config.shared.log_only or config.only_hosts
         self.spelt = {"gpu_cmode", *(() if rolling_out else words)}
@@ -95,7 +97,10 @@ class Rules:
 
         A chunk keeps a value of its own, unless that is a default or from before an alteration.
         """
-        terms, filler = self.terms(asked), ChunkFiller(self.host_resources, list(destinations))
+        terms, filler = (
+            self.terms(asked),
+            ChunkFiller(self.host_resources, destinations, self.pools),
+        )
         if not terms:
             return None
         others = {name: text for name, text in asked.items() if name.lower() in self.of_hosts}
@@ -119,7 +124,7 @@ class Rules:
         if "nodes" in asked:
             return self.rewrite({**asked, **carried})
         if "select" in asked:
-            filler = ChunkFiller(self.host_resources, list(destinations))
+            filler = ChunkFiller(self.host_resources, destinations, self.pools)
             select = filler.into(asked["select"], carried, overwrite=False) if carried else None
             if select is None:
                 return None
@@ -140,18 +145,18 @@ class Rules:
         others = {key: text for key, text in asked.items() if key.lower() in self.of_hosts}
         if "nodes" in asked:  # It has no way to say False, and gets GPUs only from that default.
             if gives_gpus:
-                filler = ChunkFiller(self.host_resources, list(destinations))
+                filler = ChunkFiller(self.host_resources, destinations, self.pools)
                 raise filler.beside_nodes(asked["nodes"], {name: "False"}, others)
             return {}
         select = asked.get("select") or (selects.pop() if len(selects) == 1 else None)
         if select:
-            gated = gpu_gate.with_term(select, name, gives_gpus)
+            gated = gpu_gate.with_term(select, name, gives_gpus, self.pools)
             if gated != select and others and "select" not in asked:  # PBS would refuse both.
                 where, fix = "under the queue's default select", f"-l select={gated}"
                 raise select_advice.refusal(others, where, fix)
             return {"select": gated} if gated != select else {}
         gives_gpus = gives_gpus or any(each.gives_gpus_without_select for each in destinations)
-        return {name: "False"} if gpu_gate.needs_term(asked, name, gives_gpus) else {}
+        return {name: "False"} if gpu_gate.needs_term(asked, name, gives_gpus, self.pools) else {}
 
     def check_move(self, job: Dict[str, str], destinations: Sequence[Defaults]) -> None:
         """A made-up select gives way to the new queue's default, and a hook cannot mend that."""

@@ -6,7 +6,7 @@ from ...model.values import ARRAY, BOOLEAN, LONG, SIZE, STRING
 from .. import Finding, Host, Options, Probe, Resource
 from ..search_path import SEARCH_PATH
 from . import expected_cards, pci
-from .keys import ASSIGN, EXCLUDE, NVML_LIBRARY
+from .keys import ASSIGN, EXCLUDE, NVML_LIBRARY, POOLS
 from .vendors import VENDORS, Vendor
 
 
@@ -68,7 +68,7 @@ PROBE = Probe(
             is_place=True,
         ),
     ],
-    keys=[EXCLUDE, NVML_LIBRARY, SEARCH_PATH, IGNORE, ASSIGN],
+    keys=[EXCLUDE, NVML_LIBRARY, SEARCH_PATH, IGNORE, ASSIGN, POOLS],
     runs_with=ASSIGN,
     kept_lines={
         r".*/uevent": r"DRIVER=",

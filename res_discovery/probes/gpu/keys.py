@@ -1,7 +1,13 @@
 """Declares the keys of the config's `gpu` section."""
 
-from ...base.hints import List, Optional
+from ...base.hints import TYPE_CHECKING, Any, Dict, List, Optional
 from ...model.key import Key
+
+if TYPE_CHECKING:
+    from ...model.field import Field
+
+# For each pool, the boolean rules by which a card or slice belongs to it, as `site_rules` has them.
+Pools = Dict[str, Dict[str, Any]]
 
 EXCLUDE: Key[List[str]] = Key(
     "gpu.exclude", lambda field: [each.pattern for each in field.patterns()], default=[]
@@ -16,5 +22,27 @@ NVML_LIBRARY: Key[Optional[str]] = Key(
     setting="nvml_library",
     captured=None,
 )
-# Among the probe's facts: how many of the GPUs can be given to jobs.
-GIVABLE = "givable"
+
+
+def _read_pools(field: "Field") -> Pools:
+    from .. import rules_config
+
+    return {name: rules_config.read_pool(entry) for name, entry in field.entries().items()}
+
+
+def _excerpt_of_pools(field: "Field", host: str) -> Dict[str, Any]:
+    from .. import rules_config
+
+    return {name: rules_config.excerpt_of_pool(k, host) for name, k in field.entries().items()}
+
+
+def _pools_on(pools: Pools, host: str) -> Pools:
+    from .. import rules_config
+
+    return {k: dict(v, rules=rules_config.for_host(v["rules"], host)) for k, v in pools.items()}
+
+
+POOLS: Key[Pools] = Key("gpu.pools", _read_pools, {}, "", _excerpt_of_pools, _pools_on)
+# Among the probe's facts: the usable cards, and for `ngpus` and each pool how many of its GPUs
+# can be given to jobs.
+CARDS, GIVABLE = "cards", "givable"

@@ -8,7 +8,7 @@ from ...model.gpus import Gpu, Survey
 from ...model.values import MIB, Value
 from .. import Finding
 from . import capability, expected_cards, pci
-from .keys import GIVABLE
+from .keys import CARDS, GIVABLE
 from .models import is_excluded, model_names, with_profile
 from .vendors import TARGET_PREFIXES, VENDORS
 
@@ -26,6 +26,8 @@ def conclude(
     ignored = ignored or []
     usable = [gpu for gpu in wanted if gpu_faults.is_usable(gpu, ignored)]
     of_cards = [fault for gpu in wanted for fault in gpu_faults.faults(gpu, ignored, wanted)]
+    cards = [gpu for gpu in usable if gpu.parts()]
+    givable = [part for gpu in cards if gpu.can_be_given for part in gpu.parts()]
     problems = [problem for survey in surveys for problem in survey.problems]
     return Finding(
         values=resources(usable),
@@ -34,7 +36,7 @@ def conclude(
         devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
         faults=[fault for survey in surveys for fault in survey.faults]
         + [(fault.check, fault.detail) for fault in of_cards],
-        facts={GIVABLE: sum(len(_sizes(gpu)) for gpu in usable if gpu.can_be_given)},
+        facts={GIVABLE: {"ngpus": len(givable)}, CARDS: list(map(tuple, cards))} if cards else {},
     )
 
 

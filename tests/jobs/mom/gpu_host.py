@@ -32,6 +32,7 @@ class GpuHost:
         monkeypatch.setattr(control_groups, "is_empty", lambda k: _job_of(k) not in self.populated)
         monkeypatch.setattr(control_groups, "remove", self._remove)
         driver.has(A100, A100)
+        self.site = {"assigns_gpus": True}
         self.configure()
 
     def _enclose(self, pid, record, _):
@@ -59,27 +60,28 @@ class GpuHost:
         for suffix in ("JB", "TK"):
             (self.home / f"mom_priv/jobs/{job.id}.{suffix}").unlink(missing_ok=True)
 
-    def configure(self, exclude=(), visible_as=None, **keys):
+    def configure(self, exclude=(), visible_as=None, gpu=(), **keys):
         gpu = {
             **self.driver.config,
             "assign": True,
             "visible_as": visible_as,
             "exclude": list(exclude),
+            **dict(gpu),
         }
+        self.site.update(pools=[name.lower() for name in gpu.get("pools", ())])
         write_config(self.home / "mom_priv/hooks/res_discovery.CF", gpu=gpu, **keys)
 
     def event(self, kind, job=None, started=None, parent_started=None, **more):
         env = {CUDA: "theirs"}
         pbs = JobPbs(self.home, kind, job=job, env=env, **more)
-        pbs.run("job_gpus.py", started, parent_started, SITE={"assigns_gpus": True}).env = env
+        pbs.run("job_gpus.py", started, parent_started, SITE=self.site).env = env
         return pbs
 
-    def start(self, ngpus=1, **asked):
+    def start(self, ngpus=1, exec_vnode=None, **asked):
         """The job, with the variables that its task gets, or None if it was put off."""
         self.count += 1
-        job = running_job(
-            f"{self.count}.head", "root", exec_vnode=f"(node1:ngpus={ngpus})", **asked
-        )
+        exec_vnode = exec_vnode or f"(node1:ngpus={ngpus})"
+        job = running_job(f"{self.count}.head", "root", exec_vnode=exec_vnode, **asked)
         job.env, job.refusal = None, self.event("EXECJOB_BEGIN", job).refusal
         if not job.refusal:
             self.has_file(job, "TK")

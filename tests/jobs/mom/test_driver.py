@@ -19,21 +19,6 @@ from .gpu_host import CUDA, is_put_off
 HUNG = ["init_ms 100000000"]
 
 
-@pytest.fixture
-def period(host, mom, monkeypatch):
-    """A run of the discovery hook on the same host, under the same config."""
-    monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", f"{host.home}/mom_priv/hooks/res_discovery.CF")
-    monkeypatch.setattr(asking, "BRIEF_SECONDS", 0.5)
-    mom.define(ngpus="long")
-    mom.daemon.options[-1] = "719"
-
-    def run():
-        run.log = "\n".join(mom.run().log)
-        return mom.memory["node1"]["ngpus"], mom.memory["node1"]["discovery_errors"]
-
-    return run
-
-
 def test_no_start_asks_the_driver_while_the_last_answer_holds(each_driver, host, period):
     assert period() == (2, "None")
     host.driver.has(A100, A100, quirks=HUNG)

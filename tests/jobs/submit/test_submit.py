@@ -183,3 +183,27 @@ def test_a_request_that_cannot_hold_the_term_needs_a_default(
     default = {"default_chunk.gpu_degraded": False} if has_a_default else {}
     pbs = JobPbs(home, "QUEUEJOB", {"q": {**GPU_QUEUES[queue], **default}}, job=job(asked, "q"))
     assert (fix in pbs.run("submit.py", SITE={"has_gate": True}).refusal) != has_a_default
+
+
+@pytest.mark.parametrize(
+    ("queue", "asked", "select", "beside"),
+    [
+        (
+            "",
+            "select=1:nt4=1+1:nt4=0,cuda_min=12.0",
+            "1:nt4=1:cuda_min=12.0:gpu_degraded=False+1:nt4=0",
+            None,
+        ),
+        ("", "nt4=1", None, False),
+        ("small", "select=2", "2:gpu_degraded=False", None),
+    ],
+)
+def test_a_chunk_that_asks_for_a_pool_has_gpus(home, queue, asked, select, beside):
+    gpu = {"assign": True, "pools": {"nt4": {"gpu_model": "t4"}}}
+    config = home / "server_priv/hooks/res_discovery.CF"
+    write_config(config, gpu=gpu, health={"gpu_faults_hold": "gpu_jobs"})
+    with open(home / "server_priv/resourcedef", "a") as file:
+        file.write("nt4 type=long flag=nh\n")
+    new, queues = job(asked, queue), {"small": {"default_chunk.nt4": "1"}}
+    pbs = JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py", SITE={"has_gate": True})
+    assert (result(pbs, new), new.Resource_List["gpu_degraded"]) == (("", select), beside)

@@ -1,0 +1,37 @@
+"""A user cannot read the config, so this tells the site's GPU pools from the hosts' values.
+
+They are the numbers that make up `gpu_count` together with `ngpus`.
+"""
+
+import itertools
+from typing import Callable, Dict, List, Sequence
+
+from ...base.text import whole_number
+from ..pbs.nodes import Node
+
+_MOST_NAMES = 12
+
+
+def among(nodes: Sequence[Node], gpu_count: str, is_sites_own: Callable[[str], bool]) -> List[str]:
+    def number(values: Dict[str, str], name: str) -> int:
+        return whole_number(values.get(name, "")) or 0
+
+    def beyond_ngpus(values: Dict[str, str]) -> int:
+        return (
+            max(number(values, gpu_count) - number(values, "ngpus"), 0) if "ngpus" in values else 0
+        )
+
+    hosts = [node.natural().available for node in nodes]
+    pooled = list(filter(beyond_ngpus, hosts))
+    counted = {
+        name for host in pooled for name, text in host.items() if text.isdigit() and text != "0"
+    }
+    fitting = (k for k in sorted(counted) if all(number(h, k) <= beyond_ngpus(h) for h in hosts))
+    names = list(filter(is_sites_own, fitting))[:_MOST_NAMES]
+    rows = {(beyond_ngpus(host), *(number(host, name) for name in names)) for host in pooled}
+
+    def hosts_explained(chosen: Sequence[int]) -> int:
+        return sum(row[0] == sum(itertools.compress(row[1:], chosen)) for row in rows)
+
+    best = max(itertools.product((0, 1), repeat=len(names)), key=hosts_explained)
+    return list(itertools.compress(names, best))

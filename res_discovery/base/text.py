@@ -55,3 +55,11 @@ def decode(data: bytes) -> str:
         return data.decode(encoding, "replace" if "16" in encoding else "strict").lstrip("\ufeff")
     except UnicodeDecodeError:
         return data.decode("latin-1")
+
+
+def spans(text: Optional[str]) -> List[range]:
+    """Reads the kernel's list of CPUs, such as `0-15,32-47`."""
+    ends = ([whole_number(k.split("-")[end]) for end in (0, -1)] for k in (text or "").split(","))
+    return [
+        range(first, last + 1) for first, last in ends if first is not None and last is not None
+    ]

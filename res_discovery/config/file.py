@@ -17,7 +17,7 @@ from ..model.patterns import covers, matches_host
 from ..model.resources import Resource
 from ..model.values import Value
 from ..probes.custom import SOURCES
-from ..probes.gpu.keys import ASSIGN, POOLS
+from ..probes.gpu.keys import ASSIGN, BIND, POOLS
 from ..probes.place import INFINIBAND
 from ..probes.spec import RATING
 from . import naming, strict_json
@@ -87,8 +87,9 @@ class Config:
             self.shared = self.shared.also_publishing("fabric_switch")
         if self.shared[POOLS]:  # It shows a user's commands that there are GPUs beside `ngpus`.
             self.shared = self.shared.also_publishing("gpu_count")
-            if not self.shared[ASSIGN]:
-                raise top.at(POOLS.path).error('it needs "assign": true beside it')
+        for needy in (POOLS, BIND):
+            if shared[needy.setting] and not self.shared[ASSIGN]:
+                raise top.at(needy.path).error('it needs "assign": true beside it')
         self.overrides, self.spec = self.rules[OVERRIDES.setting], self.rules[RATING.setting]
         self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
         self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)

@@ -1,7 +1,7 @@
 """Measures what `health.judge` needs beside the other probes' results, such as the memory."""
 
 from ..base.hints import Any, Dict, Optional
-from ..base.text import whole_number
+from ..base.text import spans, whole_number
 from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, GPU_FAULTS_HOLD, HAS_GPUS, IGNORE, WAS_IN_TIME
 from ..model.faults import CPUS, DEGRADED, FAULTS, GPU_DEGRADED, MEMORY, ROCE_PORTS
 from ..model.values import ARRAY, BOOLEAN, KIB
@@ -9,6 +9,8 @@ from . import Finding, Host, Options, Probe, Resource
 from .gpu import expected_cards
 from .gpu.keys import EXCLUDE
 from .links import rdma_ports
+
+ONLINE_CPUS = "/sys/devices/system/cpu/online"
 
 
 def discover(host: Host, settings: Options) -> Finding:
@@ -34,10 +36,7 @@ def memory(host: Host) -> Optional[int]:
 
 def online_cpus(host: Host) -> Optional[int]:
     """Counts the hardware threads that are online, which are what PBS calls CPUs."""
-    count = 0
-    for span in (host.read("/sys/devices/system/cpu/online") or "").split(","):
-        first, last = (whole_number(span.split("-")[end]) for end in (0, -1))
-        count += 0 if first is None or last is None else last - first + 1
+    count = sum(map(len, spans(host.read(ONLINE_CPUS))))
     lines = [] if count else (host.read_once("/proc/cpuinfo") or "").split("\n")
     return count or sum(line.startswith("processor") for line in lines) or None
 

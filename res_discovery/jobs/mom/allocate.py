@@ -29,6 +29,7 @@ class Offered(NamedTuple):
     bridges: List[str]
     unit: Unit
     counter: str = "ngpus"
+    local_cpus: Optional[str] = None  # As the kernel lists them.
 
 
 def distance(one: Offered, other: Offered) -> int:
@@ -95,6 +96,7 @@ def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
             _bridges(host, card["address"]),
             unit._replace(is_busy=any(os.path.exists(f"/proc/{pid}") for pid in unit.processes)),
             counter,
+            card["local_cpus"],
         )
         for unit, counter, card in listing.units()
     ]

@@ -61,6 +61,7 @@ class Record(NamedTuple):
     # For each of `gpus`: the address of its card, and the counter by which the job asked for it.
     cards: Dict[str, str] = {}
     counters: Dict[str, str] = {}
+    cpus: List[int] = []  # Those that its tasks are bound to, if any.
 
     def counter_of(self, gpu: str) -> str:
         return self.counters.get(gpu, "ngpus")

@@ -4,10 +4,10 @@ import time
 
 from ...base import pbs_paths
 from ...base.errors import JobError, NotNow
-from ...base.hints import Any, Dict
+from ...base.hints import Any, Dict, List
 from ...base.text import printable
 from ...discovery import assignable
-from ...probes.gpu.keys import ASSIGN, VISIBLE_AS
+from ...probes.gpu.keys import ASSIGN, BIND, VISIBLE_AS
 from ...rules import exec_vnode
 from . import allocate, gpu_files, limits
 from .job_run import JobRun, asked, spans_hosts
@@ -124,7 +124,21 @@ class StartAndEnd(JobRun):
             self.records.put(record)
         if record.gpus:
             self.log(record.job, "has " + ", ".join(record.gpus))
-        return record
+        return self.with_cpus(record, offered) if self.settings[BIND] and record.gpus else record
+
+    def with_cpus(self, record: Record, offered: List[allocate.Offered]) -> Record:
+        from . import binding
+
+        job = self.event.job
+        ncpus = exec_vnode.counts(exec_vnode.terms_here(*self.where(job)), ["ncpus"]).get(
+            "ncpus", 0
+        )
+        try:
+            cpus = binding.cpus_for(record.gpus, offered, ncpus, str(asked(job, "place")))
+        except binding.Unbound as reason:
+            self.log(job.id, f"not bound to its GPUs' CPUs: {reason}")
+            return record
+        return record._replace(cpus=cpus)
 
     def put_off(self, job: Any, error: JobError) -> None:
         self.log(job.id, f"goes back to its queue: {error}")

@@ -57,7 +57,9 @@ class Tasks(JobRun):
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)
             self.records.change(job.id, mode_is_pending=False)
-        is_fenced = self.enclose(record, _task_process(record))
+        pid = _task_process(record)
+        is_fenced = self.enclose(record, pid)
+        self.bind(record, pid)
         variables = record.fenced_variables if is_fenced else None
         for name, value in (record.variables if variables is None else variables).items():
             self.set_variable(name, allocate.as_the_job_sees(value, is_fenced) if value else value)
@@ -86,6 +88,16 @@ class Tasks(JobRun):
                 uid = pwd.getpwnam(record.user).pw_uid
                 if fence.admits(pid, uid, mom):
                     self.enclose(record, pid, lambda child: fence.admits(child, uid, mom))
+                    self.bind(record, pid)
+
+    def bind(self, record: Record, pid: int) -> None:
+        if record.cpus:
+            from . import binding
+
+            try:
+                binding.bind(pid, record.cpus)
+            except binding.Unbound as reason:
+                self.log(record.job, f"a task is not bound to its GPUs' CPUs: {reason}")
 
     def enclose(self, record: Record, pid: int, admits: Callable[[int], bool] = bool) -> bool:
         if not record.is_assigned:

@@ -1,4 +1,4 @@
-"""The optional host hook: a job's own GPUs, their compute mode and MPS. Other jobs load nothing."""
+"""The optional host hook: a job's own GPUs, their mode, MPS and usage. Other jobs load nothing."""
 
 import gc
 import os
@@ -16,23 +16,31 @@ def wants_a_mode_or_mps() -> bool:
     return any(getattr(event.job.Resource_List, name, None) for name in ("gpu_cmode", "gpu_mps"))
 
 
-def wants_gpus() -> bool:
+def has_gpus() -> bool:
     terms = str(event.job.exec_vnode).lower().replace(")", ":").replace("+", ":").split(":")
     counters = ["ngpus", *site.get("pools", ())]
-    has_gpus = any(k in counters and n.strip("0") for k, _, n in (t.partition("=") for t in terms))
-    return (has_gpus and bool(site.get("assigns_gpus"))) or wants_a_mode_or_mps()
+    return any(k in counters and n.strip("0") for k, _, n in (t.partition("=") for t in terms))
+
+
+def wants_gpus() -> bool:
+    return (bool(site.get("assigns_gpus")) and has_gpus()) or wants_a_mode_or_mps()
 
 
 def has_work() -> bool:
+    records_usage = bool(site.get("usage")) and event.type != pbs.EXECJOB_LAUNCH
+    suffixes = (".job", ".usage") if records_usage else (".job",)
     if event.type in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):
-        return os.path.isdir(records) and any(n.endswith(".job") for n in os.listdir(records))
+        return os.path.isdir(records) and any(n.endswith(suffixes) for n in os.listdir(records))
     if event.type == pbs.PERIODIC:
         return False
     if event.type == pbs.EXECJOB_BEGIN:
         # PBS begins a job again after a checkpoint, even a failed one. A refusal would end it.
         is_old = event.job.is_checkpointed() or event.job.substate == pbs.JOB_SUBSTATE_RUNNING
-        return not is_old and (bool(site.get("assigns_gpus")) or wants_a_mode_or_mps())
-    has_a_record = os.path.exists(f"{records}/{event.job.id}.job")
+        is_ours = (
+            site.get("assigns_gpus") or wants_a_mode_or_mps() or (records_usage and has_gpus())
+        )
+        return bool(is_ours and not is_old)
+    has_a_record = any(os.path.exists(f"{records}/{event.job.id}{each}") for each in suffixes)
     return has_a_record or (event.type in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ABORT) and wants_gpus())
 
 
@@ -59,7 +67,7 @@ if has_work():
     try:
         from res_discovery.jobs.mom import events
 
-        events.run(pbs)
+        events.run(pbs, site.get("usage", ()))
     except Exception as fault:
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gpu: {fault!a}")
         # A job with GPUs must not run on those of others. Any other job runs.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .pbs.churn.verdict import Job, problems, starts_on_held_hosts
+from .pbs.churn.verdict import Job, problems, starts_on_held_hosts, wrong_accounts
 from .standins.gpus import uuid
 
 
@@ -66,3 +66,15 @@ def test_a_start_on_a_held_host(before, vnodes, is_wrong):
     run = logged(6, f"Job;1.head;Job Run at request of Scheduler@head on exec_vnode {vnodes}")
     cycles = logged(4, "Req;;Starting Scheduling Cycle")
     assert bool(starts_on_held_hosts(before + run, cycles)) == is_wrong
+
+
+def test_a_card_of_another_pool():
+    jobs = [Job("a", (1,), counter="small"), Job("b", (1,), counter="small")]
+    diary = ran("a") + ran("b", cards=[6])
+    assert list(problems(jobs, [], diary)) == ["a asked for small, and got [0]"]
+
+
+def test_an_e_record_that_names_other_gpus():
+    accounted = {job: {"gpu_ids": {"node1": [uuid(0)]}} for job in "ab"}
+    (found,) = wrong_accounts([Job("a"), Job("b")], ran("a") + ran("b", cards=[1]), accounted)
+    assert found.startswith("b had")

@@ -8,7 +8,7 @@ from ..model.key import HostKey, Key, Options, first_of_each
 from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
-from ..probes.gpu.keys import ASSIGN, BIND, POOLS
+from ..probes.gpu.keys import ASSIGN, BIND, EPILOGUE, POOLS, USAGE
 from .catalogue import CATALOGUE, DERIVED, NGPUS, PROBES, SET_NGPUS
 
 if TYPE_CHECKING:
@@ -75,6 +75,8 @@ _OF_NO_PROBE: List[Key[Any]] = [
     RENAME,
     SET_NGPUS,
     BIND,
+    USAGE,
+    EPILOGUE,
 ]
 # Every key that gives a setting, by its path.
 DECLARED = {

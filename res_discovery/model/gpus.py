@@ -57,6 +57,16 @@ class Unit(NamedTuple):
         return self.uuid or self.files[0][0]
 
 
+class Reading(NamedTuple):
+    """This is what a card or slice is doing now. What was not measured is None."""
+
+    busy_percent: Optional[int] = None
+    memory_percent: Optional[float] = None
+    joules: Optional[float] = None  # The card's counter, which starts again with its driver.
+    watts: Optional[float] = None
+    faults: List[str] = []
+
+
 class Survey(NamedTuple):
     gpus: List[Gpu] = []
     problems: List[str] = []

@@ -1,7 +1,7 @@
 """A resource is a named, typed value that PBS keeps for a vnode or a job."""
 
 from ..base.hints import Any, Callable, NamedTuple, Optional, Tuple
-from .values import BOOLEAN, STRING, Value
+from .values import BOOLEAN, FLOAT, LONG, STRING, Value
 
 
 class Resource(NamedTuple):
@@ -31,6 +31,17 @@ LOGEVENT = "logevent"
 JOB_RESOURCES = {
     "gpu_cmode": Resource("gpu_cmode", STRING, "", "compute mode of the job's GPUs", flag="m"),
     "gpu_mps": Resource("gpu_mps", BOOLEAN, "", "an MPS daemon for the job", flag="m"),
+}
+# In a job's `resources_used`, with `gpu.usage`. Flag r keeps users from asking for them.
+USAGE_RESOURCES = {
+    name: Resource(name, kind, "", meaning, flag="r")
+    for name, kind, meaning in (
+        ("gpu_ids", STRING, "the job's GPUs on each host"),
+        ("gpupercent", LONG, "mean use, added over its GPUs"),
+        ("gpumemmaxpercent", LONG, "peak use of memory, added over its GPUs"),
+        ("gpupowerusage", FLOAT, "energy in watt-hours"),
+        ("gpu_faults", STRING, "the faults of its GPUs on each host"),
+    )
 }
 # The values of gpu_cmode, with NVML's number for each.
 COMPUTE_MODES = {"shared": 0, "exclusive": 3, "prohibited": 2}

@@ -16,6 +16,8 @@ class SiteFacts(NamedTuple):
     health_names: Dict[str, str] = {}
     # For the hosts' job hooks: the names of the pools, in lower case.
     pools: List[str] = []
+    # And those of `resources_used` that they set. It is empty without gpu.usage.
+    usage: List[str] = []
 
     def values_of(self, vnode: str) -> Dict[str, str]:
         return {

@@ -1,5 +1,6 @@
 """A throw-away PBS cluster: a server and MoMs, each in namespaces of its own."""
 
+import json
 import os
 import re
 import signal
@@ -150,6 +151,15 @@ class Cluster:
 
     def job(self, job_id):
         return self.listing("qstat", "-xfw", job_id)[job_id]
+
+    def accounted(self):
+        """The `resources_used` of each E record, by job. A JSON object is read."""
+        found = {}
+        for path in sorted((self.head.home / "server_priv/accounting").iterdir()):
+            for job, text in re.findall(r";E;([^;]+);(.*)", path.read_text()):
+                pairs = re.findall(r"resources_used\.(\w+)=(?:['\"]*(\{.*?\})|(\S+))", text)
+                found[job] = {k: json.loads(whole) if whole else word for k, whole, word in pairs}
+        return found
 
     def wait_for_value(self, vnode, resource, expected):
         """`expected` is the value's first element, or all of it."""

@@ -46,6 +46,7 @@ LACKED["R470"] = [
     "nvmlDeviceGetComputeRunningProcesses_v3",
     "nvmlDeviceGetCurrentClocksEventReasons",
     "nvmlDeviceGetGpuFabricInfo",
+    "nvmlDeviceGetMemoryInfo_v2",
 ]
 LIBRARIES = {"newest": "libnvidia-ml.so.1", **{k: f"libnvidia-ml-{k}.so" for k in LACKED}}
 
@@ -96,6 +97,11 @@ class Driver:
         draft = self.folder / "draft"
         draft.write_bytes("\n".join([*lines, ""]).encode("latin-1"))
         draft.replace(self.folder / "machine")
+
+    def reads(self, index, busy=-1, mib=-1, joules=-1, watts=-1, instance=0):
+        draft = self.folder / "draft"
+        draft.write_text(f"{busy} {mib} {joules} {watts}")
+        draft.replace(self.folder / f"reading.{index + 100 * instance}")
 
     def inits(self):
         path = self.folder / "inits"

@@ -9,6 +9,8 @@
  *                            negative number is an error's code)
  * Each init adds a byte to the file "inits" there. GPU n's compute mode is in the file "mode.n",
  * and its persistence mode in "persistence.n".
+ * The file "reading.n" has GPU n's per cent of use, MiB in use, joules and watts; one that is below 0
+ * or not given is not supported. The slice of GPU instance i has the file of n + 100 i.
  * With -DOLD_DRIVER it lacks the functions that old drivers lack.
  */
 #include <signal.h>
@@ -36,6 +38,11 @@ typedef struct {
 typedef struct {
     unsigned long long total, free, used;
 } memory_info;
+
+typedef struct {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} memory_info_v2;
 
 typedef struct {
     unsigned pid;
@@ -113,9 +120,42 @@ int nvmlDeviceGetPciInfo_v3(device *gpu, pci_info *out) {
     return OK;
 }
 
+enum { BUSY, USED, JOULES, WATTS, RESERVED_MIB = 512 };
+
+static long reading(device *gpu, int which) {
+    long numbers[] = {-1, -1, -1, -1};
+    FILE *file = open_file("reading.%d", gpu->index + 100 * gpu->instance, "r");
+    if (file) fscanf(file, "%ld %ld %ld %ld", numbers, numbers + 1, numbers + 2, numbers + 3), fclose(file);
+    return numbers[which];
+}
+
 int nvmlDeviceGetMemoryInfo(device *gpu, memory_info *out) {
-    *out = (memory_info){.total = gpu->mib << 20, .free = 1, .used = 2};
+    long used = reading(gpu, USED) < 0 ? 0 : reading(gpu, USED);
+    *out = (memory_info){.total = gpu->mib << 20, .free = 1, .used = (used + RESERVED_MIB) << 20};
     return gpu->mib < 0 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(device *gpu, memory_info_v2 *out) {
+    memory_info first;
+    int error = nvmlDeviceGetMemoryInfo(gpu, &first);
+    if (out->version != (2 << 24 | sizeof *out)) return VERSION_MISMATCH;
+    out->total = first.total, out->reserved = RESERVED_MIB << 20, out->used = first.used - out->reserved;
+    return error;
+}
+
+int nvmlDeviceGetUtilizationRates(device *gpu, unsigned *out) {
+    out[0] = reading(gpu, BUSY), out[1] = 7;
+    return gpu->mig || reading(gpu, BUSY) < 0 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetTotalEnergyConsumption(device *gpu, unsigned long long *out) {
+    *out = reading(gpu, JOULES) * 1000;
+    return reading(gpu, JOULES) < 0 ? NOT_SUPPORTED : OK;
+}
+
+int nvmlDeviceGetPowerUsage(device *gpu, unsigned *out) {
+    *out = reading(gpu, WATTS) * 1000;
+    return reading(gpu, WATTS) < 0 ? NOT_SUPPORTED : OK;
 }
 
 static int setting(const char *pattern, device *gpu, int otherwise) {

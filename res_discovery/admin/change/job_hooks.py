@@ -1,15 +1,17 @@
 """The optional job hooks, as `install --job-hooks` wants them."""
 
 import math
-from typing import Dict
+from typing import Dict, Optional
 
 from ...bundle import builder
 from ...config.file import Config
 from ...model.site_facts import SiteFacts
-from ...probes.gpu.keys import ASSIGN, POOLS
+from ...probes.gpu.keys import ASSIGN, POOLS, USAGE
 from ...rules.cgroups_config import USUAL_NAME
 from ..pbs import cgroups_hook
 from ..pbs.hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
+from ..pbs.server import Listing
+from . import gpu_usage
 
 ALL, SUBMIT_ONLY = "all", "submit"
 _SUBMITS = "queuejob,modifyjob,movejob,resvsub"
@@ -34,7 +36,11 @@ def installed(live: Dict[str, Hook]) -> str:
 
 
 def wanted(
-    config: Config, live: Dict[str, Hook], discovery: Hook, which: str = ALL
+    config: Config,
+    live: Dict[str, Hook],
+    discovery: Hook,
+    which: str = ALL,
+    defined: Optional[Listing] = None,
 ) -> Dict[str, Hook]:
     """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
     common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
@@ -46,11 +52,12 @@ def wanted(
     cgroups = enabled or [live.get(USUAL_NAME, Hook({}, b"", b""))]
     orders = [hook.number("order") or _CGROUPS_ORDER for hook in cgroups]
     ends = "execjob_end,execjob_abort,execjob_postsuspend,exechost_startup,exechost_periodic"
-    # Any epilogue hook stops PBS from running the site's epilogue script. Ours is never the first.
-    if any("execjob_epilogue" in hook.attributes["event"] for hook in enabled):
+    # Any epilogue hook stops PBS from running the site's epilogue script.
+    is_taken = any("execjob_epilogue" in hook.attributes["event"] for hook in enabled)
+    if is_taken or gpu_usage.takes_the_epilogue(config, live):
         ends = "execjob_epilogue," + ends
     assigns = config.shared[ASSIGN]
-    timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if assigns else 0)
+    timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if assigns else 0) + config.shared[USAGE]
     alarm = timeouts * math.ceil(config.shared.timeout) + _SPARE_SECONDS
     on_hosts = {**common, "alarm": str(alarm)}
     starts = "execjob_begin,execjob_launch,execjob_preresume"
@@ -59,7 +66,11 @@ def wanted(
     first, last = str(max(min(orders) - 10, 1)), str(min(max(orders) + 10, 1000))
     start = {"event": starts, "order": last}
     end = {"event": ends, "order": first, "freq": discovery.attributes["freq"]}
-    facts = SiteFacts(assigns_gpus=assigns, pools=[name.lower() for name in config.shared[POOLS]])
+    pools, usage = (
+        list(map(str.lower, config.shared[POOLS])),
+        gpu_usage.names(config, live, defined or {}),
+    )
+    facts = SiteFacts(assigns_gpus=assigns, pools=pools, usage=usage)
     host_script = builder.script("job_gpus_hook", site=facts)
     return {
         SUBMIT: submit,

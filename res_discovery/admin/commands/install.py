@@ -9,9 +9,9 @@ from ...bundle import builder
 from ...config.file import Config, default_config
 from ...health.keys import GPU_FAULTS_HOLD, GPU_JOBS
 from ...model.faults import GPU_DEGRADED
-from ...model.resources import JOB_RESOURCES, Resource
+from ...model.resources import JOB_RESOURCES, USAGE_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
-from ...probes.gpu.keys import ASSIGN
+from ...probes.gpu.keys import ASSIGN, USAGE
 from ...rules import definitions
 from ..change import (
     absent_hosts,
@@ -19,6 +19,7 @@ from ..change import (
     forecast,
     gate,
     gpu_assign,
+    gpu_usage,
     indirect,
     job_hooks,
     leftovers,
@@ -137,11 +138,13 @@ class _Installation(Site):
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
         which = self.arguments.job_hooks
         which = job_hooks.installed(self.hooks) if which is None else which
-        if self.config.shared[ASSIGN] and which != job_hooks.ALL:
-            raise CommandError("gpu.assign needs the job hooks: give --job-hooks, or remove it")
+        for key in (key for key in (ASSIGN, USAGE) if settings[key] and which != job_hooks.ALL):
+            raise CommandError(f"{key.path} needs the job hooks: give --job-hooks, or remove it")
         if holds_gpu_jobs and not which:
             raise CommandError("to hold only GPU jobs, the gate needs --job-hooks=submit")
-        optional = job_hooks.wanted(self.config, self.hooks, discovery, which) if which else {}
+        optional = {}
+        if which:
+            optional = job_hooks.wanted(self.config, self.hooks, discovery, which, self.definitions)
         if self.gate.new:
             optional[hooks.GATE] = gate.keeper(self.gate.new, discovery, self.config)
         return {DISCOVERY: discovery, **optional}
@@ -159,6 +162,8 @@ class _Installation(Site):
         node_values.plan_resumption(plan)
         if hooks.GPU_START in wanted:
             resources += JOB_RESOURCES.values()
+            usage = gpu_usage.names(self.config, self.hooks, self.definitions)
+            resources += [USAGE_RESOURCES[name] for name in usage if name not in self.definitions]
         self.plan_definitions(resources)
         self.plan_schedulers()
         # A job that asked for such a pool would start with no GPU once hosts have the new config.
@@ -284,6 +289,8 @@ class _Installation(Site):
             names = ", ".join(shared)
             warnings.append(f"hook {name} also sets {names}; see `res-discovery doctor`")
         self.say_who_gives_gpus()
+        if self.plan.steps:
+            self.plan.notes += gpu_usage.notes(self.config, self.hooks, self.definitions)
         self.warn_of_logged_environments()
         stale = leftovers.find(self.backup, self.nodes, self.hooks)
         if stale:

@@ -4,7 +4,7 @@ from typing import Any, Iterator, List, Tuple
 
 from ...model.resources import ERRORS
 from ...probes.cgroups import EXCLUDED
-from ...probes.gpu.keys import ASSIGN, EXCLUDE
+from ...probes.gpu.keys import ASSIGN, EXCLUDE, USAGE
 from ..change import gpu_assign, job_hooks, ownership
 from ..fleet.profiles import Profile
 from ..pbs import cgroups_hook, policy
@@ -81,8 +81,8 @@ def _clashes_with(cgroups: cgroups_hook.CgroupsHook, now: Situation) -> Iterator
 def gpu_records(now: Situation) -> Iterator[Check]:
     assigns = now.config.shared[ASSIGN]
     if job_hooks.installed(now.hooks) != job_hooks.ALL:
-        if assigns:
-            detail = "gpu.assign does nothing without the job hooks"
+        for key in (key for key in (ASSIGN, USAGE) if now.config.shared[key]):
+            detail = f"{key.path} does nothing without the job hooks"
             yield Check("jobs' GPUs", FAIL, detail, [f"{INSTALL} --job-hooks"])
         return
     givers = gpu_assign.find(now.nodes, now.config)

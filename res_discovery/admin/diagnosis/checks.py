@@ -10,9 +10,9 @@ from ... import __version__
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
 from ...model.faults import FAULTS
-from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, Resource
+from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, USAGE_RESOURCES, Resource
 from ...rules import definitions
-from ..change import job_hooks, ownership
+from ..change import gpu_usage, job_hooks, ownership
 from ..pbs import hooks, sched_config
 from ..pbs.hooks import DISCOVERY, Hook
 from ..ui.ranges import compact
@@ -77,7 +77,8 @@ def optional_hooks(now: Situation) -> Iterator[Check]:
         return
     discovery = hooks.discovery_hook(now.config, now.hook)
     install = INSTALL + " --job-hooks" + ("" if which == job_hooks.ALL else f"={which}")
-    for name, wanted in job_hooks.wanted(now.config, now.hooks, discovery, which).items():
+    optional = job_hooks.wanted(now.config, now.hooks, discovery, which, now.definitions)
+    for name, wanted in optional.items():
         title = name[len(DISCOVERY) + 1 :] + " hook"
         if name not in now.hooks:
             yield Check(title, FAIL, f"{name} does not exist", [install])
@@ -109,6 +110,8 @@ def resources(now: Situation) -> Iterator[Check]:
     wanted = list(now.config.resources().values())
     if job_hooks.installed(now.hooks) == job_hooks.ALL:
         wanted += JOB_RESOURCES.values()
+        usage = gpu_usage.names(now.config, now.hooks, now.definitions)
+        wanted += [USAGE_RESOURCES[name] for name in usage if name not in now.definitions]
     missing = [each.name for each in wanted if each.name.lower() not in now.definitions]
     good = f"{count(len(wanted), 'resource')} defined"
     yield verdict("definitions", missing, good, f"not defined: {abridge(missing)}", [INSTALL])

@@ -16,21 +16,25 @@ from .plan import Plan
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _QUOTED_WORD = re.compile(r"""['"]([A-Za-z][\w-]*)['"]""")
 _KEY = r"\s*\[([^\n=]{1,200}?)\]\s*=(?!=)"
-_READ = re.compile(r"""resources_available\s*\[\s*['"][\w-]+['"]\s*\]""")
-_HANDED_ON = re.compile(r"resources_available\b(?!\s*\[)")
 
 
-def assigned(script: bytes, config: bytes, names: Iterable[str]) -> List[str]:
-    """Where it computes a resource's name, any in its script or config may be meant."""
+def assigned(
+    script: bytes, config: bytes, names: Iterable[str], owner: str = "resources_available"
+) -> List[str]:
+    """Gives the resources of that attribute which a script seems to set.
+
+    Where it computes a resource's name, any in its script or config may be meant.
+    """
     code = _COMMENT.sub("", script.decode("latin-1"))
     # Once it is in a variable, any subscript may be of it.
-    is_handed_on = bool(_HANDED_ON.search(code))
-    keys = re.findall((r"[\w)\]]" if is_handed_on else "resources_available") + _KEY, code)
+    is_handed_on = bool(re.search(owner + r"\b(?!\s*\[)", code))
+    keys = re.findall((r"[\w)\]]" if is_handed_on else owner) + _KEY, code)
     literal_keys = [_QUOTED_WORD.fullmatch(key.strip()) for key in keys]
-    found = set(re.findall(r"resources_available\.(\w+)\s*=(?!=)", code))
+    found = set(re.findall(owner + r"\.(\w+)\s*=(?!=)", code))
     found.update(key.group(1) for key in literal_keys if key)
     if not all(literal_keys) or (is_handed_on and re.search(r"\bsetattr\(|\.update\(", code)):
-        found.update(_QUOTED_WORD.findall(_READ.sub("", code) + config.decode("latin-1")))
+        unread = re.sub(owner + r"""\s*\[\s*['"][\w-]+['"]\s*\]""", "", code)
+        found.update(_QUOTED_WORD.findall(unread + config.decode("latin-1")))
     lowered = {name.lower() for name in found}
     return [name for name in names if name.lower() in lowered]
 

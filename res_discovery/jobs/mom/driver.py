@@ -23,9 +23,12 @@ class TimedOut(NotNow):
         self.waited = waited
 
 
-def ask(task: supervisor.Task, folder: str, seconds: float) -> Any:
-    """Runs the task in a helper. Raises NotNow if the driver gives no answer."""
-    path, boot = f"{folder}/{SILENT_DRIVER}", Host().boot_id()
+def ask(task: supervisor.Task, folder: str, seconds: float, memo: str = SILENT_DRIVER) -> Any:
+    """Runs the task in a helper. Raises NotNow if the driver gives no answer.
+
+    `memo` is the file in which a time-out is noted.
+    """
+    path, boot = f"{folder}/{memo}", Host().boot_id()
     stored = load(path)
     last_boot, until, waited = stored if isinstance(stored, tuple) else (boot, 0, 0)
     if last_boot == boot and time.monotonic() < until and seconds <= waited:

@@ -1,13 +1,43 @@
 """The host's job hook. It hands each of PBS's events to the step that deals with it."""
 
-from ...base.hints import Any
+from ...base.hints import Any, List, Sequence
 from .job_run import JobRun
 from .start_and_end import StartAndEnd
 from .suspension import Suspension
 from .tasks import Tasks
 
 
-def run(pbs: Any) -> None:
+def run(pbs: Any, usage_names: Sequence[str] = ()) -> None:
+    """A job's use is read while it has its GPUs: after it gets them, and before it lets them go."""
+    is_starting = pbs.event().type in (pbs.EXECJOB_BEGIN, pbs.EXECJOB_PRERESUME)
+    if is_starting:
+        _act(pbs)
+    if usage_names and pbs.event().type not in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ATTACH):
+        try:
+            _record_usage(pbs, list(usage_names))
+        except Exception as fault:  # No figure is worth a job.
+            pbs.logmsg(pbs.LOG_WARNING, f"res_discovery_gpu: usage is not recorded: {fault!a}")
+    if not is_starting:
+        _act(pbs)
+
+
+def _record_usage(pbs: Any, names: List[str]) -> None:
+    from .usage import Usage
+
+    event, usage = pbs.event(), Usage(pbs, names)
+    if event.type == pbs.EXECHOST_PERIODIC:
+        usage.period(event.job_list or {})
+    elif event.type == pbs.EXECJOB_BEGIN:
+        usage.begin(event.job)
+    elif event.type in (pbs.EXECJOB_POSTSUSPEND, pbs.EXECJOB_PRERESUME):
+        usage.switch(event.job, runs=event.type == pbs.EXECJOB_PRERESUME)
+    elif event.type == pbs.EXECJOB_EPILOGUE:
+        usage.finish(event.job)
+    elif event.type != pbs.EXECHOST_STARTUP:
+        usage.end(event.job)
+
+
+def _act(pbs: Any) -> None:
     event = pbs.event()
     if event.type == pbs.EXECHOST_STARTUP:
         JobRun(pbs).cleaner.repair(is_startup=True)

@@ -20,7 +20,7 @@ _INTEGRATED_MEMORY = 2 * GIB
 
 # The link's width, as it reads from a device that does not answer.
 _ALL_BITS_SET = 63
-_ASLEEP = ("suspending", "suspended", "resuming")
+ASLEEP = ("suspending", "suspended", "resuming")
 
 Properties = Dict[str, int]
 
@@ -40,7 +40,7 @@ def _is_dead(host: Host, address: str) -> bool:
         width = folder + "/current_link_width"
         return (
             host.read_number(width) == _ALL_BITS_SET
-            and host.read(folder + "/power/runtime_status") not in _ASLEEP
+            and host.read(folder + "/power/runtime_status") not in ASLEEP
             and host.read_number(width) == _ALL_BITS_SET
         )
     # A partial capture may lack the bus, or all of it but a card or two.

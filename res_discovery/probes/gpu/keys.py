@@ -15,6 +15,8 @@ EXCLUDE: Key[List[str]] = Key(
 ASSIGN = Key("gpu.assign", lambda field: field.flag(), default=False)
 VISIBLE_AS = Key("gpu.visible_as", lambda field: field.choice(("uuid", "index"), "form"), "uuid")
 BIND = Key("gpu.bind", lambda field: field.flag(), default=False, captured=None)
+USAGE = Key("gpu.usage", lambda field: field.flag(), default=False, captured=None)
+EPILOGUE = Key("gpu.epilogue", lambda field: field.flag(), default=False, captured=None)
 # A capture comes from elsewhere, and must not choose a library for this machine to load.
 NVML_LIBRARY: Key[Optional[str]] = Key(
     "gpu.nvml_library",

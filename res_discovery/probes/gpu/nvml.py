@@ -68,8 +68,8 @@ def survey(library: Optional[str], identify: bool = False, deadline: float = 0.0
 
     try:
         count = nvml.nvmlDeviceGetCount()
-        driver = _optional(nvml, nvml.nvmlSystemGetDriverVersion)
-        cuda = _optional(nvml, nvml.nvmlSystemGetCudaDriverVersion)
+        driver = optional(nvml, nvml.nvmlSystemGetDriverVersion)
+        cuda = optional(nvml, nvml.nvmlSystemGetCudaDriverVersion)
     except nvml.NVMLError as error:
         raise _failure(error) from None
     cuda_version = f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
@@ -85,7 +85,7 @@ def survey(library: Optional[str], identify: bool = False, deadline: float = 0.0
     return Survey(nvml_health.once_registered(nvml, cards, deadline), problems, faults)
 
 
-def _optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:
+def optional(nvml: Any, query: Callable[..., Any], *arguments: Any) -> Any:
     try:
         answer = query(*arguments)
     except UnicodeDecodeError as error:
@@ -114,10 +114,10 @@ def handles_by_uuid(nvml: Any) -> Dict[str, Any]:
 def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
     from . import nvml_health
 
-    ask = functools.partial(_optional, nvml)
+    ask = functools.partial(optional, nvml)
     bus_id = ask(lambda: nvml.nvmlDeviceGetPciInfo(handle).busId)
     capability = ask(nvml.nvmlDeviceGetCudaComputeCapability, handle)
-    slices = _slices(nvml, handle) if is_in_mig_mode(nvml, handle) else None
+    slices = slices_of(nvml, handle) if is_in_mig_mode(nvml, handle) else None
     has_minor = ask(nvml.nvmlDeviceGetMinorNumber, handle) is not None
     units = []
     if identify:
@@ -140,22 +140,22 @@ def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
 
 
 def is_in_mig_mode(nvml: Any, handle: Any) -> bool:
-    modes = _optional(nvml, nvml.nvmlDeviceGetMigMode, handle)
+    modes = optional(nvml, nvml.nvmlDeviceGetMigMode, handle)
     return bool(modes and modes[0] == nvml.NVML_DEVICE_MIG_ENABLE)
 
 
 def _memory_mib(nvml: Any, handle: Any) -> int:
-    memory = _optional(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
+    memory = optional(nvml, nvml.nvmlDeviceGetMemoryInfo, handle)
     return int(memory.total) // MIB if memory else 0
 
 
-def _slices(nvml: Any, handle: Any) -> List[List[Any]]:
+def slices_of(nvml: Any, handle: Any) -> List[List[Any]]:
     """Groups the MIG devices by GPU instance, since those of one instance share its memory."""
     instances: Dict[Any, List[Any]] = {}
-    for index in range(_optional(nvml, nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
-        device = _optional(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
+    for index in range(optional(nvml, nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        device = optional(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
         if device is not None:
-            instance = _optional(nvml, nvml.nvmlDeviceGetGpuInstanceId, device)
+            instance = optional(nvml, nvml.nvmlDeviceGetGpuInstanceId, device)
             key = ("index", index) if instance is None else ("instance", instance)
             instances.setdefault(key, []).append(device)
     return list(instances.values())

@@ -29,12 +29,19 @@ def _slice(nvml: Any, ask: Ask, parent: str, card: _File, devices: List[Any]) ->
     for device in devices:
         outer = ask(nvml.nvmlDeviceGetGpuInstanceId, device)
         inner = ask(nvml.nvmlDeviceGetComputeInstanceId, device)
-        uuid = ask(nvml.nvmlDeviceGetUUID, device) or ""
-        uuids.append(uuid if uuid.startswith("MIG-") else f"MIG-{parent}/{outer}/{inner}")  # R450
+        uuids.append(slice_names(nvml, ask, parent, device)[0])
         instance = f"/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{outer}"
         files += [*_capability(instance), *_capability(f"{instance}/ci{inner}")]
     processes = [pid for device in devices for pid in _processes(nvml, device)]
     return Unit(",".join(uuids), files, is_slice=True, processes=processes)
+
+
+def slice_names(nvml: Any, ask: Ask, parent: str, device: Any) -> List[str]:
+    """Gives a MIG device's UUID, and then its name by position, which is all that R450 has."""
+    outer = ask(nvml.nvmlDeviceGetGpuInstanceId, device)
+    inner = ask(nvml.nvmlDeviceGetComputeInstanceId, device)
+    uuid = ask(nvml.nvmlDeviceGetUUID, device) or ""
+    return [*([uuid] if uuid.startswith("MIG-") else []), f"MIG-{parent}/{outer}/{inner}"]
 
 
 def _capability(folder: str) -> List[_File]:

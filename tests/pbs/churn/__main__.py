@@ -18,7 +18,7 @@ from pathlib import Path
 
 from res_discovery.base import control_groups
 
-from ...standins.gpus import A100
+from ...standins.gpus import A100, T4, V100
 from ...support import PROJECT, processes_with
 from ..cluster import require_isolation, wait_for
 from ..site import Site
@@ -26,6 +26,8 @@ from . import verdict
 from .verdict import Job
 
 CARDS, BACKLOG = 8, 60
+# The T4s are in a pool, and each install may move the V100 into it or out of it.
+MIXED = [*[A100] * 5, V100, T4, T4]
 # Longer than a half-arrived job keeps its GPUs.
 STALL_SECONDS = 200
 # Each host has a /dev of its own, and counts as broken without this file.
@@ -39,9 +41,10 @@ def is_running(mom):
 
 
 class Churn:
-    def __init__(self, site, seed, source, has_gate):
+    def __init__(self, site, seed, source, is_basic):
         # Each seed has one meaning of a GPU's fault.
-        self.holds = ("gpu_jobs", "all_jobs")[seed % 2] if has_gate else None
+        self.holds = ("gpu_jobs", "all_jobs")[seed % 2] if not is_basic else None
+        self.is_basic, self.takes_the_epilogue = is_basic, seed % 3 == 0
         self.site, self.random = site, random.Random(seed)
         self.jobs, self.groups, self.excused, self.leavers = [], {}, set(), set()
         self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
@@ -66,14 +69,14 @@ class Churn:
                 mom.run("mknod", "-m666", f"/dev/nvidia{card}", "c", 4000, card)
                 # A hook with the job's umask would make it unreadable.
                 (mom.driver.folder / f"mode.{card}").write_text("0")
-            site.plug(mom, *[A100 for _ in cards])
+            site.plug(mom, *MIXED[: len(cards)])
             mom.run("touch", SOUND)
         site.qmgr(*(f"set node node{n} resources_available.ncpus=12" for n in (1, 3)))
         # The scheduler repeats a resume that fails, as with a dead MoM, until its cycle ends.
         site.qmgr("set server scheduler_iteration=2", "set sched default sched_cycle_length=5")
         self.install_again()
         for mom in self.gpu_hosts:
-            site.wait_for_value(mom.name, "ngpus", str(CARDS))
+            site.wait_for_value(mom.name, "gpu_count", str(CARDS))
 
     def submit(self):
         choose, chance = self.random.choice, self.random.random
@@ -83,6 +86,9 @@ class Churn:
         select = "+".join(f"1:ncpus={choose([1] * 9 + [7])}:ngpus={count}" for count in gpus)
         if len(gpus) == 3:  # The scheduler would give the first chunk a host that the others need.
             select = select.replace("ngpus=0", "host=node3")
+        if not self.is_basic:
+            job = job._replace(counter=choose(["ngpus", "ngpus", "ngpus", "small"]))
+            select = select.replace("ngpus", job.counter)
         options = ["-l", f"select={select},place=scatter"]
         options += ["-l", "gpu_cmode=exclusive"] * job.is_exclusive
         options += ["-l", "gpu_mps=true"] * job.has_mps
@@ -249,6 +255,10 @@ class Churn:
         if self.holds:
             keys.update(custom={"sound": {"exists": SOUND}}, expect={".": {"sound": True}})
             keys.update(health={"gpu_faults_hold": self.holds, "clear_after": 2})
+        if not self.is_basic:
+            models = self.random.choice([["t4"], ["t4", "v100"]])
+            keys["gpu"].update(pools={"small": [{"gpu_model": each} for each in models]})
+            keys["gpu"].update(usage=True, epilogue=self.takes_the_epilogue)
         variables = {"PYTHONPATH": str(self.random.choice(self.builds))}
         options = ["--job-hooks", "--freq", "2", "--config", self.site.config(**keys)]
         options += ["--gate"] if self.holds else []
@@ -256,8 +266,8 @@ class Churn:
 
     def break_driver(self):
         driver = self.random.choice(self.gpu_hosts).driver
-        driver.has(*[A100] * CARDS, quirks=[self.random.choice(list(DRIVER_FAULTS.values()))])
-        self.later(self.random.uniform(1, 8), lambda: driver.has(*[A100] * CARDS))
+        driver.has(*MIXED, quirks=[self.random.choice(list(DRIVER_FAULTS.values()))])
+        self.later(self.random.uniform(1, 8), lambda: driver.has(*MIXED))
 
     def break_host(self):
         mom = self.random.choice(self.site.moms)
@@ -308,7 +318,8 @@ class Churn:
     def leftovers(self):
         site, group = self.site, Path(control_groups.of_process(os.getpid()))
         folders = (mom.home / "mom_priv/res_discovery/jobs" / mom.name for mom in site.moms)
-        found = [path for k in folders for path in k.glob("*") if path.suffix in (".job", ".fence")]
+        suffixes = (".job", ".fence", ".usage")
+        found = [path for k in folders for path in k.glob("*") if path.suffix in suffixes]
         found += group.glob("res_discovery.*")
         found += [f"process {pid}" for k in (self.task, "mps-control") for pid in processes_with(k)]
         modes = ((mom.name, n, mom.driver.mode(n)) for mom in site.moms for n in range(CARDS))
@@ -337,6 +348,9 @@ class Churn:
         self.done["holds"] = logs[0].count(" is held, ")
         found += ["no host was ever held"] if self.holds and not self.done["holds"] else []
         found += verdict.starts_on_held_hosts(*logs)
+        if not self.is_basic:
+            jobs = [job for job in self.jobs if job.id not in self.excused]
+            found += verdict.wrong_accounts(jobs, self.diary(), self.site.accounted())
         return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
 
 
@@ -345,7 +359,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=300, help="subjobs count too")
     parser.add_argument("--source", type=Path, default=PROJECT, help="another release's checkout")
-    parser.add_argument("--no-gate", action="store_true", help="as release 1.1.0 needs")
+    parser.add_argument(
+        "--basic", action="store_true", help="no gate, pools or usage, as 1.1.0 needs"
+    )
     parser.add_argument("--logs", type=Path, help="a folder for PBS's logs and the jobs' diary")
     arguments = parser.parse_args()
     require_isolation()
@@ -357,7 +373,7 @@ def main():
     try:
         site.reset()
         site.grow(3)
-        churn = Churn(site, arguments.seed, arguments.source, not arguments.no_gate)
+        churn = Churn(site, arguments.seed, arguments.source, arguments.basic)
         churn.set_up()
         churn.run(arguments.jobs)
         problems = churn.problems()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...standins.gpus import uuid
 
 EXCLUSIVE = 3
+CARDS_OF = {"": range(8), "ngpus": range(6), "small": range(5, 8)}
 
 
 class Job(NamedTuple):
@@ -18,6 +19,7 @@ class Job(NamedTuple):
     after: tuple = ()
     is_exclusive: bool = False
     has_mps: bool = False
+    counter: str = ""  # By which it has asked for its GPUs, where that matters.
 
 
 def problems(jobs, excused, diary):
@@ -54,11 +56,25 @@ def _wrong_gpus(job, start):
     named = variables.get("CUDA_VISIBLE_DEVICES", "")
     if len(cards) not in job.gpus or named != ",".join(map(uuid, cards)):
         return f"{job.id} asked for {job.gpus}, could open {cards}, and was told {named!r}"
+    if set(cards).difference(CARDS_OF[job.counter]):
+        return f"{job.id} asked for {job.counter}, and got {cards}"
     if set(start["modes"]) - {EXCLUSIVE if job.is_exclusive else 0}:
         return f"{job.id} found its cards in modes {start['modes']}"
     if ("CUDA_MPS_PIPE_DIRECTORY" in variables) != bool(job.has_mps and cards):
         return f"{job.id} had the wrong variables: {variables}"
     return None
+
+
+def wrong_accounts(jobs, diary, accounted):
+    """The E record must name the GPUs that the job's last run could open."""
+    starts = defaultdict(list)
+    for entry in (entry for entry in diary if entry["what"] == "start"):
+        starts[entry["job"]].append(entry)
+    for job in (job for job in jobs if job.id in accounted and starts[job.id]):
+        last = [entry for entry in starts[job.id] if entry["run"] == starts[job.id][-1]["run"]]
+        had = {entry["host"]: list(map(uuid, entry["cards"])) for entry in last if entry["cards"]}
+        if accounted[job.id].get("gpu_ids", {}) != had:
+            yield f"{job.id} had {had}, and its E record has {accounted[job.id].get('gpu_ids')}"
 
 
 def _shared_cards(diary):
@@ -99,7 +115,10 @@ def starts_on_held_hosts(server_log, scheduler_log):
             # Times are whole seconds, so the job's cycle began no earlier than this one.
             began = max((each for each in cycles if each < now), default="")
             for part in re.split(r"[()+]+", run[2].strip("()")):
-                holds = ["degraded", *["gpu_degraded"] * bool(re.search(":ngpus=[1-9]", part))]
+                holds = [
+                    "degraded",
+                    *["gpu_degraded"] * bool(re.search(":(ngpus|small)=[1-9]", part)),
+                ]
                 vnode = part.partition(":")[0]
                 if any(held_since.get((vnode, hold), now) < began for hold in holds):
                     found.append(f"{run[1]} was started on {vnode} at {now}, while that was held")

@@ -1,0 +1,113 @@
+"""Reads the use, memory, energy and faults of some GPUs. It may hang, so only a helper runs it."""
+
+import functools
+
+from ...base.errors import DriverError
+from ...base.hints import Any, Dict, Iterable, List, Optional, Tuple
+from ...health import gpu_faults
+from ...health.keys import IGNORE
+from ...host.live import Host
+from ...model.faults import Fault
+from ...model.gpus import Gpu, Reading, Unit
+from ...model.key import Options
+from . import amd, pci
+from .keys import NVML_LIBRARY
+
+_MILLI, _MICRO = 1e-3, 1e-6
+
+
+def take(host: Host, settings: Options, gpus: List[str]) -> Dict[str, Reading]:
+    """`gpus` are named as in a job's record. Raises ProbeError if NVML cannot be loaded."""
+    ignored, absence = settings[IGNORE], Fault("gpu_missing")
+    # AMD's ids have one dash, and NVIDIA's several.
+    nvidias = [name for name in gpus if name.count("-") > 1]
+    found = dict(_of_amd(host, settings)) if gpus != nvidias else {}
+    try:
+        found.update(_of_nvidia(settings, nvidias) if nvidias else ())
+    except DriverError as error:
+        absence = Fault("gpu_driver", error.code)
+    lost = Reading(faults=[] if absence.is_among(ignored) else [absence.element()])
+    return {name: found.get(name, lost) for name in gpus}
+
+
+def _faults(card: Gpu, settings: Options) -> List[str]:
+    if gpu_faults.awaits_fabric(card):  # Our own start of the driver may have begun that.
+        card = card._replace(health={**card.health, "fabric_state": 0})
+    return [fault.element() for fault in gpu_faults.faults(card, settings[IGNORE])]
+
+
+def _scaled(number: Optional[int], factor: float) -> Optional[float]:
+    return None if number is None else number * factor
+
+
+def _of_nvidia(settings: Options, wanted: List[str]) -> Iterable[Tuple[str, Reading]]:
+    from . import nvml as library
+
+    nvml = library.start(settings[NVML_LIBRARY])
+    for uuid, handle in library.handles_by_uuid(nvml).items():
+        try:
+            yield from _of_nvidia_card(nvml, settings, uuid, handle, wanted)
+        except nvml.NVMLError:  # The card is lost.
+            continue
+
+
+def _of_nvidia_card(
+    nvml: Any, settings: Options, uuid: str, handle: Any, wanted: List[str]
+) -> Iterable[Tuple[str, Reading]]:
+    from . import nvml as library
+    from . import nvml_health, nvml_units
+
+    ask, slices = functools.partial(library.optional, nvml), {}
+    if library.is_in_mig_mode(nvml, handle):
+        devices = (device for instance in library.slices_of(nvml, handle) for device in instance)
+        named = {k: each for each in devices for k in nvml_units.slice_names(nvml, ask, uuid, each)}
+        slices = {k: named[k.split(",")[0]] for k in wanted if k.split(",")[0] in named}
+    if not (slices or uuid in wanted):
+        return
+
+    def memory_percent(device: Any) -> Optional[float]:
+        # Version 1 counts what the driver has reserved as used.
+        query = nvml.nvmlDeviceGetMemoryInfo
+        memory = ask(query, device, nvml.nvmlMemory_v2) or ask(query, device)
+        return 100 * memory.used / memory.total if memory and memory.total else None
+
+    address = pci.sysfs_address(ask(lambda: nvml.nvmlDeviceGetPciInfo(handle).busId) or "")
+    faults = _faults(Gpu("nvidia", address, health=nvml_health.facts(nvml, handle)), settings)
+    # NVML has use and energy only for a whole card, which a slice must not be charged for.
+    for name, device in slices.items():
+        yield name, Reading(memory_percent=memory_percent(device), faults=faults)
+    if uuid in wanted:
+        busy = ask(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+        joules = _scaled(ask(nvml.nvmlDeviceGetTotalEnergyConsumption, handle), _MILLI)
+        watts = _scaled(ask(nvml.nvmlDeviceGetPowerUsage, handle), _MILLI)
+        yield uuid, Reading(busy, memory_percent(handle), joules, watts, faults)
+
+
+def _of_amd(host: Host, settings: Options) -> Iterable[Tuple[str, Reading]]:
+    host.identifies = True
+    for card in amd.survey(host, settings, pci.scan(host)).gpus:
+        for unit in (Unit(*fields) for fields in card.units):
+            # The kernel's files describe a whole card, even where they stand under a partition.
+            reading = (
+                Reading() if unit.is_slice else _of_amd_card(host, f"{pci.DEVICES}/{card.address}")
+            )
+            yield unit.name(), reading._replace(faults=_faults(card, settings))
+
+
+def _of_amd_card(host: Host, folder: str) -> Reading:
+    if host.read(folder + "/power/runtime_status") in amd.ASLEEP:  # A read would fail, or wake it.
+        return Reading(busy_percent=0)
+
+    def sensor(*names: str) -> Optional[int]:
+        paths = (
+            f"{folder}/hwmon/{each}/{k}" for each in host.list(folder + "/hwmon") for k in names
+        )
+        return next((n for n in map(host.read_number, paths) if n is not None), None)
+
+    used, total = (host.read_number(f"{folder}/mem_info_vram_{k}") for k in ("used", "total"))
+    return Reading(
+        host.read_number(folder + "/gpu_busy_percent"),
+        _scaled(used, 100 / total) if total else None,
+        _scaled(sensor("energy1_input"), _MICRO),
+        _scaled(sensor("power1_average", "power1_input"), _MICRO),
+    )

@@ -55,4 +55,4 @@ class Administrator:
             elif words[:1] == ["res-discovery"]:
                 self.run(*words[1:])
             else:
-                assert words[:1] in ([], ["["]), words
+                assert words[:1] in ([], ["["], ["sleep"]), words

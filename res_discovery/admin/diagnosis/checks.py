@@ -21,6 +21,7 @@ from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, export_config,
 
 # Disabling and enabling the hook makes every host publish everything.
 _REPUBLISH = [qmgr(f"set hook {DISCOVERY} enabled={state}") for state in ("false", "true")]
+_REPUBLISH.insert(1, f"sleep {hooks.SCRIPT_DELAY}")
 
 
 def discovery_hook(now: Situation) -> Iterator[Check]:

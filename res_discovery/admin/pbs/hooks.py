@@ -51,7 +51,8 @@ DEFAULT_FREQ = 120
 ALARM_MARGIN = 15
 LEAST_ALARM_MARGIN = 2
 # A host gets a hook's attributes before its script and config. Enabled too soon, it would run with
-# the old ones once more, and with the new ones only a period later.
+# the old ones once more, and with the new ones only a period later. OpenPBS 20 also loses a change
+# that is made while it is still sending an earlier one.
 SCRIPT_DELAY = 2
 # In an order that PBS accepts: `fail_action` and `freq` each need certain events.
 ATTRIBUTES = ("event", "user", "alarm", "freq", "order", "debug", "fail_action")
@@ -155,9 +156,10 @@ def plan_hook(plan: Plan, name: str, live: Optional[Hook], wanted: Hook) -> None
         plan.pause(SCRIPT_DELAY)  # While it arrives, it loads from GPU_END's, which goes first.
     if new_script:
         plan.import_file(name, "python", wanted.script)
-    if wanted.is_enabled() and not enabled:
-        if old.script and (new_script or old.config != wanted.config):
-            plan.pause(SCRIPT_DELAY)
+    is_of_hosts = "exec" in wanted.attributes.get("event", "")
+    if wanted.is_enabled() and (not enabled or (is_of_hosts and differing)):
+        if is_of_hosts and len(plan.steps) > before:
+            plan.pause(SCRIPT_DELAY)  # This last change then takes all the attributes to each host.
         plan.qmgr(f"set hook {name} enabled=true")
     if len(plan.steps) > before:
         plan.summary.append(f"{'update' if live else 'create'} hook {name}")

@@ -7,6 +7,7 @@ import os
 import pytest
 
 from res_discovery import __version__
+from res_discovery.admin.pbs import server as pbs_server
 from res_discovery.admin.ui import terminal
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
@@ -358,4 +359,15 @@ def test_no_job_can_start_between_the_steps_of_an_install(admin, server):
         hook.python = hook.python.replace(b" build ", b" build 0")
     again = admin.json("install", *admin.config(gpu={"assign": True}, timeout=20))["qmgr"]
     assert len([line for line in again if line.startswith("import hook res_discovery_gpu")]) == 2
-    assert [line for line in again if "_gpu_" in line and "enabled" in line] == []
+    assert [line for line in again if "_gpu_" in line and "enabled=false" in line] == []
+
+
+@pytest.mark.parametrize("change", [["--freq", "7"], ["--job-hooks"]])
+def test_the_last_change_to_a_hosts_hook_comes_after_a_pause(admin, server, monkeypatch, change):
+    scripts, real = [], pbs_server.run_script
+    monkeypatch.setattr(pbs_server, "run_script", lambda *a: scripts.append(a[0]) or real(*a))
+    admin.install()
+    admin.install(*change)
+    lines = [(n, line) for script in scripts for n, line in enumerate(script)]
+    enabling = [n for n, line in lines if "enabled=true" in line and "submit" not in line]
+    assert (len(enabling) > 1, set(enabling)) == (True, {0})

@@ -15,7 +15,7 @@ from ..health.judge import with_verdict
 from ..health.keys import CLEAR_AFTER, IGNORE
 from ..host.live import Host
 from ..model.report import FAILED, Outcome, Report
-from ..model.resources import ERRORS
+from ..model.resources import ERRORS, STAMP
 from ..model.site_facts import SiteFacts
 from ..probes.gpu.keys import ASSIGN, POOLS
 from ..rules import definitions, host_name
@@ -161,6 +161,9 @@ class _Run:
         )
         standing = {name: sent[name] for name in unknown if name in sent}
         wanted = {} if settings.log_only else publisher.place({**standing, **texts})
+        if self.site.stamps and STAMP.name in publisher.types:
+            stamp = self.site.stamp(BUILD, self.state.part(ConfigCache).config[0])
+            wanted[natural] = {**wanted.get(natural, {}), STAMP.name: stamp}
         shown = publisher.disagreements(sent)
         if settings[ASSIGN]:  # The job hook may have lowered a counter, and that is no rival.
             others = last.disputed.keys() - settings.counters()

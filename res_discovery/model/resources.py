@@ -27,6 +27,10 @@ ERRORS = "discovery_errors"
 # Among those errors: the MoM's `$logevent` lets jobs' environments into its log.
 LOGEVENT = "logevent"
 
+# After `install --wait`, each host says here which script and config it has last run. Flag i hides
+# it from users.
+STAMP = Resource("discovery_stamp", STRING, "", "the script and config last run", flag="hi")
+
 # For a whole job, with the job hooks. Flag m lets the execution hosts see the request.
 JOB_RESOURCES = {
     "gpu_cmode": Resource("gpu_cmode", STRING, "", "compute mode of the job's GPUs", flag="m"),

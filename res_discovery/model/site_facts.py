@@ -1,5 +1,7 @@
 """Site facts are what `install` saw on the server and a host cannot. The hook's script has them."""
 
+import zlib
+
 from ..base.hints import Dict, List, NamedTuple
 
 
@@ -18,6 +20,12 @@ class SiteFacts(NamedTuple):
     pools: List[str] = []
     # And those of `resources_used` that they set. It is empty without gpu.usage.
     usage: List[str] = []
+    # Whether the hosts publish `discovery_stamp`.
+    stamps: bool = False
+
+    def stamp(self, build: str, config: bytes) -> str:
+        """Names a script that has these facts, together with its config."""
+        return f"{build}.{zlib.crc32(ascii(tuple(self)).encode() + config):08x}"
 
     def values_of(self, vnode: str) -> Dict[str, str]:
         return {

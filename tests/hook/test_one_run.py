@@ -5,10 +5,11 @@ from collections import Counter
 
 import pytest
 
-from res_discovery import hook
+from res_discovery import BUILD, hook
 from res_discovery.base import supervisor
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.hook import one_run, state
+from res_discovery.model.site_facts import SiteFacts
 
 from ..pbs_double import Pbs, Size
 from ..standins.gpus import A100, T4
@@ -148,6 +149,20 @@ def test_a_run_that_is_under_way_when_the_hook_is_disabled_writes_nothing(mom):
     assert mom.run().values == {}
     attributes.write_text("hook_name=res_discovery\n")
     assert set(mom.run().values) == EVERYTHING
+
+
+@pytest.mark.parametrize("keys", [{}, {"log_only": True}])
+def test_the_stamp_names_the_script_and_the_config_that_have_run(mom, keys):
+    mom.define(discovery_stamp="string")
+    mom.configure(**keys)
+    assert "discovery_stamp" not in mom.run().values
+    mom.site = {"stamps": True}
+    stamps = set()
+    for timeout in (14, 15):
+        mom.configure(timeout=timeout, **keys)
+        stamps.add(SiteFacts(stamps=True).stamp(BUILD, (mom.home / "config").read_bytes()))
+        assert (mom.run().values["discovery_stamp"] in stamps, mom.run().values) == (True, {})
+    assert len(stamps) == 2
 
 
 def test_hosts_that_boot_together_do_not_refresh_together(monkeypatch):

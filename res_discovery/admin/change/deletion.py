@@ -2,6 +2,7 @@
 
 from typing import Dict, Iterable, List
 
+from ...model.resources import STAMP
 from ..fleet.profiles import BLANK, grouped
 from ..pbs import server, workload
 from ..pbs.nodes import Vnode
@@ -20,7 +21,7 @@ def obstacles(
     holders = grouped(
         (name, vnode.name)
         for vnode in vnodes
-        for name in vnode.available.keys() & set(names)
+        for name in vnode.available.keys() & set(names) - {STAMP.name}
         if vnode.available[name] not in (own.get(vnode.name, {}).get(name), *BLANK)
     )
     for name, found in holders.items():

@@ -30,7 +30,7 @@ class ValueChange(NamedTuple):
 class Preview:
     def __init__(self, old: Optional[Hook], new: Optional[Hook], trial: bool = False) -> None:
         """Between two states of the discovery hook, where None is no hook."""
-        self.trial = trial
+        self.title = f"Values that {'would change without log_only' if trial else 'change'}"
         self.versions = (_version(old), _version(new))
         self.config_diff = _diff(old.config, new.config) if old and new else []
         self.values: List[ValueChange] = []
@@ -114,8 +114,7 @@ class Preview:
         if self.config_diff:
             yield from map(terminal.plain, ["", *self.config_diff])
         if self.values:
-            title = "would change without log_only" if self.trial else "change"
-            yield from ["", *terminal.heading(f"Values that {title}")]
+            yield from ["", *terminal.heading(self.title)]
             yield from terminal.table(_value_rows(self.values), indent=2)
         if self.unchanged:
             yield from terminal.section("Values that the rules keep", _value_rows(self.unchanged))

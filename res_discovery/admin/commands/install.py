@@ -9,12 +9,13 @@ from ...bundle import builder
 from ...config.file import Config, default_config
 from ...health.keys import GPU_FAULTS_HOLD, GPU_JOBS
 from ...model.faults import GPU_DEGRADED
-from ...model.resources import JOB_RESOURCES, USAGE_RESOURCES, Resource
+from ...model.resources import JOB_RESOURCES, STAMP, USAGE_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN, USAGE
 from ...rules import definitions
 from ..change import (
     absent_hosts,
+    confirmation,
     deletion,
     forecast,
     gate,
@@ -36,7 +37,7 @@ from ..ui.command import FINDING, Result, add_dry_run, load_config, parse_config
 from ..ui.terminal import count, few
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
-EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --job-hooks"]
+EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --wait"]
 # The server sends hosts new definitions a second late, and the hook skips what is not defined.
 DEFINITIONS_DELAY = 2.5
 
@@ -57,6 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gate", action="store_true", help="keep new jobs off degraded hosts; upgrades keep it")
     add("--no-gate", action="store_false", dest="gate", help="stop that, also for waiting jobs")
     add("--force", action="store_true", help="go on though the gate would hold many more hosts")
+    add(
+        "--wait",
+        nargs="?",
+        const=0,
+        metavar="SECONDS",
+        type=_period,
+        help="wait until each host that is up has run the hook, and say what has really changed",
+    )
     parser.set_defaults(job_hooks=None, gate=None)  # None keeps what is installed.
     add_dry_run(parser)
 
@@ -77,6 +86,7 @@ class _Installation(Site):
     def __init__(self, arguments: argparse.Namespace, given: Optional[Config]) -> None:
         super().__init__()
         self.arguments, self.plan = arguments, Plan()
+        self.seconds_to_wait: Optional[int] = getattr(arguments, "wait", None)
         config = given or _live_config(self.hook)
         self.schedulers = sched_config.schedulers()
         own = ownership.own_values(self.nodes, self.hook, self.backup)
@@ -120,13 +130,38 @@ class _Installation(Site):
         say_unless_json(self.arguments, [*lines, *self.gate.lines()])
         self.note_what_is_left_behind()
         self.warn()
-        if not settings.log_only:
-            plan.manual += preview.task()
         if not dry_run and (plan.steps or self.backup.unfinished):
             self.note_in_backup(wanted)
             self.carry_out()
+        if self.seconds_to_wait is not None and not dry_run:
+            facts["wait"] = self.wait(wanted[DISCOVERY], preview)
+        if not settings.log_only:
+            plan.manual += preview.task()
         result = plan.result(dry_run, **facts)
         return Result(result.json, [*result.lines, "", *refusal], FINDING) if refusal else result
+
+    def wait(self, hook: Hook, preview: Preview) -> Dict[str, Any]:
+        wait = confirmation.Wait(self.hook or hook, hook, self.config, self.seconds_to_wait or 0)
+        wait.run()
+        outcome = wait.outcome(self.vnodes, self.definitions)
+        say_unless_json(self.arguments, outcome.lines())
+        preview.stranded.update(outcome.stranded)
+        found = outcome.to_json()
+        return {
+            **wait.report(self.plan),
+            "values": found["values"],
+            "stranded": found["dependents"],
+        }
+
+    def wants_stamps(self) -> bool:
+        """From the first `--wait` on, for as long as the resource stays defined."""
+        is_defined, is_ours = (
+            STAMP.name in self.definitions,
+            STAMP.name in self.backup.added_resources,
+        )
+        if self.seconds_to_wait is not None and is_defined and not is_ours:
+            raise CommandError(f"--wait needs the name {STAMP.name}, which the site has defined")
+        return self.seconds_to_wait is not None or (is_defined and is_ours)
 
     def wanted_hooks(self) -> Dict[str, Hook]:
         settings = self.config.shared
@@ -134,7 +169,7 @@ class _Installation(Site):
         holds_gpu_jobs = bool(self.gate.new) and settings[GPU_FAULTS_HOLD] == GPU_JOBS
         # Otherwise the gate changes nothing for the hosts, which then need no new script.
         has_gate = holds_gpu_jobs or (bool(self.gate.new) and settings.publish is not None)
-        site = SiteFacts(self.kept, hand_set, has_gate=has_gate)
+        site = SiteFacts(self.kept, hand_set, has_gate=has_gate, stamps=self.wants_stamps())
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
         which = self.arguments.job_hooks
         which = job_hooks.installed(self.hooks) if which is None else which
@@ -160,6 +195,7 @@ class _Installation(Site):
     def plan_changes(self, wanted: Dict[str, Hook]) -> None:
         plan, resources = self.plan, list(self.config.resources().values())
         node_values.plan_resumption(plan)
+        resources += [STAMP] if self.wants_stamps() else []
         if hooks.GPU_START in wanted:
             resources += JOB_RESOURCES.values()
             usage = gpu_usage.names(self.config, self.hooks, self.definitions)

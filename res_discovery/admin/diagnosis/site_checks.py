@@ -3,18 +3,20 @@
 import os
 from typing import Dict, Iterator, List, Optional, Tuple
 
+from ...bundle import builder
 from ...model import values
 from ...model.faults import FAULTS
+from ...model.resources import STAMP
 from ...probes.gpu.models import model_names
 from ...requests import spelling
 from ...rules.select_spec import Chunk, term
-from ..change import absent_hosts, indirect, leftovers
+from ..change import absent_hosts, confirmation, indirect, leftovers
 from ..fit.matching import Cluster
 from ..fleet.profiles import BLANK
 from ..pbs import node_values, server, workload
 from ..pbs.hooks import DISCOVERY
 from ..pbs.workload import Demand
-from ..ui.ranges import natural_order
+from ..ui.ranges import compact, natural_order
 from ..ui.terminal import abridge
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
 
@@ -34,6 +36,11 @@ def node_checks(now: Situation) -> Iterator[Check]:
     if behind:
         detail = absent_hosts.describe(behind, now.nodes)
         yield Check("hosts behind", WARN, detail, absent_hosts.STEP)
+    if now.hook and builder.read_site(now.hook.script).stamps and STAMP.name in now.definitions:
+        silent = confirmation.roll(now.nodes, now.hook, now.config).silent
+        if silent:
+            detail = f"{compact(silent)} have not run the present hook and config yet"
+            yield Check("hosts behind", WARN, detail, [f"{INSTALL} --wait"])
 
 
 def defaults(now: Situation) -> Iterator[Check]:

@@ -6,6 +6,7 @@ from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tu
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
 from ...model.faults import DEGRADED, GPU_DEGRADED
+from ...model.resources import STAMP
 from ...requests.qsub_options import Options
 from ...rules.select_advice import TOTALS
 from ...rules.select_spec import Chunk
@@ -29,7 +30,7 @@ _WORTH_ASKING = (
     *("singularity", "container_runtime", "spec_min"),
 )
 _RARELY_ASKED = ("gpu_vendor", "cpu_model", "cpu_flag", "glibc_min", "container_runtime")
-_PBS_OWN = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe"}
+_PBS_OWN = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe", STAMP.name}
 # It needs no quotes, in a shell, a select or Markdown.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
 _VECTOR_FLAGS = ("avx", "amx", "sve", "sme")

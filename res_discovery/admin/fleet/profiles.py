@@ -7,7 +7,7 @@ from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ...model.resources import ERRORS
+from ...model.resources import ERRORS, STAMP
 from ...probes.gpu.keys import POOLS
 from ..pbs.nodes import Node, Vnode
 from . import pool_guess
@@ -60,7 +60,7 @@ FACTS = [*TOTALS, *(name for name in CATALOGUE if name not in (*DERIVED, GPU_DEG
 _PLACES = [name for name, resource in CATALOGUE.items() if resource.is_place]
 _NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED, *_PLACES)
 _OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]
-_PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem")
+_PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem", STAMP.name)
 _NAMES_HARDWARE = re.compile("gpu|cpu|model|type|arch", re.IGNORECASE)
 # The texts that advertise nothing.
 BLANK = {"", "0kb", *values.NEUTRAL.values()}

@@ -1,5 +1,6 @@
 """A throw-away PBS cluster: a server and MoMs, each in namespaces of its own."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,6 +10,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from res_discovery.base import control_groups
 
 ADDRESSES = {"head": "192.0.2.1", **{f"node{n}": f"192.0.2.{10 + n}" for n in range(1, 6)}}
 USER, UID = "pbstester", 61234
@@ -33,6 +36,20 @@ def require_isolation():
     interfaces = [name for _, name in socket.if_nameindex()]
     if interfaces != ["lo"] or os.environ.get("RES_DISCOVERY_SANDBOX") != "1":
         raise SystemExit("this needs namespaces of its own: use `make test-pbs` or `make bench`")
+
+
+@contextlib.contextmanager
+def own_cgroup():
+    """It stands for the MoMs' service, and keeps their fences apart from those of other runs."""
+    before = control_groups.of_process(os.getpid())
+    group = f"{before}/res_discovery_test_{os.urandom(4).hex()}"
+    os.mkdir(group)
+    control_groups.move(os.getpid(), group)
+    try:
+        yield
+    finally:
+        control_groups.move(os.getpid(), before)
+        control_groups.remove(group)
 
 
 class Machine:

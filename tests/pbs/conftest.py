@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from .cluster import require_isolation
+from .cluster import own_cgroup, require_isolation, wait_for
 from .site import Site
 
 NOISE = r"Type \d+ request|tpp_mbox_read|Scheduling Cycle|Scheduler sent"
@@ -11,14 +11,19 @@ NOISE = r"Type \d+ request|tpp_mbox_read|Scheduling Cycle|Scheduler sent"
 @pytest.fixture(scope="session")
 def running_site(pytestconfig):
     require_isolation()
-    pytestconfig.site = Site()
-    return pytestconfig.site
+    with own_cgroup():
+        pytestconfig.site = Site()
+        yield pytestconfig.site
 
 
 @pytest.fixture
 def site(running_site):
     running_site.reset()
-    return running_site
+    yield running_site
+    if running_site.head.run("qstat", "-B", check=False).returncode:
+        running_site.head.run("pbs_server")  # So that only this test fails.
+        wait_for(running_site.nodes, "the server")
+        pytest.fail("pbs_server has ended")
 
 
 @pytest.hookimpl(wrapper=True)

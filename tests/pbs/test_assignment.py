@@ -1,6 +1,5 @@
 """Real jobs with GPUs of their own, on hosts that see only cgroup v2, under the kernel's filter."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -45,17 +44,9 @@ def fences():
 
 @pytest.fixture(scope="module")
 def only_v2(running_site):
-    """The test's own group stands for the MoM's service, and keeps its fences apart."""
-    before = control_groups.of_process(os.getpid())
-    group = f"{before}/res_discovery_test_{os.urandom(4).hex()}"
-    os.mkdir(group)
-    control_groups.move(os.getpid(), group)
     for mom in running_site.moms:
         mom.run("sh", "-ec", f"{WITHOUT_V1}; {ONLY_V2}")
     yield
-    for pid in Path(group, "cgroup.procs").read_text().split():  # Daemons that a test restarted.
-        with contextlib.suppress(ProcessLookupError):
-            control_groups.move(int(pid), before)
     mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
     for mom in running_site.moms:
         mom.run("sh", "-c", "umount /sys/fs/cgroup; umount /sys/fs/cgroup")
@@ -63,9 +54,6 @@ def only_v2(running_site):
             each for each in mounts if each[2].startswith("cgroup")
         ):
             mom.run("mount", "-t", kind, "-o", options, kind, place)
-    control_groups.remove(group)
-    for mom in running_site.moms:
-        mom.run("pbs_mom", check=False)
 
 
 @pytest.fixture

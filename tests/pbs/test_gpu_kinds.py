@@ -246,5 +246,5 @@ def test_every_task_of_a_bound_job(site, install):
         assert site.output(job).split()[-1] != "0"
         assert f"{job}: not bound to its GPUs' CPUs: {reason}" in site.moms[0].log()
     job, _ = start(site, "1:ngpus=1:host=node2")
-    attached = site.moms[1].run(tools / "pbs_attach", "-j", job, look, user=USER)
+    attached = site.moms[1].run("setsid", "-w", "pbs_attach", "-j", job, look, user=USER)
     assert attached.stdout.split()[-1] == "1"

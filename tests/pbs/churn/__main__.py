@@ -20,7 +20,7 @@ from res_discovery.base import control_groups
 
 from ...standins.gpus import A100, T4, V100
 from ...support import PROJECT, processes_with
-from ..cluster import require_isolation, wait_for
+from ..cluster import own_cgroup, require_isolation, wait_for
 from ..site import Site
 from . import verdict
 from .verdict import Job
@@ -365,10 +365,11 @@ def main():
     parser.add_argument("--logs", type=Path, help="a folder for PBS's logs and the jobs' diary")
     arguments = parser.parse_args()
     require_isolation()
-    before = control_groups.of_process(os.getpid())
-    group = f"{before}/res_discovery_test_{os.urandom(4).hex()}"
-    os.mkdir(group)
-    control_groups.move(os.getpid(), group)
+    with own_cgroup():
+        return run(arguments)
+
+
+def run(arguments):
     site = Site()
     try:
         site.reset()
@@ -384,8 +385,6 @@ def main():
             state = site.head.run("sh", "-c", "pbsnodes -av; qstat -xtfw", check=False).stdout
             (arguments.logs / "state").write_text(state)
             shutil.copy(site.work / "diary", arguments.logs)
-        control_groups.move(os.getpid(), before)
-        control_groups.remove(group)
     put_off = sum(mom.log().count("goes back to its queue") for mom in site.moms)
     print(*problems, sep="\n")
     excused = sum(job.id in churn.excused for job in churn.jobs)

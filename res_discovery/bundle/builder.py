@@ -17,7 +17,7 @@ import sys
 import textwrap
 import zipfile
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from .. import __version__
 from ..base.errors import CommandError
@@ -95,6 +95,27 @@ def read_site(script: bytes) -> SiteFacts:
         return SiteFacts(**{key: facts[key] for key in SiteFacts._fields if key in facts})
     except (ValueError, SyntaxError, TypeError):
         return SiteFacts()
+
+
+def same_code(one: bytes, other: bytes) -> bool:
+    """Says whether two bundles have the same code, whatever `install` has told them of the site."""
+    return _parts(one) == _parts(other)
+
+
+@functools.lru_cache(maxsize=None)
+def _parts(script: bytes) -> Tuple[bytes, Optional[Dict[str, bytes]]]:
+    """Gives the code before the archive, and the files in it, since its bytes depend on zlib."""
+    head, _, archive = script.rpartition(b"\n# archive ")
+    try:
+        (line,) = _SITE_LINE.findall(head)
+        ast.literal_eval(line.decode())
+        if not re.fullmatch(rb"\w+\n(#[A-Za-z0-9+/=]+\n)+", archive):
+            return script, None
+        build, _, text = archive.partition(b"\n")
+        with zipfile.ZipFile(io.BytesIO(base64.b64decode(text))) as files:
+            return head.replace(line, b"") + build, {k: files.read(k) for k in files.namelist()}
+    except Exception:  # Each kind of damage has an error of its own.
+        return script, None
 
 
 def build_name() -> str:

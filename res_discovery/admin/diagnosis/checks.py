@@ -93,6 +93,10 @@ def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[
     version = f"{stamp.version}, build {stamp.build}" if stamp else "unknown"
     mine = f"{version}, but this command is {__version__}, build {builder.build_name()}"
     outdated = not hooks.same_script(live.script, wanted.script)
+    if outdated and stamp and (stamp.version, stamp.build) == (__version__, builder.build_name()):
+        is_intact = builder.same_code(live.script, wanted.script)
+        mine = f"{version}, but its script has been edited since"
+        mine = f"{version}, but installed for another config or other hooks" if is_intact else mine
     if live.is_newer():
         yield Check(f"{title} version", WARN, mine, [install])
     else:

@@ -179,11 +179,9 @@ def plan_removal(plan: Plan, name: str) -> None:
 
 
 def same_script(one: bytes, other: bytes) -> bool:
-    """The build's name stands for the archive, whose bytes depend on the builder's zlib."""
-    return one == other or (
-        builder.read_stamp(one) is not None
-        and one.split(b"\n# archive ")[0] == other.split(b"\n# archive ")[0]
-    )
+    if one == other:
+        return True
+    return builder.read_site(one) == builder.read_site(other) and builder.same_code(one, other)
 
 
 def of_others(hooks: Dict[str, Hook]) -> Dict[str, Hook]:

@@ -1,6 +1,9 @@
 """`doctor` and `retype`, on the double of a server in use. Advice is pasted, and must work."""
 
+import base64
+import io
 import json
+import zipfile
 
 import pytest
 
@@ -301,3 +304,34 @@ def test_it_does_not_hold_up_the_server_with_a_very_long_history(admin, server):
     admin.install()
     server.attributes["total_jobs"] = "50001"
     assert unused(admin)["detail"].startswith("not checked")
+
+
+def with_another_module(script):
+    head, _, text = script.rpartition(b"\n# archive ")
+    build, _, text = text.partition(b"\n")
+    buffer = io.BytesIO(base64.b64decode(text))
+    with zipfile.ZipFile(buffer, "a") as archive:
+        archive.writestr("res_discovery/more.py", "")
+    lines = base64.encodebytes(buffer.getvalue()).splitlines(keepends=True)
+    return b"%s\n# archive %s\n%s" % (head, build, b"".join(b"#" + line for line in lines))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda script: script.replace(b"import pbs\n", b"import pbs\nimport this\n", 1),
+        lambda script: script.replace(b"}\n", b"}; import this; {}\n", 1),
+        lambda script: script + b"import this\n",
+        lambda script: script[:-2000],
+        with_another_module,
+    ],
+)
+def test_a_script_that_was_edited_is_named_as_such_and_install_mends_it(admin, server, edit):
+    admin.install()
+    hook = server.hooks["res_discovery"]
+    hook.python = edit(hook.python)
+    check = admin.findings()["hook version"]
+    assert (check["status"], check["detail"].count("build")) == ("fail", 1)
+    assert "its script has been edited" in check["detail"]
+    admin.paste(check["fix"])
+    assert admin.findings() == {}

@@ -83,11 +83,11 @@ class Preview:
         """For the administrator, if anything is stranded."""
         if not self.stranded:
             return []
-        owners = ", ".join(_owners(list(self.stranded)))
+        names = ", ".join(owners(list(self.stranded)))
         fixes = workload.commands_to_mend({k: fix for k, fix in self.stranded.items() if fix})
         if not all(fix and k.kind != workload.RESERVATION for k, fix in self.stranded.items()):
             fixes.append("# by hand: ask for what is on offer, as `res-discovery match` shows it")
-        return ["\n".join([f"These ask for what no host will have, or too few: {owners}.", *fixes])]
+        return ["\n".join([f"These ask for what no host will have, or too few: {names}.", *fixes])]
 
     def to_json(self) -> Dict[str, Any]:
         return {
@@ -127,7 +127,7 @@ class Preview:
     def _dependent_rows(self) -> Iterator[Tuple[str, str]]:
         groups = grouped(((each not in self.stranded, str(each)), each) for each in self.dependents)
         for (is_safe, request), demands in sorted(groups.items()):
-            yield "uses" if is_safe else "stranded", f"{request}: {', '.join(_owners(demands))}"
+            yield "uses" if is_safe else "stranded", f"{request}: {', '.join(owners(demands))}"
 
 
 def _value_rows(found: List[ValueChange]) -> Iterator[Tuple[str, str]]:
@@ -139,10 +139,10 @@ def _value_rows(found: List[ValueChange]) -> Iterator[Tuple[str, str]]:
             yield name, f"and {len(changes) - _VALUES_SHOWN} more values, which --json lists"
 
 
-def _owners(demands: List[Demand]) -> Iterator[str]:
+def owners(demands: List[Demand]) -> Iterator[str]:
     by_kind = grouped(("running job" if d.state == "R" else d.kind, d.owner) for d in demands)
-    for kind, owners in by_kind.items():
-        names = set(owners)
+    for kind, found in by_kind.items():
+        names = set(found)
         listed = compact(names) if len(names) > 20 else " ".join(sorted(names))
         yield f"{kind}{'s' if len(names) > 1 else ''} {listed}"
 

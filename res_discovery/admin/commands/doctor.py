@@ -28,6 +28,7 @@ _SUBJECTS = (
     health_checks.the_gate,
     site_checks.node_checks,
     site_checks.defaults,
+    site_checks.waiting_jobs,
     placement_checks.grouping,
     cgroups_checks.clashes,
     cgroups_checks.gpu_records,

@@ -10,9 +10,9 @@ from ...model.resources import STAMP
 from ...probes.gpu.models import model_names
 from ...requests import spelling
 from ...rules.select_spec import Chunk, term
-from ..change import absent_hosts, confirmation, indirect, leftovers
+from ..change import absent_hosts, confirmation, indirect, leftovers, preview
 from ..fit.matching import Cluster
-from ..fleet.profiles import BLANK
+from ..fleet.profiles import BLANK, grouped
 from ..pbs import node_values, server, workload
 from ..pbs.hooks import DISCOVERY
 from ..pbs.workload import Demand
@@ -70,6 +70,28 @@ def defaults(now: Situation) -> Iterator[Check]:
         if kind == workload.SERVER and _is_met(cluster, _of_chunks(asked)):
             inherited = _of_chunks(asked)
     yield from faults or [Check("defaults", OK, "some host satisfies each")]
+
+
+def waiting_jobs(now: Situation) -> Iterator[Check]:
+    """A value that the hosts have withdrawn leaves a job waiting, and PBS tells nobody."""
+    cluster = Cluster(now.nodes, server.types_in(now.definitions), now.names)
+    # A host's hold ends by itself, and has checks of its own.
+    ours = now.config.resources().keys() - now.config.shared.health_names().values()
+    demands = workload.demands({name.lower() for name in ours} & now.definitions.keys())
+    waiting = (
+        k for k in demands if k.value and not k.is_default() and k.state not in ("R", "S", "U")
+    )
+    found = []
+    for asking in grouped(((each.resource, each.value), each) for each in waiting).values():
+        if not _is_met(cluster, asking[:1]):
+            offered = _offered(cluster, asking[0].resource)
+            meant = _meant(cluster, asking[0], offered)
+            fix = workload.commands_to_mend(dict.fromkeys(asking, meant)) if meant else []
+            hint = f"the hosts have {abridge(offered, 12)}" if offered else "no host has any value"
+            fix = fix or [f"# {hint}; mend the hosts, or else alter or delete what asks for it"]
+            detail = f"no host satisfies {asking[0]}, for {', '.join(preview.owners(asking))}"
+            found.append(Check("waiting jobs", WARN, detail, fix))
+    yield from found or [Check("waiting jobs", OK, "some host has each value that they ask for")]
 
 
 def _of_chunks(demands: List[Demand]) -> List[Demand]:

@@ -335,3 +335,20 @@ def test_a_script_that_was_edited_is_named_as_such_and_install_mends_it(admin, s
     assert "its script has been edited" in check["detail"]
     admin.paste(check["fix"])
     assert admin.findings() == {}
+
+
+def test_waiting_jobs_and_reservations_that_no_host_can_satisfy(admin, server):
+    admin.install()
+    server.qmgr("create resource theirs type=string,flag=h")
+    for select in ("1:gpu_cap=sm_70:gpu_mem=16gb", "1:theirs=x", "1:degraded=True"):
+        server.submit(select)
+    server.submit("1:container_runtime=docker", state="R")
+    assert admin.findings() == {}
+    job, _ = (k("1:container_runtime=docker") for k in (server.submit, server.reserve))
+    misspelt = server.submit("1:gpu_model=V100", state="H")
+    checks = [each for each in admin.json("doctor")["checks"] if each["status"] != "ok"]
+    assert [each["detail"] for each in checks] == [
+        f"no host satisfies container_runtime=docker, for reservation R0.head, job {job}",
+        f"no host satisfies gpu_model=V100, for job {misspelt}",
+    ]
+    assert checks[1]["fix"] == [f"qalter -l select=1:gpu_model=v100 {misspelt}"]

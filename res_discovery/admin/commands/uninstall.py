@@ -4,6 +4,7 @@ import argparse
 from typing import Dict, List
 
 from ...base.errors import CommandError
+from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...model.resources import JOB_RESOURCES
 from ..change import absent_hosts, deletion, gate, indirect, leftovers, ownership
 from ..change.preview import Preview
@@ -22,6 +23,10 @@ EXAMPLES = ["uninstall", "uninstall --purge --dry-run", "uninstall --restore"]
 # For the hosts to learn that the hook is off. A late update would undo what follows, and a host
 # can miss a deletion that comes right after another change.
 SETTLING_TIME = 4
+_LEFT_ON_HOSTS = f"""\
+each host keeps the hook's cache, state and job records, which nothing reads any more
+# to remove them, run this as root on each host, once its GPU jobs have ended:
+{SHELL_SETUP}; rm -rf {SHELL_MOM_PRIV}/res_discovery /run/res_discovery"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -202,6 +207,7 @@ class _Removal(Site):
                 "restart the MoMs before the server's next restart, or they will send it the "
                 "hook's values again, and PBS will define those resources again"
             )
+        plan.notes += [_LEFT_ON_HOSTS] if self.ours else []
         plan.manual += preview.task()
         if staying:
             title = (

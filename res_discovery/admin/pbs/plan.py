@@ -141,11 +141,10 @@ class Plan:
         else:
             rows = [("done", item) for item in self.summary]
             lines = terminal.table(rows, colours={"done": terminal.GREEN})
-        lines += terminal.table(("note", note) for note in self.notes)
-        for warning in self.warnings:
-            text, *pasteable = warning.split("\n")
-            lines += terminal.table([("warning", text)], colours={"warning": terminal.YELLOW})
-            lines += [" " * 9 + terminal.plain(command) for command in pasteable]
+        for kind, remarks in (("note", self.notes), ("warning", self.warnings)):
+            for text, *pasteable in (remark.split("\n") for remark in dict.fromkeys(remarks)):
+                lines += terminal.table([(kind, text)], colours={"warning": terminal.YELLOW})
+                lines += [" " * (len(kind) + 2) + terminal.plain(each) for each in pasteable]
         if self.manual:
             lines += ["", terminal.paint("Left for you to do:", terminal.RED)]
         for task in self.manual:

@@ -1,11 +1,14 @@
 """`uninstall`, on the double of a server in use."""
 
+import subprocess
+
 import pytest
 
 from res_discovery.admin.pbs import node_values
 from res_discovery.config.file import Config
 
 from ...server_double import SCHED_CONFIG
+from ...support import write_tree
 
 INCUMBENT = "vnode.resources_available['os'] = name"
 
@@ -148,3 +151,16 @@ def test_a_value_that_could_not_be_put_back_is_never_unset(admin, server, large)
     assert server.values("gpu_mem") == {"node1": "@node2", "node2": "16384mb"}
     assert server.values("gpu_model") == {"node1": "both ' and \""}
     assert "gpu_mem stays on node2: other vnodes point at it" in printed
+
+
+def test_it_says_what_stays_on_the_hosts_and_its_command_removes_only_that(admin, tmp_path):
+    admin.install()
+    (note,) = admin.json("uninstall")["notes"]
+    home = write_tree(
+        tmp_path / "a mom", {"mom_priv": {"res_discovery/hosts/n/state": "", "config": ""}}
+    )
+    (tmp_path / "pbs.conf").write_text(f"PBS_HOME=/nowhere\nPBS_MOM_HOME='{home}'\n")
+    script = note.partition("\n")[2].replace("/etc", str(tmp_path)).replace("/run", str(tmp_path))
+    subprocess.run(["sh", "-ec", script], check=True)
+    assert [path.name for path in (home / "mom_priv").iterdir()] == ["config"]
+    assert admin.json("uninstall")["notes"] == []

@@ -4,7 +4,7 @@ import os
 import time
 
 from ...base.errors import NotNow
-from ...base.hints import Any, Dict, List, NamedTuple, Optional, Sequence
+from ...base.hints import Any, Dict, List, NamedTuple, Optional, Sequence, Union
 from ...discovery import assignable
 from ...discovery.settings import Settings
 from ...host.live import Host
@@ -150,20 +150,21 @@ def shortage(wanted: Dict[str, int], offered: List[Offered], others: Sequence[Re
 
 def give(
     record: Record,
-    wanted: Dict[str, int],
+    count: Union[int, Dict[str, int]],
     offered: List[Offered],
     others: Sequence[Record],
     by_index: bool = False,
 ) -> Record:
-    """`wanted` has how many GPUs the job has asked for on this host, by counter."""
+    """`count` is how many GPUs the job has asked for on this host: by counter, or of `ngpus`."""
+    wanted = count if isinstance(count, dict) else {"ngpus": count}
     if shortage(wanted, offered, others):
         raise NotNow(shortage(wanted, offered, others))
     free = free_among(offered, others)
     lent = [gpu for each in others if each.is_suspended for gpu in each.gpus]
     chosen = [
         each
-        for counter, count in wanted.items()
-        for each in choose([unit for unit in free if unit.counter == counter], count, lent)
+        for counter in wanted
+        for each in choose([k for k in free if k.counter == counter], wanted[counter], lent)
     ]
     return record._replace(
         is_assigned=True,

@@ -351,4 +351,4 @@ def test_waiting_jobs_and_reservations_that_no_host_can_satisfy(admin, server):
         f"no host satisfies container_runtime=docker, for reservation R0.head, job {job}",
         f"no host satisfies gpu_model=V100, for job {misspelt}",
     ]
-    assert checks[1]["fix"] == [f"qalter -l select=1:gpu_model=v100 {misspelt}"]
+    assert checks[1]["fix"] == [f"qalter -l select=1:gpu_model=v100:ncpus=1 {misspelt}"]

@@ -77,6 +77,7 @@ cards = st.builds(
     capability=st.sampled_from([None, "7.0", "7.5", "8.0", "8.6", "9.0", "10.3", "gfx90a"]),
     memory_mib=st.none() | st.integers(1, 200000),
     slices_mib=st.none() | st.lists(st.integers(0, 40000), max_size=3),
+    profiles=st.lists(st.sampled_from(["", "1g.5gb", "3g.20gb"]), max_size=3),
     driver=st.sampled_from([None, "550.1"]),
     cuda=st.sampled_from([None, "12.4"]),
 )
@@ -87,7 +88,7 @@ def test_the_cards_order_does_not_matter(gpus, random):
     assert naming.resources(random.sample(gpus, len(gpus))) == naming.resources(gpus)
 
 
-@given(st.lists(cards.map(lambda gpu: gpu._replace(slices_mib=None)), min_size=1, max_size=4))
+@given(st.lists(cards.map(lambda gpu: gpu._replace(slices_mib=None, profiles=[])), min_size=1, max_size=4))
 def test_a_host_promises_only_what_each_of_its_cards_would(gpus):
     together = naming.resources(gpus)
     for alone in (naming.resources([gpu]) for gpu in gpus):

@@ -129,6 +129,7 @@ class Cluster:
         self._make_private_system_files()
         system("ip", "link", "add", "switch", "up", "type", "bridge")
         self.head, self.moms = Machine("head", self.folder, Path(pbs_exec)), []
+        self.release = int(re.search("[0-9]+", self.head.run("qstat", "--version").stdout).group())
         for daemon in ("pbs_comm", "pbs_sched", "pbs_server"):
             self.head.run(daemon)
         wait_for(lambda: self.head.run("qstat", "-B", check=False).returncode == 0, "the server")
@@ -151,6 +152,16 @@ class Cluster:
             system("mount", "--bind", self.folder / name, "/etc/" + name)
 
     def qmgr(self, *commands):
+        """OpenPBS 20 loses a change to a hook while it is still sending an earlier one."""
+        if self.release > 20 or not any(" hook " in each for each in commands):
+            return self._qmgr(*commands)
+        printed = ""
+        for command in commands:
+            printed += self._qmgr(command)
+            time.sleep(0.4)
+        return printed
+
+    def _qmgr(self, *commands):
         return self.head.run("qmgr", "-a", stdin="".join(c + "\n" for c in commands)).stdout
 
     def listing(self, *argv):

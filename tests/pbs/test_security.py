@@ -1,0 +1,63 @@
+"""The commands of the security page, and `install --wait` where a host has missed the hook."""
+
+import os
+import re
+import signal
+
+from ..support import PROJECT, write_tree
+from .cluster import wait_for
+
+
+def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
+    site.install("--job-hooks", "--wait")
+    page = (PROJECT / "docs/security.md").read_text().replace("/etc/pbs.conf", "$PBS_CONF_FILE")
+    on_the_server, anywhere = re.findall(r"```sh\n(.*?)```", page, re.S)
+    checkout = site.folder / "checkout"
+    site.head.run("sh", "-c", f"rm -rf {checkout}; mkdir {checkout}")
+    site.head.run("cp", "-a", PROJECT / "res_discovery", PROJECT / "hook", checkout)
+
+    def sums(machine):
+        printed = machine.run("sh", "-c", anywhere).stdout
+        return {line for line in printed.splitlines() if "submit" not in line}
+
+    def differences():
+        return site.paste([f"cd {checkout}", on_the_server]).stdout
+
+    assert (differences().count("ok "), "fail" in differences(), "diff" in differences()) == (
+        4,
+        False,
+        False,
+    )
+    assert (len(sums(site.head)), sums(site.head)) == (4, sums(site.moms[0]))
+    write_tree(checkout, {"res_discovery/base/text.py": ""})
+    assert "text.py" in differences()
+    with open(site.moms[0].home / "mom_priv/hooks/res_discovery.PY", "a") as script:
+        script.write("pass\n")
+    assert sums(site.head) != sums(site.moms[0])
+    script = site.qmgr("export hook res_discovery application/x-python default")
+    write_tree(site.folder, {"edited.py": script[script.index("#!") :] + "pass\n"})
+    site.qmgr(f"import hook res_discovery application/x-python default {site.folder}/edited.py")
+    assert "its script has been edited" in differences()
+
+
+def test_wait_restarts_the_hook_for_a_host_that_has_lost_it_and_names_a_stuck_one(site):
+    site.install("--wait")
+    assert "discovery_stamp" not in site.head.run("pbsnodes", "-a", user="pbstester").stdout
+    private = site.moms[1].home / "mom_priv/hooks"
+    (private / "res_discovery.PY").write_text("pass\n")
+    config = ["--config", site.config(overrides={"node2": {"os": "other"}})]
+    found = site.json("install", *config, "--wait", "40")["wait"]
+    assert (found["restarted"], found["confirmed"]) == (True, ["node1", "node2"])
+    assert [(each["resource"], each["new"]) for each in found["values"]] == [("os", "other")]
+
+    os.kill(site.moms[1].pid("mom"), signal.SIGSTOP)
+    done = site.command("install", "--config", site.config(), "--wait", "10", check=False)
+    os.kill(site.moms[1].pid("mom"), signal.SIGCONT)
+    assert (done.returncode, "within 10 s: node2" in " ".join(done.stdout.split())) == (1, True)
+    assert site.command("install", "--wait", "60").returncode == 0
+    site.take_down(site.moms[1])
+    assert site.json("install", "--config", site.config(timeout=9), "--wait")["wait"]["down"] == [
+        "node2"
+    ]
+    site.moms[1].run("pbs_mom")
+    wait_for(lambda: "hosts behind" not in site.findings(), "the host to catch up")

@@ -2,7 +2,7 @@
 
 import sys
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 # In a bundle, the name of that very build. What a hook has cached holds only while it is the same.
 BUILD: str = getattr(__spec__.loader, "build", __version__)
 

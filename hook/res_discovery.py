@@ -31,7 +31,7 @@ def discover() -> None:
     try:
         import res_discovery.hook
     except ImportError as error:
-        advice = "on the PBS server, run tools/install_hook.sh or `res-discovery install`"
+        advice = "on the PBS server, run `res-discovery install`"
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery: {error}; {advice}")
     else:
         res_discovery.hook.run(pbs, globals().get("SITE"))  # A bundle has it.

@@ -48,7 +48,7 @@ def test_pip_on_the_oldest_python_and_the_bare_entry_point(tmp_path):
         return json.loads(output(venv / "bin/python", "-ISc", code, *argv))
 
     (advice,) = bare(base)["log"]
-    assert "tools/install_hook.sh" in advice
+    assert "`res-discovery install`" in advice
     if venv.stat().st_uid == 0:
         assert bare(venv)["values"]["discovery_errors"] == "None"
         (venv / "lib").chmod(0o777)

@@ -116,7 +116,7 @@ def holdings(folder: str, units: List[Listed]) -> Holdings:
     for job, record in records.items():
         held = record["gpus"] if record["boot"] == boot and not record.get("has_ended") else []
         for unit in overlapping(held, record.get("cards", {}), listed):
-            found.withheld[unit] = f"job {job} got its card, which has been cut anew since"
+            found.withheld[unit] = f"job {job} got its card, whose slices have changed since"
         for unit in listed.keys() & record.get("withheld", ()):
             found.withheld[unit] = f"job {job}: {record['left_undone']}"
         if job in holders:

@@ -66,7 +66,7 @@ def explain(element: str) -> Cause:
     if check == "gpu_driver" and detail in _OF_THE_DRIVER:
         return _OF_THE_DRIVER[detail]
     if element == "probe.fence":
-        what = "jobs cannot be fenced in, so their list of GPUs is only advice"
+        what = "nothing keeps a job off others' GPUs, so CUDA_VISIBLE_DEVICES is only advice"
         return Cause(what, "mount cgroup v2, and let the MoM write to its own group")
     if check == "probe":
         return Cause(f"probe {detail} has failed", "the host's report.json has the error")
@@ -77,7 +77,7 @@ def explain(element: str) -> Cause:
         )
     have, of, wanted = detail.partition("_of_")
     if detail.startswith("not_"):
-        return Cause(f"{check} is not {detail[4:]}, as is expected", _SHORTFALL)
+        return Cause(f"{check}={detail[4:]} is expected, but the host does not have it", _SHORTFALL)
     if of:
         return Cause(f"{check} is {have}, and {wanted} is expected", _SHORTFALL)
     if check == "gpu_driver":

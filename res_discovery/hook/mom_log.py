@@ -59,7 +59,7 @@ def since(bookmark: Bookmark, mom_priv: str) -> News:
     try:
         bookmark = _of_the_running_mom(bookmark, mom_priv)
         if not bookmark.greets:
-            raise _LogUnusable("this MoM does not log its meetings with the server")
+            raise _LogUnusable("this MoM does not log it when the server reconnects")
         return _read_from(bookmark, _open_log(bookmark.mom[0]))
     except (_LogUnusable, OSError, ValueError) as doubt:
         return News(True, Bookmark(bookmark.mom, bookmark.greets), str(doubt))

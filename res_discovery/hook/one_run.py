@@ -189,7 +189,9 @@ class _Run:
         if not self.store.folder:
             reasons.append(f"no state is kept: {self.mom_priv} is not writable by root alone")
         if news.doubt and not self.is_startup:
-            reasons.append(f"each run sends all, as a server restart would not show: {news.doubt}")
+            reasons.append(
+                f"each run sends all values, as it could miss a server restart: {news.doubt}"
+            )
         return reasons
 
     def epoch(self, settings: Settings) -> Tuple[int, int]:

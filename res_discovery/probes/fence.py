@@ -23,9 +23,9 @@ def _can_fence() -> bool:
         group = control_groups.of_process(os.getpid())
         os.close(device_filter.load(device_filter.program([], [])))
     except (ImportError, OSError) as error:
-        raise ProbeError(f"jobs cannot be fenced in: {error}") from None
+        raise ProbeError(f"jobs cannot be fenced in to their own GPUs: {error}") from None
     if not os.access(group, os.W_OK):
-        raise ProbeError(f"jobs cannot be fenced in: {group} is not writable")
+        raise ProbeError(f"jobs cannot be fenced in to their own GPUs: {group} is not writable")
     return True
 
 

@@ -124,5 +124,5 @@ def test_the_bare_entry_point_says_how_to_install(site, pytestconfig):
         f"import hook res_discovery application/x-python default {script}",
         "set hook res_discovery enabled=true",
     )
-    wait_for(lambda: "run tools/install_hook.sh" in site.moms[0].log(), "the advice")
+    wait_for(lambda: "run `res-discovery install`" in site.moms[0].log(), "the advice")
     assert site.nodes()["node1"]["state"] == "free"

@@ -122,10 +122,14 @@ class Change:
         if not self.is_new:
             return []
         names = f" ({terminal.few(self.held)})" if self.held else ""
-        unknown = f", and {self.unjudged:,} have not been judged yet" if self.unjudged else ""
+        unknown = (
+            f", and {self.unjudged:,} have not reported their health yet" if self.unjudged else ""
+        )
         holds = f"The gate holds {count(len(self.held), 'host')}{names} now{unknown}."
         jobs = count(len(self.earlier_jobs), "waiting job")
-        return [*terminal.paragraph(f"{holds} It does not apply to the {jobs} from before it."), ""]
+        meaning = "The gate is what keeps new jobs off a host that has a serious fault."
+        text = f"{holds} It does not apply to the {jobs} from before it. {meaning}"
+        return [*terminal.paragraph(text), ""]
 
     def to_json(self) -> Dict[str, Any]:
         jobs = {"earlier_jobs": self.earlier_jobs, "freed": list(self.to_free)}

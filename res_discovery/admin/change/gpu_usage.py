@@ -47,6 +47,6 @@ def notes(config: Config, live: Dict[str, Hook], defined: server.Listing) -> Ite
         yield f"gpu.usage leaves {name} alone: {how}"
     if not takes_the_epilogue(config, live):
         yield (
-            "a job's energy is counted up to the last period before its end; if no host has a "
-            'script mom_priv/epilogue, add "epilogue": true to "gpu" to count all of it'
+            "a job's energy is counted up to the hook's last periodic run before its end; to "
+            'count all of it, add "epilogue": true to "gpu", unless a host has mom_priv/epilogue'
         )

@@ -121,6 +121,8 @@ class Preview:
         if self.dependents:
             yield from ["", *terminal.heading("What depends on the changes")]
             yield from terminal.table(self._dependent_rows(), 2, {"stranded": terminal.RED})
+            legend = "  (stranded: it can run now, but no host will satisfy it after the change)"
+            yield from [legend] if self.stranded else []
         if old != new or self.config_diff or self.values or self.unchanged or self.dependents:
             yield ""
 

@@ -221,7 +221,7 @@ class _Installation(Site):
             deletion.plan_deletions(plan, (name for name in added if name not in staying))
         summary = "unset numbers that PBS would add to the hook's"
         node_values.plan_changes(plan, self.vnodes, self.unset, summary)
-        summary = "clear the faults of hosts that the hook no longer judges"
+        summary = "clear the faults of hosts whose health the hook no longer checks"
         node_values.plan_changes(plan, self.vnodes, self.released, summary)
         self.gate.plan(plan)
 

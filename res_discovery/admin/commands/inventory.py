@@ -18,7 +18,7 @@ from ..ui.command import FINDING, SUCCESS, Result, as_json
 from ..ui.ranges import compact
 from ..ui.terminal import RED, YELLOW, count, few, paragraph, plain, section
 
-SUMMARY = "group the hosts into kinds, and point out the odd ones"
+SUMMARY = "group the hosts that are alike, and point out the odd ones"
 EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
 _GROUPS_SHOWN = 16
 _COLOURS = {"degraded": RED, "error": RED, "fault": YELLOW, "suspect": YELLOW, "drift": YELLOW}

@@ -15,7 +15,7 @@ from ..ui.terminal import count, few
 from .inventory import add_source_argument
 from .match import submission
 
-SUMMARY = "list the kinds of node, each with a request that reaches it"
+SUMMARY = "list the types of node, each with a qsub line that asks for it"
 EXAMPLES = ["offers", "offers --markdown > nodes.md"]
 _VALUES_SHOWN = 16
 _VALUES_TITLE = "Add any of these to a select"

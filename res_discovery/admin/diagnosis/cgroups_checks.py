@@ -2,6 +2,7 @@
 
 from typing import Any, Iterator, List, Tuple
 
+from ...health import words
 from ...model.resources import ERRORS
 from ...probes.cgroups import EXCLUDED
 from ...probes.gpu.keys import ASSIGN, EXCLUDE, USAGE
@@ -97,7 +98,9 @@ def gpu_records(now: Situation) -> Iterator[Check]:
             "# in the cgroups hook; then run install",
             f"# or keep only the checks at submit: {INSTALL} --job-hooks=submit",
         ]
-        detail = "no hook records them, so jobs with gpu_cmode or gpu_mps cannot start on "
+        detail = (
+            "no hook gives jobs their GPUs, so those with gpu_cmode or gpu_mps cannot start on "
+        )
         yield Check("jobs' GPUs", WARN, detail + compact(unrecorded), fix)
     if assigns:
         yield from _assigning(now)
@@ -107,7 +110,7 @@ def _assigning(now: Situation) -> Iterator[Check]:
     pairs = list(zip(now.nodes, now.hosts))
     unfenced = [host.name for _, host in pairs if "fence" in host.get(ERRORS).split(",")]
     if unfenced:
-        detail = f"none can be made on {compact(unfenced)}, so a job's list of GPUs is only advice"
+        detail = f"on {compact(unfenced)}, {words.explain('probe.fence').what}"
         fix = ["# it needs cgroup v2 mounted and writable, Linux 4.15, and a Python with ctypes"]
         yield Check("fence", WARN, detail, fix)
     logging = gpu_assign.reported_by(now.nodes)

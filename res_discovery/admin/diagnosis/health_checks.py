@@ -50,7 +50,7 @@ def the_gate(now: Situation) -> Iterator[Check]:
             detail = f"off, so jobs still start on {count(len(degraded), 'degraded host')}"
             yield Check("gate", WARN, detail, fix)
         return
-    yield Check("gate", OK, f"on, and holds {count(len(degraded), 'host')}")
+    yield Check("gate", OK, f"on, and holds {count(len(degraded), 'host')} back from jobs")
     if now.gate != now.names.to_server(DEGRADED) or now.gate not in now.config.resources():
         detail = f"it goes by {now.gate}, which the config does not publish"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --no-gate"])
@@ -66,7 +66,7 @@ def the_gate(now: Situation) -> Iterator[Check]:
         yield Check("gate", FAIL, detail, [f"res-discovery clear {now.gate}"])
     wanted = gate.keeper(now.gate, hooks.discovery_hook(now.config, now.hook), now.config)
     if hooks.GATE not in now.hooks:
-        detail = "missing, so a restarted server forgets holds for a period"
+        detail = "missing, so after a restart of the server, jobs can briefly start on bad hosts"
         yield Check("gate hook", WARN, detail, [INSTALL])
     else:
         checks = hook_checks("gate hook", now.hooks[hooks.GATE], wanted, INSTALL)

@@ -146,7 +146,7 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     chunks = [_explain_chunk(chunk, prospect, ailing_pool) for chunk in request.chunks]
     named = {host for each in chunks for host in each.unavailable + each.degraded}
     ungated = list({host for each in chunks for host in ailing.keys() & each.hosts})
-    notes = [f"counted, though not all is well there: {few(ungated)}"] if ungated else []
+    notes = [f"these hosts count, though they report a fault: {few(ungated)}"] if ungated else []
     answer = Answer(
         matches=prospect.can_run(),
         verdict=prospect.verdict,

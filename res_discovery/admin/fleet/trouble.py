@@ -134,4 +134,4 @@ def _hiding(host: Profile, largest: Dict[str, float]) -> Optional[Cause]:
     if not (is_uneven or (has_all_names and host.get("gpu_sliced"))):
         return None
     what = f"a slice of {size} seems to hide larger GPUs among its {count}"
-    return Cause(what, f"cut its cards alike, or {_EXCLUDE}")
+    return Cause(what, f"give all its cards the same slices, or {_EXCLUDE}")

@@ -43,7 +43,7 @@ def family(prefix="gpu", count=8, **odd):
         ("gpu_driver.nvml_error_18", "upgraded under the loaded driver"),
         ("gpu_driver.nvml_error_999", "fails (nvml error 999)"),
         ("gpu_driver.not_loaded", "no driver is bound"),
-        ("gpu_driver.not_550.1", "gpu_driver is not 550.1"),
+        ("gpu_driver.not_550.1", "gpu_driver=550.1 is expected, but the host does not have it"),
         ("gpu_count.3_of_4", "gpu_count is 3, and 4 is expected"),
         ("probe.custom.rack", "probe custom.rack has failed"),
         ("later.{}", "later.{}"),

@@ -100,7 +100,7 @@ def test_a_card_that_is_cut_anew_under_a_job_goes_to_no_other(
     host.driver.has(after, T4)
     assert is_put_off(start(host, other))
     assert offered() == [0, int("1.1.0" not in state), 0, 0]
-    assert f"job {job.id} got its card, which has been cut anew" in period.log
+    assert f"job {job.id} got its card, whose slices have changed" in period.log
     host.event("EXECJOB_END", job)
     assert (sum(offered()), start(host, other).refusal) == (2, "")
 

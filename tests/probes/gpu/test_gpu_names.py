@@ -88,7 +88,11 @@ def test_the_cards_order_does_not_matter(gpus, random):
     assert naming.resources(random.sample(gpus, len(gpus))) == naming.resources(gpus)
 
 
-@given(st.lists(cards.map(lambda gpu: gpu._replace(slices_mib=None, profiles=[])), min_size=1, max_size=4))
+@given(
+    st.lists(
+        cards.map(lambda gpu: gpu._replace(slices_mib=None, profiles=[])), min_size=1, max_size=4
+    )
+)
 def test_a_host_promises_only_what_each_of_its_cards_would(gpus):
     together = naming.resources(gpus)
     for alone in (naming.resources([gpu]) for gpu in gpus):

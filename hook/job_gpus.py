@@ -6,6 +6,9 @@ import sys
 
 import pbs
 
+# A job's substates. OpenPBS 20 has no names for them.
+PRERUN, RUNNING, EXITING = 41, 42, 50
+
 event = pbs.event()
 # The bundle has set these: mom_priv, and what `install` knew.
 private, site = globals()["PRIVATE"], globals().get("SITE") or {}
@@ -35,7 +38,7 @@ def has_work() -> bool:
         return False
     if event.type == pbs.EXECJOB_BEGIN:
         # PBS begins a job again after a checkpoint, even a failed one. A refusal would end it.
-        is_old = event.job.is_checkpointed() or event.job.substate == pbs.JOB_SUBSTATE_RUNNING
+        is_old = event.job.is_checkpointed() or event.job.substate == RUNNING
         is_ours = (
             site.get("assigns_gpus") or wants_a_mode_or_mps() or (records_usage and has_gpus())
         )
@@ -45,7 +48,7 @@ def has_work() -> bool:
 
 
 def is_first_task() -> bool:
-    return bool(event.job.in_ms_mom() and event.job.substate == pbs.JOB_SUBSTATE_PRERUN)
+    return bool(event.job.in_ms_mom() and event.job.substate == PRERUN)
 
 
 def stop_the_job(reason: str) -> None:
@@ -60,7 +63,7 @@ def stop_the_job(reason: str) -> None:
 # With no `progname` it is the job's own text. PBS then ignores a refusal, so the task is fenced in.
 if hasattr(event, "progname") and getattr(event, "env", None) is None and not is_first_task():
     event.reject("res-discovery: a task's variable or argument is not UTF-8; PBS would drop it")
-if event.type == pbs.EXECJOB_LAUNCH and int(event.job.substate or 0) >= pbs.JOB_SUBSTATE_EXITING:
+if event.type == pbs.EXECJOB_LAUNCH and int(event.job.substate or 0) >= EXITING:
     event.reject("res-discovery: the job has ended")  # PBS may ask even so, and its fence has gone.
 if has_work():
     gc.disable()  # The process ends with the run, so collecting would only cost time.

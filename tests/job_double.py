@@ -13,7 +13,7 @@ from res_discovery.base.pbs_paths import mom_priv
 from .pbs_double import Pbs, Size
 
 HOOKS = Path(__file__).parent.parent / "hook"
-PRERUN, RUNNING = 41, 42
+PRERUN, RUNNING, SUSPEND, EXITING = 41, 42, 43, 50
 # When each run of a hook starts, in clock ticks.
 CLOCK = itertools.count(1000)
 
@@ -59,8 +59,6 @@ class JobPbs(Pbs):
     EXECJOB_BEGIN, EXECJOB_EPILOGUE, EXECJOB_END, EXECJOB_LAUNCH = 0x40, 0x100, 0x200, 0x800
     EXECJOB_ABORT, EXECJOB_POSTSUSPEND, EXECJOB_PRERESUME = 0x40000, 0x80000, 0x100000
     EXECJOB_ATTACH = 0x4000
-    JOB_SUBSTATE_PRERUN, JOB_SUBSTATE_RUNNING, JOB_SUBSTATE_SUSPEND = PRERUN, 42, 43
-    JOB_SUBSTATE_EXITING = 50
     select = str
 
     def __init__(self, home, kind, queues=(), **event):

@@ -102,7 +102,7 @@ STAGES = """
 import os, pbs
 event = pbs.event()
 files = [k for k in ("TK", "JB") if os.path.exists(f"%s/mom_priv/jobs/{event.job.id}.{k}")]
-is_first = event.type == pbs.EXECJOB_LAUNCH and event.job.substate == pbs.JOB_SUBSTATE_PRERUN
+is_first = event.type == pbs.EXECJOB_LAUNCH and event.job.substate == 41
 with open("%s", "a") as file:
     print(*files, is_first, file=file)
 """

@@ -112,7 +112,8 @@ def test_from_1_1_0_and_back_while_jobs_have_their_own_gpus(site):
 
     done = site.json("install", "--wait")
     assert (done["versions"]["old"][:5], done["wait"]["confirmed"]) == ("1.1.0", ["node1", "node2"])
-    assert (done["wait"]["values"], site.json("doctor")["ok"]) == ([], True)
+    changed = [(each["resource"], each["new"]) for each in done["wait"]["values"]]
+    assert (changed, site.json("doctor")["ok"]) == ([("discovery_errors", "logevent")], True)
     jobs.append(start(site, "1:ngpus=1", "-l", "gpu_cmode=exclusive"))
     gpu = {"assign": True, "usage": True, "pools": {"nt4": {"gpu_model": "t4"}}}
     done = site.json("install", "--config", site.config(gpu=gpu, timeout=5), "--wait")

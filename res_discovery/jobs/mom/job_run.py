@@ -14,6 +14,8 @@ from .records import Lock, Record, Records
 
 # How long a launch or an end waits for another run of the same job. The MoM seldom waits for them.
 PATIENT_SECONDS = 20
+# Two of a job's substates. OpenPBS 20 has no names for them.
+PRERUN, SUSPENDED = 41, 43
 
 
 def asked(job: Any, name: str) -> Any:

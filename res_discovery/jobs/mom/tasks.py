@@ -8,7 +8,7 @@ from ...base.hints import Any, Callable, Optional
 from ...probes.gpu.keys import ASSIGN
 from . import allocate
 from .fence import Fence
-from .job_run import JobRun, asked
+from .job_run import PRERUN, SUSPENDED, JobRun, asked
 from .records import LOCK_SECONDS, Record
 
 
@@ -46,13 +46,13 @@ class Tasks(JobRun):
         return bool(wants_more or (self.settings[ASSIGN] and self.is_first_task(job)))
 
     def is_first_task(self, job: Any) -> bool:
-        return bool(job.in_ms_mom() and job.substate == self.pbs.JOB_SUBSTATE_PRERUN)
+        return bool(job.in_ms_mom() and job.substate == PRERUN)
 
     def set_up_task(self, job: Any, record: Record) -> None:
         if record.refusal:
             raise JobError(record.refusal)
         has_lent = record.is_assigned and record.gpus and record.is_suspended
-        if has_lent and job.substate == self.pbs.JOB_SUBSTATE_SUSPEND:
+        if has_lent and job.substate == SUSPENDED:
             raise JobError("it is suspended, and another job may have its GPUs")
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)

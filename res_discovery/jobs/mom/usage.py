@@ -16,7 +16,7 @@ from ...host.locks import ProbeLock
 from ...model.gpus import Reading
 from ...probes.gpu.keys import ASSIGN, USAGE
 from . import driver
-from .job_run import JobRun
+from .job_run import SUSPENDED, JobRun
 from .records import LOCK_SECONDS, Lock
 from .tally import Tally
 
@@ -94,7 +94,7 @@ class Usage(JobRun):
 
     def is_running(self, job: Any) -> bool:
         """PBS can suspend or resume a job without the hook, so its own word counts."""
-        return bool(int(job.substate or 0) < self.pbs.JOB_SUBSTATE_SUSPEND)
+        return bool(int(job.substate or 0) < SUSPENDED)
 
     def is_known_to_the_mom(self, job: str) -> bool:
         return os.path.exists(pbs_paths.job_file(self.cleaner.mom_priv, job, "TK"))

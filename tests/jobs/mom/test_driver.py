@@ -11,7 +11,7 @@ from res_discovery.discovery import assignable
 from res_discovery.jobs.mom import driver as asking
 from res_discovery.jobs.mom import records
 
-from ...job_double import JobPbs, running_job
+from ...job_double import EXITING, RUNNING, SUSPEND, JobPbs, running_job
 from ...standins.gpus import A100, uuid
 from ...support import write_tree
 from .gpu_host import CUDA, is_put_off
@@ -209,7 +209,7 @@ def test_a_suspended_job_on_several_hosts_keeps_its_gpus(host, primary):
     host.event("EXECJOB_POSTSUSPEND", job)
     assert is_put_off(host.start())
     # Its hosts resume one by one, so a task may reach one that PBS still has as suspended.
-    job.substate = JobPbs.JOB_SUBSTATE_SUSPEND
+    job.substate = SUSPEND
     assert all(host.event(k, job).accepted for k in ("EXECJOB_LAUNCH", "EXECJOB_PRERESUME"))
 
 
@@ -225,7 +225,7 @@ def test_a_job_gets_the_gpus_of_a_vnode_that_is_not_named_after_its_host(host, p
 @pytest.mark.parametrize("ngpus", [0, 1])
 def test_a_suspended_job_starts_no_task_on_its_gpus(host, ngpus):
     job = host.start(ngpus)
-    job.substate = JobPbs.JOB_SUBSTATE_SUSPEND
+    job.substate = SUSPEND
     host.event("EXECJOB_POSTSUSPEND", job)
     assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (not ngpus, False)
 
@@ -242,7 +242,7 @@ def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(host, primary):
 def test_a_checkpoint_that_fails_kills_nothing(host):
     job = host.start(primary=False)
     host.populated.add(job.id)
-    job.substate = JobPbs.JOB_SUBSTATE_RUNNING
+    job.substate = RUNNING
     assert (host.event("EXECJOB_BEGIN", job).accepted, host.killed) == (True, [])
 
 
@@ -360,7 +360,7 @@ def test_a_mode_that_the_driver_failed_to_set_at_a_resume_is_set_later(host, car
 )
 def test_a_later_task_whose_own_text_pbs_could_not_decode_is_refused(host, seen, is_refused):
     job = host.start(0)
-    job.substate, host.fenced = JobPbs.JOB_SUBSTATE_RUNNING, {}
+    job.substate, host.fenced = RUNNING, {}
     launch = JobPbs(host.home, "EXECJOB_LAUNCH", job=job, **seen).run("job_gpus.py")
     assert ("not UTF-8" in launch.refusal, bool(host.fenced)) == (is_refused, not is_refused)
 
@@ -368,6 +368,6 @@ def test_a_later_task_whose_own_text_pbs_could_not_decode_is_refused(host, seen,
 @pytest.mark.parametrize("ngpus", [0, 1])
 def test_a_job_that_has_ended_starts_no_task_outside_its_fence(host, ngpus):
     job = host.start(ngpus)
-    job.substate = JobPbs.JOB_SUBSTATE_EXITING
+    job.substate = EXITING
     host.event("EXECJOB_END", job)
     assert ("has ended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)

@@ -9,7 +9,7 @@ from res_discovery.jobs.mom.tally import Tally
 from res_discovery.model.gpus import Reading
 from res_discovery.model.resources import USAGE_RESOURCES
 
-from ...job_double import RUNNING, JobPbs, running_job
+from ...job_double import RUNNING, SUSPEND, running_job
 from ...probes.gpu.test_gpu_sysfs import NODES, node
 from ...standins.gpus import A100, H100, sliced, uuid
 from ...support import write_tree
@@ -96,7 +96,7 @@ def test_time_that_is_spent_suspended_is_left_out(host, has_its_hooks):
     job = host.start()
     host.driver.reads(0, 50, 4096, WATT_HOUR)
     sample(host, job)
-    become(JobPbs.JOB_SUBSTATE_SUSPEND, "EXECJOB_POSTSUSPEND")
+    become(SUSPEND, "EXECJOB_POSTSUSPEND")
     host.driver.reads(0, 100, 40960, 50 * WATT_HOUR)
     sample(host, job)
     host.driver.reads(0, 50, 4096, 60 * WATT_HOUR)

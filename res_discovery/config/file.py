@@ -17,7 +17,7 @@ from ..model.patterns import covers, matches_host
 from ..model.resources import Resource
 from ..model.values import Value
 from ..probes.custom import SOURCES
-from ..probes.gpu.keys import ASSIGN, BIND, POOLS
+from ..probes.gpu.keys import ASSIGN, BIND, EPILOGUE, POOLS, USAGE
 from ..probes.place import INFINIBAND
 from ..probes.spec import RATING
 from . import naming, strict_json
@@ -90,6 +90,8 @@ class Config:
         for needy in (POOLS, BIND):
             if shared[needy.setting] and not self.shared[ASSIGN]:
                 raise top.at(needy.path).error('it needs "assign": true beside it')
+        if self.shared[EPILOGUE] and not self.shared[USAGE]:
+            top.at(EPILOGUE.path).warn('it has no effect without "usage": true')
         self.overrides, self.spec = self.rules[OVERRIDES.setting], self.rules[RATING.setting]
         self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
         self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)
@@ -112,6 +114,7 @@ class Config:
                 found.extend(slips.of_terms(self._top.reading.terms, known, self.overridden()))
                 for name, source in self.shared[SOURCES].items():
                     found.extend(slips.of_rules(name, source, known))
+                found.extend(slips.of_pools(self.shared[POOLS], known))
         except TimeoutError:  # `for_host` reports a pattern that is too slow.
             pass
         return list(dict.fromkeys(found))

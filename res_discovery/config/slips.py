@@ -59,6 +59,25 @@ def of_rules(name: str, source: Dict[str, Any], known: Dict[str, Resource]) -> I
                 )
 
 
+def of_pools(pools: Dict[str, Any], known: Dict[str, Resource]) -> Iterator[str]:
+    """Warns of a pool that takes every GPU, or all those of another pool."""
+    plain = [
+        (k, rule["if"][0])
+        for k, pool in pools.items()
+        for rule in pool["rules"]
+        if not rule["unless"]
+    ]
+    kinds = {name: kind for pool in pools.values() for name, kind in pool["inputs"].items()}
+    origins = {name: known[name].origin if name in known else "" for name in kinds}
+    for name, wide in plain:
+        if not wide:
+            yield f"gpu.pools.{name}: its condition is empty, so it takes every GPU from ngpus"
+        for other in (
+            k for k, narrow in plain if k != name and _implies(narrow, wide, kinds, origins)
+        ):
+            yield f"gpu.pools.{name}: it also takes the GPUs of {other}, so no job would get those"
+
+
 def _implies(
     one: Condition, other: Condition, kinds: Dict[str, str], origins: Dict[str, str]
 ) -> bool:

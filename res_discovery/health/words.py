@@ -68,6 +68,9 @@ def explain(element: str) -> Cause:
     if element == "probe.fence":
         what = "nothing keeps a job off others' GPUs, so CUDA_VISIBLE_DEVICES is only advice"
         return Cause(what, "mount cgroup v2, and let the MoM write to its own group")
+    if element == "probe.pools":
+        what = "some GPU meets two pools, or its pool cannot be told, so no job gets it"
+        return Cause(what, "`res-discovery show` on the host names it; mend gpu.pools")
     if check == "probe":
         return Cause(f"probe {detail} has failed", "the host's report.json has the error")
     if check == "link_speed" and "_port_" in detail:

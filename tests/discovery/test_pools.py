@@ -138,3 +138,19 @@ def test_a_capture_replays_the_pools_and_names_no_other_host(tmp_path, driver):
     )
     assert (live["resources"]["nt4"], "counted in nt4" in replayed.stdout) == (1, True)
     assert b"secret" not in Config((tmp_path / "c").read_bytes()).excerpt("gpu7")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "warning"),
+    [
+        ({"pools": {"a": {}}}, "gpu.pools.a: its condition is empty"),
+        (
+            {"pools": {"a": {"gpu_model": "a100"}, "b": {"gpu_model": "a100_1g.5gb"}}},
+            "gpu.pools.a: it also takes the GPUs of b",
+        ),
+        ({"epilogue": True}, "gpu.epilogue: it has no effect"),
+    ],
+)
+def test_what_is_probably_not_meant(gpu, warning):
+    (found,) = Config(json.dumps({"gpu": {"assign": True, **gpu}}).encode()).warnings
+    assert found.startswith(warning)

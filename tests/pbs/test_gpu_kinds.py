@@ -239,7 +239,7 @@ def test_every_task_of_a_bound_job(site, install):
     job = site.submit("-l", "select=1:ngpus=1:host=node1+1:ngpus=1:host=node2", script=script)
     assert re.findall(r"on (\w+) +(\S+)", site.output(job)) == [("node1", "0"), ("node2", "1")]
     for asked, reason in (
-        ("ncpus=2", "it has 2 CPUs here"),
+        ("ncpus=2", "its ncpus here is 2"),
         ("ncpus=1,place=excl", "it has asked"),
     ):
         job = site.submit("-l", f"select=1:ngpus=1:host=node1:{asked}", script=str(look))

@@ -115,9 +115,12 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
         facts = names.translate(kind.resources)
         words = [f"{k}={text}" for k, text in kind.resources.items() if names.tells_hardware(k)]
         rows = [("called", "  ".join(words))] if words else []
-        rows += summary.rows(facts)
+        has_pools = bool(facts.keys() & names.pools)  # The row on GPUs then describes the rest.
+        rows += summary.rows(
+            {**facts, "gpu_count": facts.get("ngpus", "0")} if has_pools else facts
+        )
         shares = [f"{facts[k]} in {k}" for k in (*names.pools, "ngpus") if k in facts]
-        rows += [("pools", ", ".join(shares))] if facts.keys() & names.pools else []
+        rows += [("pools", ", ".join(shares))] if has_pools else []
         first = first_alike.setdefault(str(rows), kind)
         differences = summary.differences(facts, names.translate(first.resources))
         said = "; ".join(f"{names.to_server(name)} {how}" for name, how in differences)
@@ -128,7 +131,7 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
         yield from _describe_groups(name, groups)
     notes = list(_notes(found))
     yield from section("Worth a look", notes, _COLOURS) if notes else ()
-    advice = trouble.advice_on_pools(found.suspected)
+    advice = trouble.advice_on_pools(found.suspected, bool(names.pools))
     yield from ["", *paragraph(advice[0]), "  " + plain(advice[1])] if advice else ()
     for stuck in found.reservations:
         yield from ["", *paragraph(f"The {stuck}. To move it:")]

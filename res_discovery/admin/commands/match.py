@@ -70,7 +70,8 @@ def submission(arguments: argparse.Namespace, asks_the_server: bool) -> Submissi
     kinds = {name: found.get("type", "") for name, found in rules.definitions.items()}
     settings = this_host.site_config(arguments.config).shared
     cluster = nodes.fold(server.read_vnodes(arguments.source))
-    return Submission(Columns(cluster, kinds, SiteNames(settings, cluster)), rules)
+    names = SiteNames(settings, cluster, rules.definitions)
+    return Submission(Columns(cluster, kinds, names), rules)
 
 
 def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace) -> Options:

@@ -39,9 +39,10 @@ def run(arguments: argparse.Namespace) -> Result:
     return Result(document, write(kinds, choices, in_full))
 
 
-def _qsub(kind: Kind) -> str:
-    queue = f" -q {shlex.quote(kind.queue)}" if kind.queue else ""
-    return f"qsub{queue} -l select={kind.select}" if kind.select else ""
+def _qsubs(kind: Kind) -> List[str]:
+    """Gives the line that reaches the kind, and then one for each of its other pools."""
+    ways = [(kind.queue, kind.select), *kind.of_pools] if kind.select else []
+    return [f"qsub{queue and ' -q ' + shlex.quote(queue)} -l select={each}" for queue, each in ways]
 
 
 def _description(kind: Kind) -> str:
@@ -56,7 +57,8 @@ def _kind_json(kind: Kind) -> Dict[str, Any]:
         "description": _description(kind),
         "queues": kind.queues,
         "select": kind.select,
-        "qsub": _qsub(kind) or None,
+        "qsub": next(iter(_qsubs(kind)), None),
+        "pools": _qsubs(kind)[1:],
         "also_reaches": kind.also_reaches,
     }
 
@@ -86,7 +88,8 @@ def _describe(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterat
         yield from terminal.heading(f"{size}, {kind.free:,} free: {hosts}")
         yield from terminal.table([row for row in rows if row[1]], 2)
         # It is never wrapped, so that it can be pasted.
-        yield "  " + terminal.plain(_qsub(kind) or "(down, degraded, or in no open queue)")
+        lines = _qsubs(kind) or ["(down, degraded, or in no open queue)"]
+        yield from ("  " + terminal.plain(line) for line in lines)
         yield ""
     if choices:
         more = "" if in_full else "; --all lists more"
@@ -100,7 +103,7 @@ def _markdown(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterat
     yield from ["| hosts | each has | queues | request |", "|---|---|---|---|"]
     for kind in (each for each in kinds if each.select):
         cells = [f"{len(kind.hosts):,}", _description(kind), ", ".join(kind.queues)]
-        code = re.sub(r"[`|]", "", terminal.plain(_qsub(kind)))
+        code = "` or `".join(re.sub(r"[`|]", "", terminal.plain(line)) for line in _qsubs(kind))
         yield f"| {' | '.join(map(_escaped, cells))} | `{code}` |"
     if choices:
         yield from ["", f"## {_VALUES_TITLE}", ""]

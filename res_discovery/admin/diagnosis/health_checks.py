@@ -30,16 +30,17 @@ def hosts(now: Situation) -> Iterator[Check]:
         for each in trouble.reported(ours)
     ]
     for each in trouble.suspected(ours):
-        too_many = each.fault == trouble.NGPUS_ABOVE_COUNT
-        found.append(_check("ngpus", FAIL, each) if too_many else _check("mixed GPUs", WARN, each))
+        is_too_many = each.fault == trouble.NGPUS_ABOVE_COUNT
+        check = _check("ngpus", FAIL, each) if is_too_many else _check("mixed GPUs", WARN, each)
+        more = (f"# {line}" for line in trouble.advice_on_pools([each], bool(now.names.pools)))
+        found.append(check._replace(fix=[*check.fix, *more]))
     yield from found or [Check("health", OK, "no host has a fault")]
     for stuck in reservations.on_degraded_hosts(now.nodes, now.names):
         yield Check("reservations", WARN, str(stuck), stuck.fix)
 
 
 def _check(title: str, status: str, found: trouble.Trouble) -> Check:
-    fix = [f"# {line}" for line in (found.advice, *trouble.advice_on_pools([found]))]
-    return Check(title, status, f"{compact(found.hosts)}: {found.cause}", fix)
+    return Check(title, status, f"{compact(found.hosts)}: {found.cause}", [f"# {found.advice}"])
 
 
 def the_gate(now: Situation) -> Iterator[Check]:

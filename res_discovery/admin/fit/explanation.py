@@ -21,6 +21,7 @@ from .verdict import FREE, NEVER, Judgement
 OTHER, RUNNING, ENDED = "other", "running", "ended"
 _LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
 _OF_GPUS = [name for name, resource in CATALOGUE.items() if resource.probe == "gpu"]
+_DESCRIBING_NGPUS = ("gpu_model", "gpu_cap", "gpu_mem", "gpu_mem_min", "gpu_vendor", "gpu_sliced")
 
 
 class ChunkAnswer(NamedTuple):
@@ -147,6 +148,7 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     named = {host for each in chunks for host in each.unavailable + each.degraded}
     ungated = list({host for each in chunks for host in ailing.keys() & each.hosts})
     notes = [f"these hosts count, though they report a fault: {few(ungated)}"] if ungated else []
+    notes += _note_on_pools(request, prospect.verdict, submission)
     answer = Answer(
         matches=prospect.can_run(),
         verdict=prospect.verdict,
@@ -166,6 +168,16 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     if request.queue.is_remote():  # The hosts here say nothing about it.
         return answer._replace(verdict=OTHER, chunks=[], causes={}, defaults=[])
     return answer
+
+
+def _note_on_pools(request: Request, outcome: str, submission: Submission) -> List[str]:
+    pools, to_catalogue = submission.pools, submission.columns.site.to_catalogue
+    for chunk in request.chunks if pools else ():
+        described = [name for name in chunk.terms if to_catalogue(name) in _DESCRIBING_NGPUS]
+        if described and (outcome == NEVER or chunk.terms.keys() & pools):
+            remedy = f"to get one of a pool, ask only for its count: {', '.join(pools)}"
+            return [f"{described[0]} describes only the GPUs that ngpus gives; {remedy}"]
+    return []
 
 
 def _other_queues(options: Options, request: Request, submission: Submission) -> List[str]:

@@ -44,6 +44,7 @@ class Kind(NamedTuple):
     free: int
     also_reaches: List[str]
     site_words: List[str] = []  # Such as gpu_type=A40.
+    of_pools: List[Tuple[str, Chunk]] = []  # A queue and a chunk for each other pool of GPUs.
 
 
 class Choice(NamedTuple):
@@ -94,7 +95,10 @@ class Offers:
         working = {queue: each for queue, each in prospects.items() if each}
         free = {h for each in working.values() for h in each.free_hosts(each.request.chunks[0])}
         queues, to_name = list(filter(None, working)), "" if first == self.default else first
-        return Kind(hosts, str(chunk), queues, to_name, len(free), sorted(reached), words)
+        pools = (k for k in hosts[0].pools if k not in chunk.terms)
+        ways = filter(None, (self._first_way(own, {name: "1"}) for name in pools))
+        of_pools = [("" if queue == self.default else queue, each) for queue, each in ways]
+        return Kind(hosts, str(chunk), queues, to_name, len(free), sorted(reached), words, of_pools)
 
     def _prospect(self, pool: Pool, select: str, queue: str) -> Optional[Judgement]:
         # Saved text names no default queue, but shows which nodes are closed to it.
@@ -171,15 +175,15 @@ class Offers:
         for name in self._sites_own():
             if self.columns.kind(name) not in values.NUMBERS:
                 yield from ((name, word) for word in self._shared(own, name)[:1])
-        counted = ("ngpus", *self.submission.pools, "ncpus", "mem")
-        amounts = {name: int(self._least(own, name)) for name in counted}
+        amounts = {name: int(self._least(own, name)) for name in ("ngpus", "ncpus", "mem")}
         amounts["mem"] //= values.GIB
         yield from ((k, f"{n}gb" if k == "mem" else str(n)) for k, n in amounts.items() if n)
 
     @remembered
     def _sites_own(self) -> List[str]:
         flags, to_catalogue = self.submission.flags, self.columns.site.to_catalogue
-        names = [k for k in self.columns.names - _PBS_OWN if to_catalogue(k) not in CATALOGUE]
+        others = self.columns.names.difference(_PBS_OWN, self.submission.pools)
+        names = [k for k in others if to_catalogue(k) not in CATALOGUE]
         # With i or r, users may not ask for it.
         asked = (k for k in names if set(flags.get(k.lower(), "h")) & set("hir") == {"h"})
         return sorted(filter(_PLAIN.fullmatch, asked))
@@ -189,19 +193,16 @@ class Offers:
         site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
         origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)
         ours = [site.to_server(k) for k in origins if site.to_catalogue(site.to_server(k)) == k]
-        for name in dict.fromkeys([*site.pools, *self.site_hardware, *ours, *self._sites_own()]):
+        for name in dict.fromkeys([*self.site_hardware, *ours, *self._sites_own()]):
             for value in self._values(name, in_full):
                 pool = self.everything.only(self.everything.seats(Chunk(1, {name: value})))
                 hosts = len({self.columns.hosts[row] for row in pool.rows})
-                matters = hosts < everywhere or name in site.pools
-                way = self._first_way(pool, {name: value}) if hosts and matters else None
+                way = self._first_way(pool, {name: value}) if 0 < hosts < everywhere else None
                 if way:
                     queue = "" if way[0] == self.default else way[0]
                     yield Choice(name, value, hosts, queue, str(way[1]))
 
     def _values(self, name: str, in_full: bool) -> List[str]:
-        if name in self.submission.pools:
-            return ["1"]
         origin, texts = self.columns.site.to_catalogue(name), self.columns.offered(name)
         named = {word for text in texts for word in _worth_naming(origin, text.split(","), in_full)}
         words = filter(_PLAIN.fullmatch, named - BLANK)

@@ -8,11 +8,16 @@ from typing import Callable, Dict, List, Sequence
 
 from ...base.text import whole_number
 from ..pbs.nodes import Node
+from ..pbs.server import Listing
 
 _MOST_NAMES = 12
 
 
-def among(nodes: Sequence[Node], gpu_count: str, is_sites_own: Callable[[str], bool]) -> List[str]:
+def among(
+    nodes: Sequence[Node], gpu_count: str, is_sites_own: Callable[[str], bool], defined: Listing
+) -> List[str]:
+    """`defined` has the server's definitions, where it can be asked."""
+
     def number(values: Dict[str, str], name: str) -> int:
         return whole_number(values.get(name, "")) or 0
 
@@ -28,6 +33,8 @@ def among(nodes: Sequence[Node], gpu_count: str, is_sites_own: Callable[[str], b
     }
     fitting = (k for k in sorted(counted) if all(number(h, k) <= beyond_ngpus(h) for h in hosts))
     names = list(filter(is_sites_own, fitting))[:_MOST_NAMES]
+    if defined:  # This also finds them while some GPU is counted nowhere.
+        return [name for name in names if "n" in defined.get(name.lower(), {}).get("flag", "")]
     rows = {(beyond_ngpus(host), *(number(host, name) for name in names)) for host in pooled}
 
     def hosts_explained(chosen: Sequence[int]) -> int:

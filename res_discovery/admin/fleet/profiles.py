@@ -10,6 +10,7 @@ from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS, STAMP
 from ...probes.gpu.keys import POOLS
 from ..pbs.nodes import Node, Vnode
+from ..pbs.server import Listing
 from . import pool_guess
 
 _Key = TypeVar("_Key")
@@ -20,7 +21,12 @@ _SITE_PREFIX = "site:"  # No resource's name has a colon.
 class SiteNames:
     """Translates between the names on the server, which `rename` sets, and the catalogue's."""
 
-    def __init__(self, settings: Optional[Settings] = None, nodes: Sequence[Node] = ()) -> None:
+    def __init__(
+        self,
+        settings: Optional[Settings] = None,
+        nodes: Sequence[Node] = (),
+        defined: Optional[Listing] = None,
+    ) -> None:
         settings = settings or Settings()
         self._outward = settings.names()
         self._ruled = {name for name, each in settings.resources().items() if each.rule_words}
@@ -29,7 +35,7 @@ class SiteNames:
             **{name: origin for origin, name in self._outward.items()},
         }
         self.pools = list(settings[POOLS]) or pool_guess.among(
-            nodes, self.to_server("gpu_count"), self._is_sites_own
+            nodes, self.to_server("gpu_count"), self._is_sites_own, defined or {}
         )
 
     def _is_sites_own(self, name: str) -> bool:

@@ -53,7 +53,9 @@ def in_brief(host: Profile) -> str:
     def said(name: str) -> str:
         return host.get(name) and _phrase(name, host.get(name))
 
-    cards = host.get("ngpus") if host.pools else host.get("gpu_count") or host.get("ngpus")
+    # What is said of the GPUs holds for those in `ngpus`, and others may be in pools.
+    counts = [host.get("ngpus"), "" if host.pools else host.get("gpu_count")]
+    cards = min(filter(None, counts), key=amount, default="")
     cpu, pools = (
         said("cpu_model") or said("cpu_arch"),
         [f"{n} x {k}" for k, n in host.pools.items()],

@@ -85,12 +85,14 @@ def _least(host: Profile) -> Tuple[str, int, bool]:
     return "", len(gpu_memories(int(amount(host.get("gpu_mem"))))), bool(host.get("gpu_sliced"))
 
 
-def advice_on_pools(troubles: List[Trouble]) -> List[str]:
+def advice_on_pools(troubles: List[Trouble], has_pools: bool) -> List[str]:
     """Gives a sentence and a line for the config, or nothing if no pool would help."""
     pools = grouped(pair for each in troubles for pair in each.pools.items())
     line = json.dumps({name: each if each[1:] else each[0] for name, each in pools.items()})
-    advice = 'To let jobs ask for each size or model, add this to "gpu" in the config:'
-    return [advice, f'"assign": true, "pools": {line}'] if pools else []
+    where = '"pools" under "gpu"' if has_pools else '"gpu"'
+    advice = f"To let jobs ask for each size or model, add this to {where} in the config:"
+    line = line[1:-1] if has_pools else f'"assign": true, "pools": {line}'
+    return [advice, line] if pools else []
 
 
 def _troubles(found: List[Tuple[Profile, str, Cause]]) -> List[Trouble]:
@@ -121,7 +123,8 @@ def _hiding(host: Profile, largest: Dict[str, float]) -> Optional[Cause]:
         return None
     if "gpu_model" in host.facts and not model:
         what = f"its {count} GPUs are not of one model, and it advertises the least: {size or '0b'}"
-        return Cause(what, f"one may be a display card; {_EXCLUDE}")
+        guess = "" if host.get("gpu_sliced") else "one may be a display card; "
+        return Cause(what, guess + _EXCLUDE)
     named = re.search(r"_([0-9]{1,4})gb", model)
     card = int(named.group(1)) * GIB if named else largest[model]
     parts = card / amount(size) if model and amount(size) else 1

@@ -37,7 +37,7 @@ def cpus_for(gpus: List[str], offered: List[Offered], ncpus: int, place: str) ->
         raise Unbound("every CPU is local to its GPUs")
     if ncpus > round(share, 6):
         raise Unbound(
-            f"it has {ncpus} CPUs here, and its GPUs' share of their local ones is {share:.3g}"
+            f"its ncpus here is {ncpus}, and its GPUs' share of their local ones is {share:.3g}"
         )
     return sorted(local)
 

@@ -64,6 +64,9 @@ class Rules:
         for terms in (asked, *in_chunks):
             for key, text in terms.items():
                 self._check_spelling(key, select_spec.unquote(text))
+        of_pools = {name: text for name, text in asked.items() if name in self.pools}
+        if of_pools and "nodes" in asked:
+            raise ChunkFiller({}, [], self.pools).beside_nodes(asked["nodes"], of_pools)
         if asked.get("gpu_cmode") == "prohibited" and asked.get("gpu_mps") == "True":
             raise JobError("gpu_mps=true cannot work with gpu_cmode=prohibited; use exclusive")
 

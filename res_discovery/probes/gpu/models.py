@@ -47,7 +47,7 @@ def with_profile(names: List[str], profile: str) -> List[str]:
 
 def names_in(word: str) -> List[str]:
     """Gives the names of a card or slice that somebody has called by this word."""
-    plain = re.sub(r"([0-9]g)_([0-9]+gb)", r"\1.\2", word.lower())
+    plain = re.sub(r"([0-9]g)[._]([0-9]+)gb?", r"\1.\2gb", word.lower())
     found = PROFILE.search(plain)
     if not found:
         return model_names(word)

@@ -31,10 +31,34 @@ def test_inventory_shows_the_pools_and_suspects_nothing(admin, listing):
     assert ("pools 2 in nt4" in printed, "in rack" in printed) == (True, False)
 
 
-def test_offers_has_a_request_for_each_pool(admin, listing):
-    printed = admin.run("offers", *listing(CLUSTER))[1]
-    for part in ("3 x a100_sxm4_40gb 40gb, 4 x mig_5gb", "select=1:nt4=1", "mig_5gb=1"):
-        assert part in printed
+def test_offers_has_a_request_for_each_pool_and_none_that_takes_two_gpus(admin, listing):
+    hosts = {**CLUSTER, "plain": with_gpus(count=3)}
+    kinds = {each["hosts"][0]: each for each in admin.json("offers", *listing(hosts))["kinds"]}
+    assert kinds["big"]["description"].startswith("3 x a100_sxm4_40gb 40gb, 4 x mig_5gb")
+    assert (kinds["big"]["pools"], "mig" in kinds["big"]["qsub"]) == (
+        ["qsub -l select=1:mig_5gb=1"],
+        False,
+    )
+    assert (kinds["small"]["select"], kinds["small"]["pools"]) == ("1:nt4=1", [])
+
+
+def test_a_user_sees_the_pools_also_while_a_gpu_is_counted_nowhere(admin, server):
+    server.qmgr(*(f"create resource {name} type=long,flag=nh" for name in ("ngpus", "nt4")))
+    server.report("node1", gpu_count="6", ngpus="2", nt4="1", gpu_model="a100")
+    assert "2 x a100, 1 x nt4" in admin.run("offers")[1]
+
+
+@pytest.mark.parametrize(
+    ("select", "has_a_note"),
+    [
+        ("1:mig_5gb=1:gpu_mem_min=40gb", True),
+        ("1:ngpus=1:gpu_model=t4", True),
+        ("1:ngpus=1:gpu_model=a100", False),
+    ],
+)
+def test_match_says_that_a_pool_is_asked_for_by_its_name(admin, listing, select, has_a_note):
+    printed = admin.run("match", f"select={select}", *listing(CLUSTER))[1]
+    assert ("ask only for its count: mig_5gb, nt4" in printed) == has_a_note
 
 
 def test_match_spreads_a_pools_total_and_puts_a_gpus_term_beside_it(admin, listing):
@@ -60,8 +84,8 @@ def test_the_pools_that_inventory_prints_part_the_gpus(admin, listing, found, ca
             k: to_text("string_array", v) if isinstance(v, list) else v for k, v in values.items()
         }
         printed = admin.run("inventory", *listing({"n1.a": texts}))[1]
-        advice = admin.printed.partition('"assign": true, "pools": ')[2]
-        pools.update(json.loads(advice or "{}"))
+        advice = json.loads("{" + admin.printed.partition("config:\n")[2] + "}")
+        pools.update(advice if pools else advice["pools"])
     assert ([values[k] for k in (*pools, "ngpus")], "suspect" in printed) == (counts, False)
     assert not any(found(pools, cards, hostname="n1xa")[name] for name in pools)
 

@@ -55,7 +55,11 @@ def test_a_job_within_its_share_starts_on_the_local_cpus(start, terms, expected)
 @pytest.mark.parametrize(
     ("terms", "more", "reason"),
     [
-        ("ngpus=1:ncpus=5", {}, "it has 5 CPUs here, and its GPUs' share of their local ones is 4"),
+        (
+            "ngpus=1:ncpus=5",
+            {},
+            "its ncpus here is 5, and its GPUs' share of their local ones is 4",
+        ),
         ("mig=1:ncpus=3", {}, "share of their local ones is 2.67"),
         ("mig=1:ngpus=1:ncpus=1", {}, "every CPU is local"),
         ("ngpus=1:ncpus=1", {"place": "scatter:exclhost"}, "whole vnodes or hosts"),

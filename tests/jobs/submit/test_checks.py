@@ -198,3 +198,9 @@ def test_but_not_where_some_host_may_have_it_by_other_means(keys):
 def test_a_word_for_gpus_goes_into_the_chunks_that_have_some():
     asked = {"select": "1:ncpus=4+1:ngpus=1", "card": "A100"}
     assert with_words("card").rewrite(asked).select == "1:ncpus=4+1:ngpus=1:card=A100"
+
+
+def test_a_pool_beside_nodes_is_refused_with_the_select():
+    config = rules(gpu={"assign": True, "pools": {"nt4": {"gpu_model": "t4"}}})
+    with pytest.raises(JobError, match="use -l select=2:ncpus=1:mpiprocs=1:nt4=2 -l place=scatter"):
+        config.check({"nodes": "2", "nt4": "4"})

@@ -253,6 +253,7 @@ def test_a_profile_that_all_the_gpus_have_is_among_their_names(show, each_driver
     ("asked", "meant"),
     [
         ("1g_10gb", "1g.10gb"),
+        ("3g.20g", "3g.20gb"),
         ("MIG-1g.10GB", "1g.10gb"),
         ("A100-SXM4-80GB MIG 1g.10gb", "a100_1g.10gb"),
     ],

@@ -207,6 +207,7 @@ class Churn:
                 self.ask("qrerun", "-Wforce", job)  # It is not excused, and must still run.
             elif states[job] in "BH" or self.was_wrecked_by_pbs(job):
                 self.done["wreck_removed"] += 1
+                print(f"{time.strftime('%T')} {job} hangs in state {states[job]}", flush=True)
                 # An array that stays begun has no subjob left to excuse.
                 self.excused.update(() if states[job] == "B" else self.groups.get(job, [job]))
                 self.excuse_those_waiting_for(job)

@@ -66,11 +66,14 @@ def _wrong_gpus(job, start):
 
 
 def wrong_accounts(jobs, diary, accounted):
-    """The E record must name the GPUs that the job's last run could open."""
+    """The E record must name the GPUs that the job's last run could open.
+
+    It has no `resources_used` at all if the server was restarted just as the job ended.
+    """
     starts = defaultdict(list)
     for entry in (entry for entry in diary if entry["what"] == "start"):
         starts[entry["job"]].append(entry)
-    for job in (job for job in jobs if job.id in accounted and starts[job.id]):
+    for job in (job for job in jobs if accounted.get(job.id) and starts[job.id]):
         last = [entry for entry in starts[job.id] if entry["run"] == starts[job.id][-1]["run"]]
         had = {entry["host"]: list(map(uuid, entry["cards"])) for entry in last if entry["cards"]}
         if accounted[job.id].get("gpu_ids", {}) != had:

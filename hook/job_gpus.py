@@ -29,6 +29,11 @@ def wants_gpus() -> bool:
     return (bool(site.get("assigns_gpus")) and has_gpus()) or wants_a_mode_or_mps()
 
 
+def substate() -> int:
+    """OpenPBS 20 does not tell a hook, but there only a job that has run has a session."""
+    return int(event.job.substate or (RUNNING if event.job.session_id else PRERUN))
+
+
 def has_work() -> bool:
     records_usage = bool(site.get("usage")) and event.type != pbs.EXECJOB_LAUNCH
     suffixes = (".job", ".usage") if records_usage else (".job",)
@@ -38,7 +43,7 @@ def has_work() -> bool:
         return False
     if event.type == pbs.EXECJOB_BEGIN:
         # PBS begins a job again after a checkpoint, even a failed one. A refusal would end it.
-        is_old = event.job.is_checkpointed() or event.job.substate == RUNNING
+        is_old = event.job.is_checkpointed() or substate() == RUNNING
         is_ours = (
             site.get("assigns_gpus") or wants_a_mode_or_mps() or (records_usage and has_gpus())
         )
@@ -48,7 +53,7 @@ def has_work() -> bool:
 
 
 def is_first_task() -> bool:
-    return bool(event.job.in_ms_mom() and event.job.substate == PRERUN)
+    return bool(event.job.in_ms_mom() and substate() == PRERUN)
 
 
 def stop_the_job(reason: str) -> None:
@@ -63,7 +68,7 @@ def stop_the_job(reason: str) -> None:
 # With no `progname` it is the job's own text. PBS then ignores a refusal, so the task is fenced in.
 if hasattr(event, "progname") and getattr(event, "env", None) is None and not is_first_task():
     event.reject("res-discovery: a task's variable or argument is not UTF-8; PBS would drop it")
-if event.type == pbs.EXECJOB_LAUNCH and int(event.job.substate or 0) >= EXITING:
+if event.type == pbs.EXECJOB_LAUNCH and substate() >= EXITING:
     event.reject("res-discovery: the job has ended")  # PBS may ask even so, and its fence has gone.
 if has_work():
     gc.disable()  # The process ends with the run, so collecting would only cost time.

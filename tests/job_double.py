@@ -98,7 +98,7 @@ def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **aske
     job.exec_host2 = "+".join(name + ":15002/0" for name in re.findall(r"\((\w+)", exec_vnode))
     job.Error_Path = "head:/dev/null"
     job.run_count, job.run_version, job.reruns, job.substate = 1, 1, False, PRERUN
-    job.Execution_Time, job.resources_used = None, {}
+    job.Execution_Time, job.session_id, job.resources_used = None, None, {}
     job.rerun = lambda: setattr(job, "reruns", True)
     job.is_checkpointed = lambda: False
     job.in_ms_mom = lambda: primary

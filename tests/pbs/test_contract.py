@@ -102,7 +102,8 @@ STAGES = """
 import os, pbs
 event = pbs.event()
 files = [k for k in ("TK", "JB") if os.path.exists(f"%s/mom_priv/jobs/{event.job.id}.{k}")]
-is_first = event.type == pbs.EXECJOB_LAUNCH and event.job.substate == 41
+is_new = event.job.substate == 41 if event.job.substate else not event.job.session_id
+is_first = event.type == pbs.EXECJOB_LAUNCH and is_new
 with open("%s", "a") as file:
     print(*files, is_first, file=file)
 """

@@ -14,7 +14,7 @@ from .records import Lock, Record, Records
 
 # How long a launch or an end waits for another run of the same job. The MoM seldom waits for them.
 PATIENT_SECONDS = 20
-# Two of a job's substates. OpenPBS 20 has no names for them.
+# Two of a job's substates. OpenPBS 20 has no names for them, and gives a hook 0 for each.
 PRERUN, SUSPENDED = 41, 43
 
 

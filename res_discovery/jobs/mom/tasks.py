@@ -46,13 +46,14 @@ class Tasks(JobRun):
         return bool(wants_more or (self.settings[ASSIGN] and self.is_first_task(job)))
 
     def is_first_task(self, job: Any) -> bool:
-        return bool(job.in_ms_mom() and job.substate == PRERUN)
+        is_new = job.substate == PRERUN if job.substate else not job.session_id
+        return bool(job.in_ms_mom() and is_new)
 
     def set_up_task(self, job: Any, record: Record) -> None:
         if record.refusal:
             raise JobError(record.refusal)
         has_lent = record.is_assigned and record.gpus and record.is_suspended
-        if has_lent and job.substate == SUSPENDED:
+        if has_lent and (job.substate or SUSPENDED) == SUSPENDED:
             raise JobError("it is suspended, and another job may have its GPUs")
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)

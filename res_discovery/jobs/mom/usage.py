@@ -93,8 +93,9 @@ class Usage(JobRun):
                     self.forget(job)
 
     def is_running(self, job: Any) -> bool:
-        """PBS can suspend or resume a job without the hook, so its own word counts."""
-        return bool(int(job.substate or 0) < SUSPENDED)
+        """PBS can suspend or resume a job without the hook, so any word of its own counts."""
+        tally = self.get(job.id)
+        return bool(job.substate < SUSPENDED if job.substate else tally and not tally.is_paused)
 
     def is_known_to_the_mom(self, job: str) -> bool:
         return os.path.exists(pbs_paths.job_file(self.cleaner.mom_priv, job, "TK"))

@@ -371,3 +371,14 @@ def test_a_job_that_has_ended_starts_no_task_outside_its_fence(host, ngpus):
     job.substate = EXITING
     host.event("EXECJOB_END", job)
     assert ("has ended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)
+
+
+def test_on_a_pbs_that_tells_no_substate(host):
+    job = host.start()
+    job.substate, job.session_id = 0, 77
+    assert host.event("EXECJOB_LAUNCH", job).accepted
+    host.event("EXECJOB_POSTSUSPEND", job)
+    assert ("suspended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)
+    host.event("EXECJOB_END", job)
+    job.session_id = None
+    assert ("not prepared" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, True)

@@ -86,10 +86,10 @@ def test_energy_goes_by_the_power_where_the_counter_is_missing_or_has_started_ag
     assert tally.figures("n")["gpupowerusage"] == (1 + 2) + (2 + 2)
 
 
-@pytest.mark.parametrize("has_its_hooks", [True, False])
-def test_time_that_is_spent_suspended_is_left_out(host, has_its_hooks):
+@pytest.mark.parametrize(("has_its_hooks", "is_told"), [(True, True), (False, True), (True, False)])
+def test_time_that_is_spent_suspended_is_left_out(host, has_its_hooks, is_told):
     def become(substate, event):
-        job.substate = substate
+        job.substate = substate if is_told else 0
         return host.event(event, job) if has_its_hooks else sample(host, job)
 
     host.driver.reads(0, 50, 0, 0)

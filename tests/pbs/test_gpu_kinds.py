@@ -80,7 +80,7 @@ def test_a_mixed_host_serves_each_kind_side_by_side(site, install):
     late = site.submit("-l", "mig_5gb=1", script=WAITS)
     wait_for(lambda: "mig_5gb" in site.job(late).get("comment", ""), "the scheduler")
     assert site.json("match", late)["verdict"] == "busy"
-    assert "mig_20gb=1" in site.command("offers").stdout
+    assert "select=1:mig_20gb=1" in site.command("offers").stdout
 
     # The T4 joins ngpus while a job has it.
     site.install(gpu={"assign": True, "pools": {k: POOLS[k] for k in POOLS if k != "nt4"}})

@@ -23,11 +23,7 @@ def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
     def differences():
         return site.paste([f"cd {checkout}", on_the_server]).stdout
 
-    assert (differences().count("ok "), "fail" in differences(), "diff" in differences()) == (
-        4,
-        False,
-        False,
-    )
+    assert [line.split()[0] for line in differences().splitlines()] == ["ok"] * 4
     assert (len(sums(site.head)), sums(site.head)) == (4, sums(site.moms[0]))
     write_tree(checkout, {"res_discovery/base/text.py": ""})
     assert "text.py" in differences()

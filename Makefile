@@ -5,7 +5,7 @@ WORKERS ?= auto
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run lint test test-pbs test-churn bench packages
+.PHONY: run lint test test-gpu test-pbs test-churn bench packages
 
 run:
 	@tools/res-discovery show
@@ -27,6 +27,9 @@ test: lint
 	$(BIN)/python -m pytest -p tests.measure -n $(WORKERS) --dist worksteal $(ARGS)
 	$(BIN)/coverage combine --quiet
 	$(if $(ARGS),,$(BIN)/coverage report --skip-covered)
+
+test-gpu: $(VENV)/ready
+	RES_DISCOVERY_HARDWARE=1 $(BIN)/pytest -v tests/hardware $(ARGS)
 
 test-pbs: $(VENV)/ready
 	tools/sandbox.sh $(BIN)/pytest tests/pbs $(ARGS)

@@ -22,7 +22,8 @@ from .support import write_tree
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
-if "RES_DISCOVERY_SANDBOX" not in os.environ:  # The real PBS gets real hosts, and real deadlines.
+# The real PBS and real GPUs get real hosts, and real deadlines.
+if not {"RES_DISCOVERY_SANDBOX", "RES_DISCOVERY_HARDWARE"} & os.environ.keys():
     machine.hide()
     patience.install()
 # Building the parser takes longer than most commands, and parsing does not change it.

@@ -79,7 +79,7 @@ def test_the_tests_mirror_the_folders():
     tested = {
         path.parent.relative_to(PROJECT / "tests") for path in PROJECT.glob("tests/**/test_*.py")
     }
-    assert [str(each) for each in tested if not (PACKAGE / each).is_dir()] == ["pbs"]
+    assert {str(each) for each in tested if not (PACKAGE / each).is_dir()} == {"hardware", "pbs"}
 
 
 def test_the_architecture_page_lists_the_folders_in_order():

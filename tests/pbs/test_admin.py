@@ -13,13 +13,15 @@ from .cluster import USER, wait_for
 
 
 def failures(site):
-    return [check for check in site.json("doctor")["checks"] if check["status"] == "fail"]
+    done = site.command("doctor", "--json", check=False)
+    found = [check for check in json.loads(done.stdout)["checks"] if check["status"] == "fail"]
+    assert done.returncode == bool(found)
+    return found
 
 
 def follow_advice(site, name, by_hand=lambda: None):
     """Runs the commands that doctor gives for its check `name`, and waits for a clean bill."""
     check = wait_for(lambda: [c for c in failures(site) if c["name"] == name], f"fault {name}")[0]
-    assert site.command("doctor", check=False).returncode == 1
     assert site.paste(check["fix"]).returncode == 0
     by_hand()
     wait_for(lambda: not failures(site), f"doctor to pass after {check}")
@@ -46,7 +48,8 @@ def test_doctor_finds_each_planted_fault_and_its_advice_mends_it(site):
         "flags": "set resource gpu_mem flag=nh",
         "host values": "unset node node2 resources_available.discovery_errors",
     }.items():
-        site.count_periods(site.moms[0], 0)
+        # After a change to its hook a host sends every value, which would mend the last fault.
+        site.count_periods(site.moms[0], 3 if name == "host values" else 0)
         site.qmgr(plant)
         follow_advice(site, name)
 

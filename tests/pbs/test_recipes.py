@@ -106,8 +106,7 @@ def test_the_page_for_gpu_cap_alone(site):
     site.plug(site.moms[0], A100)
     page = (PROJECT / "docs/start.md").read_text()
     install, check, undo = (
-        ["set -e", f"cd {PROJECT}", text.replace("tools/res-discovery", "res-discovery")]
-        for text in re.findall(r"```sh\n(.*?)```", page, re.S)
+        ["set -e", f"cd {PROJECT}", text] for text in re.findall(r"```sh\n(.*?)```", page, re.S)
     )
     before = site.values()
     assert site.paste(install).returncode == 0

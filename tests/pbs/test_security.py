@@ -25,8 +25,6 @@ def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
 
     assert [line.split()[0] for line in differences().splitlines()] == ["ok"] * 4
     assert (len(sums(site.head)), sums(site.head)) == (4, sums(site.moms[0]))
-    write_tree(checkout, {"res_discovery/base/text.py": ""})
-    assert "text.py" in differences()
     with open(site.moms[0].home / "mom_priv/hooks/res_discovery.PY", "a") as script:
         script.write("pass\n")
     assert sums(site.head) != sums(site.moms[0])
@@ -34,6 +32,9 @@ def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
     write_tree(site.folder, {"edited.py": script[script.index("#!") :] + "pass\n"})
     site.qmgr(f"import hook res_discovery application/x-python default {site.folder}/edited.py")
     assert "its script has been edited" in differences()
+    with open(checkout / "res_discovery/base/text.py", "a") as module:
+        module.write("pass\n")
+    assert "text.py" in differences()
 
 
 def test_wait_restarts_the_hook_for_a_host_that_has_lost_it_and_names_a_stuck_one(site):

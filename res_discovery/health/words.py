@@ -31,11 +31,11 @@ _OF_A_CARD = {
         "reset it when it is idle",
     ),
     "gpu_link": Cause(
-        "{} has fewer PCIe lanes than it had or than like cards, or its peer links need recovery",
+        "{} has fewer PCIe lanes than before or than similar cards, or its links need recovery",
         "reseat it, unless `nvidia-smi -q` names a recovery action",
     ),
     "gpu_nvlink": Cause(
-        "{} has fewer active NVLinks than the like cards beside it",
+        "{} has fewer active NVLinks than the host's other cards of that model",
         "see `nvidia-smi nvlink -s`, and reset it; if it has no bridge, use health.ignore",
     ),
     "gpu_slowdown": Cause("{} is slowed by heat or by its power supply", "check cooling and power"),
@@ -74,7 +74,7 @@ def explain(element: str) -> Cause:
     if check == "probe":
         return Cause(f"probe {detail} has failed", "the host's report.json has the error")
     if check == "link_speed" and "_port_" in detail:
-        what = f"{detail.replace('_port_', ' port ')} is slower than the host's like adapters"
+        what = f"{detail.replace('_port_', ' port ')} is slower than the host's similar adapters"
         return Cause(
             what, "check its cable and its switch's port; if it is meant, use health.ignore"
         )

@@ -132,7 +132,7 @@ def test_a_host_that_was_down(site, step_is_taken):
     site.plug(mom, T4)
     site.install()
     site.take_down(mom)
-    assert "overwrite gpu_cap once" in with_config(site, disable="gpu_cap")["warnings"][-1]
+    assert "and overwrite gpu_cap" in with_config(site, disable="gpu_cap")["warnings"][-1]
     site.qmgr("set node node2 resources_available.gpu_cap=by_hand")
     step = site.findings()["hosts behind"]["fix"][-1].lstrip("# ")
     if step_is_taken:

@@ -37,7 +37,7 @@ def still_down(backup: Backup, cluster: List[Node]) -> Dict[str, List[str]]:
 
 def describe(behind: Dict[str, List[str]], cluster: Iterable[Node]) -> str:
     names = terminal.abridge(sorted({name for each in behind.values() for name in each}))
-    text = f"down, and will overwrite {names} once with the hook that they had: "
+    text = f"hosts that are down will run their old hook once more, and overwrite {names}: "
     text += terminal.few(list(behind))
     crashing = [
         node.name

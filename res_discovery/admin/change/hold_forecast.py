@@ -49,15 +49,15 @@ class HoldForecast:
         return terminal.paragraph(f"{text} If that is meant, give --force.")
 
     def lines(self) -> Iterator[str]:
-        verb = "the gate would hold" if self.has_gate else "would be degraded"
+        verb = "would be held by the gate" if self.has_gate else "would be degraded"
         rows = [(few(hosts, 40), cause) for cause, hosts in self.causes.items()][:_CAUSES_SHOWN]
         if rows:
             yield from terminal.section(f"{count(len(self.added), 'more host')} {verb}", rows)[1:]
         if self.freed:
             yield from terminal.paragraph(f"No longer degraded: {few(self.freed)}")
         for key, hosts in self.unknown.items():
-            text = f"Check {key} on {few(hosts)} yourself: they do not publish it, and may be held."
-            yield from terminal.paragraph(text)
+            text = f"The server does not have {key} for {few(hosts)}, so check it there yourself."
+            yield from terminal.paragraph(f"{text} A host that falls short will be degraded.")
         for pattern in self.unmatched:
             yield from terminal.paragraph(f"No host matches the pattern {pattern} of `expect`.")
         yield from [""] if rows or self.freed or self.unknown or self.unmatched else []

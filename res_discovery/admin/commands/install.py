@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-job-hooks", action="store_false", dest="job_hooks", help="remove them")
     add("--gate", action="store_true", help="keep new jobs off degraded hosts; upgrades keep it")
     add("--no-gate", action="store_false", dest="gate", help="stop that, also for waiting jobs")
-    add("--force", action="store_true", help="go on though the gate would hold many more hosts")
+    add("--force", action="store_true", help="install even if the gate would hold many hosts")
     add(
         "--wait",
         nargs="?",
@@ -219,7 +219,7 @@ class _Installation(Site):
             added = [name for name in JOB_RESOURCES if name in self.backup.added_resources]
             staying = deletion.obstacles(added, workload.demands(added), [], {})
             deletion.plan_deletions(plan, (name for name in added if name not in staying))
-        summary = "unset numbers that PBS would add to the hook's"
+        summary = "unset numbers on other vnodes, which PBS would add to the host's value"
         node_values.plan_changes(plan, self.vnodes, self.unset, summary)
         summary = "clear the faults of hosts whose health the hook no longer checks"
         node_values.plan_changes(plan, self.vnodes, self.released, summary)
@@ -356,8 +356,8 @@ class _Installation(Site):
         running = {each.owner for each in workload.demands(["ngpus"]) if each.state == "R"}
         if running and set(givers.this_hook) - set(earlier.this_hook):
             self.plan.warnings.append(
-                f"{count(len(running), 'running job')} may use any GPU until they end; new jobs "
-                "get idle cards where there are some, so drain those hosts to be sure"
+                f"{count(len(running), 'running job')} started before gpu.assign, and can use any "
+                "GPU. New jobs get idle cards first; to rule out sharing, drain those hosts"
             )
 
 

@@ -146,7 +146,7 @@ def _notes(found: _Overview) -> Iterator[List[str]]:
     silent = {"no values": found.no_values, "unavailable": found.unavailable}
     yield from ([title, compact(hosts)] for title, hosts in silent.items() if hosts)
     for odd in found.drift:
-        usual = f"{odd.usual} on {odd.usual_hosts} like it"
+        usual = f"{odd.usual} on {count(odd.usual_hosts, 'similar host')}"
         yield ["drift", f"{compact(odd.hosts)}: {odd.resource} is {odd.value}, but {usual}"]
 
 

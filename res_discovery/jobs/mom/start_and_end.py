@@ -41,7 +41,7 @@ class StartAndEnd(JobRun):
         except NotNow as error:
             if wanted or not isinstance(error, CannotRecord):
                 self.put_off(job, error)
-            self.log(job.id, f"not fenced in: {error}")
+            self.log(job.id, f"not kept from other jobs' GPUs: {error}")
 
     def fresh_record(self, job: Any) -> Record:
         """That the MoM begins this job proves that an earlier try of it here has ended."""

@@ -106,7 +106,7 @@ class Tasks(JobRun):
         try:
             return Fence(self.records.folder, record.job).enclose(pid, record, admits)
         except (ImportError, JobError, OSError) as error:
-            self.log(record.job, f"not fenced in, so its list of GPUs is only advice: {error}")
+            self.log(record.job, f"not kept from other jobs' GPUs: {error}")
             return False
 
     def give_mps(self, record: Record) -> None:

@@ -25,7 +25,7 @@ def test_a_typo_stops_it_until_it_is_forced(admin, server, preview):
     assert preview(**TYPO)["would_hold"] == [{"hosts": HOSTS, "cause": cause}]
     assert (
         preview.status,
-        f"4 more hosts the gate would hold node[1-4] {cause}" in preview.text,
+        f"4 more hosts would be held by the gate node[1-4] {cause}" in preview.text,
     ) == (1, True)
     before = server.state()
     status, printed = admin.run("install", *admin.config(**TYPO))
@@ -87,7 +87,7 @@ def test_hosts_that_are_held_already_stop_nothing(admin, server, preview):
 def test_it_says_what_it_cannot_judge(preview):
     found = preview(expect={".": {"infiniband_ports": 2}})
     assert (found["not_known"], preview.status) == ({"infiniband_ports": HOSTS}, 0)
-    assert "Check infiniband_ports on node[1-4] yourself" in preview.text
+    assert "does not have infiniband_ports for node[1-4]" in preview.text
 
 
 def test_a_pattern_that_matches_no_host_is_named(preview):

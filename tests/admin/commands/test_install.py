@@ -219,7 +219,7 @@ def test_a_host_that_is_down_is_named_with_the_step(admin, server):
     server.nodes["node2"].state = "state-unknown,down"
     assert not admin.json("install", *admin.config(timeout=9))["warnings"]
     printed = admin.run("install", *admin.config(disable="os"))[1]
-    assert "will overwrite os once with the hook that they had: node2" in printed
+    assert "their old hook once more, and overwrite os: node2" in printed
     assert "mom_priv/hooks/res_discovery.*" in printed
     server.report("node2", os="@node1")
     assert "crashes pbs_server" in admin.findings()["hosts behind"]["detail"]
@@ -304,7 +304,7 @@ def test_gpu_assign_needs_the_job_hooks_and_says_who_gives_the_gpus(admin, serve
     server.submit("1:ngpus=1", state="R")
     status, printed = admin.run("install", "--job-hooks", *assign)
     who = "by this hook on node1, and by cgroups on node2"
-    assert (status, who in printed, "1 running job may use any GPU" in printed) == (0, True, True)
+    assert (status, who in printed, "1 running job started before" in printed) == (0, True, True)
     assert "execjob_attach" in server.hooks["res_discovery_gpu_start"].attributes["event"]
     server.report("node1", discovery_errors="fence", gpu_vendor="nvidia")
     server.report("node2", discovery_errors="None", gpu_vendor="amd")

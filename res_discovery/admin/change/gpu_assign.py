@@ -7,7 +7,7 @@ from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...config.file import Config
 from ...model.resources import ERRORS, LOGEVENT
 from ...probes.gpu.keys import ASSIGN, POOLS
-from ..pbs import cgroups_hook
+from ..pbs import cgroups_hook, server
 from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
@@ -57,6 +57,16 @@ def emptied_pools(cluster: List[Node], old: Optional[Config], new: Config) -> Ch
     removed = old.shared[POOLS].keys() - new.shared.all_resources().keys() if old else set()
     written = ownership.written_values(cluster, old) if removed else {}
     return {vnode: dict.fromkeys(removed & texts.keys(), "0") for vnode, texts in written.items()}
+
+
+def limits_of_this_pbs() -> List[str]:
+    # A build of 22.05 from its source calls itself 20.0.0.
+    if all(each.get("pbs_version") != "20.0.1" for _, each in server.qstat("-B")):
+        return []
+    return [
+        "OpenPBS 20 does not tell a hook that a job has ended, so a task that starts just then "
+        "can open any GPU until PBS kills it"
+    ]
 
 
 PROBLEM = "GPU jobs' environments, tokens included, reach the MoM's log, which any user can read"

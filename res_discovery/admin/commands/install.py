@@ -352,6 +352,7 @@ class _Installation(Site):
             return
         givers = gpu_assign.find(self.nodes, self.config)
         self.plan.notes.append(givers.describe(cgroups_hook.names(self.hooks, self.nodes)))
+        self.plan.notes += gpu_assign.limits_of_this_pbs()
         earlier = gpu_assign.find(self.nodes, self.in_force or Config())
         running = {each.owner for each in workload.demands(["ngpus"]) if each.state == "R"}
         if running and set(givers.this_hook) - set(earlier.this_hook):

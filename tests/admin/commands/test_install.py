@@ -293,6 +293,13 @@ def test_what_is_probably_not_meant_is_pointed_out(admin):
     assert admin.findings()["config"]["status"] == "warn"
 
 
+@pytest.mark.parametrize("version", ["20.0.1", "20.0.0", "23.06.06", "2020.1.3"])
+def test_install_says_what_gpu_assign_cannot_do_on_openpbs_20(admin, server, version):
+    server.attributes["pbs_version"] = version
+    status, printed = admin.run("install", "--job-hooks", *admin.config(gpu={"assign": True}))
+    assert (status, "OpenPBS 20 does not tell" in printed) == (0, version == "20.0.1")
+
+
 def test_gpu_assign_needs_the_job_hooks_and_says_who_gives_the_gpus(admin, server):
     assign = admin.config(gpu={"assign": True})
     assert "needs the job hooks" in admin.run("install", *assign)[1]

@@ -102,7 +102,7 @@ def write_definitions(home, **types):
 class Daemon:
     """A process with a MoM's marks: its lock, its open log, and the greeting in its program."""
 
-    def __init__(self, home, greeting=b"ReplyHello"):
+    def __init__(self, home, greeting=b"ReplyHello from server at %s"):
         self.logs, self.program = home / "mom_logs", home / "mom_priv/sleep"
         for folder in (self.logs, self.program.parent):
             folder.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,8 @@ import os
 from ..base import pbs_paths, processes
 from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 
-GREETING = b"ReplyHello"
+# From OpenPBS 22 on, each has "Reply" before it.
+GREETINGS = (b"Hello from server", b"Hello (no inventory required)")
 READ_LIMIT = 16 * 2**20
 # Moving the bookmark costs a write of the state, so a short stretch is just read again.
 REREAD_LIMIT = 2**18
@@ -135,7 +136,8 @@ def _has_no_greeting(log: Any, bookmark: Optional[Bookmark]) -> bool:
 def _holds_greeting(file: Any) -> bool:
     overlap = b""
     for block in iter(lambda: file.read(2**16), b""):
-        if GREETING in overlap + block:
+        text = overlap + block
+        if any(greeting in text for greeting in GREETINGS):
             return True
-        overlap = block[-len(GREETING) :]
+        overlap = text[-_TAIL:]
     return False

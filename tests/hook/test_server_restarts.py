@@ -66,10 +66,17 @@ def test_a_log_that_was_removed_is_still_followed(settled):
     assert sends_all_once(settled)
 
 
+@pytest.mark.parametrize("start", ["ReplyHello", "Hello"])
+@pytest.mark.parametrize("middle", ["", " (no inventory required)"])
+def test_the_greetings_of_each_release_of_pbs(settled, start, middle):
+    settled.daemon.log(f"{start}{middle} from server at 192.0.2.1:15001")
+    assert sends_all_once(settled)
+
+
 def test_a_long_stretch(settled, monkeypatch):
     log = settled.daemon.logs / "20260101"
     with open(log, "ab") as file:  # The greeting lies across two blocks.
-        file.write(b"x" * (2**16 - 4) + mom_log.GREETING)
+        file.write(b"x" * (2**16 - 4) + b"ReplyHello from server")
     assert sends_all_once(settled)
     monkeypatch.setattr(mom_log, "READ_LIMIT", 100)
     settled.daemon.log("x" * 200)

@@ -105,6 +105,8 @@ class Site(Cluster):
         )
         for name in self.listing("qmgr", "-c", "list resource"):
             self.qmgr(f"delete resource {name}")
+        # With no hook left, the server would keep this copy, and send its old types to a new MoM.
+        (self.head.home / "server_priv/hooks/resourcedef").unlink(missing_ok=True)
         shutil.rmtree(self.head.home / "server_priv/res_discovery", ignore_errors=True)
         self.set_sched_config(self.stock_sched_config)
         for mom in self.moms:

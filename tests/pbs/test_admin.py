@@ -187,7 +187,8 @@ def test_an_interrupted_install_and_restore_can_be_run_again(site, lines):
         head -n {lines} script | {real} -a; kill -KILL $PPID"""
     dying = os.path.dirname(write_program(site.folder / "dying/qmgr", body))
     path = {"PATH": dying + ":" + site.head.environment["PATH"]}
-    for command in (["install", "--adopt"], ["uninstall", "--restore"]):
+    # A run that is under way during the change is followed by a whole period.
+    for command in (["install", "--adopt", "--freq", "2"], ["uninstall", "--restore"]):
         assert site.command(*command, environment=path, check=False).returncode
         site.command(*command)
         if command[0] == "install":

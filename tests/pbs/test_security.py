@@ -9,7 +9,7 @@ from .cluster import wait_for
 
 
 def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
-    site.install("--job-hooks", "--wait")
+    site.install("--job-hooks", "--gate", "--wait")
     page = (PROJECT / "docs/security.md").read_text().replace("/etc/pbs.conf", "$PBS_CONF_FILE")
     on_the_server, anywhere = re.findall(r"```sh\n(.*?)```", page, re.S)
     checkout = site.folder / "checkout"
@@ -18,12 +18,12 @@ def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
 
     def sums(machine):
         printed = machine.run("sh", "-c", anywhere).stdout
-        return {line for line in printed.splitlines() if "submit" not in line}
+        return {line for line in printed.splitlines() if not re.search("submit|gate", line)}
 
     def differences():
         return site.paste([f"cd {checkout}", on_the_server]).stdout
 
-    assert [line.split()[0] for line in differences().splitlines()] == ["ok"] * 4
+    assert [line.split()[0] for line in differences().splitlines()] == ["ok"] * 5
     assert (len(sums(site.head)), sums(site.head)) == (4, sums(site.moms[0]))
     with open(site.moms[0].home / "mom_priv/hooks/res_discovery.PY", "a") as script:
         script.write("pass\n")

@@ -95,7 +95,7 @@ def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[
     outdated = not hooks.same_script(live.script, wanted.script)
     if outdated and stamp and (stamp.version, stamp.build) == (__version__, builder.build_name()):
         is_intact = builder.same_code(live.script, wanted.script)
-        mine = f"{version}, but its script has been edited since"
+        mine = f"its script has been edited since install ({version})"
         mine = f"{version}, but installed for another config or other hooks" if is_intact else mine
     if live.is_newer():
         yield Check(f"{title} version", WARN, mine, [install])
@@ -191,5 +191,6 @@ def hosts(now: Situation) -> Iterator[Check]:
     # That would overwrite an indirect value at once.
     republish = ["# first mend the indirect values"] if now.indirect else _REPUBLISH
     fix = [*republish, "# if that does not help, look for res_discovery in the host's MoM log"]
+    fix = fix if now.hook and now.hook.is_ours() else ["# first install the hook, as above"]
     bad = f"none on {compact(silent)}"
     yield verdict("host values", silent, "every host that is up reports", bad, fix)

@@ -71,7 +71,8 @@ def the_gate(now: Situation) -> Iterator[Check]:
         yield Check("gate hook", WARN, detail, [INSTALL])
     else:
         checks = hook_checks("gate hook", now.hooks[hooks.GATE], wanted, INSTALL)
-        yield from (check for check in checks if check.status != OK)
+        faults = [check for check in checks if check.status != OK]
+        yield from faults or [Check("gate hook", OK, "enabled and current")]
 
 
 def _queues_of_gpus(now: Situation) -> Iterator[Check]:

@@ -6,7 +6,7 @@ from typing import Dict, Iterator, List, Optional, Tuple
 from ...bundle import builder
 from ...model import values
 from ...model.faults import FAULTS
-from ...model.resources import STAMP
+from ...model.resources import JOB_RESOURCES, STAMP
 from ...probes.gpu.models import model_names
 from ...requests import spelling
 from ...rules.select_spec import Chunk, term
@@ -75,8 +75,9 @@ def defaults(now: Situation) -> Iterator[Check]:
 def waiting_jobs(now: Situation) -> Iterator[Check]:
     """A value that the hosts have withdrawn leaves a job waiting, and PBS tells nobody."""
     cluster = Cluster(now.nodes, server.types_in(now.definitions), now.names)
+    ours = {*now.config.resources(), *now.backup.added_resources}
     # A host's hold ends by itself, and has checks of its own.
-    ours = now.config.resources().keys() - now.config.shared.health_names().values()
+    ours -= {*now.config.shared.health_names().values(), *JOB_RESOURCES}
     demands = workload.demands({name.lower() for name in ours} & now.definitions.keys())
     waiting = (
         k for k in demands if k.value and not k.is_default() and k.state not in ("R", "S", "U")

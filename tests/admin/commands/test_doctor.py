@@ -337,6 +337,24 @@ def test_a_script_that_was_edited_is_named_as_such_and_install_mends_it(admin, s
     assert admin.findings() == {}
 
 
+def test_every_hook_that_is_intact_has_a_line(admin):
+    admin.install("--gate", "--job-hooks")
+    lines = {c["name"]: c["status"] for c in admin.json("doctor")["checks"]}
+    hooks = ["hook version", "submit hook", "gpu_start hook", "gpu_end hook", "gate hook"]
+    assert [lines[name] for name in hooks] == ["ok"] * 5
+
+
+def test_before_an_install_it_advises_no_change_to_the_hook(admin):
+    assert "set hook" not in admin.run("doctor")[1]
+
+
+def test_a_waiting_job_that_asks_for_what_is_no_longer_published(admin, server):
+    admin.install("--job-hooks")
+    admin.install(disable="gpu_cap")
+    job = server.submit("1:gpu_cap=sm_80")
+    assert f"gpu_cap=sm_80, for job {job}" in admin.findings()["waiting jobs"]["detail"]
+
+
 def test_waiting_jobs_and_reservations_that_no_host_can_satisfy(admin, server):
     admin.install()
     server.qmgr("create resource theirs type=string,flag=h")

@@ -46,7 +46,7 @@ def plan_deletions(plan: Plan, names: Iterable[str]) -> None:
 def refusals(plan: Plan, names: Iterable[str]) -> Dict[str, str]:
     """After the plan has been applied."""
     said = {name: plan.refused.get(_command(name)) for name in names}
-    history = "asked for by a job, or by one in the history (`qstat -x`)"
+    history = "asked for by a job, or by one in the history (`qdel -x ID` removes a job from that)"
     return {k: history if "busy on job" in why else why for k, why in said.items() if why}
 
 

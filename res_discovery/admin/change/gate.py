@@ -125,10 +125,10 @@ class Change:
         unknown = (
             f", and {self.unjudged:,} have not reported their health yet" if self.unjudged else ""
         )
-        holds = f"The gate holds {count(len(self.held), 'host')}{names} now{unknown}."
+        text = "The gate keeps new jobs off a host that has a serious fault. "
+        text += f"It holds {count(len(self.held), 'host')}{names} now{unknown}."
         jobs = count(len(self.earlier_jobs), "waiting job")
-        meaning = "The gate is what keeps new jobs off a host that has a serious fault."
-        text = f"{holds} It does not apply to the {jobs} from before it. {meaning}"
+        text += f" It does not apply to the {jobs} from before it." if self.earlier_jobs else ""
         return [*terminal.paragraph(text), ""]
 
     def to_json(self) -> Dict[str, Any]:

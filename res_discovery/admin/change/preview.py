@@ -86,7 +86,8 @@ class Preview:
         names = ", ".join(owners(list(self.stranded)))
         fixes = workload.commands_to_mend({k: fix for k, fix in self.stranded.items() if fix})
         if not all(fix and k.kind != workload.RESERVATION for k, fix in self.stranded.items()):
-            fixes.append("# by hand: ask for what is on offer, as `res-discovery match` shows it")
+            fixes.append("# see what the hosts have, then alter or delete what asks for more:")
+            fixes.append("res-discovery offers")
         return ["\n".join([f"These ask for what no host will have, or too few: {names}.", *fixes])]
 
     def to_json(self) -> Dict[str, Any]:
@@ -121,7 +122,7 @@ class Preview:
         if self.dependents:
             yield from ["", *terminal.heading("What depends on the changes")]
             yield from terminal.table(self._dependent_rows(), 2, {"stranded": terminal.RED})
-            legend = "  (stranded: it can run now, but no host will satisfy it after the change)"
+            legend = "  (stranded: some host satisfies it before the change, and none after it)"
             yield from [legend] if self.stranded else []
         if old != new or self.config_diff or self.values or self.unchanged or self.dependents:
             yield ""

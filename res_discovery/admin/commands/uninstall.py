@@ -205,7 +205,8 @@ class _Removal(Site):
         if self.thorough and plan.summary:
             plan.warnings.append(
                 "restart the MoMs before the server's next restart, or they will send it the "
-                "hook's values again, and PBS will define those resources again"
+                "hook's values again, and PBS will define those resources again. To keep a MoM's "
+                "jobs running, stop it with SIGINT and start it with `pbs_mom -p`"
             )
         plan.notes += [_LEFT_ON_HOSTS] if self.ours else []
         plan.manual += preview.task()

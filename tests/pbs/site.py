@@ -204,12 +204,21 @@ class Site(Cluster):
 
     def split_into_vnodes(self, mom, cpus=1):
         """Two vnodes with those CPUs each, beside a natural one with none."""
-        lines = ["$configversion 2"]
-        for vnode, ncpus in ((mom.name, 0), (f"{mom.name}[0]", cpus), (f"{mom.name}[1]", cpus)):
-            lines.append(f"{vnode}: resources_available.ncpus = {ncpus}")
-        (mom.folder / "vnodes").write_text("\n".join([*lines, ""]))
+        self._define_vnodes(mom, {mom.name: 0, f"{mom.name}[0]": cpus, f"{mom.name}[1]": cpus})
+
+    def add_vnodes(self, mom, count):
+        self._define_vnodes(mom, {f"v{number}": 1 for number in range(count)})
+
+    def _define_vnodes(self, mom, cpus):
+        lines = [f"{vnode}: resources_available.ncpus = {n}\n" for vnode, n in cpus.items()]
+        (mom.folder / "vnodes").write_text("".join(["$configversion 2\n", *lines]))
+        self.take_down(mom)
+        # The server creates vnodes only from a file that is a second newer than the last report.
+        time.sleep(1.1)
         mom.run("pbs_mom", "-s", "insert", "vnodes", mom.folder / "vnodes")
-        self.restart(mom)
+        mom.run("pbs_mom")
+        wait_for(lambda: self.nodes().keys() >= cpus.keys(), "the vnodes")
+        self.wait_until_up()
 
     def command(self, *arguments, **options):
         return self.head.run(*COMMAND, *arguments, **options)
@@ -235,13 +244,6 @@ class Site(Cluster):
         path = os.path.dirname(COMMAND[0]) + ":" + self.head.environment["PATH"]
         script = "\n".join([f"cd {self.folder}", *lines])
         return self.head.run("sh", "-c", script, environment={"PATH": path}, check=False)
-
-    def add_vnodes(self, mom, count):
-        lines = [f"v{number}: resources_available.ncpus = 1\n" for number in range(count)]
-        (mom.folder / "vnodes").write_text("".join(["$configversion 2\n", *lines]))
-        mom.run("pbs_mom", "-s", "insert", "vnodes", mom.folder / "vnodes")
-        self.restart(mom)
-        wait_for(lambda: len(self.nodes()) == count + 2, "the vnodes")
 
     def take_down(self, mom):
         mom.stop("mom")

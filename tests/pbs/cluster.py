@@ -137,7 +137,10 @@ class Cluster:
 
     def new_mom(self, name):
         mom = Machine(name, self.folder, self.head.pbs_exec)
-        (mom.home / "mom_priv/config").write_text("$clienthost head\n$usecp *:/ /\n")
+        # OpenPBS 20 can fail to tell a MoM of a host that was created just after it.
+        trusted = ADDRESSES if self.release <= 20 else ["head"]
+        lines = [f"$clienthost {host}\n" for host in trusted]
+        (mom.home / "mom_priv/config").write_text("".join([*lines, "$usecp *:/ /\n"]))
         return mom
 
     def _make_private_system_files(self):

@@ -13,7 +13,7 @@ from ...host.live import Host
 from ...model.report import FAILED, TIMEOUT, Report
 
 # An interface can be named after its hardware address, and an RDMA adapter after its GUID.
-_NAMED_BY_ADDRESS = re.compile(r"(?<=/)(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{12,}")
+_NAMED_BY_ADDRESS = re.compile(r"(?<=[/._])(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{12,}")
 
 
 class RecordingHost(Host):

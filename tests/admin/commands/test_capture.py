@@ -59,6 +59,12 @@ def test_serial_numbers_and_addresses_stay_behind(tmp_path, show):
             "operstate": "up",
             "speed": 1000,
         },
+        "sys/class/infiniband/rocex7770007770007770/ports/1": {
+            "state": "4: ACTIVE",
+            "link_layer": "Ethernet",
+            "rate": "100 Gb/sec",
+            "gids/0": "0000:0000:0000:0000:0000:0000:0000:0000",
+        },
     }
     root = write_tree(tmp_path / "machine", machine)
 

@@ -56,7 +56,7 @@ def saving(site):
     site.command("install", "--freq", "3600", "--config", site.config(expect={".": {"cpus": 9999}}))
     site.restart(site.moms[0])
     site.wait_for_value(f"v{COUNT - 1}", "degraded", "True")
-    site.command("install", "--gate")
+    site.command("install", "--gate", "--force")
     site.qmgr("set server scheduling=false")
     time.sleep(20)
 

@@ -160,7 +160,8 @@ def test_install_counts_what_it_covers_and_lets_go_of_a_host_that_is_down(site):
     site.install()
     site.wait_for_value("node1[1]", "degraded", "True")
     earlier = site.submit(*ON_NODE1, "-h")
-    printed = " ".join(site.command("install", "--gate").stdout.split())
+    assert "would hold 2 of 2 hosts" in site.command("install", "--gate", check=False).stdout
+    printed = " ".join(site.command("install", "--gate", "--force").stdout.split())
     assert "holds 2 hosts (node[1-2]) now. It does not apply to the 1 waiting job" in printed
     assert site.hosts_for("1:ncpus=1") == set()
     site.head.run("qrls", earlier, user=USER)

@@ -26,7 +26,14 @@ class Judged(NamedTuple):
 
 
 class HoldForecast:
-    def __init__(self, cluster: List[Node], old: Optional[Config], new: Config, has_gate: bool):
+    def __init__(
+        self,
+        cluster: List[Node],
+        old: Optional[Config],
+        new: Config,
+        had_gate: bool,
+        has_gate: bool,
+    ) -> None:
         self.size, self.has_gate = len(cluster), has_gate
         judged = {node.name: _judged(node, old, new) for node in cluster}
         now = {node.name: _holds_now(node, old) for node in cluster}
@@ -34,6 +41,8 @@ class HoldForecast:
         # A host that goes from taking CPU jobs to taking none is newly held too.
         added = (host for host in self.held if DEGRADED not in now[host])
         self.added = [host for host in added if set(judged[host].holds) - set(now[host])]
+        if has_gate and not had_gate:
+            self.added = self.held  # Being degraded has cost them nothing so far.
         self.freed = [host for host, each in judged.items() if now[host] and not each.holds]
         self.causes = grouped((cause, k) for k in self.added for cause in judged[k].causes)
         self.unknown = grouped((key, k) for k, each in judged.items() for key in each.unknown)

@@ -108,7 +108,9 @@ class _Installation(Site):
         self.gate = gate.Change(
             old_gate, new_gate, self.backup, self.nodes, gate.gpu_name(self.in_force)
         )
-        self.holds = HoldForecast(self.nodes, self.in_force, self.config, wants_gate)
+        self.holds = HoldForecast(
+            self.nodes, self.in_force, self.config, bool(old_gate), wants_gate
+        )
 
     def run(self) -> Result:
         dry_run, plan = self.arguments.dry_run, self.plan

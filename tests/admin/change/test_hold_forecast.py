@@ -84,6 +84,17 @@ def test_hosts_that_are_held_already_stop_nothing(admin, server, preview):
     assert preview(expect={"^node": {"gpu_count": 4}})["would_free"] == HOSTS
 
 
+def test_a_typo_that_was_installed_without_the_gate_stops_the_gate(admin, server, preview):
+    admin.install("--no-gate", **TYPO)
+    for host in HOSTS:
+        server.report(host, node_faults="gpu_count.4_of_40", degraded="True")
+    before = server.state()
+    status, printed = admin.run("install", "--gate")
+    assert (status, server.state()) == (1, before)
+    assert "node[1-4] gpu_count is 4, and 40 is expected" in printed
+    assert admin.run("install", "--gate", "--force")[0] == 0
+
+
 def test_it_says_what_it_cannot_judge(preview):
     found = preview(expect={".": {"infiniband_ports": 2}})
     assert (found["not_known"], preview.status) == ({"infiniband_ports": HOSTS}, 0)

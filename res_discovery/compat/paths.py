@@ -57,6 +57,7 @@ _ROWS = {
     "hints processes safe_files text": "base.*",
     "hook.config_cache hook.probing state": "hook.state",
     "hook.delivery": "hook.publisher plan=plan_delivery",
+    "hook.mom_log": "compat.retired",
     "hook.publisher": "rules.host_name",
     "hook.standing": "health.fault_debounce Standing=FaultHistory",
     "jobs": "base.errors",

@@ -19,6 +19,7 @@ from ..requests.qsub_options import Options
 from ..rules.select_spec import Chunk
 
 Sample = Tuple[Dict[str, str], float]
+GREETING = b"ReplyHello"
 
 
 def config_for_one_host(name: str, settings: Settings) -> bytes:

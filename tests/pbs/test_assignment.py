@@ -556,17 +556,8 @@ def test_text_that_is_not_utf8_is_refused_and_never_dropped(site):
     assert any(f"{job};res-discovery: a task's variable" in mom.log() for mom in site.moms)
     spawn = site.work / "spawn"
     include, lib = (site.mom.pbs_exec / part for part in ("include", "lib"))
-    build = [
-        "gcc",
-        "-xc",
-        "-",
-        f"-I{include}",
-        f"-L{lib}",
-        f"-Wl,-rpath,{lib}",
-        "-lpbs",
-        "-o",
-        spawn,
-    ]
+    build = ["gcc", "-xc", "-", "-o", spawn, f"-I{include}", f"-L{lib}", f"-Wl,-rpath,{lib}"]
+    build += ["-lpbs", "-lz"]  # OpenPBS 20's library does not name zlib itself.
     subprocess.run(build, input=SPAWN_WITH_A_BAD_VARIABLE, text=True, check=True)
     job = site.submit(script=f"{spawn}")
     assert "said" not in site.output(job)

@@ -2,6 +2,7 @@
 
 from ...base.hints import Any, List, Sequence
 from .job_run import JobRun
+from .records import new_record
 from .start_and_end import StartAndEnd
 from .suspension import Suspension
 from .tasks import Tasks
@@ -9,6 +10,8 @@ from .tasks import Tasks
 
 def run(pbs: Any, usage_names: Sequence[str] = ()) -> None:
     """A job's use is read while it has its GPUs: after it gets them, and before it lets them go."""
+    if pbs.event().type == pbs.EXECJOB_BEGIN and _is_begun_again(pbs, pbs.event().job):
+        return
     is_starting = pbs.event().type in (pbs.EXECJOB_BEGIN, pbs.EXECJOB_PRERESUME)
     if is_starting:
         _act(pbs)
@@ -19,6 +22,15 @@ def run(pbs: Any, usage_names: Sequence[str] = ()) -> None:
             pbs.logmsg(pbs.LOG_WARNING, f"res_discovery_gpu: usage is not recorded: {fault!a}")
     if not is_starting:
         _act(pbs)
+
+
+def _is_begun_again(pbs: Any, job: Any) -> bool:
+    """After a failed checkpoint, OpenPBS 20 shows a job's other hosts no sign that it runs."""
+    if job.substate or job.in_ms_mom():
+        return False
+    record = JobRun(pbs).records.get(job.id)
+    this_try = (new_record(job.id).boot, job.run_version)
+    return bool(record and (record.boot, record.run) == this_try and not record.left_undone)
 
 
 def _record_usage(pbs: Any, names: List[str]) -> None:

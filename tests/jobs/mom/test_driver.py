@@ -373,6 +373,17 @@ def test_a_job_that_has_ended_starts_no_task_outside_its_fence(host, ngpus):
     assert ("has ended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)
 
 
+@pytest.mark.parametrize(("run_version", "kills"), [(1, False), (2, True)])
+def test_with_no_substate_another_host_kills_at_a_begin_only_for_a_new_try(
+    host, run_version, kills
+):
+    job = host.start(primary=False)
+    job.substate, job.run_version = 0, run_version
+    host.populated.add(job.id)
+    assert (host.event("EXECJOB_BEGIN", job).accepted, bool(host.killed)) == (True, kills)
+    assert host.records() == [job.id]
+
+
 def test_on_a_pbs_that_tells_no_substate(host):
     job = host.start()
     job.substate, job.session_id = 0, 77

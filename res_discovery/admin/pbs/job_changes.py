@@ -26,6 +26,7 @@ class _Attribute(ctypes.Structure):
 
 
 def _library() -> Any:
+    ctypes.CDLL("libz.so.1", ctypes.RTLD_GLOBAL)  # OpenPBS 20's library is not linked with it.
     return ctypes.CDLL(pbs_conf.load().get("PBS_EXEC", "/opt/pbs") + "/lib/libpbs.so.0")
 
 

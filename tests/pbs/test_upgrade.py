@@ -33,6 +33,10 @@ def command_of(site, version):
     def run(*arguments):
         script = f'cd {site.folder}/{version} && exec "$@"'
         done = site.head.run("sh", "-c", script, "sh", *COMMAND, *arguments, "--json", check=False)
+        if site.release <= 20 and arguments[0] == "install":  # Theirs is too quick for this PBS.
+            time.sleep(2)
+            for hook in set(site.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
+                site.qmgr(f"set hook {hook} enabled=false", f"set hook {hook} enabled=true")
         return done.returncode, json.loads(done.stdout)
 
     return run
@@ -123,10 +127,10 @@ def test_from_1_1_0_and_back_while_jobs_have_their_own_gpus(site):
 
     site.command("install", "--config", site.config(**keys), "--wait")
     stop(site, jobs[2][0])
-    site.qmgr("delete resource discovery_stamp")
     assert earlier("install")[0] == 0
     wait_for_release(site, "1.1.0")
-    time.sleep(4)
+    site.count_periods(mom, 4)
+    site.qmgr("delete resource discovery_stamp")
     jobs.append(start(site, "1:ngpus=1"))
     assert sorted(gpus for _, gpus in jobs) == [[uuid(card)] for card in (0, 1, 2, 3)]
     for job, _ in [*jobs[:2], jobs[3]]:
@@ -136,5 +140,6 @@ def test_from_1_1_0_and_back_while_jobs_have_their_own_gpus(site):
     wait_for(lambda: not any(map(mom.driver.mode, range(4))), "the compute modes to come back")
 
     site.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
-    assert earlier("uninstall", "--restore")[0] == 0
+    status, printed = earlier("uninstall", "--restore")
+    assert status == 0, printed["manual_steps"]
     assert (site.values(), site.sched_config.read_text()) == before

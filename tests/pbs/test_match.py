@@ -191,7 +191,10 @@ def test_a_script_is_read_as_qsub_reads_it(busy):
         of_job, of_script = busy.json("match", job), as_a_user(busy, "match", path, *options)
         chunks = [
             [
-                (set(each["chunk"].lower().replace("1024mb", "1gb").split(":")), each["hosts"])
+                (
+                    set(re.sub("1024mb|1048576kb", "1gb", each["chunk"].lower()).split(":")),
+                    each["hosts"],
+                )
                 for each in k
             ]
             for k in (of_job["chunks"], of_script["chunks"])
@@ -211,6 +214,8 @@ def test_what_qsub_refuses(site):
         *("-l ncpus=1,", "-l ncpus=1,,mem=1gb", "-l walltime=50,ncpus=1,mem=1GB,wd"),
         *("-l ncpus=1,undefined", "-l select=1,ngpus=1", "-l select=1 --"),
     ]
+    if site.release <= 20:  # Its qsub joins even a comment to the next line.
+        lines = [line for line in lines if "# \\" not in line]
     disagreements = []
     for line in lines:
         path = write_tree(site.work, {"job.sh": f"#PBS {line}\ntrue\n"}) / "job.sh"

@@ -60,6 +60,7 @@ def seen(step):
         refusal = ""
     except CommandError as error:
         refusal = server.reason(error).split(":")[0]
+        refusal = refusal.partition(" resources_available.")[0]  # OpenPBS 20 does not name it.
     ours = hooks.read_all().get("res_disc_a")
     attributes = ours and {k: sorted(text.split(",")) for k, text in ours.attributes.items()}
     return {

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from res_discovery.discovery.catalogue import CATALOGUE
+
 from ..standins.gpus import T4, V100
 from ..support import COMMAND
 from .cluster import USER, wait_for
@@ -33,7 +35,7 @@ def with_config(site, *options, **keys):
 def test_adopt_names_what_it_strands_and_its_commands_mend_that(in_use):
     site = in_use
     request = ["-R", "209901010000", "-D", "60", "-l", "select=1:gpu_model=V100"]
-    site.head.run("pbs_rsub", *request, user=USER)
+    reservation = site.head.run("pbs_rsub", *request, user=USER).stdout.split()[0]
     site.head.run("qmgr", "-c", "set node node2 comment='failed:\n\nnode9\n/scratch'")
     site.head.run("qmgr", "-c", "set sched default comment='a\nSched b'")
     refused = with_config(site)
@@ -56,6 +58,8 @@ def test_adopt_names_what_it_strands_and_its_commands_mend_that(in_use):
     site.head.run("qrls", site.waiting)
     site.output(site.waiting)
     assert site.placement("-q", "gpu") == {"node1"}
+    assert reservation in site.findings()["waiting jobs"]["detail"]
+    site.head.run("pbs_rdel", reservation)
     assert (site.findings(), site.job(site.running)["job_state"]) == ({}, "R")
 
 
@@ -212,4 +216,10 @@ def test_restore_of_many_vnodes_with_values_of_their_own(site):
     site.take_down(site.moms[0])
     site.head.stop("server")
     site.head.run("pbs_server")
-    wait_for(lambda: site.values() == before, "the saved values")
+
+    def saved(values):
+        """OpenPBS 20 forgets what a MoM has reported, until that MoM is back."""
+        found = ((name, k, text) for name in values for k, text in values[name].items())
+        return {each for each in found if site.release > 20 or each[1] in CATALOGUE}
+
+    wait_for(lambda: saved(site.values()) == saved(before), "the saved values")

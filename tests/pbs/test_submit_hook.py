@@ -75,7 +75,7 @@ def test_an_upgrade_needs_no_restart(hooked, monkeypatch):
     module = "res_discovery/jobs/submit/checks.py"
     files[module] = files[module].replace(b"can never match", b"is from the future")
     monkeypatch.setattr(builder, "contents", lambda: files)
-    monkeypatch.setattr(builder, "_archive", builder._archive.__wrapped__)
+    monkeypatch.setattr(builder, "_archive_as_comments", builder._archive_as_comments.__wrapped__)
     write_tree(hooked.folder, {"next.py": builder.script("submit_hook", "server")})
     load = f"import hook res_discovery_submit application/x-python default {hooked.folder}/next.py"
     hooked.qmgr(load)

@@ -1,6 +1,7 @@
 """Switches, scratch and containers, with real jobs."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -51,9 +52,9 @@ def test_jobs_stay_under_one_leaf(site, network):
     assert site.placement("-l", "select=2:ncpus=1", "-l", "place=scatter") == {"node1", "node2"}
     site.qmgr("set server node_group_key=fabric_switch")
     found = site.findings()
-    assert "for one group: node[4-5]" in found["placement"]["detail"]
+    assert re.search(r"for one group.*: node\[4-5\]", found["placement"]["detail"])
     site.paste([*found["placement"]["fix"], found["spanning"]["fix"][-1].lstrip("# ")])
-    assert site.findings() == {}
+    assert list(site.findings()) == ([] if site.release > 20 else ["placement"])
     assert (grouped(site, 2), grouped(site, 3)) == ({"node1", "node3"}, set())
 
     network.cut("node1")
@@ -80,7 +81,8 @@ def test_a_job_stays_in_one_nvlink_domain_or_one_rack(site):
     for mom, clique in zip(site.moms, (1, 2, 3, 1)):
         site.plug(mom, H100.having(cluster=9, clique=clique))
     site.install(custom={"rack": {"hostname": "^(node)[23]"}})
-    site.qmgr("set sched default only_explicit_psets=True,do_not_span_psets=True")
+    explicit = site.release > 20  # OpenPBS 20 reverses it for a job's own group.
+    site.qmgr(f"set sched default only_explicit_psets={explicit},do_not_span_psets=True")
     assert grouped(site, 2, "nvlink_domain") == {"node1", "node4"}
     assert grouped(site, 2, "rack") == {"node2", "node3"}
 

@@ -60,8 +60,7 @@ def emptied_pools(cluster: List[Node], old: Optional[Config], new: Config) -> Ch
 
 
 def limits_of_this_pbs() -> List[str]:
-    # A build of 22.05 from its source calls itself 20.0.0.
-    if all(each.get("pbs_version") != "20.0.1" for _, each in server.qstat("-B")):
+    if not server.is_openpbs_20():
         return []
     return [
         "OpenPBS 20 does not tell a hook that a job has ended, so a task that starts just then "

@@ -48,7 +48,13 @@ def _of_one(now: Situation, name: str, explicit_only: List[str]) -> Iterator[Che
         fix = [qmgr(f"unset node {vnode} resources_available.{name}") for vnode in writable]
         yield Check(_TITLE, FAIL, f"{name}=None makes one false group of {few(vnodes)}", fix)
     unplaced = [host.name for host in now.hosts if key not in host.facts]
-    if unplaced and explicit_only:
+    if unplaced and server.is_openpbs_20():
+        detail = (
+            f"OpenPBS 20 takes all hosts with no {name} for one group, either for node_group_key "
+            f"or for a job's place=group=, however only_explicit_psets is set: {few(unplaced)}"
+        )
+        yield Check(_TITLE, WARN, detail, ["# give each of them a value of its own in `overrides`"])
+    elif unplaced and explicit_only:
         detail = f"PBS takes all hosts with no {name} for one group: {few(unplaced)}"
         yield Check(_TITLE, FAIL, detail, explicit_only)
     elif unplaced:

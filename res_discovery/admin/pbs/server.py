@@ -81,6 +81,11 @@ def _output(name: str, *arguments: str) -> Iterator[BinaryIO]:
         yield file
 
 
+def is_openpbs_20() -> bool:
+    """A build of 22.05 from its source calls itself 20.0.0, so only 20.0.1 can be told."""
+    return any(each.get("pbs_version") == "20.0.1" for _, each in qstat("-B"))
+
+
 def qstat(*options: str) -> Iterator[Tuple[str, Dict[str, str]]]:
     """The name and attributes of each job, or with -Q each queue, or with -B the server."""
     delimiter = _new_delimiter()

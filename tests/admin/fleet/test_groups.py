@@ -50,6 +50,13 @@ def test_doctor_finds_what_lets_a_job_leave_its_group(placed, server, group):
     assert (placed.findings(), "node4" in server.values("fabric_switch")) == ({}, False)
 
 
+def test_doctor_does_not_advise_a_setting_that_openpbs_20_reverses(placed, server):
+    server.attributes["pbs_version"] = "20.0.1"
+    server.qmgr("set server node_group_key=fabric_switch")
+    found = placed.findings()["placement"]
+    assert ("OpenPBS 20" in found["detail"], "qmgr" in found["fix"][0]) == (True, False)
+
+
 def test_doctor_finds_a_group_that_no_host_has(placed, server):
     server.qmgr("set server node_group_key=nvlink_domain")
     assert "which no host has" in placed.findings()["placement"]["detail"]

@@ -266,6 +266,25 @@ def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
     assert sorted(sightings(site.output(job))) == [seen(0, 1), seen(host="node2")]
 
 
+def test_holding_its_array_lets_a_subjob_on_several_hosts_resume(site):
+    began, go = site.work / "began", site.work / "go"
+    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; touch {go}.$PBS_ARRAY_INDEX"
+    array = site.submit(
+        "-J", "1-2", "-l", "select=1:host=node2+1:ngpus=2:host=node1", script=script
+    )
+    first, second = (array.replace("[]", f"[{n}]") for n in (1, 2))
+    wait_for(lambda: began.exists() and site.job(first)["substate"] == "42", "the first subjob")
+    site.head.run("qsig", "-s", "suspend", first)
+    wait_for(lambda: f"{second}: goes back" in site.mom.log(), "the second to be put off")
+    site.head.run("qsig", "-s", "resume", first)
+    site.head.run("qhold", array)
+    wait_for(lambda: site.job(first)["job_state"] == "R", "the first to resume")
+    site.head.run("qrls", array)
+    site.count_periods(site.mom, 1)  # PBS misses the end of a job that ends as it resumes.
+    go.touch()
+    wait_for(lambda: len(list(site.work.glob("go.[12]"))) == 2, "both to run to their end")
+
+
 def test_with_doctors_advice_an_express_array_waits_for_a_job_on_several_hosts(site):
     site.qmgr("create queue express queue_type=e,enabled=t,started=t,priority=200")
     site.paste(site.findings()["preemption"]["fix"])

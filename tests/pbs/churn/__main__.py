@@ -212,6 +212,9 @@ class Churn:
                 self.excused.update(() if states[job] == "B" else self.groups.get(job, [job]))
                 self.excuse_those_waiting_for(job)
                 self.ask("qdel", "-Wforce", job)
+            elif states[job] == "S" and self.arrays_put_off(job, states):
+                self.done["arrays_held"] += 1
+                self.hold_briefly(self.arrays_put_off(job, states))  # The job must still run.
             del self.busy_since[job]
 
     def may_hang(self, job, states, is_moving):
@@ -225,6 +228,17 @@ class Churn:
         if states[job] == "Q" and not is_moving:  # The server missed its end, and runs it no more.
             return any(f"{job};Job removed, Server rejected" in mom.log() for mom in self.site.moms)
         return states[job] in "RES"
+
+    def arrays_put_off(self, suspended, states):
+        """Those that may be booking the GPUs which a job on several hosts has kept."""
+        spans_hosts = any(len(job.gpus) > 1 for job in self.jobs if job.id == suspended)
+        logs = "".join(mom.log()[-20000:] for mom in self.gpu_hosts) if spans_hosts else ""
+        found = re.findall(r"(\d+)\[\d+\](\S+): goes back", logs)
+        return {f"{number}[]{server}" for number, server in found} & states.keys()
+
+    def hold_briefly(self, arrays):
+        self.ask("qhold", *arrays)
+        self.later(6, lambda: self.ask("qrls", *arrays))
 
     def has_missed_its_refusal(self, job):
         """The server stopped just as a host put the job off."""

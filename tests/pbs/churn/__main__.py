@@ -255,8 +255,12 @@ class Churn:
         """It was starting when its MoM died, its MoMs lost touch, or it ended during a resume."""
         entries = [entry for entry in self.diary() if entry["job"] == name]
         has_ended = any(verdict.end_of(job, entries) for job in self.jobs if job.id == name)
-        is_cut_off = any(f"{name};im_eof, lost comm" in mom.log() for mom in self.site.moms)
-        return name in self.excused or is_cut_off or has_ended
+        return name in self.excused or name in self.cut_off() or has_ended
+
+    def cut_off(self):
+        """The jobs whose MoMs lost touch."""
+        logs = "".join(mom.log() for mom in self.site.moms)
+        return set(re.findall(r";Job;([^;]+);im_eof, lost comm", logs))
 
     def excuse_those_waiting_for(self, job):
         for later in (k for k, earlier in self.waits_for.items() if earlier == job):
@@ -354,8 +358,7 @@ class Churn:
         for mom in self.site.moms:
             # Its MoMs lost touch, so pbsdsh gave up on this host before the task could start.
             late = r"in open_demux.*\n.*;Job;(\S+);task not started"
-            jobs = re.findall(late, mom.log())
-            self.excused.update(k for k in jobs if f";{k};im_eof, lost comm" in mom.log())
+            self.excused.update(self.cut_off().intersection(re.findall(late, mom.log())))
             faults = re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
             # An upgrade can cost one run of a hook. The other checks show whether that did harm.
             found += [f"{mom.name}: {k}" for k in faults if "script is not whole" not in k]
@@ -364,7 +367,8 @@ class Churn:
         found += ["no host was ever held"] if self.holds and not self.done["holds"] else []
         found += verdict.starts_on_held_hosts(*logs)
         if not self.is_basic:
-            jobs = [job for job in self.jobs if job.id not in self.excused]
+            unaccounted = self.excused | self.cut_off()  # PBS then has only one host's figures.
+            jobs = [job for job in self.jobs if job.id not in unaccounted]
             found += verdict.wrong_accounts(jobs, self.diary(), self.site.accounted())
         return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
 

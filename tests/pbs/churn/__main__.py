@@ -202,8 +202,8 @@ class Churn:
         suspects = (job for job in states if self.may_hang(job, states, is_moving))
         self.busy_since = {job: self.busy_since.get(job, now) for job in suspects}
         for job in [job for job, since in self.busy_since.items() if now > since + 20]:
-            if states[job] == "R" and self.has_missed_its_refusal(job):
-                self.done["refusal_missed"] += 1
+            if states[job] == "R" and self.has_missed_its_start(job):
+                self.done["start_missed"] += 1
                 self.ask("qrerun", "-Wforce", job)  # It is not excused, and must still run.
             elif states[job] in "BH" or self.was_wrecked_by_pbs(job):
                 self.done["wreck_removed"] += 1
@@ -240,16 +240,12 @@ class Churn:
         self.ask("qhold", *arrays)
         self.later(6, lambda: self.ask("qrls", *arrays))
 
-    def has_missed_its_refusal(self, job):
-        """The server stopped just as a host put the job off."""
-
-        def last_line(log):
-            return "".join([line for line in log.splitlines() if f";{job};" in line][-1:])
-
-        is_recovered = "state R hop" in last_line(self.site.head.log("server"))
-        return is_recovered and any(
-            ";res-discovery: " in last_line(m.log()) for m in self.site.moms
-        )
+    def has_missed_its_start(self, job):
+        """The server stopped as it sent the job to a host, or as that host put it off."""
+        recovery = rf";{re.escape(job)};enqueuing into \w+, state R hop"
+        since = re.split(rf";{re.escape(job)};Job Run at", self.site.head.log("server"))[-1]
+        is_starting = self.site.listing("qstat", "-fw", job).get(job, {}).get("substate") == "41"
+        return is_starting and re.search(recovery, since)
 
     def was_wrecked_by_pbs(self, name):
         """It was starting when its MoM died, its MoMs lost touch, or it ended during a resume."""

@@ -41,7 +41,12 @@ def gpu_site(site):
     yield site
     site.qmgr("set server scheduling=false")
     site.head.run("sh", "-c", "qselect | xargs -r qdel", check=False)
-    wait_for(lambda: not list(site.mom.home.glob("mom_priv/jobs/*.JB")), "the jobs to end")
+
+    def has_ended(path):
+        """If its other hosts end it first, a job's file outlasts its last hook by minutes."""
+        return f"pbs_cgroups, job ID {path.stem}, event_type 512 " in site.mom.log()
+
+    wait_for(lambda: all(map(has_ended, site.mom.home.glob("mom_priv/jobs/*.JB"))), "the ends")
     site.qmgr("set hook pbs_cgroups enabled=false")
     for group in sorted(DEVICES.parent.glob(f"*/{PREFIX}*/**"), reverse=True):
         if group.is_dir():

@@ -2,6 +2,7 @@ PYTHON ?= python3
 SEED ?= 1
 JOBS ?= 300
 WORKERS ?= auto
+CLUSTERS ?= 1
 VENV := .venv
 BIN := $(VENV)/bin
 
@@ -32,7 +33,8 @@ test-gpu: $(VENV)/ready
 	RES_DISCOVERY_HARDWARE=1 $(BIN)/pytest -v tests/hardware $(ARGS)
 
 test-pbs: $(VENV)/ready
-	tools/sandbox.sh $(BIN)/pytest tests/pbs $(ARGS)
+	$(BIN)/pytest tests/pbs --dist worksteal \
+		--tx '$(CLUSTERS)*popen//python=tools/sandbox.sh $(BIN)/python' $(ARGS)
 
 test-churn: $(VENV)/ready
 	tools/sandbox.sh $(BIN)/python -m tests.pbs.churn --seed $(SEED) --jobs $(JOBS) $(ARGS)

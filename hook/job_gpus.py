@@ -30,7 +30,7 @@ def wants_gpus() -> bool:
 
 
 def substate() -> int:
-    """OpenPBS 20 does not tell a hook, but there only a job that has run has a session."""
+    """At a launch. OpenPBS 20 does not tell it, but only a job that has run has a session."""
     return int(event.job.substate or (RUNNING if event.job.session_id else PRERUN))
 
 
@@ -43,7 +43,7 @@ def has_work() -> bool:
         return False
     if event.type == pbs.EXECJOB_BEGIN:
         # PBS begins a job again after a checkpoint, even a failed one. A refusal would end it.
-        is_old = event.job.is_checkpointed() or substate() == RUNNING
+        is_old = event.job.is_checkpointed() or event.job.substate == RUNNING
         is_ours = (
             site.get("assigns_gpus") or wants_a_mode_or_mps() or (records_usage and has_gpus())
         )

@@ -13,7 +13,7 @@ import pytest
 from res_discovery.base import control_groups
 
 from ..standins.gpus import A100, LIBRARIES, uuid
-from ..support import write_program
+from ..support import write_program, write_tree
 from .cluster import USER, wait_for
 
 # Prints the variable, and the cards that can really be opened.
@@ -264,6 +264,27 @@ def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
     go.touch()
     site.head.run("qsig", "-s", "resume", job)
     assert sorted(sightings(site.output(job))) == [seen(0, 1), seen(host="node2")]
+
+
+@pytest.mark.parametrize("cards", [(), (0,)])
+def test_a_rerun_on_a_host_that_has_kept_the_last_try_is_fenced(site, cards):
+    """The first host keeps a job for minutes if the others are done before its end hooks are."""
+    slow = "import pbs, time\ntime.sleep(2 if pbs.event().job.in_ms_mom() else 0)\n"
+    path = write_tree(site.folder, {"slow.py": slow}) / "slow.py"
+    site.qmgr(
+        "create hook res_disc_slow event=execjob_end",
+        f"import hook res_disc_slow application/x-python default {path}",
+    )
+    wait_for((site.mom.home / "mom_priv/hooks/res_disc_slow.PY").exists, "the slow hook")
+    script = f'{site.look} >"$HOME/tmp.$$"; mv "$HOME/tmp.$$" "$HOME/$PBS_JOBID.saw"; sleep 300'
+    job = site.submit("-l", f"select=1:ngpus={len(cards)}:host=node1+1:host=node2", script=script)
+    assert saw(site, job) == seen(*cards)
+    site.qmgr("set server scheduling=false")
+    site.head.run("qrerun", job)
+    wait_for(lambda: site.job(job)["job_state"] == "Q", "the rerun")
+    time.sleep(4)
+    site.qmgr("set server scheduling=true")
+    assert (saw(site, job), site.job(job)["run_count"]) == (seen(*cards), "2")
 
 
 def test_holding_its_array_lets_a_subjob_on_several_hosts_resume(site):

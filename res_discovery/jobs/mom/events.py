@@ -25,8 +25,11 @@ def run(pbs: Any, usage_names: Sequence[str] = ()) -> None:
 
 
 def _is_begun_again(pbs: Any, job: Any) -> bool:
-    """After a failed checkpoint, OpenPBS 20 shows a job's other hosts no sign that it runs."""
-    if job.substate or job.in_ms_mom():
+    """OpenPBS 20 has no substate to show that a job runs on after a failed checkpoint.
+
+    Its session is no sign of that, since a MoM can keep the session of an earlier try.
+    """
+    if hasattr(pbs, "JOB_SUBSTATE_RUNNING"):
         return False
     record = JobRun(pbs).records.get(job.id)
     this_try = (new_record(job.id).boot, job.run_version)

@@ -373,15 +373,23 @@ def test_a_job_that_has_ended_starts_no_task_outside_its_fence(host, ngpus):
     assert ("has ended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)
 
 
-@pytest.mark.parametrize(("run_version", "kills"), [(1, False), (2, True)])
-def test_with_no_substate_another_host_kills_at_a_begin_only_for_a_new_try(
-    host, run_version, kills
-):
-    job = host.start(primary=False)
-    job.substate, job.run_version = 0, run_version
+@pytest.mark.parametrize("primary", [True, False])
+@pytest.mark.parametrize(("run", "kills"), [(1, False), (2, True)])
+def test_on_openpbs_20_only_the_begin_of_a_new_try_kills(host, monkeypatch, primary, run, kills):
+    monkeypatch.delattr(JobPbs, "JOB_SUBSTATE_RUNNING")
+    job = host.start(primary=primary)
+    job.substate, job.run_version, job.session_id = 0, run, 77 if primary else None
     host.populated.add(job.id)
     assert (host.event("EXECJOB_BEGIN", job).accepted, bool(host.killed)) == (True, kills)
     assert host.records() == [job.id]
+
+
+@pytest.mark.parametrize("ngpus", [0, 1])
+def test_a_new_try_is_prepared_though_the_mom_has_kept_the_last_ones_session(host, ngpus):
+    job = host.start(ngpus)
+    host.event("EXECJOB_END", job)
+    job.substate, job.run_version, job.session_id = 0, 2, 77  # PBS begins each job with 0.
+    assert (host.event("EXECJOB_BEGIN", job).accepted, host.records()) == (True, [job.id])
 
 
 def test_on_a_pbs_that_tells_no_substate(host):

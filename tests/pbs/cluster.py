@@ -129,7 +129,8 @@ class Cluster:
         self._make_private_system_files()
         system("ip", "link", "add", "switch", "up", "type", "bridge")
         self.head, self.moms = Machine("head", self.folder, Path(pbs_exec)), []
-        self.release = int(re.search("[0-9]+", self.head.run("qstat", "--version").stdout).group())
+        # OpenPBS 22.05 calls itself 20.0.0.
+        self.is_openpbs_20 = "20.0.1" in self.head.run("qstat", "--version").stdout
         for daemon in ("pbs_comm", "pbs_sched", "pbs_server"):
             self.head.run(daemon)
         wait_for(lambda: self.head.run("qstat", "-B", check=False).returncode == 0, "the server")
@@ -138,7 +139,7 @@ class Cluster:
     def new_mom(self, name):
         mom = Machine(name, self.folder, self.head.pbs_exec)
         # OpenPBS 20 can fail to tell a MoM of a host that was created just after it.
-        trusted = ADDRESSES if self.release <= 20 else ["head"]
+        trusted = ADDRESSES if self.is_openpbs_20 else ["head"]
         lines = [f"$clienthost {host}\n" for host in trusted]
         (mom.home / "mom_priv/config").write_text("".join([*lines, "$usecp *:/ /\n"]))
         return mom
@@ -156,7 +157,7 @@ class Cluster:
 
     def qmgr(self, *commands):
         """OpenPBS 20 loses a change to a hook while it is still sending an earlier one."""
-        if self.release > 20 or not any(" hook " in each for each in commands):
+        if not (self.is_openpbs_20 and any(" hook " in each for each in commands)):
             return self._qmgr(*commands)
         printed = ""
         for command in commands:

@@ -214,7 +214,7 @@ def test_what_qsub_refuses(site):
         *("-l ncpus=1,", "-l ncpus=1,,mem=1gb", "-l walltime=50,ncpus=1,mem=1GB,wd"),
         *("-l ncpus=1,undefined", "-l select=1,ngpus=1", "-l select=1 --"),
     ]
-    if site.release <= 20:  # Its qsub joins even a comment to the next line.
+    if site.is_openpbs_20:  # Its qsub joins even a comment to the next line.
         lines = [line for line in lines if "# \\" not in line]
     disagreements = []
     for line in lines:

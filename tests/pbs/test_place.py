@@ -54,7 +54,7 @@ def test_jobs_stay_under_one_leaf(site, network):
     found = site.findings()
     assert re.search(r"for one group.*: node\[4-5\]", found["placement"]["detail"])
     site.paste([*found["placement"]["fix"], found["spanning"]["fix"][-1].lstrip("# ")])
-    assert list(site.findings()) == ([] if site.release > 20 else ["placement"])
+    assert list(site.findings()) == (["placement"] if site.is_openpbs_20 else [])
     assert (grouped(site, 2), grouped(site, 3)) == ({"node1", "node3"}, set())
 
     network.cut("node1")
@@ -81,7 +81,7 @@ def test_a_job_stays_in_one_nvlink_domain_or_one_rack(site):
     for mom, clique in zip(site.moms, (1, 2, 3, 1)):
         site.plug(mom, H100.having(cluster=9, clique=clique))
     site.install(custom={"rack": {"hostname": "^(node)[23]"}})
-    explicit = site.release > 20  # OpenPBS 20 reverses it for a job's own group.
+    explicit = not site.is_openpbs_20  # OpenPBS 20 reverses it for a job's own group.
     site.qmgr(f"set sched default only_explicit_psets={explicit},do_not_span_psets=True")
     assert grouped(site, 2, "nvlink_domain") == {"node1", "node4"}
     assert grouped(site, 2, "rack") == {"node2", "node3"}

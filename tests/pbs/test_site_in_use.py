@@ -220,6 +220,6 @@ def test_restore_of_many_vnodes_with_values_of_their_own(site):
     def saved(values):
         """OpenPBS 20 forgets what a MoM has reported, until that MoM is back."""
         found = ((name, k, text) for name in values for k, text in values[name].items())
-        return {each for each in found if site.release > 20 or each[1] in CATALOGUE}
+        return {each for each in found if not site.is_openpbs_20 or each[1] in CATALOGUE}
 
     wait_for(lambda: saved(site.values()) == saved(before), "the saved values")

@@ -33,7 +33,7 @@ def command_of(site, version):
     def run(*arguments):
         script = f'cd {site.folder}/{version} && exec "$@"'
         done = site.head.run("sh", "-c", script, "sh", *COMMAND, *arguments, "--json", check=False)
-        if site.release <= 20 and arguments[0] == "install":  # Theirs is too quick for this PBS.
+        if site.is_openpbs_20 and arguments[0] == "install":  # Theirs is too quick for this PBS.
             time.sleep(2)
             for hook in set(site.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
                 site.qmgr(f"set hook {hook} enabled=false", f"set hook {hook} enabled=true")

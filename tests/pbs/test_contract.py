@@ -66,7 +66,7 @@ JOB_OBSERVER = """
 import json, pbs
 event = pbs.event()
 job = event.job
-seen = [getattr(pbs, name) for name in CONSTANTS]
+seen = [getattr(pbs, name, None) for name in CONSTANTS]
 seen += [job.id, str(job.euser), str(job.exec_vnode), bool(job.in_ms_mom()), str(job.Join_Path)]
 seen += [getattr(job.Resource_List, name, None) for name in ("gpu_cmode", "nonesuch")]
 seen += [bool(getattr(job.Resource_List, "gpu_mps", None))]
@@ -77,8 +77,10 @@ with open(PATH, "w") as file:
 """
 
 
-def test_what_a_jobs_hook_sees(site):
+def test_what_a_jobs_hook_sees(site, monkeypatch):
     constants = [name for name in dir(JobPbs) if name.isupper()]
+    if site.is_openpbs_20:  # The job hook tells this release by the missing name.
+        monkeypatch.delattr(JobPbs, "JOB_SUBSTATE_RUNNING")
     real, double = site.folder / "real.json", site.folder / "double.json"
     script = f"PATH, CONSTANTS = '%s', {constants}{JOB_OBSERVER}"
     (site.folder / "observer.py").write_text(script % real)

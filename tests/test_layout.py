@@ -14,7 +14,7 @@ FLOORS = [
     *(["base"], ["model"], ["rules"], ["health"], ["host"], ["probes"], ["discovery"]),
     *(["requests"], ["config"], ["hook", "jobs", "bundle"]),
     *(["admin/ui"], ["admin/pbs", "admin/local"], ["admin/fleet"], ["admin/fit"]),
-    *(["admin/change"], ["admin/diagnosis"], ["admin/commands"], ["admin"], ["compat"]),
+    *(["admin/change"], ["admin/diagnosis"], ["admin/commands"], ["admin"]),
 ]
 FLOOR = {folder: number for number, folders in enumerate(FLOORS) for folder in folders}
 MODULES = {
@@ -47,7 +47,7 @@ GRAPH = {
 }
 
 
-def test_nothing_lies_loose_and_nothing_uses_an_older_path():
+def test_nothing_lies_loose():
     assert {path.name for path in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py"}
     assert {path.name for path in PACKAGE.glob("admin/*.py")} == {"__init__.py", "cli.py"}
     assert set().union(*GRAPH.values()) <= MODULES.keys()

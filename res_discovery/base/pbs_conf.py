@@ -6,8 +6,6 @@ from .hints import Dict
 from .pbs_paths import CONF_FILE
 from .text import decode
 
-DEFAULT_PATH = CONF_FILE
-
 
 def parse(text: str) -> Dict[str, str]:
     pairs = (line.strip().partition("=") for line in text.splitlines())
@@ -17,7 +15,7 @@ def parse(text: str) -> Dict[str, str]:
 def load() -> Dict[str, str]:
     """Returns the settings. The environment wins over the file, as it does for PBS's commands."""
     try:
-        with open(os.environ.get("PBS_CONF_FILE", DEFAULT_PATH), "rb") as file:
+        with open(os.environ.get("PBS_CONF_FILE", CONF_FILE), "rb") as file:
             conf = parse(decode(file.read(2**20)))
     except OSError:
         conf = {}

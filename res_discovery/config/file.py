@@ -92,7 +92,7 @@ class Config:
                 raise top.at(needy.path).error('it needs "assign": true beside it')
         if self.shared[EPILOGUE] and not self.shared[USAGE]:
             top.at(EPILOGUE.path).warn('it has no effect without "usage": true')
-        self.overrides, self.spec = self.rules[OVERRIDES.setting], self.rules[RATING.setting]
+        self.overrides = self.rules[OVERRIDES.setting]
         self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
         self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)
         self._matched: Dict[str, Dict[str, Any]] = {}

@@ -24,8 +24,6 @@ from .logbook import Logbook, Logged
 from .publisher import Delivery, Publisher, plan_delivery
 from .state import ConfigCache, Probing, Store, refresh_slot
 
-RELEASE = BUILD
-
 
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     _Run(pbs, SiteFacts(**(site or {}))).run()
@@ -44,8 +42,8 @@ class _Run:
         if self.is_startup:
             state.change(Delivery, epoch=())
             state.change(Logged, logged_problems=[])
-        if state.release != RELEASE:
-            state.release = RELEASE
+        if state.release != BUILD:
+            state.release = BUILD
             state.change(ConfigCache, settings=())
             state.keep(state.part(Probing).without_caches())
         self.logbook = Logbook(pbs, state.part(Logged))

@@ -1,7 +1,5 @@
 """A host is a machine as the probes see it, either live or replayed from a capture."""
 
-from ..base.errors import ProbeError, ProbeTimeout
-from ..base.text import system_path
-from .live import FILE_LIMIT, Host
+from .live import Host
 
-__all__ = ["FILE_LIMIT", "Host", "ProbeError", "ProbeTimeout", "system_path"]
+__all__ = ["Host"]

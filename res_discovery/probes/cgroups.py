@@ -1,7 +1,7 @@
 """Finds in the mount table which cgroup controllers are usable, and their version."""
 
 from ..base import mounts
-from ..base.hints import TYPE_CHECKING, Any, Dict, List, NamedTuple
+from ..base.hints import TYPE_CHECKING, Any, Dict, List
 from ..model.key import Rules
 from ..model.values import ARRAY
 from . import Finding, Host, HostKey, Options, Probe, Resource
@@ -14,12 +14,6 @@ CGROUP_CONTROLLERS = ("cpuacct", "cpuset", "memory", "memsw", "devices", "hugetl
 # Mounting one of these as v1 makes a host v1. A bare `name=systemd` hierarchy does not.
 _V1_CONTROLLERS = {*CGROUP_CONTROLLERS, "cpu", "blkio", "freezer"} - {"memsw"}
 _INTERFACE_FILES = ("cgroup.", "cpu.", "cpuset.", "io.", "memory.", "misc.")
-
-
-class Mount(NamedTuple):  # Only for programs that were written for 1.0.0 or 1.1.0.
-    path: str
-    filesystem: str
-    options: List[str]
 
 
 def discover(host: Host, settings: Options) -> Finding:

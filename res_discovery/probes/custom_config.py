@@ -20,7 +20,6 @@ _TYPES = {
     "disk_type": (values.ARRAY, values.STRING),
     "rules": _ANY,
 }
-CUSTOM_SOURCES = tuple(_TYPES)
 
 
 def sources(section: Field) -> Dict[str, Dict[str, Any]]:

@@ -7,9 +7,9 @@ from . import Finding, Host, Options, Probe, Resource
 def discover(host: Host, settings: Options) -> Finding:
     server = host.ask("pbs_server", lambda: host.pbs_conf.get("PBS_SERVER", ""))
     if server is None:
-        from ..base import pbs_conf
+        from ..base import pbs_conf, pbs_paths
 
-        server = pbs_conf.parse(host.read(pbs_conf.DEFAULT_PATH) or "").get("PBS_SERVER", "")
+        server = pbs_conf.parse(host.read(pbs_paths.CONF_FILE) or "").get("PBS_SERVER", "")
     name, _, _port = server.partition(":")
     return Finding({"pbs_server": name})
 

@@ -21,12 +21,6 @@ def terms_here(exec_vnode: str, exec_host: str, own_names: List[str]) -> List[st
     return found
 
 
-def gpus_wanted(
-    exec_vnode: str, exec_host: str, own_names: List[str], pools: Iterable[str] = ()
-) -> int:
-    return sum(counts(terms_here(exec_vnode, exec_host, own_names), ["ngpus", *pools]).values())
-
-
 def gpus_in_all(exec_vnode: str, pools: Iterable[str] = ()) -> int:
     terms = exec_vnode.replace(")", "").replace("+", ":").split(":")
     return sum(counts(terms, ["ngpus", *pools]).values())

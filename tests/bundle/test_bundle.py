@@ -118,7 +118,7 @@ def test_a_steady_run_imports_nothing_slow(installed, version):
     installed.configure(custom=custom, spec={"^n": 2})
     assert {"json", "re", "typing"} <= set(installed.run(python=python)["modules"])
     steady = installed.run(python=python)["modules"]
-    assert [name for name in steady if name in slow or "compat" in name or "admin" in name] == []
+    assert [name for name in steady if name in slow or "admin" in name] == []
 
 
 @pytest.mark.parametrize("config", ["{}", '{"cgroup": {"devices": {"enabled": false}}}'])
@@ -227,7 +227,7 @@ def test_code_that_others_could_have_written_is_not_loaded(installed, step, expo
     cached = next(installed.folder.glob("code/*/res_discovery.hook.one_run.*"))
     save(
         str(cached),
-        compile("RELEASE = 0\ndef run(pbs, _): pbs.logmsg(0, 'planted')", "x.py", "exec"),
+        compile("def run(pbs, _): pbs.logmsg(0, 'planted')", "x.py", "exec"),
     )
     assert installed.run()["log"] == ["planted"]
     (usual,) = installed.folder.glob("code/*/usual.*")

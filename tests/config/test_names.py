@@ -5,9 +5,8 @@ import json
 import pytest
 
 from res_discovery.admin.cli import main
-from res_discovery.base.errors import ConfigError
+from res_discovery.base.errors import ConfigError, JobError
 from res_discovery.config.file import Config
-from res_discovery.jobs import JobError
 from res_discovery.jobs.submit.checks import Rules
 
 from ..listings import vnode, with_gpus

@@ -52,7 +52,7 @@ def test_a_vendor_needs_one_record_and_one_module(package, tmp_path):
     record = 'Vendor("acme", "0xac3e", [ACCELERATOR], brands=["turbo"], target_prefix="ax"),'
     edit(package / "probes/gpu/vendors.py", "VENDORS = (", "VENDORS = (" + record)
     (package / "probes/gpu/acme.py").write_text(
-        "from .records import Gpu, Survey\n"
+        "from ...model.gpus import Gpu, Survey\n"
         "def survey(host, settings, devices):\n"
         "    return Survey([Gpu('acme', d.address, 'Acme Turbo Z9', 'ax100') for d in devices])\n"
     )

@@ -65,7 +65,7 @@ def test_startup_judges_afresh(host):
 
 def test_a_card_that_has_gone_is_missed_until_the_next_boot(host, monkeypatch):
     assert [host(A100) for _ in range(4)] == [True] * 4
-    monkeypatch.setattr(one_run, "RELEASE", "another")
+    monkeypatch.setattr(one_run, "BUILD", "another")
     assert (host(A100, kind="EXECHOST_STARTUP"), host.faults()) == (
         True,
         "gpu_missing.0000_1b_00.0",
@@ -157,7 +157,7 @@ def test_lanes_that_a_card_has_lost_are_missed_until_the_next_boot(
     host, mom, monkeypatch, tmp_path
 ):
     narrow, fault = A100.having(link_width=8), "gpu_link.0000_1a_00.0,gpu_link.0000_1b_00.0"
-    monkeypatch.setattr(one_run, "RELEASE", "another")
+    monkeypatch.setattr(one_run, "BUILD", "another")
     assert (host(narrow, narrow, kind="EXECHOST_STARTUP"), host.faults()) == (False, fault)
     variables = {"PBS_HOME": str(mom.home), "PBS_MOM_NODE_NAME": "node1"}
     (mom.home / "mom_priv/hooks/res_discovery.CF").write_text((mom.home / "config").read_text())

@@ -132,7 +132,7 @@ def test_startup_a_new_config_or_release_and_refresh_publish_everything(mom, mon
     assert set(mom.run("EXECHOST_STARTUP").values) == EVERYTHING
     for change in (
         lambda: mom.configure(timeout=14),
-        lambda: monkeypatch.setattr(one_run, "RELEASE", "another"),
+        lambda: monkeypatch.setattr(one_run, "BUILD", "another"),
         (mom.home / "mom_priv/hooks/res_discovery.HK").touch,
         lambda: monkeypatch.setattr(one_run, "refresh_slot", lambda *_: 12345),
     ):

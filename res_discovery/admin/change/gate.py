@@ -52,13 +52,11 @@ def name_under(config: Config) -> str:
     return name
 
 
-def keeper(name: str, discovery: Hook, config: Optional[Config] = None) -> Hook:
+def keeper(name: str, discovery: Hook, config: Config) -> Hook:
     """Gives the server hook that logs and saves the holds."""
     timing = {"alarm": str(_KEEPER_ALARM), "freq": discovery.attributes["freq"]}
     attributes = {"event": "periodic", **timing, "enabled": "true"}
-    site = SiteFacts(
-        health_names={**(config.shared.health_names() if config else {}), DEGRADED: name}
-    )
+    site = SiteFacts(health_names={**config.shared.health_names(), DEGRADED: name})
     return Hook(attributes, builder.script("gate_hook", "server", site), b"")
 
 
@@ -98,7 +96,7 @@ class Change:
     """From the gate by one name to the gate by another. An empty name is no gate."""
 
     def __init__(
-        self, old: str, new: str, backup: Backup, cluster: List[Node], of_gpus: str = ""
+        self, old: str, new: str, backup: Backup, cluster: List[Node], of_gpus: str
     ) -> None:
         """`of_gpus` is the name that `gpu_degraded` has had so far."""
         self.old, self.new, self.backup = old, new, backup
@@ -129,7 +127,7 @@ class Change:
         text += f"It holds {count(len(self.held), 'host')}{names} now{unknown}."
         jobs = count(len(self.earlier_jobs), "waiting job")
         text += f" It does not apply to the {jobs} from before it." if self.earlier_jobs else ""
-        return [*terminal.paragraph(text), ""]
+        return [*terminal.wrap(text), ""]
 
     def to_json(self) -> Dict[str, Any]:
         jobs = {"earlier_jobs": self.earlier_jobs, "freed": list(self.to_free)}

@@ -55,7 +55,7 @@ class HoldForecast:
 
     def refusal(self) -> List[str]:
         text = f"With this config the gate would hold {len(self.held):,} of {self.size:,} hosts."
-        return terminal.paragraph(f"{text} If that is meant, give --force.")
+        return terminal.wrap(f"{text} If that is meant, give --force.")
 
     def lines(self) -> Iterator[str]:
         verb = "would be held by the gate" if self.has_gate else "would be degraded"
@@ -63,12 +63,12 @@ class HoldForecast:
         if rows:
             yield from terminal.section(f"{count(len(self.added), 'more host')} {verb}", rows)[1:]
         if self.freed:
-            yield from terminal.paragraph(f"No longer degraded: {few(self.freed)}")
+            yield from terminal.wrap(f"No longer degraded: {few(self.freed)}")
         for key, hosts in self.unknown.items():
             text = f"The server does not have {key} for {few(hosts)}, so check it there yourself."
-            yield from terminal.paragraph(f"{text} A host that falls short will be degraded.")
+            yield from terminal.wrap(f"{text} A host that falls short will be degraded.")
         for pattern in self.unmatched:
-            yield from terminal.paragraph(f"No host matches the pattern {pattern} of `expect`.")
+            yield from terminal.wrap(f"No host matches the pattern {pattern} of `expect`.")
         yield from [""] if rows or self.freed or self.unknown or self.unmatched else []
 
     def to_json(self) -> Dict[str, Any]:

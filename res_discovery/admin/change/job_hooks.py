@@ -1,7 +1,7 @@
 """The optional job hooks, as `install --job-hooks` wants them."""
 
 import math
-from typing import Dict, Optional
+from typing import Dict
 
 from ...bundle import builder
 from ...config.file import Config
@@ -23,10 +23,6 @@ _TIMEOUTS_A_RUN = 4
 _TIMEOUTS_TO_ASSIGN = 3
 
 
-def are_installed(live: Dict[str, Hook]) -> bool:
-    return bool(installed(live))
-
-
 def installed(live: Dict[str, Hook]) -> str:
     """ALL, SUBMIT_ONLY, or empty for none."""
     ours = {name for name in JOB_HOOKS if name in live and live[name].is_ours()}
@@ -36,11 +32,7 @@ def installed(live: Dict[str, Hook]) -> str:
 
 
 def wanted(
-    config: Config,
-    live: Dict[str, Hook],
-    discovery: Hook,
-    which: str = ALL,
-    defined: Optional[Listing] = None,
+    config: Config, live: Dict[str, Hook], discovery: Hook, which: str, defined: Listing
 ) -> Dict[str, Hook]:
     """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
     common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
@@ -68,7 +60,7 @@ def wanted(
     end = {"event": ends, "order": first, "freq": discovery.attributes["freq"]}
     pools, usage = (
         list(map(str.lower, config.shared[POOLS])),
-        gpu_usage.names(config, live, defined or {}),
+        gpu_usage.names(config, live, defined),
     )
     facts = SiteFacts(assigns_gpus=assigns, pools=pools, usage=usage)
     host_script = builder.script("job_gpus_hook", site=facts)

@@ -189,4 +189,4 @@ def describe(found: Dict[str, Dict[str, List[str]]]) -> List[str]:
         "hook's beside it. To take them over, give --adopt."
     )
     names = ", ".join(found)
-    return terminal.paragraph(f"Nodes have values already for {names}. {advice}")
+    return terminal.wrap(f"Nodes have values already for {names}. {advice}")

@@ -111,7 +111,7 @@ class Preview:
     def lines(self) -> Iterator[str]:
         old, new = self.versions
         if old != new:
-            yield from terminal.paragraph(f"Hook: {old or 'none'} -> {new or 'none'}")
+            yield from terminal.wrap(f"Hook: {old or 'none'} -> {new or 'none'}")
         if self.config_diff:
             yield from map(terminal.plain, ["", *self.config_diff])
         if self.values:

@@ -86,7 +86,7 @@ class _Installation(Site):
     def __init__(self, arguments: argparse.Namespace, given: Optional[Config]) -> None:
         super().__init__()
         self.arguments, self.plan = arguments, Plan()
-        self.seconds_to_wait: Optional[int] = getattr(arguments, "wait", None)
+        self.seconds_to_wait: Optional[int] = arguments.wait
         config = given or _live_config(self.hook)
         self.schedulers = sched_config.schedulers()
         own = ownership.own_values(self.nodes, self.hook, self.backup)
@@ -94,8 +94,7 @@ class _Installation(Site):
         new_names = [name for name in unpublished if name not in config.shared.rename]
         self.kept = ownership.names_in_use(self.nodes, new_names, own, self.definitions)
         old_gate = gate.in_force(self.in_force, self.backup)
-        wants_gate = getattr(arguments, "gate", None)
-        wants_gate = bool(old_gate) if wants_gate is None else wants_gate
+        wants_gate = bool(old_gate) if arguments.gate is None else arguments.gate
         self.config = ownership.tried_on(self.nodes, Config(config.data, self.kept, wants_gate))
         summed = ownership.summed_values(self.nodes, self.config, self.in_force)
         self.unset: node_values.Changes = {v: dict.fromkeys(texts) for v, texts in summed.items()}
@@ -124,7 +123,7 @@ class _Installation(Site):
         facts.update(backup=self.backup.path, kept=settings.kept)
         facts.update(gate={**self.gate.to_json(), **self.holds.to_json()})
         refusal, lines = _refusal(conflicts, dangers), [*preview.lines(), *self.holds.lines()]
-        if self.holds.is_alarming() and not getattr(self.arguments, "force", False):
+        if self.holds.is_alarming() and not self.arguments.force:
             refusal += self.holds.refusal()
         if dangers or (refusal and not dry_run):
             lines += [*refusal, "Nothing was changed."]
@@ -366,7 +365,7 @@ class _Installation(Site):
 
 def _refusal(conflicts: Dict[str, Dict[str, List[str]]], dangers: indirect.Dangers) -> List[str]:
     if dangers:
-        return terminal.paragraph(f"{indirect.describe(dangers)}. First {indirect.REMEDY}.")
+        return terminal.wrap(f"{indirect.describe(dangers)}. First {indirect.REMEDY}.")
     return ownership.describe(conflicts) if conflicts else []
 
 

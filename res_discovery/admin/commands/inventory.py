@@ -16,7 +16,7 @@ from ..pbs import nodes, server
 from ..pbs.listing import read_file
 from ..ui.command import FINDING, SUCCESS, Result, as_json
 from ..ui.ranges import compact
-from ..ui.terminal import RED, YELLOW, count, few, paragraph, plain, section
+from ..ui.terminal import RED, YELLOW, count, few, plain, section, wrap
 
 SUMMARY = "group the hosts that are alike, and point out the odd ones"
 EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
@@ -63,15 +63,14 @@ def add_source_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    wants_metrics = getattr(arguments, "prometheus", False)
-    if arguments.json and (arguments.csv or wants_metrics):
+    if arguments.json and (arguments.csv or arguments.prometheus):
         raise CommandError("choose one of --csv, --prometheus and --json")
     config = this_host.site_config(arguments.config)
     cluster = nodes.fold(server.read_vnodes(arguments.source))
     names = SiteNames(config.shared, cluster)
     if arguments.diff:
         return comparison.compare(nodes.fold(read_file(arguments.diff)), cluster, names)
-    if wants_metrics:
+    if arguments.prometheus:
         return Result({}, prometheus.metrics(profiles.profiles(cluster, names), names))
     if arguments.csv:
         return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
@@ -132,9 +131,9 @@ def _describe(found: _Overview, names: SiteNames) -> Iterator[str]:
     notes = list(_notes(found))
     yield from section("Worth a look", notes, _COLOURS) if notes else ()
     advice = trouble.advice_on_pools(found.suspected, bool(names.pools))
-    yield from ["", *paragraph(advice[0]), "  " + plain(advice[1])] if advice else ()
+    yield from ["", *wrap(advice[0]), "  " + plain(advice[1])] if advice else ()
     for stuck in found.reservations:
-        yield from ["", *paragraph(f"The {stuck}. To move it:")]
+        yield from ["", *wrap(f"The {stuck}. To move it:")]
         yield from ("  " + plain(command) for command in stuck.fix)
 
 

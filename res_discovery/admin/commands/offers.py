@@ -31,8 +31,7 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and arguments.markdown:
         raise CommandError("choose one of --markdown and --json")
     menu = Offers(submission(arguments, asks_the_server=not arguments.source))
-    # A program written for release 1.1.0 passes arguments that have no `all`.
-    in_full = getattr(arguments, "all", False) or arguments.json
+    in_full = arguments.all or arguments.json
     kinds, choices = menu.kinds(), list(menu.choices(in_full))
     document = {"kinds": list(map(_kind_json, kinds)), "values": list(map(_choice_json, choices))}
     write = _markdown if arguments.markdown else _describe

@@ -45,7 +45,7 @@ def _retype(name: str, dry_run: bool) -> Result:
     if not obstacle and not dry_run:
         obstacle = _carry_out(name, command, holders)
     if obstacle:
-        lines = terminal.paragraph(f"{name} stays a {old}: {obstacle}. Nothing was changed.")
+        lines = terminal.wrap(f"{name} stays a {old}: {obstacle}. Nothing was changed.")
         return Result(plan.result(dry_run, refused=obstacle).json, lines, FINDING)
     unset = [f"unset node @default resources_available.{name}"] if holders else []
     again = node_values.commands({vnode.name: {name: vnode.available[name]} for vnode in holders})

@@ -76,7 +76,7 @@ class _Removal(Site):
         dangers = self.dangers(changes)
         if dangers:
             text = f"{indirect.describe(dangers)}. The old hook sets it, so use --purge instead."
-            lines = [*terminal.paragraph(text), "Nothing was changed."]
+            lines = [*terminal.wrap(text), "Nothing was changed."]
             return Result(plan.result(dry_run, indirect=dangers).json, lines, FINDING)
         say_unless_json(self.arguments, preview.lines())
         own = ownership.merged(backup.maybe_left, backup.left_behind)

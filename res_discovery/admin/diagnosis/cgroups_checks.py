@@ -1,6 +1,6 @@
 """`doctor`'s checks of what clashes with the site's cgroups hook."""
 
-from typing import Any, Iterator, List, Tuple
+from typing import Iterator, List, Tuple
 
 from ...health import words
 from ...model.resources import ERRORS
@@ -12,12 +12,6 @@ from ..pbs import cgroups_hook, policy
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
-
-
-def setting(config: Any, *path: str) -> Any:
-    for key in path:
-        config = config.get(key) if isinstance(config, dict) else None
-    return config
 
 
 def _nvidia_hosts(now: Situation) -> List[Tuple[Node, Profile]]:

@@ -11,7 +11,8 @@ from ...probes.gpu.models import model_names
 from ...requests import spelling
 from ...rules.select_spec import Chunk, term
 from ..change import absent_hosts, confirmation, indirect, leftovers, preview
-from ..fit.matching import Cluster
+from ..fit.columns import Columns
+from ..fit.pool import Pool
 from ..fleet.profiles import BLANK, grouped
 from ..pbs import node_values, server, workload
 from ..pbs.hooks import DISCOVERY
@@ -46,7 +47,7 @@ def node_checks(now: Situation) -> Iterator[Check]:
 def defaults(now: Situation) -> Iterator[Check]:
     if not now.nodes:
         return
-    cluster = Cluster(now.nodes, server.types_in(now.definitions), now.names)
+    cluster = Columns(now.nodes, server.types_in(now.definitions), now.names)
     of_hosts = {k for k, found in now.definitions.items() if "h" in found.get("flag", "")}
     ours = {name.lower() for name in now.config.resources()}
     has_lost_gpus = any("gpu_" in host.get(FAULTS) for host in now.hosts)
@@ -74,7 +75,7 @@ def defaults(now: Situation) -> Iterator[Check]:
 
 def waiting_jobs(now: Situation) -> Iterator[Check]:
     """A value that the hosts have withdrawn leaves a job waiting, and PBS tells nobody."""
-    cluster = Cluster(now.nodes, server.types_in(now.definitions), now.names)
+    cluster = Columns(now.nodes, server.types_in(now.definitions), now.names)
     ours = {*now.config.resources(), *now.backup.added_resources}
     # A host's hold ends by itself, and has checks of its own.
     ours -= {*now.config.shared.health_names().values(), *JOB_RESOURCES}
@@ -100,7 +101,7 @@ def _of_chunks(demands: List[Demand]) -> List[Demand]:
 
 
 def _unmet(
-    cluster: Cluster, demands: List[Demand], inherited: List[Demand]
+    cluster: Columns, demands: List[Demand], inherited: List[Demand]
 ) -> Iterator[Tuple[Demand, str, List[str]]]:
     unmet = [each for each in demands if not _is_met(cluster, [each])]
     for demand in unmet:
@@ -115,20 +116,20 @@ def _unmet(
         yield together[0], f"no one host satisfies all of default_chunk: {terms}", ["# change one"]
 
 
-def _is_met(cluster: Cluster, demands: List[Demand]) -> bool:
+def _is_met(cluster: Columns, demands: List[Demand]) -> bool:
     """A host that is down counts, since it may come back."""
     spelt = {name.lower(): name for name in cluster.names}
     terms: Dict[str, str] = {spelt.get(d.resource, d.resource): d.value or "" for d in demands}
     cluster.kinds.update((name, cluster.kind(name.lower())) for name in terms)
-    return bool(cluster.offers(Chunk(1, terms), usable_only=False))
+    return bool(Pool(cluster).seats(Chunk(1, terms), by_vnode=False))
 
 
-def _offered(cluster: Cluster, name: str) -> List[str]:
+def _offered(cluster: Columns, name: str) -> List[str]:
     elements = {element for text in cluster.offered(name) for element in text.split(",")}
     return sorted(elements - BLANK, key=natural_order)
 
 
-def _meant(cluster: Cluster, demand: Demand, offered: List[str]) -> Optional[str]:
+def _meant(cluster: Columns, demand: Demand, offered: List[str]) -> Optional[str]:
     """The one value on offer that is this one spelt another way."""
     origin, value = cluster.site.to_catalogue(demand.resource), demand.value or ""
     if cluster.kind(demand.resource) not in (values.STRING, values.ARRAY):

@@ -3,7 +3,7 @@
 import os
 import shlex
 import zlib
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, List, NamedTuple, Sequence
 
 from ...base.errors import ConfigError
 from ...config.file import Config
@@ -12,7 +12,7 @@ from ..change.backup import last_config_path
 from ..change.site import Site
 from ..fleet import profiles
 from ..fleet.profiles import SiteNames
-from ..pbs import cgroups_hook, hooks, sched_config, server
+from ..pbs import hooks, sched_config, server
 
 OK, WARN, FAIL = "ok", "warn", "fail"
 INSTALL = "res-discovery install"
@@ -64,12 +64,7 @@ class Situation(Site):
         self.names = SiteNames(self.config.shared, self.nodes)
         self.hosts = [profiles.profile(node, self.names) for node in self.nodes]
         self.gate = gate.in_force(self.in_force, self.backup)
-        self.cgroups = cgroups_hook.find(self.hooks)
         self.indirect = indirect.within_reach(self.nodes, self.config) if self.in_force else {}
-
-    def cgroups_config(self) -> Optional[Dict[str, Any]]:
-        """Gives the config of the first enabled cgroups hook, or None if there is none."""
-        return self.cgroups.config if self.cgroups else None
 
     def edit_config(self, change: str, hook: str = hooks.DISCOVERY) -> List[str]:
         return edit_config(change, hook, self.hooks[hook].config if hook in self.hooks else b"")

@@ -101,10 +101,8 @@ def _spread_over_hosts(options: Options, submission: Submission) -> Dict[str, st
     return {}
 
 
-def explain_job(job: Job, submission: Submission, reserved: Optional[List[str]] = None) -> Answer:
-    """`reserved` has the vnodes of the job's reservation, where the server's policy lacks them."""
+def explain_job(job: Job, submission: Submission) -> Answer:
     queue = submission.policy.queues.get(job.get("queue")) or Queue(job.get("queue"))
-    queue = queue._replace(reserved=reserved or queue.reserved)
     asked = {k: text for k, text in job.resources().items() if k in ("select", "place", "walltime")}
     options = Options(asked, queue.name)
     answer = _explain(_as_queued(job, options, queue, submission), options, submission)

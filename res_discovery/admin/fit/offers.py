@@ -188,7 +188,7 @@ class Offers:
         asked = (k for k in names if set(flags.get(k.lower(), "h")) & set("hir") == {"h"})
         return sorted(filter(_PLAIN.fullmatch, asked))
 
-    def choices(self, in_full: bool = True) -> Iterator[Choice]:
+    def choices(self, in_full: bool) -> Iterator[Choice]:
         """Yields the values that some hosts have and others lack, and that a job could run with."""
         site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
         origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)

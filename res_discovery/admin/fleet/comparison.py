@@ -12,8 +12,7 @@ from .profiles import Profile, SiteNames, grouped, profile
 _Change = Tuple[str, Optional[str], Optional[str]]  # A resource, with its old and its new value.
 
 
-def compare(before: List[Node], after: List[Node], names: Optional[SiteNames] = None) -> Result:
-    names = names or SiteNames()
+def compare(before: List[Node], after: List[Node], names: SiteNames) -> Result:
     old, new = ({node.name: profile(node, names) for node in nodes} for nodes in (before, after))
     added, removed = [h for h in new if h not in old], [h for h in old if h not in new]
     changed = grouped((c, h) for h in new if h in old for c in _changes(old[h], new[h], names))

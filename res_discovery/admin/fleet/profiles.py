@@ -72,7 +72,6 @@ _NAMES_HARDWARE = re.compile("gpu|cpu|model|type|arch", re.IGNORECASE)
 BLANK = {"", "0kb", *values.NEUTRAL.values()}
 # Identical machines report slightly different totals.
 _MEMORY_TOLERANCE = 1.02
-_OUR_NAMES = SiteNames()
 
 
 class Profile(NamedTuple):
@@ -115,7 +114,7 @@ def total(vnodes: List[Vnode], name: str) -> int:
     return int(sum(amount(holder.available.get(name, "0")) for holder in holders))
 
 
-def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
+def profile(node: Node, names: SiteNames) -> Profile:
     facts: Dict[str, str] = {}
     vnodes = node.current() or node.vnodes
     for vnode in reversed(vnodes):
@@ -131,7 +130,7 @@ def profile(node: Node, names: SiteNames = _OUR_NAMES) -> Profile:
     return Profile(node.name, node.is_usable(), reports, facts, pools)
 
 
-def profiles(nodes: List[Node], names: SiteNames = _OUR_NAMES) -> List[Profile]:
+def profiles(nodes: List[Node], names: SiteNames) -> List[Profile]:
     """Gives each host's profile, with nearly equal memory sizes made equal."""
     hosts, level = [profile(node, names) for node in nodes], "0gb"
     by_size = grouped((host.facts["mem"], host) for host in hosts if "mem" in host.facts)
@@ -154,7 +153,7 @@ def groups(hosts: List[Profile], name: str) -> Dict[str, List[str]]:
     return dict(sorted(found.items(), key=lambda pair: (not pair[0], -len(pair[1]), pair[0])))
 
 
-def machine_facts(host: Profile, own: Sequence[str] = ()) -> Dict[str, str]:
+def machine_facts(host: Profile, own: Sequence[str]) -> Dict[str, str]:
     return {name: host.get(name) for name in (*_OF_THE_MACHINE, *own) if host.get(name)}
 
 

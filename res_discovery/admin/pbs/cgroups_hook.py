@@ -1,6 +1,6 @@
 """The site's cgroups hooks, whatever their names, as the server has them."""
 
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple
 
 from ...rules.cgroups_config import OnHost, is_of_a_cgroups_hook, parsed
 from .hooks import Hook, of_others
@@ -31,10 +31,6 @@ def find_all(hooks: Dict[str, Hook]) -> List[CgroupsHook]:
         for each in others
         if is_of_a_cgroups_hook(each.name, each.hook.attributes.get("event", ""), each.config)
     ]
-
-
-def find(hooks: Dict[str, Hook]) -> Optional[CgroupsHook]:
-    return next(iter(find_all(hooks)), None)
 
 
 def names(hooks: Dict[str, Hook], cluster: List[Node]) -> str:

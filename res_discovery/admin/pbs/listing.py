@@ -30,7 +30,7 @@ _ADVICE = "save the text of `pbsnodes -av`"
 class _Listing:
     """Reads one listing into vnodes, and notes the signs that it is damaged."""
 
-    def __init__(self, origin: str = "") -> None:
+    def __init__(self, origin: str) -> None:
         self.origin, self.last_line = origin, ""
         self.vnodes: List[Vnode] = []
         self.texts: Dict[str, str] = {}  # Thousands of hosts repeat the same few long values.
@@ -152,13 +152,7 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[str]:
     yield "".join(record)
 
 
-def parse(lines: Iterable[str]) -> List[Vnode]:
-    listing = _Listing()
-    listing.read_plain(lines)
-    return listing.vnodes
-
-
-def read_stream(file: BinaryIO, origin: str, delimiter: str = "") -> List[Vnode]:
+def read_stream(file: BinaryIO, origin: str, delimiter: str) -> List[Vnode]:
     """Reads what pbsnodes has just printed, which is known to be whole."""
     listing = _Listing(origin)
     listing.read(file, delimiter)

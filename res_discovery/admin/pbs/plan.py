@@ -149,7 +149,7 @@ class Plan:
             lines += ["", terminal.paint("Left for you to do:", terminal.RED)]
         for task in self.manual:
             text, *pasteable = task.split("\n")
-            lines += [*terminal.paragraph(text), *("  " + terminal.plain(x) for x in pasteable)]
+            lines += [*terminal.wrap(text), *("  " + terminal.plain(x) for x in pasteable)]
         document = {
             "changed": bool(self.summary) and not dry_run,
             "dry_run": dry_run,

@@ -85,13 +85,11 @@ class Policy:
         is_express = int(queue.attributes.get("Priority", 0)) >= lowest
         return is_express and "S" in scheduler.get("preempt_order", "S") and resource in released
 
-    def destinations(
-        self, queue: Queue, passed: Optional[List[str]] = None
-    ) -> Iterator[List[Queue]]:
+    def destinations(self, queue: Queue) -> Iterator[List[Queue]]:
         """Yields each chain of queues from it to one that runs jobs, or to another server's."""
         routers = (each for each in self.queues.values() if each.routes())
         onward = {each.name: each.attributes.get("route_destinations", "") for each in routers}
-        for route in routing.routes(queue.name, onward.get, self.host, passed or []):
+        for route in routing.routes(queue.name, onward.get, self.host):
             if route[-1] in self.queues or "@" in route[-1] or len(route) == 1:
                 yield [queue, *map(self.queue, route[1:])]
 

@@ -14,7 +14,7 @@ from . import server
 
 
 @contextlib.contextmanager
-def locked(dry_run: bool = False) -> Iterator[None]:
+def locked(dry_run: bool) -> Iterator[None]:
     """The kernel frees it when the command and its last qmgr have ended, however they end."""
     if dry_run:
         yield

@@ -24,7 +24,7 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 
 
 def say_unless_json(arguments: argparse.Namespace, lines: Iterable[str]) -> None:
-    if not getattr(arguments, "json", False):
+    if not arguments.json:
         say(lines)
 
 

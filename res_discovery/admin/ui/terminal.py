@@ -55,10 +55,6 @@ def _fill(pieces: Iterable[str], room: int) -> List[str]:
     return [line.rstrip() for line in lines]
 
 
-def paragraph(text: str, indent: int = 0) -> List[str]:
-    return [" " * indent + line for line in wrap(text, indent)]
-
-
 def side_by_side(items: Iterable[str], indent: int = 0) -> List[str]:
     """Puts as many items on a line as fit, and breaks none of them."""
     room = shutil.get_terminal_size().columns - indent

@@ -4,7 +4,7 @@ import os
 import time
 
 from ...base.errors import NotNow
-from ...base.hints import Any, Dict, List, NamedTuple, Optional, Sequence, Union
+from ...base.hints import Any, Dict, List, NamedTuple, Optional, Sequence
 from ...discovery import assignable
 from ...discovery.settings import Settings
 from ...host.live import Host
@@ -150,13 +150,12 @@ def shortage(wanted: Dict[str, int], offered: List[Offered], others: Sequence[Re
 
 def give(
     record: Record,
-    count: Union[int, Dict[str, int]],
+    wanted: Dict[str, int],
     offered: List[Offered],
     others: Sequence[Record],
-    by_index: bool = False,
+    by_index: bool,
 ) -> Record:
-    """`count` is how many GPUs the job has asked for on this host: by counter, or of `ngpus`."""
-    wanted = count if isinstance(count, dict) else {"ngpus": count}
+    """`wanted` is how many GPUs the job has asked for on this host, by counter."""
     if shortage(wanted, offered, others):
         raise NotNow(shortage(wanted, offered, others))
     free = free_among(offered, others)

@@ -2,20 +2,18 @@
 
 import os
 import re
-from typing import List, Optional
+from typing import List
 
 from ...base.errors import JobError
 from ...base.pbs_paths import cgroups_record
 from ...base.safe_files import is_trusted
 from ...host.live import Host
-from ...rules.exec_vnode import gpus_in_all, gpus_wanted
+from ...rules.exec_vnode import gpus_in_all
 
 _UUID = re.compile(r"(GPU|MIG)-[A-Za-z0-9/-]{1,100}")
 
 
-def job_gpus(
-    home: str, job_id: str, exec_vnode: str, node: str, count: Optional[int] = None
-) -> List[str]:
+def job_gpus(home: str, job_id: str, exec_vnode: str, count: int) -> List[str]:
     """`count` is how many it has asked for on this host. A host where that is 0 gives none."""
     path = cgroups_record(home, job_id)
     if os.path.exists(path) and not is_trusted(path):
@@ -27,7 +25,7 @@ def job_gpus(
         return gpus
     if not gpus_in_all(exec_vnode):
         raise JobError("the job has no GPUs; add ngpus to its select")
-    if not (gpus_wanted(exec_vnode, "", [node]) if count is None else count):
+    if not count:
         return []
     raise JobError(
         "its GPUs are not known, because pbs_cgroups has recorded none; "

@@ -105,7 +105,7 @@ class StartAndEnd(JobRun):
             from . import cgroups_record
 
             count = sum(wanted.values())
-            gpus = cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), self.node, count)
+            gpus = cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), count)
             record = record._replace(gpus=gpus)
         record = record._replace(mode=mode if record.gpus else "")
         self.records.put(record)

@@ -49,7 +49,7 @@ class Usage(JobRun):
         from . import cgroups_record
 
         home = pbs_paths.mom_home(self.pbs.pbs_conf)
-        return cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), self.node, count)
+        return cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), count)
 
     def switch(self, job: Any, runs: bool) -> None:
         """Takes a reading as the job resumes, or as it is suspended or ends."""

@@ -14,16 +14,11 @@ from .vendors import TARGET_PREFIXES, VENDORS
 
 
 def conclude(
-    surveys: List[Survey],
-    exclude: List[str],
-    host: Host,
-    ignored: Optional[List[str]] = None,
-    assigns: bool = False,
+    surveys: List[Survey], exclude: List[str], host: Host, ignored: List[str], assigns: bool
 ) -> Finding:
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
     gpus = expected_cards.with_widest_link(host, gpus)
     wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
-    ignored = ignored or []
     usable = [gpu for gpu in wanted if gpu_faults.is_usable(gpu, ignored)]
     of_cards = [fault for gpu in wanted for fault in gpu_faults.faults(gpu, ignored, wanted)]
     cards = [gpu for gpu in usable if gpu.parts()]

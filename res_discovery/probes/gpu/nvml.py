@@ -62,7 +62,7 @@ def _failure(error: Any) -> DriverError:
     return DriverError(f"nvml_error_{error.value}", explain(error))
 
 
-def survey(library: Optional[str], identify: bool = False, deadline: float = 0.0) -> Survey:
+def survey(library: Optional[str], identify: bool, deadline: float = 0.0) -> Survey:
     nvml = start(library)
     from . import nvml_health  # It needs ctypes, which `start` has shown to be there.
 

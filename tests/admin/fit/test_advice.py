@@ -1,5 +1,7 @@
 """A suggested request matches some host, and means what was asked for."""
 
+import io
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,8 +11,8 @@ from res_discovery.admin.fit.columns import Columns
 from res_discovery.admin.fit.request import Submission
 from res_discovery.admin.pbs import listing, nodes
 from res_discovery.admin.pbs.policy import Policy
+from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
-from res_discovery.jobs import JobError
 from res_discovery.jobs.submit.checks import Rules
 from res_discovery.requests import spelling
 from res_discovery.requests.qsub_options import Options
@@ -34,7 +36,7 @@ HOSTS = {
 
 def explain(select, hosts=HOSTS):
     text = "".join(vnode(name, HOSTS[name]) for name in hosts)
-    columns = Columns(nodes.fold(listing.parse(text.splitlines())), {})
+    columns = Columns(nodes.fold(listing.read_stream(io.BytesIO(text.encode()), "text", "")), {})
     return explanation.explain_request(Options({"select": select}), Submission(columns, Policy()))
 
 

@@ -10,7 +10,7 @@ from res_discovery.host import Host
 from res_discovery.jobs.mom import allocate, events, fence, gpu_files
 from res_discovery.jobs.mom.allocate import Offered, choose
 from res_discovery.model.gpus import Unit
-from res_discovery.rules.exec_vnode import gpus_wanted
+from res_discovery.rules.exec_vnode import counts, terms_here
 
 from ...job_double import RUNNING, running_job
 from ...probes.gpu.test_gpu_sysfs import BUS, NODES, node
@@ -243,7 +243,7 @@ def test_close_cards_are_taken_and_close_ones_are_left(places, count, chosen):
     ],
 )
 def test_what_the_chunks_here_ask_for(exec_vnode, exec_host, count):
-    assert gpus_wanted(exec_vnode, exec_host, ["n1"]) == count
+    assert counts(terms_here(exec_vnode, exec_host, ["n1"]), ["ngpus"]).get("ngpus", 0) == count
 
 
 @pytest.mark.parametrize(("elsewhere", "run_count"), [(1, 0), (0, 1)])

@@ -2,8 +2,8 @@
 
 import pytest
 
+from res_discovery.base.errors import JobError, NotNow
 from res_discovery.discovery.settings import Settings
-from res_discovery.jobs import JobError, NotNow
 from res_discovery.jobs.mom import compute_mode
 from res_discovery.jobs.mom.cgroups_record import job_gpus
 from res_discovery.jobs.mom.records import Record, Records
@@ -72,12 +72,12 @@ def test_a_mig_slice_and_an_unknown_mode_start_no_nvml(host, driver):
 
 
 def test_a_jobs_gpus_come_only_from_a_sound_record(tmp_path):
-    def gpus(record, exec_vnode="(node1[0]:ngpus=2)"):
+    def gpus(record, exec_vnode="(node1[0]:ngpus=2)", count=2):
         write_tree(tmp_path, {"aux/1.head.env": record})
-        return job_gpus(str(tmp_path), "1.head", exec_vnode, "node1")
+        return job_gpus(str(tmp_path), "1.head", exec_vnode, count)
 
     assert gpus(f"CUDA_VISIBLE_DEVICES={','.join(UUIDS)}\nCUDA_DEVICE_ORDER=PCI_BUS_ID") == UUIDS
-    assert gpus("", "(node1:ncpus=1)+(node2:ngpus=1)") == []
+    assert gpus("", "(node1:ncpus=1)+(node2:ngpus=1)", count=0) == []
     for record in ("", "CUDA_VISIBLE_DEVICES=0,1"):
         with pytest.raises(JobError, match="not known"):
             gpus(record)

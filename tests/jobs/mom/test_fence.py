@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from res_discovery.base import control_groups, device_filter
-from res_discovery.jobs import JobError
+from res_discovery.base.errors import JobError
 from res_discovery.jobs.mom.fence import Fence
 from res_discovery.jobs.mom.records import Record
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from res_discovery.jobs import JobError
+from res_discovery.base.errors import JobError
 from res_discovery.jobs.mom import as_user, mps
 
 from ...job_double import JobPbs, running_job

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.discovery.catalogue import CATALOGUE
-from res_discovery.jobs import JobError
 from res_discovery.jobs.submit.checks import Rules
 from res_discovery.model import minimums
 from res_discovery.model.values import GIB

@@ -1,1 +1,0 @@
-"""Keeps programs working that were written for an earlier release. No bundle loads this."""

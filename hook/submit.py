@@ -4,7 +4,7 @@ import pbs
 
 if pbs.event().type in (pbs.QUEUEJOB, pbs.MODIFYJOB, pbs.MOVEJOB, pbs.RESVSUB):
     try:
-        from res_discovery.jobs import submit
+        from res_discovery.server import submit
 
         submit.run(pbs, globals().get("SITE"))  # A bundle has it.
     except Exception as fault:  # No fault of ours may cost anyone a job.

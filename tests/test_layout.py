@@ -12,7 +12,7 @@ PACKAGE = PROJECT / "res_discovery"
 # A folder imports only from those before it, and never from one on its own line.
 FLOORS = [
     *(["base"], ["model"], ["rules"], ["health"], ["host"], ["probes"], ["discovery"]),
-    *(["requests"], ["config"], ["hook", "jobs", "bundle"]),
+    *(["requests"], ["config"], ["hook", "server", "jobs", "bundle"]),
     *(["admin/ui"], ["admin/pbs", "admin/local"], ["admin/fleet"], ["admin/fit"]),
     *(["admin/change"], ["admin/diagnosis"], ["admin/commands"], ["admin"]),
 ]
@@ -57,13 +57,6 @@ def test_a_folder_imports_only_from_below():
     pairs = [(module, each) for module, imported in GRAPH.items() for each in imported]
     across = [(a, b) for a, b in pairs if folder_of(a) != folder_of(b)]
     assert [(a, b) for a, b in across if FLOOR[folder_of(a)] <= FLOOR[folder_of(b)]] == []
-
-
-def test_the_servers_job_hook_and_the_hosts_share_no_module():
-    rooms = [
-        (a.split(".")[2:3], b.split(".")[2:3]) for a in GRAPH for b in GRAPH[a] if ".jobs." in b
-    ]
-    assert [pair for pair in rooms if pair[0] != pair[1]] == []
 
 
 def test_no_modules_import_each_other():

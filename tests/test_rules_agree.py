@@ -14,8 +14,8 @@ from res_discovery.admin.pbs import cgroups_hook
 from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.discovery import gpu_duty
-from res_discovery.jobs.submit.checks import Rules
 from res_discovery.model import values
+from res_discovery.server.submit.checks import Rules
 
 from .support import write_tree
 

@@ -1,1 +1,1 @@
-"""The optional hooks that act on jobs: `submit` and `gate` in the server, `mom` on the hosts."""
+"""The optional hooks that act on jobs. `mom` has those on the hosts."""

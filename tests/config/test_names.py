@@ -7,7 +7,7 @@ import pytest
 from res_discovery.admin.cli import main
 from res_discovery.base.errors import ConfigError, JobError
 from res_discovery.config.file import Config
-from res_discovery.jobs.submit.checks import Rules
+from res_discovery.server.submit.checks import Rules
 
 from ..listings import vnode, with_gpus
 from ..standins.gpus import T4

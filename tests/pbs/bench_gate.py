@@ -5,7 +5,7 @@ import threading
 import time
 
 from res_discovery.base.safe_files import load
-from res_discovery.jobs import gate
+from res_discovery.server import periodic
 
 from .cluster import USER, wait_for
 
@@ -62,7 +62,7 @@ def saving(site):
 
     def saved():
         stored = load(site.head.home / "server_priv/res_discovery/holds")
-        return len(gate.Known(*stored or ()).of_vnodes)
+        return len(periodic.Known(*stored or ()).of_vnodes)
 
     with another_client(site) as waits:
         hook = "set hook res_discovery_gate"

@@ -8,7 +8,6 @@ import time
 import pytest
 
 from res_discovery.base.safe_files import load
-from res_discovery.jobs import gate
 
 from ..standins.gpus import H100
 from ..submit_cases import GPU_QUEUES, GPU_REQUESTS
@@ -56,7 +55,9 @@ def state(site, job):
 
 
 def is_saved(site, *held):
-    saved = gate.Known(*load(site.head.home / "server_priv/res_discovery/holds") or ()).of_vnodes
+    saved = periodic.Known(
+        *load(site.head.home / "server_priv/res_discovery/holds") or ()
+    ).of_vnodes
     return [name for name, hold in saved.items() if hold] == list(held)
 
 

@@ -72,7 +72,7 @@ def test_other_jobs_pass_unchanged_and_so_does_every_job_when_the_hook_fails(hoo
 def test_an_upgrade_needs_no_restart(hooked, monkeypatch):
     assert "can never match" in refusal(hooked, "-l", "gpu_cap=sm70")
     server, files = hooked.head.pid("server"), dict(builder.contents())
-    module = "res_discovery/jobs/submit/checks.py"
+    module = "res_discovery/server/submit/checks.py"
     files[module] = files[module].replace(b"can never match", b"is from the future")
     monkeypatch.setattr(builder, "contents", lambda: files)
     monkeypatch.setattr(builder, "_archive_as_comments", builder._archive_as_comments.__wrapped__)

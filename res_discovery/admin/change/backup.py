@@ -6,9 +6,9 @@ import os
 from typing import Any, Dict, List
 
 from ...base.errors import CommandError
+from ...base.site_files import replace_keeping_owner
 from ..pbs import server
 from ..pbs.hooks import Hook
-from ..pbs.server_files import replace_keeping_owner
 
 FORMAT = 1
 

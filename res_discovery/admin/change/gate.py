@@ -57,7 +57,7 @@ def keeper(name: str, discovery: Hook, config: Config) -> Hook:
     timing = {"alarm": str(_KEEPER_ALARM), "freq": discovery.attributes["freq"]}
     attributes = {"event": "periodic", **timing, "enabled": "true"}
     site = SiteFacts(health_names={**config.shared.health_names(), DEGRADED: name})
-    return Hook(attributes, builder.script("gate_hook", "server", site), b"")
+    return Hook(attributes, builder.script("server_hook", "server", site), b"")
 
 
 def gpu_name(config: Optional[Config]) -> str:

@@ -12,7 +12,7 @@ from ...model.faults import GPU_DEGRADED
 from ...model.resources import JOB_RESOURCES, STAMP, USAGE_RESOURCES, Resource
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN, USAGE
-from ...rules import definitions
+from ...rules import definitions, sched_config
 from ..change import (
     absent_hosts,
     confirmation,
@@ -29,7 +29,7 @@ from ..change import (
 from ..change.hold_forecast import HoldForecast
 from ..change.preview import Preview
 from ..change.site import Site
-from ..pbs import cgroups_hook, hooks, node_values, sched_config, server_files, workload
+from ..pbs import cgroups_hook, hooks, node_values, server, server_files, workload
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal
@@ -88,7 +88,7 @@ class _Installation(Site):
         self.arguments, self.plan = arguments, Plan()
         self.seconds_to_wait: Optional[int] = arguments.wait
         config = given or _live_config(self.hook)
-        self.schedulers = sched_config.schedulers()
+        self.schedulers = server.schedulers()
         own = ownership.own_values(self.nodes, self.hook, self.backup)
         unpublished = ownership.unpublished_by(self.hook)
         new_names = [name for name in unpublished if name not in config.shared.rename]

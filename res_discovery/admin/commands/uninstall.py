@@ -6,10 +6,11 @@ from typing import Dict, List
 from ...base.errors import CommandError
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...model.resources import JOB_RESOURCES
+from ...rules import sched_config
 from ..change import absent_hosts, deletion, gate, indirect, leftovers, ownership
 from ..change.preview import Preview
 from ..change.site import Site
-from ..pbs import hooks, node_values, sched_config, server_files
+from ..pbs import hooks, node_values, server, server_files
 from ..pbs.hooks import DISCOVERY
 from ..pbs.node_values import Changes
 from ..pbs.nodes import is_indirect
@@ -57,7 +58,7 @@ class _Removal(Site):
             raise CommandError(f"there is no record of what was added or replaced: {path}")
         self.hook = self.ours.get(DISCOVERY)
         self.saved_hooks = self.backup.hooks if self.restore else {}
-        self.schedulers = sched_config.schedulers() if self.thorough else []
+        self.schedulers = server.schedulers() if self.thorough else []
         added = self.backup.added_resources if self.thorough else []
         self.added = [name for name in added if name.lower() in self.definitions]
 

@@ -11,9 +11,9 @@ from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
 from ...model.faults import FAULTS
 from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, USAGE_RESOURCES, Resource
-from ...rules import definitions
+from ...rules import definitions, sched_config
 from ..change import gpu_usage, job_hooks, ownership
-from ..pbs import hooks, sched_config
+from ..pbs import hooks
 from ..pbs.hooks import DISCOVERY, Hook
 from ..ui.ranges import compact
 from ..ui.terminal import abridge, count, few

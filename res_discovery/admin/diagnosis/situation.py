@@ -12,7 +12,7 @@ from ..change.backup import last_config_path
 from ..change.site import Site
 from ..fleet import profiles
 from ..fleet.profiles import SiteNames
-from ..pbs import hooks, sched_config, server
+from ..pbs import hooks, server
 
 OK, WARN, FAIL = "ok", "warn", "fail"
 INSTALL = "res-discovery install"
@@ -51,7 +51,7 @@ def edit_config(change: str, hook: str = hooks.DISCOVERY, content: bytes = b"") 
 class Situation(Site):
     def __init__(self) -> None:
         super().__init__()
-        self.schedulers = sched_config.schedulers()
+        self.schedulers = server.schedulers()
         self.config, self.config_error = Config(), ""
         try:
             if self.hook and self.hook.config:

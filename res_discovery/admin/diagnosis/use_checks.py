@@ -9,7 +9,8 @@ from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS
 from ...probes.custom import SOURCES
 from ...probes.gpu.keys import POOLS
-from ..pbs import sched_config, workload
+from ...rules import sched_config
+from ..pbs import workload
 from ..ui.terminal import count
 from .situation import OK, Check, Situation
 

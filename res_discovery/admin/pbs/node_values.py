@@ -11,11 +11,11 @@ import time
 from typing import ContextManager, Dict, Iterator, List, Optional
 
 from ...base.errors import CommandError
+from ...base.site_files import replace_keeping_owner
 from ..ui.terminal import Progress
 from . import server
 from .nodes import Vnode, is_indirect
 from .plan import Action, Plan
-from .server_files import replace_keeping_owner
 
 # For each vnode, the text that each resource is to have. None unsets it.
 Changes = Dict[str, Dict[str, Optional[str]]]

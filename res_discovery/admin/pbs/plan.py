@@ -5,11 +5,12 @@ import time
 from typing import Any, Callable, Dict, List, NamedTuple, Union
 
 from ...base.errors import CommandError
+from ...rules import sched_config
+from ...rules.sched_config import Scheduler
 from ..ui import terminal
 from ..ui.command import FINDING, SUCCESS, Result
 from ..ui.terminal import Progress
-from . import sched_config, server
-from .sched_config import Scheduler
+from . import server
 
 
 class Edit(NamedTuple):

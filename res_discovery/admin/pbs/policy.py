@@ -6,8 +6,8 @@ import re
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from ...base.errors import CommandError
-from ...rules import exec_vnode, routing
-from . import sched_config, server
+from ...rules import exec_vnode, routing, sched_config
+from . import server
 
 Attributes = Dict[str, str]
 

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, Dict, Iterator, List, Mapping, Optional, Seque
 
 from ...base import pbs_conf, pbs_paths
 from ...base.errors import CommandError
+from ...rules import sched_config
 from . import nodes
 from .listing import read_file, read_stream
 
@@ -134,6 +135,16 @@ def listing(kind: str) -> Listing:
         elif line.lower().startswith(kind + " "):
             attributes = objects[line.split()[1]] = {}
     return objects
+
+
+def schedulers() -> List[sched_config.Scheduler]:
+    found = []
+    for name, attributes in listing("sched").items():
+        host, folder = attributes.get("sched_host", "its host"), attributes.get("sched_priv", "")
+        is_running = attributes.get("state") != "down"
+        text = sched_config.read(folder)
+        found.append(sched_config.Scheduler(name, host, folder, is_running, text))
+    return found
 
 
 def types_in(definitions: Listing) -> Dict[str, str]:

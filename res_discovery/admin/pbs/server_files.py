@@ -1,11 +1,9 @@
-"""Changes to files on the server's host: one command at a time, and each file replaced whole."""
+"""The lock that lets only one command at a time change the server."""
 
 import contextlib
 import fcntl
 import os
-import stat
 import sys
-import tempfile
 from typing import Iterator
 
 from ...base.errors import CommandError
@@ -38,22 +36,3 @@ def locked(dry_run: bool) -> Iterator[None]:
         file.write(f"`res-discovery {' '.join(sys.argv[1:])}` (process {os.getpid()})")
         file.flush()
         yield
-
-
-def replace_keeping_owner(path: str, data: bytes) -> None:
-    """A new file is private. A symbolic link stays, and its target is replaced."""
-    path = os.path.realpath(path)
-    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".res_discovery.")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            if os.path.exists(path):
-                old = os.stat(path)
-                os.fchown(descriptor, old.st_uid, old.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        if os.path.exists(draft):
-            os.unlink(draft)

@@ -13,10 +13,10 @@ from res_discovery.admin.pbs import listing, nodes
 from res_discovery.admin.pbs.policy import Policy
 from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
-from res_discovery.jobs.submit.checks import Rules
 from res_discovery.requests import spelling
 from res_discovery.requests.qsub_options import Options
 from res_discovery.rules.select_spec import term
+from res_discovery.server.submit.checks import Rules
 
 from ...listings import CPU, vnode, with_gpus
 

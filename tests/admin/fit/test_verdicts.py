@@ -6,12 +6,12 @@ import re
 import pytest
 
 from res_discovery.admin.cli import main
-from res_discovery.admin.pbs import sched_config
 from res_discovery.admin.pbs.nodes import Vnode
 from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
-from res_discovery.jobs.submit.checks import Rules
+from res_discovery.rules import sched_config
 from res_discovery.rules.select_advice import Defaults
+from res_discovery.server.submit.checks import Rules
 
 from ...listings import CPU, vnode, with_gpus
 from ...server_double import Refused

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.discovery.catalogue import CATALOGUE
-from res_discovery.jobs.submit.checks import Rules
 from res_discovery.model import minimums
 from res_discovery.model.values import GIB
 from res_discovery.probes.gpu import capability
 from res_discovery.probes.gpu.models import model_names
 from res_discovery.requests import spelling
+from res_discovery.server.submit.checks import Rules
 
 from ...probes.gpu.test_gpu_names import MODELS
 
@@ -74,7 +74,7 @@ def test_a_value_that_the_hook_never_publishes_unless_a_site_overrides_it(name, 
 def test_archspec_is_loaded_only_for_a_cpu_arch():
     code = """if True:
         import sys
-        from res_discovery.jobs.submit.checks import Config, Rules
+        from res_discovery.server.submit.checks import Config, Rules
         Rules(Config()).check({"gpu_cap": "sm_70", "gpu_model": "a100"})
         assert "archspec" not in sys.modules
         Rules(Config()).check({"cpu_arch": "zen3"})

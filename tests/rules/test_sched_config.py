@@ -1,6 +1,7 @@
 import pytest
 
-from res_discovery.admin.pbs import sched_config, server
+from res_discovery.admin.pbs import server
+from res_discovery.rules import sched_config
 
 
 @pytest.mark.parametrize(

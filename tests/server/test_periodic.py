@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from res_discovery.jobs import gate
+from res_discovery.server import periodic
 
 from ..job_double import HOOKS
 from ..pbs_double import Pbs
@@ -31,7 +31,7 @@ def period(tmp_path, monkeypatch):
             memory[name] = {"host": name.partition("[")[0], **found}
         pbs, run.commands = Pbs(tmp_path, "PERIODIC", memory), []
         pbs.pbs_conf["PBS_EXEC"] = "/opt/pbs"
-        pbs.execute((HOOKS / "gate.py").read_text(), SITE={"health_names": NAMES})
+        pbs.execute((HOOKS / "server.py").read_text(), SITE={"health_names": NAMES})
         assert pbs.accepted
         pbs.saved = [name for name, written in pbs.written.items() if written == {"arch": "linux"}]
         pbs.log = [line.partition(": ")[2] for line in pbs.log]
@@ -92,7 +92,7 @@ def test_no_vnodes_name_reaches_qmgr(period):
 
 
 def test_many_are_saved_over_several_periods_and_holds_go_first(period, monkeypatch):
-    monkeypatch.setattr(gate, "SAVED_AT_ONCE", 2)
+    monkeypatch.setattr(periodic, "SAVED_AT_ONCE", 2)
     period({"n0": LOST})
     values = {f"n{n}": LOST for n in (5, 6, 7)}
     assert [period(values).saved for _ in "123"] == [["n5", "n6"], ["n0", "n7"], []]

@@ -7,8 +7,7 @@ import re
 import signal
 from typing import Iterable, List, NamedTuple, Optional
 
-from . import server
-from .server_files import replace_keeping_owner
+from ..base.site_files import replace_keeping_owner
 
 # The value may be quoted, and a backslash continues it on the next line. PBS forgives a missing
 # colon or closing quote.
@@ -48,14 +47,6 @@ class Scheduler(NamedTuple):
         if pid:
             os.kill(pid, signal.SIGHUP)
         return bool(pid) or not self.running
-
-
-def schedulers() -> List[Scheduler]:
-    found = []
-    for name, attributes in server.listing("sched").items():
-        host, folder = attributes.get("sched_host", "its host"), attributes.get("sched_priv", "")
-        found.append(Scheduler(name, host, folder, attributes.get("state") != "down", read(folder)))
-    return found
 
 
 def read(folder: str) -> Optional[str]:

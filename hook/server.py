@@ -4,9 +4,9 @@ import pbs
 
 if pbs.event().type == pbs.PERIODIC:
     try:
-        from res_discovery.jobs import gate
+        from res_discovery.server import periodic
 
-        gate.run(pbs, globals()["SITE"])  # The bundle has set it.
+        periodic.run(pbs, globals()["SITE"])  # The bundle has set it.
     except Exception as fault:
         pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gate: {fault!a}")
 pbs.event().accept()

@@ -1,0 +1,1 @@
+../../hook/server.py

@@ -72,9 +72,7 @@ def show(tmp_path):
 @pytest.fixture
 def mom(tmp_path, monkeypatch):
     monkeypatch.setattr("res_discovery.hook.state.SPARE_PARENT", str(tmp_path))
-    mom = Mom(tmp_path / "home", monkeypatch)
-    yield mom
-    mom.daemon.stop()
+    return Mom(tmp_path / "home", monkeypatch)
 
 
 @pytest.fixture

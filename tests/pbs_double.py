@@ -7,7 +7,7 @@ import builtins
 import gc
 import json
 import os
-import subprocess
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,10 +29,44 @@ class Resources:
     def __contains__(self, name):
         return True
 
+    def keys(self):
+        return [name for name, value in self._values.items() if value is not None]
+
     def __setitem__(self, name, value):
         if isinstance(value, list):
             raise TypeError("an array is set as comma-joined text")
         self._values[name] = self._written[name] = value
+
+
+class ServerState:
+    """What the server has, as `pbs.server()` shows it. It can refuse the question, or stall."""
+
+    def __init__(self, vnodes=None):
+        self.values, self.own = {} if vnodes is None else vnodes, {}
+        self.refuses = self.stalls = False
+        self.questions = None  # A file that grows by a byte at each, since a helper asks.
+
+    @property
+    def resources_available(self):
+        resources = Resources(self.own, {})
+        vars(resources).update(self.own)
+        return resources
+
+    def reached(self):
+        if self.questions:
+            with open(self.questions, "a") as file:
+                file.write("?")
+        if self.stalls:
+            signal.pause()
+        return None if self.refuses else self
+
+    def vnode(self, name):
+        if name not in self.values:
+            return None
+        return SimpleNamespace(name=name, resources_available=Resources(self.values[name], {}))
+
+    def vnodes(self):
+        return map(self.vnode, self.values)
 
 
 class Pbs:
@@ -50,6 +84,7 @@ class Pbs:
         self.pbs_conf = {"PBS_HOME": str(home), "PBS_MOM_HOME": "", "PBS_SERVER": "head"}
         self.node, self.log, self.accepted = node, [], False
         self.written = {vnode: {} for vnode in memory}
+        self.server_state = ServerState(memory)
         vnodes = {
             vnode: SimpleNamespace(resources_available=Resources(values, self.written[vnode]))
             for vnode, values in memory.items()
@@ -63,6 +98,9 @@ class Pbs:
 
     def event(self):
         return self._event
+
+    def server(self):
+        return self.server_state.reached()
 
     def get_local_nodename(self):
         return self.node
@@ -99,40 +137,6 @@ def write_definitions(home, **types):
     return path
 
 
-class Daemon:
-    """A process with a MoM's marks: its lock, its open log, and the greeting in its program."""
-
-    def __init__(self, home, greeting=b"ReplyHello from server at %s"):
-        self.logs, self.program = home / "mom_logs", home / "mom_priv/sleep"
-        for folder in (self.logs, self.program.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        self.program.write_bytes(Path("/bin/sh").read_bytes() + greeting)
-        self.program.chmod(0o755)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = subprocess.Popen(["sh"], executable=self.program, text=True, **pipes)
-        (home / "mom_priv/mom.lock").write_text(f"{self.process.pid}\n")
-        self.options = ["-L", str(self.logs), "-e", "975"]
-        self.start_day("20260101")
-
-    def _do(self, command):
-        print(command, "; echo", file=self.process.stdin, flush=True)
-        self.process.stdout.readline()
-
-    def start_day(self, name):
-        self._do(f"exec 3>>'{self.logs / name}'")
-        self.log("Log opened")
-
-    def log(self, line):
-        self._do(f"echo '01/01/2026 10:00:00;0002;pbs_mom;Svr;pbs_mom;{line}' >&3")
-
-    def meet_server(self):
-        self.log("ReplyHello from server at 192.0.2.1:15001")
-
-    def stop(self):
-        self.process.kill()
-        self.process.communicate()
-
-
 class Mom:
     """Runs the real entry point in this process, and remembers what it set as a MoM does."""
 
@@ -140,10 +144,15 @@ class Mom:
         self.home, self.monkeypatch = home, monkeypatch
         self.node, self.memory, self.site = "node1", {"node1": {}}, {}
         self.folder = home / "mom_priv/res_discovery/hosts/node1"
-        self.daemon = Daemon(home)
-        monkeypatch.setattr("res_discovery.hook.mom_log.command_line", lambda: self.daemon.options)
+        self.server = ServerState()
         self.define()
         self.configure()
+        self.server.questions = home / "questions"
+        self.server.questions.touch()
+
+    def install(self, name="new"):
+        """As `install` does: the script and the server both get the installation's name."""
+        self.site["installation"] = self.server.own["discovery_install"] = name
 
     def define(self, **types):
         write_definitions(self.home, **types)
@@ -155,8 +164,15 @@ class Mom:
 
     def run(self, kind="EXECHOST_PERIODIC"):
         script = (Path(__file__).parent.parent / "hook/res_discovery.py").read_text()
-        pbs = Pbs(self.home, kind, self.memory, self.node).execute(script, SITE=self.site)
-        assert pbs.accepted
+        for vnode in self.memory:
+            self.server.values.setdefault(vnode, {})
+        self.server.questions.write_text("")
+        pbs = Pbs(self.home, kind, self.memory, self.node)
+        pbs.server_state = self.server
+        assert pbs.execute(script, SITE=self.site).accepted
+        for vnode, written in pbs.written.items():
+            self.server.values[vnode].update(written)
+        pbs.has_asked = bool(self.server.questions.read_text())
         pbs.values = pbs.written.get(self.node)
         return pbs
 

@@ -192,6 +192,11 @@ class Settings(Options):
         """For a host where a cgroups hook gives jobs their GPUs, and so sets `ngpus`."""
         return self._replace(**{ASSIGN.setting: False})
 
+    def unplaced(self) -> List[str]:
+        """Names the locations that come from a pattern which this host's name does not match."""
+        unmatched = (name for name, source in self[SOURCES].items() if source.get("found") == "")
+        return [name for name in unmatched if name not in self.overrides]
+
     def counters(self) -> List[str]:
         """Gives the resources by which a job asks for GPUs."""
         return [NGPUS.name, *self[POOLS]]

@@ -1,23 +1,9 @@
 """The logbook writes each problem and each change to the MoM's log, and only once."""
 
-from ..base.hints import Any, Callable, Dict, Iterable, List, NamedTuple, Optional
+from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional
 from ..base.text import printable
 
 LONG_VALUE = 300
-
-
-def unsent(
-    wanted: Dict[str, Dict[str, str]], assigned: Dict[str, Dict[str, str]], again: Iterable[str]
-) -> Dict[str, Dict[str, str]]:
-    """Returns for each vnode the values that it lacks, and those named in `again`."""
-    return {
-        vnode: {
-            name: text
-            for name, text in texts.items()
-            if name in again or assigned.get(vnode, {}).get(name) != text
-        }
-        for vnode, texts in wanted.items()
-    }
 
 
 def describe(name: str, old: Optional[str], new: str) -> str:

@@ -6,7 +6,7 @@ import time
 from .. import BUILD
 from ..base import pbs_paths
 from ..base.errors import ConfigError
-from ..base.hints import Any, Dict, List, Optional, Tuple
+from ..base.hints import Any, Dict, List, Optional
 from ..base.text import printable
 from ..discovery.catalogue import CATALOGUE
 from ..discovery.settings import Settings
@@ -17,11 +17,14 @@ from ..host.live import Host
 from ..model.report import FAILED, Outcome, Report
 from ..model.resources import ERRORS, STAMP
 from ..model.site_facts import SiteFacts
+from ..model.values import is_indirect
 from ..probes.gpu.keys import ASSIGN, POOLS
 from ..rules import definitions, host_name
-from . import mom_log, state
+from . import delivery, question, state
+from .delivery import Delivery, Occasion
 from .logbook import Logbook, Logged
-from .publisher import Delivery, Publisher, plan_delivery
+from .publisher import Publisher
+from .question import Answer, Placement
 from .state import ConfigCache, Probing, Store, refresh_slot
 
 
@@ -47,6 +50,7 @@ class _Run:
             state.change(ConfigCache, settings=())
             state.keep(state.part(Probing).without_caches())
         self.logbook = Logbook(pbs, state.part(Logged))
+        self.answers: List[Optional[Answer]] = []  # The server is asked once at most.
 
     def run(self) -> None:
         vnodes = list((self.event.vnode_list or {}).keys())
@@ -125,7 +129,11 @@ class _Run:
         written = settings.resources() if settings.is_active() else {}
         publisher = self.publisher(natural)
         texts = publisher.neutral([name for name in raised if name not in written])
-        publisher.assign(publisher.place(texts))
+        placement = publisher.place(texts)
+        answer = self.ask(publisher, settings) if texts else None
+        if answer and not delivery.is_current(self.site.installation, answer):
+            return
+        publisher.assign(_without_indirect(placement, answer))
         if texts:
             self.logbook.say(f"cleared {', '.join(texts)}, which the config now leaves alone")
         self.state.change(FaultHistory, raised=[name for name in raised if name in written])
@@ -136,73 +144,117 @@ class _Run:
         )
 
     def publish(self, natural: str, report: Report, settings: Settings) -> None:
-        epoch = self.epoch(settings)
-        if "\nenabled=false" in (Host(self.pbs.pbs_conf).read(self.attributes) or ""):
-            return  # That happened during this run, perhaps to keep the hook off some value.
+        installed_at = self.installed_at()
         publisher = self.publisher(natural)
         texts, skipped = publisher.texts(report, settings)
-        self.logbook.problems([*report.complaints(), *skipped, *self.watch_the_mom()])
-        on_server = self.site.values_of(natural)
-        self.logbook.values(
-            texts, lambda k: on_server.get(k) or publisher.shown(k), settings.log_only
+        sent = self.last_sent(natural, publisher)
+        occasion = Occasion(
+            wanted=self.wanted(report, texts, sent, publisher, settings),
+            natural=natural,
+            shown=publisher.disagreements(sent),
+            epoch=(refresh_slot(self.node, settings.refresh), installed_at),
+            installed_at=installed_at,
+            installation=self.site.installation,
+            types=publisher.types,
         )
+        last = self.last_delivery(settings)
+        decision = delivery.decide(last, occasion, lambda: self.ask(publisher, settings))
+        if self.is_disabled():
+            return  # That happened during this run, perhaps to keep the hook off some value.
+        self.state.keep(decision.record)
 
-        last = self.state.part(Delivery)
-        sent = {
-            k: text
-            for k, text in last.assigned.get(natural, {}).items()
-            if k.lower() in publisher.types
-        }
-        # What is not known now still stands, and a restarted server loses it too.
-        unknown = (
-            k for k, each in report.resources.items() if each.is_place or k not in report.values
-        )
-        standing = {name: sent[name] for name in unknown if name in sent}
-        wanted = {} if settings.log_only else publisher.place({**standing, **texts})
-        if self.site.stamps and STAMP.name in publisher.types:
-            stamp = self.site.stamp(BUILD, self.state.part(ConfigCache).config[0])
-            wanted[natural] = {**wanted.get(natural, {}), STAMP.name: stamp}
-        shown = publisher.disagreements(sent)
-        if settings[ASSIGN]:  # The job hook may have lowered a counter, and that is no rival.
-            others = last.disputed.keys() - settings.counters()
-            last = last._replace(disputed={name: last.disputed[name] for name in others})
-        pending, now = plan_delivery(last, wanted, epoch, natural, shown)
-        self.state.keep(now)
-        for line in publisher.assign(pending):
+        self.logbook.problems([*report.complaints(), *skipped, *self.obstacles(decision)])
+        if decision.problem not in (delivery.REMOVED, delivery.OUT_OF_DATE):
+            self.log_values(texts, publisher, settings)
+        for line in publisher.assign(decision.pending):
             self.logbook.say(line)
-
-        if self.logbook.has_news or any(pending.values()) or not self.store.has_report():
+        if self.logbook.has_news or any(decision.pending.values()) or not self.store.has_report():
             self.store.save_report(report)
         # Last of all, because a run that is killed after this has recorded what PBS never got.
         if not self.save():
-            publisher.assign(wanted)  # The record that was read may be older than PBS's values.
+            # The record that was read may be older than PBS's values.
+            blank = Delivery(indirect=decision.record.indirect)
+            again = delivery.decide(blank, occasion, lambda: self.ask(publisher, settings))
+            publisher.assign(again.pending)
 
-    def watch_the_mom(self) -> List[str]:
-        """Notes a restart of the server. It returns the reasons why no run can be a quiet one."""
-        news = mom_log.since(mom_log.Bookmark(*self.state.bookmark), self.mom_priv)
-        self.state.bookmark = tuple(news.bookmark)
-        if news.server_may_have_restarted:
-            self.state.change(Delivery, epoch=())
-        reasons = []
+    def last_sent(self, natural: str, publisher: Publisher) -> Dict[str, str]:
+        assigned = self.state.part(Delivery).assigned.get(natural, {})
+        return {name: text for name, text in assigned.items() if name.lower() in publisher.types}
+
+    def wanted(
+        self,
+        report: Report,
+        texts: Dict[str, str],
+        sent: Dict[str, str],
+        publisher: Publisher,
+        settings: Settings,
+    ) -> Placement:
+        """Gives all that the host's vnodes should have."""
+        standing = {}
+        for name, resource in report.resources.items():
+            is_unknown = resource.is_place or name not in report.values
+            if is_unknown and name in sent and name not in settings.unplaced():
+                standing[name] = sent[name]
+        wanted = {} if settings.log_only else publisher.place({**standing, **texts})
+        if self.site.stamps and STAMP.name in publisher.types:
+            stamp = self.site.stamp(BUILD, self.state.part(ConfigCache).config[0])
+            wanted[publisher.natural] = {**wanted.get(publisher.natural, {}), STAMP.name: stamp}
+        return wanted
+
+    def last_delivery(self, settings: Settings) -> Delivery:
+        last = self.state.part(Delivery)
+        if not settings[ASSIGN]:
+            return last
+        # The job hook may have lowered a counter, and that is no rival.
+        others = last.disputed.keys() - settings.counters()
+        return last._replace(disputed={name: last.disputed[name] for name in others})
+
+    def ask(self, publisher: Publisher, settings: Settings) -> Optional[Answer]:
+        if not self.answers:
+            vnodes, deadline = list(publisher.vnodes.keys()), self.started + settings.timeout
+            self.answers.append(question.ask(self.pbs, vnodes, publisher.types, deadline))
+        return self.answers[0]
+
+    def obstacles(self, decision: delivery.Decision) -> List[str]:
+        """Says what keeps values from being sent, or runs from being quiet."""
+        found = [decision.problem] if decision.problem else []
+        for vnode, texts in decision.record.indirect.items():
+            found += [f"skipped {name} on {vnode}: it is {text}" for name, text in texts.items()]
         if not self.store.folder:
-            reasons.append(f"no state is kept: {self.mom_priv} is not writable by root alone")
-        if news.doubt and not self.is_startup:
-            reasons.append(
-                f"each run sends all values, as it could miss a server restart: {news.doubt}"
-            )
-        return reasons
+            found.append(f"no state is kept: {self.mom_priv} is not writable by root alone")
+        return found
 
-    def epoch(self, settings: Settings) -> Tuple[int, int]:
-        # While the hook was removed or disabled, anything may have become of its values.
+    def log_values(self, texts: Dict[str, str], publisher: Publisher, settings: Settings) -> None:
+        on_server = self.site.values_of(publisher.natural)
+        self.logbook.values(
+            texts, lambda name: on_server.get(name) or publisher.shown(name), settings.log_only
+        )
+
+    def is_disabled(self) -> bool:
+        return "\nenabled=false" in (Host(self.pbs.pbs_conf).read(self.attributes) or "")
+
+    def installed_at(self) -> int:
+        """While the hook was removed or disabled, anything may have become of its values."""
         try:
-            installed_at = os.stat(self.attributes).st_mtime_ns
+            return os.stat(self.attributes).st_mtime_ns
         except OSError:
-            installed_at = 0
-        return refresh_slot(self.node, settings.refresh), installed_at
+            return 0
 
     def save(self) -> bool:
         self.state.keep(self.logbook.logged)
         return self.store.save(self.state)
+
+
+def _without_indirect(placement: Placement, answer: Optional[Answer]) -> Placement:
+    direct: Placement = {}
+    for vnode, texts in placement.items():
+        present = answer.values.get(vnode, {}) if answer else {}
+        direct[vnode] = {
+            name: text
+            for name, text in texts.items()
+            if not is_indirect(present.get(name.lower(), ""))
+        }
+    return direct
 
 
 def _config_report(error: Optional[ConfigError]) -> Report:

@@ -1,40 +1,20 @@
-"""Works out what to send to PBS in this run, and writes it to the vnodes."""
+"""Turns a report into the texts that PBS takes, and writes them to the vnodes."""
 
-from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..base.hints import Any, Dict, List, Optional, Tuple
 from ..discovery.settings import Settings
 from ..model.report import Report
-from ..model.values import BOOLEAN, FLOAT, LONG, NEUTRAL, NUMBERS, SIZE, parse
+from ..model.values import (
+    BOOLEAN,
+    FLOAT,
+    LONG,
+    NEUTRAL,
+    SIZE,
+    are_equal,
+    is_indirect,
+    text_of_pbs_value,
+)
 from ..rules import publication
-from .logbook import unsent
-
-# For each vnode, the text of each resource.
-Placement = Dict[str, Dict[str, str]]
-
-
-class Delivery(NamedTuple):
-    # When this changes, everything is sent again.
-    epoch: Tuple[Any, ...] = ()
-    assigned: Placement = {}
-    # What the MoM showed in place of what we had assigned.
-    disputed: Dict[str, str] = {}
-    mom_has_shown_values: bool = False
-
-
-def plan_delivery(
-    last: Delivery, wanted: Placement, epoch: Tuple[Any, ...], natural: str, shown: Dict[str, str]
-) -> Tuple[Placement, Delivery]:
-    """What to assign now, and the record of that.
-
-    `shown` is what the MoM has on the natural vnode, where that differs from what was assigned.
-    """
-    assigned = last.assigned if epoch == last.epoch else {}
-    sent = assigned.get(natural, {}).keys() & wanted.get(natural, {}).keys()
-    # A MoM shows nothing until the server has taken its first update, and that is no dispute.
-    shows_values = last.mom_has_shown_values or any(shown.get(name) != "" for name in sent)
-    disputed = {name: shown[name] for name in sent & shown.keys()} if shows_values else {}
-    # Once for each dispute, so that two hooks do not fight every period.
-    again = {name for name, text in disputed.items() if last.disputed.get(name) != text}
-    return unsent(wanted, assigned, again), Delivery(epoch, wanted, disputed, shows_values)
+from .question import Placement
 
 
 class Publisher:
@@ -72,22 +52,19 @@ class Publisher:
         value = self.vnodes[self.natural].resources_available[name]
         if value is None:
             return None
-        return str(bool(value)) if self.types[name.lower()] == BOOLEAN else str(value)
+        return text_of_pbs_value(value, self.types[name.lower()])
 
     def disagreements(self, texts: Dict[str, str]) -> Dict[str, str]:
         """Where the MoM shows something else: PBS never took our value, or has dropped it."""
-        shown = {name: self.shown(name) or "" for name in texts}
-        return {k: text for k, text in shown.items() if not self._same(k, text, texts[k])}
-
-    def _same(self, name: str, one: str, other: str) -> bool:
-        kind = self.types[name.lower()]
-        try:
-            return one == other or (kind in NUMBERS and parse(kind, one) == parse(kind, other))
-        except ValueError:
-            return False
+        found = {}
+        for name, text in texts.items():
+            shown = self.shown(name) or ""
+            if not are_equal(self.types[name.lower()], shown, text):
+                found[name] = shown
+        return found
 
     def assign(self, placement: Placement) -> List[str]:
-        """Says what it skipped. Overwriting an indirect value crashes the server."""
+        """Says what it skipped: an indirect value from a vnode definition file."""
         convert = {
             SIZE: self.pbs.size,
             LONG: int,
@@ -98,7 +75,7 @@ class Publisher:
         for vnode, texts in placement.items():
             available = self.vnodes[vnode].resources_available
             for name, text in texts.items():
-                if str(available[name]).startswith("@"):
+                if is_indirect(str(available[name])):
                     skipped.append(f"skipped {name} on {vnode}: it is {available[name]}")
                 else:
                     available[name] = convert.get(self.types[name.lower()], str)(text)

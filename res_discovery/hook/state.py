@@ -13,8 +13,8 @@ from ..host.live import Host
 from ..model.report import TIMEOUT, Report
 from ..probes.gpu.expected_cards import SEEN, WIDEST
 from ..rules.host_name import folder_name, state_path
+from .delivery import Delivery
 from .logbook import Logged
-from .publisher import Delivery
 
 FORMAT = 1
 SPARE_PARENT = "/run"
@@ -76,7 +76,6 @@ class State:
 
     def __init__(self) -> None:
         self.release = ""
-        self.bookmark: Tuple[Any, ...] = ()  # in the MoM's log
         for kind in _PARTS:
             vars(self).update(kind._field_defaults)
 

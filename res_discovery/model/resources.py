@@ -31,6 +31,12 @@ LOGEVENT = "logevent"
 # it from users.
 STAMP = Resource("discovery_stamp", STRING, "", "the script and config last run", flag="hi")
 
+# On the server: which hook and config are installed, then the names that older ones must leave
+# alone. A host that was down learns from it that its own hook is out of date.
+INSTALLATION = Resource("discovery_install", STRING, "", "the installed hook and config", flag="r")
+# The name of an installation that has the submit hook ends so.
+WITH_SUBMIT_HOOK = ".submit"
+
 # For a whole job, with the job hooks. Flag m lets the execution hosts see the request.
 JOB_RESOURCES = {
     "gpu_cmode": Resource("gpu_cmode", STRING, "", "compute mode of the job's GPUs", flag="m"),

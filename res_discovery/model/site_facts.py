@@ -2,7 +2,7 @@
 
 import zlib
 
-from ..base.hints import Dict, List, NamedTuple
+from ..base.hints import Dict, List, NamedTuple, Tuple
 
 
 class SiteFacts(NamedTuple):
@@ -14,7 +14,7 @@ class SiteFacts(NamedTuple):
     assigns_gpus: bool = False
     # With the gate on, hosts publish their health even if the config's `publish` leaves it out.
     has_gate: bool = False
-    # For the gate's own hook: the site's names of the health resources, by the catalogue's.
+    # For the server's hook, with the gate on: the site's names of the health resources.
     health_names: Dict[str, str] = {}
     # For the hosts' job hooks: the names of the pools, in lower case.
     pools: List[str] = []
@@ -22,6 +22,12 @@ class SiteFacts(NamedTuple):
     usage: List[str] = []
     # Whether the hosts publish `discovery_stamp`.
     stamps: bool = False
+    # Names this script and its config. It is empty in a bundle that was imported by hand.
+    installation: str = ""
+    # For the server's hook: the resources that hosts publish, or did under an earlier config.
+    host_resources: List[str] = []
+    # And the name and folder of each scheduler.
+    schedulers: List[Tuple[str, str]] = []
 
     def stamp(self, build: str, config: bytes) -> str:
         """Names a script that has these facts, together with its config."""

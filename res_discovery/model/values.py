@@ -111,3 +111,24 @@ def to_json(kind: str, value: Value) -> Value:
     if kind == SIZE:
         return to_text(kind, value) if value else None
     return value or {BOOLEAN: False, LONG: 0, FLOAT: 0.0}.get(kind)
+
+
+def text_of_pbs_value(value: Any, kind: str) -> str:
+    """Takes a value from PBS's Python module, which writes a boolean as 1 or 0."""
+    text = str(value)
+    if kind == BOOLEAN and not is_indirect(text):
+        return str(bool(value))
+    return text
+
+
+def is_indirect(text: str) -> bool:
+    """Tells whether a value is another vnode's, as in `mem=@node1`."""
+    return text.startswith("@")
+
+
+def are_equal(kind: str, one: str, other: str) -> bool:
+    """Compares two texts of a value. PBS may write a number in another way than it was given."""
+    try:
+        return one == other or (kind in NUMBERS and parse(kind, one) == parse(kind, other))
+    except ValueError:
+        return False

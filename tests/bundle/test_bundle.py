@@ -33,7 +33,6 @@ class Installed:
         self.home, self.folder = home, home / "mom_priv/res_discovery"
         self.script = pbs_double.write_definitions(home, rack="string").with_name("renamed.PY")
         self.script.write_bytes(builder.script())
-        self.daemon = pbs_double.Daemon(home)
         self.configure()
 
     def configure(self, **keys):
@@ -51,7 +50,6 @@ class Installed:
             pbs_double.__file__,
             self.home,
             kind,
-            *self.daemon.options,
             self.script,
         ]
         return subprocess.Popen(
@@ -80,9 +78,7 @@ def published_all(result):
 
 @pytest.fixture
 def installed(tmp_path):
-    installed = Installed(tmp_path / "home")
-    yield installed
-    installed.daemon.stop()
+    return Installed(tmp_path / "home")
 
 
 @pytest.mark.parametrize("version", [f"3.{minor}" for minor in range(6, 14)])

@@ -291,7 +291,7 @@ def test_an_indirect_value_that_the_mom_shows_is_never_overwritten(mom):
     assert [mom.run().values for _ in range(3)] == [{}] * 3
 
 
-def test_one_deadline_covers_the_config_and_the_probes(mom, monkeypatch):
+def test_one_deadline_covers_the_config_the_probes_and_the_question(mom, monkeypatch):
     deadlines, run_tasks = [], supervisor.run_tasks
 
     def watched(tasks, deadline):
@@ -300,7 +300,8 @@ def test_one_deadline_covers_the_config_and_the_probes(mom, monkeypatch):
 
     monkeypatch.setattr(supervisor, "run_tasks", watched)
     mom.run()
-    assert (len(deadlines), len(set(deadlines))) == (2, 1)
+    of_config, of_probes, of_question = deadlines
+    assert of_config == of_probes >= of_question
 
 
 def test_a_run_that_cannot_save_its_state_sends_everything(gpu_mom, driver, monkeypatch):

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from res_discovery.bundle import builder
 
 from ..job_double import JobPbs, running_job
@@ -124,3 +126,48 @@ def test_the_moms_files_of_a_job_and_what_tells_its_first_task(site):
     site.output(job)
     assert seen.read_text().splitlines() == ["TK False", "TK JB True", *["TK JB False"] * 2]
     wait_for(lambda: not list(mom.home.glob(f"mom_priv/jobs/{job}*")), "its files to go")
+
+
+ASKER = """
+import json, pbs
+server = pbs.server()
+seen = server and [
+    getattr(server.resources_available, "discovery_install", None),
+    server.vnode("nonesuch"),
+    [vnode.name for vnode in server.vnodes()],
+    str(server.vnode("node2").resources_available["gpu_mem"]),
+    sorted({"gpu_mem", "os"} & set(server.vnode("node2").resources_available.keys())),
+]
+with open(PATH, "w") as file:
+    json.dump(seen, file)
+"""
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_what_a_host_is_told_by_the_server(site, refuses):
+    real, double = site.folder / f"asked.{refuses}", site.folder / "double.json"
+    site.qmgr(
+        "create resource discovery_install type=string,flag=r",
+        "create resource gpu_mem type=size,flag=h",
+        "create resource os type=string,flag=h",
+        'set server resources_available.discovery_install="a,b"',
+        "set node node1 resources_available.gpu_mem=1gb",
+        'set node node2 resources_available.gpu_mem="@node1"',
+        "set server acl_hosts=head",
+        f"set server acl_host_enable={refuses}",
+    )
+    (site.folder / "asker.py").write_text(f"PATH = '{real}'{ASKER}")
+    try:
+        site.qmgr(
+            "create hook res_disc_asker event=exechost_startup",
+            f"import hook res_disc_asker application/x-python default {site.folder}/asker.py",
+        )
+        site.wait_for_definitions("gpu_mem")
+        wait_for((site.moms[0].home / "mom_priv/hooks/res_disc_asker.PY").exists, "the hook")
+        site.restart(site.moms[0])
+    finally:
+        site.qmgr("unset server acl_host_enable,acl_hosts")
+    pbs = Pbs(site.folder, "EXECHOST_STARTUP", {"node1": {}, "node2": {"gpu_mem": "@node1"}})
+    pbs.server_state.own["discovery_install"], pbs.server_state.refuses = "a,b", refuses
+    pbs.execute(f"PATH = '{double}'{ASKER}")
+    assert json.loads(real.read_text()) == json.loads(double.read_text())

@@ -77,11 +77,10 @@ def test_the_switch_is_asked_again_only_when_the_link_has_changed(cabled, sign):
     assert [cabled("c"), len(cabled.asked())] == ["ib_b", 2]
 
 
-def test_the_last_place_stands_while_the_link_is_down_and_is_sent_to_a_new_server(cabled, mom):
+def test_the_last_place_stands_while_the_link_is_down_and_is_sent_with_the_rest(cabled, mom):
     cabled("a")
     assert cabled("b", {f"{PORT}/state": "1: DOWN"}) == "ib_a"
     mom.configure(**ASK, timeout=9)
-    mom.daemon.meet_server()
     assert mom.run().values["fabric_switch"] == "ib_a"
     assert cabled("b", {f"{PORT}/state": "4: ACTIVE"}) == "ib_b"
 

@@ -2,15 +2,11 @@
 
 from typing import Dict, Iterable, List, Mapping, NamedTuple
 
+from ...model.values import is_indirect
 from ...rules.host_name import find_natural_vnode
 from ..ui.ranges import natural_order
 
 _UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable", "maintenance")
-
-
-def is_indirect(text: str) -> bool:
-    """Tells whether a value is another vnode's, as in `mem=@node1`."""
-    return text.startswith("@")
 
 
 class Vnode:

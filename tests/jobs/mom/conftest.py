@@ -16,7 +16,6 @@ def period(host, mom, monkeypatch):
     monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", f"{host.home}/mom_priv/hooks/res_discovery.CF")
     monkeypatch.setattr(asking, "BRIEF_SECONDS", 0.5)
     mom.define(ngpus="long")
-    mom.daemon.options[-1] = "719"
 
     def run():
         run.log = "\n".join(mom.run().log)

@@ -119,12 +119,12 @@ def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom
     assert period() == (2, "None")
 
 
-@pytest.mark.parametrize(("events", "line"), [("975", "0x2cf"), ("256", "0x2"), ("4095", "0xeff")])
+@pytest.mark.parametrize(("events", "line"), [("975", "0x2cf"), ("256", "0x0"), ("4095", "0xeff")])
 def test_a_host_says_when_its_log_gets_jobs_environments(host, period, mom, events, line):
-    mom.daemon.options[-1] = events
+    mom.monkeypatch.setattr("res_discovery.hook.assigning.logged_events", lambda: int(events))
     assert (period(), mom.memory["node1"]["node_faults"]) == ((2, "logevent"), "None")
     assert f"`$logevent {line}`" in period.log
-    mom.daemon.options[-1] = str(int(line, 16))
+    mom.monkeypatch.setattr("res_discovery.hook.assigning.logged_events", lambda: int(line, 16))
     assert (period(), mom.run().values) == ((2, "None"), {})
 
 

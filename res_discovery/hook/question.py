@@ -1,0 +1,57 @@
+"""Asks the server what it has, before a host sends values. A quiet run never gets here."""
+
+import time
+
+from ..base import supervisor
+from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..model.resources import INSTALLATION
+from ..model.values import text_of_pbs_value
+
+# A node is down while its startup hook runs.
+MOST_SECONDS = 3.0
+# For when a probe has used up the run's `timeout`.
+LEAST_SECONDS = 0.25
+# PBS makes a connection for each vnode. Past this many, one listing of the cluster costs less.
+_ASKED_ONE_BY_ONE = 32
+
+# For each vnode, the text of each resource.
+Placement = Dict[str, Dict[str, str]]
+
+
+class Answer(NamedTuple):
+    # The text of the server's `discovery_install`. It is empty once the hook has been removed.
+    installation: str
+    # It lacks the vnodes that the server does not know.
+    values: Placement
+
+
+def ask(pbs: Any, vnodes: List[str], types: Dict[str, str], deadline: float) -> Optional[Answer]:
+    """Gives None if the server is down, is stalled, or refuses this host."""
+    now = time.monotonic()
+    seconds = min(max(deadline - now, LEAST_SECONDS), MOST_SECONDS)
+    (result,) = supervisor.run_tasks([lambda: _read(pbs, vnodes, types)], now + seconds)
+    if result is None or isinstance(result, supervisor.Unfinished):
+        return None
+    return Answer(*result)
+
+
+def _read(pbs: Any, names: List[str], types: Dict[str, str]) -> Optional[Tuple[str, Placement]]:
+    """Runs in a helper process, since PBS's call can block for ever."""
+    server = pbs.server()
+    if server is None:
+        return None
+    installation = getattr(server.resources_available, INSTALLATION.name, None) or ""
+    if len(names) > _ASKED_ONE_BY_ONE:
+        vnodes = {vnode.name: vnode for vnode in server.vnodes() if vnode.name in names}
+    else:
+        vnodes = {name: server.vnode(name) for name in names}
+    values = {name: _texts(vnode, types) for name, vnode in vnodes.items() if vnode is not None}
+    return (str(installation), values) if values else None
+
+
+def _texts(vnode: Any, types: Dict[str, str]) -> Dict[str, str]:
+    available, texts = vnode.resources_available, {}
+    for name in available.keys():  # noqa: SIM118
+        if name.lower() in types:
+            texts[name.lower()] = text_of_pbs_value(available[name], types[name.lower()])
+    return texts

@@ -1,4 +1,4 @@
-"""The gate's server hook: logs and saves the hosts' holds, and has freed hosts used at once."""
+"""The server's periodic hook: has changed values saved, and keeps our names in `sched_config`."""
 
 import pbs
 
@@ -8,5 +8,5 @@ if pbs.event().type == pbs.PERIODIC:
 
         periodic.run(pbs, globals()["SITE"])  # The bundle has set it.
     except Exception as fault:
-        pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gate: {fault!a}")
+        pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_server: {fault!a}")
 pbs.event().accept()

@@ -26,6 +26,11 @@ def read(path: str, attribute: str = "type") -> Dict[str, str]:
     }
 
 
+def creation(resource: Resource) -> str:
+    """Gives the qmgr command that defines the resource."""
+    return f"create resource {resource.name} type={resource.kind},flag={resource.flag}"
+
+
 def is_compatible(kind: str, defined: str) -> bool:
     return kind == defined or {kind, defined} in _COMPATIBLE
 

@@ -1,85 +1,157 @@
-"""The gate's server hook. A hold is a host's `degraded` or `gpu_degraded` being True.
+"""One run of the server's periodic hook.
 
-In each period it logs the holds that have changed, has the server save them, and starts a
-scheduling cycle if a host has been freed.
+It has the server save the values that hosts have changed, logs those changes and the gate's holds,
+keeps our names in `sched_config`, and starts a scheduling cycle when a waiting job may now run.
 """
 
 import os
+import signal
 import subprocess
-from typing import Any, Dict, List, NamedTuple
+import sys
+from typing import Any, Dict, List, Tuple
 
-from ..base import pbs_paths
-from ..base.safe_files import load, private_folder, save
+from ..base import pbs_paths, processes
 from ..base.text import printable
-from ..health import words
-from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED
+from ..model.faults import DEGRADED
+from ..model.resources import INSTALLATION
 from ..model.site_facts import SiteFacts
-from ..rules import scheduling
+from ..model.values import text_of_pbs_value
+from ..rules import definitions, scheduling
+from . import news, record, schedulers
+from .record import Record, Values
 
-# The server does nothing else while it saves, and takes up to 8 ms for a vnode.
-SAVED_AT_ONCE = 150
 _QMGR_SECONDS = 120
-_JOBS = {DEGRADED: "new jobs", GPU_DEGRADED: "new GPU jobs"}
-
-
-class Known(NamedTuple):
-    """What the last run left. Each hold is the catalogue's name of the resource that is True."""
-
-    of_hosts: Dict[str, str] = {}  # As they were logged.
-    of_vnodes: Dict[str, str] = {}  # As the server has saved them.
-    cycle_is_due: bool = False
 
 
 def run(pbs: Any, site: Dict[str, Any]) -> None:
-    names, vnodes = SiteFacts(**site).health_names, pbs.event().vnode_list
-    path = private_folder(pbs_paths.server_priv(pbs.pbs_conf), "res_discovery") + "/holds"
-    stored = load(path)
-    last = Known(*stored) if isinstance(stored, tuple) else Known()
-    values = {name: vnode.resources_available for name, vnode in vnodes.items()}
-    holds = {name: _hold(each, names) for name, each in values.items()}
-    hosts = {str(each["host"] or name): name for name, each in reversed(list(values.items()))}
-    of_hosts = {host: holds[vnode] for host, vnode in hosts.items()}
-    changed = sorted(host for host in hosts if of_hosts[host] != last.of_hosts.get(host, ""))
-    for host in changed:
-        faults = str(values[hosts[host]][names[FAULTS]] or "") if FAULTS in names else ""
-        _log(pbs, _news(host, of_hosts[host], faults.split(",")))
-    held = sum(map(bool, of_hosts.values()))
-    if any(of_hosts[host] for host in changed) and words.are_many(held, len(hosts)):
-        _log(pbs, f"warning: {words.many_held(held, len(hosts))}; run `res-discovery doctor`")
-
-    unsaved = [name for name, hold in holds.items() if hold != last.of_vnodes.get(name, "")]
-    saving = sorted(unsaved, key=lambda name: not holds[name])[:SAVED_AT_ONCE]
-    for name in saving:
-        # PBS saves a whole vnode when a server's hook sets a value, but not when a host's does.
-        # The hold itself may have changed since this run began, so that is not the value to set.
-        values[name]["arch"] = str(values[name]["arch"] or "linux")
-    saved = {**last.of_vnodes, **{name: holds[name] for name in saving}}
-    is_freed = any(last.of_hosts.get(host) and of_hosts[host] != DEGRADED for host in changed)
-    now = Known(of_hosts, saved, last.cycle_is_due or is_freed)
-    if now != last:
-        save(path, tuple(now))
-    if now.cycle_is_due:
-        scheduling.wake(lambda command: _qmgr(pbs.pbs_conf, command))
-        save(path, tuple(now._replace(cycle_is_due=False)))
+    _Run(pbs, SiteFacts(**site)).run()
 
 
-def _hold(values: Any, names: Dict[str, str]) -> str:
-    return next((each for each in _JOBS if each in names and values[names[each]]), "")
+class _Run:
+    def __init__(self, pbs: Any, site: SiteFacts) -> None:
+        self.pbs, self.site = pbs, site
+        self.vnodes = pbs.event().vnode_list or {}
+        self.server_priv = pbs_paths.server_priv(pbs.pbs_conf)
+        self.types = definitions.read(pbs_paths.server_definitions(self.server_priv))
+        self.names = [name for name in site.host_resources if name.lower() in self.types]
+        self.problems: List[str] = []
+
+    def run(self) -> None:
+        last = record.read(self.server_priv)
+        values = {name: self.values_of(vnode) for name, vnode in self.vnodes.items()}
+        changed = [name for name in values if values[name] != last.values.get(name, {})]
+        saving = self.save(changed, last)
+        holds, has_better_host = self.log_news(last, values, changed)
+        self.keep_names()
+        self.keep_installation()
+        cycle_is_due = last.cycle_is_due or has_better_host
+        if cycle_is_due:
+            cycle_is_due = not self.start_cycle()
+        for problem in self.problems:
+            if problem not in last.problems:
+                self.log(problem)
+        asked_by = self.identity() if saving else ()
+        now = Record(values, saving, asked_by, holds, cycle_is_due, self.problems)
+        if now != last:
+            record.write(self.server_priv, now)
+        if not saving:
+            _end_without_an_answer()
+
+    def values_of(self, vnode: Any) -> Dict[str, str]:
+        available, texts = vnode.resources_available, {}
+        for name in self.names:
+            value = available[name]
+            if value is not None:
+                text = text_of_pbs_value(value, self.types[name.lower()])
+                texts[name] = sys.intern(text)  # The record then holds each long value once.
+        return texts
+
+    def save(self, changed: List[str], last: Record) -> List[str]:
+        """PBS saves a whole vnode when a server's hook sets a value, but not when a host's does."""
+        saving = set(changed)
+        if last.saving and last.asked_by != self.identity():
+            saving.update(self.vnodes.keys() & set(last.saving))
+        for name in saving:
+            # One of our own values may have changed again since this run began.
+            available = self.vnodes[name].resources_available
+            available["arch"] = str(available["arch"] or "linux")
+        return sorted(saving)
+
+    def identity(self) -> Tuple[int, ...]:
+        """PBS drops a run's answer if the server stops, or the hook is changed, before it ends."""
+        server = processes.describe(os.getppid())
+        attributes = pbs_paths.hook_file(self.server_priv, "HK", self.pbs.event().hook_name)
+        return os.getppid(), server.started if server else 0, os.stat(attributes).st_mtime_ns
+
+    def log_news(
+        self, last: Record, values: Values, changed: List[str]
+    ) -> Tuple[Dict[str, str], bool]:
+        """Gives the holds, and whether a host has changed that can take some job."""
+        hosts: Dict[str, str] = {}
+        for name in values:
+            hosts.setdefault(self.host_of(name), name)  # The natural vnode comes first.
+        host_values = {host: values[vnode] for host, vnode in hosts.items()}
+        holds = news.holds(host_values, self.site.health_names)
+        lines = news.of_changes(last.values, values, hosts)
+        if self.site.health_names:
+            lines += news.of_holds(last.holds, holds, host_values, self.site.health_names)
+        for line in lines:
+            self.log(line)
+        return holds, any(holds.get(self.host_of(name)) != DEGRADED for name in changed)
+
+    def host_of(self, vnode: str) -> str:
+        return str(self.vnodes[vnode].resources_available["host"] or vnode)
+
+    def keep_names(self) -> None:
+        found = schedulers.find(self.site.schedulers, self.pbs.pbs_conf["PBS_HOME"])
+        upkeep = schedulers.keep_names(found, self.names)
+        for line in upkeep.repairs:
+            self.log(line)
+        self.problems += upkeep.problems
+
+    def keep_installation(self) -> None:
+        """A host that finds no installation on the server takes its hook for a removed one."""
+        name = INSTALLATION.name
+        is_defined = name in self.types
+        if is_defined and self.pbs.server().resources_available[name]:
+            return
+        try:
+            if not is_defined:
+                self.qmgr(definitions.creation(INSTALLATION))
+            self.qmgr(f"set server resources_available.{name}={self.site.installation}")
+        except (OSError, subprocess.SubprocessError) as error:
+            self.problems.append(f"cannot set {name}, without which no host publishes: {error}")
+        else:
+            self.log(f"put back the server's {name}, without which no host publishes")
+
+    def start_cycle(self) -> bool:
+        try:
+            scheduling.wake(self.qmgr)
+        except (OSError, subprocess.SubprocessError) as error:
+            self.problems.append(f"cannot start a scheduling cycle: {error}")
+            return False
+        return True
+
+    def qmgr(self, command: str) -> bytes:
+        conf = self.pbs.pbs_conf
+        # The server has dropped its own environment, which may be what named pbs.conf.
+        variables = {**os.environ, **{name: text for name, text in conf.items() if text}}
+        argv = [os.path.join(conf["PBS_EXEC"], "bin/qmgr"), "-c", command]
+        return subprocess.check_output(argv, env=variables, timeout=_QMGR_SECONDS)
+
+    def log(self, line: str) -> None:
+        self.pbs.logmsg(self.pbs.LOG_WARNING, printable(f"res_discovery_server: {line}"))
 
 
-def _news(host: str, hold: str, faults: List[str]) -> str:
-    if not hold:
-        return f"{host} is freed, and takes all new jobs again"
-    causes = "; ".join(words.explain(each).what for each in faults[:10] if "." in each)
-    return f"{host} is held, and takes no {_JOBS[hold]}: {causes or 'it gives no cause'}"
+def _end_without_an_answer() -> None:
+    """Ends this run, which is a forked copy of the server, in the one way that costs nothing.
 
-
-def _log(pbs: Any, line: str) -> None:
-    pbs.logmsg(pbs.LOG_WARNING, printable(f"res_discovery_gate: {line}"))
-
-
-def _qmgr(conf: Dict[str, str], command: str) -> bytes:
-    # The server has dropped its own environment, which may be what named pbs.conf.
-    variables = {**os.environ, **{name: text for name, text in conf.items() if text}}
-    argv = [os.path.join(conf["PBS_EXEC"], "bin/qmgr"), "-c", command]
-    return subprocess.check_output(argv, env=variables, timeout=_QMGR_SECONDS)
+    After an accepted run, OpenPBS 23.06 writes every vnode to its database. After a rejected one
+    or a plain exit, it logs.
+    """
+    try:
+        is_a_copy = os.path.samefile("/proc/self/exe", f"/proc/{os.getppid()}/exe")
+    except OSError:
+        is_a_copy = False
+    if is_a_copy:
+        os.kill(os.getpid(), signal.SIGKILL)

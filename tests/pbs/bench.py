@@ -14,10 +14,10 @@ from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
 
 from .. import generated_sites, listings
-from ..pbs_double import Daemon, write_definitions
+from ..pbs_double import write_definitions
 from ..standins import gpus
 from ..support import COMMAND, PROJECT, write_tree
-from . import bench_gate, bench_jobs, bench_server
+from . import bench_gate, bench_jobs, bench_server, bench_server_hook
 from .cluster import USER, require_isolation, system
 from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
@@ -73,7 +73,6 @@ class Hook:
         write_definitions(self.home, ngpus="long", **CUSTOM_TYPES, **dict(types))
         write_tree(self.home, {"mom_logs": {}, "script.py": script, "config": config})
         self.vnodes, self.values = ["node1"], []
-        self.daemon = Daemon(self.home)
 
     def run(self, event=None):
         mom = self.site.moms[0]
@@ -263,6 +262,7 @@ def main():
             "work",
             "restores",
             "gate",
+            "server",
         ],
     )
     arguments = parser.parse_args()
@@ -310,7 +310,10 @@ def main():
         bench_server.restores(site)
     if arguments.only in (None, "gate"):
         bench_gate.freeing(site)
-        bench_gate.saving(site)
+    if arguments.only in (None, "server"):
+        site.reset()
+        submit_hook(site)
+        bench_server_hook.run(site)
 
 
 def on_hosts(site, hooks, rounds):
@@ -327,8 +330,6 @@ def on_hosts(site, hooks, rounds):
     print(f"\nFirst run ever, NVML hung, timeout of 2 s: {after_forgetting(this, '', 3):.0f} ms")
     site.has_gpus = False
     site.plug(mom)
-    submit_hook(site)
-    site.command("uninstall")
     growth(site, this, 7)
 
 

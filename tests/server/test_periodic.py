@@ -1,22 +1,37 @@
-"""The gate's server hook, under the double of PBS."""
+"""The server's periodic hook, under the double of PBS."""
 
+import os
+import signal
 import subprocess
 
 import pytest
 
-from res_discovery.server import periodic
+from res_discovery.rules.sched_config import Scheduler
+from res_discovery.server import news, periodic, schedulers
 
 from ..job_double import HOOKS
 from ..pbs_double import Pbs
+from ..support import write_tree
 
 NAMES = {"degraded": "sick", "gpu_degraded": "gpu_degraded", "node_faults": "node_faults"}
+TYPES = {
+    "sick": "boolean",
+    "gpu_degraded": "boolean",
+    "node_faults": "string_array",
+    "os": "string",
+}
 LOST = {"sick": True, "node_faults": "gpu_missing.0000_3b_00.0,os.not_el9"}
+STOCK = 'resources: "ncpus, mem"\n'
+WHOLE = 'resources: "ncpus, mem, sick, gpu_degraded, node_faults, os"\n'
 
 
 @pytest.fixture
 def period(tmp_path, monkeypatch):
     """Runs the hook on twelve vnodes, of which those given have these values."""
-    (tmp_path / "server_priv").mkdir()
+    defined = {**TYPES, "discovery_install": "string"}
+    lines = "".join(f"{name} type={kind}\n" for name, kind in defined.items())
+    write_tree(tmp_path / "server_priv", {"resourcedef": lines, "hooks/res_discovery.HK": ""})
+    write_tree(tmp_path, {"sched_priv/sched_config": WHOLE})
 
     def qmgr(argv, **_):
         run.commands.append(argv[2])
@@ -29,34 +44,135 @@ def period(tmp_path, monkeypatch):
         memory = {f"n{n}": {"host": f"n{n}"} for n in range(12)}
         for name, found in (values or {}).items():
             memory[name] = {"host": name.partition("[")[0], **found}
-        pbs, run.commands = Pbs(tmp_path, "PERIODIC", memory), []
+        pbs, run.commands, run.signals = Pbs(tmp_path, "PERIODIC", memory), [], []
         pbs.pbs_conf["PBS_EXEC"] = "/opt/pbs"
-        pbs.execute((HOOKS / "server.py").read_text(), SITE={"health_names": NAMES})
-        assert pbs.accepted
+        pbs.server_state.own.update(run.on_server)
+        pbs.execute((HOOKS / "server.py").read_text(), SITE=run.site)
         pbs.saved = [name for name, written in pbs.written.items() if written == {"arch": "linux"}]
         pbs.log = [line.partition(": ")[2] for line in pbs.log]
         return pbs
 
-    run.schedulers, run.fails = {"default": True}, False
+    run.site = {"health_names": NAMES, "host_resources": [*TYPES, "deleted"], "installation": "i"}
+    run.site["schedulers"] = [("default", f"{tmp_path}/sched_priv")]
+    run.schedulers, run.fails, run.on_server = {"default": True}, False, {"discovery_install": "i"}
+    run.sched_config = tmp_path / "sched_priv/sched_config"
     monkeypatch.setattr(subprocess, "check_output", qmgr)
+    monkeypatch.setattr(os.path, "samefile", lambda *_: True)
+    monkeypatch.setattr(os, "kill", lambda *call: run.signals.append(call))
+    monkeypatch.setattr(schedulers, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(Scheduler, "pid", lambda each: 77 if "stopped" not in each.folder else None)
     return run
 
 
-def test_each_change_is_logged_in_words_and_saved_once(period):
-    assert (period().log, period.commands) == ([], [])
-    held = period({"n1": LOST, "n1[0]": LOST})
-    assert held.saved == ["n1", "n1[0]"]
-    (line,) = held.log
+def files(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def test_with_nothing_to_do_it_writes_and_logs_nothing_and_gives_no_answer(period, tmp_path):
+    values = {"n1": {"os": "el9"}}
+    period(values)
+    period(values)
+    before = files(tmp_path)
+    done = period(values)
+    assert (done.log, done.saved, period.commands, files(tmp_path)) == ([], [], [], before)
+    assert period.signals == [(os.getpid(), signal.SIGKILL)]
+
+
+def test_it_never_ends_a_process_that_is_not_a_copy_of_its_parent(period, monkeypatch):
+    monkeypatch.setattr(os.path, "samefile", lambda *_: False)
+    assert period().accepted
+    assert period.signals == []
+
+
+def test_a_changed_vnode_is_saved_and_logged_and_starts_a_cycle(period):
+    period({"n1": {"os": "el8"}, "n1[0]": {"os": "el8"}, "n2": {"os": "el8"}})
+    done = period({"n1": {"os": "el9"}, "n1[0]": {"os": "el9"}, "n2": {"os": "el8"}})
+    assert (done.saved, done.accepted, period.signals) == (["n1", "n1[0]"], True, [])
+    assert done.log == ["n1 has changed: os: el8 -> el9"]
+    assert period.commands[-1] == "set sched default scheduling=True"
+
+
+def test_a_saving_that_pbs_may_have_dropped_is_asked_for_again(period, monkeypatch):
+    values = {"n1": {"os": "el9"}}
+    period(values)
+    monkeypatch.setattr(periodic.os, "getppid", os.getpid)
+    assert [period(values).saved for _ in range(2)] == [["n1"], []]
+
+
+def test_the_changes_of_many_hosts_are_summed_up(period, monkeypatch):
+    monkeypatch.setattr(news, "HOSTS_LOGGED", 2)
+    period({f"n{n}": {"os": "a" * 500} for n in range(5)})
+    log = period({f"n{n}": {"os": "b"} for n in range(5)}).log
+    assert (len(log[0]) < 120, log[2:]) == (True, ["and 3 more hosts have changed"])
+
+
+def test_with_no_safe_place_for_its_record_it_still_saves(period, tmp_path):
+    tmp_path.chmod(0o777)
+    done = period({"n1": LOST})
+    assert (done.saved, done.accepted) == (["n1"], True)
+    assert "not writable by root alone" in done.log[-1]
+
+
+def test_names_that_have_left_sched_config_are_put_back(period):
+    period.sched_config.write_text(STOCK)
+    (line,) = period().log
+    assert line.endswith("sched_config: sick, gpu_degraded, node_faults, os")
+    assert (period.sched_config.read_text(), period.signals[0]) == (WHOLE, (77, signal.SIGHUP))
+    assert period().log == []
+
+
+def test_so_too_for_a_scheduler_that_has_been_started_since(period, tmp_path):
+    for name in ("gpu", "stopped"):
+        write_tree(tmp_path, {f"sched_priv_{name}/sched_config": STOCK})
+    period()
+    assert (tmp_path / "sched_priv_gpu/sched_config").read_text() == WHOLE
+    assert (tmp_path / "sched_priv_stopped/sched_config").read_text() == STOCK
+
+
+def test_a_file_that_is_being_written_is_left_for_the_next_run(period, monkeypatch):
+    period.sched_config.write_text(STOCK)
+    monkeypatch.setattr("time.sleep", lambda _: period.sched_config.write_text(STOCK + "more\n"))
+    assert period().log == []
+    assert period.sched_config.read_text() == STOCK + "more\n"
+
+
+def test_a_file_out_of_reach_is_logged_once_with_what_is_missing(period, monkeypatch):
+    def refuse(*_):
+        raise OSError(30, "Read-only file system")
+
+    period.sched_config.write_text(WHOLE.replace(", os", ""))
+    monkeypatch.setattr(Scheduler, "write", refuse)
+    (line,) = period().log
+    assert "Read-only file system" in line
+    assert line.endswith("line lacks: os")
+    assert period().log == []
+    period.sched_config.unlink()
+    assert period().log[0].endswith("lacks: sick, gpu_degraded, node_faults, os")
+    assert period().log == []
+
+
+def test_the_name_of_the_installation_is_put_back(period):
+    period.on_server = {}
+    assert "put back the server's discovery_install" in period().log[0]
+    assert period.commands == ["set server resources_available.discovery_install=i"]
+
+
+def test_each_hold_is_logged_in_words_once(period):
+    (line,) = period({"n1": LOST, "n1[0]": LOST}).log
     assert line.startswith("n1 is held, and takes no new jobs: the GPU at 0000:3b:00.0 does not")
-    again = period({"n1": LOST, "n1[0]": LOST})
-    assert (again.log, again.saved, period.commands) == ([], [], [])
-    freed = period({"n1[0]": {}})
-    assert (freed.log, freed.saved) == (["n1 is freed, and takes all new jobs again"], held.saved)
+    assert period.commands == []
+    assert period({"n1": LOST, "n1[0]": LOST}).log == []
+    assert period({"n1[0]": {}}).log[-1] == "n1 is freed, and takes all new jobs again"
+
+
+def test_without_the_gate_no_host_is_called_held(period):
+    period.site["health_names"] = {}
+    assert period({"n1": LOST}).log == []
 
 
 def test_a_hold_of_gpu_jobs_alone(period):
     period({"n1": LOST})
-    (line,) = period({"n1": {"gpu_degraded": True}}).log
+    line = period({"n1": {"gpu_degraded": True}}).log[-1]
     assert line == "n1 is held, and takes no new GPU jobs: it gives no cause"
     assert period.commands[-1] == "set sched default scheduling=True"  # For the CPU jobs.
 
@@ -78,7 +194,7 @@ def test_a_freed_host_wakes_only_the_schedulers_that_are_on(period):
 def test_a_failed_qmgr_is_tried_again(period):
     period({"n1": LOST})
     period.fails = True
-    assert "CalledProcessError" in period().log[-1]
+    assert "cannot start a scheduling cycle" in period().log[-1]
     period.fails = False
     assert (period().log, len(period.commands)) == ([], 2)
     assert (period().log, period.commands) == ([], [])
@@ -89,10 +205,3 @@ def test_no_vnodes_name_reaches_qmgr(period):
     assert period({odd: LOST}).saved == [odd]
     period({odd: {}})
     assert not any("n1" in command for command in period.commands)
-
-
-def test_many_are_saved_over_several_periods_and_holds_go_first(period, monkeypatch):
-    monkeypatch.setattr(periodic, "SAVED_AT_ONCE", 2)
-    period({"n0": LOST})
-    values = {f"n{n}": LOST for n in (5, 6, 7)}
-    assert [period(values).saved for _ in "123"] == [["n5", "n6"], ["n0", "n7"], []]

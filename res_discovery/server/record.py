@@ -1,0 +1,32 @@
+"""What the server's periodic hook remembers between runs. Losing it costs one saving of all."""
+
+from typing import Dict, List, NamedTuple, Tuple
+
+from ..base.safe_files import load, private_folder, save
+
+# For each vnode, the text of each of our resources that it has.
+Values = Dict[str, Dict[str, str]]
+
+
+class Record(NamedTuple):
+    values: Values = {}
+    # The vnodes that the last run asked the server to save, and which server and hook that was.
+    saving: List[str] = []
+    asked_by: Tuple[int, ...] = ()
+    # For each held host, the catalogue's name of the resource that holds it, as it was logged.
+    holds: Dict[str, str] = {}
+    cycle_is_due: bool = False
+    problems: List[str] = []
+
+
+def read(server_priv: str) -> Record:
+    stored = load(server_priv + "/res_discovery/seen")
+    if not isinstance(stored, dict):
+        return Record()
+    return Record(**{name: stored[name] for name in Record._fields if name in stored})
+
+
+def write(server_priv: str, record: Record) -> None:
+    folder = private_folder(server_priv, "res_discovery")
+    if not folder or not save(folder + "/seen", dict(record._asdict())):
+        raise OSError(f"{server_priv}/res_discovery is full, or not writable by root alone")

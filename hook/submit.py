@@ -1,4 +1,4 @@
-"""The optional server hook: refuses requests that can never match, and moves misplaced ones."""
+"""The submit hook: moves misplaced requests, and refuses those that can never match."""
 
 import pbs
 

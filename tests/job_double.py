@@ -18,13 +18,17 @@ PRERUN, RUNNING, SUSPEND, EXITING = 41, 42, 43, 50
 CLOCK = itertools.count(1000)
 
 
+def _boolean(text):
+    return {"True": True, "False": False}.get(text, -1)
+
+
 class ResourceList:
     """A stored one has no keys until a value has been read."""
 
     def __init__(self, values=(), stored=False):
         self.values, self._is_loaded = {}, not stored
         for name, text in dict(values).items():
-            read = {"gpu_mem": Size, "singularity": lambda t: t == "True"}.get(name, str)
+            read = {"gpu_mem": Size, "singularity": _boolean}.get(name, str)
             self.values[name] = read(text) if isinstance(text, str) else text
 
     def keys(self):
@@ -40,6 +44,9 @@ class ResourceList:
     def __getattr__(self, name):
         return self.values.get(name)
 
+    def __delattr__(self, name):
+        self.values[name] = None
+
 
 def owner_of_defaults(attributes):
     def section(prefix):
@@ -48,6 +55,7 @@ def owner_of_defaults(attributes):
 
     return SimpleNamespace(
         resources_default=section("resources_default"),
+        resources_min=section("resources_min"),
         resources_max=section("resources_max"),
         default_chunk=section("default_chunk"),
         route_destinations=attributes.get("route_destinations"),
@@ -59,7 +67,7 @@ class JobPbs(Pbs):
     EXECJOB_BEGIN, EXECJOB_EPILOGUE, EXECJOB_END, EXECJOB_LAUNCH = 0x40, 0x100, 0x200, 0x800
     EXECJOB_ABORT, EXECJOB_POSTSUSPEND, EXECJOB_PRERESUME = 0x40000, 0x80000, 0x100000
     EXECJOB_ATTACH, JOB_SUBSTATE_RUNNING = 0x4000, RUNNING
-    select = str
+    select = place = str
 
     def __init__(self, home, kind, queues=(), **event):
         super().__init__(home, kind, {"node1": {}})
@@ -73,6 +81,7 @@ class JobPbs(Pbs):
     def server(self):
         server = owner_of_defaults({})
         server.name, server.default_queue = "head", "workq"
+        server.vnode, server.vnodes = self.server_state.vnode, self.server_state.vnodes
         server.queue = lambda name: (
             owner_of_defaults(self.queues[name]) if name in self.queues else None
         )

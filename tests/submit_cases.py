@@ -4,19 +4,30 @@
 QUEUES = {
     "fixed": {"resources_default.select": "1:ncpus=1:ngpus=1:os=el8"},
     "gpus": {"default_chunk.ngpus": "1"},
+    "copies": {"resources_max.gpu_mem": "40gb", "resources_default.os": "el8"},
+    "no_gpus": {"resources_default.select": "1:ncpus=1", "resources_max.ngpus": "0"},
     "either": {"route_destinations": "fixed,workq"},
     "onward": {"route_destinations": "fixed"},
+    "by_gpus": {"route_destinations": "no_gpus,fixed"},
 }
 
 # The queue, the -l values, and the select that results or, after "!", part of the refusal.
 SUBMITS = [
-    ("", "nodes=1:ppn=2,gpu_cap=sm_90", "!select=1:ncpus=2:mpiprocs=2:gpu_cap=sm_90 -l place="),
-    ("", "nodes=2,mem=2gb,gpu_cap=sm_90", "!select=2:ncpus=1:mpiprocs=1:gpu_cap=sm_90:mem=1024mb"),
-    ("", "nodes=1,gpu_mem=0b", "!gpu_mem=0b beside nodes="),
+    ("", "nodes=1,gpu_cap=sm_90", "1:ncpus=1:gpu_cap=sm_90"),
+    ("", "nodes=2:ppn=2,gpu_cap=sm_90", "2:ncpus=2:mpiprocs=2:gpu_cap=sm_90"),
+    ("", "nodes=2,mem=2gb,ncpus=4,gpu_cap=sm_90", "2:ncpus=2:gpu_cap=sm_90:mem=1024mb"),
+    ("", "nodes=node1:ppn=2+1,os=el9", "1:ncpus=2:host=node1:mpiprocs=2:os=el9+1:ncpus=1:os=el9"),
+    ("", "nodes=2,ncpus=3,os=el9", "!ncpus=3 cannot be shared"),
+    ("", "nodes=1,gpu_mem=0b", "1:ncpus=1:gpu_mem=0b"),
+    ("", "nodes=1,ngpus=1", "1:ncpus=1:ngpus=1"),
+    ("", "nodes=2,ngpus=4,gpu_count=2", "2:ncpus=1:gpu_count=2:ngpus=2"),
+    ("fixed", "nodes=2,gpu_cap=sm_90", "2:ncpus=1:gpu_cap=sm_90"),
     ("fixed", "gpu_cap=sm_90,os=el9", "1:ncpus=1:ngpus=1:os=el9:gpu_cap=sm_90"),
-    ("fixed", "gpu_cap=sm_90,ncpus=2", "!-l select=1:ncpus=2:ngpus=1:os=el8:gpu_cap=sm_90"),
+    ("fixed", "gpu_cap=sm_90,ncpus=2", "1:ncpus=2:ngpus=1:os=el8:gpu_cap=sm_90"),
+    ("fixed", "ngpus=2", "1:ncpus=1:ngpus=2:os=el8"),
     ("onward", "gpu_cap=sm_90", "1:ncpus=1:ngpus=1:os=el8:gpu_cap=sm_90"),
     ("either", "gpu_cap=sm_90", "!-l select=1:gpu_cap=sm_90"),
+    ("by_gpus", "ngpus=2", "1:ncpus=1:ngpus=2:os=el8"),
     (
         "gpus",
         "select=1:ngpus=2+1:ncpus=2+1:ngpus=0,gpu_cap=sm_90",
@@ -26,34 +37,60 @@ SUBMITS = [
     ("", "select=1,gpu_mem=0b", "1:gpu_mem=0b"),
     ("", "select=1,spec=0.0", "1:spec=0.0"),
     ("", "select=1,singularity=False", "1:singularity=False"),
-    ("", "select=1,gpu_count=0", "!-l select=1:gpu_count=0"),
+    ("", "select=1,singularity=Y", "!write singularity=True or singularity=False"),
+    ("", "select=1,gpu_count=0", "1:gpu_count=0"),
     ("", "select=2:os=el9,walltime=10", "2:os=el9"),
     ("", "select=1,cpu_arch=zen3", "1:cpu_arch=zen3"),
     ("", "cpu_arch=milan", "!one of archspec's names"),
     ("", "gpu_cap=sm70", "!did you mean sm_70?"),
 ]
 
-# The job as PBS holds it, the -l values that made it, qalter's -l values, and the result.
-_PLAIN = {"gpu_cap": "sm_90", "ncpus": "1", "place": "pack", "select": "1:gpu_cap=sm_90:ncpus=1"}
-_WRITTEN = {"ncpus": "2", "place": "free", "select": "2:ncpus=1"}
-_NODES = {"ncpus": "1", "nodes": "1", "place": "scatter", "select": "1:ncpus=1"}
+# The job as PBS holds it, and the queue and -l values that made it.
+_PLAIN = (
+    {"gpu_cap": "sm_90", "ncpus": "1", "place": "pack", "select": "1:gpu_cap=sm_90:ncpus=1"},
+    *("workq", "gpu_cap=sm_90"),
+)
+_WRITTEN = ({"ncpus": "2", "place": "free", "select": "2:ncpus=1"}, "workq", "select=2:ncpus=1")
+_NODES = (
+    {"ncpus": "1", "nodes": "1", "place": "scatter", "select": "1:ncpus=1"},
+    "workq",
+    "nodes=1",
+)
+_MOVED = (
+    {"ncpus": "1", "place": "scatter", "select": "1:ncpus=1:gpu_cap=sm_90:ngpus=1"},
+    *("workq", "nodes=1,ngpus=1,gpu_cap=sm_90"),
+)
+_DEFAULT = ({"place": "free", "select": "1:ncpus=1:ngpus=1:os=el8"}, "fixed", "walltime=10")
+_WITH_COPIES = (
+    {"gpu_mem": "40gb", "os": "el8", "place": "pack", "select": "1:gpu_mem=40gb:ncpus=1:os=el8"},
+    *("copies", "ncpus=1"),
+)
+# Then qalter's -l values, or qmove's queue, and the result. It is empty where PBS is left to act.
 ALTERATIONS = [
-    (_PLAIN, "gpu_cap=sm_90", "select=2:ncpus=1", "2:ncpus=1:gpu_cap=sm_90"),
-    (_PLAIN, "gpu_cap=sm_90", "nodes=2", "!gpu_cap=sm_90 beside nodes="),
-    (_WRITTEN, "select=2:ncpus=1", "gpu_cap=sm_80", "2:ncpus=1:gpu_cap=sm_80"),
-    (_NODES, "nodes=1", "gpu_cap=sm_80", "!gpu_cap=sm_80 beside nodes="),
+    (*_PLAIN, "select=2:ncpus=1", "2:ncpus=1:gpu_cap=sm_90"),
+    (*_PLAIN, "nodes=2", "2:ncpus=1:gpu_cap=sm_90"),
+    (*_PLAIN, "gpu_cap=sm_80", ""),
+    (*_WRITTEN, "gpu_cap=sm_80", "2:ncpus=1:gpu_cap=sm_80"),
+    (*_WRITTEN, "gpu_count=2", "2:ncpus=1:gpu_count=2"),
+    (*_NODES, "gpu_cap=sm_80", "1:ncpus=1:gpu_cap=sm_80"),
+    (*_NODES, "ngpus=1", "1:ncpus=1:ngpus=1"),
+    (*_MOVED, "nodes=2:ppn=2", "2:ncpus=2:mpiprocs=2:gpu_cap=sm_90:ngpus=1"),
+    (*_DEFAULT, "ngpus=2", "1:ncpus=1:ngpus=2:os=el8"),
+    (*_WITH_COPIES, "select=1:ncpus=2", "1:ncpus=2"),
+    (*_WITH_COPIES, "nodes=2", ""),
 ]
 MOVES = [
-    (_PLAIN, "gpu_cap=sm_90", "fixed", "!qalter -l select=1:gpu_cap=sm_90:ncpus=1"),
-    (_PLAIN, "gpu_cap=sm_90", "gpus", _PLAIN["select"]),
-    (_WRITTEN, "select=2:ncpus=1", "fixed", "2:ncpus=1"),
+    (*_PLAIN, "fixed", "!qalter -l select=1:gpu_cap=sm_90:ncpus=1"),
+    (*_PLAIN, "gpus", _PLAIN[0]["select"]),
+    (*_WRITTEN, "fixed", "2:ncpus=1"),
+    (*_WITH_COPIES, "fixed", ""),
 ]
 
 
 def agrees(expected, refusal, select):
     if expected.startswith("!"):
         return expected[1:] in refusal
-    return (refusal, select) == ("", expected)
+    return not refusal and (select == expected or not expected)
 
 
 # Under "gpu_faults_hold": "gpu_jobs". Each is a queue, a request, and for each of the job's chunks

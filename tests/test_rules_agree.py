@@ -15,8 +15,8 @@ from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.discovery import gpu_duty
 from res_discovery.model import values
-from res_discovery.server.submit.checks import Rules
 
+from .submit_rules import Rules
 from .support import write_tree
 
 with_fixtures = settings(

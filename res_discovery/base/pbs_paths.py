@@ -31,6 +31,10 @@ def server_definitions(private: str) -> str:
     return private + "/resourcedef"
 
 
+def last_config(private: str) -> str:
+    return private + "/res_discovery/last_config.json"
+
+
 def vntype_file(private: str) -> str:
     return private + "/vntype"
 

@@ -1,21 +1,19 @@
-"""The advice for a select: how to put into chunks what PBS would refuse or ignore outside them.
+"""How to put into chunks what PBS would refuse or ignore outside them.
 
-The submit hook and `match` both give it. For `-l nodes=2:ppn=4,os=el9` it is
+The submit hook does it, and `match` foresees or advises it. `-l nodes=2:ppn=4,os=el9` becomes
 `-l select=2:ncpus=4:mpiprocs=4:os=el9 -l place=scatter`.
 """
 
 import contextlib
-import re
-from typing import Any, Collection, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional, Sequence
 
 from ..base.errors import JobError
-from ..base.text import printable
+from ..base.text import printable, whole_number
 from ..model import values
 from ..model.resources import Resource
-from . import gpu_gate, select_spec
+from . import gpu_gate, nodes_spec, select_spec
 from .select_spec import Chunk, term
 
-NODES = re.compile(r"([1-9][0-9]{0,8})(?::ppn=([0-9]{1,9}))?")
 # Outside a select, each of these is a total for the whole job.
 TOTALS = {"ncpus": values.LONG, "ngpus": values.LONG, "mem": values.SIZE, "vmem": values.SIZE}
 
@@ -27,6 +25,8 @@ class Defaults(NamedTuple):
     gives_gpus: bool = False  # To each chunk.
     gives_gpus_without_select: bool = False
     of_chunks: Collection[str] = ()  # The resources that have a `default_chunk`.
+    # What PBS writes into the `Resource_List` of a job that has not asked for it.
+    copied: Dict[str, str] = {}
 
 
 class ChunkFiller:
@@ -36,10 +36,15 @@ class ChunkFiller:
         self,
         ours: Dict[str, Resource],
         destinations: Sequence[Defaults],
-        pools: Collection[str] = (),
+        pools: Collection[str],
+        consumables: Dict[str, str],
     ) -> None:
-        """`ours` goes by lower-case name. A routing queue has several destinations."""
+        """A routing queue has several destinations.
+
+        `ours` and `consumables`, which has the type of each, go by lower-case name.
+        """
         self.ours, self.pools = ours, pools
+        self.totals = {**TOTALS, **consumables, **{pool.lower(): values.LONG for pool in pools}}
         self.default_selects = {each.select for each in destinations}
         self.gives_gpus = any(each.gives_gpus for each in destinations)
 
@@ -51,56 +56,49 @@ class ChunkFiller:
             ours = self.ours.get(name.lower())
             is_of_gpus = ours and (ours.probe == "gpu" or ours.rules_read_gpus)
             if not ours or ours.rule_words:
-                is_of_gpus = is_of_gpus or "gpu" in name.lower()
+                is_of_gpus = is_of_gpus or "gpu" in name.lower() or name in self.pools
             targets = with_gpus if is_of_gpus and with_gpus else chunks
             copies = sum(chunk.copies for chunk in targets)
+            kind = self.totals.get(name.lower())
             for chunk in targets:
                 key = next((key for key in chunk.terms if key.lower() == name.lower()), name)
                 if overwrite or key not in chunk.terms:
-                    chunk.terms[key] = share(name, select_spec.unquote(text), copies, self.pools)
+                    chunk.terms[key] = share(select_spec.unquote(text), copies, kind)
         return "+".join(map(str, chunks)) or None
 
     def _has_gpus(self, chunk: Chunk) -> bool:
         return gpu_gate.has_gpus(chunk.terms, self.gives_gpus, self.pools)
 
-    def is_movable(self, name: str) -> bool:
-        """A hook cannot take a whole number out of a request."""
-        return self.ours[name.lower()].kind != values.LONG
+    def for_nodes(
+        self, nodes: str, terms: Dict[str, str], is_a_node: Callable[[str], bool]
+    ) -> Dict[str, str]:
+        """Gives the select and place that mean `nodes=` with those terms. Raises ValueError."""
+        chunks, place = nodes_spec.parse(nodes, is_a_node, whole_number(terms.get("ncpus")))
+        others = {name: text for name, text in terms.items() if name != "ncpus"}
+        select = self.into("+".join(map(str, chunks)), others, overwrite=True)
+        return {"select": select or "", "place": place}
 
-    def require_movable(self, terms: Dict[str, str], select: str) -> None:
-        if not all(map(self.is_movable, terms)):
-            raise refusal(terms, "outside the chunks", f"-l select={select}")
+    def under_a_default(self, terms: Dict[str, str]) -> Optional[str]:
+        """Gives the select for a job that has none, or None where PBS makes the right one itself.
 
-    def for_nodes(self, nodes: str, terms: Dict[str, str]) -> Dict[str, str]:
-        """Gives the select and place that mean `nodes=` with those terms on each host."""
-        simple = NODES.fullmatch(nodes)
-        count, each = simple.groups("1") if simple else ("1", "P")
-        select = self.into(f"{count}:ncpus={each}:mpiprocs={each}", terms, overwrite=True) or ""
-        return {"select": select if simple else "N" + select[1:], "place": "scatter"}
-
-    def beside_nodes(
-        self, nodes: str, terms: Dict[str, str], others: Optional[Dict[str, str]] = None
-    ) -> JobError:
-        fix = as_options(self.for_nodes(nodes, {**terms, **(others or {})}))
-        return refusal(terms, "beside nodes=", fix)
-
-    def under_a_default(self, terms: Dict[str, str], others: Dict[str, str]) -> Optional[str]:
-        """Gives the select for a job that has none. `others` are its ncpus, mem and the like."""
+        Raises JobError if that depends on the queue to which the job will be routed.
+        """
         if self.default_selects <= {None}:
             return None
-        default = next(iter(self.default_selects)) if len(self.default_selects) == 1 else None
-        select = self.into(default if parse(default) else "1", {**terms, **others}, overwrite=True)
-        if parse(default) and not others:
-            return select
-        raise refusal(terms, "under the queue's default select", f"-l select={select}")
+        if len(self.default_selects) > 1:
+            where = "under a default select, and this job may be routed to a queue that has one"
+            raise refusal(terms, where, f"-l select={self.into('1', terms, overwrite=True)}")
+        (default,) = self.default_selects
+        return self.into(default, terms, overwrite=True)
 
 
-def share(name: str, text: str, copies: int, pools: Collection[str] = ()) -> str:
-    """Gives each chunk's part of a total, rounded up. Any other value is the same in each."""
-    kind = values.LONG if name in pools else TOTALS.get(name.lower())
+def share(text: str, copies: int, kind: Optional[str]) -> str:
+    """Gives each chunk's part of a total of that type, rounded up. With no type it is no total."""
     if kind and copies > 1:
         with contextlib.suppress(ValueError):
             total: Any = values.parse(kind, text)
+            if kind == values.FLOAT:
+                return values.to_text(kind, total / copies)
             unit = values.KIB if kind == values.SIZE else 1
             return values.to_text(kind, -(-total // (copies * unit)) * unit)
     return text

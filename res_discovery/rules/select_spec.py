@@ -1,9 +1,13 @@
 """PBS's select statement: `2:ncpus=4:gpu_cap=sm_70+1:mem=8gb`."""
 
+import contextlib
 import re
 from typing import Dict, List, NamedTuple
 
+from ..model import values
+
 LENGTH_LIMIT = 65536
+TIME = re.compile(r"[0-9]{1,18}(:[0-9]{1,9}){0,2}(\.[0-9]+)?")
 
 
 class Chunk(NamedTuple):
@@ -58,3 +62,13 @@ def _chunk(text: str) -> Chunk:
     if not copies:
         raise ValueError("the number of chunks must be at least 1")
     return Chunk(copies, terms)
+
+
+def quantity(text: str) -> float:
+    """Reads a time, a size or a number, to hold it against a limit. Anything else counts as 0."""
+    if TIME.fullmatch(text):
+        return sum(float(part) * 60**n for n, part in enumerate(reversed(text.split(":"))))
+    for kind in (values.SIZE, values.FLOAT):
+        with contextlib.suppress(ValueError):
+            return float(str(values.parse(kind, text)))
+    return 0

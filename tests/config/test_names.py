@@ -7,10 +7,10 @@ import pytest
 from res_discovery.admin.cli import main
 from res_discovery.base.errors import ConfigError, JobError
 from res_discovery.config.file import Config
-from res_discovery.server.submit.checks import Rules
 
 from ..listings import vnode, with_gpus
 from ..standins.gpus import T4
+from ..submit_rules import Rules
 from ..support import write_config, write_tree
 
 RENAME = {"gpu_model": "gpu_name", "gpu_mem": "vram", "gpu_mem_min": "vram_min"}
@@ -103,7 +103,7 @@ def test_the_submit_hook_follows():
     with pytest.raises(JobError, match="gpu_name=V100 can never match: did you mean v100"):
         rules.check({"gpu_name": "V100"})
     asked = {"select": "1+ngpus=1", "gpu_name": "t4", "gpu_model": "V100"}
-    assert tuple(rules.rewrite(asked)) == ("1+1:ngpus=1:gpu_name=t4", ["gpu_name"])
+    assert tuple(rules.rewrite(asked)) == ({"select": "1+1:ngpus=1:gpu_name=t4"}, ["gpu_name"])
 
 
 @pytest.mark.parametrize("source", ["--config", "installed"])

@@ -4,10 +4,10 @@ import pytest
 
 from res_discovery.bundle import builder
 
+from ..rules.test_nodes_spec import CASES
 from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
-from ..support import write_tree
+from ..support import COMMAND, write_tree
 from .cluster import USER
-from .site import HOOK
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_request_beside_select_moves_into_the_chunks(hooked):
     assert "gpu_cap=sm_80" in hooked.job(plain)["schedselect"]
 
 
-def test_other_jobs_pass_unchanged_and_so_does_every_job_when_the_hook_fails(hooked):
+def test_other_jobs_pass_unchanged_and_an_invalid_config_changes_nothing(hooked):
     def requests(*options):
         job = hooked.job(hooked.submit("-h", *options))
         return {key: text for key, text in job.items() if "Resource_List" in key or "select" in key}
@@ -65,8 +65,10 @@ def test_other_jobs_pass_unchanged_and_so_does_every_job_when_the_hook_fails(hoo
     write_tree(hooked.folder, {"broken": "{"})
     hooked.qmgr(f"import hook res_discovery application/x-config default {hooked.folder}/broken")
     hooked.qmgr("set hook res_discovery_submit enabled=true")
-    assert requests("-l", "gpu_cap=sm70")["Resource_List.gpu_cap"] == "sm70"
-    assert "res_discovery_submit: ConfigError" in hooked.head.log("server")
+    seen = len(hooked.head.log("server"))
+    for _ in range(3):
+        assert requests("-l", "nodes=1,os=el9")["Resource_List.select"] == "1:ncpus=1:os=el9"
+    assert hooked.head.log("server")[seen:].count("the config is invalid") == 1
 
 
 def test_an_upgrade_needs_no_restart(hooked, monkeypatch):
@@ -87,13 +89,13 @@ def test_doctor_install_and_uninstall_know_the_job_hooks(hooked):
     def hooks():
         return set(hooked.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}
 
-    assert (len(hooks()), hooked.json("install")["changed"]) == (4, False)
+    assert (len(hooks()), hooked.json("install")["changed"]) == (5, False)
     assert hooked.json("doctor")["ok"]
     hooked.qmgr("set hook res_discovery_gpu_start order=1")
     (fault,) = (check for check in hooked.json("doctor")["checks"] if check["status"] == "fail")
     assert fault["fix"] == ["res-discovery install --job-hooks"]
     hooked.command("install", "--no-job-hooks")
-    assert hooks() == {"res_discovery"}
+    assert hooks() == {"res_discovery", "res_discovery_server"}
     hooked.command("install", "--job-hooks")
     hooked.command("uninstall", "--purge")
     assert (hooks(), set(hooked.listing("qmgr", "-c", "list resource"))) == (set(), {"ngpus"})
@@ -101,8 +103,7 @@ def test_doctor_install_and_uninstall_know_the_job_hooks(hooked):
 
 def test_each_case_that_the_double_is_given(site):
     site.qmgr("create resource ngpus type=long,flag=nh")
-    site.install("--job-hooks=submit")
-    assert set(site.listing("qmgr", "-c", "list hook")) == {"pbs_cgroups", HOOK, HOOK + "_submit"}
+    site.install()
     for name, attributes in QUEUES.items():
         kind = "r" if "route_destinations" in attributes else "e"
         site.qmgr(f"create queue {name} queue_type={kind}")
@@ -113,8 +114,8 @@ def test_each_case_that_the_double_is_given(site):
         select = "" if done.returncode else site.job(job)["Resource_List.select"]
         assert agrees(expected, done.stderr, select), (expected, done.stderr, select)
 
-    def stored(expected, request):
-        job = site.submit("-h", "-l", request)
+    def stored(expected, queue, request):
+        job = site.submit("-h", "-q", queue, "-l", request)
         assert {k: site.job(job)[f"Resource_List.{k}"] for k in expected} == expected
         return job
 
@@ -126,11 +127,11 @@ def test_each_case_that_the_double_is_given(site):
             fix = done.stderr.partition("; use ")[2].split()
             asked = request.split("gpu_")[1].split(",")[0]
             assert "gpu_" + asked in site.job(site.submit(*options, *fix))["schedselect"]
-    for earlier, request, change, expected in ALTERATIONS:
-        job = stored(earlier, request)
+    for earlier, source, request, change, expected in ALTERATIONS:
+        job = stored(earlier, source, request)
         check(expected, qalter(site, job, change), job)
-    for earlier, request, queue, expected in MOVES:
-        job = stored(earlier, request)
+    for earlier, source, request, queue, expected in MOVES:
+        job = stored(earlier, source, request)
         done = site.head.run("qmove", queue, job, user=USER, check=False)
         check(expected, done, job)
         if done.returncode:
@@ -141,3 +142,41 @@ def test_each_case_that_the_double_is_given(site):
     request = ["-R", "209901010000", "-D", "60", "-l", "select=2:ncpus=1", "-l", "gpu_cap=sm_90"]
     site.head.run("pbs_rsub", *request, user=USER)
     assert "select = 2:ncpus=1:gpu_cap=sm_90" in site.head.run("pbs_rstat", "-f").stdout
+    request = ["-R", "209901010000", "-D", "60", "-l", "nodes=2:ppn=2,gpu_count=1"]
+    site.head.run("pbs_rsub", *request, user=USER)
+    assert "select = 2:ncpus=2:mpiprocs=2:gpu_count=1" in site.head.run("pbs_rstat", "-f").stdout
+
+
+def test_our_reading_of_nodes_is_pbss_own(site):
+    site.qmgr("create resource big type=boolean,flag=h")
+    for text, ncpus, select, place in CASES:
+        total = ["-l", f"ncpus={ncpus}"] if ncpus else []
+        job = site.job(site.submit("-h", "-l", f"nodes={text}", *total))
+        assert (job["Resource_List.select"], job["Resource_List.place"]) == (select, place)
+
+
+def test_a_value_on_a_host_that_is_left_out_can_be_asked_for(site):
+    site.command("install", "--freq", "3600", "--config", site.config(exclude_hosts="node2"))
+    assert "did you mean v100?" in refusal(site, "-l", "gpu_model=V100")
+    site.qmgr("set node node2 resources_available.gpu_model=V100")
+    assert site.placement("-l", "gpu_model=V100") == {"node2"}
+
+
+BARE_CLIENT = """
+import ctypes, sys
+from res_discovery.admin.pbs import job_changes
+library = job_changes._library()
+library.pbs_submit.restype = ctypes.c_char_p
+checkpoint = ctypes.pointer(job_changes._attribute("Checkpoint", "u"))
+print(library.pbs_submit(library.pbs_connect(None), checkpoint, sys.argv[1].encode(), None, None))
+"""
+
+
+def test_a_client_that_sends_no_variables(site):
+    site.install()
+    site.qmgr("set server acl_roots=root")
+    script = write_tree(site.folder, {"job.sh": "true\n"}) / "job.sh"
+    try:
+        assert ".head" in site.head.run(COMMAND[0], "-c", BARE_CLIENT, script).stdout
+    finally:
+        site.qmgr("unset server acl_roots")

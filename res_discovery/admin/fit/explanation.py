@@ -5,9 +5,10 @@ from typing import Any, Dict, List, NamedTuple, Optional
 
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import FAULTS
+from ...model.values import LONG
 from ...requests.qsub_options import Options
-from ...rules.select_advice import share
-from ...rules.select_spec import Chunk, unquote
+from ...rules.select_advice import TOTALS, share
+from ...rules.select_spec import Chunk, quantity, unquote
 from ..fleet.profiles import BLANK, grouped
 from ..pbs.job_status import Job
 from ..pbs.policy import Queue
@@ -15,7 +16,7 @@ from ..ui.terminal import few
 from . import placement_sets, verdict
 from .advice import Adviser, Obstacle
 from .pool import Pool
-from .request import Request, Submission, of_hosts, quantity, read_place, read_select
+from .request import Request, Submission, of_hosts, read_place, read_select
 from .verdict import FREE, NEVER, Judgement
 
 OTHER, RUNNING, ENDED = "other", "running", "ended"
@@ -92,9 +93,10 @@ def _spread_over_hosts(options: Options, submission: Submission) -> Dict[str, st
     if not any(counts) or "select" in asked or "nodes" in asked:
         return {}
     rest = {name: text for name, text in asked.items() if name not in plain}
+    totals = {**TOTALS, **dict.fromkeys(pools, LONG)}
     for copies in range(2, min(max(counts), len(submission.columns.rows)) + 1):
         if not any(count % copies for count in counts):
-            terms = {k: share(k, unquote(text), copies, pools) for k, text in plain.items()}
+            terms = {k: share(unquote(text), copies, totals.get(k)) for k, text in plain.items()}
             instead = {"select": str(Chunk(copies, terms))}
             if verdict.if_it_runs(options._replace(resources={**rest, **instead}), submission):
                 return instead

@@ -12,15 +12,13 @@ from ...model.resources import JOB_RESOURCES
 from ...requests.qsub_options import Options, typed
 from ...rules import gpu_gate, select_advice, select_spec
 from ...rules.select_advice import ChunkFiller, Defaults
-from ...rules.select_spec import Chunk, term
-from ..fleet.profiles import amount
+from ...rules.select_spec import Chunk, quantity, term
 from ..pbs.policy import Policy, Queue
 from ..ui.terminal import few
 from .columns import OF_CHUNKS_ONLY, Columns
 from .pool import Pool, sums
 
 _TIMES = ("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput")
-_TIME = re.compile(r"[0-9]{1,18}(:[0-9]{1,9}){0,2}(\.[0-9]+)?")
 _JOB_WIDE = (
     *(*_TIMES, *JOB_RESOURCES),
     *("pmem", "pvmem", "file", "nice", "software", "site", "preempt_targets"),
@@ -191,15 +189,20 @@ class Submission:
         place = read_place(asked.get("place", defaults.get("place", "free")))
         of_chunks = self.policy.values(queue, "default_chunk")
         gives_gpus = gpu_gate.has_gpus(of_chunks, False, self.pools)
-        filler = ChunkFiller(self._ours, [Defaults(gives_gpus=gives_gpus)], self.pools)
+        filler = ChunkFiller(
+            self._ours, [Defaults(gives_gpus=gives_gpus)], self.pools, self._consumables()
+        )
+        is_moved = self._is_moved(plain, beside_select="select" in asked)
         if "select" in asked and plain:
             select = filler.into(asked["select"], plain, overwrite=False) or asked["select"]
+            if is_moved:
+                return Request(read_select(select), place, queue)
             refusal, instead = _BESIDE_SELECT.format(", ".join(plain)), {"select": select}
             return Request(read_select(select), place, queue, refusal=refusal, instead=instead)
         if "select" in asked:
             return Request(read_select(asked["select"]), place, queue)
         if "nodes" in asked:
-            return _of_nodes(asked["nodes"], plain, queue, filler)
+            return self._of_nodes(asked["nodes"], plain, queue, filler, is_moved)
         if _has_a_select(asked):
             return Request(beside, place, queue)
         if "select" not in defaults:  # With no select at all, a maximum serves as a default too.
@@ -209,9 +212,45 @@ class Submission:
         request = Request(read_select(defaults["select"]), place, queue)
         if not plain:
             return request
+        select = filler.into(defaults["select"], plain, overwrite=True) or ""
+        if is_moved:
+            return Request(read_select(select), place, queue)
         where = f"under the default select of queue {queue.name}, unless a submit hook moves it"
-        instead = {"select": filler.into(defaults["select"], plain, overwrite=True) or ""}
-        return request._replace(warning=select_advice.unheeded(plain, where), instead=instead)
+        warning = select_advice.unheeded(plain, where)
+        return request._replace(warning=warning, instead={"select": select})
+
+    def _consumables(self) -> Dict[str, str]:
+        names = (name for name, flag in self.flags.items() if "n" in flag or "f" in flag)
+        return {name: self.columns.kind(name) for name in names}
+
+    def _is_moved(self, plain: Dict[str, str], beside_select: bool) -> bool:
+        """Says whether our submit hook puts these terms, which stand outside, into the chunks."""
+        if not self.policy.has_submit_hook():
+            return False
+        ours = [name for name in plain if self.columns.site.is_published(name)]
+        if beside_select:
+            return len(ours) == len(plain)
+        return bool(ours or plain.keys() & {"ngpus", *self.pools})
+
+    def _of_nodes(
+        self, nodes: str, plain: Dict[str, str], queue: Queue, filler: ChunkFiller, is_moved: bool
+    ) -> Request:
+        """Beside the older `nodes=`, PBS shares out `mem` and `ncpus`, and ignores the rest."""
+        heeded = {k: text for k, text in plain.items() if is_moved or k in ("mem", "ncpus")}
+        try:
+            made = filler.for_nodes(nodes, heeded, self._is_a_node)
+            meant = filler.for_nodes(nodes, plain, self._is_a_node)
+        except ValueError as error:
+            raise CommandError(f"cannot read the request: {error}") from None
+        request = Request(read_select(made["select"]), read_place(made["place"]), queue)
+        ignored = {name: text for name, text in plain.items() if name not in heeded}
+        if not ignored:
+            return request
+        warning = select_advice.unheeded(ignored, "beside nodes=")
+        return request._replace(warning=warning, instead=meant)
+
+    def _is_a_node(self, name: str) -> bool:
+        return any(vnode.name.lower() == name.lower() for vnode in self.columns.rows)
 
     def as_heeded(self, chunks: List[Chunk], queue: Queue, notes: List[str]) -> List[Chunk]:
         """Takes out the terms that the scheduler ignores, and adds a note that says so."""
@@ -235,22 +274,6 @@ class Submission:
         return {k: total for k, total in sums(self.columns, chunks).items() if self.is_summed(k)}
 
 
-def _of_nodes(nodes: str, plain: Dict[str, str], queue: Queue, filler: ChunkFiller) -> Request:
-    """Beside the older `nodes=`, PBS shares out `mem` and `ncpus`, and ignores the rest."""
-    simple = select_advice.NODES.fullmatch(nodes)
-    if not simple:
-        raise CommandError("write the older nodes= as select=, such as select=2:ncpus=4")
-    copies, ncpus = int(simple.group(1)), simple.group(2) or "1"
-    kept = {k: select_advice.share(k, v, copies) for k, v in plain.items() if k in ("mem", "ncpus")}
-    kept.setdefault("ncpus", ncpus)
-    request = Request([Chunk(copies, kept)], Place("scatter"), queue)
-    ignored = {name: text for name, text in plain.items() if name not in kept}
-    if not ignored:
-        return request
-    warning = select_advice.unheeded(ignored, "beside nodes=")
-    return request._replace(warning=warning, instead=filler.for_nodes(nodes, plain))
-
-
 def _filled(chunk: Chunk, defaults: Dict[str, str]) -> Chunk:
     given = {name.lower() for name in chunk.terms}
     missing = {k: text for k, text in defaults.items() if k.lower() not in (*given, "nchunk")}
@@ -262,7 +285,7 @@ def form_refusal(asked: Dict[str, str], has_a_select: bool) -> str:
         return "nodes= cannot stand beside select or place"
     if "place" in asked and not has_a_select:
         return "place needs a select beside it"
-    for name in (k for k in _TIMES if k in asked and not _TIME.fullmatch(asked[k])):
+    for name in (k for k in _TIMES if k in asked and not select_spec.TIME.fullmatch(asked[k])):
         return f"{name}={asked[name]} is not a time, such as 01:30:00"
     return ""
 
@@ -277,10 +300,3 @@ def queue_refusal(policy: Policy, queue: Queue, totals: Dict[str, float], is_fir
             if name in totals and sign * (totals[name] - quantity(text)) > 0:
                 return f"queue {queue.name} takes {words} {name}={text}"
     return ""
-
-
-def quantity(text: str) -> float:
-    """Reads a time, a size or a number. Anything else counts as 0."""
-    if _TIME.fullmatch(text):
-        return sum(float(part) * 60**n for n, part in enumerate(reversed(text.split(":"))))
-    return amount(text) or amount(text, values.FLOAT)

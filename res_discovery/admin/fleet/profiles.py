@@ -8,6 +8,7 @@ from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS, STAMP
+from ...probes.custom import SOURCES
 from ...probes.gpu.keys import POOLS
 from ..pbs.nodes import Node, Vnode
 from ..pbs.server import Listing
@@ -30,6 +31,7 @@ class SiteNames:
         settings = settings or Settings()
         self._outward = settings.names()
         self._ruled = {name for name, each in settings.resources().items() if each.rule_words}
+        self._custom = list(settings[SOURCES])
         self._inward = {
             **{name: _SITE_PREFIX + name for name in CATALOGUE},
             **{name: origin for origin, name in self._outward.items()},
@@ -40,6 +42,10 @@ class SiteNames:
 
     def _is_sites_own(self, name: str) -> bool:
         return self.to_catalogue(name) not in (*CATALOGUE, *TOTALS, *_PBS_OWN)
+
+    def is_published(self, name: str) -> bool:
+        """Says whether it is a resource of ours that jobs do not use up."""
+        return self.to_catalogue(name) in CATALOGUE or name in self._custom
 
     def to_catalogue(self, name: str) -> str:
         """Gives the catalogue's name. A site's own resource of such a name gets a prefix."""

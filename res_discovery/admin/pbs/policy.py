@@ -6,6 +6,7 @@ import re
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from ...base.errors import CommandError
+from ...model.resources import INSTALLATION, WITH_SUBMIT_HOOK
 from ...rules import exec_vnode, routing, sched_config
 from . import server
 
@@ -67,6 +68,11 @@ class Policy:
         """Gives the resources under an attribute such as `default_chunk`. The queue's win."""
         prefix, both = attribute + ".", {**self.server, **queue.attributes}
         return {key[len(prefix) :]: text for key, text in both.items() if key.startswith(prefix)}
+
+    def has_submit_hook(self) -> bool:
+        """Users cannot list the hooks, but the name of the installation says it."""
+        installation = self.server.get(f"resources_available.{INSTALLATION.name}", "")
+        return installation.strip('"').split(",")[0].endswith(WITH_SUBMIT_HOOK)
 
     def group_keys(self, queue: Queue) -> List[str]:
         keys = queue.attributes.get("node_group_key") or self.server.get("node_group_key")

@@ -2,20 +2,70 @@
 
 import functools
 import os
-from typing import Any, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ...base import pbs_paths
-from ...base.errors import JobError
+from ...base.errors import ConfigError, JobError
+from ...base.text import printable
 from ...config.file import Config
 from ...discovery.settings import read_config_file
 from ...model.site_facts import SiteFacts
-from ...model.values import STRING
-from ...rules import definitions, routing
+from ...rules import definitions
 from ...rules.select_advice import Defaults
-from .checks import Rewrite, Rules
+from . import losses, vnodes
+from .checks import Checks
+from .queues import Queues, texts_of
+from .rewriting import Rewrite, Rewriter
+
+_Stamp = Optional[Tuple[int, int]]
 
 
-def _stamp(path: str) -> Optional[Tuple[int, int]]:
+def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
+    try:
+        _Request(pbs, SiteFacts(**(site or {}))).judge()
+    except JobError as error:
+        pbs.event().reject(printable(str(error)))
+
+
+class _Site:
+    """What the config and the definitions mean for requests."""
+
+    def __init__(self, server_priv: str, kept: Tuple[str, ...], has_gate: bool) -> None:
+        path = pbs_paths.server_definitions(server_priv)
+        self.types, flags = definitions.read(path), definitions.read(path, "flag")
+        has_gpu_hooks = os.path.exists(_gpu_hook(server_priv))
+        self.problem = ""  # It is logged once.
+        try:
+            config = _config(pbs_paths.hook_file(server_priv, "CF"), kept, has_gate)
+        except ConfigError as error:
+            self.problem = f"the config is invalid, so the last one installed is used: {error}"
+            config = _last_config(server_priv, kept, has_gate)
+        self.checks = Checks(config, self.types, flags, has_gpu_hooks)
+        self.rewriter = Rewriter(config, self.types, flags)
+
+
+def _config(path: str, kept: Tuple[str, ...], has_gate: bool) -> Config:
+    return Config(read_config_file(path) if os.path.exists(path) else b"{}", kept, has_gate)
+
+
+def _last_config(server_priv: str, kept: Tuple[str, ...], has_gate: bool) -> Config:
+    try:
+        return Config(read_config_file(pbs_paths.last_config(server_priv)), kept, has_gate)
+    except ConfigError:
+        return Config(b'{"publish": []}')
+
+
+@functools.lru_cache(maxsize=1)
+def _site(server_priv: str, kept: Tuple[str, ...], has_gate: bool, *stamps: _Stamp) -> _Site:
+    """The server's interpreter lives on, so the files are read again only when they change."""
+    return _Site(server_priv, kept, has_gate)
+
+
+def _gpu_hook(server_priv: str) -> str:
+    return pbs_paths.hook_file(server_priv, "HK", "res_discovery_gpu_start")
+
+
+def _stamp(path: str) -> _Stamp:
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -23,133 +73,94 @@ def _stamp(path: str) -> Optional[Tuple[int, int]]:
     return status.st_mtime_ns, status.st_size
 
 
-@functools.lru_cache(maxsize=1)
-def _rules(
-    config: str, defined: str, kept: Tuple[str, ...], has_gate: bool, *stamps: object
-) -> Rules:
-    flags = definitions.read(defined, "flag")
-    of_hosts = {name for name, flag in flags.items() if "h" in flag}
-    types = definitions.read(defined)
-    strings = {name for name, kind in types.items() if kind == STRING}
-    data = read_config_file(config) if stamps[0] else b"{}"
-    return Rules(Config(data, kept, has_gate), types.keys() - of_hosts, of_hosts, strings)
+class _Request:
+    def __init__(self, pbs: Any, facts: SiteFacts) -> None:
+        self.pbs, self.event = pbs, pbs.event()
+        self.server_priv = private = pbs_paths.server_priv(pbs.pbs_conf)
+        config = pbs_paths.hook_file(private, "CF")
+        files = (config, pbs_paths.server_definitions(private), _gpu_hook(private))
+        self.site = _site(private, tuple(facts.kept), facts.has_gate, *map(_stamp, files))
+        if self.site.problem:
+            pbs.logmsg(pbs.LOG_ERROR, printable(f"res_discovery_submit: {self.site.problem}"))
+            self.site.problem = ""
+        self.rewriter = self.site.rewriter
+        self.request = self.event.resv if self.event.type == pbs.RESVSUB else self.event.job
 
-
-def _texts(resources: Any, rules: Rules) -> Dict[str, str]:
-    found = {name: each for name, each in values_of(resources).items() if rules.concerns(name)}
-    return {k: str(bool(each) if rules.is_boolean(k) else each) for k, each in found.items()}
-
-
-def _text_at_risk(job: Any, private: str) -> str:
-    """PBS gives a hook None for text that it cannot decode, and then takes that from the job."""
-    has_lost_some = job.Variable_List is None or (job.executable and job.Submit_arguments is None)
-    if has_lost_some and job.Checkpoint is not None:  # qsub sets that, and always sends the others.
-        return "a variable, an argument or the folder's name is not UTF-8, so PBS would drop it"
-    launch_hook = pbs_paths.hook_file(private, "HK", "res_discovery_gpu_start")
-    is_cut = "\n" in str(job.argument_list) and os.path.exists(launch_hook)
-    return "PBS would cut an argument at its line break; put it in a script" if is_cut else ""
-
-
-def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
-    event, private = pbs.event(), pbs_paths.server_priv(pbs.pbs_conf)
-    if event.type == pbs.QUEUEJOB and _text_at_risk(event.job, private):
-        event.reject(_text_at_risk(event.job, private))
-    config, defined = pbs_paths.hook_file(private, "CF"), pbs_paths.server_definitions(private)
-    facts = SiteFacts(**(site or {}))
-    rules = _rules(
-        config, defined, tuple(facts.kept), facts.has_gate, _stamp(config), _stamp(defined)
-    )
-    resources = (event.resv if event.type == pbs.RESVSUB else event.job).Resource_List
-    asked = _texts(resources, rules)
-    try:
-        rewrite = _judge(pbs, rules, asked) if asked else None
-        if rewrite:
-            resources["select"] = pbs.select(rewrite.select)
-            for name in rewrite.moved:
-                resources[name] = None
-        if rules.gpu_gate and event.type != pbs.MOVEJOB:
-            _add_the_gate(pbs, rules, resources)
-    except JobError as error:
-        event.reject(str(error))
-
-
-def _add_the_gate(pbs: Any, rules: Rules, resources: Any) -> None:
-    event, asked, destinations = (
-        pbs.event(),
-        _texts(resources, rules),
-        _destinations(pbs, rules.pools),
-    )
-    if event.type == pbs.MODIFYJOB:  # Only these change its GPUs, and it has a select already.
-        if not asked.keys() & {"select", "nodes", "ngpus", *rules.pools}:
+    def judge(self) -> None:
+        kind, pbs = self.event.type, self.pbs
+        if kind == pbs.MOVEJOB:
+            self.judge_move()
             return
-        destinations = [each._replace(select=None) for each in destinations]
-    for name, text in rules.gate_terms(asked, destinations).items():
-        resources[name] = pbs.select(text) if name == "select" else False
+        if kind == pbs.QUEUEJOB:
+            losses.check_text(self.request, self.site.checks.has_gpu_hooks)
+        losses.check_booleans(self.request, self.site.types)
+        asked = self.asked()
+        self.site.checks.check(asked, self.some_vnode_has)
+        if kind == pbs.MODIFYJOB:
+            self.apply(self.alteration(asked))
+        elif self.rewriter.has_misplaced(asked):  # Most jobs have none, and the server is spared.
+            self.apply(self.rewriter.submission(asked, self.destinations(asked), self.is_a_node))
+        if self.rewriter.gpu_gate:
+            self.add_the_gate()
 
+    def alteration(self, asked: Dict[str, str]) -> Optional[Rewrite]:
+        if not self.rewriter.changes_the_chunks(asked):
+            return None
+        earlier = texts_of(self.event.job_o.Resource_List, self.site.types)
+        here = self.queues().of(str(self.event.job_o.queue or ""))
+        job = self.rewriter.stored(earlier, here, str(self.event.job_o.Submit_arguments or ""))
+        return self.rewriter.alteration(asked, job, self.destinations(earlier), self.is_a_node)
 
-def _destinations(pbs: Any, pools: Sequence[str]) -> List[Defaults]:
-    event = pbs.event()
-    if event.type == pbs.RESVSUB:
-        return [defaults(pbs.server(), pools=pools)]
-    job = event.job_o if event.type == pbs.MODIFYJOB else event.job
-    queue = str(job.queue or "")
-    # Unless it is being moved, it is at this server, by whatever name its owner has called that.
-    queue = queue if event.type == pbs.MOVEJOB else queue.split("@")[0]
-    return defaults_ahead(pbs.server(), queue, pools)
+    def judge_move(self) -> None:
+        stored = self.asked()
+        if self.rewriter.ours(stored):
+            here = self.queues().of(str(self.event.src_queue or ""))
+            job = self.rewriter.stored(stored, here, str(self.request.Submit_arguments or ""))
+            self.rewriter.check_move(job, self.destinations(stored))
 
+    def add_the_gate(self) -> None:
+        asked = self.asked()
+        destinations = self.destinations(asked)
+        if self.event.type == self.pbs.MODIFYJOB:
+            if not asked.keys() & {"select", "nodes", *self.rewriter.counters}:
+                return  # Only those change its GPUs.
+            destinations = [each._replace(select=None) for each in destinations]  # It has one.
+        self.apply(self.rewriter.gated(asked, destinations, self.is_a_node))
 
-def _judge(pbs: Any, rules: Rules, asked: Dict[str, str]) -> Optional[Rewrite]:
-    event = pbs.event()
-    if event.type != pbs.MOVEJOB:
-        rules.check(asked)
-    earlier = _texts(event.job_o.Resource_List, rules) if event.type == pbs.MODIFYJOB else {}
-    if not rules.terms({**earlier, **asked}):
-        return None  # Most jobs end here, before the server is asked anything.
-    if event.type == pbs.MOVEJOB:
-        rules.check_move(asked, _destinations(pbs, rules.pools))
-        return None
-    if event.type == pbs.MODIFYJOB:
-        return rules.alteration(asked, earlier, _destinations(pbs, rules.pools))
-    return rules.rewrite(asked, destinations=_destinations(pbs, rules.pools))
+    def apply(self, rewrite: Optional[Rewrite]) -> None:
+        if rewrite is None:
+            return
+        resources = self.request.Resource_List
+        for name in rewrite.removed:
+            if self.event.type == self.pbs.MODIFYJOB:
+                resources[name] = None
+            else:
+                delattr(resources, name)  # With None, PBS would still take a number for asked.
+        makers: Dict[str, Callable[[str], Any]] = {
+            "select": self.pbs.select,
+            "place": self.pbs.place,
+            self.rewriter.gpu_gate: lambda text: text == "True",
+        }
+        for name, text in rewrite.added.items():
+            resources[name] = makers[name](text)
 
+    def asked(self) -> Dict[str, str]:
+        return texts_of(self.request.Resource_List, self.site.types)
 
-def defaults_ahead(server: Any, queue: str, pools: Sequence[str] = ()) -> List[Defaults]:
-    """Lists the defaults of each queue that a job sent to `queue` can end up in."""
+    def queues(self) -> Queues:
+        return Queues(self.pbs.server(), self.site.types, self.rewriter.pools)
 
-    def onward(name: str) -> Optional[str]:
-        here = server.queue(name) if name else None
-        return None if here is None else str(here.route_destinations or "") or None
+    def destinations(self, asked: Dict[str, str]) -> List[Defaults]:
+        if self.event.type == self.pbs.RESVSUB:
+            return [self.queues().of("")]
+        job = self.event.job_o if self.event.type == self.pbs.MODIFYJOB else self.request
+        queue = str(job.queue or "")
+        if self.event.type != self.pbs.MOVEJOB:
+            queue = queue.split("@")[0]  # It is here, whatever its owner has called this server.
+        return self.queues().ahead(queue, asked)
 
-    routes = routing.routes(queue or str(server.default_queue or ""), onward, str(server.name))
-    ends = [name for name in dict.fromkeys(route[-1] for route in routes) if name]
-    local = (server.queue(name) for name in ends if "@" not in name)
-    found = [defaults(each, server, pools=pools) for each in local if each is not None]
-    # What another server adds to a job cannot be known here.
-    return found + [Defaults() for k in ends if "@" in k]
+    def is_a_node(self, name: str) -> bool:
+        return self.pbs.server().vnode(name) is not None
 
-
-def defaults(*owners: Any, pools: Sequence[str] = ()) -> Defaults:
-    """The first owner that has a default wins."""
-
-    def first(attribute: str, name: str) -> Any:
-        found = (values_of(getattr(owner, attribute)).get(name) for owner in owners)
-        return next((each for each in found if each is not None), None)
-
-    def without_select(counter: str) -> Any:
-        count = first("resources_default", counter)
-        return first("resources_max", counter) if count is None else count  # It is a default too.
-
-    select, counters = first("resources_default", "select"), ["ngpus", *pools]
-    return Defaults(
-        select and str(select),
-        any(int(first("default_chunk", counter) or 0) for counter in counters),
-        any(int(without_select(counter) or 0) for counter in counters),
-        [name for owner in owners for name in values_of(owner.default_chunk)],
-    )
-
-
-def values_of(resources: Any) -> Dict[str, Any]:
-    """Gives the resources that are set, even to 0 or False."""
-    resources["ncpus"]  # PBS fills a stored list in at the first look, and has no keys before.
-    found = {name: resources[name] for name in resources.keys()}  # noqa: SIM118
-    return {name: value for name, value in found.items() if value is not None and str(value)}
+    def some_vnode_has(self, name: str, value: str) -> bool:
+        return vnodes.have(self.pbs.server(), self.server_priv, name, value)

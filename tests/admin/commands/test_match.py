@@ -116,7 +116,7 @@ def test_chunks_must_fit_together(match):
         "select=1:ngpus",
         "select=0:ncpus=1",
         "gpu_mem=big",
-        "nodes=2:big+1",
+        "nodes=2:gpus=1",
         "no/such/job.sh",
         "myjob",
         "qsub a.sh",
@@ -158,7 +158,10 @@ def test_a_boolean_that_no_host_has_is_false(match):
 
 def test_nodes_and_ppn(match):
     found = match("nodes=3:ppn=8,mem=30gb")
-    assert (found["chunks"][0]["chunk"], found["matches"]) == ("3:mem=10240mb:ncpus=8", True)
+    assert (found["chunks"][0]["chunk"], found["matches"]) == (
+        "3:ncpus=8:mem=10240mb",
+        True,
+    )
     assert not match("nodes=4")["matches"]
 
 

@@ -16,9 +16,9 @@ from res_discovery.config.file import Config
 from res_discovery.requests import spelling
 from res_discovery.requests.qsub_options import Options
 from res_discovery.rules.select_spec import term
-from res_discovery.server.submit.checks import Rules
 
 from ...listings import CPU, vnode, with_gpus
+from ...submit_rules import Rules
 
 ZEN, SKYLAKE = "zen3,x86_64_v3,x86_64", "skylake_avx512,x86_64_v4,x86_64_v3,x86_64"
 HOSTS = {

@@ -7,14 +7,13 @@ import pytest
 
 from res_discovery.admin.cli import main
 from res_discovery.admin.pbs.nodes import Vnode
-from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.rules import sched_config
-from res_discovery.rules.select_advice import Defaults
-from res_discovery.server.submit.checks import Rules
+from res_discovery.rules.select_advice import as_options
 
 from ...listings import CPU, vnode, with_gpus
 from ...server_double import Refused
+from ...submit_rules import Rules
 from ...support import CASES, cli, needs_cases
 
 GPU = "select=1:ngpus=1"
@@ -124,7 +123,7 @@ def test_defaults(site, server):
             None,
             {"nodes": "2", "ngpus": "4", "ncpus": "4", "gpu_cap": "sm_70"},
             ["2:ncpus=2"],
-            "-l select=2:ncpus=2:mpiprocs=1:gpu_cap=sm_70:ngpus=2 -l place=scatter",
+            "-l select=2:ncpus=2:gpu_cap=sm_70:ngpus=2 -l place=scatter",
         ),
         (
             "1:ncpus=1+2:ngpus=1",
@@ -134,22 +133,25 @@ def test_defaults(site, server):
         ),
     ],
 )
-def test_it_judges_what_pbs_would_run_and_gives_the_submit_hooks_advice(
+def test_it_judges_what_pbs_would_run_with_the_submit_hook_and_without(
     site, admin, server, default, asked, judged, advice
 ):
     server.qmgr(*([f'set queue workq resources_default.select="{default}"'] if default else []))
     words = list(map("=".join, asked.items()))
+    with_the_hook = admin.json("match", *words)
+    assert (with_the_hook["warning"], with_the_hook["verdict"]) == ("", "free")
+    assert with_the_hook["chunks"] == admin.json("match", advice)["chunks"]
+    admin.run("install", "--no-job-hooks")
     assert site(*words) == "free"
     assert (site.printed.startswith("PBS does not heed"), site.printed.endswith(advice)) == (1, 1)
     chunks = admin.json("match", *words)["chunks"]
     assert [each["chunk"].replace(":degraded=False", "") for each in chunks] == judged
     assert site(advice) == "free"
-    with pytest.raises(JobError) as refusal:
-        Rules(Config(), of_hosts=["ngpus"]).rewrite(asked, destinations=[Defaults(default)])
-    assert str(refusal.value).endswith(advice)
+    assert as_options(Rules(Config(), ngpus="nh").rewrite(asked, default).added) == advice
 
 
 def test_gpus_beside_nodes_are_not_given_but_a_list_of_hosts_has_them(site, admin):
+    admin.run("install", "--no-job-hooks")
     words = ("-l", "nodes=1:ppn=2", "-l", "ngpus=1")
     assert admin.json("match", *words)["chunks"][0]["count"] == 4
     assert admin.run("match", *words)[1].startswith("PBS does not heed ngpus=1 beside nodes=")
@@ -168,6 +170,7 @@ def test_gpus_beside_nodes_are_not_given_but_a_list_of_hosts_has_them(site, admi
     ],
 )
 def test_the_select_that_was_meant(site, admin, asked, verdict, select):
+    admin.run("install", "--no-job-hooks")
     found = admin.json("match", asked)
     assert (found["verdict"], found["instead"].get("select")) == (verdict, select)
     assert select is None or site(f"select={select}") == "free"
@@ -430,6 +433,7 @@ def test_kinds_that_look_alike_from_the_field():
 
 @pytest.mark.parametrize(("system", "warns"), [("el9", False), ("el7", True)])
 def test_advice_for_nodes_says_when_what_was_meant_can_never_run(site, admin, system, warns):
+    admin.run("install", "--no-job-hooks")
     found = admin.json("match", "-l", "nodes=2:ppn=2", "-l", f"os={system}")
     assert f"os={system}" in found["instead"]["select"]
     assert any("can never run" in note for note in found["notes"]) == warns

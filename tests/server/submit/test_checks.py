@@ -17,9 +17,10 @@ from res_discovery.model.values import GIB
 from res_discovery.probes.gpu import capability
 from res_discovery.probes.gpu.models import model_names
 from res_discovery.requests import spelling
-from res_discovery.server.submit.checks import Rules
+from res_discovery.server.submit.checks import Checks
 
 from ...probes.gpu.test_gpu_names import MODELS
+from ...submit_rules import Rules
 
 
 def rules(**config):
@@ -74,10 +75,11 @@ def test_a_value_that_the_hook_never_publishes_unless_a_site_overrides_it(name, 
 def test_archspec_is_loaded_only_for_a_cpu_arch():
     code = """if True:
         import sys
-        from res_discovery.server.submit.checks import Config, Rules
-        Rules(Config()).check({"gpu_cap": "sm_70", "gpu_model": "a100"})
+        from res_discovery.server.submit.checks import Checks, Config
+        checks = Checks(Config(), {}, dict.fromkeys(Config().resources(), "h"), False)
+        checks.check({"gpu_cap": "sm_70", "gpu_model": "a100"}, None)
         assert "archspec" not in sys.modules
-        Rules(Config()).check({"cpu_arch": "zen3"})
+        checks.check({"cpu_arch": "zen3"}, None)
         assert "archspec" in sys.modules and "archspec.cpu" not in sys.modules
     """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -132,7 +134,7 @@ def test_mps_cannot_work_on_a_prohibited_gpu():
 )
 def test_moving_into_chunks(select, beside, expected):
     site = rules(custom={"rack": {"type": "string", "file": "/x"}})
-    assert tuple(site.rewrite({"select": select, **beside})) == (expected, list(beside))
+    assert tuple(site.rewrite({"select": select, **beside})) == ({"select": expected}, list(beside))
 
 
 @pytest.mark.parametrize(
@@ -143,14 +145,14 @@ def test_nothing_to_move(asked):
 
 
 @given(st.dictionaries(st.sampled_from(["select", "gpu_cmode", *CATALOGUE]), st.text(), max_size=3))
-def test_any_text_passes_or_gets_one_printable_line(asked):
+def test_any_text_passes_or_gets_a_refusal(asked):
     try:
         rules().check(asked)
     except JobError as error:
-        assert str(error).isascii() and str(error).isprintable()
+        assert "can never match" in str(error)
     else:
         rewrite = rules().rewrite(asked)
-        assert rewrite is None or set(rewrite.moved) < set(asked)
+        assert rewrite is None or set(rewrite.removed) < set(asked)
 
 
 def test_no_guess_at_another_number():
@@ -158,7 +160,7 @@ def test_no_guess_at_another_number():
 
 
 def test_a_resource_that_the_site_has_made_job_wide_stays_put():
-    assert Rules(Config(), job_wide=["os"]).rewrite({"select": "1", "os": "x"}) is None
+    assert Rules(Config(), os="").rewrite({"select": "1", "os": "x"}) is None
 
 
 def with_words(name="gpu_type", kind="string", **keys):
@@ -197,10 +199,23 @@ def test_but_not_where_some_host_may_have_it_by_other_means(keys):
 
 def test_a_word_for_gpus_goes_into_the_chunks_that_have_some():
     asked = {"select": "1:ncpus=4+1:ngpus=1", "card": "A100"}
-    assert with_words("card").rewrite(asked).select == "1:ncpus=4+1:ngpus=1:card=A100"
+    assert with_words("card").rewrite(asked).added["select"] == "1:ncpus=4+1:ngpus=1:card=A100"
 
 
-def test_a_pool_beside_nodes_is_refused_with_the_select():
-    config = rules(gpu={"assign": True, "pools": {"nt4": {"gpu_model": "t4"}}})
-    with pytest.raises(JobError, match="use -l select=2:ncpus=1:mpiprocs=1:nt4=2 -l place=scatter"):
-        config.check({"nodes": "2", "nt4": "4"})
+def test_a_value_that_some_vnode_has_is_not_judged():
+    with pytest.raises(JobError):
+        rules().check({"gpu_model": "V100"}, on_vnodes=[("gpu_model", "A100")])
+    rules().check({"select": "1:gpu_model=V100"}, on_vnodes=[("gpu_model", "V100")])
+
+
+def test_a_gpu_cmode_of_the_sites_own_is_not_judged():
+    checks = Checks(Config(), {}, {}, has_gpu_hooks=False)
+    assert checks.check({"gpu_cmode": "fast"}, None) is None
+
+
+def test_our_amounts_beside_nodes_are_shared_among_the_hosts():
+    scratch = {"capacity": "/scratch", "consumable": True}
+    gpu = {"assign": True, "pools": {"nt4": {"gpu_model": "t4"}}}
+    site = rules(gpu=gpu, custom={"scratch": scratch})
+    assert site.rewrite({"nodes": "2", "nt4": "4"}).added["select"] == "2:ncpus=1:nt4=2"
+    assert site.rewrite({"nodes": "2", "scratch": "2gb"}).added["select"].endswith("=1024mb")

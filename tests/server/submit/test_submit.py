@@ -1,11 +1,14 @@
 """The submit hook's entry point, under the double of PBS."""
 
+import subprocess
 from types import SimpleNamespace
 
 import pytest
 
 from res_discovery.admin.pbs import hooks
 from res_discovery.discovery.catalogue import CATALOGUE
+from res_discovery.server import record, submit
+from res_discovery.server.submit import vnodes
 
 from ...job_double import JobPbs, ResourceList
 from ...submit_cases import ALTERATIONS, GPU_QUEUES, GPU_REQUESTS, MOVES, QUEUES, SUBMITS, agrees
@@ -15,13 +18,15 @@ from ...support import write_config, write_tree
 @pytest.fixture
 def home(tmp_path):
     lines = [f"{name} type={each.kind} flag=h\n" for name, each in CATALOGUE.items()]
+    lines.append("ngpus type=long flag=nh\n")
     return write_tree(tmp_path, {"server_priv": {"resourcedef": "".join(lines), "hooks": {}}})
 
 
 def job(request, queue="", stored=False):
     pairs = request if stored else dict(part.split("=", 1) for part in request.split(","))
     sent = {"Variable_List": "A=1", "Submit_arguments": None, "executable": None, "Checkpoint": "u"}
-    sent["argument_list"] = None
+    sent.update(argument_list=None, Hold_Types="n", Join_Path="n", Keep_Files="n")
+    sent.update(Mail_Points="a", Rerunable=True)
     return SimpleNamespace(Resource_List=ResourceList(pairs, stored), queue=queue, **sent)
 
 
@@ -39,10 +44,11 @@ def test_qsub(home, queue, asked, expected):
     assert pbs.refusal or not left
 
 
-@pytest.mark.parametrize(("earlier", "_", "asked", "expected"), ALTERATIONS)
-def test_qalter(home, earlier, _, asked, expected):
-    new, old = job(asked, None), job(earlier, "workq", stored=True)
+@pytest.mark.parametrize(("earlier", "queue", "_", "asked", "expected"), ALTERATIONS)
+def test_qalter(home, earlier, queue, _, asked, expected):
+    new, old = job(asked, None), job(earlier, queue, stored=True)
     pbs = JobPbs(home, "MODIFYJOB", QUEUES, job=new, job_o=old).run("submit.py")
+    assert expected or new.Resource_List["select"] is None
     assert agrees(expected, *result(pbs, new)), result(pbs, new)
 
 
@@ -54,11 +60,16 @@ def test_qalter_leaves_a_plain_job_to_pbs(home, select):
     assert (result(pbs, new), new.Resource_List["os"]) == (("", None), "el9")
 
 
-@pytest.mark.parametrize(("stored", "_", "queue", "expected"), MOVES)
-def test_qmove(home, stored, _, queue, expected):
+@pytest.mark.parametrize(("stored", "source", "_", "queue", "expected"), MOVES)
+def test_qmove(home, stored, source, _, queue, expected):
     moving = job(stored, queue + "@head", stored=True)
-    pbs = JobPbs(home, "MOVEJOB", QUEUES, job=moving).run("submit.py")
+    pbs = JobPbs(home, "MOVEJOB", QUEUES, job=moving, src_queue=source).run("submit.py")
     assert agrees(expected, *result(pbs, moving)), result(pbs, moving)
+
+
+def test_a_refusal_is_one_printable_line(home):
+    refusal = JobPbs(home, "QUEUEJOB", job=job("gpu_cap=\x1b\n\u00e9")).run("submit.py").refusal
+    assert refusal.startswith(r"""gpu_cap="\x1b \xe9" can never match""")
 
 
 def test_pbs_rsub(home):
@@ -84,15 +95,51 @@ def test_another_servers_queue_does_not_have_the_defaults_of_its_namesake(home):
 def test_it_follows_the_config_and_a_fault_costs_no_job(home):
     config = home / "server_priv/hooks/res_discovery.CF"
 
-    def submit():
+    def qsub():
         return JobPbs(home, "QUEUEJOB", job=job("gpu_cap=Volta")).run("submit.py")
 
-    assert submit().refusal
+    assert qsub().refusal
     write_config(config, disable="gpu_cap")
-    assert submit().accepted
+    assert qsub().accepted
     config.write_text("{")
-    done = submit()
-    assert (done.accepted, "ConfigError" in done.log[0]) == (True, True)
+    done = qsub()
+    assert (done.accepted, "config is invalid" in done.log[0]) == (True, True)
+
+
+def test_an_invalid_config_is_read_once_and_the_last_one_stands_in(home, monkeypatch):
+    write_tree(home / "server_priv", {"hooks/res_discovery.CF": "{"})
+    write_tree(home / "server_priv", {"res_discovery/last_config.json": "{}"})
+    assert JobPbs(home, "QUEUEJOB", job=job("ncpus=1")).run("submit.py").log
+    monkeypatch.setattr(submit, "Config", None)
+    new = job("nodes=1,os=el9")
+    assert result(JobPbs(home, "QUEUEJOB", job=new).run("submit.py"), new)[1] == "1:ncpus=1:os=el9"
+
+
+def refusal_beside(home, hand_set):
+    pbs = JobPbs(home, "QUEUEJOB", job=job("gpu_model=V100"))
+    pbs.server_state.values = {"first": {}, "excluded": {"gpu_model": hand_set}}
+    return pbs.run("submit.py").refusal
+
+
+def test_a_value_that_was_set_by_hand_can_be_asked_for(home):
+    assert refusal_beside(home, "x,V100") == ""
+    assert "did you mean v100?" in refusal_beside(home, "A100")
+
+
+def test_on_a_large_cluster_the_servers_hook_says_what_there_is(home, monkeypatch):
+    monkeypatch.setattr(vnodes, "SEARCH_SECONDS", -1)
+    assert refusal_beside(home, "A100") == ""
+    for seen, is_refused in (("A100", True), ("V100", False)):
+        record.write(f"{home}/server_priv", record.Record({"excluded": {"gpu_model": seen}}))
+        assert bool(refusal_beside(home, seen)) == is_refused
+
+
+def test_the_refusal_of_a_variable_gives_a_command_that_finds_it(home):
+    new = job("ncpus=1")
+    new.Variable_List = None
+    command = JobPbs(home, "QUEUEJOB", job=new).run("submit.py").refusal.partition("it: ")[2]
+    variables = {b"PATH": b"/usr/bin:/bin", b"GOOD": "\u00e9".encode(), b"BAD": b"\xe9"}
+    assert subprocess.check_output(command, shell=True, env=variables) == b"BAD=\xe9\n"
 
 
 def test_a_name_that_the_site_has_kept_is_not_judged(novelty, home):
@@ -108,7 +155,7 @@ def test_a_name_that_the_site_has_kept_is_not_judged(novelty, home):
         ({"Variable_List": None}, True),
         ({"executable": "/bin/echo"}, True),
         ({"executable": "/bin/echo", "Submit_arguments": "-- /bin/echo"}, False),
-        ({"Variable_List": None, "Checkpoint": None}, False),  # A client that sends neither.
+        ({"Variable_List": None, "Hold_Types": None}, False),  # Another client than qsub.
     ],
 )
 def test_a_job_whose_text_pbs_could_not_decode_is_refused(home, seen, is_refused):
@@ -168,21 +215,22 @@ def test_so_does_a_reservation(home):
 
 @pytest.mark.parametrize("has_a_default", [False, True])
 @pytest.mark.parametrize(
-    ("queue", "asked", "fix"),
+    ("queue", "asked", "select"),
     [
-        ("each_chunk", "nodes=2:ppn=4", "-l select=2:ncpus=4:mpiprocs=4:gpu_degraded=False"),
-        ("a_select", "ncpus=1", "-l select=1:ncpus=1:ngpus=1:gpu_degraded=False+1:ncpus=1"),
+        ("each_chunk", "nodes=2:ppn=4", "2:ncpus=4:mpiprocs=4:gpu_degraded=False"),
+        ("a_select", "ncpus=2", "1:ncpus=1:ngpus=1:gpu_degraded=False+1:ncpus=1"),
     ],
 )
-def test_a_request_that_cannot_hold_the_term_needs_a_default(
-    home, has_a_default, queue, asked, fix
+def test_a_request_with_no_room_for_the_term_becomes_a_select(
+    home, has_a_default, queue, asked, select
 ):
-    write_config(
-        home / "server_priv/hooks/res_discovery.CF", health={"gpu_faults_hold": "gpu_jobs"}
-    )
+    config = home / "server_priv/hooks/res_discovery.CF"
+    write_config(config, health={"gpu_faults_hold": "gpu_jobs"})
     default = {"default_chunk.gpu_degraded": False} if has_a_default else {}
-    pbs = JobPbs(home, "QUEUEJOB", {"q": {**GPU_QUEUES[queue], **default}}, job=job(asked, "q"))
-    assert (fix in pbs.run("submit.py", SITE={"has_gate": True}).refusal) != has_a_default
+    new = job(asked, "q")
+    pbs = JobPbs(home, "QUEUEJOB", {"q": {**GPU_QUEUES[queue], **default}}, job=new)
+    pbs.run("submit.py", SITE={"has_gate": True})
+    assert result(pbs, new) == ("", None if has_a_default else select)
 
 
 @pytest.mark.parametrize(

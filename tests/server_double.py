@@ -34,7 +34,7 @@ def pairs(text):
 class Server:
     def __init__(self, home):
         self.home, self.sched_config = home, home / "sched_priv/sched_config"
-        for folder in ("server_priv", "sched_priv"):
+        for folder in ("server_priv/hooks", "sched_priv"):
             (home / folder).mkdir(parents=True)
         self.sched_config.write_text(SCHED_CONFIG)
         self.resources, self.hooks, self.nodes, self.jobs, self.reservations = {}, {}, {}, {}, {}
@@ -42,6 +42,7 @@ class Server:
         self.attributes.update(default_queue="workq", server_host="head.example.org")
         self.scheduler = {"only_explicit_psets": "False", "do_not_span_psets": "False"}
         self.unalterable = set()  # Jobs for which a hook refuses qalter.
+        self.forgotten = set()  # The resources of which the MoMs have dropped their values.
         self.log = []  # Each command that changed something.
         self.interrupt_at = None  # A pattern for the command at which qmgr is interrupted.
 
@@ -204,6 +205,8 @@ class Server:
             setattr(self.hooks[name], content.split("-")[1], Path(folder, path).read_bytes())
         else:
             getattr(self, "_" + kind)(verb, name, pairs(rest))
+        if kind == "resource":
+            self._send_definitions(name)
         self.log.append(command)
         return ""
 
@@ -218,6 +221,22 @@ class Server:
             + "\n"
             for name, found in objects.items()
         )
+
+    def _send_definitions(self, changed):
+        """A MoM takes all before a line's first space for a name, and forgets those that go."""
+        file = self.home / "server_priv/resourcedef"
+        copy = self.home / "server_priv/hooks/resourcedef"
+        lines = file.read_text().splitlines(keepends=True) if file.exists() else []
+        lines = [line for line in lines if line.split()[0] != changed]
+        if changed in self.resources:
+            words = [changed, *map("=".join, self.resources[changed].items())]
+            lines.append(" ".join(words) + "\n")
+        file.write_text("".join(lines))
+        sent = copy.read_text().splitlines() if copy.exists() else []
+        if lines:
+            before, after = ({line.split(" ")[0] for line in each} for each in (sent, lines))
+            self.forgotten.update(name for name in before - after if "\t" not in name)
+        copy.write_text("".join(lines))
 
     def _defined(self, name):
         for known in (*self.resources, *BUILT_IN):
@@ -268,7 +287,7 @@ class Server:
         if (attributes["event"], attributes["enabled"]) == (
             "periodic",
             "true",
-        ) and "gate" not in name:
+        ) and name == "res_discovery_values":
             self._run_periodic(self.hooks[name].python)
 
     def _run_periodic(self, script):

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from res_discovery.base.safe_files import load
+from res_discovery.server import record
 
 from ..standins.gpus import H100
 from ..submit_cases import GPU_QUEUES, GPU_REQUESTS
@@ -55,10 +55,8 @@ def state(site, job):
 
 
 def is_saved(site, *held):
-    saved = periodic.Known(
-        *load(site.head.home / "server_priv/res_discovery/holds") or ()
-    ).of_vnodes
-    return [name for name, hold in saved.items() if hold] == list(held)
+    seen = record.read(f"{site.head.home}/server_priv")
+    return list(seen.holds) == list(held) and not seen.saving
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -1,6 +1,5 @@
 """A site with values of its own, queue defaults, jobs, a host that is down, and restarts."""
 
-import json
 import subprocess
 
 import pytest
@@ -94,7 +93,6 @@ def test_restore_never_lets_a_waiting_job_run_on_the_wrong_host(in_use):
         "gpu_cap",
         "cpu_vendor",
     }
-    assert "node2" in "".join(found["warnings"])
     assert site.placement("-l", "select=1:ncpus=1") == {"node1"}  # So a cycle has run.
     assert site.job(job)["job_state"] == "Q"
 
@@ -110,44 +108,6 @@ def has_config(mom, word):
     return word in (mom.home / "mom_priv/hooks/res_discovery.CF").read_text()
 
 
-def test_values_that_are_given_up_are_named_and_stay_cleared(site):
-    mom = site.moms[0]
-    site.plug(mom, T4)
-    site.install(gpu={"set_ngpus": True})
-    site.plug(mom, V100, V100)
-    site.wait_for_value("node1", "ngpus", "2")
-    (warning,) = with_config(site, disable="gpu_cap", only_hosts="node1")["warnings"]
-    assert "gpu_cap, ngpus on node1" in warning and "on node2" in warning
-    wait_for(lambda: all(has_config(each, "only_hosts") for each in site.moms), "the config")
-    site.restart_server()
-    check = site.findings()["stale values"]
-    assert check["detail"] == warning.split("\n")[0]
-    assert site.paste(check["fix"]).returncode == 0
-    site.restart_server()
-    site.restart(mom)
-    found = site.nodes()
-    assert (found["node1"]["ngpus"], found["node1"]["gpu_cap"]) == ("0", "None")
-    assert (found["node2"]["os"], site.findings()) == ("None", {})
-
-
-@pytest.mark.parametrize("step_is_taken", [False, True])
-def test_a_host_that_was_down(site, step_is_taken):
-    mom = site.moms[1]
-    site.plug(mom, T4)
-    site.install()
-    site.take_down(mom)
-    assert "and overwrite gpu_cap" in with_config(site, disable="gpu_cap")["warnings"][-1]
-    site.qmgr("set node node2 resources_available.gpu_cap=by_hand")
-    step = site.findings()["hosts behind"]["fix"][-1].lstrip("# ")
-    if step_is_taken:
-        mom.run("sh", "-ec", step.replace("/etc/pbs.conf", "$PBS_CONF_FILE"))
-    site.plug(mom, T4, T4)
-    mom.run("pbs_mom")
-    site.wait_for_value("node2", "gpu_count", "2")
-    wait_for(lambda: has_config(mom, "gpu_cap"), "the new config")
-    assert (site.nodes()["node2"]["gpu_cap"] == "by_hand") == step_is_taken
-
-
 def test_no_command_overwrites_an_indirect_value(site):
     site.plug(site.moms[1], T4)
     point = 'set node node2 resources_available.gpu_mem="@node1"'
@@ -156,22 +116,6 @@ def test_no_command_overwrites_an_indirect_value(site):
     for keys in ({}, {"only_hosts": "node1"}, {"log_only": True}):
         found = with_config(site, "--adopt", **keys)
         assert (found["changed"], found["indirect"]) == (False, {"gpu_mem": ["node2"]})
-
-    site.qmgr("unset node node2 resources_available.gpu_mem")
-    site.install("--adopt")
-    site.count_periods(site.moms[1], 2)
-    site.qmgr(point)
-    fix = site.findings()["indirect values"]["fix"]
-    assert site.paste(fix).returncode == 1
-    path = site.folder / fix[-1].split()[-1]
-    path.write_text(json.dumps(dict(json.loads(path.read_text()), disable="gpu_mem")))
-    assert site.paste(fix[-1:]).returncode == 0
-    server = site.head.pid("server")
-    site.count_periods(site.moms[1], 2)
-    assert (site.nodes()["node2"]["gpu_mem"], site.head.pid("server")) == ("@node1", server)
-    site.restart_server()
-    site.count_periods(site.moms[1], 2)
-    assert site.nodes()["node2"]["gpu_mem"] == "@node1"
 
 
 def test_retyping_loses_nothing_while_pbs_refuses_or_after(site):

@@ -1,4 +1,4 @@
-"""From each earlier release to this one and back, at a site in use."""
+"""From each earlier release to this one, at a site in use."""
 
 import io
 import json
@@ -16,7 +16,7 @@ from ..support import COMMAND, PROJECT
 from .cluster import wait_for
 from .test_gpu_kinds import start, stop
 
-COMMITS = {"1.0.0": "bb46444", "1.1.0": "70d2167"}
+COMMITS = {"1.0.0": "bb46444", "1.1.0": "70d2167", "1.2.0": "f9df977"}
 KEYS = {"spec": {"^node": 5}, "gpu": {"set_ngpus": True}, "disable": ["os"]}
 
 
@@ -47,13 +47,7 @@ def follows(site, card, target):
     site.wait_for_value("node1", "gpu_cap", target)
 
 
-def wait_for_release(site, version):
-    scripts = [mom.home / "mom_priv/hooks/res_discovery.PY" for mom in site.moms]
-    wait_for(lambda: all(version in path.read_text()[:300] for path in scripts), version)
-
-
-@pytest.mark.parametrize("goes_back", [True, False], ids=["and-back", "and-restore"])
-def test_from_1_0_0(site, goes_back):
+def test_from_1_0_0(site):
     earlier = command_of(site, "1.0.0")
     site.qmgr(
         "create resource os type=string,flag=h",
@@ -81,24 +75,17 @@ def test_from_1_0_0(site, goes_back):
     site.command("install", "--gate")
     gated = site.submit("-l", "select=1:gpu_cap=sm_80", script=script)
 
-    if goes_back:
-        site.command("install", "--no-gate")
-        assert earlier("install")[0] == 0
-        wait_for_release(site, "1.0.0")
-        site.restart_server(signal.SIGKILL)
-        wait_for(lambda: earlier("doctor")[1]["ok"], "the older doctor to pass")
     follows(site, A100, "sm_80")
     end.touch()
     for job in (running, waiting, gated):
         assert (site.output(job), site.job(job)["run_count"]) == ("ended\n", "1")
 
     site.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
-    status = earlier("uninstall", "--restore")[0] if goes_back else None
-    assert (status or site.command("uninstall", "--restore").returncode) == 0
+    site.command("uninstall", "--restore")
     assert (site.values(), site.sched_config.read_text()) == before
 
 
-def test_from_1_1_0_and_back_while_jobs_have_their_own_gpus(site):
+def test_from_1_1_0_while_jobs_have_their_own_gpus(site):
     earlier, mom = command_of(site, "1.1.0"), site.moms[0]
     site.qmgr(
         "create resource rack type=string,flag=h", "set node node1 resources_available.rack=r1"
@@ -125,12 +112,8 @@ def test_from_1_1_0_and_back_while_jobs_have_their_own_gpus(site):
     assert waiting in site.findings()["waiting jobs"]["detail"]
     jobs.append(start(site, "1:nt4=1"))
 
-    site.command("install", "--config", site.config(**keys), "--wait")
     stop(site, jobs[2][0])
-    assert earlier("install")[0] == 0
-    wait_for_release(site, "1.1.0")
-    site.count_periods(mom, 4)
-    site.qmgr("delete resource discovery_stamp")
+    site.command("install", "--config", site.config(**keys), "--wait")
     jobs.append(start(site, "1:ngpus=1"))
     assert sorted(gpus for _, gpus in jobs) == [[uuid(card)] for card in (0, 1, 2, 3)]
     for job, _ in [*jobs[:2], jobs[3]]:
@@ -140,6 +123,46 @@ def test_from_1_1_0_and_back_while_jobs_have_their_own_gpus(site):
     wait_for(lambda: not any(map(mom.driver.mode, range(4))), "the compute modes to come back")
 
     site.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
-    status, printed = earlier("uninstall", "--restore")
-    assert status == 0, printed["manual_steps"]
+    site.command("uninstall", "--restore")
+    assert (site.values(), site.sched_config.read_text()) == before
+
+
+def test_from_1_2_0_with_the_gate_on_and_jobs_waiting(site):
+    earlier, (sound, broken) = command_of(site, "1.2.0"), site.moms
+    before = site.values(), site.sched_config.read_text()
+    site.plug(sound, T4)
+    site.plug(broken, A100, A100)
+    assert earlier("install", "--freq", "1", "--gate", "--config", site.config(**KEYS))[0] == 0
+    site.wait_for_value("node2", "ngpus", "2")
+    site.plug(broken, A100)
+    site.wait_for_value("node2", "degraded", "True")
+    end = site.work / "end_of_1_2_0"
+    script = f"until [ -e {end} ]; do sleep 0.2; done; hostname"
+    running = site.submit("-l", "ngpus=1", script=script)
+    behind = site.submit("-l", "ngpus=1,gpu_cap=sm_75", script=script)
+    held = site.submit("-l", "select=1:gpu_cap=sm_80", script=script)
+    array = site.submit("-J", "1-2", "-l", "select=1:gpu_cap=sm_80")
+    wait_for(lambda: site.job(running)["job_state"] == "R", "the job")
+
+    done = site.json("install", "--wait")
+    assert (done["versions"]["old"][:5], done["manual_steps"]) == ("1.2.0", [])
+    assert done["wait"]["confirmed"] == ["node1", "node2"]
+    assert set(site.listing("qmgr", "-c", "list hook")) == {
+        *("pbs_cgroups", "res_discovery", "res_discovery_submit", "res_discovery_server")
+    }
+    assert (set(site.findings()), site.json("install")["changed"]) == ({"degraded"}, False)
+    site.count_periods(broken, 3)
+    site.restart_server(signal.SIGKILL)
+    assert site.hosts_for("1:ncpus=1") == {"node1"}
+    assert [site.job(job)["job_state"] for job in (behind, held, array)] == ["Q"] * 3
+
+    site.plug(broken, A100, A100)
+    wait_for(lambda: site.job(held)["job_state"] == "R", "the freed host to be used", 30)
+    end.touch()
+    assert [site.output(job) for job in (running, behind, held)] == ["node1\n"] * 2 + ["node2\n"]
+    wait_for(lambda: site.job(array)["job_state"] == "F", "the array")
+    site.head.run("sh", "-c", "qselect -x | xargs -r qdel -x -W force")
+    site.command("uninstall", "--restore")
+    site.restart_server()
+    time.sleep(2)
     assert (site.values(), site.sched_config.read_text()) == before

@@ -1,11 +1,16 @@
-"""Hosts that are down during a change. When one starts, it runs the hook that it had once more."""
+"""Hosts that are down during a change, and have a hook of release 1 or of another program.
+
+When such a host starts, it runs that hook once more, which does not ask the server first.
+"""
 
 from typing import Dict, Iterable, List, Optional
 
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP, hook_file
+from ...bundle import builder
 from ...config.file import Config
+from ...model.values import is_indirect
 from ..pbs.hooks import Hook
-from ..pbs.nodes import Node, is_indirect
+from ..pbs.nodes import Node
 from ..ui import terminal
 from . import ownership
 from .backup import Backup
@@ -21,18 +26,22 @@ def record(
 ) -> None:
     """Notes in the backup what each would write that the new config leaves alone."""
     old = ownership.config_in_force(live, backup.config, cluster)
+    is_careless = live is not None and not builder.read_site(live.script).installation
     behind = {}
-    for node in (node for node in cluster if node.natural().is_down()):
+    for node in cluster:
+        if not node.natural().is_down() or not (is_careless or node.name in backup.hosts_behind):
+            continue
         names = {*backup.hosts_behind.get(node.name, ()), *ownership.resources_of(old, node)}
         if live and new and not live.is_ours():
             names.update(live.seems_to_set(new.shared.all_resources()))
         behind[node.name] = sorted(names - ownership.resources_of(new, node).keys())
-    backup.hosts_behind = {host: names for host, names in behind.items() if names}
+    backup.hosts_behind = behind
 
 
 def still_down(backup: Backup, cluster: List[Node]) -> Dict[str, List[str]]:
+    """Gives those that would overwrite something."""
     down = {node.name for node in cluster if node.natural().is_down()}
-    return {host: names for host, names in backup.hosts_behind.items() if host in down}
+    return {host: names for host, names in backup.hosts_behind.items() if names and host in down}
 
 
 def describe(behind: Dict[str, List[str]], cluster: Iterable[Node]) -> str:

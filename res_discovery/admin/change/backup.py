@@ -5,6 +5,7 @@ import json
 import os
 from typing import Any, Dict, List
 
+from ...base import pbs_paths
 from ...base.errors import CommandError
 from ...base.site_files import replace_keeping_owner
 from ..pbs import server
@@ -18,7 +19,7 @@ def _pack(data: bytes) -> str:
 
 
 def last_config_path() -> str:
-    return server.private_folder() + "/res_discovery/last_config.json"
+    return pbs_paths.last_config(server.private_folder())
 
 
 class Backup:
@@ -41,6 +42,7 @@ class Backup:
         # The resources of any config so far that have no neutral value.
         self.places: List[str] = []
         self.gate = ""  # the resource that it goes by, from when it is set until its jobs are freed
+        self.without_job_hooks = False  # since `--no-job-hooks`
         self.config = b""  # the last one installed, until the hook is removed
         if self.exists:
             self._load()
@@ -63,6 +65,7 @@ class Backup:
             self.hosts_behind = dict(saved.get("hosts_behind", {}))
             self.places = list(saved.get("places", ()))
             self.gate = str(saved.get("gate", ""))
+            self.without_job_hooks = bool(saved.get("without_job_hooks"))
             self.config = base64.b64decode(saved["config"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CommandError(f"{self.path} is damaged ({error!r}); mend it or move it") from None
@@ -83,6 +86,7 @@ class Backup:
             "hosts_behind": self.hosts_behind,
             "places": self.places,
             "gate": self.gate,
+            "without_job_hooks": self.without_job_hooks,
             "config": _pack(self.config),
         }
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)

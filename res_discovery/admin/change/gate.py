@@ -1,21 +1,16 @@
 """The gate: a server default that keeps new jobs off degraded hosts. No node's state is touched."""
 
-import contextlib
-import os
 from collections import defaultdict
 from typing import Any, Dict, List, Optional
 
 from ...base.errors import CommandError
-from ...bundle import builder
 from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...discovery.settings import DISPLACED
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ...model.site_facts import SiteFacts
 from ...model.values import NEUTRAL
 from ...rules import gpu_gate, scheduling, select_spec
 from ..pbs import job_changes, server, workload
-from ..pbs.hooks import Hook
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
 from ..pbs.plan import Action, Plan
@@ -27,7 +22,6 @@ from .backup import Backup
 _WAITING = ("Q", "H", "W", "B")
 _SELECT = "Resource_List.select"
 _KEPT = ("Priority", "schedselect", "Resource_List.")
-_KEEPER_ALARM = 300
 
 Jobs = Dict[str, Dict[str, str]]
 
@@ -50,14 +44,6 @@ def name_under(config: Config) -> str:
     if name not in config.resources():
         raise CommandError(f"the gate needs {name}, which the config disables; or give --no-gate")
     return name
-
-
-def keeper(name: str, discovery: Hook, config: Config) -> Hook:
-    """Gives the server hook that logs and saves the holds."""
-    timing = {"alarm": str(_KEEPER_ALARM), "freq": discovery.attributes["freq"]}
-    attributes = {"event": "periodic", **timing, "enabled": "true"}
-    site = SiteFacts(health_names={**config.shared.health_names(), DEGRADED: name})
-    return Hook(attributes, builder.script("server_hook", "server", site), b"")
 
 
 def gpu_name(config: Optional[Config]) -> str:
@@ -147,7 +133,6 @@ class Change:
         for queue in filter(server.is_plain_name, self.queues):
             plan.qmgr(f"unset queue {queue} default_chunk.{self.gpu_term}")
         if self.is_new:
-            plan.steps.append(Action([], _forget_holds))
             plan.qmgr(f"set server default_chunk.{self.new}=False")
             plan.summary.append("turn the gate on")
         if self.opened:
@@ -212,12 +197,6 @@ def plan_gpu_terms(plan: Plan, gate: str, name: str, counters: List[str]) -> Non
     if uncovered():
         plan.steps.append(Action([], cover))
         plan.summary.append(f"add {name}=False to the waiting jobs that have GPUs")
-
-
-def _forget_holds() -> None:
-    """The gate's hook then logs the hosts that are held from the start."""
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(server.private_folder() + "/res_discovery/holds")
 
 
 def _has_default(job: Dict[str, str], names: List[str]) -> bool:

@@ -69,7 +69,7 @@ def limits_of_this_pbs() -> List[str]:
 
 
 PROBLEM = "GPU jobs' environments, tokens included, reach the MoM's log, which any user can read"
-# PBS's default less 0x100. It keeps 0x2, without which the hook sends all its values in each run.
+# PBS's default less 0x100.
 FIX = [
     "# as root on each; if mom_priv/config has a $logevent already, take 0x100 out of that instead",
     f"{SHELL_SETUP}; cd {SHELL_MOM_PRIV} && printf '\\n$logevent 0x2ff\\n' >> config "

@@ -5,7 +5,8 @@ from collections import defaultdict
 from typing import Dict, List
 
 from ...config.file import Config
-from ..pbs.nodes import Node, is_indirect
+from ...model.values import is_indirect
+from ..pbs.nodes import Node
 from ..ui import terminal
 from . import ownership
 
@@ -32,6 +33,11 @@ def within_reach(cluster: List[Node], config: Config) -> Dangers:
     return dict(found)
 
 
+def places(dangers: Dangers) -> str:
+    return "; ".join(f"{name} on {terminal.few(vnodes)}" for name, vnodes in dangers.items())
+
+
 def describe(dangers: Dangers) -> str:
-    places = "; ".join(f"{name} on {terminal.few(vnodes)}" for name, vnodes in dangers.items())
-    return f"pbs_server crashes when a hook overwrites an indirect value (@vnode): {places}"
+    return (
+        f"pbs_server crashes when a hook overwrites an indirect value (@vnode): {places(dangers)}"
+    )

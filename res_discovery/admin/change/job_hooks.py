@@ -1,4 +1,4 @@
-"""The optional job hooks, as `install --job-hooks` wants them."""
+"""The submit hook and the optional GPU hooks, as `install` wants them."""
 
 import math
 from typing import Dict
@@ -12,6 +12,7 @@ from ..pbs import cgroups_hook
 from ..pbs.hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
 from ..pbs.server import Listing
 from . import gpu_usage
+from .backup import Backup
 
 ALL, SUBMIT_ONLY = "all", "submit"
 _SUBMITS = "queuejob,modifyjob,movejob,resvsub"
@@ -31,12 +32,17 @@ def installed(live: Dict[str, Hook]) -> str:
     return SUBMIT_ONLY if ours else ""
 
 
+def chosen(live: Dict[str, Hook], backup: Backup) -> str:
+    """Gives what an `install` with neither option wants: the submit hook, unless it was refused."""
+    return installed(live) or ("" if backup.without_job_hooks else SUBMIT_ONLY)
+
+
 def wanted(
     config: Config, live: Dict[str, Hook], discovery: Hook, which: str, defined: Listing
 ) -> Dict[str, Hook]:
     """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
     common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
-    site = builder.read_site(discovery.script)._replace(server_has={})
+    site = builder.read_site(discovery.script)._replace(server_has={}, installation="")
     submit = Hook({**common, "event": _SUBMITS}, builder.script("submit_hook", "server", site), b"")
     if which == SUBMIT_ONLY:
         return {SUBMIT: submit}

@@ -6,10 +6,11 @@ from typing import Dict, List, Optional
 
 from ...base.errors import ConfigError
 from ...config.file import Config
+from ...model.values import is_indirect
 from ..fleet.profiles import BLANK, grouped
 from ..pbs import cgroups_hook
 from ..pbs.hooks import DISCOVERY, Hook, of_others
-from ..pbs.nodes import Node, is_indirect
+from ..pbs.nodes import Node
 from ..ui import terminal
 from . import ownership
 from .backup import Backup

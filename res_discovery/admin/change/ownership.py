@@ -10,13 +10,13 @@ from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE, NGPUS
 from ...discovery.settings import Settings
 from ...model.resources import Resource
-from ...model.values import NEUTRAL, NUMBERS, Value, clean
+from ...model.values import NEUTRAL, NUMBERS, Value, clean, is_indirect
 from ...probes.gpu.keys import ASSIGN
 from ...probes.spec import RATING
 from ...rules import definitions as definition_rules
 from ...rules import publication
 from ..pbs.hooks import Hook
-from ..pbs.nodes import Node, Vnode, is_indirect
+from ..pbs.nodes import Node, Vnode
 from ..ui import terminal
 from .backup import Backup
 from .stranding import FOUND
@@ -52,13 +52,13 @@ def resources_of(config: Optional[Config], node: Node) -> Dict[str, Resource]:
 
 def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
     """Gives each text that the hook writes, or FOUND where only the host knows it."""
-    fixed, texts = fixed_values(settings), {}
+    fixed, unplaced, texts = fixed_values(settings), settings.unplaced(), {}
     for name, resource in settings.resources().items():
         defined = types.get(name.lower(), resource.kind)  # `install` defines what is missing.
         if name in fixed:
             value, is_single = clean(resource.kind, fixed[name]), name in settings.single_value
             texts[name] = publication.text_of(resource, value, defined, is_single)
-        elif definition_rules.is_compatible(resource.kind, defined):
+        elif definition_rules.is_compatible(resource.kind, defined) and name not in unplaced:
             texts[name] = FOUND
     return {name: text for name, text in texts.items() if text is not None}
 

@@ -20,7 +20,7 @@ EXAMPLES = ["doctor", "doctor --json"]
 _SUBJECTS = (
     health_checks.many_held,
     checks.discovery_hook,
-    checks.optional_hooks,
+    checks.other_hooks,
     checks.resources,
     checks.schedulers,
     checks.hosts,

@@ -4,12 +4,20 @@ import argparse
 from collections import defaultdict
 from typing import Any, Dict, List, Optional
 
-from ...base.errors import CommandError
+from ...base.errors import CommandError, ConfigError
 from ...bundle import builder
+from ...config import order
 from ...config.file import Config, default_config
 from ...health.keys import GPU_FAULTS_HOLD, GPU_JOBS
 from ...model.faults import GPU_DEGRADED
-from ...model.resources import JOB_RESOURCES, STAMP, USAGE_RESOURCES, Resource
+from ...model.resources import (
+    INSTALLATION,
+    JOB_RESOURCES,
+    STAMP,
+    USAGE_RESOURCES,
+    WITH_SUBMIT_HOOK,
+    Resource,
+)
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN, USAGE
 from ...rules import definitions, sched_config
@@ -22,14 +30,20 @@ from ..change import (
     gpu_assign,
     gpu_usage,
     indirect,
+    installation,
     job_hooks,
     leftovers,
     ownership,
+    previous_hook,
+    server_hook,
+    withdrawal,
 )
 from ..change.hold_forecast import HoldForecast
 from ..change.preview import Preview
 from ..change.site import Site
-from ..pbs import cgroups_hook, hooks, node_values, server, server_files, workload
+from ..change.withdrawal import Withdrawal
+from ..fleet.profiles import BLANK
+from ..pbs import cgroups_hook, hooks, mom_memory, node_values, server, server_files, workload
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal
@@ -40,6 +54,17 @@ SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
 EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --wait"]
 # The server sends hosts new definitions a second late, and the hook skips what is not defined.
 DEFINITIONS_DELAY = 2.5
+_PATTERNS_SHOWN = 10
+# The job hooks come first, so that no host offers GPUs before it can give them.
+_ORDER_OF_HOOKS = (
+    hooks.SUBMIT,
+    hooks.GPU_END,
+    hooks.GPU_START,
+    hooks.PREVIOUS,
+    DISCOVERY,
+    hooks.GATE,
+    hooks.SERVER,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,12 +77,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=job_hooks.ALL,
         choices=(job_hooks.ALL, job_hooks.SUBMIT_ONLY),
-        help="add the job hooks, or with =submit only that one; upgrades keep them",
+        help="add the GPU hooks; with =submit, have only the submit hook, as at first",
     )
-    add("--no-job-hooks", action="store_false", dest="job_hooks", help="remove them")
+    add(
+        "--no-job-hooks",
+        action="store_false",
+        dest="job_hooks",
+        help="leave out the submit hook too; upgrades keep that",
+    )
     add("--gate", action="store_true", help="keep new jobs off degraded hosts; upgrades keep it")
     add("--no-gate", action="store_false", dest="gate", help="stop that, also for waiting jobs")
-    add("--force", action="store_true", help="install even if the gate would hold many hosts")
+    add("--keep", action="store_true", help="leave the values that the hook gives up, as yours")
+    add("--force", action="store_true", help="go on though it strands jobs or holds many hosts")
     add(
         "--wait",
         nargs="?",
@@ -96,6 +127,8 @@ class _Installation(Site):
         old_gate = gate.in_force(self.in_force, self.backup)
         wants_gate = bool(old_gate) if arguments.gate is None else arguments.gate
         self.config = ownership.tried_on(self.nodes, Config(config.data, self.kept, wants_gate))
+        self.require_an_effective_order()
+        installation.require_the_name(self.definitions)
         summed = ownership.summed_values(self.nodes, self.config, self.in_force)
         self.unset: node_values.Changes = {v: dict.fromkeys(texts) for v, texts in summed.items()}
         self.written = ownership.written_values(self.nodes, self.config)
@@ -110,6 +143,23 @@ class _Installation(Site):
         self.holds = HoldForecast(
             self.nodes, self.in_force, self.config, bool(old_gate), wants_gate
         )
+        self.withdrawal = self.find_withdrawal()
+
+    def require_an_effective_order(self) -> None:
+        hosts = [node.natural().name for node in self.nodes]
+        hidden = order.hidden_patterns(self.config, hosts)
+        if hidden:
+            raise ConfigError("\n".join(hidden[:_PATTERNS_SHOWN]))
+
+    def find_withdrawal(self) -> Withdrawal:
+        """Notes in the backup what the new config leaves behind, and picks what would go stale."""
+        leftovers.record(self.backup, self.nodes, self.hook, self.config)
+        gate.note_releases(self.backup, self.released)
+        gate.note_releases(self.backup, self.emptied)
+        stale = leftovers.find(self.backup, self.nodes, self.hooks)
+        # A neutral value would put all those hosts in one place.
+        places = {*self.backup.places, *(self.in_force or Config()).places()}
+        return Withdrawal(self, stale, self.arguments.keep, unset=places)
 
     def run(self) -> Result:
         dry_run, plan = self.arguments.dry_run, self.plan
@@ -123,23 +173,40 @@ class _Installation(Site):
         facts.update(backup=self.backup.path, kept=settings.kept)
         facts.update(gate={**self.gate.to_json(), **self.holds.to_json()})
         refusal, lines = _refusal(conflicts, dangers), [*preview.lines(), *self.holds.lines()]
-        if self.holds.is_alarming() and not self.arguments.force:
-            refusal += self.holds.refusal()
+        if not self.arguments.force:
+            refusal += self.holds.refusal() if self.holds.is_alarming() else []
+            refusal += self.refusal_to_withdraw(preview)
         if dangers or (refusal and not dry_run):
             lines += [*refusal, "Nothing was changed."]
             return Result(Plan().result(dry_run, **facts).json, lines, FINDING)
         say_unless_json(self.arguments, [*lines, *self.gate.lines()])
-        self.note_what_is_left_behind()
+        absent_hosts.record(self.backup, self.nodes, self.hook, self.config)
         self.warn()
+        if hooks.PREVIOUS in wanted and plan.steps:
+            plan.notes.append(
+                f"the earlier hook goes on as {hooks.PREVIOUS} wherever this one does not publish, "
+                "until the config has neither log_only nor only_hosts"
+            )
         if not dry_run and (plan.steps or self.backup.unfinished):
             self.note_in_backup(wanted)
             self.carry_out()
         if self.seconds_to_wait is not None and not dry_run:
             facts["wait"] = self.wait(wanted[DISCOVERY], preview)
-        if not settings.log_only:
+        if not self.is_only_a_trial():
             plan.manual += preview.task()
         result = plan.result(dry_run, **facts)
         return Result(result.json, [*result.lines, "", *refusal], FINDING) if refusal else result
+
+    def refusal_to_withdraw(self, preview: Preview) -> List[str]:
+        pools = {name.lower() for texts in self.emptied.values() for name in texts}
+        names = {name.lower() for texts in self.withdrawal.changes.values() for name in texts}
+        stranded = [demand for demand in preview.stranded if demand.resource in names | pools]
+        of_the_site = [] if self.withdrawal.keeps else self.withdrawal.of_the_site()
+        return withdrawal.refusal(stranded, of_the_site, can_keep=bool(names))
+
+    def is_only_a_trial(self) -> bool:
+        """Under `log_only` no value changes, unless the hook has published some before."""
+        return self.config.shared.log_only and not self.withdrawal.changes
 
     def wait(self, hook: Hook, preview: Preview) -> Dict[str, Any]:
         wait = confirmation.Wait(self.hook or hook, hook, self.config, self.seconds_to_wait or 0)
@@ -171,9 +238,10 @@ class _Installation(Site):
         # Otherwise the gate changes nothing for the hosts, which then need no new script.
         has_gate = holds_gpu_jobs or (bool(self.gate.new) and settings.publish is not None)
         site = SiteFacts(self.kept, hand_set, has_gate=has_gate, stamps=self.wants_stamps())
+        name = site.stamp(builder.build_name(), hooks.importable(self.config))
+        which = self.chosen_job_hooks()
+        site = site._replace(installation=name + WITH_SUBMIT_HOOK if which else name)
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
-        which = self.arguments.job_hooks
-        which = job_hooks.installed(self.hooks) if which is None else which
         for key in (key for key in (ASSIGN, USAGE) if settings[key] and which != job_hooks.ALL):
             raise CommandError(f"{key.path} needs the job hooks: give --job-hooks, or remove it")
         if holds_gpu_jobs and not which:
@@ -181,21 +249,35 @@ class _Installation(Site):
         optional = {}
         if which:
             optional = job_hooks.wanted(self.config, self.hooks, discovery, which, self.definitions)
-        if self.gate.new:
-            optional[hooks.GATE] = gate.keeper(self.gate.new, discovery, self.config)
-        return {DISCOVERY: discovery, **optional}
+        previous = previous_hook.wanted(self, self.config)
+        if previous:
+            optional[hooks.PREVIOUS] = previous
+        periodic = server_hook.wanted(
+            self.config, discovery, self.backup, self.schedulers, bool(self.gate.new)
+        )
+        return {DISCOVERY: discovery, hooks.SERVER: periodic, **optional}
+
+    def chosen_job_hooks(self) -> str:
+        given = self.arguments.job_hooks
+        if given is None:
+            return job_hooks.chosen(self.hooks, self.backup)
+        return given or ""
 
     def hand_set_values(self) -> Dict[str, Dict[str, str]]:
         """For the hosts to log what they would overwrite."""
         holders: Dict[str, Dict[str, List[str]]] = defaultdict(lambda: defaultdict(list))
         for vnode in (node.natural() for node in self.nodes):
             for name in sorted(vnode.available.keys() & self.config.resources().keys()):
-                holders[name][vnode.available[name]].append(vnode.name)
+                text = self.withdrawal.changes.get(vnode.name, {}).get(name, vnode.available[name])
+                if text and text not in BLANK:
+                    holders[name][text].append(vnode.name)
         return {k: {text: " ".join(v) for text, v in found.items()} for k, found in holders.items()}
 
     def plan_changes(self, wanted: Dict[str, Hook]) -> None:
         plan, resources = self.plan, list(self.config.resources().values())
         node_values.plan_resumption(plan)
+        mom_memory.plan_resumption(plan, self.definitions)
+        resources.append(INSTALLATION)
         resources += [STAMP] if self.wants_stamps() else []
         if hooks.GPU_START in wanted:
             resources += JOB_RESOURCES.values()
@@ -203,12 +285,13 @@ class _Installation(Site):
             resources += [USAGE_RESOURCES[name] for name in usage if name not in self.definitions]
         self.plan_definitions(resources)
         self.plan_schedulers()
+        name = builder.read_site(wanted[DISCOVERY].script).installation
+        installation.plan_setting(plan, self, self.config, name)
         # A job that asked for such a pool would start with no GPU once hosts have the new config.
         node_values.plan_changes(
             plan, self.vnodes, self.emptied, "empty the pools that are removed"
         )
-        # The job hooks come first, so that no host offers GPUs before it can give them.
-        for name in (hooks.SUBMIT, hooks.GPU_END, hooks.GPU_START, DISCOVERY, hooks.GATE):
+        for name in _ORDER_OF_HOOKS:
             if name == DISCOVERY:
                 self.plan_gpu_terms()
             if name in wanted:
@@ -224,6 +307,7 @@ class _Installation(Site):
         node_values.plan_changes(plan, self.vnodes, self.unset, summary)
         summary = "clear the faults of hosts whose health the hook no longer checks"
         node_values.plan_changes(plan, self.vnodes, self.released, summary)
+        self.withdrawal.plan(plan)
         self.gate.plan(plan)
 
     def plan_gpu_terms(self) -> None:
@@ -236,7 +320,7 @@ class _Installation(Site):
         plan, added = self.plan, self.backup.added_resources
         new = [each for each in resources if each.name.lower() not in self.definitions]
         for resource in new:
-            plan.qmgr(f"create resource {resource.name} type={resource.kind},flag={resource.flag}")
+            plan.qmgr(definitions.creation(resource))
         if new:
             plan.summary.append(f"define {count(len(new), 'resource')}")
             plan.pause(DEFINITIONS_DELAY)
@@ -249,7 +333,9 @@ class _Installation(Site):
                 plan.warnings.append(f"{problem}; `res-discovery doctor` has the fix")
 
     def plan_schedulers(self) -> None:
-        names = list(self.config.resources())
+        defined = {*self.definitions, *map(str.lower, self.config.resources())}
+        heeded = server_hook.host_resources(self.config, self.backup)
+        names = [name for name in heeded if name.lower() in defined]
         for scheduler in {each.path: each for each in self.schedulers}.values():
             if scheduler.text is None:
                 self.plan.manual.append(
@@ -266,10 +352,11 @@ class _Installation(Site):
 
     def preview(self, wanted: Hook) -> Preview:
         changes = forecast.changes(self.nodes, self.in_force, self.config, self.definitions)
-        if self.in_force and self.in_force.shared.log_only and not self.plan.steps:
+        if self.config.shared.log_only and (self.withdrawal.changes or not self.plan.steps):
             changes = {}
-        for vnode, texts in [*self.unset.items(), *self.released.items(), *self.emptied.items()]:
-            changes.setdefault(vnode, {}).update(texts)
+        for certain in (self.unset, self.released, self.emptied, self.withdrawal.changes):
+            for vnode, texts in certain.items():
+                changes.setdefault(vnode, {}).update(texts)
         resources = self.config.resources()
         written_before = ownership.written_values(self.nodes, self.in_force)
         given_up = ownership.without(written_before, self.written)
@@ -278,18 +365,9 @@ class _Installation(Site):
             also.update(sched_config.missing(scheduler.text or "", resources))
         if f"delete hook {hooks.GPU_START}" in self.plan.steps:
             also.update(JOB_RESOURCES)
-        preview = Preview(self.hook, wanted, trial=self.config.shared.log_only)
+        preview = Preview(self.hook, wanted, trial=self.is_only_a_trial())
         preview.assess(self.vnodes, changes, also, resources, self.definitions)
         return preview
-
-    def note_what_is_left_behind(self) -> None:
-        before = self.backup.left_behind
-        leftovers.record(self.backup, self.nodes, self.hook, self.config)
-        gate.note_releases(self.backup, self.released)
-        gate.note_releases(self.backup, self.emptied)
-        absent_hosts.record(self.backup, self.nodes, self.hook, self.config)
-        if self.plan.steps and ownership.without(self.backup.left_behind, before):
-            node_values.plan_saving(self.plan, self.vnodes)
 
     def note_in_backup(self, wanted: Dict[str, Hook]) -> None:
         """Notes the new config, and the hooks and values that are about to be replaced."""
@@ -300,6 +378,7 @@ class _Installation(Site):
                 backup.hooks[name] = self.hooks[name]
         backup.node_values = ownership.merged(self.foreign, backup.node_values)
         backup.config = self.config.data
+        backup.without_job_hooks = hooks.SUBMIT not in wanted
         backup.places = sorted({*backup.places, *self.config.places()})
 
     def carry_out(self) -> None:
@@ -329,11 +408,9 @@ class _Installation(Site):
         if self.plan.steps:
             self.plan.notes += gpu_usage.notes(self.config, self.hooks, self.definitions)
         self.warn_of_logged_environments()
-        stale = leftovers.find(self.backup, self.nodes, self.hooks)
-        if stale:
-            warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
-        if self.backup.hosts_behind:
-            text = absent_hosts.describe(self.backup.hosts_behind, self.nodes)
+        behind = absent_hosts.still_down(self.backup, self.nodes)
+        if behind:
+            text = absent_hosts.describe(behind, self.nodes)
             warnings.append("\n".join([text, *absent_hosts.STEP]))
 
     def warn_of_logged_environments(self) -> None:

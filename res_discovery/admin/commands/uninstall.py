@@ -6,14 +6,14 @@ from typing import Dict, List
 from ...base.errors import CommandError
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...model.resources import JOB_RESOURCES
+from ...model.values import is_indirect
 from ...rules import sched_config
-from ..change import absent_hosts, deletion, gate, indirect, leftovers, ownership
+from ..change import absent_hosts, deletion, gate, indirect, installation, leftovers, ownership
 from ..change.preview import Preview
 from ..change.site import Site
-from ..pbs import hooks, node_values, server, server_files
+from ..pbs import hooks, mom_memory, node_values, server, server_files
 from ..pbs.hooks import DISCOVERY
 from ..pbs.node_values import Changes
-from ..pbs.nodes import is_indirect
 from ..pbs.plan import Plan
 from ..ui import terminal
 from ..ui.command import FINDING, Result, add_dry_run, say_unless_json
@@ -137,12 +137,16 @@ class _Removal(Site):
             live[name] = live[name]._replace(attributes=attributes)
         if plan.steps:
             plan.pause(SETTLING_TIME)
+        installation.plan_unsetting(plan)
         self.gate.plan(plan)
         node_values.plan_resumption(plan)
+        mom_memory.plan_resumption(plan, self.definitions)
         if self.hook and not self.restore:
             node_values.plan_saving(plan, self.vnodes)
         summary = "put back the nodes' values" if self.restore else "clear the hosts' faults"
         node_values.plan_changes(plan, self.vnodes, changes, summary)
+        # The server sends definitions to the hosts only while it has some hook for them.
+        self.plan_deletions(changes, deletions)
         for name in self.ours:
             # PBS cannot take a config or a period off a hook, so a saved one without is made anew.
             saved = self.saved_hooks.get(name)
@@ -151,7 +155,14 @@ class _Removal(Site):
                 del live[name]
         for name, hook in self.saved_hooks.items():
             hooks.plan_hook(plan, name, live.get(name), hook)
-        deletion.plan_deletions(plan, deletions)
+
+    def plan_deletions(self, changes: Changes, deletions: List[str]) -> None:
+        unset = {name for texts in changes.values() for name, text in texts.items() if text is None}
+        forgotten = sorted(unset.union(deletions))
+        if forgotten:
+            mom_memory.plan_forgetting(self.plan, forgotten)
+            deletion.plan_deletions(self.plan, deletions)
+            mom_memory.plan_ending(self.plan)
 
     def plan_schedulers(self, staying: Dict[str, str]) -> None:
         """A scheduler ignores a request for a name that is not on its line, so a name stays there
@@ -162,7 +173,9 @@ class _Removal(Site):
         defined = self.definitions.keys() - {name.lower() for name in gone}
         for scheduler in {each.path: each for each in self.schedulers}.values():
             saved = self.backup.sched_configs.get(scheduler.path)
-            if not saved:
+            if not saved:  # It is newer than `install`, and the server's hook has edited it.
+                if scheduler.text is not None:
+                    self.plan.edit(scheduler, sched_config.remove(scheduler.text, gone))
                 continue
             names = [name for name in saved["added"] if name.lower() not in defined]
             if scheduler.text is None:
@@ -200,15 +213,10 @@ class _Removal(Site):
         stale = {v: {k: t for k, t in texts.items() if k not in gone} for v, texts in found.items()}
         if any(stale.values()) and not self.restore:
             plan.warnings.append("\n".join([leftovers.describe(stale), *leftovers.COMMANDS]))
-        if self.hook and self.backup.hosts_behind:
-            text = absent_hosts.describe(self.backup.hosts_behind, self.nodes)
+        behind = absent_hosts.still_down(self.backup, self.nodes)
+        if self.hook and behind:
+            text = absent_hosts.describe(behind, self.nodes)
             plan.warnings.append("\n".join([text, *absent_hosts.STEP]))
-        if self.thorough and plan.summary:
-            plan.warnings.append(
-                "restart the MoMs before the server's next restart, or they will send it the "
-                "hook's values again, and PBS will define those resources again. To keep a MoM's "
-                "jobs running, stop it with SIGINT and start it with `pbs_mom -p`"
-            )
         plan.notes += [_LEFT_ON_HOSTS] if self.ours else []
         plan.manual += preview.task()
         if staying:

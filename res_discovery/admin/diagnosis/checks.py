@@ -9,10 +9,18 @@ from typing import Dict, Iterator, List
 from ... import __version__
 from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...bundle import builder
+from ...config import order
 from ...model.faults import FAULTS
-from ...model.resources import ERRORS, JOB_RESOURCES, LOGEVENT, USAGE_RESOURCES, Resource
+from ...model.resources import (
+    ERRORS,
+    INSTALLATION,
+    JOB_RESOURCES,
+    LOGEVENT,
+    USAGE_RESOURCES,
+    Resource,
+)
 from ...rules import definitions, sched_config
-from ..change import gpu_usage, job_hooks, ownership
+from ..change import gpu_usage, installation, job_hooks, ownership, server_hook
 from ..pbs import hooks
 from ..pbs.hooks import DISCOVERY, Hook
 from ..ui.ranges import compact
@@ -43,6 +51,12 @@ def discovery_hook(now: Situation) -> Iterator[Check]:
     yield verdict("config", now.config_error, "valid", now.config_error, fix)
     for warning in now.config.warnings:
         yield Check("config", WARN, warning, now.edit_config("mend that"))
+    for hidden in order.hidden_patterns(now.config, [node.natural().name for node in now.nodes]):
+        yield Check("config", FAIL, hidden, now.edit_config("mend that"))
+    name = builder.read_site(now.hook.script).installation
+    if name and installation.on_server()[:1] != [name]:
+        detail = f"the server's {INSTALLATION.name} does not name this hook, so hosts send little"
+        yield Check("installation", FAIL, detail, [INSTALL])
     if now.config.shared.log_only:
         yield Check("log_only", WARN, _trial(now), now.edit_config("remove log_only"))
     for name, shared in hooks.rivals(now.hooks, now.config.resources()).items():
@@ -72,14 +86,21 @@ def _part_rivals(name: str, rival: Hook, shared: List[str]) -> List[str]:
     return [qmgr(f"set hook {name} enabled=false"), leave]
 
 
-def optional_hooks(now: Situation) -> Iterator[Check]:
-    which = job_hooks.installed(now.hooks)
-    if not which:
+def other_hooks(now: Situation) -> Iterator[Check]:
+    if now.hook is None or not now.hook.is_ours():
         return
     discovery = hooks.discovery_hook(now.config, now.hook)
-    install = INSTALL + " --job-hooks" + ("" if which == job_hooks.ALL else f"={which}")
-    optional = job_hooks.wanted(now.config, now.hooks, discovery, which, now.definitions)
-    for name, wanted in optional.items():
+    periodic = server_hook.wanted(now.config, discovery, now.backup, now.schedulers, bool(now.gate))
+    yield from _checks_of_hooks(now, {hooks.SERVER: periodic}, INSTALL)
+    which = job_hooks.chosen(now.hooks, now.backup)
+    if which:
+        install = INSTALL + " --job-hooks" if which == job_hooks.ALL else INSTALL
+        wanted = job_hooks.wanted(now.config, now.hooks, discovery, which, now.definitions)
+        yield from _checks_of_hooks(now, wanted, install)
+
+
+def _checks_of_hooks(now: Situation, expected: Dict[str, Hook], install: str) -> Iterator[Check]:
+    for name, wanted in expected.items():
         title = name[len(DISCOVERY) + 1 :] + " hook"
         if name not in now.hooks:
             yield Check(title, FAIL, f"{name} does not exist", [install])
@@ -112,7 +133,7 @@ def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[
 
 
 def resources(now: Situation) -> Iterator[Check]:
-    wanted = list(now.config.resources().values())
+    wanted = [*now.config.resources().values(), INSTALLATION]
     if job_hooks.installed(now.hooks) == job_hooks.ALL:
         wanted += JOB_RESOURCES.values()
         usage = gpu_usage.names(now.config, now.hooks, now.definitions)
@@ -188,9 +209,7 @@ def hosts(now: Situation) -> Iterator[Check]:
     if not errors:
         detail = "none but the faults below" if any(h.get(ERRORS) for h in now.hosts) else "none"
         yield Check("host errors", OK, detail)
-    # That would overwrite an indirect value at once.
-    republish = ["# first mend the indirect values"] if now.indirect else _REPUBLISH
-    fix = [*republish, "# if that does not help, look for res_discovery in the host's MoM log"]
+    fix = [*_REPUBLISH, "# if that does not help, look for res_discovery in the host's MoM log"]
     fix = fix if now.hook and now.hook.is_ours() else ["# first install the hook, as above"]
     bad = f"none on {compact(silent)}"
     yield verdict("host values", silent, "every host that is up reports", bad, fix)

@@ -4,12 +4,11 @@ from typing import Iterator
 
 from ...health import words
 from ...model.faults import DEGRADED, GPU_DEGRADED
-from ..change import gate, job_hooks, ownership
+from ..change import job_hooks, ownership
 from ..fleet import reservations, trouble
-from ..pbs import hooks, server
+from ..pbs import server
 from ..ui.ranges import compact
 from ..ui.terminal import count
-from .checks import hook_checks
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr
 
 
@@ -65,14 +64,6 @@ def the_gate(now: Situation) -> Iterator[Check]:
     if stuck:
         detail = f"holds {compact(stuck)}, where the hook no longer writes {now.gate}"
         yield Check("gate", FAIL, detail, [f"res-discovery clear {now.gate}"])
-    wanted = gate.keeper(now.gate, hooks.discovery_hook(now.config, now.hook), now.config)
-    if hooks.GATE not in now.hooks:
-        detail = "missing, so after a restart of the server, jobs can briefly start on bad hosts"
-        yield Check("gate hook", WARN, detail, [INSTALL])
-    else:
-        checks = hook_checks("gate hook", now.hooks[hooks.GATE], wanted, INSTALL)
-        faults = [check for check in checks if check.status != OK]
-        yield from faults or [Check("gate hook", OK, "enabled and current")]
 
 
 def _queues_of_gpus(now: Situation) -> Iterator[Check]:

@@ -15,17 +15,19 @@ from ..fit.columns import Columns
 from ..fit.pool import Pool
 from ..fleet.profiles import BLANK, grouped
 from ..pbs import node_values, server, workload
-from ..pbs.hooks import DISCOVERY
 from ..pbs.workload import Demand
 from ..ui.ranges import compact, natural_order
 from ..ui.terminal import abridge
-from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr
 
 
 def node_checks(now: Situation) -> Iterator[Check]:
-    stop = qmgr(f"set hook {DISCOVERY} enabled=false") + "  # at once, before its next refresh"
-    bad, fix = indirect.describe(now.indirect), [stop, *now.edit_config(indirect.REMEDY)]
-    yield verdict("indirect values", now.indirect, "none that the hook writes", bad, fix)
+    if now.indirect:
+        detail = f"hosts skip these, and install stops at them: {indirect.places(now.indirect)}"
+        yield Check("indirect values", WARN, detail, now.edit_config(indirect.REMEDY))
+    else:
+        yield Check("indirect values", OK, "none that the hook writes")
+    yield from _access_list(now)
     if os.path.exists(node_values.journal_path()):
         detail = "an interrupted command left some of the nodes' values unset"
         yield Check("interrupted", FAIL, detail, ["# run that command again, or:", INSTALL])
@@ -42,6 +44,17 @@ def node_checks(now: Situation) -> Iterator[Check]:
         if silent:
             detail = f"{compact(silent)} have not run the present hook and config yet"
             yield Check("hosts behind", WARN, detail, [f"{INSTALL} --wait"])
+
+
+def _access_list(now: Situation) -> Iterator[Check]:
+    for _, attributes in server.qstat("-B"):
+        has_a_list = attributes.get("acl_host_enable") == "True"
+        if has_a_list and attributes.get("acl_host_moms_enable") != "True":
+            detail = (
+                "a host that acl_hosts leaves out cannot ask the server before it sends, so it "
+                "sends only changes, and cannot see an indirect value"
+            )
+            yield Check("access list", WARN, detail, [qmgr("set server acl_host_moms_enable=True")])
 
 
 def defaults(now: Situation) -> Iterator[Check]:

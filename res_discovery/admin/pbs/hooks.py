@@ -44,8 +44,13 @@ SUBMIT = "res_discovery_submit"
 GPU_START = "res_discovery_gpu_start"
 GPU_END = "res_discovery_gpu_end"
 JOB_HOOKS = (SUBMIT, GPU_START, GPU_END)
+SERVER = "res_discovery_server"
+# An upgrade from release 1 removes this one, whose work the server's hook has taken over.
 GATE = "res_discovery_gate"
-NAMES = (DISCOVERY, *JOB_HOOKS, GATE)
+# The site's earlier hook runs under this name during a roll-out, and its script starts so.
+PREVIOUS = "res_discovery_previous"
+PREVIOUS_MARK = b"# res-discovery runs the site's earlier hook from here until the roll-out ends.\n"
+NAMES = (DISCOVERY, *JOB_HOOKS, SERVER, GATE, PREVIOUS)
 DEFAULT_FREQ = 120
 # The hook returns within `timeout` + 1 s. The rest is for a host that is short of CPU.
 ALARM_MARGIN = 15
@@ -64,7 +69,7 @@ class Hook(NamedTuple):
     config: bytes  # empty if it has none
 
     def is_ours(self) -> bool:
-        return builder.read_stamp(self.script) is not None
+        return builder.read_stamp(self.script) is not None or self.script.startswith(PREVIOUS_MARK)
 
     def number(self, attribute: str) -> int:
         return int(self.attributes.get(attribute) or 0)

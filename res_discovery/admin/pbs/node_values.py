@@ -12,9 +12,10 @@ from typing import ContextManager, Dict, Iterator, List, Optional
 
 from ...base.errors import CommandError
 from ...base.site_files import replace_keeping_owner
+from ...model.values import is_indirect
 from ..ui.terminal import Progress
 from . import server
-from .nodes import Vnode, is_indirect
+from .nodes import Vnode
 from .plan import Action, Plan
 
 # For each vnode, the text that each resource is to have. None unsets it.

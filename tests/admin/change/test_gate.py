@@ -1,6 +1,6 @@
 import pytest
 
-from res_discovery.admin.pbs.hooks import GATE
+from res_discovery.admin.pbs.hooks import SERVER
 from res_discovery.bundle import builder
 
 DEFAULT = "default_chunk.degraded"
@@ -9,6 +9,12 @@ BAD = {"degraded": "True", "node_faults": "gpu_reset.0000_3b_00.0"}
 
 def gated(server):
     return [name for name, job in server.jobs.items() if "degraded" in job["schedselect"]]
+
+
+def logs_holds(server):
+    return SERVER in server.hooks and bool(
+        builder.read_site(server.hooks[SERVER].python).health_names
+    )
 
 
 def test_it_is_off_until_asked_for_and_says_what_it_holds(admin, server):
@@ -27,7 +33,7 @@ def test_it_is_off_until_asked_for_and_says_what_it_holds(admin, server):
     assert "holds 1 host (node1) now. It does not apply to the 1 waiting job" in printed
     assert admin.run("install")[1] == "Nothing to change."
     admin.install(timeout=20)
-    assert (server.attributes[DEFAULT], GATE in server.hooks, admin.findings()) == (
+    assert (server.attributes[DEFAULT], logs_holds(server), admin.findings()) == (
         "False",
         True,
         {},
@@ -43,7 +49,7 @@ def test_taking_it_away_frees_the_waiting_jobs(admin, server, command):
         server.jobs[server.submit("1:ncpus=1", state=state)]["Priority"] = "-5"
     assert len(gated(server)) == 4
     assert admin.run(*command)[0] == 0, admin.printed
-    assert (gated(server), DEFAULT in server.attributes, GATE in server.hooks) == ([], False, False)
+    assert (gated(server), DEFAULT in server.attributes, logs_holds(server)) == ([], False, False)
     assert {job["Priority"] for job in server.jobs.values()} == {"-5"}
     assert admin.run(*command)[1] == "Nothing to change."
 
@@ -101,7 +107,10 @@ def test_it_follows_a_rename_and_needs_its_resource(admin, server):
     assert (status, "or give --no-gate" in printed) == (2, True)
     assert admin.run("install", *admin.config(rename={"degraded": "sick"}))[0] == 0
     assert server.jobs[job]["schedselect"] == "1:ncpus=1:sick=False"
-    assert (DEFAULT in server.attributes, b"'sick'" in server.hooks[GATE].python) == (False, True)
+    assert (DEFAULT in server.attributes, b"'sick'" in server.hooks[SERVER].python) == (
+        False,
+        True,
+    )
 
 
 def test_a_sites_own_resource_of_that_name_is_no_gate(admin, server):
@@ -128,6 +137,7 @@ def test_a_cluster_that_is_all_held_gets_no_advice_to_change_the_default(admin, 
 def test_the_gate_brings_health_with_it_whatever_is_published(admin, server, mom):
     def written():
         mom.site = builder.read_site(server.hooks["res_discovery"].python)._asdict()
+        mom.install(mom.site["installation"])
         return set(mom.run("EXECHOST_STARTUP").values)
 
     mom.configure(publish=["gpu_cap"])
@@ -187,12 +197,12 @@ GPU_JOBS = {"health": {"gpu_faults_hold": "gpu_jobs"}}
 def test_holding_only_gpu_jobs_needs_the_submit_hook_and_tells_it(admin, server):
     admin.install("--gate")
     assert "gpu_degraded" not in server.resources
-    status, printed = admin.run("install", *admin.config(**GPU_JOBS))
+    status, printed = admin.run("install", "--no-job-hooks", *admin.config(**GPU_JOBS))
     assert (status, "--job-hooks=submit" in printed) == (2, True)
     admin.install("--job-hooks=submit", **GPU_JOBS)
     assert (server.resources["gpu_degraded"]["type"], admin.findings()) == ("boolean", {})
     assert builder.read_site(server.hooks["res_discovery_submit"].python).has_gate
-    assert "gpu_degraded" in builder.read_site(server.hooks[GATE].python).health_names
+    assert "gpu_degraded" in builder.read_site(server.hooks[SERVER].python).health_names
 
 
 @pytest.mark.parametrize("command", [["install", "--no-gate"], ["uninstall"]])

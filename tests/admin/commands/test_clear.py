@@ -8,35 +8,91 @@ from ...support import write_config
 @pytest.mark.parametrize(
     ("keys", "named", "name", "after"),
     [
-        ({"only_hosts": "node1"}, "os on node2", "gpu_mem", {"node1": "16384mb", "node2": "0b"}),
+        ({"only_hosts": "node1"}, "-> 0b on node2", "gpu_mem", {"node1": "16384mb", "node2": "0b"}),
         ({"disable": "gpu_cap"}, "gpu_cap", "gpu_cap", {"node1": "None", "node2": "None"}),
-        ({"rename": {"os": "distro"}}, "os on node[1-2]", "os", {"node1": "None", "node2": "None"}),
-        ({}, "ngpus on node1", "ngpus", {"node1": "0"}),
+        (
+            {"rename": {"os": "distro"}},
+            "-> None on node[1-2]",
+            "os",
+            {"node1": "None", "node2": "None"},
+        ),
+        ({}, "4 -> 0 on node1", "ngpus", {"node1": "0"}),
     ],
 )
-def test_install_and_doctor_name_them_and_one_command_clears(
-    admin, server, keys, named, name, after
-):
+def test_the_same_install_withdraws_them(admin, server, keys, named, name, after):
     admin.install(gpu={"set_ngpus": True})
     if name == "ngpus":
         server.report("node1", ngpus="4")
-    printed = admin.run("install", *admin.config(**keys))[1]
-    assert (named in printed, "res-discovery clear" in printed) == (True, True)
-    assert server.log[-1] == "unset node @default resources_available.walltime"
-    check = admin.findings()["stale values"]
-    assert named in check["detail"]
-    before = server.state()
-    admin.paste(check["fix"])
-    assert (server.values(name), admin.findings()) == (after, {})
-    assert admin.run("clear") == (0, "Nothing to change.")
+    before = server.values(name)
+    status, printed = admin.run("install", *admin.config(**keys))
+    assert (status, server.values(name), admin.findings()) == (0, after, {})
+    assert named in printed
+    assert admin.run("install") == admin.run("clear") == (0, "Nothing to change.")
     (undo,) = server.home.glob("server_priv/res_discovery/cleared-*.qmgr")
     server.qmgr(*undo.read_text().splitlines())
-    assert server.state() == before
+    assert server.values(name) == before
+
+
+def test_so_it_does_a_place_that_a_pattern_no_longer_gives(admin, server):
+    admin.install(custom={"rack": {"hostname": "node(.)"}})
+    server.report("node1", rack="1")
+    server.report("node2", rack="2")
+    admin.run("install", *admin.config(custom={"rack": {"hostname": "node(1)"}}))
+    assert (server.values("rack"), "rack" in server.forgotten) == ({"node1": "1"}, True)
+
+
+@pytest.mark.parametrize("options", [[], ["--dry-run"]])
+def test_it_stops_first_if_that_strands_a_job(admin, server, options):
+    admin.install()
+    job = server.submit("1:gpu_cap=sm_70")
+    before = server.state()
+    status, printed = admin.run("install", *admin.config(disable="gpu_cap"), *options)
+    assert (status, server.state()) == (1, before)
+    assert f"withdraws values of gpu_cap, and would strand job {job}" in printed
+    assert "give --keep" in printed
+    assert "give --force" in printed
+
+
+def test_it_does_not_stop_while_another_host_serves_the_job(admin, server):
+    admin.install()
+    server.submit("1:gpu_cap=sm_70")
+    assert admin.run("install", *admin.config(only_hosts="node1"))[0] == 0
+
+
+@pytest.mark.parametrize(("option", "left"), [("--keep", "V100"), ("--force", "None")])
+def test_it_stops_before_it_drops_what_it_took_over(admin, server, option, left):
+    server.qmgr("create resource gpu_type type=string,flag=h")
+    server.report("node1", gpu_type="V100")
+    rules = [{"if": {"gpu_model": "v100"}, "then": "V100"}]
+    admin.install("--adopt", custom={"gpu_type": {"type": "string", "rules": rules}})
+    status, printed = admin.run("install", *admin.config())
+    assert (status, "drops gpu_type" in printed) == (1, True)
+    assert admin.run("install", option, *admin.config())[0] == 0
+    assert (server.values("gpu_type"), admin.findings()) == ({"node1": left}, {})
+    assert admin.run("install") == (0, "Nothing to change.")
+    admin.run("uninstall", "--restore")
+    assert server.values("gpu_type") == {"node1": "V100"}
+
+
+def test_an_interrupted_withdrawal_is_finished_by_the_next_install(admin, server):
+    admin.install()
+    server.interrupt_at = "set node node2"
+    assert admin.run("install", *admin.config(disable="os"))[0] == 130
+    assert admin.run("install")[0] == 0
+    assert set(server.values("os").values()) == {"None"}
+
+
+def test_log_only_withdraws_what_the_hook_had_published(admin, server):
+    admin.install()
+    status, printed = admin.run("install", *admin.config(log_only=True))
+    assert (status, set(server.values("gpu_cap").values())) == (0, {"None"})
+    assert "without log_only" not in printed
+    assert admin.run("install") == (0, "Nothing to change.")
 
 
 def test_a_value_that_was_set_since_or_is_kept_stays(admin, server):
     admin.install()
-    admin.run("install", *admin.config(disable=["os", "gpu_cap"]))
+    admin.run("uninstall")
     server.report("node1", os="by_hand")
     admin.run("clear", "gpu_cap", "--keep")
     before = server.state()
@@ -44,8 +100,9 @@ def test_a_value_that_was_set_since_or_is_kept_stays(admin, server):
     assert server.state() == before
     admin.run("clear")
     assert server.values("os") == {"node1": "by_hand", "node2": "None"}
-    assert "restart those hosts' MoMs" in admin.run("clear", "--unset")[1]
+    assert "restart" not in admin.run("clear", "--unset")[1]
     assert (server.values("os"), len(server.values("gpu_cap"))) == ({"node1": "by_hand"}, 2)
+    assert ("os" in server.forgotten, "gpu_cap" in server.forgotten) == (True, False)
     assert admin.run("clear", "nonesuch")[0] == 2
 
 
@@ -65,7 +122,8 @@ def test_what_another_hook_has_taken_over_is_not_stale(admin, server):
     server.report("node1", ngpus="4")
     server.add_hook("cgroups", "execjob_begin", "", '{"cgroup": {"devices": {"enabled": true}}}')
     server.add_hook("mine", "exechost_periodic", "v.resources_available['os'] = x")
-    assert not admin.json("install", *admin.config(disable="os"))["warnings"]
+    admin.run("install", *admin.config(disable="os"))
+    assert (server.values("ngpus"), server.values("os")["node1"]) == ({"node1": "4"}, "rocky9,el9")
 
 
 def test_it_says_which_job_then_has_no_host(admin, server):

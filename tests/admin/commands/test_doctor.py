@@ -91,10 +91,30 @@ def test_an_indirect_value_that_was_set_afterwards(admin, server):
     del server.nodes["node1"].values["discovery_errors"]
     findings = admin.findings()
     assert "gpu_mem on node2" in findings["indirect values"]["detail"]
-    for check in findings.values():
-        admin.paste(check["fix"])
-    assert server.hooks[HOOK].attributes["enabled"] == "false"
+    assert findings["indirect values"]["status"] == "warn"
     assert admin.run("install")[0] == 1
+
+
+def test_hosts_that_may_not_ask_the_server(admin, server):
+    admin.install()
+    server.qmgr("set server acl_host_enable=True")
+    admin.paste(admin.findings()["access list"]["fix"])
+    assert admin.findings() == {}
+
+
+@pytest.mark.parametrize(
+    ("damage", "check"),
+    [
+        ("set server resources_available.discovery_install=other", "installation"),
+        ("delete hook res_discovery_server", "server hook"),
+        ("delete hook res_discovery_submit", "submit hook"),
+    ],
+)
+def test_what_a_plain_install_puts_in_is_checked(admin, server, damage, check):
+    admin.install()
+    server.qmgr(damage)
+    admin.paste(admin.findings()[check]["fix"])
+    assert admin.findings() == {}
 
 
 @pytest.mark.parametrize(
@@ -340,7 +360,7 @@ def test_a_script_that_was_edited_is_named_as_such_and_install_mends_it(admin, s
 def test_every_hook_that_is_intact_has_a_line(admin):
     admin.install("--gate", "--job-hooks")
     lines = {c["name"]: c["status"] for c in admin.json("doctor")["checks"]}
-    hooks = ["hook version", "submit hook", "gpu_start hook", "gpu_end hook", "gate hook"]
+    hooks = ["hook version", "submit hook", "gpu_start hook", "gpu_end hook", "server hook"]
     assert [lines[name] for name in hooks] == ["ok"] * 5
 
 

@@ -38,10 +38,11 @@ def test_a_first_install_and_a_second(admin, server):
     assert (
         "create resource gpu_cap type=string_array,flag=h" in admin.run("install", "--dry-run")[1]
     )
-    assert (server.state(), os.listdir(server.home / "server_priv")) == (before, [])
+    assert (server.state(), os.listdir(server.home / "server_priv")) == (before, ["hooks"])
     status, printed = admin.run("install")
     assert (status, f"Hook: none -> {__version__}" in printed) == (0, True)
-    assert list(server.resources) == [name for name in CATALOGUE if name != "gpu_degraded"]
+    assert set(server.resources) == {*CATALOGUE, "discovery_install"} - {"gpu_degraded"}
+    assert set(server.hooks) == {HOOK, HOOK + "_submit", HOOK + "_server"}
     assert ", gpu_cap, " in server.sched_config.read_text()
     assert server.hooks[HOOK].attributes["enabled"] == "true"
     assert admin.run("install") == (0, "Nothing to change.")
@@ -50,7 +51,7 @@ def test_a_first_install_and_a_second(admin, server):
 def test_the_period_changes_only_while_the_hook_is_disabled(admin):
     admin.install()
     script = admin.json("install", "--freq", "9")["qmgr"]
-    assert [line.split()[-1] for line in script] == ["enabled=false", "freq=9", "enabled=true"]
+    assert [line.split()[-1] for line in script] == ["enabled=false", "freq=9", "enabled=true"] * 2
 
 
 def test_it_stops_at_the_sites_values_and_shows_who_depends_on_them(admin, in_use):
@@ -214,8 +215,42 @@ def test_a_kept_name_can_be_handed_over(admin, server, novelty):
     assert (admin.json("install")["changed"], admin.findings()) == (False, {})
 
 
-def test_a_host_that_is_down_is_named_with_the_step(admin, server):
+def installation(server):
+    return server.attributes["resources_available.discovery_install"].split(",")
+
+
+def test_a_host_that_is_down_will_learn_what_to_leave_alone(admin, server):
     admin.install()
+    server.nodes["node2"].state = "state-unknown,down"
+    for name in ("os", "gpu_cap"):
+        assert not admin.json("install", "--adopt", *admin.config(disable=name))["warnings"]
+    name = builder.read_site(server.hooks[HOOK].python).installation
+    assert installation(server) == [name, "gpu_cap", "os"]
+    server.nodes["node2"].state = "free"
+    assert admin.run("install") == (0, "Nothing to change.")
+    admin.run("install", *admin.config(disable="gpu_cap", timeout=9))
+    assert len(installation(server)) == 1
+    admin.run("uninstall")
+    assert "resources_available.discovery_install" not in server.attributes
+
+
+def test_a_discovery_install_of_the_sites_is_not_taken(admin, server):
+    server.qmgr("create resource discovery_install type=long")
+    assert admin.run("install") == (
+        2,
+        "res-discovery install: the site has defined discovery_install, which the hook needs",
+    )
+
+
+def test_an_upgrade_puts_the_servers_hook_in_place_of_the_gates(admin, server):
+    server.add_hook(HOOK + "_gate", "periodic", builder.script("server_hook", "server"))
+    admin.install("--gate")
+    assert HOOK + "_gate" not in server.hooks
+
+
+def test_one_whose_hook_does_not_ask_the_server_is_named_with_the_step(admin, server):
+    admin.install()
+    server.hooks[HOOK].python = builder.script()
     server.nodes["node2"].state = "state-unknown,down"
     assert not admin.json("install", *admin.config(timeout=9))["warnings"]
     printed = admin.run("install", *admin.config(disable="os"))[1]
@@ -227,18 +262,21 @@ def test_a_host_that_is_down_is_named_with_the_step(admin, server):
     assert "hosts behind" not in admin.findings()
 
 
-def test_the_submit_hook_alone(admin, server):
+def test_the_choice_of_job_hooks_is_remembered(admin, server):
     def state():
         return len(server.hooks), "gpu_mps" in server.resources
 
-    admin.install("--job-hooks=submit")
-    assert (state(), admin.json("install")["changed"], admin.findings()) == ((2, False), False, {})
+    admin.install()
+    assert (state(), admin.json("install")["changed"], admin.findings()) == ((3, False), False, {})
     admin.run("install", "--job-hooks")
-    assert (state(), admin.json("install")["changed"]) == ((4, True), False)
+    assert (state(), admin.json("install")["changed"]) == ((5, True), False)
     admin.run("install", "--job-hooks=submit")
-    assert state() == (2, False)
+    assert state() == (3, False)
     admin.run("install", "--no-job-hooks")
-    assert state() == (1, False)
+    admin.install(timeout=9)
+    assert (state(), admin.findings()) == ((2, False), {})
+    admin.run("install", "--job-hooks=submit")
+    assert state() == (3, False)
 
 
 def test_an_interrupted_install_can_be_run_again(admin, server):
@@ -360,7 +398,7 @@ def test_doctor_warns_where_jobs_are_suspended_for_their_gpus(
 def test_no_job_can_start_between_the_steps_of_an_install(admin, server):
     first = admin.json("install", "--job-hooks", *admin.config(gpu={"assign": True}))["qmgr"]
     enabled = [line.split()[2] for line in first if line.endswith("enabled=true")]
-    assert enabled[-1] == "res_discovery"
+    assert enabled[-2:] == ["res_discovery", "res_discovery_server"]
     for name in ("start", "end"):
         hook = server.hooks[f"res_discovery_gpu_{name}"]
         hook.python = hook.python.replace(b" build ", b" build 0")
@@ -376,5 +414,6 @@ def test_the_last_change_to_a_hosts_hook_comes_after_a_pause(admin, server, monk
     admin.install()
     admin.install(*change)
     lines = [(n, line) for script in scripts for n, line in enumerate(script)]
-    enabling = [n for n, line in lines if "enabled=true" in line and "submit" not in line]
+    lines = [(n, line) for n, line in lines if "_submit" not in line and "_server" not in line]
+    enabling = [n for n, line in lines if "enabled=true" in line]
     assert (len(enabling) > 1, set(enabling)) == (True, {0})

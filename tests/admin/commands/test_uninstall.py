@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from res_discovery.admin.pbs import node_values
+from res_discovery.admin.pbs import mom_memory, node_values
 from res_discovery.config.file import Config
 
 from ...server_double import SCHED_CONFIG
@@ -56,7 +56,7 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     assert server.queues["gpu"] == {"default_chunk.gpu_vendor": "nvidia"}
     for part in (
         f"stranded gpu_cap=sm_70: job {waiting}",
-        f"done delete the definitions of {len(Config().resources()) - len(left)} resources",
+        f"done delete the definitions of {len(Config().resources()) + 1 - len(left)} resources",
         f"gpu_cap: used by job {waiting}",
         "os: asked for by a job, or by one in the history",
         "gpu_vendor: used by default_chunk.gpu_vendor of queue gpu",
@@ -70,6 +70,40 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     server.qmgr("unset queue gpu default_chunk.gpu_vendor", "delete resource cpu_model")
     assert admin.run("uninstall", "--restore")[0] == 0
     assert (set(server.resources), heeded(server)) == ({"spec"}, {"spec"})
+
+
+@pytest.mark.parametrize("option", ["--purge", "--restore"])
+def test_the_moms_forget_what_is_deleted_or_unset(admin, server, option):
+    server.qmgr("create resource os type=string,flag=h")
+    definitions = (server.home / "server_priv/resourcedef").read_text()
+    admin.install()
+    printed = admin.run("uninstall", option)[1]
+    assert "gpu_cap" in server.forgotten
+    assert ("os" in server.forgotten) == (option == "--restore")
+    assert (server.home / "server_priv/resourcedef").read_text() == definitions
+    assert "restart" not in printed
+
+
+def test_an_interruption_meanwhile_leaves_no_trace(admin, server):
+    server.qmgr("create resource os type=string,flag=h")
+    server.sched_config.write_text(SCHED_CONFIG.replace("eoe", "eoe, os"))
+    before = server.state(), (server.home / "server_priv/resourcedef").read_text()
+    admin.install()
+    server.interrupt_at = "delete resource gpu_cap"
+    assert admin.run("uninstall", "--restore")[0] == 130
+    assert admin.run("uninstall", "--restore")[0] == 0
+    assert (server.state(), (server.home / "server_priv/resourcedef").read_text()) == before
+
+
+def test_a_host_that_does_not_take_the_definitions_is_named(admin, server, monkeypatch):
+    monkeypatch.setattr(mom_memory, "_POLLS_FOR_THE_HOSTS", 2)
+    server.add_vnodes("node3", state="down")
+    admin.install()
+    actions = (("node1", 2), ("node2", 2), ("node3", 2), ("node1", 0))
+    lines = [f"{host}.example.org:15002 resourcedef {action} 1\n" for host, action in actions]
+    (server.home / "server_priv/hooks/tracking.TR").write_text("".join(lines))
+    (task,) = admin.json("uninstall", "--purge")["manual_steps"]
+    assert "have not taken the new definitions: node2." in task
 
 
 def test_a_later_edit_of_sched_config_stays(admin, server):
@@ -106,7 +140,7 @@ def large(admin, server):
     server.sched_config.write_text(SCHED_CONFIG.replace("eoe", "eoe, os, gpu_mem"))
     before = server.state()
     admin.install("--adopt")
-    admin.run("install", *admin.config(exclude_hosts="node1"))
+    admin.run("install", "--force", *admin.config(exclude_hosts="node1"))
     server.report("node1", gpu_mem="1gb")
     before[1]["node1"]["gpu_mem"] = "1gb"
     server.log.clear()

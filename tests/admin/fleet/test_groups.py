@@ -62,7 +62,6 @@ def test_doctor_finds_a_group_that_no_host_has(placed, server):
     assert "which no host has" in placed.findings()["placement"]["detail"]
 
 
-def test_clear_gives_a_place_no_neutral_value(placed, server):
+def test_a_place_that_is_withdrawn_gets_no_neutral_value(placed, server):
     placed.install(disable=["fabric_switch", "gpu_cap"])
-    placed.paste(placed.findings()["stale values"]["fix"])
     assert (server.values("fabric_switch"), server.values("gpu_cap")["node1"]) == ({}, "None")

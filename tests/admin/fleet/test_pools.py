@@ -100,7 +100,9 @@ def test_install_defines_the_counters_and_empties_one_that_is_removed(admin, ser
     server.report("node1", nt4="2", mig_5gb="1")
     job = server.submit("1:nt4=1")
     config = admin.config(gpu={"assign": True, "pools": {"mig_5gb": POOLS["mig_5gb"]}}, publish=[])
-    assert f"stranded nt4=1: job {job}" in admin.run("install", *config)[1]
+    for options in ([], ["--keep"]):
+        assert f"would strand job {job}" in admin.run("install", *config, *options)[1]
+    assert f"stranded nt4=1: job {job}" in admin.run("install", "--force", *config)[1]
     assert [server.nodes["node1"].values[name] for name in ("nt4", "mig_5gb")] == ["0", "1"]
     assert admin.run("install") == (0, "Nothing to change.")
 

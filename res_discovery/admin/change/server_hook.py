@@ -1,0 +1,35 @@
+"""The server's periodic hook, as `install` wants it."""
+
+from typing import List
+
+from ...bundle import builder
+from ...config.file import Config
+from ...model.resources import INSTALLATION, JOB_RESOURCES, STAMP, USAGE_RESOURCES
+from ...model.site_facts import SiteFacts
+from ...rules.sched_config import Scheduler
+from ..pbs.hooks import DEFAULT_FREQ, Hook
+from .backup import Backup
+
+_ALARM = 300
+
+
+def wanted(
+    config: Config, discovery: Hook, backup: Backup, schedulers: List[Scheduler], has_gate: bool
+) -> Hook:
+    # Never less often than the hosts, which count on it to save a change within their period.
+    freq = min(discovery.number("freq"), DEFAULT_FREQ)
+    attributes = {"event": "periodic", "alarm": str(_ALARM), "freq": str(freq), "enabled": "true"}
+    site = SiteFacts(
+        health_names=config.shared.health_names() if has_gate else {},
+        installation=builder.read_site(discovery.script).installation,
+        host_resources=sorted(host_resources(config, backup)),
+        schedulers=[(each.name, each.folder) for each in schedulers],
+    )
+    return Hook(attributes, builder.script("server_hook", "server", site), b"")
+
+
+def host_resources(config: Config, backup: Backup) -> List[str]:
+    """Gives those that a scheduler must heed. A job that asks for a withdrawn one must wait."""
+    names = list(config.resources())
+    others = {*names, *JOB_RESOURCES, *USAGE_RESOURCES, STAMP.name, INSTALLATION.name}
+    return names + [name for name in backup.added_resources if name not in others]

@@ -2,6 +2,7 @@
 
 import re
 
+from res_discovery import __version__
 from res_discovery.admin.cli import COMMANDS
 from res_discovery.config.file import KEYS, Config
 from res_discovery.discovery.catalogue import CATALOGUE
@@ -10,6 +11,8 @@ from res_discovery.requests import spelling
 from res_discovery.rules import select_spec
 
 from .support import PROJECT
+
+PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")]
 
 
 def page(name):
@@ -47,7 +50,7 @@ def test_the_config_for_gpu_cap_alone_has_nothing_else():
 
 
 def test_links_lead_to_headings_that_exist():
-    for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+    for path in PAGES:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)", path.read_text()):
             text = (path.parent / (target or path.name)).read_text().lower()
             titles = re.findall("(?m)^#+ (.*)", text)
@@ -55,7 +58,7 @@ def test_links_lead_to_headings_that_exist():
 
 
 def test_links_lead_somewhere():
-    for path in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+    for path in PAGES:
         for target in re.findall(r"\]\((?!https:|#)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), (path, target)
 
@@ -66,3 +69,13 @@ def test_the_examples_of_rules_are_valid_and_their_requests_can_match():
     assert [config.warnings for config in configs] == [[], [], []]
     asked = re.findall(r"wants=(\w+)", page("own-names.md"))
     assert tuple(asked) == configs[1].resources()["wants"].rule_words
+
+
+def test_no_page_tells_the_reader_to_overwrite_their_config():
+    for path in PAGES:
+        assert not re.search(r"> *site\.json", path.read_text()), path
+
+
+def test_the_changelog_starts_with_this_release():
+    releases = re.findall(r"(?m)^## (.*)", (PROJECT / "CHANGELOG.md").read_text())
+    assert releases[0] == __version__

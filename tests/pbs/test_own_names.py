@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 
 from ..standins.gpus import A100
 from ..support import PROJECT
@@ -67,7 +66,7 @@ def test_from_hand_set_values_to_discovered_ones_and_back(site):
 
     command, draft = blocks("2.")
     assert site.paste([command]).returncode == 1
-    assert (site.folder / "site.json").read_text() == draft
+    assert (site.folder / "draft.json").read_text() == draft
     site.command("bundle", "-o", site.folder / "bundle.PY")
     as_a_user = ["python3", site.folder / "bundle.PY", "learn", *NAMES]
     assert site.head.run(*as_a_user, user=USER, check=False).stdout == draft
@@ -94,12 +93,9 @@ def test_from_hand_set_values_to_discovered_ones_and_back(site):
 
     (note,) = (each for each in site.json("doctor")["checks"] if each["name"] == "unused")
     line = note["fix"][0].partition("install it: ")[2]
-    (site.folder / "site.json").write_text(draft.replace("{", "{" + line + ",", 1))
+    (site.folder / "draft.json").write_text(draft.replace("{", "{" + line + ",", 1))
     assert site.paste(["set -e", *blocks("5.")]).returncode == 0
     assert ("gpu_model" in site.nodes()["node1"], words(site)) == (False, right)
-    for mom in site.moms:
-        mom.stop("mom", signal.SIGINT)
-        mom.run("pbs_mom", "-p")
 
     site.grow(5)
     site.plug(site.moms[4], A100)

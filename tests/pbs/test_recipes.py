@@ -1,5 +1,6 @@
 """Each recipe of the manual, as it is written there."""
 
+import json
 import re
 import shutil
 
@@ -63,7 +64,7 @@ def test_beside_a_sites_own_names(site):
         "set node node1 resources_available.gpu_model=A100,resources_available.os=mine",
     )
     site.set_sched_config(site.stock_sched_config.replace(' eoe"', ' eoe, gpu_model, os"'))
-    assert site.paste(["set -e", blocks("Live beside")[0]]).returncode == 0
+    site.command("install", "--config", site.config(**json.loads(blocks("Live beside")[0])))
     site.restart(site.moms[0])
     site.wait_for_value("node1", "gpu_name", "a100_sxm4_40gb")
     assert site.hosts_for("gpu_model=A100:os=mine:gpu_name=a100") == {"node1"}

@@ -18,7 +18,7 @@ def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
 
     def sums(machine):
         printed = machine.run("sh", "-c", anywhere).stdout
-        return {line for line in printed.splitlines() if not re.search("submit|gate", line)}
+        return {line for line in printed.splitlines() if not re.search("submit|server", line)}
 
     def differences():
         return site.paste([f"cd {checkout}", on_the_server]).stdout

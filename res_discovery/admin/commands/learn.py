@@ -17,7 +17,7 @@ from ..ui.terminal import as_config_lines, few
 from .inventory import add_source_argument
 
 SUMMARY = "draft rules that give your hand-set resources their values from the hardware"
-EXAMPLES = ["learn gpu_type cpu_type", "learn gpu_type --from nodes.txt > site.json"]
+EXAMPLES = ["learn gpu_type cpu_type", "learn gpu_type --from nodes.txt > draft.json"]
 _REMARKS_SHOWN = 50
 
 

@@ -8,6 +8,8 @@ import pbs
 
 # A job's substates. OpenPBS 20 has no names for them.
 PRERUN, RUNNING, EXITING = 41, 42, 50
+# After a launch hook, PBS logs the task's environment and arguments in this class of events.
+DEBUG2_EVENTS = 0x100
 
 event = pbs.event()
 # The bundle has set these: mom_priv, and what `install` knew.
@@ -65,23 +67,48 @@ def stop_the_job(reason: str) -> None:
     event.reject(reason)
 
 
-# With no `progname` it is the job's own text. PBS then ignores a refusal, so the task is fenced in.
-if hasattr(event, "progname") and getattr(event, "env", None) is None and not is_first_task():
-    event.reject("res-discovery: a task's variable or argument is not UTF-8; PBS would drop it")
-if event.type == pbs.EXECJOB_LAUNCH and substate() >= EXITING:
-    event.reject("res-discovery: the job has ended")  # PBS may ask even so, and its fence has gone.
-if has_work():
-    gc.disable()  # The process ends with the run, so collecting would only cost time.
+def keep_the_task_out_of_the_log() -> None:
+    """Any user can read the MoM's log. It is this process that would write there, as it ends."""
     try:
+        import ctypes
+
+        mask = ctypes.POINTER(ctypes.c_long).in_dll(ctypes.pythonapi, "log_event_mask")
+        mask.contents.value &= ~DEBUG2_EVENTS
+    except (ImportError, ValueError):
+        for descriptor in os.listdir("/proc/self/fd"):
+            if "/mom_logs/" in os.path.realpath(f"/proc/self/fd/{descriptor}"):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), int(descriptor))
+
+
+def act() -> None:
+    is_bypassed = False
+    # With no `progname`, PBS could not decode the job's own text, and will ignore this hook's answer.
+    if event.type == pbs.EXECJOB_LAUNCH and hasattr(event, "progname"):
+        from res_discovery.jobs.mom import task_text
+
+        is_bypassed = task_text.needs_a_bypass(event, private, is_first_task())
+    if has_work():
         from res_discovery.jobs.mom import events
 
-        events.run(pbs, site.get("usage", ()))
-    except Exception as fault:
-        pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gpu: {fault!a}")
-        # A job with GPUs must not run on those of others. Any other job runs.
-        starts = (pbs.EXECJOB_BEGIN, pbs.EXECJOB_LAUNCH, pbs.EXECJOB_PRERESUME)
-        if event.type in starts and wants_gpus():
-            stop_the_job(f"res_discovery_gpu: {fault!a}")
-    if sys.version_info[:2] != (3, 6):
-        gc.freeze()
+        events.run(pbs, site.get("usage", ()), can_set_variables=not is_bypassed)
+    if is_bypassed:
+        os._exit(0)  # With no answer from its hook, PBS starts the task with its own text.
+
+
+gc.disable()  # The process ends with the run, so collecting would only cost time.
+try:
+    if event.type == pbs.EXECJOB_LAUNCH and substate() >= EXITING:
+        event.reject("res-discovery: the job has ended")  # PBS may ask even so, with no fence left.
+    act()
+except Exception as fault:
+    pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gpu: {fault!a}")
+    # A job with GPUs must not run on those of others. Any other job runs.
+    starts = (pbs.EXECJOB_BEGIN, pbs.EXECJOB_LAUNCH, pbs.EXECJOB_PRERESUME)
+    if event.type in starts and wants_gpus():
+        stop_the_job(f"res_discovery_gpu: {fault!a}")
+finally:
+    if event.type == pbs.EXECJOB_LAUNCH:
+        keep_the_task_out_of_the_log()
+if sys.version_info[:2] != (3, 6):
+    gc.freeze()
 event.accept()

@@ -1,9 +1,7 @@
 """Which hook gives this host's jobs their GPUs. Two must never do it."""
 
-import os
-
 from .. import BUILD
-from ..base import pbs_paths
+from ..base import hook_files, pbs_paths
 from ..base.hints import List, Tuple
 from ..base.safe_files import load, save
 from ..host.live import Host
@@ -34,15 +32,9 @@ def settled(settings: Settings, mom_priv: str, node: str, folder: str = "") -> S
 
 def _other_job_hooks(host: Host, mom_priv: str) -> List[_Hook]:
     found = []
-    for file in host.list(os.path.dirname(pbs_paths.hook_file(mom_priv, "HK"))):
-        name, _, suffix = file.rpartition(".")
-        if suffix != "CF" or name.startswith(pbs_paths.HOOK_NAME):
-            continue
-        lines = (host.read(pbs_paths.hook_file(mom_priv, "HK", name)) or "").split("\n")
-        attributes = dict(line.partition("=")[::2] for line in lines)
-        events = attributes.get("event", "")
-        if attributes.get("enabled") != "false" and "execjob_begin" in events:
-            config = host.read_bytes(pbs_paths.hook_file(mom_priv, "CF", name)) or b""
+    for name, events in hook_files.others_with("execjob_begin", mom_priv).items():
+        config = host.read_bytes(pbs_paths.hook_file(mom_priv, "CF", name))
+        if config is not None:
             found.append((name, events, config))
     return found
 

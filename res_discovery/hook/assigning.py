@@ -4,10 +4,7 @@ from ..base.hints import Any, List
 from ..discovery import assignable
 from ..discovery.settings import Settings
 from ..model.report import FAILED, PARTIAL, Outcome, Report
-from ..model.resources import ERRORS, LOGEVENT
-
-# In this class, PBS logs a task's whole environment when a hook changes any of it.
-_DEBUG2_EVENTS = 0x100
+from ..model.resources import ERRORS
 
 
 def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any]) -> Report:
@@ -21,11 +18,6 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
     if held.withheld:
         cause = "; ".join(f"{unit} is kept back after {why}" for unit, why in held.withheld.items())
         report = _with_error(report, "assign", Outcome(PARTIAL, cause))
-    events = logged_events()
-    if listing.cards and events & _DEBUG2_EVENTS:
-        line = f"$logevent {events & ~_DEBUG2_EVENTS:#x}"
-        cause = f"GPU jobs' environments reach the MoM's log; put `{line}` in mom_priv/config"
-        report = _with_error(report, LOGEVENT, Outcome(FAILED, cause))
     values = dict(report.values)
     for counter in report.resources.keys() & settings.counters():
         own = {each.unit.name() for each in units if each.counter == counter} - held.withheld.keys()
@@ -34,13 +26,6 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
         limits = (limit for name, limit in held.limits if name == counter)
         values[counter] = min([count, settings.overrides.get(counter, count), *limits])
     return report._replace(values=values)
-
-
-def logged_events() -> int:
-    """Returns the MoM's `$logevent`, which it passes on the hook's command line."""
-    with open("/proc/self/cmdline", "rb") as file:
-        words = file.read().split(b"\0")
-    return int(dict(zip(words, words[1:])).get(b"-e", b"0"), 0)
 
 
 def _with_error(report: Report, name: str, outcome: Outcome) -> Report:

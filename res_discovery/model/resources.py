@@ -24,8 +24,6 @@ class Resource(NamedTuple):
 
 
 ERRORS = "discovery_errors"
-# Among those errors: the MoM's `$logevent` lets jobs' environments into its log.
-LOGEVENT = "logevent"
 
 # After `install --wait`, each host says here which script and config it has last run. Flag i hides
 # it from users.

@@ -1,11 +1,9 @@
-"""What `gpu.assign` means for a site: which hook gives the GPUs, and what PBS then logs."""
+"""What `gpu.assign` means for a site: which hook gives the GPUs on which host."""
 
 from typing import Dict, List, NamedTuple, Optional
 
 from ...base.errors import CommandError
-from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...config.file import Config
-from ...model.resources import ERRORS, LOGEVENT
 from ...probes.gpu.keys import ASSIGN, POOLS
 from ..pbs import cgroups_hook, server
 from ..pbs.hooks import Hook
@@ -66,18 +64,3 @@ def limits_of_this_pbs() -> List[str]:
         "OpenPBS 20 does not tell a hook that a job has ended, so a task that starts just then "
         "can open any GPU until PBS kills it"
     ]
-
-
-PROBLEM = "GPU jobs' environments, tokens included, reach the MoM's log, which any user can read"
-# PBS's default less 0x100.
-FIX = [
-    "# as root on each; if mom_priv/config has a $logevent already, take 0x100 out of that instead",
-    f"{SHELL_SETUP}; cd {SHELL_MOM_PRIV} && printf '\\n$logevent 0x2ff\\n' >> config "
-    '&& kill -HUP "$(cat mom.lock)"',
-    "# what is logged already stays readable, until you remove it or close mom_logs to users",
-]
-
-
-def reported_by(cluster: List[Node]) -> List[str]:
-    errors = ((node.name, node.natural().available.get(ERRORS, "")) for node in cluster)
-    return [name for name, text in errors if LOGEVENT in text.split(",")]

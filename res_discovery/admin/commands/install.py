@@ -48,7 +48,7 @@ from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.plan import Plan
 from ..ui import terminal
 from ..ui.command import FINDING, Result, add_dry_run, load_config, parse_config, say_unless_json
-from ..ui.terminal import count, few
+from ..ui.terminal import count
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
 EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --wait"]
@@ -407,23 +407,10 @@ class _Installation(Site):
         self.say_who_gives_gpus()
         if self.plan.steps:
             self.plan.notes += gpu_usage.notes(self.config, self.hooks, self.definitions)
-        self.warn_of_logged_environments()
         behind = absent_hosts.still_down(self.backup, self.nodes)
         if behind:
             text = absent_hosts.describe(behind, self.nodes)
             warnings.append("\n".join([text, *absent_hosts.STEP]))
-
-    def warn_of_logged_environments(self) -> None:
-        if not gpu_assign.find(self.nodes, self.config).this_hook:
-            return
-        hosts = gpu_assign.reported_by(self.nodes)
-        stamp = builder.read_stamp(self.hook.script) if self.hook else None
-        was_assigning = self.in_force and self.in_force.shared[ASSIGN]
-        hosts_tell = was_assigning and stamp and stamp.build == builder.build_name()
-        if hosts or not hosts_tell:
-            where = few(hosts) if hosts_tell else "each GPU host that has PBS's default $logevent"
-            problem = f"{gpu_assign.PROBLEM}, on {where}"
-            self.plan.warnings.append("\n".join([problem, *gpu_assign.FIX]))
 
     def say_who_gives_gpus(self) -> None:
         if not self.config.shared[ASSIGN] or not self.plan.steps:

@@ -107,10 +107,6 @@ def _assigning(now: Situation) -> Iterator[Check]:
         detail = f"on {compact(unfenced)}, {words.explain('probe.fence').what}"
         fix = ["# it needs cgroup v2 mounted and writable, Linux 4.15, and a Python with ctypes"]
         yield Check("fence", WARN, detail, fix)
-    logging = gpu_assign.reported_by(now.nodes)
-    if logging:
-        detail = f"{gpu_assign.PROBLEM}, on {compact(logging)}"
-        yield Check("MoM's log", WARN, detail, gpu_assign.FIX)
     rules = policy.read()
     counters = now.config.shared.counters()
     express = [

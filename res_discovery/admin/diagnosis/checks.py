@@ -15,7 +15,6 @@ from ...model.resources import (
     ERRORS,
     INSTALLATION,
     JOB_RESOURCES,
-    LOGEVENT,
     USAGE_RESOURCES,
     Resource,
 )
@@ -193,7 +192,7 @@ def hosts(now: Situation) -> Iterator[Check]:
     for node, host in zip(now.nodes, now.hosts):
         written = set(map(now.names.to_catalogue, ownership.written_by(now.config, node)))
         # These have checks of their own. What a fault says of the GPUs needs no look at the host.
-        explained = {"", "fence", LOGEVENT}
+        explained = {"", "fence"}
         explained.update(["gpu"] if re.search("gpu_(driver|missing)", host.get(FAULTS)) else [])
         unexplained = [probe for probe in host.get(ERRORS).split(",") if probe not in explained]
         if ERRORS in written and unexplained:

@@ -8,14 +8,17 @@ from .suspension import Suspension
 from .tasks import Tasks
 
 
-def run(pbs: Any, usage_names: Sequence[str] = ()) -> None:
+def run(pbs: Any, usage_names: Sequence[str] = (), can_set_variables: bool = True) -> None:
     """A job's use is read while it has its GPUs: after it gets them, and before it lets them go."""
     if pbs.event().type == pbs.EXECJOB_BEGIN and _is_begun_again(pbs, pbs.event().job):
+        return
+    if pbs.event().type == pbs.EXECJOB_LAUNCH:
+        Tasks(pbs).launch(pbs.event().job, can_set_variables)
         return
     is_starting = pbs.event().type in (pbs.EXECJOB_BEGIN, pbs.EXECJOB_PRERESUME)
     if is_starting:
         _act(pbs)
-    if usage_names and pbs.event().type not in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ATTACH):
+    if usage_names and pbs.event().type != pbs.EXECJOB_ATTACH:
         try:
             _record_usage(pbs, list(usage_names))
         except Exception as fault:  # No figure is worth a job.
@@ -60,8 +63,6 @@ def _act(pbs: Any) -> None:
         JobRun(pbs).cleaner.repair(event.job_list or {})
     elif event.type == pbs.EXECJOB_BEGIN:
         StartAndEnd(pbs).begin(event.job)
-    elif event.type == pbs.EXECJOB_LAUNCH:
-        Tasks(pbs).launch(event.job)
     elif event.type == pbs.EXECJOB_ATTACH:
         Tasks(pbs).attach(event.job)
     elif event.type == pbs.EXECJOB_POSTSUSPEND:

@@ -11,6 +11,11 @@ from .fence import Fence
 from .job_run import PRERUN, SUSPENDED, JobRun, asked
 from .records import LOCK_SECONDS, Record
 
+_DAMAGED_TEXT = (
+    "PBS would damage an argument or a variable of this task, such as one that has a line break "
+    "or is not UTF-8; put it in a script"
+)
+
 
 def _task_process(record: Record) -> int:
     """If the MoM has killed it, the hook's parent is now init, and the parent of everything."""
@@ -21,13 +26,13 @@ def _task_process(record: Record) -> int:
 
 
 class Tasks(JobRun):
-    def launch(self, job: Any) -> None:
+    def launch(self, job: Any, can_set_variables: bool) -> None:
         """It runs for each task on this host, as a child of the process that becomes the task."""
         try:
             with self.locked(job):
                 record = self.records.get(job.id)
                 if record and not record.has_ended:
-                    self.set_up_task(job, record)
+                    self.set_up_task(job, record, can_set_variables)
                 elif self.has_lost_its_record(job):
                     raise NotNow("its GPUs were not prepared")
         except JobError as error:
@@ -49,7 +54,7 @@ class Tasks(JobRun):
         is_new = job.substate == PRERUN if job.substate else not job.session_id
         return bool(job.in_ms_mom() and is_new)
 
-    def set_up_task(self, job: Any, record: Record) -> None:
+    def set_up_task(self, job: Any, record: Record, can_set_variables: bool) -> None:
         if record.refusal:
             raise JobError(record.refusal)
         has_lent = record.is_assigned and record.gpus and record.is_suspended
@@ -61,6 +66,10 @@ class Tasks(JobRun):
         pid = _task_process(record)
         is_fenced = self.enclose(record, pid)
         self.bind(record, pid)
+        if not can_set_variables:
+            if record.gpus and (asked(job, "gpu_mps") or (record.is_assigned and not is_fenced)):
+                raise JobError(_DAMAGED_TEXT)
+            return
         variables = record.fenced_variables if is_fenced else None
         for name, value in (record.variables if variables is None else variables).items():
             self.set_variable(name, allocate.as_the_job_sees(value, is_fenced) if value else value)

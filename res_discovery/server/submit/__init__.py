@@ -92,7 +92,7 @@ class _Request:
             self.judge_move()
             return
         if kind == pbs.QUEUEJOB:
-            losses.check_text(self.request, self.site.checks.has_gpu_hooks)
+            losses.check_text(self.request)
         losses.check_booleans(self.request, self.site.types)
         asked = self.asked()
         self.site.checks.check(asked, self.some_vnode_has)

@@ -13,7 +13,7 @@ _BOOLEAN_ATTRIBUTES = ("block", "create_resv_from_job", "release_nodes_on_stageo
 _UNKNOWN_TRUTH = "-1"
 
 
-def check_text(job: Any, has_launch_hook: bool) -> None:
+def check_text(job: Any) -> None:
     """PBS gives a hook None for text that it cannot decode, and then takes that from the job."""
     if all(getattr(job, name) is not None for name in _FROM_QSUB):
         if job.Variable_List is None:
@@ -23,8 +23,6 @@ def check_text(job: Any, has_launch_hook: bool) -> None:
             )
         if job.executable and job.Submit_arguments is None:
             raise JobError("an argument is not UTF-8, so PBS would drop it; put it in a script")
-    if "\n" in str(job.argument_list) and has_launch_hook:
-        raise JobError("PBS would cut an argument at its line break; put it in a script")
 
 
 def check_booleans(request: Any, types: Dict[str, str]) -> None:

@@ -361,20 +361,6 @@ def test_gpu_assign_needs_the_job_hooks_and_says_who_gives_the_gpus(admin, serve
     )
 
 
-def test_install_and_doctor_say_where_jobs_environments_are_logged(admin, server):
-    assign = ["--job-hooks", *admin.config(gpu={"assign": True})]
-    assert "on each GPU host that has PBS's default" in admin.run("install", *assign)[1]
-    server.report("node1", discovery_errors="logevent", gpu_vendor="nvidia")
-    server.report("node2", discovery_errors="None", gpu_vendor="nvidia")
-    assert "any user can read, on node1 #" in admin.run("install", *assign)[1]
-    (finding,) = admin.findings().values()
-    assert (finding["status"], "$logevent 0x2ff" in finding["fix"][1]) == ("warn", True)
-    admin.run("install")
-    assert finding["fix"][1] in admin.printed
-    server.report("node1", discovery_errors="None")
-    assert ("$logevent" in admin.run("install", *assign)[1], admin.findings()) == (False, {})
-
-
 @pytest.mark.parametrize(
     ("of_server", "of_scheduler", "warns"),
     [

@@ -73,6 +73,8 @@ class GpuHost:
 
     def event(self, kind, job=None, started=None, parent_started=None, **more):
         env = {CUDA: "theirs"}
+        if kind == "EXECJOB_LAUNCH":
+            more = {"progname": "sh", "argv": ["sh"], **more}
         pbs = JobPbs(self.home, kind, job=job, env=env, **more)
         pbs.run("job_gpus.py", started, parent_started, SITE=self.site).env = env
         return pbs

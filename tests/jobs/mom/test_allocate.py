@@ -269,7 +269,7 @@ def test_a_subjob_that_is_put_off_is_given_no_time_to_wait_for(host, job_id):
 def test_a_fault_of_ours_stops_only_a_job_with_gpus(host, monkeypatch, kind, terms):
     job = host.start()
     job.exec_vnode, has_gpus = f"(node1:{terms})", terms.startswith("ngpus=1")
-    monkeypatch.setattr(events, "run", lambda _: 1 / 0)
+    monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
     done = host.event(kind, job)
     assert (done.accepted, job.deleted) == (not has_gpus, False)
     assert job.reruns == (has_gpus and kind == "EXECJOB_LAUNCH")
@@ -279,7 +279,7 @@ def test_a_fault_of_ours_stops_only_a_job_with_gpus(host, monkeypatch, kind, ter
 def test_a_fault_at_a_later_task_does_not_start_the_job_again(host, monkeypatch):
     job = host.start()
     job.substate = RUNNING
-    monkeypatch.setattr(events, "run", lambda _: 1 / 0)
+    monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
     assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (False, False)
 
 

@@ -119,15 +119,6 @@ def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom
     assert period() == (2, "None")
 
 
-@pytest.mark.parametrize(("events", "line"), [("975", "0x2cf"), ("256", "0x0"), ("4095", "0xeff")])
-def test_a_host_says_when_its_log_gets_jobs_environments(host, period, mom, events, line):
-    mom.monkeypatch.setattr("res_discovery.hook.assigning.logged_events", lambda: int(events))
-    assert (period(), mom.memory["node1"]["node_faults"]) == ((2, "logevent"), "None")
-    assert f"`$logevent {line}`" in period.log
-    mom.monkeypatch.setattr("res_discovery.hook.assigning.logged_events", lambda: int(line, 16))
-    assert (period(), mom.run().values) == ((2, "None"), {})
-
-
 def test_a_resume_that_is_refused_lowers_ngpus_until_the_gpus_are_back(host, period, mom):
     def resume():
         done = host.event("EXECJOB_PRERESUME", job)
@@ -352,17 +343,6 @@ def test_a_mode_that_the_driver_failed_to_set_at_a_resume_is_set_later(host, car
     assert host.driver.inits() == inits
     host.event("EXECJOB_END", job)
     assert host.driver.mode(0) == 0
-
-
-@pytest.mark.parametrize(
-    ("seen", "is_refused"),
-    [({"progname": "echo"}, True), ({"progname": "echo", "env": None}, True), ({}, False)],
-)
-def test_a_later_task_whose_own_text_pbs_could_not_decode_is_refused(host, seen, is_refused):
-    job = host.start(0)
-    job.substate, host.fenced = RUNNING, {}
-    launch = JobPbs(host.home, "EXECJOB_LAUNCH", job=job, **seen).run("job_gpus.py")
-    assert ("not UTF-8" in launch.refusal, bool(host.fenced)) == (is_refused, not is_refused)
 
 
 @pytest.mark.parametrize("ngpus", [0, 1])

@@ -64,7 +64,7 @@ def test_a_pools_card_gets_its_compute_mode(host, offered):
 
 
 def test_a_fault_of_the_hook_lets_no_job_of_a_pool_start(host, offered, monkeypatch):
-    monkeypatch.setattr(events, "run", lambda *_: 1 / 0)
+    monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
     assert (is_put_off(start(host, "nt4=1")), start(host, "nt4=0").refusal) == (True, "")
 
 

@@ -82,7 +82,7 @@ def keep_the_task_out_of_the_log() -> None:
 
 def act() -> None:
     is_bypassed = False
-    # With no `progname`, PBS could not decode the job's own text, and will ignore this hook's answer.
+    # With no `progname`, PBS could not decode the job's own text, and ignores this hook's answer.
     if event.type == pbs.EXECJOB_LAUNCH and hasattr(event, "progname"):
         from res_discovery.jobs.mom import task_text
 

@@ -35,6 +35,10 @@ def last_config(private: str) -> str:
     return private + "/res_discovery/last_config.json"
 
 
+def backup(private: str) -> str:
+    return private + "/res_discovery/backup.json"
+
+
 def vntype_file(private: str) -> str:
     return private + "/vntype"
 

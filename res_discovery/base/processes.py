@@ -13,14 +13,13 @@ class Process(NamedTuple):
     pid: int
     parent: int
     started: int  # in clock ticks since boot
-    is_stopped: bool = False
 
 
 def describe(pid: int) -> Optional[Process]:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
-        return Process(pid, int(fields[1]), int(fields[19]), fields[0] in (b"T", b"t", b"Z"))
+        return Process(pid, int(fields[1]), int(fields[19]))
     except (OSError, IndexError):
         return None
 

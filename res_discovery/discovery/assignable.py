@@ -110,8 +110,6 @@ def holdings(folder: str, units: List[Listed]) -> Holdings:
     stored = (load(f"{folder}/{name}") for name in os.listdir(folder) if name.endswith(".job"))
     records = {each["job"]: each for each in stored if isinstance(each, dict)}
     listed = {each.unit.name(): each.card["address"] for each in units}
-    holders = {k for k, r in records.items() if not r.get("is_suspended") or r.get("earlier_modes")}
-    holders.update(job for job, record in records.items() if record.get("runs_on"))
     found, boot = Holdings({}, {}, []), Host().boot_id()
     for job, record in records.items():
         held = record["gpus"] if record["boot"] == boot and not record.get("has_ended") else []
@@ -119,8 +117,30 @@ def holdings(folder: str, units: List[Listed]) -> Holdings:
             found.withheld[unit] = f"job {job} got its card, whose slices have changed since"
         for unit in listed.keys() & record.get("withheld", ()):
             found.withheld[unit] = f"job {job}: {record['left_undone']}"
-        if job in holders:
-            found.charged.update((k, record.get("counters", {}).get(k, NGPUS.name)) for k in held)
-        if record.get("waits_for") in holders:
-            found.limits.append((record.get("limited", NGPUS.name), record["ngpus_limit"]))
+        found.charged.update((k, record.get("counters", {}).get(k, NGPUS.name)) for k in held)
+    live = [record for record in records.values() if record["boot"] == boot]
+    found.limits.extend(_limits_for_lent_gpus(live))
     return found
+
+
+def _limits_for_lent_gpus(records: List[Dict[str, Any]]) -> List[Tuple[str, int]]:
+    """Release 1 lent a suspended job's GPUs. Offer one too few for both jobs to run at once.
+
+    PBS would otherwise try to resume the lender, over and over, until its cycle ran out of time.
+    """
+    limits = []
+    for lender in records:
+        if not (lender.get("is_assigned") and lender.get("is_suspended")):
+            continue
+        for borrower in records:
+            shared = set(lender["gpus"]) & set(borrower["gpus"])
+            if not shared or borrower.get("is_suspended") or borrower.get("has_ended"):
+                continue
+            counter = lender.get("counters", {}).get(min(shared), NGPUS.name)
+            limits.append((counter, _count(lender, counter) + _count(borrower, counter) - 1))
+    return limits
+
+
+def _count(record: Dict[str, Any], counter: str) -> int:
+    counters = record.get("counters", {})
+    return sum(counters.get(gpu, NGPUS.name) == counter for gpu in record["gpus"])

@@ -2,7 +2,7 @@
 
 import zlib
 
-from ..base.hints import Dict, List, NamedTuple, Tuple
+from ..base.hints import Dict, List, NamedTuple, Optional, Tuple
 
 
 class SiteFacts(NamedTuple):
@@ -28,6 +28,8 @@ class SiteFacts(NamedTuple):
     host_resources: List[str] = []
     # And the name and folder of each scheduler.
     schedulers: List[Tuple[str, str]] = []
+    # And the site's consumables, if a suspended job is to give back any that are defined later.
+    consumables: Optional[List[str]] = None
 
     def stamp(self, build: str, config: bytes) -> str:
         """Names a script that has these facts, together with its config."""

@@ -4,6 +4,7 @@ It has the server save the values that hosts have changed, logs those changes an
 keeps our names in `sched_config`, and starts a scheduling cycle when a waiting job may now run.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -16,7 +17,7 @@ from ..model.faults import DEGRADED
 from ..model.resources import INSTALLATION
 from ..model.site_facts import SiteFacts
 from ..model.values import text_of_pbs_value
-from ..rules import definitions, scheduling
+from ..rules import consumables, definitions, scheduling
 from . import news, record, schedulers
 from .record import Record, Values
 
@@ -44,6 +45,7 @@ class _Run:
         holds, has_better_host = self.log_news(last, values, changed)
         self.keep_names()
         self.keep_installation()
+        released = self.release_new_consumables(last.released)
         cycle_is_due = last.cycle_is_due or has_better_host
         if cycle_is_due:
             cycle_is_due = not self.start_cycle()
@@ -51,7 +53,7 @@ class _Run:
             if problem not in last.problems:
                 self.log(problem)
         asked_by = self.identity() if saving else ()
-        now = Record(values, saving, asked_by, holds, cycle_is_due, self.problems)
+        now = Record(values, saving, asked_by, holds, cycle_is_due, self.problems, released)
         if now != last:
             record.write(self.server_priv, now)
         if not saving:
@@ -123,6 +125,33 @@ class _Run:
             self.problems.append(f"cannot set {name}, without which no host publishes: {error}")
         else:
             self.log(f"put back the server's {name}, without which no host publishes")
+
+    def release_new_consumables(self, added: List[str]) -> List[str]:
+        """Return those that have been added. Each is added once, so the site can take it off."""
+        if self.site.consumables is None:
+            return []
+        defined = consumables.of_the_site(pbs_paths.server_definitions(self.server_priv))
+        added = [name for name in added if name in defined]
+        for name in defined:
+            if name in self.site.consumables or name in added or name.lower() == "ngpus":
+                continue
+            if name in self.defined_by_install():  # A newer hook will know whether it is a pool.
+                continue
+            try:
+                if not getattr(self.pbs.server(), consumables.ATTRIBUTE):
+                    continue  # With no list, everything is given back.
+                self.qmgr(f"set server {consumables.ATTRIBUTE}+={name}")
+            except (OSError, subprocess.SubprocessError) as error:
+                self.problems.append(f"a suspended job keeps its {name}: {error}")
+            else:
+                self.log(f"a suspended job now gives back {name}, which the site has defined")
+                added.append(name)
+        return added
+
+    def defined_by_install(self) -> List[str]:
+        with open(pbs_paths.backup(self.server_priv), encoding="utf-8") as file:
+            names: List[str] = json.load(file)["added_resources"]
+        return names
 
     def start_cycle(self) -> bool:
         try:

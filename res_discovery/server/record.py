@@ -17,6 +17,8 @@ class Record(NamedTuple):
     holds: Dict[str, str] = {}
     cycle_is_due: bool = False
     problems: List[str] = []
+    # The consumables that it has added to those which a suspended job gives back.
+    released: List[str] = []
 
 
 def read(server_priv: str) -> Record:

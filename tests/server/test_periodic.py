@@ -47,6 +47,7 @@ def period(tmp_path, monkeypatch):
         pbs, run.commands, run.signals = Pbs(tmp_path, "PERIODIC", memory), [], []
         pbs.pbs_conf["PBS_EXEC"] = "/opt/pbs"
         pbs.server_state.own.update(run.on_server)
+        pbs.server_state.restrict_res_to_release_on_suspend = run.released
         pbs.execute((HOOKS / "server.py").read_text(), SITE=run.site)
         pbs.saved = [name for name, written in pbs.written.items() if written == {"arch": "linux"}]
         pbs.log = [line.partition(": ")[2] for line in pbs.log]
@@ -55,6 +56,7 @@ def period(tmp_path, monkeypatch):
     run.site = {"health_names": NAMES, "host_resources": [*TYPES, "deleted"], "installation": "i"}
     run.site["schedulers"] = [("default", f"{tmp_path}/sched_priv")]
     run.schedulers, run.fails, run.on_server = {"default": True}, False, {"discovery_install": "i"}
+    run.released = None
     run.sched_config = tmp_path / "sched_priv/sched_config"
     monkeypatch.setattr(subprocess, "check_output", qmgr)
     monkeypatch.setattr(os.path, "samefile", lambda *_: True)
@@ -205,3 +207,17 @@ def test_no_vnodes_name_reaches_qmgr(period):
     assert period({odd: LOST}).saved == [odd]
     period({odd: {}})
     assert not any("n1" in command for command in period.commands)
+
+
+def test_a_consumable_that_the_site_defines_later_is_given_back_at_a_suspension(period, tmp_path):
+    period.site["consumables"] = ["licences"]
+    period.released = "ncpus,licences"
+    period()
+    write_tree(tmp_path, {"server_priv/res_discovery/backup.json": '{"added_resources": ["nt4"]}'})
+    flags = {"licences": "q", "Scratch": "nh", "ngpus": "nh", "nt4": "nh", "rack": "h"}
+    with open(tmp_path / "server_priv/resourcedef", "a") as file:
+        file.writelines(f"{name} type=long flag={flag}\n" for name, flag in flags.items())
+    period()
+    assert period.commands == ["set server restrict_res_to_release_on_suspend+=Scratch"]
+    period()
+    assert period.commands == []

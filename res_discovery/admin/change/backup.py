@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from ...base import pbs_paths
 from ...base.errors import CommandError
@@ -24,7 +24,7 @@ def last_config_path() -> str:
 
 class Backup:
     def __init__(self) -> None:
-        self.path = server.private_folder() + "/res_discovery/backup.json"
+        self.path = pbs_paths.backup(server.private_folder())
         self.exists = os.path.exists(self.path)
         # True from the first change of an `install` to its last.
         self.unfinished = False
@@ -43,6 +43,8 @@ class Backup:
         self.places: List[str] = []
         self.gate = ""  # the resource that it goes by, from when it is set until its jobs are freed
         self.without_job_hooks = False  # since `--no-job-hooks`
+        # The site's `restrict_res_to_release_on_suspend`, once it is changed. Empty if it had none.
+        self.released_on_suspend: Optional[List[str]] = None
         self.config = b""  # the last one installed, until the hook is removed
         if self.exists:
             self._load()
@@ -66,6 +68,7 @@ class Backup:
             self.places = list(saved.get("places", ()))
             self.gate = str(saved.get("gate", ""))
             self.without_job_hooks = bool(saved.get("without_job_hooks"))
+            self.released_on_suspend = saved.get("released_on_suspend")
             self.config = base64.b64decode(saved["config"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CommandError(f"{self.path} is damaged ({error!r}); mend it or move it") from None
@@ -87,6 +90,7 @@ class Backup:
             "places": self.places,
             "gate": self.gate,
             "without_job_hooks": self.without_job_hooks,
+            "released_on_suspend": self.released_on_suspend,
             "config": _pack(self.config),
         }
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)

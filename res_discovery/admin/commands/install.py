@@ -36,6 +36,7 @@ from ..change import (
     ownership,
     previous_hook,
     server_hook,
+    suspension,
     withdrawal,
 )
 from ..change.hold_forecast import HoldForecast
@@ -144,6 +145,7 @@ class _Installation(Site):
             self.nodes, self.in_force, self.config, bool(old_gate), wants_gate
         )
         self.withdrawal = self.find_withdrawal()
+        self.suspension = suspension.Change(self, self.config)
 
     def require_an_effective_order(self) -> None:
         hosts = [node.natural().name for node in self.nodes]
@@ -179,7 +181,7 @@ class _Installation(Site):
         if dangers or (refusal and not dry_run):
             lines += [*refusal, "Nothing was changed."]
             return Result(Plan().result(dry_run, **facts).json, lines, FINDING)
-        say_unless_json(self.arguments, [*lines, *self.gate.lines()])
+        say_unless_json(self.arguments, [*lines, *self.gate.lines(), *self.suspension.lines()])
         absent_hosts.record(self.backup, self.nodes, self.hook, self.config)
         self.warn()
         if hooks.PREVIOUS in wanted and plan.steps:
@@ -253,7 +255,12 @@ class _Installation(Site):
         if previous:
             optional[hooks.PREVIOUS] = previous
         periodic = server_hook.wanted(
-            self.config, discovery, self.backup, self.schedulers, bool(self.gate.new)
+            self.config,
+            discovery,
+            self.backup,
+            self.schedulers,
+            bool(self.gate.new),
+            self.suspension.known,
         )
         return {DISCOVERY: discovery, hooks.SERVER: periodic, **optional}
 
@@ -285,6 +292,8 @@ class _Installation(Site):
             resources += [USAGE_RESOURCES[name] for name in usage if name not in self.definitions]
         self.plan_definitions(resources)
         self.plan_schedulers()
+        if self.suspension.keeps_gpus:
+            self.suspension.plan(plan)
         name = builder.read_site(wanted[DISCOVERY].script).installation
         installation.plan_setting(plan, self, self.config, name)
         # A job that asked for such a pool would start with no GPU once hosts have the new config.
@@ -298,6 +307,8 @@ class _Installation(Site):
                 hooks.plan_hook(plan, name, self.hooks.get(name), wanted[name])
             elif name in self.hooks and self.hooks[name].is_ours():
                 hooks.plan_removal(plan, name)
+        if not self.suspension.keeps_gpus:  # Only now, when the server's hook adds to it no more.
+            self.suspension.plan(plan)
         if job_hooks.installed(self.hooks) == job_hooks.ALL and hooks.GPU_START not in wanted:
             # With no hook to act on them, PBS had better refuse these than ignore them.
             added = [name for name in JOB_RESOURCES if name in self.backup.added_resources]

@@ -8,7 +8,16 @@ from ...base.pbs_paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...model.resources import JOB_RESOURCES
 from ...model.values import is_indirect
 from ...rules import sched_config
-from ..change import absent_hosts, deletion, gate, indirect, installation, leftovers, ownership
+from ..change import (
+    absent_hosts,
+    deletion,
+    gate,
+    indirect,
+    installation,
+    leftovers,
+    ownership,
+    suspension,
+)
 from ..change.preview import Preview
 from ..change.site import Site
 from ..pbs import hooks, mom_memory, node_values, server, server_files
@@ -79,7 +88,8 @@ class _Removal(Site):
             text = f"{indirect.describe(dangers)}. The old hook sets it, so use --purge instead."
             lines = [*terminal.wrap(text), "Nothing was changed."]
             return Result(plan.result(dry_run, indirect=dangers).json, lines, FINDING)
-        say_unless_json(self.arguments, preview.lines())
+        self.suspension = suspension.Change(self, None)
+        say_unless_json(self.arguments, [*preview.lines(), *self.suspension.lines()])
         own = ownership.merged(backup.maybe_left, backup.left_behind)
         users = [each for each in preview.dependents if not self.gate.ends(each)]
         staying = deletion.obstacles(self.added, users, self.vnodes, own)
@@ -139,6 +149,7 @@ class _Removal(Site):
             plan.pause(SETTLING_TIME)
         installation.plan_unsetting(plan)
         self.gate.plan(plan)
+        self.suspension.plan(plan)
         node_values.plan_resumption(plan)
         mom_memory.plan_resumption(plan, self.definitions)
         if self.hook and not self.restore:

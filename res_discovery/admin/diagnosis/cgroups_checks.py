@@ -6,9 +6,9 @@ from ...health import words
 from ...model.resources import ERRORS
 from ...probes.cgroups import EXCLUDED
 from ...probes.gpu.keys import ASSIGN, EXCLUDE, USAGE
-from ..change import gpu_assign, job_hooks, ownership
+from ..change import gpu_assign, job_hooks, ownership, suspension
 from ..fleet.profiles import Profile
-from ..pbs import cgroups_hook, policy
+from ..pbs import cgroups_hook, policy, server
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
@@ -107,16 +107,7 @@ def _assigning(now: Situation) -> Iterator[Check]:
         detail = f"on {compact(unfenced)}, {words.explain('probe.fence').what}"
         fix = ["# it needs cgroup v2 mounted and writable, Linux 4.15, and a Python with ctypes"]
         yield Check("fence", WARN, detail, fix)
-    rules = policy.read()
-    counters = now.config.shared.counters()
-    express = [
-        k for k, q in rules.queues.items() if any(rules.suspends_for(q, c) for c in counters)
-    ]
-    if express:
-        detail = f"jobs of {compact(express)} suspend others for their GPUs, which can stall both"
-        keep = qmgr("set server restrict_res_to_release_on_suspend=ncpus")
-        fix = [keep, "# or preempt by requeueing: set the scheduler's preempt_order to R"]
-        yield Check("preemption", WARN, detail, fix)
+    yield from _suspension(now)
     amd = [node for node, host in pairs if host.get("gpu_vendor") == "amd"]
     for cgroups in cgroups_hook.find_all(now.hooks):
         unserved = [node.name for node in amd if cgroups.on(node).finds_gpus()]
@@ -124,3 +115,27 @@ def _assigning(now: Situation) -> Iterator[Check]:
             detail = f"left to {cgroups.name}, which knows no AMD GPU, on {compact(unserved)}"
             fix = now.edit_config("turn discover_gpus off there", cgroups.name)
             yield Check("AMD GPUs", WARN, detail, fix)
+
+
+def _suspension(now: Situation) -> Iterator[Check]:
+    released = suspension.released_gpus(now.config)
+    if released:
+        detail = f"a suspended job gives back {', '.join(released)}, but its host keeps the GPUs"
+        yield Check("suspension", FAIL, detail, [INSTALL])
+    rules = policy.read()
+    for name, scheduler in rules.schedulers.items():
+        queues = [queue for queue in rules.queues.values() if rules.scheduler(queue) is scheduler]
+        express = []
+        for queue in queues:
+            if rules.suspends_for(queue) and queue.attributes.get("resources_max.ngpus") != "0":
+                express.append(queue.name)
+        if express and server.is_plain_name(name):
+            detail = (
+                f"GPU jobs of {compact(express)} wait for running ones, since suspending a job "
+                "frees no GPU"
+            )
+            fix = [
+                "# to let them take GPUs, preempt by requeueing; that restarts CPU jobs too:",
+                qmgr(f"set sched {name} preempt_order=R"),
+            ]
+            yield Check("preemption", WARN, detail, fix)

@@ -89,7 +89,10 @@ def other_hooks(now: Situation) -> Iterator[Check]:
     if now.hook is None or not now.hook.is_ours():
         return
     discovery = hooks.discovery_hook(now.config, now.hook)
-    periodic = server_hook.wanted(now.config, discovery, now.backup, now.schedulers, bool(now.gate))
+    consumables = server_hook.known_consumables(now.hooks)
+    periodic = server_hook.wanted(
+        now.config, discovery, now.backup, now.schedulers, bool(now.gate), consumables
+    )
     yield from _checks_of_hooks(now, {hooks.SERVER: periodic}, INSTALL)
     which = job_hooks.chosen(now.hooks, now.backup)
     if which:

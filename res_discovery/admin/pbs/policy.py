@@ -83,13 +83,12 @@ class Policy:
         own = [k for k in named if self.schedulers[k]["partition"] == queue.partition()]
         return self.schedulers.get(own[0] if own else "default", {})
 
-    def suspends_for(self, queue: Queue, resource: str) -> bool:
-        """Says whether the queue's jobs can take that resource from others by suspending them."""
+    def suspends_for(self, queue: Queue) -> bool:
+        """Says whether the scheduler makes room for the queue's jobs by suspending others."""
         scheduler = self.scheduler(queue)
         lowest = int(scheduler.get("preempt_queue_prio", 150))
-        released = self.server.get("restrict_res_to_release_on_suspend", resource).split(",")
         is_express = int(queue.attributes.get("Priority", 0)) >= lowest
-        return is_express and "S" in scheduler.get("preempt_order", "S") and resource in released
+        return is_express and scheduler.get("preempt_order", "S").strip('"').startswith("S")
 
     def destinations(self, queue: Queue) -> Iterator[List[Queue]]:
         """Yields each chain of queues from it to one that runs jobs, or to another server's."""

@@ -46,18 +46,18 @@ def distance(one: Offered, other: Offered) -> int:
     return by_pcie if is_linked else 30 + by_pcie
 
 
-def choose(free: Sequence[Offered], count: int, last_resort: Sequence[str] = ()) -> List[Offered]:
+def choose(free: Sequence[Offered], count: int) -> List[Offered]:
     """Whole cards, or else slices. Only failing that a mix, of which CUDA would use one slice."""
-    unlent = [each for each in free if each.name not in last_resort]
-    among = unlent if len(unlent) >= count else free
-    alike = ([each for each in among if each.unit.is_slice == kind] for kind in (False, True))
-    units = next((units for units in alike if len(units) >= count), among)
-    return _closest(units, count, last_resort)
+    for is_slice in (False, True):
+        alike = [gpu for gpu in free if gpu.unit.is_slice == is_slice]
+        if len(alike) >= count:
+            return _closest(alike, count)
+    return _closest(free, count)
 
 
-def _closest(free: Sequence[Offered], count: int, last_resort: Sequence[str]) -> List[Offered]:
+def _closest(free: Sequence[Offered], count: int) -> List[Offered]:
     """Among equals, the set that breaks up least of what is left."""
-    reluctance = [(k.name in last_resort) * 4 + k.unit.is_slice * 2 + k.unit.is_busy for k in free]
+    reluctance = [gpu.unit.is_slice * 2 + gpu.unit.is_busy for gpu in free]
     apart = [[distance(one, other) for other in free] for one in free]
     everyone = range(len(free))
 
@@ -120,17 +120,8 @@ def _bridges(host: Host, address: str) -> List[str]:
     return [step for step in path.split("/")[:-1] if ":" in step]
 
 
-def held_by(record: Record) -> List[str]:
-    """PBS takes a suspended job's GPUs for free, and may have suspended it for another job.
-
-    A card whose mode could not be put back goes to no other job.
-    """
-    is_running = not (record.has_ended or record.is_suspended)
-    return [*(record.gpus if is_running else ()), *record.earlier_modes]
-
-
 def free_among(offered: List[Offered], others: Sequence[Record]) -> List[Offered]:
-    taken = {gpu for record in others for gpu in held_by(record)}
+    taken = {gpu for record in others for gpu in record.held_gpus()}
     listed = {each.name: each.address for each in offered}
     for record in (each for each in others if not each.has_ended):
         taken.update(assignable.overlapping(record.gpus, record.cards, listed))
@@ -159,11 +150,10 @@ def give(
     if shortage(wanted, offered, others):
         raise NotNow(shortage(wanted, offered, others))
     free = free_among(offered, others)
-    lent = [gpu for each in others if each.is_suspended for gpu in each.gpus]
     chosen = [
         each
         for counter in wanted
-        for each in choose([k for k in free if k.counter == counter], wanted[counter], lent)
+        for each in choose([k for k in free if k.counter == counter], wanted[counter])
     ]
     return record._replace(
         is_assigned=True,

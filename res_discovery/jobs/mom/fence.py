@@ -92,12 +92,6 @@ class Fence:
     def is_empty(self) -> bool:
         return all(map(control_groups.is_empty, self._groups()))
 
-    def has_stopped(self) -> bool:
-        """A suspension does not stop a process with a session of its own, such as torchrun's."""
-        pids = (pid for group in self._groups() for pid in control_groups.members(group))
-        is_fenced = any(self._groups().values())  # Without a fence, there is no telling.
-        return is_fenced and all(k.is_stopped for k in map(processes.describe, pids) if k)
-
     def remove(self, is_this_boot: bool) -> None:
         """What the job has left running could still use its GPUs, so that is killed."""
         ours = [group for group in self._groups() if os.path.basename(group) == self.name]

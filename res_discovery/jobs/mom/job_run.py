@@ -3,13 +3,13 @@
 import os
 
 from ...base import pbs_paths
+from ...base.errors import NotNow
 from ...base.hints import Any, Dict, List, Tuple
 from ...base.text import printable
 from ...probes.gpu.keys import POOLS
 from ...rules import exec_vnode
 from . import job_settings
 from .cleaning import Cleaner
-from .fence import Fence
 from .records import Lock, Record, Records
 
 # How long a launch or an end waits for another run of the same job. The MoM seldom waits for them.
@@ -20,10 +20,6 @@ PRERUN, SUSPENDED = 41, 43
 
 def asked(job: Any, name: str) -> Any:
     return getattr(job.Resource_List, name, None)
-
-
-def spans_hosts(job: Any) -> bool:
-    return not job.in_ms_mom() or len(set(exec_vnode.host_names(str(job.exec_host2)))) > 1
 
 
 class JobRun:
@@ -56,11 +52,15 @@ class JobRun:
         return in_all > sum(self.gpus_here(job).values())
 
     def others(self, record: Record) -> List[Record]:
-        """One counts as suspended only while it stands still: PBS can resume without the hook."""
-        found = [r for r in self.records.all() if r.job != record.job and r.boot == record.boot]
-        folder = self.records.folder
-        still = [r for r in found if r.is_suspended and Fence(folder, r.job).has_stopped()]
-        return [each._replace(is_suspended=each in still) for each in found]
+        return [r for r in self.records.all() if r.job != record.job and r.boot == record.boot]
+
+    def require_own_gpus(self, record: Record) -> None:
+        """Raise NotNow if release 1 has lent this suspended job's GPUs, and they are not back."""
+        if not (record.is_assigned and record.is_suspended):
+            return
+        for other in self.others(record):
+            if not other.is_suspended and set(record.gpus) & set(other.held_gpus()):
+                raise NotNow(f"job {other.job} has its GPUs")
 
     def set_mode(self, record: Record, seconds: float) -> None:
         from . import compute_mode

@@ -49,22 +49,20 @@ class Record(NamedTuple):
     withheld: List[str] = []
     # What a task gets in place of `variables` once it is inside its fence.
     fenced_variables: Optional[Variables] = None
-    # For a suspended job: the job that has its GPUs, and the most of `limited` to offer meanwhile.
-    waits_for: str = ""
-    ngpus_limit: int = 0
-    limited: str = "ngpus"
     # The driver is slow, so the launch of the job's first task is to set `mode`.
     mode_is_pending: bool = False
     # The driver failed when the job resumed, so a period is to set `mode`.
     mode_is_due: bool = False
-    runs_on: bool = False  # It is suspended, but some process of it had not stopped.
     # For each of `gpus`: the address of its card, and the counter by which the job asked for it.
     cards: Dict[str, str] = {}
     counters: Dict[str, str] = {}
     cpus: List[int] = []  # Those that its tasks are bound to, if any.
 
-    def counter_of(self, gpu: str) -> str:
-        return self.counters.get(gpu, "ngpus")
+    def held_gpus(self) -> List[str]:
+        """A card whose mode could not be put back goes to no other job, even after the end."""
+        if self.has_ended:
+            return list(self.earlier_modes)
+        return [*self.gpus, *self.earlier_modes]
 
 
 class CannotRecord(NotNow):

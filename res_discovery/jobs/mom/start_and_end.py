@@ -10,7 +10,7 @@ from ...discovery import assignable
 from ...probes.gpu.keys import ASSIGN, BIND, VISIBLE_AS
 from ...rules import exec_vnode
 from . import allocate, gpu_files, limits
-from .job_run import JobRun, asked, spans_hosts
+from .job_run import JobRun, asked
 from .records import LOCK_SECONDS, CannotRecord, Record, new_record
 
 # How long a job that has found too few GPUs waits before PBS tries it again.
@@ -118,8 +118,6 @@ class StartAndEnd(JobRun):
         by_index = self.settings[VISIBLE_AS] == "index"
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
             others = self.others(record) if wanted else []
-            if spans_hosts(self.event.job):  # It would keep a borrowed card while suspended.
-                others = [each._replace(is_suspended=False) for each in others]
             record = allocate.give(record, wanted, offered, others, by_index)
             self.records.put(record)
         if record.gpus:

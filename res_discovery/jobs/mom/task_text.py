@@ -12,8 +12,8 @@ _VARIABLES_START, _VARIABLES_END = b'pbs.event().env="""', b'"""\n'
 def needs_a_bypass(event: Any, mom_priv: str, is_first_task: bool) -> bool:
     """Return True if the task stays whole only if this hook gives PBS no answer.
 
-    That would skip the site's own launch hooks. Where there are any, a task that would start with no
-    variables or no arguments at all is refused.
+    That would skip the site's own launch hooks. Where there are any, a task that would start with
+    no variables or no arguments at all is refused.
     """
     variables = getattr(event, "env", None)
     if variables is not None and is_whole(_input_of_this_hook(), event.progname, event.argv):

@@ -8,7 +8,7 @@ from ...base.hints import Any, Callable, Optional
 from ...probes.gpu.keys import ASSIGN
 from . import allocate
 from .fence import Fence
-from .job_run import PRERUN, SUSPENDED, JobRun, asked
+from .job_run import PRERUN, JobRun, asked
 from .records import LOCK_SECONDS, Record
 
 _DAMAGED_TEXT = (
@@ -57,9 +57,7 @@ class Tasks(JobRun):
     def set_up_task(self, job: Any, record: Record, can_set_variables: bool) -> None:
         if record.refusal:
             raise JobError(record.refusal)
-        has_lent = record.is_assigned and record.gpus and record.is_suspended
-        if has_lent and (job.substate or SUSPENDED) == SUSPENDED:
-            raise JobError("it is suspended, and another job may have its GPUs")
+        self.require_own_gpus(record)
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)
             self.records.change(job.id, mode_is_pending=False)

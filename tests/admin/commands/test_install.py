@@ -361,26 +361,6 @@ def test_gpu_assign_needs_the_job_hooks_and_says_who_gives_the_gpus(admin, serve
     )
 
 
-@pytest.mark.parametrize(
-    ("of_server", "of_scheduler", "warns"),
-    [
-        ({}, {"preempt_order": "SCR"}, True),
-        ({}, {"preempt_order": "R"}, False),
-        ({}, {"preempt_queue_prio": "201"}, False),
-        ({"restrict_res_to_release_on_suspend": "ncpus,mem"}, {}, False),
-        ({"restrict_res_to_release_on_suspend": "ncpus,ngpus"}, {}, True),
-    ],
-)
-def test_doctor_warns_where_jobs_are_suspended_for_their_gpus(
-    admin, server, of_server, of_scheduler, warns
-):
-    admin.run("install", "--job-hooks", *admin.config(gpu={"assign": True}))
-    server.queues["express"] = {"Priority": "200"}
-    server.attributes.update(of_server)
-    server.scheduler.update(of_scheduler)
-    assert ("preemption" in admin.findings()) == warns
-
-
 def test_no_job_can_start_between_the_steps_of_an_install(admin, server):
     first = admin.json("install", "--job-hooks", *admin.config(gpu={"assign": True}))["qmgr"]
     enabled = [line.split()[2] for line in first if line.endswith("enabled=true")]

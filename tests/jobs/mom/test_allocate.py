@@ -107,16 +107,6 @@ def test_amd_units_with_no_id_of_their_own_go_by_number(host):
     assert host.start().env == {ROCR: "2", HIP: "0"}
 
 
-def test_a_suspended_jobs_gpus_are_lent_last_and_it_waits_for_them(host):
-    job = host.start()
-    host.event("EXECJOB_POSTSUSPEND", job)
-    spare, borrower = host.start(), host.start()
-    assert (spare.env[CUDA], borrower.env[CUDA]) == (uuid(1), uuid(0))
-    assert borrower.id in host.event("EXECJOB_PRERESUME", job).refusal
-    host.event("EXECJOB_END", borrower)
-    assert (host.event("EXECJOB_PRERESUME", job).accepted, host.start().env) == (True, None)
-
-
 def test_a_record_of_release_1_counts(host):
     job = host.start(0)
     stored = {"format": 1, "job": job.id, "boot": Host().boot_id(), "started": 1, "gpus": [uuid(0)]}

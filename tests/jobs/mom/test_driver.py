@@ -1,17 +1,12 @@
 """A job's start goes by the last period's list of GPUs, and the host advertises that list."""
 
-import os
-import signal
-import subprocess
-
 import pytest
 
-from res_discovery.base import control_groups
 from res_discovery.discovery import assignable
 from res_discovery.jobs.mom import driver as asking
 from res_discovery.jobs.mom import records
 
-from ...job_double import EXITING, RUNNING, SUSPEND, JobPbs, running_job
+from ...job_double import EXITING, RUNNING, JobPbs, running_job
 from ...standins.gpus import A100, uuid
 from ...support import write_tree
 from .gpu_host import CUDA, is_put_off
@@ -119,27 +114,6 @@ def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom
     assert period() == (2, "None")
 
 
-def test_a_resume_that_is_refused_lowers_ngpus_until_the_gpus_are_back(host, period, mom):
-    def resume():
-        done = host.event("EXECJOB_PRERESUME", job)
-        mom.memory["node1"].update(done.written["node1"])
-        return done.accepted, mom.memory["node1"]["ngpus"]
-
-    host.driver.has(A100, A100, A100)
-    for periods_meanwhile in (1, 0, 0):
-        assert period() == (3, "None")
-        job = host.start()
-        host.event("EXECJOB_POSTSUSPEND", job)
-        spare, other, borrower = (host.start() for _ in range(3))
-        host.event("EXECJOB_END", spare)
-        assert (resume(), resume()) == ((False, 1), (False, 1))
-        assert [period() for _ in range(periods_meanwhile)] == [(1, "None")] * periods_meanwhile
-        host.event("EXECJOB_END", borrower)
-        assert resume()[0]
-        for each in (job, other):
-            host.event("EXECJOB_END", each)
-
-
 def test_an_override_cannot_offer_more_than_the_host_can_give(host, period):
     for override, offered in ((1, 1), (4, 2)):
         host.configure(overrides={".": {"ngpus": override}})
@@ -172,36 +146,12 @@ def test_a_card_that_is_lost_between_periods_costs_a_job_with_a_mode_one_try(hos
     assert host.start(gpu_cmode="exclusive").env == {CUDA: uuid(1)}
 
 
-def test_a_mode_that_is_not_restored_at_a_suspension_is_at_the_next_period(host):
-    job = host.start(2, gpu_cmode="prohibited")
-    host.driver.has(A100, A100, quirks=["init_error 9"])
-    host.event("EXECJOB_POSTSUSPEND", job)
-    host.driver.has(A100, A100)
-    assert is_put_off(host.start())
-    host.event("EXECHOST_PERIODIC", job_list={job.id: job})
-    assert (bool(host.start().env), host.driver.mode(0)) == (True, 0)
-
-
 @pytest.mark.parametrize("primary", [True, False])
 def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
-    suspended = host.start()
-    host.event("EXECJOB_POSTSUSPEND", suspended)
+    host.start()
     monkeypatch.setattr(records, "save", lambda *_: False)
     with_gpus, without = (host.start(count, primary=primary) for count in (1, 0))
     assert (bool(with_gpus.refusal), with_gpus.deleted, without.refusal) == (True, False, "")
-    done = host.event("EXECJOB_PRERESUME", suspended)
-    assert (done.accepted, done.written["node1"]) == (False, {"ngpus": 0})
-
-
-@pytest.mark.parametrize("primary", [True, False])
-def test_a_suspended_job_on_several_hosts_keeps_its_gpus(host, primary):
-    job = host.start(2, primary=primary)
-    job.exec_host2 = "node1:15002/0+node2:15002/0"
-    host.event("EXECJOB_POSTSUSPEND", job)
-    assert is_put_off(host.start())
-    # Its hosts resume one by one, so a task may reach one that PBS still has as suspended.
-    job.substate = SUSPEND
-    assert all(host.event(k, job).accepted for k in ("EXECJOB_LAUNCH", "EXECJOB_PRERESUME"))
 
 
 @pytest.mark.parametrize("primary", [True, False])
@@ -211,14 +161,6 @@ def test_a_job_gets_the_gpus_of_a_vnode_that_is_not_named_after_its_host(host, p
     job.exec_vnode, job.exec_host2 = map("+".join, zip(*chunks[:: 1 if primary else -1]))
     host.event("EXECJOB_BEGIN", job)
     assert host.event("EXECJOB_LAUNCH", job).env == {CUDA: uuid(0)}
-
-
-@pytest.mark.parametrize("ngpus", [0, 1])
-def test_a_suspended_job_starts_no_task_on_its_gpus(host, ngpus):
-    job = host.start(ngpus)
-    job.substate = SUSPEND
-    host.event("EXECJOB_POSTSUSPEND", job)
-    assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (not ngpus, False)
 
 
 @pytest.mark.parametrize("primary", [True, False])
@@ -237,112 +179,11 @@ def test_a_checkpoint_that_fails_kills_nothing(host):
     assert (host.event("EXECJOB_BEGIN", job).accepted, host.killed) == (True, [])
 
 
-@pytest.fixture
-def worker(monkeypatch):
-    """A process that PBS's signal has missed, in the fence of `worker.job`."""
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
-        process.job = "none"
-        monkeypatch.setattr(control_groups, "members", lambda k: [process.pid] * (process.job in k))
-        yield process
-        process.kill()
-
-
-def signal_and_wait(process, number, flag):
-    process.send_signal(number)
-    os.waitpid(process.pid, flag)
-
-
-def test_a_card_is_lent_only_while_all_of_the_jobs_processes_are_stopped(host, worker):
-    job = host.start(2)
-    worker.job = job.id
-    host.event("EXECJOB_POSTSUSPEND", job)
-    assert is_put_off(host.start())
-    signal_and_wait(worker, signal.SIGSTOP, os.WUNTRACED)
-    assert host.start().refusal == ""
-    signal_and_wait(worker, signal.SIGCONT, os.WCONTINUED)  # As by a resume that missed the hook.
-    assert is_put_off(host.start())
-
-
-@pytest.mark.parametrize("has_resumed", ["by the hook", "unseen"])
-def test_a_borrower_that_runs_again_keeps_its_cards_and_pbs_counts_them(
-    host, period, worker, has_resumed
-):
-    job = host.start(2)
-    host.event("EXECJOB_POSTSUSPEND", job)
-    borrower = host.start(2)
-    if has_resumed == "unseen":
-        host.event("EXECJOB_POSTSUSPEND", borrower)
-    worker.job = borrower.id
-    if has_resumed == "by the hook":
-        host.event("EXECJOB_POSTSUSPEND", borrower)
-        assert host.event("EXECJOB_PRERESUME", borrower).accepted
-    refused = host.event("EXECJOB_PRERESUME", job)
-    assert (refused.accepted, refused.written["node1"]) == (False, {"ngpus": 3})
-
-
-def test_no_resume_while_a_suspended_borrower_runs_on(host, period, worker):
-    job = host.start(2)
-    host.event("EXECJOB_POSTSUSPEND", job)
-    borrower = host.start(2)
-    worker.job = borrower.id
-    host.event("EXECJOB_POSTSUSPEND", borrower)
-    assert not host.event("EXECJOB_PRERESUME", job).accepted
-    # PBS counts neither job's GPUs, so with 2 it would try that resume again and again.
-    assert period()[0] == 1
-
-
-def test_a_job_with_no_fence_lends_nothing(host):
-    host.can_fence = False
-    host.event("EXECJOB_POSTSUSPEND", host.start(2))
-    assert is_put_off(host.start())
-
-
-def test_no_card_is_lent_to_a_job_on_several_hosts(host):
-    host.event("EXECJOB_POSTSUSPEND", host.start(2))
-    assert (bool(host.start(primary=False).refusal), host.start().refusal) == (True, "")
-
-
-def test_a_borrower_that_has_ended_does_not_count_towards_the_limit(host, period, mom):
-    job = host.start()
-    host.event("EXECJOB_POSTSUSPEND", job)
-    _, borrower = host.start(), host.start()
-    host.populated.add(borrower.id)
-    host.can_kill = False
-    host.event("EXECJOB_END", borrower)
-    assert host.event("EXECJOB_PRERESUME", job).written["node1"] == {"ngpus": 0}
-    assert period()[0] == 0
-
-
-def test_no_card_is_lent_while_other_units_are_free(host):
-    host.driver.has(A100, A100, A100._replace(slices=[(1, 4864)]))
-    job = host.start()
-    host.event("EXECJOB_POSTSUSPEND", job)
-    assert job.env[CUDA] not in host.start(2).env[CUDA].split(",")
-
-
 def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
     job = running_job("1.head", "root", file="1kb")
     job.Error_Path = "head:/no/such/folder/errors"
     job.refusal = host.event("EXECJOB_BEGIN", job).refusal
     assert (is_put_off(job), "must be at least" in job.refusal) == (True, True)
-
-
-@pytest.mark.parametrize(
-    ("card", "quirks"), [(A100, ["init_error 9"]), (A100._replace(set_mode_error=999), [])]
-)
-def test_a_mode_that_the_driver_failed_to_set_at_a_resume_is_set_later(host, card, quirks):
-    job = host.start(gpu_cmode="exclusive")
-    host.event("EXECJOB_POSTSUSPEND", job)
-    host.driver.has(card, A100, quirks=quirks)
-    assert (host.event("EXECJOB_PRERESUME", job).accepted, host.driver.mode(0)) == (True, 0)
-    host.driver.has(A100, A100)
-    host.event("EXECHOST_PERIODIC", job_list={job.id: job})
-    assert host.driver.mode(0) == 3
-    inits = host.driver.inits()
-    host.event("EXECHOST_PERIODIC", job_list={job.id: job})
-    assert host.driver.inits() == inits
-    host.event("EXECJOB_END", job)
-    assert host.driver.mode(0) == 0
 
 
 @pytest.mark.parametrize("ngpus", [0, 1])
@@ -376,8 +217,6 @@ def test_on_a_pbs_that_tells_no_substate(host):
     job = host.start()
     job.substate, job.session_id = 0, 77
     assert host.event("EXECJOB_LAUNCH", job).accepted
-    host.event("EXECJOB_POSTSUSPEND", job)
-    assert ("suspended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)
     host.event("EXECJOB_END", job)
     job.session_id = None
     assert ("not prepared" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, True)

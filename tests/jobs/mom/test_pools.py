@@ -103,15 +103,3 @@ def test_a_card_that_is_cut_anew_under_a_job_goes_to_no_other(
     assert f"job {job.id} got its card, whose slices have changed" in period.log
     host.event("EXECJOB_END", job)
     assert (sum(offered()), start(host, other).refusal) == (2, "")
-
-
-def test_a_resume_that_is_refused_lowers_the_pool_of_the_lent_gpu(host, offered, mom):
-    host.driver.has(A100, T4, T4, T4)
-    job = start(host, "ngpus=1:nt4=1")
-    host.event("EXECJOB_POSTSUSPEND", job)
-    spare, _, borrower = (start(host, "nt4=1") for _ in range(3))
-    host.event("EXECJOB_END", spare)
-    assert host.event("EXECJOB_PRERESUME", job).written["node1"] == {"nt4": 1}
-    assert offered()[:2] == [1, 1]
-    host.event("EXECJOB_END", borrower)
-    assert (offered()[:2], host.event("EXECJOB_PRERESUME", job).accepted) == ([1, 3], True)

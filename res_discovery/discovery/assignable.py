@@ -85,6 +85,24 @@ def forget(folder: str) -> None:
     save(folder + "/gpus", None)
 
 
+def withdraw(folder: str, cause: str) -> None:
+    """No job gets a GPU until the next period has looked at the host."""
+    stored = load(folder + "/gpus")
+    if isinstance(stored, tuple):
+        save(folder + "/gpus", tuple(Listing(*stored)._replace(cards=[], failure=cause)))
+
+
+def fences_have_worked(folder: str) -> bool:
+    """Tell whether they have in this boot. A job then gets no GPU without one."""
+    stored = load(folder + "/fences")
+    return stored is not None and stored == (Host().boot_id(),)
+
+
+def note_that_fences_work(folder: str) -> None:
+    if folder and not fences_have_worked(folder):
+        save(folder + "/fences", (Host().boot_id(),))
+
+
 def overlapping(held: List[str], on_cards: Dict[str, str], listed: Dict[str, str]) -> List[str]:
     """Gives the units of each card that has been cut anew since a job got `held` of it.
 

@@ -66,7 +66,10 @@ def explain(element: str) -> Cause:
     if check == "gpu_driver" and detail in _OF_THE_DRIVER:
         return _OF_THE_DRIVER[detail]
     if element == "probe.fence":
-        what = "nothing keeps a job off others' GPUs, so CUDA_VISIBLE_DEVICES is only advice"
+        what = (
+            "jobs cannot be fenced in, so CUDA_VISIBLE_DEVICES is only advice; "
+            "a host where that has worked since its boot gives no GPUs"
+        )
         return Cause(what, "mount cgroup v2, and let the MoM write to its own group")
     if element == "probe.pools":
         what = "some GPU meets two pools, or its pool cannot be told, so no job gets it"

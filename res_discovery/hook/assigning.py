@@ -1,15 +1,20 @@
 """With `gpu.assign`: tells the job hook which GPUs it can give, and advertises exactly those."""
 
 from ..base.hints import Any, List
-from ..discovery import assignable
+from ..discovery import assignable, refusals
 from ..discovery.settings import Settings
-from ..model.report import FAILED, PARTIAL, Outcome, Report
+from ..model.report import FAILED, OK, PARTIAL, Outcome, Report
 from ..model.resources import ERRORS
 
 
 def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any]) -> Report:
     """A driver that has timed out gives no GPUs, though the host's other values stand."""
     listing = assignable.listing_of(report.probes["gpu"], basis)
+    fence = report.probes["fence"]
+    if fence.status == OK:
+        assignable.note_that_fences_work(folder)
+    elif fence.status == FAILED and assignable.fences_have_worked(folder):
+        listing = listing._replace(cards=[], failure=fence.detail)
     units = listing.units()
     if not assignable.write(folder, listing) and units:
         cause = "no job can have a GPU: mom_priv/res_discovery/jobs is not writable by root alone"
@@ -18,6 +23,10 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
     if held.withheld:
         cause = "; ".join(f"{unit} is kept back after {why}" for unit, why in held.withheld.items())
         report = _with_error(report, "assign", Outcome(PARTIAL, cause))
+    spell = refusals.take(folder)
+    if spell.counters:
+        cause = f"no GPU is offered for a period, since the host has sent back {spell.cause}"
+        report = _with_error(report, "assign", Outcome(PARTIAL, cause))
     values = dict(report.values)
     for counter in report.resources.keys() & settings.counters():
         own = {each.unit.name() for each in units if each.counter == counter} - held.withheld.keys()
@@ -25,6 +34,8 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
         count = sum(held.charged.get(unit, counter) == counter for unit in own)
         limits = (limit for name, limit in held.limits if name == counter)
         values[counter] = min([count, settings.overrides.get(counter, count), *limits])
+        if counter in spell.counters:
+            values[counter] = 0
     return report._replace(values=values)
 
 

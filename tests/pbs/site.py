@@ -8,6 +8,8 @@ import signal
 import time
 from pathlib import Path
 
+from res_discovery.jobs.mom import mps
+
 from ..standins import gpus
 from ..support import COMMAND, INCUMBENT, PROJECT, write_config, write_tree
 from .cluster import Cluster, wait_for
@@ -58,6 +60,7 @@ class Site(Cluster):
             f"PATH={mom.folder}/bin:{self.standins}:/bin:/usr/bin\n"
             f"LD_LIBRARY_PATH={mom.folder}/lib:{self.standins}\nSTANDIN_NVML={mom.driver.folder}\n"
         )
+        mom.run("sh", "-ec", "mkdir -p $0; mount -t tmpfs -o mode=755 links $0", mps.LINKS)
         mom.run("sh", "-ec", PRIVATE_DEV, mom.folder / "dev")
         return mom
 

@@ -11,9 +11,8 @@ from ...host.live import Host
 from ...model.gpus import Unit
 from ...model.report import Outcome
 from ...probes.gpu import pci
-from ...probes.gpu.vendors import VENDORS
-from . import gpu_files
-from .records import Record, Variables
+from . import gpu_files, variables
+from .records import Record
 
 _FAR = 1000
 
@@ -77,10 +76,6 @@ def _closest(free: Sequence[Offered], count: int) -> List[Offered]:
     return [free[n] for n in min(map(grown_from, everyone), key=cost)] if count else []
 
 
-VARIABLES = {vendor.name: vendor.variable for vendor in VENDORS if vendor.variable}
-CUDA, ROCR, HIP = VARIABLES["nvidia"], VARIABLES["amd"], "HIP_VISIBLE_DEVICES"
-
-
 def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
     """Those that the discovery hook has counted. Raises NotNow if it cannot tell."""
     host, basis = Host(), assignable.basis(settings)
@@ -139,71 +134,40 @@ def shortage(wanted: Dict[str, int], offered: List[Offered], others: Sequence[Re
     return ""
 
 
-def give(
-    record: Record,
-    wanted: Dict[str, int],
-    offered: List[Offered],
-    others: Sequence[Record],
-    by_index: bool,
-) -> Record:
-    """`wanted` is how many GPUs the job has asked for on this host, by counter."""
-    if shortage(wanted, offered, others):
-        raise NotNow(shortage(wanted, offered, others))
+def pick(wanted: Dict[str, int], offered: List[Offered], others: Sequence[Record]) -> List[Offered]:
+    """Return the job's GPUs in the driver's order. `wanted` is how many it needs, by counter."""
+    problem = shortage(wanted, offered, others)
+    if problem:
+        raise NotNow(problem)
     free = free_among(offered, others)
-    chosen = [
-        each
-        for counter in wanted
-        for each in choose([k for k in free if k.counter == counter], wanted[counter])
-    ]
+    chosen = []
+    for counter, count in wanted.items():
+        chosen += choose([gpu for gpu in free if gpu.counter == counter], count)
+    return sorted(chosen, key=offered.index)
+
+
+def give(
+    record: Record, chosen: List[Offered], offered: List[Offered], form: str, counts: List[int]
+) -> Record:
+    """`form` is `gpu.visible_as`.
+
+    `counts` has the job's number of GPUs on each host to which a task here may pass its variables.
+    """
+    nvidia = [gpu.unit for gpu in chosen if gpu.vendor == "nvidia"]
+    amd = [gpu.unit for gpu in chosen if gpu.vendor == "amd"]
+    if form == "uuid":
+        fenced = variables.by_uuid(nvidia, amd)
+    else:
+        fenced = variables.by_index(nvidia, amd)
+        has_uuids = any(unit.is_slice for unit in nvidia)
+        if len(counts) > 1 and (has_uuids or len(set(counts)) > 1):
+            fenced = variables.without_lists(fenced)
     return record._replace(
         is_assigned=True,
-        gpus=[each.name for each in chosen],
-        cards={each.name: each.address for each in chosen},
-        counters={each.name: each.counter for each in chosen},
-        variables=variables(chosen, offered),
-        fenced_variables=fenced_variables(chosen, by_index),
-        devices=gpu_files.numbers(file for each in chosen for file in each.unit.files),
+        gpus=[gpu.name for gpu in chosen],
+        cards={gpu.name: gpu.address for gpu in chosen},
+        counters={gpu.name: gpu.counter for gpu in chosen},
+        variables=variables.without_a_fence(nvidia, amd, [gpu.vendor for gpu in offered]),
+        fenced_variables=fenced,
+        devices=gpu_files.numbers(file for gpu in chosen for file in gpu.unit.files),
     )
-
-
-def variables(chosen: List[Offered], offered: List[Offered]) -> Variables:
-    """For a task with no fence, from which only these hide the GPUs of others."""
-    vendors = {each.vendor for each in offered} if chosen else set(VARIABLES)
-    hiding: Variables = {VARIABLES[vendor]: "" for vendor in vendors}
-    hiding.update({HIP: ""} if "amd" in vendors else {})
-    return {**hiding, **_naming(chosen, is_fenced=False, by_index=False)}
-
-
-def fenced_variables(chosen: List[Offered], by_index: bool) -> Variables:
-    """None for a job without GPUs: PBS logs a task's whole environment if any of it changes."""
-    return _naming(chosen, is_fenced=True, by_index=by_index)
-
-
-def _naming(chosen: List[Offered], is_fenced: bool, by_index: bool) -> Variables:
-    """Inside a fence, programs count only the job's own GPUs, from 0."""
-    nvidia, amd = ([each.unit for each in chosen if each.vendor == k] for k in ("nvidia", "amd"))
-    found: Variables = {}
-    if amd:
-        # HIP counts within ROCR's list. It reads CUDA's variable too, so that one is removed.
-        found = {ROCR: _uuids(amd), HIP: _indices(amd), CUDA: None}
-        if not all(unit.uuid for unit in amd):
-            found[ROCR] = _indices(amd) if is_fenced else ",".join(str(unit.rank) for unit in amd)
-    if nvidia:  # CUDA has no index for a MIG slice.
-        has_indices = by_index and not any(unit.is_slice for unit in nvidia)
-        found[CUDA] = _indices(nvidia) if has_indices else _uuids(nvidia)
-    return found
-
-
-def _uuids(units: List[Unit]) -> str:
-    return ",".join(unit.uuid for unit in units)
-
-
-def _indices(units: Sequence[object]) -> str:
-    return ",".join(map(str, range(len(units))))
-
-
-def as_the_job_sees(value: str, is_fenced: bool) -> str:
-    """A record of release 1.1.0 has `#` before a list of units that go by number."""
-    if not value.startswith("#"):
-        return value
-    return _indices(value.split(",")) if is_fenced else value[1:]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 import time
+import zlib
 from typing import Dict, List
 
 from ...base import processes
@@ -50,16 +51,30 @@ def _is_a_folder(name: str, parent: int) -> bool:
 PROGRAM = "nvidia-cuda-mps-control"
 # Local, and short enough for a socket's path.
 PARENT = "/tmp"
+# A job's variables name a link in here, which has the same path on each of its hosts.
+LINKS = "/run/pbs-mps"
 QUIT_SECONDS = 5
 # Only the daemon and its servers have this variable, so it finds those that outstay `quit`.
 _MARK = "RES_DISCOVERY_MPS"
 
 
 def client_variables(record: Record) -> Dict[str, str]:
-    return {
-        "CUDA_MPS_PIPE_DIRECTORY": record.mps_folder + "/pipe",
-        "CUDA_MPS_LOG_DIRECTORY": record.mps_folder + "/log",
-    }
+    folder = record.mps_link or record.mps_folder
+    return {"CUDA_MPS_PIPE_DIRECTORY": folder + "/pipe", "CUDA_MPS_LOG_DIRECTORY": folder + "/log"}
+
+
+def _link_of(record: Record) -> str:
+    """MPICH gives every rank the first host's variables. A job's whole id may be too long."""
+    number = record.job.partition(".")[0].replace("[", ".").rstrip("]")
+    return f"{LINKS}/{number}-{zlib.crc32(record.job.encode()):08x}"
+
+
+def _make_link(record: Record) -> None:
+    os.makedirs(LINKS, exist_ok=True)
+    os.chmod(LINKS, 0o711)  # The hook has the job's umask.
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(record.mps_link)
+    os.symlink(record.mps_folder, record.mps_link)
 
 
 def _control(record: Record, *options: str, command: str = "", seconds: float) -> None:
@@ -75,11 +90,13 @@ def start(record: Record, records: Records, settings: Settings) -> Record:
     if not program:
         raise JobError(f"{PROGRAM} is not installed, or not on search_path")
     folder = f"{PARENT}/pbs-mps-{os.urandom(8).hex()}"
-    record = record._replace(mps_folder=folder, mps_program=program)
-    records.change(record.job, mps_folder=folder, mps_program=program)
+    link = _link_of(record)
+    record = record._replace(mps_folder=folder, mps_link=link, mps_program=program)
+    records.change(record.job, mps_folder=folder, mps_link=link, mps_program=program)
     # The top folder stays root's, so that the user cannot swap what root will remove.
     os.mkdir(folder)
     os.chmod(folder, 0o711)
+    _make_link(record)
     for private in client_variables(record).values():
         os.mkdir(private, 0o700)
         os.chown(private, *as_user.ids(record.user, record.group))
@@ -99,6 +116,8 @@ def stop(record: Record) -> None:
         time.sleep(0.05)
     for pid in _daemons(record):
         processes.kill(pid)
+    if os.path.islink(record.mps_link) and os.readlink(record.mps_link) == folder:
+        os.unlink(record.mps_link)
     if still_ours:
         try:
             remove_tree(folder)

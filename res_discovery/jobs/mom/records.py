@@ -10,13 +10,11 @@ from ...base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from ...base.safe_files import load, save
 from ...discovery.assignable import folder_of
 from ...host.live import Host
+from .variables import Variables
 
 FORMAT = 1
 LOCK_SECONDS = 2
 _SUFFIX = ".job"
-
-# Changes to a task's environment. None removes a variable.
-Variables = Dict[str, Optional[str]]
 
 
 class Record(NamedTuple):
@@ -29,6 +27,7 @@ class Record(NamedTuple):
     user: str = ""
     group: str = ""
     mps_folder: str = ""
+    mps_link: str = ""
     mps_program: str = ""
     # Why the job must not start.
     refusal: str = ""

@@ -6,22 +6,20 @@ from ...base import pbs_paths
 from ...base.errors import JobError, NotNow
 from ...base.hints import Any, Dict, List
 from ...base.text import printable
-from ...discovery import assignable
+from ...discovery import assignable, refusals
 from ...probes.gpu.keys import ASSIGN, BIND, VISIBLE_AS
-from ...rules import exec_vnode
-from . import allocate, gpu_files, limits
+from ...rules import exec_vnode, host_name
+from . import allocate, gpu_files, limits, variables
 from .job_run import JobRun, asked
 from .records import LOCK_SECONDS, CannotRecord, Record, new_record
 
-# How long a job that has found too few GPUs waits before PBS tries it again.
-RETRY_SECONDS = 30
+# Slows PBS's tries where the host cannot stop offering what the job has asked for.
+PAUSE_SECONDS = 0.25
 
 
 def _forgive(job: Any) -> None:
-    """PBS holds a job after 21 tries. This one does not count, and the next is not at once."""
+    """PBS holds a job after 21 tries. This one does not count."""
     job.run_count = max(int(job.run_count or 1) - 1, 0)
-    if "[" not in job.id:  # PBS counts a subjob that waits for a time as done, and never runs it.
-        job.Execution_Time = int(time.time()) + RETRY_SECONDS
 
 
 class StartAndEnd(JobRun):
@@ -99,7 +97,7 @@ class StartAndEnd(JobRun):
         has_gpus = wanted or self.has_gpus_elsewhere(job)
         if self.settings[ASSIGN] and (has_gpus or not (mode or wants_mps)):
             record = self.assigned(record, wanted)
-            if record.gpus and (mode or wants_mps) and record.variables.get(allocate.ROCR):
+            if record.gpus and (mode or wants_mps) and record.variables.get(variables.ROCR):
                 raise JobError("gpu_cmode and gpu_mps are for NVIDIA's GPUs")
         else:
             from . import cgroups_record
@@ -115,14 +113,26 @@ class StartAndEnd(JobRun):
         offered = allocate.usable_now(self.settings, self.records.folder) if wanted else []
         if wanted and allocate.shortage(wanted, offered, self.others(record)):
             self.cleaner.repair()
-        by_index = self.settings[VISIBLE_AS] == "index"
+        form, counts = self.settings[VISIBLE_AS], self.counts_on_its_hosts(self.event.job)
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
             others = self.others(record) if wanted else []
-            record = allocate.give(record, wanted, offered, others, by_index)
+            chosen = allocate.pick(wanted, offered, others)
+            record = allocate.give(record, chosen, offered, form, counts)
             self.records.put(record)
         if record.gpus:
             self.log(record.job, "has " + ", ".join(record.gpus))
         return self.with_cpus(record, offered) if self.settings[BIND] and record.gpus else record
+
+    def counts_on_its_hosts(self, job: Any) -> List[int]:
+        """Only on the job's first host, which is where `mpiexec` reads the variables."""
+        if not job.in_ms_mom():
+            return []
+        hosts, counters = str(job.exec_host2), self.settings.counters()
+        counts = []
+        for host in dict.fromkeys(exec_vnode.host_names(hosts)):
+            terms = exec_vnode.terms_here(str(job.exec_vnode), hosts, [host])
+            counts.append(sum(exec_vnode.counts(terms, counters).values()))
+        return counts
 
     def with_cpus(self, record: Record, offered: List[allocate.Offered]) -> Record:
         from . import binding
@@ -142,8 +152,20 @@ class StartAndEnd(JobRun):
         self.log(job.id, f"goes back to its queue: {error}")
         if job.in_ms_mom():
             _forgive(job)
+        counters = list(self.gpus_here(job))
+        if refusals.note(self.records.folder, counters, f"job {job.id}: {error}"):
+            self.stop_offering(counters)
         # That alone requeues it. After `job.rerun()` here, PBS would rerun it at each later end.
         self.event.reject(printable(f"res-discovery: {self.node}: {error}"))
+
+    def stop_offering(self, counters: List[str]) -> None:
+        natural = host_name.last_used(self.cleaner.mom_priv, self.node)
+        ours = [name for name in counters if name in self.settings.resources()]
+        if not ours or natural not in self.event.vnode_list:
+            time.sleep(PAUSE_SECONDS)
+            return
+        for name in ours:
+            self.event.vnode_list[natural].resources_available[name] = 0
 
     def refuse_now(self, job: Any, error: JobError) -> None:
         """Where no launch would stop the job. Its error file is the one way to reach the owner."""

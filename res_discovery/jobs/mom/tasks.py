@@ -5,8 +5,9 @@ import os
 from ...base import pbs_paths, processes
 from ...base.errors import JobError, NotNow
 from ...base.hints import Any, Callable, Optional
+from ...discovery import assignable
 from ...probes.gpu.keys import ASSIGN
-from . import allocate
+from . import variables
 from .fence import Fence
 from .job_run import PRERUN, JobRun, asked
 from .records import LOCK_SECONDS, Record
@@ -68,15 +69,22 @@ class Tasks(JobRun):
             if record.gpus and (asked(job, "gpu_mps") or (record.is_assigned and not is_fenced)):
                 raise JobError(_DAMAGED_TEXT)
             return
-        variables = record.fenced_variables if is_fenced else None
-        for name, value in (record.variables if variables is None else variables).items():
-            self.set_variable(name, allocate.as_the_job_sees(value, is_fenced) if value else value)
+        self.name_the_gpus(record, is_fenced)
         try:
             if record.gpus and asked(job, "gpu_mps"):
                 self.give_mps(record)
         except (JobError, OSError) as error:
             self.records.change(job.id, refusal=str(error))
             raise JobError(str(error)) from None
+
+    def name_the_gpus(self, record: Record, is_fenced: bool) -> None:
+        changes = record.variables
+        if is_fenced and record.fenced_variables is not None:
+            changes = record.fenced_variables
+        for name, value in changes.items():
+            if name == variables.CUDA_ORDER and name in self.event.env:
+                continue  # The job has chosen its own.
+            self.set_variable(name, value and variables.as_the_job_sees(value, is_fenced))
 
     def set_variable(self, name: str, value: Optional[str]) -> None:
         if value is not None:
@@ -113,6 +121,9 @@ class Tasks(JobRun):
         try:
             return Fence(self.records.folder, record.job).enclose(pid, record, admits)
         except (ImportError, JobError, OSError) as error:
+            if record.gpus and assignable.fences_have_worked(self.records.folder):
+                assignable.withdraw(self.records.folder, f"jobs cannot be fenced in: {error}")
+                raise NotNow(f"it cannot be fenced in: {error}") from None
             self.log(record.job, f"not kept from other jobs' GPUs: {error}")
             return False
 
@@ -124,4 +135,4 @@ class Tasks(JobRun):
         for name, value in mps.client_variables(record).items():
             self.set_variable(name, value)
         if not record.is_assigned:  # A client that misses the daemon runs on whatever it can see.
-            self.set_variable(allocate.CUDA, ",".join(record.gpus))
+            self.set_variable(variables.CUDA, ",".join(record.gpus))

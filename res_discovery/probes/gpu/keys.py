@@ -13,9 +13,10 @@ EXCLUDE: Key[List[str]] = Key(
     "gpu.exclude", lambda field: [each.pattern for each in field.patterns()], default=[]
 )
 ASSIGN = Key("gpu.assign", lambda field: field.flag(), default=False)
-VISIBLE_AS = Key("gpu.visible_as", lambda field: field.choice(("uuid", "index"), "form"), "uuid")
+VISIBLE_AS = Key("gpu.visible_as", lambda field: field.choice(("index", "uuid"), "form"), "index")
 BIND = Key("gpu.bind", lambda field: field.flag(), default=False, captured=None)
 USAGE = Key("gpu.usage", lambda field: field.flag(), default=False, captured=None)
+# It has no effect, and is known so that a config of release 1.2.0 loads.
 EPILOGUE = Key("gpu.epilogue", lambda field: field.flag(), default=False, captured=None)
 # A capture comes from elsewhere, and must not choose a library for this machine to load.
 NVML_LIBRARY: Key[Optional[str]] = Key(

@@ -40,7 +40,7 @@ def _not_givable(gpus: List[Gpu]) -> List[str]:
         f"no job can be given the GPU at {gpu.address}: that needs {vendor.given_through}"
         for vendor in VENDORS
         for gpu in gpus
-        if gpu.vendor == vendor.name and vendor.variable and not gpu.can_be_given
+        if gpu.vendor == vendor.name and vendor.is_given_to_jobs and not gpu.can_be_given
     ]
 
 

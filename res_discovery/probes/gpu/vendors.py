@@ -24,8 +24,7 @@ class Vendor(NamedTuple):
     # What its compiler targets start with, if a card runs only its own.
     target_prefix: str = ""
     kept_lines: Dict[str, str] = {}
-    # What tells a job its GPUs. With none, they cannot be given to jobs.
-    variable: str = ""
+    is_given_to_jobs: bool = False
     given_through: str = ""
 
 
@@ -38,7 +37,7 @@ VENDORS = (
         forced_by=NVML_LIBRARY,
         brands=["tesla", "geforce", "quadro", "grid"],
         kept_lines={r"/proc/driver/nvidia/.*": r"Model:"},
-        variable="CUDA_VISIBLE_DEVICES",
+        is_given_to_jobs=True,
         given_through="its UUID and minor number from NVML",
     ),
     Vendor(
@@ -71,7 +70,7 @@ VENDORS = (
         brands=["radeon", "instinct"],
         target_prefix="gfx",
         kept_lines={r"/sys/class/kfd/.*/properties": r"(?!unique_id|hive_id)"},
-        variable="ROCR_VISIBLE_DEVICES",
+        is_given_to_jobs=True,
         given_through="a render node in the kernel's KFD topology",
     ),
     Vendor(

@@ -2,6 +2,7 @@
 
 from res_discovery.base import control_groups
 from res_discovery.base.safe_files import save
+from res_discovery.discovery import refusals
 from res_discovery.jobs.mom import fence
 
 from ...job_double import JobPbs, running_job
@@ -31,6 +32,7 @@ class GpuHost:
         monkeypatch.setattr(fence.Fence, "enclose", self._enclose)
         monkeypatch.setattr(control_groups, "is_empty", lambda k: _job_of(k) not in self.populated)
         monkeypatch.setattr(control_groups, "remove", self._remove)
+        monkeypatch.setattr(refusals, "PATIENCE_SECONDS", 10**6)
         driver.has(A100, A100)
         self.site = {"assigns_gpus": True}
         self.configure()
@@ -60,7 +62,8 @@ class GpuHost:
         for suffix in ("JB", "TK"):
             (self.home / f"mom_priv/jobs/{job.id}.{suffix}").unlink(missing_ok=True)
 
-    def configure(self, exclude=(), visible_as=None, gpu=(), **keys):
+    def configure(self, exclude=(), visible_as="uuid", gpu=(), **keys):
+        """Most tests tell the cards apart by their UUIDs."""
         gpu = {
             **self.driver.config,
             "assign": True,

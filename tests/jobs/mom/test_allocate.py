@@ -7,7 +7,7 @@ import pytest
 
 from res_discovery.base.safe_files import save
 from res_discovery.host import Host
-from res_discovery.jobs.mom import allocate, events, fence, gpu_files
+from res_discovery.jobs.mom import events, fence, gpu_files
 from res_discovery.jobs.mom.allocate import Offered, choose
 from res_discovery.model.gpus import Unit
 from res_discovery.rules.exec_vnode import counts, terms_here
@@ -92,7 +92,7 @@ def test_amd_cards(host):
     amd(host, 2**64 - 2, 7)
     job = host.start()
     assert (job.env, host.fenced[job.id][1]) == (
-        {ROCR: "GPU-fffffffffffffffe", HIP: "0"},
+        {ROCR: "GPU-fffffffffffffffe"},
         [(226, 1), (226, 129)],
     )
     assert "for NVIDIA's GPUs" in host.start(gpu_cmode="exclusive").refusal
@@ -102,9 +102,9 @@ def test_amd_cards(host):
 def test_amd_units_with_no_id_of_their_own_go_by_number(host):
     amd(host, 0, 5, 5)
     host.start()
-    assert host.start().env == {ROCR: "0", HIP: "0"}
+    assert host.start().env == {HIP: "0"}
     host.can_fence = False
-    assert host.start().env == {ROCR: "2", HIP: "0"}
+    assert host.start().env == {ROCR: "2"}
 
 
 def test_a_record_of_release_1_counts(host):
@@ -193,16 +193,6 @@ def test_the_driver_tells_links_and_busy_cards(each_driver, host):
     assert host.start().env == {CUDA: uuid(1)}
 
 
-def test_a_job_with_both_vendors_on_its_host():
-    def card(vendor):
-        return Offered(vendor, vendor, "", 0, [], Unit("GPU-" + vendor, []))
-
-    both = [card("nvidia"), card("amd")]
-    assert allocate.variables(both[:1], both) == {CUDA: "GPU-nvidia", ROCR: "", HIP: ""}
-    assert allocate.variables(both[1:], both) == {CUDA: None, ROCR: "GPU-amd", HIP: "0"}
-    assert allocate.fenced_variables(both[:1], False) == {CUDA: "GPU-nvidia"}
-
-
 @pytest.mark.parametrize(
     ("places", "count", "chosen"),
     [
@@ -245,13 +235,13 @@ def test_the_first_host_forgives_a_start_that_another_may_have_put_off(host, els
 
 
 @pytest.mark.parametrize("job_id", ["1.head", "1[7].head"])
-def test_a_subjob_that_is_put_off_is_given_no_time_to_wait_for(host, job_id):
+def test_a_job_that_is_put_off_is_given_no_time_to_wait_for(host, job_id):
     here = running_job(job_id, "root", exec_vnode="(node1:ngpus=3)")
     elsewhere = running_job(job_id, "root", exec_vnode="(node1:ncpus=1)+(node2:ngpus=1)")
     assert host.event("EXECJOB_BEGIN", here).refusal
     host.event("EXECJOB_ABORT", elsewhere)
     for job in (here, elsewhere):
-        assert (job.run_count, job.Execution_Time is None) == (0, "[" in job_id)
+        assert (job.run_count, job.Execution_Time) == (0, None)
 
 
 @pytest.mark.parametrize("kind", ["EXECJOB_BEGIN", "EXECJOB_LAUNCH", "EXECJOB_PRERESUME"])
@@ -278,16 +268,6 @@ def test_a_job_without_gpus_has_its_variables_changed_only_where_there_is_no_fen
     assert host.start(0).env == {CUDA: "", ROCR: "", HIP: ""}
     write_tree(host.root, {"proc/devices": ""})
     assert (host.start(0).env, host.records()) == ({CUDA: "theirs"}, ["1.head"])
-
-
-def test_indices_are_used_only_for_whole_cards_inside_a_fence(host):
-    host.driver.has(A100, A100, A100, A100, A100._replace(slices=[(1, 19968)]))
-    host.configure(visible_as="index")
-    assert [host.start(count).env[CUDA] for count in (1, 2)] == ["0", "0\\,1"]
-    host.can_fence = False
-    assert host.start().env[CUDA].startswith("GPU-")
-    host.can_fence = True
-    assert host.start().env[CUDA].startswith("MIG-")
 
 
 @pytest.mark.parametrize(("can_fence", "seen"), [(True, "0\\,1"), (False, "2\\,3")])

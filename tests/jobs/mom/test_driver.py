@@ -2,7 +2,8 @@
 
 import pytest
 
-from res_discovery.discovery import assignable
+from res_discovery.base.errors import ProbeError
+from res_discovery.discovery import assignable, refusals
 from res_discovery.jobs.mom import driver as asking
 from res_discovery.jobs.mom import records
 
@@ -220,3 +221,37 @@ def test_on_a_pbs_that_tells_no_substate(host):
     host.event("EXECJOB_END", job)
     job.session_id = None
     assert ("not prepared" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, True)
+
+
+def test_a_host_that_keeps_putting_jobs_off_offers_no_gpu_for_a_period(host, period, mom):
+    def begin():
+        done = host.event("EXECJOB_BEGIN", running_job("9.head", "root"))
+        mom.memory["node1"].update(done.written["node1"])
+        return mom.memory["node1"]["ngpus"]
+
+    period()
+    host.start(2)
+    assert (begin(), period()) == (2, (2, "None"))
+    mom.monkeypatch.setattr(refusals, "PATIENCE_SECONDS", 0)
+    assert (begin(), period()) == (0, (0, "assign"))
+    assert "has sent back job 9.head" in period.log
+    assert period() == (2, "None")
+
+
+def test_a_host_that_could_fence_gives_no_gpu_while_it_cannot(host, period, monkeypatch):
+    def can_fence():
+        if not host.can_fence:
+            raise ProbeError("it is not writable")
+        return True
+
+    monkeypatch.setattr("res_discovery.probes.fence._can_fence", can_fence)
+    period()
+    assert period() == (2, "None")
+    host.can_fence = False
+    first = host.start()
+    assert first.reruns
+    assert is_put_off(host.start())
+    assert host.start(0).refusal == ""
+    assert period() == (0, "fence")
+    host.can_fence = True
+    assert period() == (2, "None")

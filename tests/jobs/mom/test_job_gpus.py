@@ -41,6 +41,7 @@ class Host:
         (public / mps.PROGRAM).chmod(0o755)
         self.temporary = public / "tmp"
         monkeypatch.setattr(mps, "PARENT", str(self.temporary))
+        monkeypatch.setattr(mps, "LINKS", str(public / "links"))
         monkeypatch.setattr(mps, "QUIT_SECONDS", 1)
         write_tree(home, {"mom_priv/hooks": {}, "mom_priv/jobs": {}})
         keys = {"gpu": driver.config, "search_path": str(public)}
@@ -144,6 +145,7 @@ def test_an_mps_daemon_runs_as_the_owner_and_ends_with_the_job(host, public, dea
     host.event("EXECJOB_END", job)
     assert host.diary.read_text().splitlines() == [f"start {UUID} {pipe}", "quit"][: 2 - deaf]
     assert (processes_with(public / mps.PROGRAM), os.listdir(host.temporary)) == ([], [])
+    assert os.listdir(public / "links") == []
 
 
 def test_a_daemon_that_does_not_start_stops_the_job(host, public):
@@ -208,6 +210,7 @@ def test_an_mps_folder_that_is_no_longer_roots_is_not_removed(host):
     job = host.job(gpu_mps=True)
     host.event("EXECJOB_BEGIN", job)
     folder = Path(host.event("EXECJOB_LAUNCH", job).env["CUDA_MPS_PIPE_DIRECTORY"]).parent
+    folder = folder.resolve()
     os.chown(folder, OWNER.pw_uid, -1)
     host.event("EXECJOB_END", job)
     assert (sorted(os.listdir(folder)), host.records()) == (["log", "pipe"], [])

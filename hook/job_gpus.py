@@ -80,6 +80,15 @@ def keep_the_task_out_of_the_log() -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), int(descriptor))
 
 
+def run_the_sites_epilogue() -> None:
+    try:
+        from res_discovery.jobs.mom import epilogue
+
+        epilogue.run(pbs)
+    except Exception as fault:
+        pbs.logmsg(pbs.LOG_ERROR, f"res_discovery_gpu: the epilogue has not run: {fault!a}")
+
+
 def act() -> None:
     is_bypassed = False
     # With no `progname`, PBS could not decode the job's own text, and ignores this hook's answer.
@@ -107,6 +116,8 @@ except Exception as fault:
     if event.type in starts and wants_gpus():
         stop_the_job(f"res_discovery_gpu: {fault!a}")
 finally:
+    if event.type == pbs.EXECJOB_EPILOGUE and os.path.exists(f"{private}/epilogue"):
+        run_the_sites_epilogue()
     if event.type == pbs.EXECJOB_LAUNCH:
         keep_the_task_out_of_the_log()
 if sys.version_info[:2] != (3, 6):

@@ -43,6 +43,10 @@ def vntype_file(private: str) -> str:
     return private + "/vntype"
 
 
+def epilogue(private: str) -> str:
+    return private + "/epilogue"
+
+
 def mom_lock(private: str) -> str:
     return private + "/mom.lock"
 

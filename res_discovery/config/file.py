@@ -17,7 +17,7 @@ from ..model.patterns import covers, matches_host
 from ..model.resources import Resource
 from ..model.values import Value
 from ..probes.custom import SOURCES
-from ..probes.gpu.keys import ASSIGN, BIND, EPILOGUE, POOLS, USAGE
+from ..probes.gpu.keys import ASSIGN, BIND, EPILOGUE, POOLS
 from ..probes.place import INFINIBAND
 from ..probes.spec import RATING
 from . import naming, strict_json
@@ -49,7 +49,9 @@ KEYS = tuple(_OUTLINE)
 
 def default_config() -> bytes:
     remark = {"#": "Every key is optional, and these are the defaults. See docs/config.md."}
-    return _dumps({**remark, **{key.path: key.written_default for key in ALL_KEYS}})
+    return _dumps(
+        {**remark, **{key.path: key.written_default for key in ALL_KEYS if key is not EPILOGUE}}
+    )
 
 
 def _dumps(values: Dict[str, Any]) -> bytes:
@@ -90,8 +92,6 @@ class Config:
         for needy in (POOLS, BIND):
             if shared[needy.setting] and not self.shared[ASSIGN]:
                 raise top.at(needy.path).error('it needs "assign": true beside it')
-        if self.shared[EPILOGUE] and not self.shared[USAGE]:
-            top.at(EPILOGUE.path).warn('it has no effect without "usage": true')
         self.overrides = self.rules[OVERRIDES.setting]
         self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
         self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)

@@ -51,6 +51,8 @@ USAGE_RESOURCES = {
         ("gpu_faults", STRING, "the faults of its GPUs on each host"),
     )
 }
+# The longest that the GPU hook lets the site's epilogue script run.
+EPILOGUE_SECONDS = 3600
 # The values of gpu_cmode, with NVML's number for each.
 COMPUTE_MODES = {"shared": 0, "exclusive": 3, "prohibited": 2}
 

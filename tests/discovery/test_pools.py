@@ -148,7 +148,6 @@ def test_a_capture_replays_the_pools_and_names_no_other_host(tmp_path, driver):
             {"pools": {"a": {"gpu_model": "a100"}, "b": {"gpu_model": "a100_1g.5gb"}}},
             "gpu.pools.a: it also takes the GPUs of b",
         ),
-        ({"epilogue": True}, "gpu.epilogue: it has no effect"),
     ],
 )
 def test_what_is_probably_not_meant(gpu, warning):

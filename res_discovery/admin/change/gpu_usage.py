@@ -1,10 +1,10 @@
-"""What `gpu.usage` means for a site: which of its names are free, and where its figures end."""
+"""What `gpu.usage` means for a site: which of its names are free."""
 
 from typing import Dict, Iterator, List
 
 from ...config.file import Config
 from ...model.resources import USAGE_RESOURCES
-from ...probes.gpu.keys import EPILOGUE, USAGE
+from ...probes.gpu.keys import USAGE
 from ..pbs import hooks, server
 from ..pbs.hooks import Hook
 
@@ -32,21 +32,8 @@ def names(config: Config, live: Dict[str, Hook], defined: server.Listing) -> Lis
     return [name for name in USAGE_RESOURCES if name not in theirs]
 
 
-def takes_the_epilogue(config: Config, live: Dict[str, Hook]) -> bool:
-    """Any epilogue hook stops PBS from running the site's epilogue script, so ours is the first
-    only where the config says so."""
-    events = (hook.attributes.get("event", "") for hook in hooks.of_others(live).values())
-    is_harmless = config.shared[EPILOGUE] or any("execjob_epilogue" in each for each in events)
-    return config.shared[USAGE] and is_harmless
-
-
 def notes(config: Config, live: Dict[str, Hook], defined: server.Listing) -> Iterator[str]:
     if not config.shared[USAGE]:
         return
     for name, how in left_to_the_site(config, live, defined).items():
         yield f"gpu.usage leaves {name} alone: {how}"
-    if not takes_the_epilogue(config, live):
-        yield (
-            "a job's energy is counted up to the hook's last periodic run before its end; to "
-            'count all of it, add "epilogue": true to "gpu", unless a host has mom_priv/epilogue'
-        )

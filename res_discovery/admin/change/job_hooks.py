@@ -5,6 +5,7 @@ from typing import Dict
 
 from ...bundle import builder
 from ...config.file import Config
+from ...model.resources import EPILOGUE_SECONDS
 from ...model.site_facts import SiteFacts
 from ...probes.gpu.keys import ASSIGN, POOLS, USAGE
 from ...rules.cgroups_config import USUAL_NAME
@@ -50,10 +51,9 @@ def wanted(
     cgroups = enabled or [live.get(USUAL_NAME, Hook({}, b"", b""))]
     orders = [hook.number("order") or _CGROUPS_ORDER for hook in cgroups]
     ends = "execjob_end,execjob_abort,execjob_postsuspend,exechost_startup,exechost_periodic"
-    # Any epilogue hook stops PBS from running the site's epilogue script.
+    # pbs_cgroups kills a job at its epilogue, and PBS takes a job's last figures there.
     is_taken = any("execjob_epilogue" in hook.attributes["event"] for hook in enabled)
-    if is_taken or gpu_usage.takes_the_epilogue(config, live):
-        ends = "execjob_epilogue," + ends
+    has_epilogue = is_taken or config.shared[USAGE]
     assigns = config.shared[ASSIGN]
     timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if assigns else 0) + config.shared[USAGE]
     alarm = timeouts * math.ceil(config.shared.timeout) + _SPARE_SECONDS
@@ -64,6 +64,9 @@ def wanted(
     first, last = str(max(min(orders) - 10, 1)), str(min(max(orders) + 10, 1000))
     start = {"event": starts, "order": last}
     end = {"event": ends, "order": first, "freq": discovery.attributes["freq"]}
+    if has_epilogue:
+        end["event"] = "execjob_epilogue," + ends
+        end["alarm"] = str(alarm + EPILOGUE_SECONDS)
     pools, usage = (
         list(map(str.lower, config.shared[POOLS])),
         gpu_usage.names(config, live, defined),

@@ -23,14 +23,12 @@ def test_it_is_off_by_default_and_needs_the_job_hooks(admin, server):
     assert "gpupercent" not in server.sched_config.read_text()
 
 
-def test_the_sites_epilogue_script_keeps_running_unless_the_config_gives_it_up(admin, server):
-    printed = admin.run("install", "--job-hooks", *admin.config(gpu=USAGE))[1]
-    assert (has_the_epilogue(server), '"epilogue": true' in printed) == (False, True)
-    admin.install(gpu={**USAGE, "epilogue": True})
-    assert has_the_epilogue(server)
-    server.add_hook("theirs", "execjob_epilogue", "")
-    admin.install(gpu=USAGE)
-    assert has_the_epilogue(server)
+def test_it_takes_the_epilogue_whatever_a_config_of_release_1_says_of_that(admin, server):
+    admin.install("--job-hooks")
+    assert not has_the_epilogue(server)
+    for keys in ({}, {"epilogue": False}, {"epilogue": True}):
+        admin.install(gpu={**USAGE, **keys})
+        assert has_the_epilogue(server)
 
 
 def test_a_name_that_the_site_uses_stays_its_own(admin, server):

@@ -65,6 +65,8 @@ class Reading(NamedTuple):
     joules: Optional[float] = None  # The card's counter, which starts again with its driver.
     watts: Optional[float] = None
     faults: List[str] = []
+    # The GPU whose energy cannot be told from this one's, if there is one.
+    shares_meter: Optional[str] = None
 
 
 class Survey(NamedTuple):

@@ -48,6 +48,7 @@ USAGE_RESOURCES = {
         ("gpupercent", LONG, "mean use, added over its GPUs"),
         ("gpumemmaxpercent", LONG, "peak use of memory, added over its GPUs"),
         ("gpupowerusage", FLOAT, "energy in watt-hours"),
+        ("gpu_use", STRING, "those three numbers on each host, for a job on several"),
         ("gpu_faults", STRING, "the faults of its GPUs on each host"),
     )
 }

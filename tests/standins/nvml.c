@@ -153,7 +153,10 @@ int nvmlDeviceGetTotalEnergyConsumption(device *gpu, unsigned long long *out) {
     return reading(gpu, JOULES) < 0 ? NOT_SUPPORTED : OK;
 }
 
+static int fact(device *gpu, const char *name, unsigned *out);
+
 int nvmlDeviceGetPowerUsage(device *gpu, unsigned *out) {
+    if (!fact(gpu, "power_error", out)) return *out;
     *out = reading(gpu, WATTS) * 1000;
     return reading(gpu, WATTS) < 0 ? NOT_SUPPORTED : OK;
 }

@@ -17,7 +17,7 @@ class Tally(NamedTuple):
     is_paused: bool = False
     # Whether the job has GPUs on other hosts, and this is its first.
     adds_up_others: bool = False
-    periods: int = 0
+    is_on_a_later_host: bool = False
     # For each GPU: the sum and the number of its samples of use, and its peak of memory.
     busy: Dict[str, Tuple[int, int]] = {}
     peaks: Dict[str, float] = {}
@@ -31,6 +31,8 @@ class Tally(NamedTuple):
         for gpu in (gpu for gpu in self.gpus if gpu in readings):
             reading = readings[gpu]
             faults += [fault for fault in reading.faults if fault not in faults]
+            if reading.shares_meter is not None and reading.shares_meter not in self.gpus:
+                continue
             if (reading.joules, reading.watts) != (None, None):
                 meters[gpu] = (now, reading.joules, reading.watts)
                 used = _energy(self.meters[gpu], meters[gpu]) if gpu in self.meters else None
@@ -47,7 +49,7 @@ class Tally(NamedTuple):
                 busy[gpu] = (total + percent, samples + 1)
             if memory is not None:
                 peaks[gpu] = max(memory, peaks.get(gpu, 0))
-        return self._replace(busy=busy, peaks=peaks, periods=self.periods + 1)
+        return self._replace(busy=busy, peaks=peaks)
 
     def paused(self) -> "Tally":
         return self._replace(is_paused=True, meters={})
@@ -55,15 +57,20 @@ class Tally(NamedTuple):
     def figures(self, host: str) -> Dict[str, Any]:
         """Gives the values for `resources_used`. What was not measured is left out."""
         ids = [uuid for gpu in self.gpus for uuid in gpu.split(",")]
-        found: Dict[str, Any] = {}
-        if self.adds_up_others:  # PBS adds up only what the first host has a value for.
-            found.update(gpu_ids={}, gpu_faults={})
-            if self.periods and not self.gpus:
-                found.update(gpupercent=0, gpumemmaxpercent=0, gpupowerusage=0.0)
+        numbers = self._numbers()
+        found = dict(numbers)
+        if self.adds_up_others:  # PBS takes the other hosts' values only for names that this has.
+            found.update(gpu_ids={}, gpu_faults={}, gpu_use={})
         if ids:
             found["gpu_ids"] = {host: ids}
         if self.faults:
             found["gpu_faults"] = {host: self.faults}
+        if numbers and (self.adds_up_others or self.is_on_a_later_host):
+            found["gpu_use"] = {host: numbers}
+        return found
+
+    def _numbers(self) -> Dict[str, Any]:
+        found: Dict[str, Any] = {}
         if self.busy:
             found["gpupercent"] = round(sum(total / count for total, count in self.busy.values()))
         if self.peaks:

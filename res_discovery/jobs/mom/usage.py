@@ -39,7 +39,9 @@ class Usage(JobRun):
             return
         gpus = self.given_to(job, wanted) if wanted else []
         tally = Tally(self.this_run.boot, int(job.run_version or 0), gpus, self.this_run.started)
-        tally = tally._replace(adds_up_others=bool(adds_up_others))
+        tally = tally._replace(
+            adds_up_others=bool(adds_up_others), is_on_a_later_host=not job.in_ms_mom()
+        )
         self.keep(job, tally.metered(self.read_briefly(gpus), time.monotonic()))
 
     def given_to(self, job: Any, count: int) -> List[str]:

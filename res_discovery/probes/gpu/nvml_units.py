@@ -19,7 +19,9 @@ def units(nvml: Any, ask: Ask, handle: Any, slices: Optional[List[List[Any]]]) -
         return []
     card = (f"/dev/nvidia{minor}", "nvidia", minor)  # Its minor number is not its index.
     if slices is None:
-        return [Unit(uuid, [card], _peers(nvml, handle), processes=_processes(nvml, handle))]
+        return [
+            Unit(uuid, [card], _peers(nvml, handle), processes=processes_of(nvml, handle) or [])
+        ]
     return [_slice(nvml, ask, uuid, card, devices) for devices in slices]
 
 
@@ -32,7 +34,7 @@ def _slice(nvml: Any, ask: Ask, parent: str, card: _File, devices: List[Any]) ->
         uuids.append(slice_names(nvml, ask, parent, device)[0])
         instance = f"/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{outer}"
         files += [*_capability(instance), *_capability(f"{instance}/ci{inner}")]
-    processes = [pid for device in devices for pid in _processes(nvml, device)]
+    processes = [pid for device in devices for pid in processes_of(nvml, device) or []]
     return Unit(",".join(uuids), files, is_slice=True, processes=processes)
 
 
@@ -61,7 +63,7 @@ def _peers(nvml: Any, handle: Any) -> List[str]:
     return list(dict.fromkeys(sysfs_address(peer.busId) for peer in peers))
 
 
-def _processes(nvml: Any, handle: Any) -> List[int]:
+def processes_of(nvml: Any, handle: Any) -> Optional[List[int]]:
     """Lists the pids that use the device. Drivers before R510 have only version 2 of the query."""
     for version in ("v3", "v2"):
         try:
@@ -69,4 +71,4 @@ def _processes(nvml: Any, handle: Any) -> List[int]:
             return [process.pid for process in query(handle)]
         except Exception:
             continue
-    return []
+    return None

@@ -1,9 +1,7 @@
 """Reads the use, memory, energy and faults of some GPUs. It may hang, so only a helper runs it."""
 
-import functools
-
 from ...base.errors import DriverError
-from ...base.hints import Any, Dict, Iterable, List, Optional, Tuple
+from ...base.hints import Any, Callable, Dict, Iterable, List, Optional, Tuple
 from ...health import gpu_faults
 from ...health.keys import IGNORE
 from ...host.live import Host
@@ -14,6 +12,8 @@ from . import amd, pci
 from .keys import NVML_LIBRARY
 
 _MILLI, _MICRO = 1e-3, 1e-6
+# The MI250X and MI250. Each of a module's two dies is a GPU, and the first has the meter of both.
+_TWO_DIES = (0x7408, 0x740C)
 
 
 def take(host: Host, settings: Options, gpus: List[str]) -> Dict[str, Reading]:
@@ -57,7 +57,16 @@ def _of_nvidia_card(
     from . import nvml as library
     from . import nvml_health, nvml_units
 
-    ask, slices = functools.partial(library.optional, nvml), {}
+    def ask(query: Callable[..., Any], *arguments: Any) -> Any:
+        """An error costs only that one reading, unless the card is lost."""
+        try:
+            return library.optional(nvml, query, *arguments)
+        except nvml.NVMLError as error:
+            if error.value == nvml.NVML_ERROR_GPU_IS_LOST:
+                raise
+            return None
+
+    slices = {}
     if library.is_in_mig_mode(nvml, handle):
         devices = (device for instance in library.slices_of(nvml, handle) for device in instance)
         named = {k: each for each in devices for k in nvml_units.slice_names(nvml, ask, uuid, each)}
@@ -78,6 +87,11 @@ def _of_nvidia_card(
         yield name, Reading(memory_percent=memory_percent(device), faults=faults)
     if uuid in wanted:
         busy = ask(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+        # Without persistence mode, this very process starts the card, and that reads as use.
+        if busy and ask(nvml.nvmlDeviceGetPersistenceMode, handle) == 0:
+            has_graphics = ask(nvml.nvmlDeviceGetGraphicsRunningProcesses, handle)
+            if nvml_units.processes_of(nvml, handle) == [] and not has_graphics:
+                busy = 0
         joules = _scaled(ask(nvml.nvmlDeviceGetTotalEnergyConsumption, handle), _MILLI)
         watts = _scaled(ask(nvml.nvmlDeviceGetPowerUsage, handle), _MILLI)
         yield uuid, Reading(busy, memory_percent(handle), joules, watts, faults)
@@ -85,13 +99,31 @@ def _of_nvidia_card(
 
 def _of_amd(host: Host, settings: Options) -> Iterable[Tuple[str, Reading]]:
     host.identifies = True
-    for card in amd.survey(host, settings, pci.scan(host)).gpus:
+    cards = amd.survey(host, settings, pci.scan(host)).gpus
+    twins = _twin_dies(host, cards)
+    for card in cards:
         for unit in (Unit(*fields) for fields in card.units):
+            reading = Reading()
             # The kernel's files describe a whole card, even where they stand under a partition.
-            reading = (
-                Reading() if unit.is_slice else _of_amd_card(host, f"{pci.DEVICES}/{card.address}")
-            )
-            yield unit.name(), reading._replace(faults=_faults(card, settings))
+            if not unit.is_slice:
+                reading = _of_amd_card(host, f"{pci.DEVICES}/{card.address}")
+            shared = twins.get(unit.name())
+            yield unit.name(), reading._replace(faults=_faults(card, settings), shares_meter=shared)
+
+
+def _twin_dies(host: Host, cards: List[Gpu]) -> Dict[str, str]:
+    """Return for each die of an MI250 the other one. A module's dies are neighbours on the bus."""
+    dies = []
+    for card in sorted(cards, key=lambda card: card.address):
+        if card.units and pci.device_id(host, f"{pci.DEVICES}/{card.address}") in _TWO_DIES:
+            dies.append(Unit(*card.units[0]).name())
+    if len(dies) % 2:  # One is lost, so the pairs cannot be told.
+        return dict.fromkeys(dies, "")
+    twins = {}
+    for first, second in zip(dies[::2], dies[1::2]):
+        twins[first] = second
+        twins[second] = first
+    return twins
 
 
 def _of_amd_card(host: Host, folder: str) -> Reading:

@@ -40,4 +40,4 @@ def test_a_name_that_the_site_uses_stays_its_own(admin, server):
     custom = {"gpu_faults": {"type": "string", "file": "/faults"}}
     printed = admin.run("install", *admin.config(gpu=USAGE, custom=custom))[1]
     assert "leaves gpupercent alone: hook dcgm sets it" in printed
-    assert recorded() == ["gpu_ids", "gpumemmaxpercent"]
+    assert recorded() == ["gpu_ids", "gpumemmaxpercent", "gpu_use"]

@@ -162,11 +162,51 @@ def test_a_fault_of_the_jobs_own_gpu_stays_on_its_record(host, cards, quirks, fa
 
 def test_the_first_host_sets_what_pbs_needs_to_add_the_others(host):
     job = host.start(exec_vnode="(node1:ncpus=1)+(node2:ngpus=1)")
-    assert used(job) == {"gpu_ids": {}, "gpu_faults": {}}
     sample(host, job)
-    assert (numbers(job), host.driver.inits()) == ([0, 0, 0.0], 0)
+    assert used(job) == {"gpu_ids": {}, "gpu_faults": {}, "gpu_use": {}}
+    assert host.driver.inits() == 0
     assert used(host.start(exec_vnode="(node2:ngpus=1)+(node1:ncpus=1)", primary=False)) == {}
     assert used(host.start(0)) == {}
+
+
+@pytest.mark.parametrize("primary", [True, False])
+def test_each_host_of_several_also_gives_its_own_numbers(host, primary):
+    host.driver.reads(0, 60)
+    job = host.start(exec_vnode="(node1:ngpus=1)+(node2:ngpus=1)", primary=primary)
+    sample(host, job)
+    assert used(job)["gpu_use"]["node1"]["gpupercent"] == 60
+
+
+def test_a_query_that_fails_costs_only_its_own_reading(host):
+    host.driver.reads(0, 60, 4096, 0)
+    job = host.start()
+    host.driver.has(A100.having(power_error=999), A100)
+    host.driver.reads(0, 60, 4096, WATT_HOUR)
+    sample(host, job)
+    assert numbers(job) == [60, 10, 1.0]
+    assert "gpu_faults" not in used(job)
+
+
+@pytest.mark.parametrize(("facts", "percent"), [({}, 0), ({"busy": 1}, 90)])
+def test_without_persistence_mode_a_card_with_no_process_is_idle(host, facts, percent):
+    host.driver.has(A100.having(**facts))
+    (host.driver.folder / "persistence.0").write_text("0")
+    host.driver.reads(0, 90)
+    job = host.start()
+    sample(host, job)
+    assert numbers(job)[0] == percent
+
+
+@pytest.mark.parametrize(("dies", "energy"), [(1, None), (2, 2.0)])
+def test_an_mi250s_energy_goes_only_to_a_job_with_both_dies(host, dies, energy):
+    amd(host, 7, 8)
+    bus = host.root / "sys/bus/pci/devices"
+    write_tree(bus, {f"0000:0{n}:00.0/device": "0x740c" for n in (3, 4)})
+    write_tree(bus, {"0000:03:00.0/hwmon/hwmon3/energy1_input": 0})
+    job = host.start(dies)
+    write_tree(bus, {"0000:03:00.0/hwmon/hwmon3/energy1_input": 2 * WATT_HOUR * 10**6})
+    sample(host, job)
+    assert numbers(job)[2] == energy
 
 
 def test_amd_cards_are_read_from_sysfs(host):

@@ -154,6 +154,24 @@ class Server:
             raise Refused(f"qstat: {name} Job has finished, use -x or -H")
         return delimiter.join([f"Job Id: {name}", *map("=".join, self.jobs[name].items())]) + "\n"
 
+    def _qalter(self, arguments, *_):
+        job = self.jobs[arguments[-1]]
+        for option, text in zip(arguments[:-1:2], arguments[1::2]):
+            if option == "-p":
+                self._alter(job, "Priority", text)
+            else:
+                name, _, value = text.partition("=")
+                self._alter(job, f"Resource_List.{name}", value)
+        return ""
+
+    def _alter(self, job, key, text):
+        job[key] = text
+        if not text:  # PBS makes the select anew from the other values.
+            del job[key]
+            term = f":{key.partition('.')[2]}=False"
+            job["Resource_List.select"] = job["Resource_List.select"].replace(term, "")
+        job["schedselect"] = self.with_defaults(job["Resource_List.select"], job["queue"])
+
     # As libpbs.
 
     def pbs_connect(self, _):
@@ -166,13 +184,8 @@ class Server:
         job, attribute = self.jobs[name.decode()], attribute.contents
         while attribute and name.decode() not in self.unalterable:
             key = b".".join(filter(None, (attribute.name, attribute.resource))).decode()
-            job[key] = attribute.value.decode()
+            self._alter(job, key, attribute.value.decode())
             attribute = attribute.next and type(attribute).from_address(attribute.next)
-            if not job[key]:  # PBS makes the select anew from the other values.
-                del job[key]
-                term = f":{key.partition('.')[2]}=False"
-                job["Resource_List.select"] = job["Resource_List.select"].replace(term, "")
-            job["schedselect"] = self.with_defaults(job["Resource_List.select"], job["queue"])
 
     def _pbs_rstat(self, *_):
         return "".join(

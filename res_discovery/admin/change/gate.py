@@ -9,19 +9,15 @@ from ...discovery.catalogue import CATALOGUE
 from ...discovery.settings import DISPLACED
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.values import NEUTRAL
-from ...rules import gpu_gate, scheduling, select_spec
+from ...rules import gpu_gate, scheduling
 from ..pbs import job_changes, server, workload
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
 from ..pbs.plan import Action, Plan
 from ..ui import terminal
 from ..ui.terminal import Progress, count
-from . import ownership
+from . import gate_cover, ownership
 from .backup import Backup
-
-_WAITING = ("Q", "H", "W", "B")
-_SELECT = "Resource_List.select"
-_KEPT = ("Priority", "schedselect", "Resource_List.")
 
 Jobs = Dict[str, Dict[str, str]]
 
@@ -92,10 +88,8 @@ class Change:
         self.opened = next((name for name in (old, backup.gate) if name and name != new), "")
         queues = server.qstat("-Q") if self.opened and self.gpu_term else ()
         self.queues = [k for k, each in queues if each.get(f"default_chunk.{of_gpus}") == "False"]
-        waiting = _waiting_jobs() if self.opened or new != old else {}
-        self.to_free = self._alterations(waiting) if self.opened else {}
-        ungated = [k for k, job in waiting.items() if not _has(job.get("schedselect"), new)]
-        self.earlier_jobs = ungated if self.is_new else []
+        self.to_free = self._alterations(_waiting_jobs()) if self.opened else {}
+        self.earlier_jobs = gate_cover.ungated(gate_cover.read_jobs(), new) if new else []
         values = (
             (k.name, v.value(name)) for k in cluster for v in k.current() for name in (new, of_gpus)
         )
@@ -111,8 +105,6 @@ class Change:
         )
         text = "The gate keeps new jobs off a host that has a serious fault. "
         text += f"It holds {count(len(self.held), 'host')}{names} now{unknown}."
-        jobs = count(len(self.earlier_jobs), "waiting job")
-        text += f" It does not apply to the {jobs} from before it." if self.earlier_jobs else ""
         return [*terminal.wrap(text), ""]
 
     def to_json(self) -> Dict[str, Any]:
@@ -135,6 +127,12 @@ class Change:
         if self.is_new:
             plan.qmgr(f"set server default_chunk.{self.new}=False")
             plan.summary.append("turn the gate on")
+        if self.is_new or self.earlier_jobs:
+            gate_cover.plan_for_all_jobs(plan, self.new)
+        if self.earlier_jobs:
+            plan.summary.append(
+                f"bring {count(len(self.earlier_jobs), 'earlier job')} under the gate"
+            )
         if self.opened:
             plan.steps.append(Action([], lambda: self._free(plan)))
         if self.to_free:
@@ -149,8 +147,8 @@ class Change:
         found = {}
         for name, job in jobs.items():
             alteration = _without_gpu_term(job, self.gpu_term) if self.gpu_term else {}
-            if _has_default(job, [each for each in (self.opened, self.gpu_term) if each]):
-                alteration["Priority"] = job.get("Priority", "0")
+            if gate_cover.has_default(job, [each for each in (self.opened, self.gpu_term) if each]):
+                alteration.update(gate_cover.harmless_alteration(job))
             found[name] = alteration
         return {name: alteration for name, alteration in found.items() if alteration}
 
@@ -172,58 +170,14 @@ class Change:
             self.backup.gate = self.new
 
 
-def plan_gpu_terms(plan: Plan, gate: str, name: str, counters: List[str]) -> None:
-    """From now on `gate` no longer keeps GPU jobs off bad GPUs, so the waiting ones get `name`."""
-
-    def uncovered() -> Jobs:
-        jobs = {k: job for k, job in _waiting_jobs().items() if _has(job.get("schedselect"), gate)}
-        selects = {
-            key: gpu_gate.with_term(
-                job.get(_SELECT, "1"), name, _has_default(job, counters), counters
-            )
-            for key, job in jobs.items()
-            if not _has(job.get("schedselect"), name)
-        }
-        return {k: {_SELECT: text} for k, text in selects.items() if _has(text, name)}
-
-    def cover() -> None:
-        with job_changes.connected() as alter:
-            for job, alteration in uncovered().items():
-                alter(job, alteration)
-        left = terminal.abridge(list(uncovered()))
-        if left:
-            plan.warnings.append(f"PBS refused to alter {left}, which may start on degraded GPUs")
-
-    if uncovered():
-        plan.steps.append(Action([], cover))
-        plan.summary.append(f"add {name}=False to the waiting jobs that have GPUs")
-
-
-def _has_default(job: Dict[str, str], names: List[str]) -> bool:
-    """Says whether a chunk of the job has one of these resources without having asked for it."""
-    return any(_has(job.get("schedselect"), k) > _has(job.get(_SELECT), k) for k in names)
-
-
 def _waiting_jobs() -> Jobs:
-    with Progress("reading the jobs"):
-        return {
-            name: {key: text for key, text in job.items() if key.startswith(_KEPT)}
-            for name, job in server.qstat()
-            if job.get("job_state") in _WAITING
-        }
+    jobs = gate_cover.read_jobs()
+    return {name: job for name, job in jobs.items() if job["job_state"] in gate_cover.WAITING}
 
 
 def _without_gpu_term(job: Dict[str, str], name: str) -> job_changes.Alteration:
     """The term stands in a job's select, or beside the `-l` values from which PBS makes one."""
     if job.get(f"Resource_List.{name}") == "False":
         return {f"Resource_List.{name}": ""}
-    freed = gpu_gate.without_term(job.get(_SELECT, ""), name)
-    return {_SELECT: freed} if freed != job.get(_SELECT, "") else {}
-
-
-def _has(select: Optional[str], name: str) -> int:
-    """In how many chunks."""
-    parts = select_spec.split((select or "").lower(), "+")
-    return sum(
-        any(t.startswith(name.lower() + "=") for t in select_spec.split(p, ":")) for p in parts
-    )
+    freed = gpu_gate.without_term(job.get(gate_cover.SELECT, ""), name)
+    return {gate_cover.SELECT: freed} if freed != job.get(gate_cover.SELECT, "") else {}

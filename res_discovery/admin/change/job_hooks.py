@@ -17,6 +17,8 @@ from .backup import Backup
 
 ALL, SUBMIT_ONLY = "all", "submit"
 _SUBMITS = "queuejob,modifyjob,movejob,resvsub"
+# The submit hook comes after the site's own, so that it sees the GPUs that those add.
+_LAST = "1000"
 _CGROUPS_ORDER = 100
 _SPARE_SECONDS = 20
 # In the worst case, a run waits for a lock and for the driver three times.
@@ -44,7 +46,11 @@ def wanted(
     """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
     common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
     site = builder.read_site(discovery.script)._replace(server_has={}, installation="")
-    submit = Hook({**common, "event": _SUBMITS}, builder.script("submit_hook", "server", site), b"")
+    submit = Hook(
+        {**common, "event": _SUBMITS, "order": _LAST},
+        builder.script("submit_hook", "server", site),
+        b"",
+    )
     if which == SUBMIT_ONLY:
         return {SUBMIT: submit}
     enabled = [each.hook for each in cgroups_hook.find_all(live)]

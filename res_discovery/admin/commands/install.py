@@ -24,9 +24,11 @@ from ...rules import definitions, sched_config
 from ..change import (
     absent_hosts,
     confirmation,
+    cyclecloud,
     deletion,
     forecast,
     gate,
+    gate_cover,
     gpu_assign,
     gpu_usage,
     indirect,
@@ -237,8 +239,7 @@ class _Installation(Site):
         settings = self.config.shared
         hand_set = self.hand_set_values() if settings.log_only else {}
         holds_gpu_jobs = bool(self.gate.new) and settings[GPU_FAULTS_HOLD] == GPU_JOBS
-        # Otherwise the gate changes nothing for the hosts, which then need no new script.
-        has_gate = holds_gpu_jobs or (bool(self.gate.new) and settings.publish is not None)
+        has_gate = bool(self.gate.new)
         site = SiteFacts(self.kept, hand_set, has_gate=has_gate, stamps=self.wants_stamps())
         name = site.stamp(builder.build_name(), hooks.importable(self.config))
         which = self.chosen_job_hooks()
@@ -322,10 +323,16 @@ class _Installation(Site):
         self.gate.plan(plan)
 
     def plan_gpu_terms(self) -> None:
-        configs = (self.in_force or Config(), self.config)
-        before, after = (each.shared.health_names().get(GPU_DEGRADED) for each in configs)
-        if self.gate.old and self.gate.new and after and not before:
-            gate.plan_gpu_terms(self.plan, self.gate.old, after, self.config.shared.counters())
+        """The hosts get their config next, and `degraded` then no longer covers bad GPUs."""
+        name = self.config.shared.health_names().get(GPU_DEGRADED)
+        if not (self.gate.new and name):
+            return
+        counters, queues = self.config.shared.counters(), dict(server.qstat("-Q"))
+        for queue in gate_cover.queues_that_give_gpus(counters):
+            if f"default_chunk.{name}" not in queues[queue]:
+                self.plan.qmgr(f"set queue {queue} default_chunk.{name}=False")
+                self.plan.summary.append(f"keep queue {queue}, which gives GPUs, off bad ones")
+        gate_cover.plan_for_gpu_jobs(self.plan, name, counters)
 
     def plan_definitions(self, resources: List[Resource]) -> None:
         plan, added = self.plan, self.backup.added_resources
@@ -415,6 +422,9 @@ class _Installation(Site):
         for name, shared in hooks.rivals(self.hooks, self.config.resources()).items():
             names = ", ".join(shared)
             warnings.append(f"hook {name} also sets {names}; see `res-discovery doctor`")
+        unknown = cyclecloud.lacking(self.hooks, self.config) if self.gate.new else []
+        if unknown:
+            warnings.append("\n".join([cyclecloud.problem(unknown), *cyclecloud.advice(unknown)]))
         self.say_who_gives_gpus()
         if self.plan.steps:
             self.plan.notes += gpu_usage.notes(self.config, self.hooks, self.definitions)

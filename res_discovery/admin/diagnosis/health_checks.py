@@ -4,12 +4,12 @@ from typing import Iterator
 
 from ...health import words
 from ...model.faults import DEGRADED, GPU_DEGRADED
-from ..change import job_hooks, ownership
+from ..change import cyclecloud, gate_cover, job_hooks, ownership
 from ..fleet import reservations, trouble
 from ..pbs import server
 from ..ui.ranges import compact
-from ..ui.terminal import count
-from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr
+from ..ui.terminal import abridge, count
+from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
 
 
 def many_held(now: Situation) -> Iterator[Check]:
@@ -57,7 +57,10 @@ def the_gate(now: Situation) -> Iterator[Check]:
     if GPU_DEGRADED in now.config.shared.health_names() and not job_hooks.installed(now.hooks):
         detail = "without the submit hook, GPU jobs still start on hosts with degraded GPUs"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --job-hooks=submit"])
-    yield from _queues_of_gpus(now)
+    yield from _holes(now)
+    unknown = cyclecloud.lacking(now.hooks, now.config)
+    if unknown:
+        yield Check("CycleCloud", FAIL, cyclecloud.problem(unknown), cyclecloud.advice(unknown))
     stuck = [
         node.name for node in degraded if now.gate not in ownership.resources_of(now.in_force, node)
     ]
@@ -66,13 +69,16 @@ def the_gate(now: Situation) -> Iterator[Check]:
         yield Check("gate", FAIL, detail, [f"res-discovery clear {now.gate}"])
 
 
-def _queues_of_gpus(now: Situation) -> Iterator[Check]:
+def _holes(now: Situation) -> Iterator[Check]:
+    earlier = gate_cover.ungated(gate_cover.read_jobs(), now.gate)
+    if earlier:
+        detail = f"it does not cover {abridge(earlier)}, from before it"
+        yield Check("gate", WARN, detail, [INSTALL])
     name = now.config.shared.health_names().get(GPU_DEGRADED)
-    counters = now.config.shared.counters()
-    for queue, attributes in server.qstat("-Q") if name else ():
-        gives_gpus = any(attributes.get(f"default_chunk.{k}", "0") != "0" for k in counters)
-        if gives_gpus and f"default_chunk.{name}" not in attributes and server.is_plain_name(queue):
+    if not name:
+        return
+    queues = dict(server.qstat("-Q"))
+    for queue in gate_cover.queues_that_give_gpus(now.config.shared.counters()):
+        if f"default_chunk.{name}" not in queues[queue]:
             detail = f"a job that is moved to queue {queue} gets GPUs, and can start on bad ones"
-            yield Check(
-                "gate", WARN, detail, [qmgr(f"set queue {queue} default_chunk.{name}=False")]
-            )
+            yield Check("gate", WARN, detail, [INSTALL])

@@ -1,7 +1,7 @@
 """Alters many jobs over one connection, through PBS's own library.
 
 `qalter` connects anew for each job. Thousands of those use up the host's privileged ports, and then
-every other client of the server has to wait.
+every other client of the server has to wait. So it is used only where the library does not load.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ from typing import Any, Callable, Dict, Iterator, Optional
 
 from ...base import pbs_conf
 from ...base.errors import CommandError
+from . import server
 
 # New values by their attribute, such as `Priority` or `Resource_List.select`. An empty one unsets.
 Alteration = Dict[str, str]
@@ -33,7 +34,11 @@ def _library() -> Any:
 @contextlib.contextmanager
 def connected() -> Iterator[Callable[[str, Alteration], None]]:
     """Gives a function that alters a job. A refusal is no error, since the job may have started."""
-    library = _library()
+    try:
+        library = _library()
+    except (ImportError, OSError):
+        yield _qalter
+        return
     connection = library.pbs_connect(None)
     if connection < 0:
         raise CommandError("cannot reach the PBS server")
@@ -48,6 +53,16 @@ def connected() -> Iterator[Callable[[str, Alteration], None]]:
         yield alter
     finally:
         library.pbs_disconnect(connection)
+
+
+def _qalter(job: str, alteration: Alteration) -> None:
+    options = []
+    for key, text in alteration.items():
+        if key == "Priority":
+            options += ["-p", text]
+        else:
+            options += ["-l", f"{key.partition('.')[2]}={text}"]
+    server.qalter(job, options)
 
 
 def _attribute(key: str, text: str) -> _Attribute:

@@ -111,6 +111,11 @@ def reservations() -> Listing:
     return found
 
 
+def qalter(job: str, options: List[str]) -> None:
+    """A refusal is no error, since the job may have started."""
+    _run("qalter", *options, job)
+
+
 def query(command: str) -> bytes:
     done = _run("qmgr", "-c", command)
     # Without privilege, `list hook` complains and still exits 0.

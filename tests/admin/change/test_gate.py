@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from res_discovery.admin.change import cyclecloud
 from res_discovery.admin.pbs.hooks import SERVER
 from res_discovery.bundle import builder
 
@@ -21,16 +24,17 @@ def test_it_is_off_until_asked_for_and_says_what_it_holds(admin, server):
     admin.install()
     assert DEFAULT not in server.attributes
     server.report("node1", **BAD)
-    earlier, _ = server.submit("1:ncpus=1"), server.submit("1:ncpus=1", state="R")
+    earlier = [server.submit("1:ncpus=1"), server.submit("1:ncpus=1", state="R")]
     assert "still start on 1 degraded host" in admin.findings()["gate"]["detail"]
     found = admin.json("install", "--gate", "--dry-run")["gate"]
     assert (found["hosts"], found["earlier_jobs"], DEFAULT in server.attributes) == (
         ["node1"],
-        [earlier],
+        earlier,
         False,
     )
     printed = admin.run("install", "--gate")[1]
-    assert "holds 1 host (node1) now. It does not apply to the 1 waiting job" in printed
+    assert "holds 1 host (node1) now." in printed
+    assert gated(server) == earlier
     assert admin.run("install")[1] == "Nothing to change."
     admin.install(timeout=20)
     assert (server.attributes[DEFAULT], logs_holds(server), admin.findings()) == (
@@ -237,7 +241,7 @@ def test_with_that_setting_waiting_gpu_jobs_get_the_term_before_hosts_change(adm
         for line in found["changes"]
         if "gpu_d" in line or line.endswith("_discovery")
     ]
-    assert (steps, "refused to alter 3.head" in found["warnings"][-1]) == (["add", "update"], True)
+    assert (steps, "held host: 3.head" in found["warnings"][-1]) == (["add", "update"], True)
 
 
 def test_a_queue_that_gives_gpus_gets_a_default_which_goes_with_the_gate(admin, server):
@@ -268,3 +272,64 @@ def test_match_knows_that_only_gpu_jobs_wait(admin, server):
     found = admin.json("match", "select=1:ngpus=1:host=node1")
     assert (found["verdict"], found["chunks"][0]["degraded"]) == ("unavailable", ["node1"])
     assert admin.json("match", "select=1:host=node1")["verdict"] == "free"
+
+
+def test_a_running_job_is_not_altered_if_that_would_change_what_it_has_booked(admin, server):
+    admin.install()
+    running, waiting = server.submit("1", state="R"), server.submit("1")
+    server.queues["workq"]["default_chunk.mem"] = "1gb"
+    assert f"held host: {running}" in admin.run("install", "--gate")[1]
+    assert gated(server) == [waiting]
+    server.jobs[running]["job_state"] = "Q"
+    admin.paste(admin.findings()["gate"]["fix"])
+    assert gated(server) == [running, waiting]
+
+
+def test_a_running_gpu_job_gets_the_term_too(admin, server):
+    admin.install("--gate")
+    with_gpus, without = (server.submit(select, state="R") for select in ("1:ngpus=1", "1"))
+    admin.install(**GPU_JOBS)
+    assert "gpu_degraded=False" in server.jobs[with_gpus]["schedselect"]
+    assert "gpu_degraded" not in server.jobs[without]["schedselect"]
+    assert "default_chunk.gpu_degraded" not in server.attributes
+
+
+@pytest.mark.parametrize(
+    "default",
+    [
+        {"default_chunk.ngpus": "1"},
+        {"resources_default.ngpus": "1"},
+        {"resources_default.select": "1:ncpus=1+1:ngpus=2"},
+    ],
+)
+def test_install_covers_each_queue_that_gives_gpus(admin, server, default):
+    server.queues["gpus"] = dict(default)
+    admin.install("--gate", **GPU_JOBS)
+    assert server.queues == {
+        "workq": {},
+        "gpus": {**default, "default_chunk.gpu_degraded": "False"},
+    }
+
+
+def test_without_pbss_library_the_jobs_are_freed_by_qalter(admin, server, monkeypatch):
+    def fail():
+        raise OSError("libpbs.so.0: cannot open shared object file")
+
+    admin.install("--gate", **GPU_JOBS)
+    server.submit("1:ngpus=1:gpu_degraded=False")
+    monkeypatch.setattr("res_discovery.admin.pbs.job_changes._library", fail)
+    assert admin.run("uninstall", "--restore")[0] == 0
+    assert gated(server) == []
+
+
+def test_cyclecloud_is_told_what_it_needs(admin, server, monkeypatch, tmp_path):
+    path = tmp_path / "autoscale.json"
+    monkeypatch.setattr(cyclecloud, "CONFIG", str(path))
+    server.add_hook("autoscale", "periodic", "run('/opt/cycle/pbspro/venv/bin/azpbs')")
+    admin.install()
+    assert admin.findings() == {}
+    assert "CycleCloud's autoscaler starts no node" in admin.run("install", "--gate")[1]
+    entry, name = (json.loads(k.split(": ", 1)[1]) for k in admin.findings()["CycleCloud"]["fix"])
+    settings = {"default_resources": [entry], "pbspro": {"read_only_resources": ["host", name]}}
+    path.write_text(json.dumps(settings))
+    assert admin.findings() == {}

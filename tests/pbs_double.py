@@ -44,6 +44,7 @@ class ServerState:
     def __init__(self, vnodes=None):
         self.values, self.own = {} if vnodes is None else vnodes, {}
         self.refuses = self.stalls = False
+        self.sharing = Pbs.ND_DEFAULT_SHARED
         self.questions = None  # A file that grows by a byte at each, since a helper asks.
 
     @property
@@ -63,7 +64,8 @@ class ServerState:
     def vnode(self, name):
         if name not in self.values:
             return None
-        return SimpleNamespace(name=name, resources_available=Resources(self.values[name], {}))
+        available = Resources(self.values[name], {})
+        return SimpleNamespace(name=name, resources_available=available, sharing=self.sharing)
 
     def vnodes(self):
         return map(self.vnode, self.values)
@@ -78,6 +80,8 @@ class Pbs:
         0x8000,
     )
     LOG_WARNING, LOG_ERROR = 6, 7
+    ND_DEFAULT_SHARED, ND_DEFAULT_EXCL, ND_FORCE_EXCL = 1, 3, 4
+    ND_DEFAULT_EXCLHOST, ND_FORCE_EXCLHOST = 5, 6
     size = Size
 
     def __init__(self, home, kind, memory, node="node1"):

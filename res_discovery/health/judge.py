@@ -44,6 +44,13 @@ def _failure(probe: str, outcome: Outcome, facts: Dict[str, Any]) -> Fault:
     return Fault("probe", probe, probe)
 
 
+def missing_gpus(count: int, ngpus: int) -> List[Fault]:
+    """Hold the cards against an `ngpus` that the site has set. A multiple means shared cards."""
+    if ngpus <= count or (count and ngpus % count == 0):
+        return []
+    return [Fault("gpu_missing", f"{count}_of_{ngpus}")]
+
+
 def shortfall(name: str, kind: str, have: Any, wanted: Any) -> Optional[str]:
     """Says how a value falls short of what `expect` asks, such as `3_of_4`, or gives None."""
     from ..rules import matching  # Only a site that uses `expect` pays for this import.

@@ -1,7 +1,7 @@
 """Declares the keys of the config's `expect` and `health` sections."""
 
 from ..base.hints import TYPE_CHECKING, Any, Dict, List
-from ..model.faults import CHECKS, MEASURED
+from ..model.faults import CHECKS, EXPECTATION, MEASURED, OWN_CHECK, Fault
 from ..model.key import HostKey, Key, first_of_each
 from ..model.values import LONG
 
@@ -16,14 +16,25 @@ HAS_GPUS, WAS_IN_TIME = "has_gpus", "was_in_time"
 
 
 def _expectations(field: "Field") -> Dict[str, Any]:
-    return {term.resource.name: term.wanted for term in field.condition(field.reading.resources)}
+    terms = field.condition(field.reading.resources)
+    expected = {term.resource.name: term.wanted for term in terms}
+    field.reading.expected.extend(expected)  # `expect` is read before the keys that name checks.
+    return expected
 
 
 def _check_named(field: "Field", name: str) -> str:
     """Validates the name of a check. One that is a resource gets the site's name for it."""
     known = field.reading.resources
+    if name.startswith(OWN_CHECK):
+        field.among(name[len(OWN_CHECK) :], list(CHECKS), "check")
+        return name[len(OWN_CHECK) :]
+    is_expectation = name.startswith(EXPECTATION) or name in field.reading.expected
+    if name.startswith(EXPECTATION):
+        name = name[len(EXPECTATION) :]
     field.among(name, [*CHECKS, *MEASURED, *known], "check")
-    return known[name].name if name in known and name not in CHECKS else name
+    if name in known and (is_expectation or name not in CHECKS):
+        return Fault(known[name].name, is_shortfall=True).name_in_config()
+    return name
 
 
 def _choices(field: "Field") -> Dict[str, bool]:
@@ -32,8 +43,16 @@ def _choices(field: "Field") -> Dict[str, bool]:
 
 
 def _ignored(field: "Field") -> List[str]:
-    parts = ((item, *item.text().partition(".")) for item in field.items())
-    return [_check_named(item, check) + dot + detail for item, check, dot, detail in parts]
+    names = []
+    for item in field.items():
+        check, dot, detail = item.text().partition(".")
+        if not dot or item.text().startswith((EXPECTATION, OWN_CHECK)):
+            names.append(_check_named(item, item.text()))
+        elif check in CHECKS:
+            names.append(item.text())
+        else:
+            names.append(f"{_check_named(item, check)}.{detail}")
+    return names
 
 
 def _periods(field: "Field") -> int:

@@ -82,6 +82,9 @@ def explain(element: str) -> Cause:
             what, "check its cable and its switch's port; if it is meant, use health.ignore"
         )
     have, of, wanted = detail.partition("_of_")
+    if check == "gpu_missing" and of:
+        what = f"its ngpus is {wanted}, and it has {have} usable GPUs"
+        return Cause(what, "mend the host or lower ngpus; if that is meant, use health.ignore")
     if detail.startswith("not_"):
         return Cause(f"{check}={detail[4:]} is expected, but the host does not have it", _SHORTFALL)
     if of:

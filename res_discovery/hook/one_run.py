@@ -6,15 +6,15 @@ import time
 from .. import BUILD
 from ..base import pbs_paths
 from ..base.errors import ConfigError
-from ..base.hints import Any, Dict, List, Optional
+from ..base.hints import Any, Dict, List, Optional, Tuple
 from ..base.text import printable
 from ..discovery.catalogue import CATALOGUE
 from ..discovery.settings import Settings
 from ..health.fault_debounce import FaultHistory
-from ..health.judge import with_verdict
+from ..health.judge import missing_gpus, with_verdict
 from ..health.keys import CLEAR_AFTER, IGNORE
 from ..host.live import Host
-from ..model.report import FAILED, Outcome, Report
+from ..model.report import ABSENT, FAILED, OK, Outcome, Report
 from ..model.resources import ERRORS, STAMP
 from ..model.site_facts import SiteFacts
 from ..model.values import is_indirect
@@ -24,7 +24,7 @@ from . import delivery, question, state
 from .delivery import Delivery, Occasion
 from .logbook import Logbook, Logged
 from .publisher import Publisher
-from .question import Answer, Placement
+from .question import Answer, OnServer, Placement
 from .state import ConfigCache, Probing, Store, refresh_slot
 
 
@@ -74,7 +74,7 @@ class _Run:
             self.publish(natural, _config_report(None), Settings())
         if settings.selected:
             is_new_config = earlier.config != self.state.part(ConfigCache).config
-            self.publish(natural, self.report(settings, is_new_config), settings)
+            self.publish(natural, self.report(natural, settings, is_new_config), settings)
         else:
             self.save()
 
@@ -91,14 +91,16 @@ class _Run:
             settings = gpu_duty.settled(settings, self.mom_priv, self.node, self.store.folder or "")
         return settings.as_installed(self.site.kept, self.site.has_gate)
 
-    def report(self, settings: Settings, is_new_config: bool) -> Report:
+    def report(self, natural: str, settings: Settings, is_new_config: bool) -> Report:
         if not settings[ASSIGN] or settings.log_only:
-            return self.judge(self.discover(settings), settings, is_new_config)
+            report = self.with_missing_gpus(self.discover(settings), settings, natural)
+            return self.judge(report, settings, is_new_config)
         from ..discovery import assignable
         from . import assigning
 
         basis = assignable.basis(settings)
-        report = self.judge(self.discover(settings), settings, is_new_config)
+        report = self.with_missing_gpus(self.discover(settings), settings, natural)
+        report = self.judge(report, settings, is_new_config)
         folder = assignable.folder_of(self.mom_priv, self.node)
         return assigning.hand_over(report, settings, folder, basis)
 
@@ -108,6 +110,28 @@ class _Run:
         report, now = state.discover(self.state.part(Probing), host, settings, folder, self.started)
         self.state.keep(now)
         return report
+
+    def with_missing_gpus(self, report: Report, settings: Settings, natural: str) -> Report:
+        """Only the site's own `ngpus` shows a card that was lost before this boot."""
+        gpus = report.probes.get("gpu")
+        is_judged = gpus and "health" in report.probes and not settings.log_only
+        if (
+            not (gpus and is_judged)
+            or gpus.status not in (OK, ABSENT)
+            or "ngpus" in report.resources
+        ):
+            return report
+        found = gpus.values.get("gpu_count") or 0
+        count: Any = settings.overrides.get(settings.names()["gpu_count"], found)
+        count = max(count, len(gpus.devices))
+        is_due = self.epoch(settings) != self.state.part(Delivery).epoch
+        if is_due or missing_gpus(count, self.state.part(OnServer).ngpus_on_server):
+            self.ask(self.publisher(natural), settings)
+        missing = missing_gpus(count, self.state.part(OnServer).ngpus_on_server)
+        return report._replace(faults=[*report.faults, *missing])
+
+    def epoch(self, settings: Settings) -> Tuple[int, int]:
+        return refresh_slot(self.node, settings.refresh), self.installed_at()
 
     def judge(self, report: Report, settings: Settings, is_new_config: bool) -> Report:
         """A new config is judged afresh, so that one which excuses a fault frees the host."""
@@ -144,7 +168,7 @@ class _Run:
         )
 
     def publish(self, natural: str, report: Report, settings: Settings) -> None:
-        installed_at = self.installed_at()
+        epoch = self.epoch(settings)
         publisher = self.publisher(natural)
         texts, skipped = publisher.texts(report, settings)
         sent = self.last_sent(natural, publisher)
@@ -152,8 +176,8 @@ class _Run:
             wanted=self.wanted(report, texts, sent, publisher, settings),
             natural=natural,
             shown=publisher.disagreements(sent),
-            epoch=(refresh_slot(self.node, settings.refresh), installed_at),
-            installed_at=installed_at,
+            epoch=epoch,
+            installed_at=epoch[1],
             installation=self.site.installation,
             types=publisher.types,
         )
@@ -212,7 +236,10 @@ class _Run:
     def ask(self, publisher: Publisher, settings: Settings) -> Optional[Answer]:
         if not self.answers:
             vnodes, deadline = list(publisher.vnodes.keys()), self.started + settings.timeout
-            self.answers.append(question.ask(self.pbs, vnodes, publisher.types, deadline))
+            answer = question.ask(self.pbs, vnodes, publisher.types, deadline)
+            self.answers.append(answer)
+            if answer:
+                self.state.keep(question.on_server(answer))
         return self.answers[0]
 
     def obstacles(self, decision: delivery.Decision) -> List[str]:

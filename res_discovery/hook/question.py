@@ -4,8 +4,9 @@ import time
 
 from ..base import supervisor
 from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..base.text import whole_number
 from ..model.resources import INSTALLATION
-from ..model.values import text_of_pbs_value
+from ..model.values import LONG, text_of_pbs_value
 
 # A node is down while its startup hook runs.
 MOST_SECONDS = 3.0
@@ -13,6 +14,7 @@ MOST_SECONDS = 3.0
 LEAST_SECONDS = 0.25
 # PBS makes a connection for each vnode. Past this many, one listing of the cluster costs less.
 _ASKED_ONE_BY_ONE = 32
+_EXCLUSIVE = ("default_excl", "default_exclhost", "force_excl", "force_exclhost")
 
 # For each vnode, the text of each resource.
 Placement = Dict[str, Dict[str, str]]
@@ -23,6 +25,20 @@ class Answer(NamedTuple):
     installation: str
     # It lacks the vnodes that the server does not know.
     values: Placement
+    # The `sharing` of each vnode that the server gives to one job at a time, such as `force_excl`.
+    sharing: Dict[str, str] = {}
+
+
+class OnServer(NamedTuple):
+    """What the site has set for this host, as of the server's last answer."""
+
+    ngpus_on_server: int = 0
+    sharing: Dict[str, str] = {}
+
+
+def on_server(answer: Answer) -> OnServer:
+    counts = [whole_number(texts.get("ngpus")) or 0 for texts in answer.values.values()]
+    return OnServer(sum(counts), answer.sharing)
 
 
 def ask(pbs: Any, vnodes: List[str], types: Dict[str, str], deadline: float) -> Optional[Answer]:
@@ -35,7 +51,9 @@ def ask(pbs: Any, vnodes: List[str], types: Dict[str, str], deadline: float) -> 
     return Answer(*result)
 
 
-def _read(pbs: Any, names: List[str], types: Dict[str, str]) -> Optional[Tuple[str, Placement]]:
+def _read(
+    pbs: Any, names: List[str], types: Dict[str, str]
+) -> Optional[Tuple[str, Placement, Dict[str, str]]]:
     """Runs in a helper process, since PBS's call can block for ever."""
     server = pbs.server()
     if server is None:
@@ -46,12 +64,19 @@ def _read(pbs: Any, names: List[str], types: Dict[str, str]) -> Optional[Tuple[s
     else:
         vnodes = {name: server.vnode(name) for name in names}
     values = {name: _texts(vnode, types) for name, vnode in vnodes.items() if vnode is not None}
-    return (str(installation), values) if values else None
+    if not values:
+        return None
+    exclusive = {getattr(pbs, "ND_" + name.upper()): name for name in _EXCLUSIVE}
+    sharing = {}
+    for name in values:
+        if vnodes[name].sharing in exclusive:
+            sharing[name] = exclusive[vnodes[name].sharing]
+    return str(installation), values, sharing
 
 
 def _texts(vnode: Any, types: Dict[str, str]) -> Dict[str, str]:
     available, texts = vnode.resources_available, {}
     for name in available.keys():  # noqa: SIM118
-        if name.lower() in types:
-            texts[name.lower()] = text_of_pbs_value(available[name], types[name.lower()])
+        if name.lower() in types or name == "ngpus":  # PBS Professional has that one built in.
+            texts[name.lower()] = text_of_pbs_value(available[name], types.get(name.lower(), LONG))
     return texts

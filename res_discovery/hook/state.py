@@ -15,6 +15,7 @@ from ..probes.gpu.expected_cards import SEEN, WIDEST
 from ..rules.host_name import folder_name, state_path
 from .delivery import Delivery
 from .logbook import Logged
+from .question import OnServer
 
 FORMAT = 1
 SPARE_PARENT = "/run"
@@ -67,8 +68,8 @@ def discover(
     return report, Probing(streaks, host.memory)
 
 
-_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing, FaultHistory)
-Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing, FaultHistory)
+_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing, FaultHistory, OnServer)
+Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing, FaultHistory, OnServer)
 
 
 class State:

@@ -18,6 +18,8 @@ CHECKS = {
     "link_speed": False,
     "probe": False,
 }
+# These say which is meant, where a check and a key of `expect` have one name.
+EXPECTATION, OWN_CHECK = "expect.", "check."
 FAULTS, DEGRADED, GPU_DEGRADED = "node_faults", "degraded", "gpu_degraded"
 # What a condition can name beside the resources.
 MEMORY, CPUS, ROCE_PORTS = "mem", "cpus", "roce_ports"
@@ -41,9 +43,15 @@ class Fault(NamedTuple):
             return "expect " + self.check
         return self.check if self.check == "gpu_driver" else self.element()
 
+    def name_in_config(self) -> str:
+        """`gpu_driver` is both a check and a resource that can be expected."""
+        if self.is_shortfall and self.check in CHECKS:
+            return EXPECTATION + self.check
+        return self.check
+
     def blocks(self, choices: Dict[str, bool]) -> bool:
-        return choices.get(self.check, self.is_shortfall or CHECKS[self.check])
+        return choices.get(self.name_in_config(), self.is_shortfall or CHECKS[self.check])
 
     def is_among(self, names: List[str]) -> bool:
         """Says whether `names` has this fault's check, or this fault as it is published."""
-        return self.check in names or self.element() in names
+        return self.name_in_config() in names or self.element() in names

@@ -38,6 +38,7 @@ class Reading:
         self.resources: Dict[str, Resource] = {}
         self.warnings: List[str] = []
         self.terms: List[Term] = []  # Those of every condition, to be checked for slips.
+        self.expected: List[str] = []  # The keys of `expect`.
 
 
 class Field:

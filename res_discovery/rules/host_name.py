@@ -3,7 +3,7 @@
 It can differ from the MoM's own, such as `node1.gpu.example.org` on a MoM named `node1`.
 """
 
-from ..base.hints import List, Optional, Tuple
+from ..base.hints import Dict, List, Optional, Tuple
 from ..base.safe_files import load
 from ..base.text import safe
 
@@ -26,6 +26,14 @@ def folder_name(node: str) -> str:
 
 def state_path(mom_priv: str, node: str) -> str:
     return f"{mom_priv}/res_discovery/hosts/{folder_name(node)}/state"
+
+
+def sharing_on_server(mom_priv: str, node: str) -> Dict[str, str]:
+    """Return the `sharing` of each exclusive vnode, which only the discovery hook has asked for."""
+    state = load(state_path(mom_priv, node))
+    if isinstance(state, dict):
+        return dict(state.get("sharing", {}))
+    return {}
 
 
 def last_used(mom_priv: str, node: str) -> str:

@@ -181,3 +181,38 @@ def test_a_driver_that_has_always_been_slow_holds_nothing(mom, driver, tmp_path,
         False,
         0,
     )
+
+
+@pytest.mark.parametrize(
+    ("cards", "ngpus", "faults"),
+    [(3, 4, "gpu_missing.3_of_4"), (4, 4, "None"), (4, 2, "None"), (2, 8, "None")],
+)
+def test_a_host_with_fewer_cards_than_the_sites_ngpus_is_degraded(host, mom, cards, ngpus, faults):
+    mom.server.values["node1"]["ngpus"] = ngpus
+    assert host(*[A100] * cards, kind="EXECHOST_STARTUP") == (faults != "None")
+    assert host.faults() == faults
+    mom.server.values["node1"]["ngpus"] = cards
+    assert not host(*[A100] * cards)
+
+
+@pytest.mark.parametrize(
+    ("health", "old_driver_blocks", "dead_driver_blocks"),
+    [
+        ({"block": {"gpu_driver": False}}, False, True),
+        ({"block": {"expect.gpu_driver": False}}, False, True),
+        ({"block": {"check.gpu_driver": False, "gpu_driver": False}}, False, False),
+        ({"block": {"check.gpu_driver": False}}, True, True),
+        ({"ignore": {".": ["gpu_driver"]}}, False, True),
+    ],
+)
+def test_the_check_of_the_driver_and_its_expected_version_are_told_apart(
+    host, health, old_driver_blocks, dead_driver_blocks
+):
+    host.configure(expect={".": {"gpu_driver": "580.1"}}, health=health)
+    assert host(A100, A100) == old_driver_blocks
+    assert host(A100, A100, quirks=["init_error 9"]) == dead_driver_blocks
+
+
+def test_with_no_expected_version_the_name_means_the_check(host):
+    host.configure(health={"block": {"gpu_driver": False}})
+    assert not host(A100, A100, quirks=["init_error 9"])

@@ -1,7 +1,9 @@
 """Works out, from the values on the server, which hosts a config would make degraded, and why."""
 
+import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
+from ...base.text import whole_number
 from ...config.file import Config
 from ...discovery.settings import Settings
 from ...health import judge, words
@@ -113,6 +115,8 @@ def _faults(node: Node, old: Optional[Config], after: Settings) -> Tuple[List[Fa
     ]
     found = (_as_fault(each, known) for each in text.split(",") if each not in BLANK)
     faults = [each for each in found if not each.is_shortfall or each.check in same]
+    if not faults:
+        faults += _missing_gpus(node, before, after)
     anew = [name for name in after[EXPECT] if name not in same]
     have = forecast.known_values(node, old, after) if anew else {}
     for name in (name for name in anew if name in have):
@@ -122,9 +126,18 @@ def _faults(node: Node, old: Optional[Config], after: Settings) -> Tuple[List[Fa
     return faults, [name for name in anew if name not in have]
 
 
+def _missing_gpus(node: Node, before: Settings, after: Settings) -> List[Fault]:
+    count = whole_number(node.natural().value(before.names().get("gpu_count", "")))
+    if count is None or "ngpus" in after.resources() or "ngpus" in before.resources():
+        return []
+    offered = sum(whole_number(vnode.available.get("ngpus")) or 0 for vnode in node.current())
+    return judge.missing_gpus(count, offered)
+
+
 def _as_fault(element: str, known: Dict[str, Resource]) -> Fault:
     check, _, detail = element.partition(".")
-    if check in CHECKS:
+    is_about_a_version = check == "gpu_driver" and re.match("not_(?!loaded)", detail)
+    if check in CHECKS and not is_about_a_version:
         probe = detail if check == "probe" else check.partition("_")[0]
         return Fault(check, detail, probe)
     return Fault(check, detail, known[check].probe if check in known else "", is_shortfall=True)

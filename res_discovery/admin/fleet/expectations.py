@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from typing import Dict, Iterator, List, NamedTuple, Set, Tuple, Union
 
-from ...health.judge import shortfall
+from ...health.judge import missing_gpus, shortfall
 from ...model import patterns
 from ...model.faults import CPUS, MEMORY
 from ...model.values import BOOLEAN, GIB, LONG, SIZE
@@ -37,7 +37,7 @@ def draft(
     drafts = []
     for group in groups:
         have = {host.name: _measured(host, by_name[host.name], booleans) for host in group}
-        usual = _usual(list(have.values()))
+        usual = _usual([_as_bought(have[host.name], host) for host in group])
         failing = grouped((f, host) for host in have for f in _faults(have[host], usual, names))
         vnodes = [natural[host] for host in have]
         pattern = host_pattern(vnodes, is_alone=all(forms[form] == 1 for form in _forms(vnodes)))
@@ -75,6 +75,14 @@ def _measured(host: Profile, node: Node, booleans: List[str]) -> Dict[str, int]:
         found[MEMORY] = total(node.current(), MEMORY) // GIB * GIB
     # ncpus is often set by hand, and may be more than the host has.
     return {**found, CPUS: node.natural().physical_cpus or int(amount(host.get("ncpus")))}
+
+
+def _as_bought(measured: Dict[str, int], host: Profile) -> Dict[str, int]:
+    """The site's own `ngpus` still counts a card that was lost before the host booted."""
+    ngpus = int(amount(host.get("ngpus")))
+    if "gpu_count" in measured and missing_gpus(measured["gpu_count"], ngpus):
+        return {**measured, "gpu_count": ngpus}
+    return measured
 
 
 def _usual(hosts: List[Dict[str, int]]) -> Dict[str, int]:

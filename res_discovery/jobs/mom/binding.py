@@ -21,10 +21,10 @@ def _numbers(text: Optional[str]) -> "set[int]":
     return {cpu for span in spans(text) for cpu in span}
 
 
-def cpus_for(gpus: List[str], offered: List[Offered], ncpus: int, place: str) -> List[int]:
+def cpus_for(gpus: List[str], offered: List[Offered], ncpus: int, is_exclusive: bool) -> List[int]:
     """Cards share their local CPUs equally, and a card's slices share the card's part."""
-    if "excl" in place:
-        raise Unbound("it has asked for whole vnodes or hosts")
+    if is_exclusive:
+        raise Unbound("it has whole vnodes or hosts")
     online, local, share = _numbers(Host().read(ONLINE_CPUS)), set(), 0.0
     for gpu in (each for each in offered if each.name in gpus):
         own = _numbers(gpu.local_cpus) & online

@@ -142,11 +142,21 @@ class StartAndEnd(JobRun):
             "ncpus", 0
         )
         try:
-            cpus = binding.cpus_for(record.gpus, offered, ncpus, str(asked(job, "place")))
+            cpus = binding.cpus_for(record.gpus, offered, ncpus, self.is_exclusive(job))
         except binding.Unbound as reason:
             self.log(job.id, f"not bound to its GPUs' CPUs: {reason}")
             return record
         return record._replace(cpus=cpus)
+
+    def is_exclusive(self, job: Any) -> bool:
+        place = str(asked(job, "place"))
+        sharing = host_name.sharing_on_server(self.cleaner.mom_priv, self.node)
+        vnodes = exec_vnode.vnode_names(str(job.exec_vnode))
+        for vnode, kind in sharing.items():
+            applies = vnode in vnodes or kind.endswith("host")
+            if applies and (kind.startswith("force") or "shared" not in place):
+                return True
+        return "excl" in place
 
     def put_off(self, job: Any, error: JobError) -> None:
         self.log(job.id, f"goes back to its queue: {error}")

@@ -333,3 +333,14 @@ def test_cyclecloud_is_told_what_it_needs(admin, server, monkeypatch, tmp_path):
     settings = {"default_resources": [entry], "pbspro": {"read_only_resources": ["host", name]}}
     path.write_text(json.dumps(settings))
     assert admin.findings() == {}
+
+
+def test_a_card_that_was_lost_before_the_boot_is_foreseen_and_drafted(admin, server):
+    admin.install()
+    server.qmgr("create resource ngpus type=long,flag=nh")
+    for host in server.nodes:
+        server.report(host, ngpus="4", gpu_count="3")
+    (hold,) = admin.json("install", "--gate", "--dry-run")["gate"]["would_hold"]
+    assert hold["cause"] == "its ngpus is 4, and it has 3 usable GPUs"
+    (expected,) = admin.json("expect")["expect"].values()
+    assert expected["gpu_count"] == 4

@@ -8,6 +8,7 @@ from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import Config
 
 from ...job_double import running_job
+from ...pbs_double import Pbs
 from ...standins.gpus import A100, address, pci_device, sliced
 from ...support import write_tree
 
@@ -87,3 +88,17 @@ def test_it_is_off_by_default_and_needs_assign(start, host):
     assert start("ngpus=1")[0] == ALL
     with pytest.raises(ConfigError, match='gpu.bind: it needs "assign"'):
         Config(b'{"gpu": {"bind": true}}')
+
+
+@pytest.mark.parametrize(
+    ("sharing", "place", "expected"),
+    [
+        ("FORCE_EXCLHOST", "shared", ALL),
+        ("DEFAULT_EXCL", "free", ALL),
+        ("DEFAULT_EXCL", "shared", FIRST),
+    ],
+)
+def test_a_vnodes_sharing_counts_as_place_does(start, period, mom, sharing, place, expected):
+    mom.server.sharing = getattr(Pbs, "ND_" + sharing)
+    period()
+    assert start("ngpus=1:ncpus=1", place=place)[0] == expected

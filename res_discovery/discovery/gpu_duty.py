@@ -16,18 +16,31 @@ def settled(settings: Settings, mom_priv: str, node: str, folder: str = "") -> S
 
     The answer is kept in `folder`, because working it out loads `json` and `re`.
     """
-    host = Host()
-    hooks = _other_job_hooks(host, mom_priv)
+    question = _question(mom_priv, node)
+    _, hooks, _, vntype = question
     if not hooks:
         return settings
-    vntype = (host.read(pbs_paths.vntype_file(mom_priv)) or "").split("\n")[0]
-    question, path = (BUILD, hooks, node, vntype), folder + "/gpu_duty"
+    path = folder + "/gpu_duty"
     stored = load(path) if folder else None
     if not (isinstance(stored, tuple) and stored[0] == question):
         stored = (question, _one_gives_gpus(hooks, node, vntype))
         if folder:
             save(path, stored)
     return settings.without_assigning() if stored[1] else settings
+
+
+def leave_to_another_hook(mom_priv: str, node: str, folder: str) -> None:
+    """For a hook whose config we cannot read. The answer holds until that config changes."""
+    save(folder + "/gpu_duty", (_question(mom_priv, node), True))
+
+
+def _question(mom_priv: str, node: str) -> Tuple[str, List[_Hook], str, str]:
+    host = Host()
+    hooks = _other_job_hooks(host, mom_priv)
+    vntype = ""
+    if hooks:
+        vntype = (host.read(pbs_paths.vntype_file(mom_priv)) or "").split("\n")[0]
+    return BUILD, hooks, node, vntype
 
 
 def _other_job_hooks(host: Host, mom_priv: str) -> List[_Hook]:

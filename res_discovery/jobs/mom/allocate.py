@@ -162,6 +162,8 @@ def give(
         has_uuids = any(unit.is_slice for unit in nvidia)
         if len(counts) > 1 and (has_uuids or len(set(counts)) > 1):
             fenced = variables.without_lists(fenced)
+    host = Host()
+    files = [os.fsdecode(host.locate(file[0])) for gpu in offered for file in gpu.unit.files]
     return record._replace(
         is_assigned=True,
         gpus=[gpu.name for gpu in chosen],
@@ -169,5 +171,6 @@ def give(
         counters={gpu.name: gpu.counter for gpu in chosen},
         variables=variables.without_a_fence(nvidia, amd, [gpu.vendor for gpu in offered]),
         fenced_variables=fenced,
+        open_files=[path for path in files if os.access(path, os.R_OK)],
         devices=gpu_files.numbers(file for gpu in chosen for file in gpu.unit.files),
     )

@@ -55,6 +55,8 @@ class Record(NamedTuple):
     # For each of `gpus`: the address of its card, and the counter by which the job asked for it.
     cards: Dict[str, str] = {}
     counters: Dict[str, str] = {}
+    # The files of the host's GPUs that could be opened at its begin, outside any job's cgroup.
+    open_files: List[str] = []
     cpus: List[int] = []  # Those that its tasks are bound to, if any.
 
     def held_gpus(self) -> List[str]:

@@ -59,6 +59,9 @@ class Tasks(JobRun):
         if record.refusal:
             raise JobError(record.refusal)
         self.require_own_gpus(record)
+        if self.has_another_fence(record):
+            self.stand_down(job)
+            return
         if record.mode_is_pending:
             self.set_mode(record, self.settings.timeout)
             self.records.change(job.id, mode_is_pending=False)
@@ -76,6 +79,23 @@ class Tasks(JobRun):
         except (JobError, OSError) as error:
             self.records.change(job.id, refusal=str(error))
             raise JobError(str(error)) from None
+
+    def has_another_fence(self, record: Record) -> bool:
+        """PBS Professional fences GPUs itself. Two fences could leave the job no GPU at all."""
+        if os.path.exists(Fence(self.records.folder, record.job).path):
+            return False
+        return any(os.path.exists(k) and not os.access(k, os.R_OK) for k in record.open_files)
+
+    def stand_down(self, job: Any) -> None:
+        from ...discovery import gpu_duty
+        from .usage import Usage
+
+        self.log(job.id, "its cgroup has a filter for GPUs already, so that gives them from now on")
+        gpu_duty.leave_to_another_hook(self.cleaner.mom_priv, self.node, self.records.folder)
+        self.cleaner.release(job.id)
+        Usage(self.pbs, []).forget(job.id)  # It is of the GPUs that we had picked.
+        if asked(job, "gpu_cmode") or asked(job, "gpu_mps"):
+            raise NotNow("it was prepared for other GPUs than it has")
 
     def name_the_gpus(self, record: Record, is_fenced: bool) -> None:
         changes = record.variables

@@ -301,3 +301,16 @@ def test_the_vmem_of_the_chunks_here_is_a_limit_too(host, sizes, runs):
     vnodes = "+".join([*(f"(node1:vmem={size})" for size in sizes), "(node2:vmem=9gb)"])
     job = running_job("1.head", "root", exec_vnode=vnodes, vmem="10gb")
     assert (host.event("EXECJOB_BEGIN", job).accepted, job.deleted) == (runs, not runs)
+
+
+def test_it_stands_down_where_the_jobs_cgroup_filters_gpus_already(host, monkeypatch):
+    hook = {"theirs.HK": "event=execjob_begin\n", "theirs.CF": "{}"}
+    write_tree(host.home / "mom_priv/hooks", hook)
+    write_tree(host.root, {"dev/nvidia0": "", "dev/nvidia1": ""})
+    job = running_job("9.head", "root")
+    host.event("EXECJOB_BEGIN", job)
+    monkeypatch.setattr(os, "access", lambda path, _: not str(path).endswith("nvidia0"))
+    launch = host.event("EXECJOB_LAUNCH", job)
+    assert (launch.accepted, launch.env) == (True, {CUDA: "theirs"})
+    assert host.start().env == {CUDA: "theirs"}
+    assert (host.fenced, host.records()) == ({}, [])

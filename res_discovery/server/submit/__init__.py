@@ -10,6 +10,7 @@ from ...base.text import printable
 from ...config.file import Config
 from ...discovery.settings import read_config_file
 from ...model.site_facts import SiteFacts
+from ...probes.gpu.keys import ASSIGN
 from ...rules import definitions
 from ...rules.select_advice import Defaults
 from . import losses, vnodes
@@ -41,6 +42,7 @@ class _Site:
             self.problem = f"the config is invalid, so the last one installed is used: {error}"
             config = _last_config(server_priv, kept, has_gate)
         self.checks = Checks(config, self.types, flags, has_gpu_hooks)
+        self.fences_gpus = has_gpu_hooks and config.shared[ASSIGN]
         self.rewriter = Rewriter(config, self.types, flags)
 
 
@@ -102,6 +104,22 @@ class _Request:
             self.apply(self.rewriter.submission(asked, self.destinations(asked), self.is_a_node))
         if self.rewriter.gpu_gate:
             self.add_the_gate()
+        if self.site.fences_gpus and kind != pbs.RESVSUB:
+            self.rule_out_checkpoints()
+
+    def rule_out_checkpoints(self) -> None:
+        """PBS runs no hook for a job that restarts from one, so it could use other jobs' GPUs."""
+        asked, wish = self.asked(), str(self.request.Checkpoint or "")
+        is_altered = self.event.type == self.pbs.MODIFYJOB
+        if wish == "n" or (is_altered and not (wish or self.rewriter.changes_the_chunks(asked))):
+            return
+        if is_altered:
+            asked = {**texts_of(self.event.job_o.Resource_List, self.site.types), **asked}
+        if not self.rewriter.may_get_gpus(asked, self.destinations(asked)):
+            return
+        if wish.startswith(("c", "w")):
+            raise JobError(f"a job with GPUs cannot restart from a checkpoint here; drop -c {wish}")
+        self.request.Checkpoint = "n"
 
     def alteration(self, asked: Dict[str, str]) -> Optional[Rewrite]:
         if not self.rewriter.changes_the_chunks(asked):

@@ -163,6 +163,17 @@ class Rewriter:
             fix = f"qalter -l select={job.select} first, or submit it there anew"
             raise select_advice.refusal(ours, "under that queue's default select", fix)
 
+    def may_get_gpus(self, asked: Terms, destinations: Sequence[Defaults]) -> bool:
+        by_default = any(each.gives_gpus for each in destinations)
+        selects = [asked.get("select")]
+        if "select" not in asked:
+            selects = [each.select for each in destinations]
+            by_default = by_default or any(each.gives_gpus_without_select for each in destinations)
+            if gpu_gate.has_gpus(asked, by_default, self.pools):
+                return True
+        chunks = [chunk for select in selects for chunk in select_advice.parse(select)]
+        return any(gpu_gate.has_gpus(chunk.terms, by_default, self.pools) for chunk in chunks)
+
     def gated(
         self, asked: Terms, destinations: Sequence[Defaults], is_a_node: IsANode
     ) -> Optional[Rewrite]:

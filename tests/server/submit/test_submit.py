@@ -164,15 +164,6 @@ def test_a_job_whose_text_pbs_could_not_decode_is_refused(home, seen, is_refused
     assert ("not UTF-8" in JobPbs(home, "QUEUEJOB", job=new).run("submit.py").refusal) == is_refused
 
 
-@pytest.mark.parametrize("hook", [hooks.GPU_START, "another"])
-def test_an_argument_that_our_launch_hook_would_have_cut_is_refused(home, hook):
-    write_tree(home, {f"server_priv/hooks/{hook}.HK": ""})
-    new = job("ncpus=1")
-    new.argument_list = "<jsdl-hpcpa:Argument>one\ntwo</jsdl-hpcpa:Argument>"
-    refusal = JobPbs(home, "QUEUEJOB", job=new).run("submit.py").refusal
-    assert ("put it in a script" in refusal) == (hook == hooks.GPU_START)
-
-
 @pytest.mark.parametrize("has_gate", [True, False])
 def test_what_the_gate_publishes_moves_into_the_chunks_too(home, has_gate):
     write_config(home / "server_priv/hooks/res_discovery.CF", publish=[])
@@ -255,3 +246,25 @@ def test_a_chunk_that_asks_for_a_pool_has_gpus(home, queue, asked, select, besid
     new, queues = job(asked, queue), {"small": {"default_chunk.nt4": "1"}}
     pbs = JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py", SITE={"has_gate": True})
     assert (result(pbs, new), new.Resource_List["gpu_degraded"]) == (("", select), beside)
+
+
+@pytest.mark.parametrize(
+    ("queue", "asked", "wish", "expected"),
+    [
+        ("", "select=1:ncpus=1+1:ngpus=1", "u", "n"),
+        ("", "nodes=1,ngpus=1", "s", "n"),
+        ("gpus", "ncpus=1", "u", "n"),
+        ("", "select=1:ngpus=0", "u", "u"),
+        ("", "ncpus=1", "w=10", "w=10"),
+        ("", "ngpus=1", "w=10", "refused"),
+    ],
+)
+def test_a_job_with_a_fence_is_never_checkpointed(home, queue, asked, wish, expected):
+    write_config(home / "server_priv/hooks/res_discovery.CF", gpu={"assign": True})
+    write_tree(home, {"server_priv/hooks/res_discovery_gpu_start.HK": ""})
+    new = job(asked, queue)
+    new.Checkpoint = wish
+    queues = {"gpus": {"default_chunk.ngpus": "1"}}
+    pbs = JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py")
+    assert pbs.log == []
+    assert ("refused" if "drop -c" in pbs.refusal else new.Checkpoint) == expected

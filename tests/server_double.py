@@ -134,6 +134,7 @@ class Server:
             raise Refused("qstat: PBS is not configured to maintain job history")
         title, objects = {
             "": ("Job Id", {k: job for k, job in self.jobs.items() if job["job_state"] != "F"}),
+            "-t": ("Job Id", {k: job for k, job in self.jobs.items() if job["job_state"] != "F"}),
             "-x": ("Job Id", self.jobs),
             "-Q": ("Queue", {k: {"queue_type": "Execution", **q} for k, q in self.queues.items()}),
             "-B": ("Server", {"head": {"total_jobs": str(len(self.jobs)), **self.attributes}}),

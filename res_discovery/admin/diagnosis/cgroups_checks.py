@@ -1,5 +1,7 @@
 """`doctor`'s checks of what clashes with the site's cgroups hook."""
 
+import shlex
+import time
 from typing import Iterator, List, Tuple
 
 from ...health import words
@@ -8,10 +10,14 @@ from ...probes.cgroups import EXCLUDED
 from ...probes.gpu.keys import ASSIGN, EXCLUDE, USAGE
 from ..change import gpu_assign, job_hooks, ownership, suspension
 from ..fleet.profiles import Profile
-from ..pbs import cgroups_hook, policy, server
+from ..pbs import cgroups_hook, hooks, policy, server
 from ..pbs.nodes import Node
 from ..ui.ranges import compact
+from ..ui.terminal import abridge
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
+
+# The substate of a job that the server has sent to its host.
+_STARTING = "41"
 
 
 def _nvidia_hosts(now: Situation) -> List[Tuple[Node, Profile]]:
@@ -96,8 +102,28 @@ def gpu_records(now: Situation) -> Iterator[Check]:
             "no hook gives jobs their GPUs, so those with gpu_cmode or gpu_mps cannot start on "
         )
         yield Check("jobs' GPUs", WARN, detail + compact(unrecorded), fix)
+    yield from _stuck_starts(now)
     if assigns:
         yield from _assigning(now)
+
+
+def _stuck_starts(now: Situation) -> Iterator[Check]:
+    """PBS loses a job whose MoM or server stops while any launch hook of it runs."""
+    start_hook = now.hooks.get(hooks.GPU_START)
+    long_ago = time.time() - (start_hook.number("alarm") if start_hook else 0)
+    stuck = []
+    for name, job in server.qstat("-t"):
+        if job.get("substate") != _STARTING or "stime" not in job:
+            continue
+        if time.mktime(time.strptime(job["stime"])) < long_ago:
+            stuck.append(name)
+    if stuck:
+        detail = f"PBS shows these as running, but has not started them: {abridge(stuck)}"
+        fix = [
+            "# unless a prologue of yours is still at work, put them back in their queue:",
+            " ".join(["qrerun -W force", *map(shlex.quote, stuck)]),
+        ]
+        yield Check("stuck jobs", FAIL, detail, fix)
 
 
 def _assigning(now: Situation) -> Iterator[Check]:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import time
 import zipfile
 
 import pytest
@@ -390,3 +391,11 @@ def test_waiting_jobs_and_reservations_that_no_host_can_satisfy(admin, server):
         f"no host satisfies gpu_model=V100, for job {misspelt}",
     ]
     assert checks[1]["fix"] == [f"qalter -l select=1:gpu_model=v100:ncpus=1 {misspelt}"]
+
+
+def test_a_job_that_pbs_has_lost_at_its_start_is_named(admin, server):
+    admin.install("--job-hooks", gpu={"assign": True})
+    for seconds_ago, substate in ((3600, "41"), (-60, "41"), (3600, "42")):
+        job = server.jobs[server.submit("1", state="R")]
+        job.update(substate=substate, stime=time.ctime(time.time() - seconds_ago))
+    assert admin.findings()["stuck jobs"]["fix"][1] == "qrerun -W force 0.head"

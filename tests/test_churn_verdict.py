@@ -2,13 +2,13 @@
 
 import pytest
 
-from .pbs.churn.verdict import Job, problems, starts_on_held_hosts, wrong_accounts
+from .pbs.churn.verdict import Job, problems, starts_on_held_hosts, wrong_accounts, wrong_gpus
 from .standins.gpus import uuid
 
 
 def ran(job, since=1, until=2, cards=(0,), told=None, done=True, mode=0):
-    common = {"job": job, "run": job, "host": "node1", "cards": list(cards)}
-    variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(uuid, cards if told is None else told))}
+    common = {"job": job, "run": job, "host": "node1", "cards": list(cards), "is_first": True}
+    variables = {"CUDA_VISIBLE_DEVICES": told or ",".join(map(str, range(len(cards))))}
     return [
         {**common, "what": "start", "time": since, "variables": variables, "modes": [mode]},
         {**common, "what": "used", "span": (since, until)},
@@ -25,12 +25,13 @@ def ran(job, since=1, until=2, cards=(0,), told=None, done=True, mode=0):
         (ran("b", 1.5, 3, [1]), ["b started before a had run"]),
         (ran("b", 1.5, 3), ["b started before", "card 0 of node1 was in both a and b"]),
         (ran("b", 2, 3, [0, 1]), ["b asked for (1,), could open [0, 1]"]),
-        (ran("b", 2, 3, told=[1]), ["b asked for (1,), could open [0], and was told"]),
+        (ran("b", 2, 3, told="1"), ["b asked for (1,), could open [0], and was told"]),
         (ran("b", 2, 3, mode=3), ["b found its cards in modes [3]"]),
     ],
 )
 def test_what_is_wrong_with_the_second_job(second, found):
-    said = list(problems([Job("a", (1,)), Job("b", (1,), ("a",))], [], ran("a") + second))
+    jobs, diary = [Job("a", (1,)), Job("b", (1,), ("a",))], ran("a") + second
+    said = [*problems(jobs, [], diary), *wrong_gpus(jobs, diary)]
     assert [line[: len(start)] for line, start in zip(said, found)] == found
     assert len(said) == len(found)
 
@@ -71,7 +72,7 @@ def test_a_start_on_a_held_host(before, vnodes, is_wrong):
 def test_a_card_of_another_pool():
     jobs = [Job("a", (1,), counter="small"), Job("b", (1,), counter="small")]
     diary = ran("a") + ran("b", cards=[6])
-    assert list(problems(jobs, [], diary)) == ["a asked for small, and got [0]"]
+    assert list(wrong_gpus(jobs, diary)) == ["a asked for small, and got [0]"]
 
 
 def test_an_e_record_that_names_other_gpus():

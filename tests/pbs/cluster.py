@@ -190,7 +190,7 @@ class Cluster:
         for path in sorted((self.head.home / "server_priv/accounting").iterdir()):
             log = path.read_text(errors="replace")  # PBS puts stray bytes in a suspension's record.
             for job, text in re.findall(r";E;([^;]+);(.*)", log):
-                pairs = re.findall(r"resources_used\.(\w+)=(?:['\"]*(\{.*?\})|(\S+))", text)
+                pairs = re.findall(r"resources_used\.(\w+)=(?:['\"]*(\{.*?\}+)|(\S+))", text)
                 found[job] = {k: json.loads(whole) if whole else word for k, whole, word in pairs}
         return found
 

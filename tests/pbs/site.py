@@ -102,6 +102,7 @@ class Site(Cluster):
         for queue in set(self.listing("qmgr", "-c", "list queue @default")) - {"workq"}:
             self.qmgr(f"delete queue {queue}")
         self.qmgr("unset server node_group_key,node_group_enable,resources_default.select,comment")
+        self.qmgr("unset server restrict_res_to_release_on_suspend")
         self.qmgr(
             "unset sched default comment",
             "unset sched default only_explicit_psets,do_not_span_psets",

@@ -87,10 +87,11 @@ def wait_until_clean(site):
     wait_for(lambda: not fences() and not records(), "the GPUs to come back")
 
 
-def seen(*cards, host="node1"):
+def seen(*cards, host="node1", named=""):
     """Card 0 has the file /dev/nvidia1, and card 1 the other."""
     files = "".join(sorted(str(1 - card) for card in cards))
-    return f"sees {host} [{','.join(map(uuid, cards)) or 'unset'}] [{files}]"
+    indices = ",".join(map(str, range(len(cards))))
+    return f"sees {host} [{named or indices or 'unset'}] [{files}]"
 
 
 def sightings(text):
@@ -125,7 +126,7 @@ def test_two_jobs_get_different_cards_and_a_third_waits(site):
     assert {had, saw(site, second)} == {seen(0), seen(1)}
     assert (saw(site, plain), site.job(third)["job_state"]) == (f"sees node1 [{uuid(0)}] []", "Q")
     assert site.nodes()["node1"]["cgroups"].split(",")[-1] == "v2"
-    assert list(site.findings()) == ["MoM's log"]
+    assert site.findings() == {}
     site.head.run("qdel", first)
     assert saw(site, third) == had
 
@@ -138,7 +139,7 @@ def test_every_task_on_every_host(site):
     """
     select = "select=1:ngpus=1:host=node1+2:ngpus=1:host=node2"
     output = site.output(site.submit("-l", select, "-r", "n", script=script))
-    one, two = seen(0), seen(0, 1, host="node2")
+    one, two = seen(0, named="unset"), seen(0, 1, host="node2")
     assert sorted(sightings(output)) == sorted([one, one, two, two, two, "sees node1 [all] [1]"]), (
         output
     )
@@ -187,7 +188,9 @@ def test_no_limit_lets_a_job_slip_its_fence(site, limits):
 
 
 def test_an_array(site):
-    script = f"lock=~/$CUDA_VISIBLE_DEVICES; mkdir $lock && sleep 1 && rmdir $lock && {site.look}"
+    script = (
+        f"lock=~/$({site.look} | tr -dc 0-9); mkdir $lock && sleep 1 && rmdir $lock && {site.look}"
+    )
     array = site.submit("-J", "1-6", "-l", "select=1:ncpus=0:ngpus=1:host=node1", script=script)
     jobs = [array.replace("[]", f"[{n}]") for n in range(1, 7)]
     wait_for(lambda: site.job(array)["job_state"] == "F", "the array", 120)
@@ -205,65 +208,42 @@ def test_qrerun_and_a_forced_qdel(site):
     assert saw(site, waiting) == seen(0, 1)
 
 
-def test_a_suspended_jobs_card_is_lent_and_never_shared(site):
-    site.qmgr("set sched default sched_cycle_length=4")
-    job = submit(site)
+def test_a_suspended_job_keeps_its_card_and_gives_back_the_rest(site):
+    site.qmgr(
+        "create resource licences type=long,flag=q", "set server resources_available.licences=1"
+    )
+    wait_for(lambda: "gives back licences" in site.head.log("server"), "the server's hook")
+    site.set_sched_config(site.sched_config.read_text().replace(" eoe,", " eoe, licences,"))
+    job = submit(site, 1, "-l", "licences=1")
     assert saw(site, job) == seen(0)
     site.head.run("qsig", "-s", "suspend", job)
-    spare = submit(site)
-    assert saw(site, spare) == seen(1)
-    borrower = submit(site)
-    assert saw(site, borrower) == seen(0)
-    site.head.run("qdel", spare)
+    site.restart_server()
+    assert saw(site, submit(site, 1, "-l", "licences=1")) == seen(1)
+    late = submit(site)
+    wait_for(lambda: "ngpus" in site.job(late).get("comment", ""), "the scheduler")
+    site.qmgr("set server resources_available.licences=2")
     site.head.run("qsig", "-s", "resume", job)
-    wait_for(lambda: "stays suspended" in site.mom.log(), "a try to resume it")
-    assert (saw(site, submit(site, 0)), site.job(job)["job_state"]) == (seen(), "S")
-    tries = site.mom.log().count(f"{job}: stays suspended")
-    site.count_periods(site.mom, 3)
-    site.qmgr("set server scheduling=true")
-    assert saw(site, submit(site, 0)) == seen()
-    assert site.mom.log().count(f"{job}: stays suspended") == tries
-    site.head.run("qdel", borrower)
-    wait_for(
-        lambda: site.qmgr("set server scheduling=true") or site.job(job)["job_state"] == "R", "it"
-    )
-    site.wait_for_value("node1", "ngpus", "2")
-    assert saw(site, submit(site)) == seen(1)
-    site.qmgr("unset sched default sched_cycle_length")
+    wait_for(lambda: site.job(job)["job_state"] == "R", "it to resume")
+    assert f"{late}: goes back" not in site.mom.log()
+    site.head.run("qdel", job)
+    assert saw(site, late) == seen(0)
 
 
-def test_a_suspended_job_starts_no_task_and_still_resumes(site):
-    """PBS does not stop a process that has a session of its own."""
-    began, go, tried = (site.work / name for name in ("began", "go", "tried"))
-    spawn = f"{site.head.pbs_exec}/bin/pbsdsh -- {site.look}"
-    waiting = "until [ -e {} ]; do sleep 0.2; done".format
-    script = f"""setsid sh -c 'touch {began}; {waiting(go)}; {spawn}; touch {tried}' &
-        {waiting(tried)}; echo done"""
-    job = site.submit("-l", "select=1:ngpus=1:host=node1", script=script)
-    wait_for(began.exists, "the job")
-    site.head.run("qsig", "-s", "suspend", job)
-    go.touch()
-    wait_for(tried.exists, "the task")
-    site.head.run("qsig", "-s", "resume", job)
-    output = site.output(job)
-    assert (sightings(output), "done" in output) == ([], True)
-    assert f"{job}: refused: it is suspended" in site.mom.log()
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_suspended_job_on_several_hosts_keeps_its_cards(site, order):
+def test_an_array_on_several_hosts_waits_for_its_own_suspended_subjob(site):
     began, go = site.work / "began", site.work / "go"
-    tasks = f"{site.head.pbs_exec}/bin/pbsdsh -- {site.look}"
-    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; {tasks}; echo done"
-    select = "+".join(["1:host=node2", "1:ngpus=2:host=node1"][::order])
-    job = site.submit("-l", f"select={select}", script=script)
-    wait_for(began.exists, "the job")
-    site.head.run("qsig", "-s", "suspend", job)
-    other = submit(site)
-    wait_for(lambda: site.job(other)["job_state"] == "W", "the other job to be put off")
+    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; touch {go}.$PBS_ARRAY_INDEX"
+    select = "select=1:host=node2+1:ngpus=2:host=node1"
+    array = site.submit("-J", "1-2", "-l", select, script=script)
+    first = array.replace("[]", "[1]")
+    wait_for(lambda: began.exists() and site.job(first)["substate"] == "42", "the first subjob")
+    site.head.run("qsig", "-s", "suspend", first)
+    site.count_periods(site.mom, 2)
+    site.head.run("qsig", "-s", "resume", first)
+    wait_for(lambda: site.job(first)["job_state"] == "R", "the first to resume")
+    site.count_periods(site.mom, 1)  # PBS misses the end of a job that ends as it resumes.
     go.touch()
-    site.head.run("qsig", "-s", "resume", job)
-    assert sorted(sightings(site.output(job))) == [seen(0, 1), seen(host="node2")]
+    wait_for(lambda: len(list(site.work.glob("go.[12]"))) == 2, "both to run to their end")
+    assert f"{array.replace('[]', '[2]')}: goes back" not in site.mom.log()
 
 
 @pytest.mark.parametrize("cards", [(), (0,)])
@@ -278,70 +258,52 @@ def test_a_rerun_on_a_host_that_has_kept_the_last_try_is_fenced(site, cards):
     wait_for((site.mom.home / "mom_priv/hooks/res_disc_slow.PY").exists, "the slow hook")
     script = f'{site.look} >"$HOME/tmp.$$"; mv "$HOME/tmp.$$" "$HOME/$PBS_JOBID.saw"; sleep 300'
     job = site.submit("-l", f"select=1:ngpus={len(cards)}:host=node1+1:host=node2", script=script)
-    assert saw(site, job) == seen(*cards)
+    assert saw(site, job) == seen(*cards, named="unset")
     site.qmgr("set server scheduling=false")
     site.head.run("qrerun", job)
     wait_for(lambda: site.job(job)["job_state"] == "Q", "the rerun")
     time.sleep(4)
     site.qmgr("set server scheduling=true")
-    assert (saw(site, job), site.job(job)["run_count"]) == (seen(*cards), "2")
+    assert (saw(site, job), site.job(job)["run_count"]) == (seen(*cards, named="unset"), "2")
 
 
-def test_holding_its_array_lets_a_subjob_on_several_hosts_resume(site):
-    began, go = site.work / "began", site.work / "go"
-    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; touch {go}.$PBS_ARRAY_INDEX"
-    array = site.submit(
-        "-J", "1-2", "-l", "select=1:host=node2+1:ngpus=2:host=node1", script=script
-    )
-    first, second = (array.replace("[]", f"[{n}]") for n in (1, 2))
-    wait_for(lambda: began.exists() and site.job(first)["substate"] == "42", "the first subjob")
-    site.head.run("qsig", "-s", "suspend", first)
-    wait_for(lambda: f"{second}: goes back" in site.mom.log(), "the second to be put off")
-    site.head.run("qsig", "-s", "resume", first)
-    site.head.run("qhold", array)
-    wait_for(lambda: site.job(first)["job_state"] == "R", "the first to resume")
-    site.head.run("qrls", array)
-    site.count_periods(site.mom, 1)  # PBS misses the end of a job that ends as it resumes.
-    go.touch()
-    wait_for(lambda: len(list(site.work.glob("go.[12]"))) == 2, "both to run to their end")
-
-
-def test_with_doctors_advice_an_express_array_waits_for_a_job_on_several_hosts(site):
+def test_with_doctors_advice_an_express_job_takes_a_running_jobs_gpus(site):
     site.qmgr("create queue express queue_type=e,enabled=t,started=t,priority=200")
-    site.paste(site.findings()["preemption"]["fix"])
-    assert "preemption" not in site.findings()
-    began, go = site.work / "began", site.work / "go"
-    script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; echo done"
-    job = site.submit("-l", "select=2:ngpus=2", "-l", "place=scatter", script=script)
-    wait_for(began.exists, "the job")
-    script = f"touch {site.work}/express.$PBS_ARRAY_INDEX"
-    site.submit("-q", "express", "-J", "1-2", "-l", "select=1:ngpus=1", script=script)
-    site.count_periods(site.mom, 3)
-    go.touch()
-    assert "done" in site.output(job)
-    wait_for(lambda: len(list(site.work.glob("express.*"))) == 2, "the subjobs")
-    site.qmgr("unset server restrict_res_to_release_on_suspend")
+    job = submit(site, 2)
+    saw(site, job)
+    express = submit(site, 2, "-q", "express")
+    wait_for(lambda: "Not Running" in site.job(express).get("comment", ""), "the scheduler")
+    try:
+        site.paste(site.findings()["preemption"]["fix"])
+        assert "preemption" not in site.findings()
+        site.qmgr("set server scheduling=true")
+        assert saw(site, express) == seen(0, 1)
+    finally:
+        site.qmgr("unset sched default preempt_order")
 
 
 @pytest.mark.parametrize("select", ["1:ngpus=2:host=node1", "1:host=node2+1:ngpus=2:host=node1"])
-def test_with_too_few_gpus_a_job_waits_and_is_never_held(site, select):
+def test_with_too_few_gpus_a_job_is_never_held_and_qrun_does_no_harm(site, select):
     set_ngpus_by_hand(site)
     site.mom.driver.has(A100, A100.having(remap_failed=1))
     site.count_periods(site.mom, 1)
-    job = site.submit("-l", "select=" + select, "-r", "n", "-W", "run_count=19", script="echo ran")
-    for tries in range(1, 5):
-        wait_for(lambda n=tries: site.mom.log().count(f"{job}: goes back") >= n, "a refusal")
-        wait_for(lambda: site.job(job)["job_state"] in "QWH", "its return")
-        time.sleep(1)
-        assert (site.job(job)["job_state"], site.job(job)["Hold_Types"]) == ("W", "n"), site.job(
-            job
-        )
-        if tries < 4:  # The last wait runs out, so that none of PBS's timers fires as the job ends.
-            site.head.run("qalter", "-a", "202001010000", job)
-            site.qmgr("set server scheduling=true")
+    script = "echo ran >> ~/$PBS_JOBID.runs"
+    job = site.submit("-l", "select=" + select, "-r", "n", "-W", "run_count=19", script=script)
+    wait_for(lambda: site.mom.log().count(f"{job}: goes back") > 5, "some refusals")
+    site.head.run("qrun", job, check=False)
+    assert (site.job(job)["Hold_Types"], "Execution_Time" in site.job(job)) == ("n", False)
+    site.mom.driver.has(A100, A100)
+    site.output(job)
+    assert (site.work / f"{job}.runs").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("select", ["1:ngpus=1:host=node1", "1:host=node2+1:ngpus=1:host=node1"])
+def test_a_host_that_keeps_sending_a_job_back_stops_offering_gpus_for_a_while(site, select):
+    site.mom.driver.has(*[A100._replace(set_mode_error=999)] * 2)
+    job = site.submit("-l", f"select={select},gpu_cmode=exclusive", script="echo ran")
+    site.wait_for_value("node1", "ngpus", "0")
     site.mom.driver.has(A100, A100)
     assert "ran" in site.output(job)
-    assert (site.mom.log().count(f"{job}: has "), site.job(job)["Exit_status"]) == (1, "0")
 
 
 def test_a_mom_that_is_killed_in_mid_job(site):
@@ -395,7 +357,7 @@ def test_compute_mode_and_mps(site):
     (site.mom.driver.folder / "persistence.0").write_text("0")
     script = f"""{site.look}; echo mode $(cat {site.mom.driver.folder}/mode.0)
         cmp /proc/$(cat $CUDA_MPS_PIPE_DIRECTORY/*.pid)/cgroup /proc/self/cgroup && echo inside
-        cd $CUDA_MPS_LOG_DIRECTORY; echo folder $PWD
+        cd $CUDA_MPS_LOG_DIRECTORY; echo folder $(pwd -P)
         perl -e 'mkdir "a" and chdir "a" for 1..1500'"""
     request = "select=1:ngpus=1:host=node1,gpu_cmode=exclusive,gpu_mps=true"
     output = site.output(site.submit("-l", request, script=script))
@@ -408,12 +370,25 @@ def test_compute_mode_and_mps(site):
     )
 
 
-def test_with_no_fence_the_variable_is_advice(site):
+def test_a_host_whose_cgroups_turn_read_only_gives_no_gpus_until_they_are_mended(site):
     site.mom.run("mount", "-o", "remount,bind,ro", "/sys/fs/cgroup")
     try:
-        site.wait_for_value("node1", "discovery_errors", "fence,logevent")
+        job = submit(site)
+        site.wait_for_value("node1", "ngpus", "0")
+        assert saw(site, submit(site, 0)) == "sees node1 [] [01]"
+        assert not (site.work / f"{job}.saw").exists()
+        assert "gives no GPUs" in site.findings()["fence"]["detail"]
+    finally:
+        site.mom.run("mount", "-o", "remount,bind,rw", "/sys/fs/cgroup")
+    assert saw(site, job) == seen(0)
+
+
+def test_where_no_fence_has_ever_worked_the_variable_is_advice(site):
+    site.mom.run("mount", "-o", "remount,bind,ro", "/sys/fs/cgroup")
+    try:
+        site.wait_for_value("node1", "ngpus", "0")
+        (site.mom.home / "mom_priv/res_discovery/jobs/node1/fences").unlink()
         assert saw(site, submit(site)) == f"sees node1 [{uuid(0)}] [01]"
-        assert "only advice" in site.findings()["fence"]["detail"]
     finally:
         site.mom.run("mount", "-o", "remount,bind,rw", "/sys/fs/cgroup")
 
@@ -459,7 +434,7 @@ def test_a_host_with_a_hung_driver_stops_offering_gpus_and_runs_other_jobs(site)
     site.mom.driver.has(A100, A100)
     site.wait_for_value("node1", "ngpus", "2")
     site.qmgr("set server scheduling=true")
-    assert uuid(0) in saw(site, waiting)
+    assert saw(site, waiting) == seen(0)
 
 
 def test_a_job_whose_record_is_lost_before_its_launch_runs_once_at_its_next_try(site):
@@ -482,32 +457,77 @@ def test_a_job_whose_record_is_lost_before_its_launch_runs_once_at_its_next_try(
     assert sightings((site.work / f"{job}.runs").read_text()) == [seen(0)]
 
 
-def test_the_advice_keeps_environments_out_of_the_log_and_the_hook_quiet(site):
-    def is_logged(ngpus):
-        token = os.urandom(8).hex()
-        saw(site, submit(site, ngpus, "-v", f"TOKEN={token},LIST='a,b',PS='a\\b c'"))
-        return token in site.mom.log()
-
-    assert (is_logged(0), is_logged(1)) == (False, True)
-    fix = site.findings()["MoM's log"]["fix"]
-    config, original = site.mom.home / "mom_priv/config", "$clienthost head\n$usecp *:/ /\n"
-    try:
-        conf = site.mom.environment["PBS_CONF_FILE"]
-        site.mom.run("sh", "-ec", "\n".join(fix).replace("/etc/pbs.conf", conf))
-        site.wait_for_value("node1", "discovery_errors", "None")
-        assert (is_logged(1), site.findings()["MoM's log"]["detail"][-8:]) == (False, "on node2")
-        site.count_periods(site.mom, 2)
-        sent = site.head.log("server").count("node1's resource")
-        site.count_periods(site.mom, 3)
-        assert site.head.log("server").count("node1's resource") == sent
-    finally:
-        config.write_text(original)
+def test_no_tasks_environment_reaches_a_log(site):
+    tools, token = site.mom.pbs_exec / "bin", os.urandom(8).hex()
+    script = f"{tools}/pbsdsh -s -- {site.look}; {tools}/pbsdsh -s -- {site.look} $'\\xe9'"
+    for ngpus in (0, 1):
+        options = ["-l", f"select=2:ngpus={ngpus},place=scatter", "-S", "/bin/bash"]
+        job = site.submit(*options, "-v", f"TOKEN={token},LIST='a,b',PS='a\\b c'", script=script)
+        assert len(sightings(site.output(job))) == 4
+    assert [mom.name for mom in site.moms if token in mom.log()] == []
 
 
-def test_visible_as_index(site):
-    site.install(gpu={"assign": True, "visible_as": "index"}, timeout=5)
+def test_visible_as_uuid(site):
+    site.install(gpu={"assign": True, "visible_as": "uuid"}, timeout=5)
     site.count_periods(site.mom, 2)
-    assert [saw(site, submit(site)) for _ in "12"] == ["sees node1 [0] [1]", "sees node1 [0] [0]"]
+    assert saw(site, submit(site)) == seen(0, named=uuid(0))
+
+
+MPI_PROGRAM = r"""
+#include <mpi.h>
+#include <stdlib.h>
+int main(int count, char **words) {
+    MPI_Init(0, 0); MPI_Barrier(MPI_COMM_WORLD); MPI_Finalize();
+    return system(words[1]);
+}
+"""
+MPIEXEC = {
+    "mpich": "mpiexec.mpich -launcher rsh -launcher-exec {tmrsh} -f $PBS_NODEFILE",
+    "openmpi": "mpiexec.openmpi --mca plm_rsh_agent {tmrsh} --mca btl tcp,self --bind-to none "
+    "--hostfile $PBS_NODEFILE",
+}
+
+
+@pytest.mark.parametrize("mpi", MPIEXEC)
+def test_each_mpi_rank_is_told_of_gpus_that_it_can_open(site, mpi):
+    if not shutil.which(f"mpicc.{mpi}"):
+        pytest.skip(f"{mpi} is not installed")
+    program = site.work / mpi
+    subprocess.run(
+        [f"mpicc.{mpi}", "-xc", "-", "-o", program], input=MPI_PROGRAM.encode(), check=True
+    )
+    has_daemon = "kill -0 $(cat $CUDA_MPS_PIPE_DIRECTORY/*.pid) && echo daemon $(hostname)"
+    rank = write_program(site.work / "rank", f"{site.look}; {has_daemon}")
+    mpiexec = MPIEXEC[mpi].format(tmrsh=site.mom.pbs_exec / "bin/pbs_tmrsh")
+
+    def ranks(on_node1, on_node2):
+        select = f"select=1:ngpus={on_node1}:host=node1+1:ngpus={on_node2}:host=node2"
+        script = f"{mpiexec} -n 2 {program} {rank}"
+        output = site.output(site.submit("-l", f"{select},gpu_mps=true", script=script))
+        assert sorted(re.findall(r"daemon (\w+)", output)) == ["node1", "node2"], output
+        return sorted(sightings(output))
+
+    first = submit(site)
+    assert saw(site, first) == seen(0)
+    assert ranks(1, 1) == [seen(1), seen(0, host="node2")]
+    assert ranks(1, 2) == [seen(1, named="unset"), seen(0, 1, host="node2")]
+
+
+def test_a_job_that_pbs_loses_at_its_start_is_named_and_runs_after_doctors_advice(site):
+    path = write_tree(site.folder, {"slow.py": "import time\ntime.sleep(2)\n"}) / "slow.py"
+    site.qmgr("create hook res_disc_slow event=execjob_launch")
+    site.qmgr(f"import hook res_disc_slow application/x-python default {path}")
+    wait_for((site.mom.home / "mom_priv/hooks/res_disc_slow.PY").exists, "the slow hook")
+    job = submit(site, 2)
+    wait_for(lambda: f"{job}: has" in site.mom.log(), "its begin")
+    time.sleep(0.5)
+    site.mom.stop("mom", signal.SIGINT)
+    wait_for(lambda: not site.mom.run("pbs_mom", "-p", check=False).returncode, "the MoM")
+    site.qmgr("set hook res_discovery_gpu_start alarm=8")
+    fix = wait_for(lambda: site.findings().get("stuck jobs"), "doctor to name it")["fix"]
+    (site.work / f"{job}.saw").unlink(missing_ok=True)
+    assert site.paste(fix).returncode == 0
+    assert saw(site, job) == seen(0, 1)
 
 
 def held_job(site, checkpoint, select, script):
@@ -521,7 +541,6 @@ def held_job(site, checkpoint, select, script):
         path.write_text(before + actions)
         site.restart(mom)
         path.write_text(before)
-    set_ngpus_by_hand(site)
     job = site.submit("-l", f"select={select}", "-c", "s", script=script)
     wait_for((site.work / "began").exists, "the job")
     wait_for(lambda: site.job(job)["substate"] == "42", "the server to know that it runs")
@@ -529,39 +548,24 @@ def held_job(site, checkpoint, select, script):
     return job
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_job_that_restarts_from_a_checkpoint_is_never_refused(site, order):
-    select = "+".join(["1:ngpus=2:host=node1", "1:host=node2"][::order])
+def test_a_job_with_gpus_is_not_checkpointed(site):
     script = f"touch {site.work}/began; sleep 300"
-    job = held_job(site, 'pkill -KILL -s "$1"; exit 0', select, script)
-    wait_for(lambda: site.job(job)["job_state"] == "H", "the checkpoint")
-    site.mom.driver.has(A100, A100.having(remap_failed=1))
-    site.count_periods(site.mom, 1)
-    site.head.run("qrls", job)
-    wait_for((site.work / "go").exists, "the restart")
-    assert f"{job}: goes back" not in site.mom.log()
+    job = held_job(site, 'pkill -KILL -s "$1"; exit 0', "1:ngpus=1:host=node1", script)
+    site.head.run("qalter", "-c", "s", job, check=False, user=USER)
+    site.count_periods(site.mom, 3)
+    assert (site.job(job)["job_state"], site.job(job)["Checkpoint"]) == ("R", "n")
+    assert "drop -c" in site.qsub("-l", "ngpus=1", "-c", "w=5", check=False).stderr
 
 
 def test_a_checkpoint_that_fails_kills_nothing(site):
     task = f"touch {site.work}/began; until [ -e {site.work}/tried ]; do sleep 0.2; done; echo done"
     script = f"{site.head.pbs_exec}/bin/pbsdsh -n 1 -- /bin/sh -c '{task}'"
+    site.qmgr("set hook res_discovery_submit enabled=false")  # As for a job from before it.
     job = held_job(site, "exit 1", "1:host=node2+1:ngpus=1:host=node1", script)
     wait_for(lambda: f"{job};RESTART received" in site.mom.log(), "the other host to be told")
     site.count_periods(site.mom, 1)
     (site.work / "tried").touch()
     assert "done" in site.output(job)
-
-
-def test_a_suspended_job_whose_processes_run_on_keeps_its_cards(site):
-    script = f"setsid sleep 300 & touch {site.work}/began; sleep 300"
-    job = site.submit("-l", "select=1:ngpus=2:host=node1", script=script)
-    wait_for(lambda: site.job(job)["substate"] == "42", "the job")
-    wait_for((site.work / "began").exists, "its process")
-    site.head.run("qsig", "-s", "suspend", job)
-    other = submit(site)
-    wait_for(lambda: site.job(other)["job_state"] == "W", "the other job to be put off")
-    site.head.run("qsig", "-s", "resume", job)
-    wait_for(lambda: site.job(job)["job_state"] == "R", "it to resume")
 
 
 def test_a_job_whose_refusal_a_stopped_server_has_missed_runs_after_qrerun(site):
@@ -584,29 +588,36 @@ def test_a_job_whose_refusal_a_stopped_server_has_missed_runs_after_qrerun(site)
     assert saw(site, job).endswith("[01]")
 
 
-def test_text_that_is_not_utf8_is_refused_and_never_dropped(site):
+def test_a_jobs_own_text_that_is_not_utf8_is_refused(site):
     for command in ("A=$'\\xe9' qsub -v A -- /bin/true", "qsub -- /bin/echo $'\\xe9'"):
         done = site.head.run("bash", "-c", f"cd {site.work}; {command}", user=USER, check=False)
         assert "is not UTF-8" in done.stderr
     fine = site.submit("-v", "A=\u00e9", script='echo "[$A]"')
     assert "[\u00e9]" in site.output(fine)
-    task = f"{site.mom.pbs_exec}/bin/pbsdsh -- /bin/echo said"
-    job = site.submit("-S", "/bin/bash", script=f"{task} $'\\xe9'; {task} more")
-    assert [line for line in site.output(job).splitlines() if "pbsdsh" not in line] == ["said more"]
-    assert any(f"{job};res-discovery: a task's variable" in mom.log() for mom in site.moms)
+
+
+def test_a_tasks_text_arrives_whole_and_the_task_is_fenced(site):
+    dump = write_program(site.work / "dump", f'{site.look}; printf %s "$1" | od -An -tx1')
+    texts = [b"\xe9", b"one\ntwo", b" x ", b'"""x', b"plain"]
+    quoted = ["$'" + "".join(f"\\x{byte:02x}" for byte in text) + "'" for text in texts]
+    script = "\n".join(f"{site.mom.pbs_exec}/bin/pbsdsh -- {dump} {each}" for each in quoted)
+    job = site.submit("-S", "/bin/bash", "-l", "select=1:ngpus=1:host=node1", script=script)
+    output = site.output(job)
+    assert [bytes.fromhex(k) for k in re.findall("(?m)^ [0-9a-f ]+$", output)] == texts, output
+    assert [sighting[-3:] for sighting in sightings(output)] == ["[1]"] * len(texts)
+    job = site.submit("-l", "select=1:ngpus=1:host=node1", "--", dump, "one\ntwo")
+    assert "6f 6e 65 0a 74 77 6f" in site.output(job)
+
     spawn = site.work / "spawn"
     include, lib = (site.mom.pbs_exec / part for part in ("include", "lib"))
     build = ["gcc", "-xc", "-", "-o", spawn, f"-I{include}", f"-L{lib}", f"-Wl,-rpath,{lib}"]
     build += ["-lpbs", "-lz"]  # OpenPBS 20's library does not name zlib itself.
     subprocess.run(build, input=SPAWN_WITH_A_BAD_VARIABLE, text=True, check=True)
-    job = site.submit(script=f"{spawn}")
-    assert "said" not in site.output(job)
-    assert any(f"{job};res-discovery: a task's variable" in mom.log() for mom in site.moms)
+    assert "said" in site.output(site.submit(script=f"{spawn}"))
+    assert list(site.mom.home.glob("mom_priv/hooks/tmp/*launch*")) == []
 
 
-def test_an_argument_with_a_line_break_is_refused_and_a_variable_passes(site):
-    done = site.qsub("--", "/bin/echo", "one\ntwo", check=False)
-    assert "put it in a script" in done.stderr
+def test_a_variable_with_a_line_break_passes(site):
     command = ["qsub", "-j", "oe", "-o", site.work, "-v", "A", "-l", "select=1:ngpus=1"]
     given = {"stdin": 'echo "[$A]"', "environment": {"A": "one\ntwo"}}
     job = site.head.run(*command, user=USER, **given).stdout.strip()

@@ -26,7 +26,7 @@ TWO_HOSTS = "1:ngpus=1:host=node1+1:ngpus=2:host=node2"
 @pytest.fixture
 def install(site):
     def run(**gpu):
-        site.install("--job-hooks", gpu={"assign": True, **gpu}, timeout=5)
+        site.install("--job-hooks", gpu={"assign": True, "visible_as": "uuid", **gpu}, timeout=5)
         for mom in site.moms:
             site.restart(mom)  # It then has all the hooks and definitions.
             wait_for((mom.home / "mom_priv/hooks/res_discovery_gpu_start.PY").exists, "the hooks")
@@ -76,14 +76,15 @@ def test_a_mixed_host_serves_each_kind_side_by_side(site, install):
     selects = ["1:ngpus=1:gpu_mem_min=40gb", "1:nt4=1:ngpus=1", "1:mig_20gb=1", "1:mig_5gb=2"]
     jobs, got = zip(*(start(site, select) for select in selects))
     slices = [f"MIG-00000000-0000-0000-00{n}0-000000000002" for n in (1, 2, 3)]
-    assert got == ([uuid(0)], [uuid(3), uuid(1)], slices[2:], slices[:2])
+    assert got == ([uuid(0)], [uuid(1), uuid(3)], slices[2:], slices[:2])
     late = site.submit("-l", "mig_5gb=1", script=WAITS)
     wait_for(lambda: "mig_5gb" in site.job(late).get("comment", ""), "the scheduler")
     assert site.json("match", late)["verdict"] == "busy"
     assert "select=1:mig_20gb=1" in site.command("offers").stdout
 
     # The T4 joins ngpus while a job has it.
-    site.install(gpu={"assign": True, "pools": {k: POOLS[k] for k in POOLS if k != "nt4"}})
+    pools = {k: POOLS[k] for k in POOLS if k != "nt4"}
+    site.install("--force", gpu={"assign": True, "visible_as": "uuid", "pools": pools})
     site.wait_for_value("node1", "gpu_mem", "15360mb")
     assert [site.nodes()["node1"][name] for name in ("ngpus", "nt4")] == ["2", "0"]
     for job in jobs:
@@ -123,18 +124,45 @@ def test_the_e_record_of_a_job_on_two_hosts_and_the_sites_epilogue_script(site, 
     job, _ = start(site, "1:host=node1+1:ngpus=1:host=node2")
     wait_for_samples(site.moms[1])
     used = stop(site, job)
-    assert (figures(used), list(used["gpu_ids"]), used["gpu_faults"]) == (
-        [30, 25, 0],
-        ["node2"],
-        {},
-    )
+    assert (figures(used), list(used["gpu_ids"])) == ([None] * 3, ["node2"])
+    assert figures(used["gpu_use"]["node2"]) == [30, 25, 0]
     site.qmgr(
         "set hook res_discovery_gpu_end enabled=false", "set hook res_discovery_gpu_end freq=999"
     )
     site.qmgr("set hook res_discovery_gpu_end enabled=true")
     time.sleep(5)
     used = stop(site, start(site, "1:ngpus=1:host=node1")[0])
-    assert (figures(used), used["gpu_ids"]) == ([None] * 3, {"node1": [uuid(0)]})
+    assert (figures(used), used["gpu_ids"]) == ([None, None, 0], {"node1": [uuid(0)]})
+
+
+@pytest.mark.parametrize(
+    "options", [["-j", "n", "-A", "acct"], ["-k", "oe", "-W", "sandbox=PRIVATE"]]
+)
+def test_the_sites_epilogue_gets_what_pbs_would_give_it(site, install, options):
+    def run():
+        job = site.submit(
+            "-l", "select=1:host=node1,walltime=60", "-N", "a_name", *options, script="exit 3"
+        )
+        wait_for(lambda: site.job(job)["job_state"] == "F", "its end")
+        given = (site.work / f"{job}.given").read_text().replace(job, "JOB").splitlines()
+        files = list(site.work.glob(f"{job}.[OE][UR]"))
+        files += site.work.glob(f"a_name.[oe]{job.split('.')[0]}")
+        return given, sorted(path.read_text() for path in files)
+
+    lines = f"""printf '%s\\n' "$@" "$(id -u)" "$PBS_JOBDIR" "${{PWD%.*}}" > {site.work}/$1.given
+        echo out; echo err >&2"""
+    script = write_program(site.moms[0].home / "mom_priv/epilogue", lines)
+    try:
+        by_pbs, printed = run()
+        install(usage=True)
+        by_us, printed_by_us = run()
+    finally:
+        os.unlink(script)
+    for given in (by_pbs, by_us):
+        given[4] = int(given[4]) > 1
+        given[5] = set(given[5].split(","))
+        given[6] = set(re.findall(r"(\w+)=", given[6]))
+    assert (by_us, printed_by_us) == (by_pbs, printed)
 
 
 def test_the_same_under_pbs_cgroups(gpu_site):  # noqa: F811
@@ -149,9 +177,9 @@ def test_the_same_under_pbs_cgroups(gpu_site):  # noqa: F811
     assert f"{job}: has" not in site.moms[0].log()
 
 
-def test_with_the_epilogue_the_energy_is_counted_to_the_end(site, install):
+def test_the_energy_is_counted_to_the_end(site, install):
     busy_cards(site)
-    install(usage=True, epilogue=True)
+    install(usage=True)
     job, _ = start(site, TWO_HOSTS)
     wait_for_samples(*site.moms)
     site.qmgr(
@@ -240,7 +268,7 @@ def test_every_task_of_a_bound_job(site, install):
     assert re.findall(r"on (\w+) +(\S+)", site.output(job)) == [("node1", "0"), ("node2", "1")]
     for asked, reason in (
         ("ncpus=2", "its ncpus here is 2"),
-        ("ncpus=1,place=excl", "it has asked"),
+        ("ncpus=1,place=excl", "it has whole"),
     ):
         job = site.submit("-l", f"select=1:ngpus=1:host=node1:{asked}", script=str(look))
         assert site.output(job).split()[-1] != "0"
@@ -248,3 +276,9 @@ def test_every_task_of_a_bound_job(site, install):
     job, _ = start(site, "1:ngpus=1:host=node2")
     attached = site.moms[1].run("setsid", "-w", "pbs_attach", "-j", job, look, user=USER)
     assert attached.stdout.split()[-1] == "1"
+    stop(site, job)
+
+    site.qmgr("set node node1 sharing=force_exclhost")
+    site.restart(site.moms[0])
+    job = site.submit("-l", "select=1:ngpus=1:host=node1", script=str(look))
+    assert site.output(job).split()[-1] != "0"

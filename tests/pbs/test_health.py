@@ -11,6 +11,7 @@ from res_discovery.server import record
 
 from ..standins.gpus import H100
 from ..submit_cases import GPU_QUEUES, GPU_REQUESTS
+from ..support import write_tree
 from .cluster import USER, wait_for
 
 UP, DOWN = "4: ACTIVE", "1: DOWN"
@@ -161,10 +162,10 @@ def test_install_counts_what_it_covers_and_lets_go_of_a_host_that_is_down(site):
     earlier = site.submit(*ON_NODE1, "-h")
     assert "would hold 2 of 2 hosts" in site.command("install", "--gate", check=False).stdout
     printed = " ".join(site.command("install", "--gate", "--force").stdout.split())
-    assert "holds 2 hosts (node[1-2]) now. It does not apply to the 1 waiting job" in printed
-    assert site.hosts_for("1:ncpus=1") == set()
+    assert "holds 2 hosts (node[1-2]) now." in printed
     site.head.run("qrls", earlier, user=USER)
-    site.output(earlier)
+    assert site.hosts_for("1:ncpus=1") == set()
+    assert state(site, earlier) == "Q"
     site.take_down(site.moms[1])
     site.command("install", "--config", site.config(only_hosts="^nothing"))
     site.restart_server(signal.SIGKILL, wait=False)
@@ -275,9 +276,9 @@ def test_every_form_of_request_avoids_degraded_gpus_until_the_gate_goes(gated_fo
         site.head.run("qalter", "-l", asked, cases[-1][0], user=USER)
     wait_for(lambda: all("schedselect" in site.job(job) for job, *_ in cases), "the routing")
     for job, asked, expected in cases:
-        assert ["gpu_degraded=False" in each for each in chunks(job)] == expected, asked
         has_gpus = ["ngpus=1" in each and "degraded=True" not in each for each in chunks(job)]
         assert has_gpus == expected, asked
+        assert ["gpu_degraded=False" in each for each in chunks(job)] == expected, asked
     site.head.run("pbs_rsub", "-R", "209901010000", "-D", "60", "-l", "select=1:ngpus=1", user=USER)
     assert "gpu_degraded=False" in site.head.run("pbs_rstat", "-f").stdout
 
@@ -319,4 +320,71 @@ def test_a_change_of_what_gpu_faults_hold_lets_no_gpu_job_through(gated_for_gpus
     assert site.hosts_for("1:ncpus=1") == {"node1", "node2"}
     assert {state(site, job) for job in jobs} == {"Q"}
     site.command("install", "--no-gate")
+    wait_for(lambda: {state(site, job) for job in jobs} == {"F"}, "the jobs")
+
+
+@pytest.mark.parametrize("holds", ["all_jobs", "gpu_jobs"])
+def test_no_job_from_before_the_gate_starts_on_a_held_host(site, holds):
+    mom = site.moms[0]
+    mend(site, mom)
+    site.qmgr(
+        "create resource ngpus type=long,flag=nh",
+        "set node node1 resources_available.ngpus=2",
+        "create queue gpus queue_type=e,enabled=t,started=t,default_chunk.ngpus=1",
+        "create queue route queue_type=r,enabled=t,started=f,route_destinations=gpus",
+    )
+    site.install()
+    script, request = (
+        "echo started >> ~/$PBS_JOBID.starts; sleep 300",
+        "select=1:ngpus=1:host=node1",
+    )
+    running = site.submit("-l", request, script=script)
+    wait_for((site.work / f"{running}.starts").exists, "the job")
+    waiting = site.submit("-h", "-l", request, script=script)
+    array = site.submit("-h", "-J", "1-2", "-l", request, script=script)
+    routed = site.submit("-q", "route", "-l", "select=1:host=node1", script=script)
+    site.install("--gate", health={"gpu_faults_hold": holds})
+    adds_gpus = "import pbs\npbs.event().job.Resource_List['select'] = pbs.select('1:ngpus=1')\n"
+    path = write_tree(site.folder, {"adds.py": adds_gpus}) / "adds.py"
+    site.qmgr("create hook adds event=queuejob,order=500")
+    site.qmgr(f"import hook adds application/x-python default {path}")
+    break_a_card(site, mom)
+    site.wait_for_value("node1", "gpu_degraded" if holds == "gpu_jobs" else "degraded", "True")
+    added = site.submit(script=script)
+    site.head.run("qrls", waiting, array, user=USER)
+    site.head.run("qrerun", running)
+    site.qmgr("set queue route started=true")
+    for _ in range(4):
+        site.count_periods(mom, 1)
+        site.qmgr("set server scheduling=true")
+    jobs = (running, waiting, array, routed, added)
+    assert [state(site, job) for job in jobs] == ["Q"] * 5
+    assert (site.work / f"{running}.starts").read_text() == "started\n"
+    assert site.job(routed)["queue"] == "gpus"
+    assert "gate" not in site.findings()
+
+
+def test_a_card_that_was_lost_before_the_boot_holds_its_host(site):
+    site.plug(site.moms[0], H100, H100, H100)
+    site.install()
+    site.qmgr(
+        "create resource ngpus type=long,flag=nh", "set node node1 resources_available.ngpus=4"
+    )
+    site.command("install", "--gate")
+    site.wait_for_value("node1", "node_faults", "gpu_missing.3_of_4")
+    assert site.hosts_for("1:ncpus=1") == {"node2"}
+    site.qmgr("set node node1 resources_available.ngpus=3")
+    site.wait_for_value("node1", "degraded", "False")
+
+
+def test_without_pbss_library_a_roll_back_frees_the_jobs_by_qalter(gated_for_gpus):
+    site = gated_for_gpus
+    break_a_card(site, site.moms[0])
+    site.wait_for_value("node1", "gpu_degraded", "True")
+    jobs = [site.submit("-l", k) for k in ("select=1:ngpus=1:host=node1", "ngpus=1,host=node1")]
+    elsewhere = write_tree(site.folder / "no_library", {"lib/libpbs.so.0": "damaged"})
+    for part in ("bin", "sbin"):
+        (elsewhere / part).symlink_to(site.head.pbs_exec / part)
+    site.command("uninstall", "--restore", check=False, environment={"PBS_EXEC": str(elsewhere)})
+    assert set(site.listing("qmgr", "-c", "list hook")) == {"pbs_cgroups"}
     wait_for(lambda: {state(site, job) for job in jobs} == {"F"}, "the jobs")

@@ -14,9 +14,9 @@ def test_a_dry_run_prints_the_changes_and_makes_none(site):
     printed = site.command("install", "--dry-run").stdout
     assert "create resource gpu_cap type=string_array,flag=h" in printed
     assert '+resources: "ncpus, mem, arch, host, vnode, aoe, eoe, cgroups,' in printed
-    assert (
-        printed.index("enabled=false") < printed.index("freq=120") < printed.index("enabled=true")
-    )
+    steps = ("enabled=false", "freq=120", "enabled=true")
+    places = [printed.index(f"hook res_discovery {step}") for step in steps]
+    assert places == sorted(places)
     assert state_of(site) == before
     assert not (site.head.home / "server_priv/res_discovery").exists()
 

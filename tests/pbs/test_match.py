@@ -30,7 +30,7 @@ def test_match_agrees_with_the_scheduler(site):
     site.plug(site.moms[0], T4, T4)
     site.plug(site.moms[1], A100)
     site.split_into_vnodes(site.moms[0])
-    site.install(spec={"1": 5, "2": 2.5}, overrides={"2": {"singularity": True}})
+    site.install("--no-job-hooks", spec={"1": 5, "2": 2.5}, overrides={"2": {"singularity": True}})
     site.wait_for_value("node1[1]", "gpu_cap", "sm_75")
     generator, outcomes = random.Random(7), []
 

@@ -42,9 +42,11 @@ def test_wait_restarts_the_hook_for_a_host_that_has_lost_it_and_names_a_stuck_on
     assert "discovery_stamp" not in site.head.run("pbsnodes", "-a", user="pbstester").stdout
     private = site.moms[1].home / "mom_priv/hooks"
     (private / "res_discovery.PY").write_text("pass\n")
+    site.qmgr("unset node node2 resources_available.discovery_stamp")
+    found = site.json("install", "--wait", "40")["wait"]
+    assert (found["restarted"], found["confirmed"]) == (True, ["node1", "node2"])
     config = ["--config", site.config(overrides={"node2": {"os": "other"}})]
     found = site.json("install", *config, "--wait", "40")["wait"]
-    assert (found["restarted"], found["confirmed"]) == (True, ["node1", "node2"])
     assert [(each["resource"], each["new"]) for each in found["values"]] == [("os", "other")]
 
     os.kill(site.moms[1].pid("mom"), signal.SIGSTOP)

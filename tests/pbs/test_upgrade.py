@@ -101,12 +101,13 @@ def test_from_1_1_0_while_jobs_have_their_own_gpus(site):
     jobs = [start(site, "1:ngpus=1", "-l", "gpu_cmode=exclusive")]
     waiting = site.submit("-l", "select=1:ngpus=4", script="echo ended")
 
-    done = site.json("install", "--wait")
+    keys["gpu"]["visible_as"] = "uuid"
+    done = site.json("install", "--config", site.config(**keys), "--wait")
     assert (done["versions"]["old"][:5], done["wait"]["confirmed"]) == ("1.1.0", ["node1", "node2"])
     changed = [(each["resource"], each["new"]) for each in done["wait"]["values"]]
-    assert (changed, site.json("doctor")["ok"]) == ([("discovery_errors", "logevent")], True)
+    assert (changed, site.json("doctor")["ok"]) == ([], True)
     jobs.append(start(site, "1:ngpus=1", "-l", "gpu_cmode=exclusive"))
-    gpu = {"assign": True, "usage": True, "pools": {"nt4": {"gpu_model": "t4"}}}
+    gpu = {**keys["gpu"], "usage": True, "pools": {"nt4": {"gpu_model": "t4"}}}
     done = site.json("install", "--config", site.config(gpu=gpu, timeout=5), "--wait")
     assert [each["name"] for each in done["wait"]["stranded"]] == [waiting]
     assert waiting in site.findings()["waiting jobs"]["detail"]
@@ -166,3 +167,31 @@ def test_from_1_2_0_with_the_gate_on_and_jobs_waiting(site):
     site.restart_server()
     time.sleep(2)
     assert (site.values(), site.sched_config.read_text()) == before
+
+
+def test_a_job_whose_gpu_1_2_0_has_lent_ends_properly(site):
+    earlier, mom = command_of(site, "1.2.0"), site.moms[0]
+    site.qmgr("set node node1 resources_available.ncpus=8")
+    site.plug(mom, A100, A100)
+    config = site.config(gpu={"assign": True, "usage": True, "epilogue": True}, timeout=5)
+    assert earlier("install", "--freq", "2", "--job-hooks", "--config", config)[0] == 0
+    site.wait_for_value("node1", "ngpus", "2")
+    time.sleep(4)
+    lender, lent = start(site, "1:ngpus=1", "-l", "gpu_cmode=exclusive")
+    spare, _ = start(site, "1:ngpus=1")
+    site.head.run("qsig", "-s", "suspend", lender)
+    borrower, borrowed = start(site, "1:ngpus=1")
+    assert borrowed == lent
+
+    site.command("install", "--wait")
+    stop(site, spare)
+    site.head.run("qsig", "-s", "resume", lender)
+    site.count_periods(mom, 4)
+    assert site.job(lender)["job_state"] == "S"
+    assert f"{lender}: stays suspended" not in mom.log()
+    stop(site, borrower)
+    wait_for(lambda: site.job(lender)["job_state"] == "R", "the lender to resume")
+    assert mom.driver.mode(int(lent[0][-1])) == 3
+    assert stop(site, lender)["gpu_ids"] == {"node1": lent}
+    assert site.job(lender)["run_count"] == "1"
+    site.wait_for_value("node1", "ngpus", "2")

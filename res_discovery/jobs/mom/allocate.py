@@ -162,8 +162,7 @@ def give(
         has_uuids = any(unit.is_slice for unit in nvidia)
         if len(counts) > 1 and (has_uuids or len(set(counts)) > 1):
             fenced = variables.without_lists(fenced)
-    host = Host()
-    files = [os.fsdecode(host.locate(file[0])) for gpu in offered for file in gpu.unit.files]
+    files = [file[0] for gpu in offered for file in gpu.unit.files]
     return record._replace(
         is_assigned=True,
         gpus=[gpu.name for gpu in chosen],

@@ -6,6 +6,7 @@ from ...base import pbs_paths, processes
 from ...base.errors import JobError, NotNow
 from ...base.hints import Any, Callable, Optional
 from ...discovery import assignable
+from ...host.live import Host
 from ...probes.gpu.keys import ASSIGN
 from . import variables
 from .fence import Fence
@@ -84,7 +85,7 @@ class Tasks(JobRun):
         """PBS Professional fences GPUs itself. Two fences could leave the job no GPU at all."""
         if os.path.exists(Fence(self.records.folder, record.job).path):
             return False
-        return any(os.path.exists(k) and not os.access(k, os.R_OK) for k in record.open_files)
+        return any(Host().exists(k) and not os.access(k, os.R_OK) for k in record.open_files)
 
     def stand_down(self, job: Any) -> None:
         from ...discovery import gpu_duty

@@ -308,6 +308,7 @@ def test_it_stands_down_where_the_jobs_cgroup_filters_gpus_already(host, monkeyp
     write_tree(host.home / "mom_priv/hooks", hook)
     write_tree(host.root, {"dev/nvidia0": "", "dev/nvidia1": ""})
     job = running_job("9.head", "root")
+    monkeypatch.setattr(os, "access", lambda *_: True)
     host.event("EXECJOB_BEGIN", job)
     monkeypatch.setattr(os, "access", lambda path, _: not str(path).endswith("nvidia0"))
     launch = host.event("EXECJOB_LAUNCH", job)

@@ -19,7 +19,7 @@ from pathlib import Path
 from res_discovery.base import control_groups
 
 from ...standins.gpus import A100, T4, V100
-from ...support import PROJECT, processes_with
+from ...support import PROJECT, processes_with, write_program, write_tree
 from ..cluster import own_cgroup, require_isolation, wait_for
 from ..site import Site
 from . import verdict
@@ -30,6 +30,10 @@ CARDS, BACKLOG = 8, 60
 MIXED = [*[A100] * 5, V100, T4, T4]
 # Longer than a half-arrived job keeps its GPUs.
 STALL_SECONDS = 200
+STALLED_CYCLE_SECONDS = 20
+SECRET = "no-log-may-have-this"
+JOB_EVENTS = "execjob_begin,execjob_launch,execjob_preresume,execjob_postsuspend,execjob_end"
+JOB_EVENTS += ",execjob_abort,execjob_epilogue"
 # Each host has a /dev of its own, and counts as broken without this file.
 SOUND = "/dev/sound"
 DRIVER_FAULTS = {"slow": "init_ms 2500", "failing": "init_error 9", "hung": "init_ms 100000000"}
@@ -41,14 +45,14 @@ def is_running(mom):
 
 
 class Churn:
-    def __init__(self, site, seed, source, is_basic):
+    def __init__(self, site, seed, source, hooks):
         # Each seed has one meaning of a GPU's fault.
-        self.holds = ("gpu_jobs", "all_jobs")[seed % 2] if not is_basic else None
-        self.is_basic, self.takes_the_epilogue = is_basic, seed % 3 == 0
+        self.hooks, self.is_ours = hooks, hooks == "ours"
+        self.holds = ("gpu_jobs", "all_jobs")[seed % 2] if self.is_ours else None
         self.site, self.random = site, random.Random(seed)
-        self.jobs, self.groups, self.excused, self.leavers = [], {}, set(), set()
+        self.jobs, self.groups, self.excused = [], {}, set()
         self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
-        self.waits_for = {}
+        self.waits_for, self.ever_lost_a_mom = {}, set()
         self.gpu_hosts, self.task = site.moms[:2], site.work / "task.py"
         shutil.copy(Path(__file__).with_name("task.py"), self.task)
         # Two builds of the same source, so that installing the other one is an upgrade.
@@ -72,33 +76,57 @@ class Churn:
             site.plug(mom, *MIXED[: len(cards)])
             mom.run("touch", SOUND)
         site.qmgr(*(f"set node node{n} resources_available.ncpus=12" for n in (1, 3)))
-        # The scheduler repeats a resume that fails, as with a dead MoM, until its cycle ends.
-        site.qmgr("set server scheduler_iteration=2", "set sched default sched_cycle_length=5")
+        site.qmgr("set server scheduler_iteration=2")
+        site.qmgr(f"set sched default sched_cycle_length={STALLED_CYCLE_SECONDS}")
+        write_program(
+            site.moms[0].home / "mom_priv/epilogue", f'echo "$1" >> {site.work}/epilogues'
+        )
+        if not self.is_ours:
+            self.do_without_our_hooks()
+            return
         self.install_again()
         for mom in self.gpu_hosts:
             site.wait_for_value(mom.name, "gpu_count", str(CARDS))
+
+    def do_without_our_hooks(self):
+        """To see what PBS does by itself: with no hooks, or with empty ones on our events."""
+        site = self.site
+        site.qmgr(*(f"create resource {name} type=long,flag=nh" for name in ("ngpus", "small")))
+        site.set_sched_config(site.stock_sched_config.replace(' eoe"', ' eoe, ngpus, small"'))
+        for mom in self.gpu_hosts:
+            site.qmgr(
+                f"set node {mom.name} resources_available.ngpus=6,resources_available.small=2"
+            )
+        if self.hooks == "empty":
+            path = write_tree(site.folder, {"empty.py": "import pbs\n"}) / "empty.py"
+            site.qmgr(f'create hook empty event="{JOB_EVENTS}"')
+            site.qmgr(f"import hook empty application/x-python default {path}")
 
     def submit(self):
         choose, chance = self.random.choice, self.random.random
         gpus = choose([(0,), (0,), (1,), (1,), (1,), (1,), (2,), (1, 1), (0, 2), (2, 0), (0, 1, 1)])
         job = Job("", gpus, is_exclusive=any(gpus) and chance() < 0.1)
         job = job._replace(has_mps=any(gpus) and chance() < 0.05)
+        if not self.is_ours:
+            job = Job("", gpus)
         select = "+".join(f"1:ncpus={choose([1] * 9 + [7])}:ngpus={count}" for count in gpus)
         if len(gpus) == 3:  # The scheduler would give the first chunk a host that the others need.
             select = select.replace("ngpus=0", "host=node3")
-        if not self.is_basic:
-            job = job._replace(counter=choose(["ngpus", "ngpus", "ngpus", "small"]))
-            select = select.replace("ngpus", job.counter)
+        job = job._replace(counter=choose(["ngpus", "ngpus", "ngpus", "small"]))
+        select = select.replace("ngpus", job.counter)
         options = ["-l", f"select={select},place=scatter"]
         options += ["-l", "gpu_cmode=exclusive"] * job.is_exclusive
         options += ["-l", "gpu_mps=true"] * job.has_mps
         size = choose([1] * 6 + [4, 12])
         options += ["-J", f"1-{size}" + choose(["", "%2"])] if size > 1 else []
         earlier = choose(list(self.groups)[-4:]) if self.groups and chance() < 0.15 else None
-        leaves = len(gpus) == 1 and any(gpus) and chance() < 0.1
+        leaves = len(gpus) == 1 and any(gpus) and chance() < 0.1 and self.is_ours
         command = ["/usr/bin/python3", "-IS", str(self.task), "job", choose(["0", "0.2", "1.5"])]
         command += [str(len(gpus) if len(gpus) > 1 else 0), *["leave"] * leaves]
-        options += ["-v", f"PBSDSH={self.site.head.pbs_exec}/bin/pbsdsh", "-k", "oed"]
+        variables = f"PBSDSH={self.site.head.pbs_exec}/bin/pbsdsh,TOKEN={SECRET}"
+        if self.hooks != "empty" and not job.has_mps and chance() < 0.3:
+            variables += ",AWKWARD=1"
+        options += ["-v", variables, "-k", "oed"]
         # A job with no script arrives at the MoM in one message, and overtakes the others.
         has_script = chance() < 0.7
         if earlier in self.states():
@@ -111,7 +139,6 @@ class Churn:
             self.groups[name] = ids
             self.waits_for.update({name: earlier} if job.after else {})
             self.jobs += [job._replace(id=each) for each in ids]
-            self.leavers.update(ids if leaves else ())
 
     def states(self):
         """Of each job, array and subjob that has not ended."""
@@ -119,8 +146,8 @@ class Churn:
         found = {words[0]: words[4] for words in lines if words[0][0].isdigit()}
         return {job: state for job, state in found.items() if state not in "XF"}
 
-    def some(self, states, but=()):
-        found = [k for k, state in self.states().items() if state in states and k not in but]
+    def some(self, states):
+        found = [k for k, state in self.states().items() if state in states]
         return self.random.choice(found) if found else None
 
     def later(self, seconds, action):
@@ -148,8 +175,7 @@ class Churn:
             self.ask("qrerun", job)
 
     def suspend(self):
-        """Not a job that leaves a process, since PBS could not stop that one."""
-        job = self.some("R", but=self.leavers)
+        job = self.some("R")
         if job:
             self.ask("qsig", "-s", "suspend", job)
             self.later(self.random.uniform(0.5, 4), lambda: self.resume(job))
@@ -186,6 +212,7 @@ class Churn:
         started = {entry["job"] for entry in self.diary() if entry["host"] == mom.name}
         survivors = {job.id for job in self.jobs if options and len(job.gpus) == 1} & started
         self.excused.update(known - survivors)
+        self.ever_lost_a_mom.update(known)
         # The starter of a job inherits the lock, and may hold it for a moment more.
         wait_for(lambda: mom.run("pbs_mom", *options, check=False).returncode == 0, "the MoM")
         with contextlib.suppress(AssertionError):  # It may have crashed already.
@@ -205,16 +232,13 @@ class Churn:
             if states[job] == "R" and self.has_missed_its_start(job):
                 self.done["start_missed"] += 1
                 self.ask("qrerun", "-Wforce", job)  # It is not excused, and must still run.
-            elif states[job] in "BH" or self.was_wrecked_by_pbs(job):
-                self.done["wreck_removed"] += 1
+            elif self.excuse_for(job, states[job]):
+                self.done["wreck: " + self.excuse_for(job, states[job])] += 1
                 print(f"{time.strftime('%T')} {job} hangs in state {states[job]}", flush=True)
                 # An array that stays begun has no subjob left to excuse.
                 self.excused.update(() if states[job] == "B" else self.groups.get(job, [job]))
                 self.excuse_those_waiting_for(job)
                 self.ask("qdel", "-Wforce", job)
-            elif states[job] == "S" and self.arrays_put_off(job, states):
-                self.done["arrays_held"] += 1
-                self.hold_briefly(self.arrays_put_off(job, states))  # The job must still run.
             del self.busy_since[job]
 
     def may_hang(self, job, states, is_moving):
@@ -229,17 +253,6 @@ class Churn:
             return any(f"{job};Job removed, Server rejected" in mom.log() for mom in self.site.moms)
         return states[job] in "RES"
 
-    def arrays_put_off(self, suspended, states):
-        """Those that may be booking the GPUs which a job on several hosts has kept."""
-        spans_hosts = any(len(job.gpus) > 1 for job in self.jobs if job.id == suspended)
-        logs = "".join(mom.log()[-20000:] for mom in self.gpu_hosts) if spans_hosts else ""
-        found = re.findall(r"(\d+)\[\d+\](\S+): goes back", logs)
-        return {f"{number}[]{server}" for number, server in found} & states.keys()
-
-    def hold_briefly(self, arrays):
-        self.ask("qhold", *arrays)
-        self.later(6, lambda: self.ask("qrls", *arrays))
-
     def has_missed_its_start(self, job):
         """The server stopped as it sent the job to a host, or as that host put it off."""
         recovery = rf";{re.escape(job)};enqueuing into \w+, state R hop"
@@ -247,11 +260,20 @@ class Churn:
         is_starting = self.site.listing("qstat", "-fw", job).get(job, {}).get("substate") == "41"
         return is_starting and re.search(recovery, since)
 
-    def was_wrecked_by_pbs(self, name):
-        """It was starting when its MoM died, its MoMs lost touch, or it ended during a resume."""
+    def excuse_for(self, name, state):
+        """Gives the known fault of PBS that has left the job hanging, if there is one."""
         entries = [entry for entry in self.diary() if entry["job"] == name]
-        has_ended = any(verdict.end_of(job, entries) for job in self.jobs if job.id == name)
-        return name in self.excused or name in self.cut_off() or has_ended
+        if state == "B":
+            return "array miscounted"
+        if state == "H":
+            return "dependency missed"
+        if name in self.excused:
+            return "deleted, or its MoM died"
+        if name in self.cut_off():
+            return "its MoMs lost touch"
+        if any(verdict.end_of(job, entries) for job in self.jobs if job.id == name):
+            return "its end was missed"
+        return None
 
     def cut_off(self):
         """The jobs whose MoMs lost touch."""
@@ -270,10 +292,8 @@ class Churn:
         if self.holds:
             keys.update(custom={"sound": {"exists": SOUND}}, expect={".": {"sound": True}})
             keys.update(health={"gpu_faults_hold": self.holds, "clear_after": 2})
-        if not self.is_basic:
-            models = self.random.choice([["t4"], ["t4", "v100"]])
-            keys["gpu"].update(pools={"small": [{"gpu_model": each} for each in models]})
-            keys["gpu"].update(usage=True, epilogue=self.takes_the_epilogue)
+        models = self.random.choice([["t4"], ["t4", "v100"]])
+        keys["gpu"].update(pools={"small": [{"gpu_model": each} for each in models]}, usage=True)
         variables = {"PYTHONPATH": str(self.random.choice(self.builds))}
         options = ["--job-hooks", "--freq", "2", "--config", self.site.config(**keys)]
         options += ["--gate"] if self.holds else []
@@ -291,8 +311,9 @@ class Churn:
 
     def disturb(self):
         weights = {self.delete: 6, self.rerun: 6, self.suspend: 6, self.break_driver: 3}
-        weights.update({self.restart_mom: 1, self.restart_server: 0.7, self.install_again: 1})
-        weights.update({self.break_host: 6} if self.holds else {})
+        weights.update({self.restart_mom: 1, self.restart_server: 0.7})
+        if self.is_ours:
+            weights.update({self.install_again: 1, self.break_host: 6})
         (action,) = self.random.choices(list(weights), list(weights.values()))
         self.done[action.__name__] += 1
         print(f"{time.strftime('%T')} {len(self.jobs):5} jobs  {action.__name__}", flush=True)
@@ -340,11 +361,18 @@ class Churn:
         modes = ((mom.name, n, mom.driver.mode(n)) for mom in site.moms for n in range(CARDS))
         return found + [f"mode {mode} on card {n} of {host}" for host, n, mode in modes if mode]
 
+    def missed_epilogues(self):
+        """Only node1 has a script, and PBS runs it on a job's first host."""
+        had_one = set((self.site.work / "epilogues").read_text().split())
+        ends = (entry for entry in self.diary() if entry["what"] == "done")
+        due = {entry["job"] for entry in ends if entry["host"] == "node1"}
+        return [f"{job} had no epilogue" for job in sorted(due - had_one - self.ever_lost_a_mom)]
+
     def problems(self):
         stuck = self.states()
         found = [f"{job} is still in state {state}" for job, state in stuck.items()]
         # A killed MoM forgets its suspended jobs, and without GPUs no fence ends them.
-        for mom in set(self.site.moms).difference(self.gpu_hosts):
+        for mom in set(self.site.moms).difference(self.gpu_hosts if self.is_ours else ()):
             here = ["--ns", mom.holder.pid, "--nslist", "net"]
             mom.run("pkill", "-CONT", *here, "-f", self.task, check=False)
         give_up = time.monotonic() + (0 if stuck else STALL_SECONDS)
@@ -354,7 +382,9 @@ class Churn:
         for mom in self.site.moms:
             # Its MoMs lost touch, so pbsdsh gave up on this host before the task could start.
             late = r"in open_demux.*\n.*;Job;(\S+);task not started"
-            self.excused.update(self.cut_off().intersection(re.findall(late, mom.log())))
+            given_up = self.cut_off().intersection(re.findall(late, mom.log()))
+            self.done["pbsdsh_gave_up"] += len(given_up - self.excused)
+            self.excused.update(given_up)
             faults = re.findall(r"res_discovery\w*: \w+Error\(.*", mom.log())
             # An upgrade can cost one run of a hook. The other checks show whether that did harm.
             found += [f"{mom.name}: {k}" for k in faults if "script is not whole" not in k]
@@ -362,10 +392,18 @@ class Churn:
         self.done["holds"] = logs[0].count(" is held, ")
         found += ["no host was ever held"] if self.holds and not self.done["holds"] else []
         found += verdict.starts_on_held_hosts(*logs)
-        if not self.is_basic:
+        found += verdict.stalled_cycles(logs[1])
+        for path in self.site.folder.glob("*/home/*_logs/*"):
+            if SECRET.encode() in path.read_bytes():
+                found.append(f"a job's variable is in {path}")
+        accounted = self.site.accounted()
+        self.done["empty_e_records"] = sum(not used for used in accounted.values())
+        if self.is_ours:
+            found += verdict.wrong_gpus(self.jobs, self.diary())
+            found += self.missed_epilogues()
             unaccounted = self.excused | self.cut_off()  # PBS then has only one host's figures.
             jobs = [job for job in self.jobs if job.id not in unaccounted]
-            found += verdict.wrong_accounts(jobs, self.diary(), self.site.accounted())
+            found += verdict.wrong_accounts(jobs, self.diary(), accounted)
         return found + list(verdict.problems(self.jobs, self.excused, self.diary()))
 
 
@@ -375,7 +413,10 @@ def main():
     parser.add_argument("--jobs", type=int, default=300, help="subjobs count too")
     parser.add_argument("--source", type=Path, default=PROJECT, help="another release's checkout")
     parser.add_argument(
-        "--basic", action="store_true", help="no gate, pools or usage, as 1.1.0 needs"
+        "--hooks",
+        choices=("ours", "empty", "none"),
+        default="ours",
+        help="with empty hooks or none, it shows which faults are PBS's own",
     )
     parser.add_argument("--logs", type=Path, help="a folder for PBS's logs and the jobs' diary")
     arguments = parser.parse_args()
@@ -389,7 +430,7 @@ def run(arguments):
     try:
         site.reset()
         site.grow(3)
-        churn = Churn(site, arguments.seed, arguments.source, arguments.basic)
+        churn = Churn(site, arguments.seed, arguments.source, arguments.hooks)
         churn.set_up()
         churn.run(arguments.jobs)
         problems = churn.problems()

@@ -1,7 +1,7 @@
 """The program of each job in the churn test. It writes down what it really has, and when.
 
 task.py job SECONDS [TASKS] [leave]    a job's script; TASKS more run through pbsdsh
-task.py task SECONDS RUN               one of those
+task.py task SECONDS RUN [TEXT...]     one of those
 """
 
 import os
@@ -10,6 +10,8 @@ import sys
 import time
 
 CARDS, TICK = 8, 0.05
+# PBS would damage each of these arguments on its way through a launch hook.
+AWKWARD = ["one\ntwo", " spaced ", "\udce9"]
 job, host = os.environ["PBS_JOBID"], os.uname().nodename
 diary = os.open(os.path.expanduser("~/diary"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 resumptions = []
@@ -38,7 +40,14 @@ def mode(card):
 def work(run, seconds):
     cards = list(filter(can_open, range(CARDS)))
     variables = {k: text for k, text in os.environ.items() if k.startswith("CUDA_")}
-    note(run, "start", cards=cards, modes=list(map(mode, cards)), variables=variables)
+    note(
+        run,
+        "start",
+        cards=cards,
+        modes=list(map(mode, cards)),
+        variables=variables,
+        is_first=os.environ["PBS_NODENUM"] == "0",
+    )
     for _ in range(round(seconds / TICK)):
         before, since = len(resumptions), time.monotonic()
         time.sleep(TICK)
@@ -50,11 +59,14 @@ def work(run, seconds):
 def main(role, seconds, *rest):
     if role == "task":
         work(rest[0], float(seconds))
-        note(rest[0], "task done")
+        if list(rest[1:]) in ([], AWKWARD):
+            note(rest[0], "task done")
         return
     run = os.urandom(4).hex()
     if rest and rest[0] != "0":
         command = [sys.executable, "-IS", __file__, "task", seconds, run]
+        if os.environ.get("AWKWARD"):
+            command += AWKWARD
         os.spawnv(os.P_WAIT, os.environ["PBSDSH"], ["pbsdsh", "--", *command])
     else:
         work(run, float(seconds))

@@ -39,8 +39,19 @@ def problems(jobs, excused, diary):
         for earlier in job.after if starts and job.id not in excused else ():
             if ends[earlier] is None or ends[earlier] > first:
                 yield f"{job.id} started before {earlier} had run"
-        yield from filter(None, (_wrong_gpus(job, entry) for entry in starts))
+
+
+def wrong_gpus(jobs, diary):
+    by_id = {job.id: job for job in jobs}
+    for entry in diary:
+        if entry["what"] == "start" and _wrong_gpus(by_id[entry["job"]], entry):
+            yield _wrong_gpus(by_id[entry["job"]], entry)
     yield from _shared_cards(diary)
+
+
+def stalled_cycles(scheduler_log):
+    lines = scheduler_log.splitlines()
+    return [f"a cycle stalled at {line[:19]}" for line in lines if "Cycle duration of" in line]
 
 
 def end_of(job, entries):
@@ -54,7 +65,10 @@ def end_of(job, entries):
 def _wrong_gpus(job, start):
     cards, variables = start["cards"], start["variables"]
     named = variables.get("CUDA_VISIBLE_DEVICES", "")
-    if len(cards) not in job.gpus or named != ",".join(map(uuid, cards)):
+    expected = ",".join(map(str, range(len(cards))))
+    if start["is_first"] and len(set(job.gpus)) > 1:  # That list would be wrong on another host.
+        expected = ""
+    if len(cards) not in job.gpus or named != expected:
         return f"{job.id} asked for {job.gpus}, could open {cards}, and was told {named!r}"
     if set(cards).difference(CARDS_OF[job.counter]):
         return f"{job.id} asked for {job.counter}, and got {cards}"

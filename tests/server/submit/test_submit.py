@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from res_discovery.admin.pbs import hooks
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.server import record, submit
 from res_discovery.server.submit import vnodes

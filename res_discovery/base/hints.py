@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # `as` tells the type checker that other modules may import t
     from typing import Optional as Optional
     from typing import Pattern as Pattern
     from typing import Sequence as Sequence
+    from typing import Set as Set
     from typing import Tuple as Tuple
     from typing import TypeVar as TypeVar
     from typing import Union as Union
@@ -29,7 +30,7 @@ else:
         pass
 
     Callable = Dict = Generic = Iterable = List = Optional = Any
-    Pattern = Sequence = Tuple = Union = Any
+    Pattern = Sequence = Set = Tuple = Union = Any
 
     def TypeVar(*_):
         return Any

@@ -31,11 +31,8 @@ _PACKAGES = {
         "archspec",
         [
             "archspec/__init__.py",
-            "archspec/cpu/*.py",
             "archspec/json/COPYRIGHT",
             "archspec/json/cpu/microarchitectures.json",
-            "archspec/vendor/cpuid/LICENSE",
-            "archspec/vendor/cpuid/cpuid.py",
         ],
     ),
     "cpuinfo": ("py_cpuinfo", ["cpuinfo/__init__.py", "cpuinfo/cpuinfo.py"]),
@@ -163,8 +160,7 @@ def contents() -> Dict[str, bytes]:
     running_bundle = getattr(sys.modules[__name__].__loader__, "files", None)
     if running_bundle:
         return dict(running_bundle())
-    # Upstream leaves these as namespace packages, which the loader does not know.
-    files = {"archspec/vendor/__init__.py": b"", "archspec/vendor/cpuid/__init__.py": b""}
+    files = {}
     for name, (distribution, patterns) in _PACKAGES.items():
         home = _installed_in(name)
         for path in _matching(home, patterns):

@@ -10,6 +10,7 @@ FLAG_FIELDS = ("flags", "Features", "features", "isa")
 WANTED = {
     *FLAG_FIELDS,
     *("vendor_id", "model name", "cpu", "CPU implementer", "CPU part", "uarch", "mvendorid"),
+    *("cpu family", "model"),
 }
 _LIBRARY_FIELDS = {"flags": "flags", "vendor_id": "vendor_id_raw", "model name": "brand_raw"}
 

@@ -1,57 +1,159 @@
-"""Asks archspec about a CPU that need not be this machine's.
+"""Finds the targets whose programs a CPU can run, from its ids and its flags."""
 
-archspec has no way to be given a CPU. It opens /proc/cpuinfo, its own tables and `uname` by
-itself, so those three are redirected here. This is why its version is pinned.
-"""
+import re
 
-import io
-import json
-import pkgutil
-import sys
-import types
+from ..base.hints import List, NamedTuple, Optional, Sequence, Set
+from ..base.text import whole_number
+from .cpu_targets import GENERIC, ancestors, arm_vendors, targets
+from .cpuinfo import Fields, first
 
-from ..base.hints import Any, List
-from .cpuinfo import Fields
-
-try:
-    import ctypes  # noqa: F401
-except ImportError:  # archspec imports it for the CPUID instruction, which only Windows needs.
-    _stand_in: Any = types.SimpleNamespace(CPUID=None)
-    sys.modules["archspec.vendor.cpuid.cpuid"] = _stand_in
-
-from archspec.cpu import detect, schema
-
-# archspec asks for these. Kernels and hypervisors mask them, and no compiler emits them unbidden.
-_MASKED_ON_X86 = ("pku", "flush_l1d", "tsc_adjust", "waitpkg", "cldemote", "rdpid")
-_MASKED_ON_ARM = ("ssbs", "evtstrm")
-NEVER_EMITTED = _MASKED_ON_X86 + _MASKED_ON_ARM
-
-
-def _tables(*_: object) -> Any:
-    # Through the importer, because in a bundle they are not files.
-    return json.loads(pkgutil.get_data("archspec", "json/cpu/microarchitectures.json") or b"")
+# Kernels, firmware and hypervisors mask these flags. A compiler uses them only where the source
+# names an intrinsic, so a CPU without them still runs what was built for its target.
+# x86's `aes` is not among them. A host whose firmware turns it off has only its level, as in Spack.
+NEVER_EMITTED_ON_X86 = {
+    # random numbers and cryptography
+    *("rdrand", "rdseed", "vaes", "vpclmulqdq", "sha_ni", "sha512", "sm3", "sm4", "adx"),
+    # caches, stores and waiting
+    *("clzero", "clflushopt", "clwb", "cldemote", "movdiri", "movdir64b", "serialize", "waitpkg"),
+    # the kernel's own
+    *("xsavec", "xsaveopt", "fsgsbase", "pku", "rdpid", "tsc_adjust", "flush_l1d"),
+    # matrices, and the rest
+    *("amx_tile", "amx_int8", "amx_bf16", "avx512_vp2intersect", "cmpccxadd"),
+}
+_NEVER_EMITTED_ON_ARM = {
+    # random numbers and cryptography
+    *("rng", "aes", "pmull", "sha1", "sha2", "sha512", "sm3", "sm4"),
+    *("sveaes", "svepmull", "svesha3", "svesm4", "svebitperm"),
+    # hints, hardening and the kernel's own
+    *("evtstrm", "cpuid", "ssbs", "dit", "dgh", "bti", "paca", "pacg", "sb", "ecv", "afp"),
+    *("wfxt", "ls64", "dcpop", "dcpodp"),
+}
 
 
-schema.TARGETS_JSON.factory = _tables
+class _Signs(NamedTuple):
+    """A CPU shows that it is a target by one of these flags, or by its family and model."""
+
+    flags: Sequence[str]
+    family: int
+    models: Sequence[int] = range(256)
+
+
+# These targets differ from an older one only in flags that are never emitted.
+_X86_SIGNS = {
+    "broadwell": _Signs(["adx", "rdseed"], 6, [0x3D, 0x47, 0x4F, 0x56]),
+    "skylake": _Signs(["clflushopt", "xsavec"], 6, [0x4E, 0x5E, 0x8E, 0x9E, 0xA5, 0xA6]),
+    "steamroller": _Signs(["fsgsbase"], 0x15, range(0x30, 0x40)),
+    "zen": _Signs(["clflushopt", "clzero", "rdseed", "xsavec"], 0x17),
+    "zen2": _Signs(["clwb"], 0x17, range(0x30, 256)),
+    "zen3": _Signs(["vaes", "vpclmulqdq"], 0x19),
+}
+# The flags that each level of Arm's architecture adds. A level comes after those that it needs.
+_ARM_LEVELS = {
+    "armv8.1a": ["crc32", "atomics", "asimdrdm"],
+    "armv8.2a": ["dcpop"],
+    "armv8.3a": ["jscvt", "fcma", "lrcpc"],
+    "armv8.4a": ["asimddp", "flagm", "ilrcpc", "uscat"],
+    "armv8.5a": ["flagm2", "frint"],
+    "armv8.6a": ["bf16", "i8mm", "ecv"],
+    "armv9.0a": ["sve", "sve2"],
+    "armv9.2a": ["wfxt"],
+}
+# Some makers put their own implementer on one of Arm's cores. This is Microsoft's Cobalt 100.
+_RELABELLED_ARM_CORES = {("0x6d", "0xd49"): "neoverse_n2"}
+_RISCV_CORES = {"sifive,u74-mc": "u74mc", "spacemit,x60": "x60", "Spacemit(R) X60": "x60"}
 
 
 def lineage(fields: Fields, flags: List[str], machine: str) -> List[str]:
     """Names the CPU's best target, then its ancestors from the nearest to the most general."""
-    core = {key: values[0] for key, values in fields.items()}
-    core["flags"] = core["Features"] = " ".join([*flags, *NEVER_EMITTED])
-    core["cpu"] = core.get("cpu", "").upper()  # Newer kernels write "Power11".
-    text = "".join(f"{key}: {value}\n" for key, value in core.items())
-    original = detect._machine
-    detect.open, detect._machine = lambda _: io.StringIO(text), lambda: machine
-    try:
-        target = detect.host.__wrapped__()
-    finally:
-        del detect.open
-        detect._machine = original
-    ancestors = sorted(target.ancestors, key=lambda a: (a.vendor == "generic", -len(a.ancestors)))
-    return [str(each.name) for each in (target, *ancestors)]
+    if machine == "x86_64":
+        found = [_x86_target(fields, set(flags))]
+    elif machine == "aarch64":
+        found = _arm_targets(fields, set(flags))
+    elif machine in ("ppc64", "ppc64le"):
+        found = [_power_target(fields, machine)]
+    elif machine == "riscv64":
+        core = first(fields, "uarch") or first(fields, "model name") or ""
+        found = [_RISCV_CORES.get(core, machine)]
+    else:
+        return [machine]
+    names = list(found)
+    for name in found:
+        names += ancestors(name)
+    return sorted(dict.fromkeys(names), key=lambda name: (_is_generic(name), -_depth(name)))
+
+
+def _is_generic(name: str) -> bool:
+    return targets()[name].vendor == GENERIC
+
+
+def _depth(name: str) -> int:
+    return len(ancestors(name))
+
+
+def _descendants(name: str) -> List[str]:
+    return [other for other in targets() if name in ancestors(other)]
+
+
+def _newest(names: List[str]) -> str:
+    return max(names, key=lambda name: (_depth(name), len(targets()[name].flags)))
+
+
+def _has_flags_of(name: str, flags: Set[str]) -> bool:
+    return flags.issuperset(targets()[name].flags)
+
+
+def _x86_target(fields: Fields, flags: Set[str]) -> str:
+    assumed = flags | NEVER_EMITTED_ON_X86
+    if "pni" in flags or "ssse3" in flags:  # `pni` is Linux's name for SSE3.
+        assumed.add("sse3")
+    runnable = [name for name in _descendants("x86_64") if _has_flags_of(name, assumed)]
+    level = _newest(["x86_64", *filter(_is_generic, runnable)])
+    candidates = [level]
+    for name in runnable:
+        is_vendors = targets()[name].vendor == first(fields, "vendor_id")
+        if is_vendors and level in ancestors(name) and _shows_signs_of(name, fields, flags):
+            candidates.append(name)
+    return _newest(candidates)
+
+
+def _shows_signs_of(name: str, fields: Fields, flags: Set[str]) -> bool:
+    signs = _X86_SIGNS.get(name)
+    if signs is None or flags.intersection(signs.flags):
+        return True
+    family = whole_number(first(fields, "cpu family"))
+    model = whole_number(first(fields, "model"))
+    return family == signs.family and model in signs.models
+
+
+def _arm_targets(fields: Fields, flags: Set[str]) -> List[str]:
+    """Lists the core that the ids name, and each level that the flags prove."""
+    levels = ["aarch64"]
+    for level, added_flags in _ARM_LEVELS.items():
+        if set(targets()[level].parents) <= set(levels) and flags.issuperset(added_flags):
+            levels.append(level)
+    core = _arm_core(first(fields, "CPU implementer") or "", first(fields, "CPU part") or "")
+    if core and _has_flags_of(core, flags | _NEVER_EMITTED_ON_ARM):
+        return [core, *levels]
+    return levels
+
+
+def _arm_core(implementer: str, part: str) -> Optional[str]:
+    vendor = arm_vendors().get(implementer)
+    for name, target in targets().items():
+        if target.vendor == vendor and target.arm_part == part:
+            return name
+    return _RELABELLED_ARM_CORES.get((implementer, part))
+
+
+def _power_target(fields: Fields, machine: str) -> str:
+    number = re.search("(?i)power([0-9]{1,3})", first(fields, "cpu") or "")
+    generation = int(number[1]) if number else 0
+    runnable = [machine]
+    for name in _descendants(machine):
+        if targets()[name].power_generation <= generation:
+            runnable.append(name)
+    return _newest(runnable)
 
 
 def arm_vendor(implementer: str) -> str:
-    names = schema.TARGETS_JSON["conversions"]["arm_vendors"]
-    return str(names.get(implementer, implementer)).split()[0].lower()
+    return arm_vendors().get(implementer, implementer).split()[0].lower()

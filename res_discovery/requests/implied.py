@@ -4,14 +4,14 @@ from typing import Callable, Dict, Iterable, List, Optional, Set
 
 from ..model import minimums
 from ..model.values import SIZE, parse
+from ..probes import cpu_targets
 from ..probes.gpu import capability
 from ..probes.gpu.models import PROFILE, names_in, with_profile
 from . import spelling
 
 
 def _lineage(target: str) -> List[str]:
-    parents = spelling.archspec_targets().get(target, {}).get("from", [])
-    return [target, *(ancestor for parent in parents for ancestor in _lineage(parent))]
+    return [target, *cpu_targets.ancestors(target)]
 
 
 def _each(value_for: Callable[[str], List[str]]) -> Callable[[List[str]], Iterable[List[str]]]:
@@ -28,7 +28,7 @@ def _models(words: List[str]) -> Iterable[List[str]]:
 
 # For each resource, the values that a host with these words might have.
 _VALUES: Dict[str, Callable[[List[str]], Iterable[List[str]]]] = {
-    "cpu_arch": lambda _: map(_lineage, spelling.archspec_targets()),
+    "cpu_arch": lambda _: map(_lineage, cpu_targets.targets()),
     "gpu_cap": lambda _: (capability.answers([card]) for card in capability.KNOWN_TARGETS),
     "gpu_model": _models,
     "gpu_mem_min": _each(lambda word: minimums.gpu_memories(int(str(parse(SIZE, word))))),

@@ -1,13 +1,13 @@
 """A mistake is a requested value that no host can ever publish, such as `gpu_cap=sm70`."""
 
-import functools
 import math
 import re
-from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
 
 from ..base.text import safe
 from ..model import minimums, values
 from ..model.resources import COMPUTE_MODES, Resource
+from ..probes import cpu_targets
 from ..probes.cgroups import CGROUP_CONTROLLERS
 from ..probes.cpu import VENDORS
 from ..probes.gpu import capability, vendors
@@ -77,17 +77,7 @@ def _gpu_model(value: str) -> Optional[str]:
 
 def _cpu_arch(value: str) -> Optional[str]:
     name = value.lower().replace("-", "_")
-    return name if _OTHER_MACHINES.fullmatch(name) or name in archspec_targets() else None
-
-
-@functools.lru_cache(maxsize=None)
-def archspec_targets() -> Dict[str, Any]:
-    """Reads only archspec's table, and only when asked: the server checks every job."""
-    import json
-    import pkgutil
-
-    table = pkgutil.get_data("archspec", "json/cpu/microarchitectures.json") or b""
-    return dict(json.loads(table)["microarchitectures"])
+    return name if _OTHER_MACHINES.fullmatch(name) or name in cpu_targets.targets() else None
 
 
 class _Form(NamedTuple):

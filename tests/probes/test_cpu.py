@@ -3,7 +3,7 @@ import pytest
 from res_discovery.discovery.runner import run_probe
 from res_discovery.discovery.settings import Settings
 from res_discovery.host.live import Host
-from res_discovery.probes import cpuinfo, microarchitecture
+from res_discovery.probes import cpu_targets, cpuinfo, microarchitecture
 from res_discovery.probes.cpu_model import model_name
 
 from ..support import CASES, needs_cases
@@ -83,22 +83,90 @@ def test_the_fallback_runs_once_a_boot(monkeypatch):
     assert len(calls) == 2
 
 
-TARGETS = microarchitecture.schema.TARGETS_JSON["microarchitectures"]
+TARGETS = cpu_targets.targets()
+X86_CORES = [
+    name
+    for name, target in TARGETS.items()
+    if target.vendor != "generic" and "x86_64_v2" in cpu_targets.ancestors(name)
+]
+# From Linux's intel-family.h and amd.c.
+FAMILY_AND_MODEL = {
+    "broadwell": (6, 79),
+    "skylake": (6, 94),
+    "steamroller": (21, 48),
+    "zen": (23, 1),
+    "zen2": (23, 49),
+    "zen3": (25, 1),
+}
 
 
-@pytest.mark.parametrize("target", ["zen2", "zen3", "zen4", "icelake", "sapphirerapids"])
-def test_a_masked_flag_that_no_compiler_emits_does_not_lower_the_target(show, target):
-    flags = set(TARGETS[target]["features"]) | set(TARGETS["x86_64_v3"]["features"])
-    text = X86.format(TARGETS[target]["vendor"], " ".join(flags - {"pku", "flush_l1d", "rdpid"}))
-    assert show({"proc/cpuinfo": text})["resources"]["cpu_arch"][0] == target
+def x86_lineage(target, masked=(), ids=(None, None)):
+    flags = [flag for flag in TARGETS[target].flags if flag not in masked]
+    fields = {"vendor_id": [TARGETS[target].vendor]}
+    fields.update({"cpu family": [str(ids[0])], "model": [str(ids[1])]})
+    return microarchitecture.lineage(fields, flags, "x86_64")
 
 
-def test_those_flags_alone_tell_no_two_targets_apart():
-    ignored = set(microarchitecture.NEVER_EMITTED)
-    for name, target in TARGETS.items():
-        for parent in target["from"]:
-            added = set(target["features"]) - set(TARGETS[parent]["features"])
-            assert not added or added - ignored, name
+@pytest.mark.parametrize("target", X86_CORES)
+def test_a_cpu_with_just_a_targets_flags_has_its_name_and_no_newer_one(target):
+    assert x86_lineage(target)[0] == target
+    assert set(x86_lineage(target)[1:]) == set(cpu_targets.ancestors(target))
+
+
+@pytest.mark.parametrize("target", X86_CORES)
+def test_masked_flags_that_no_compiler_emits_never_cost_the_name(target):
+    ids = FAMILY_AND_MODEL.get(target, (None, None))
+    assert x86_lineage(target, microarchitecture.NEVER_EMITTED_ON_X86, ids)[0] == target
+
+
+@pytest.mark.parametrize(
+    ("target", "masked", "best"),
+    [("zen4", "avx512f", "zen3"), ("icelake", "avx2", "ivybridge"), ("zen3", "fma", "x86_64_v2")],
+)
+def test_a_masked_flag_that_compilers_emit_costs_the_name(target, masked, best):
+    assert x86_lineage(target, [masked], FAMILY_AND_MODEL.get(target, (0, 0)))[0] == best
+
+
+def arm_cpu(show, implementer, part, flags):
+    text = f"Features : {' '.join(flags)}\nCPU implementer : {implementer}\nCPU part : {part}\n"
+    return show({"proc/cpuinfo": text})["resources"]
+
+
+V8_2 = ["armv8.2a", "armv8.1a", "aarch64"]
+V8_5 = ["armv8.5a", "armv8.4a", "armv8.3a", *V8_2]
+
+
+@pytest.mark.parametrize(
+    ("implementer", "part", "like", "masked", "expected"),
+    [
+        ("0x41", "0xd41", "neoverse_n1", [], V8_2),
+        ("0x48", "0xd0c", "neoverse_n1", [], V8_2),
+        ("0x41", "0xd0c", "neoverse_n1", ["aes", "sha2"], ["neoverse_n1", "cortex_a72", *V8_2]),
+        ("0x41", "0xfff", "neoverse_v2", [], ["armv9.0a", *V8_5]),
+        ("0x41", "0xd4f", "neoverse_v2", ["sve", "sve2"], V8_5),
+    ],
+)
+def test_an_arm_core_is_named_by_its_ids_and_has_the_levels_of_its_flags(
+    show, implementer, part, like, masked, expected
+):
+    flags = [flag for flag in TARGETS[like].flags if flag not in masked]
+    assert arm_cpu(show, implementer, part, flags)["cpu_arch"] == expected
+
+
+@needs_cases
+@pytest.mark.parametrize(
+    ("case", "vendor", "first", "among"),
+    [
+        ("cpu-masked-rdseed", "amd", "zen5", ["zen4", "zen3", "zen2", "zen", "x86_64_v4"]),
+        ("arm-other-implementer", "microsoft", "neoverse_n2", ["armv9.0a"]),
+        ("arm-newer-core", "arm", "neoverse_n3", ["armv9.2a", "armv9.0a", "armv8.6a", *V8_5]),
+    ],
+)
+def test_this_years_cpus(show, case, vendor, first, among):
+    found = show(root=CASES / case)["resources"]
+    assert (found["cpu_vendor"], found["cpu_arch"][0]) == (vendor, first)
+    assert set(among) <= set(found["cpu_arch"])
+    assert "neoverse_v3ae" not in found["cpu_arch"]
 
 
 @needs_cases

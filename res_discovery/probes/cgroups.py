@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 CGROUP_CONTROLLERS = ("cpuacct", "cpuset", "memory", "memsw", "devices", "hugetlb", "pids")
 
-# Mounting one of these as v1 makes a host v1. A bare `name=systemd` hierarchy does not.
+# A v1 hierarchy counts if it has one of these. A bare `name=systemd` has none.
 _V1_CONTROLLERS = {*CGROUP_CONTROLLERS, "cpu", "blkio", "freezer"} - {"memsw"}
 _INTERFACE_FILES = ("cgroup.", "cpu.", "cpuset.", "io.", "memory.", "misc.")
 
@@ -28,9 +28,14 @@ def discover(host: Host, settings: Options) -> Finding:
     v2 = [mount.path for mount in found if mount.filesystem == "cgroup2"]
     if not v1 and not v2:
         return Finding()
-    present = _v1_controllers(host, v1) if v1 else _v2_controllers(host, v2[0])
-    usable = [k for k in CGROUP_CONTROLLERS if k in present and k not in settings[EXCLUDED]]
-    return Finding({"cgroups": [*usable, "v1" if v1 else "v2"]})
+    on_v1 = _v1_controllers(host, v1)
+    on_v2 = _v2_controllers(host, v2[0]) if v2 else []
+    present = [name for name in CGROUP_CONTROLLERS if name in on_v1 or name in on_v2]
+    usable = [name for name in present if name not in settings[EXCLUDED]]
+    # `memsw` is a part of the memory controller, and so has no vote.
+    voters = set(present) - {"memsw"}
+    is_mostly_v1 = v1 and 2 * len(voters.intersection(on_v1)) >= len(voters)
+    return Finding({"cgroups": [*usable, "v1" if is_mostly_v1 else "v2"]})
 
 
 def _v1_controllers(host: Host, paths: Dict[str, str]) -> List[str]:

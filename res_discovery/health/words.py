@@ -52,6 +52,9 @@ _OF_THE_DRIVER = {
         "it has an NVIDIA GPU, but neither NVML nor nvidia-smi",
         "install the driver, set gpu.nvml_library, or put the card's address in gpu.exclude",
     ),
+    "no_kfd": Cause(
+        "amdgpu runs without KFD, which ROCm needs", "use a kernel with CONFIG_HSA_AMD; see `dmesg`"
+    ),
     "timeout": Cause(
         "the GPU driver has not answered in time, three times running",
         "turn persistence mode on or raise `timeout`; reboot if it hangs",

@@ -21,13 +21,16 @@ def discover(host: Host, settings: Options) -> Finding:
 
             devices = [device for device in on_bus if device.vendor == vendor.name]
             surveys.append(census.take(vendor.name, host, settings, devices, cards))
+    others = ", ".join(pci.other_accelerators(host))
+    remark = f"left out, as this release does not know the accelerator: {others}" if others else ""
     if not surveys:
-        return Finding()
+        return Finding(remark=remark)
     from . import naming
 
     answered = [pci.Device(g.vendor, g.address, g.name, None) for s in surveys for g in s.gpus]
     expected_cards.remember(host, expected + answered)
-    return naming.conclude(surveys, settings[EXCLUDE], host, settings[IGNORE], settings[ASSIGN])
+    finding = naming.conclude(surveys, settings[EXCLUDE], host, settings[IGNORE], settings[ASSIGN])
+    return finding._replace(remark="; ".join(filter(None, [finding.remark, remark])))
 
 
 def _has_a_sign(vendor: Vendor, host: Host, settings: Options) -> bool:

@@ -1,5 +1,6 @@
 """Finds AMD cards in the kernel's KFD topology and DRM files. ROCm need not be installed."""
 
+from ...base.errors import DriverError
 from ...base.hints import Dict, List, Optional, Tuple
 from ...base.text import whole_number
 from ...host.live import Host
@@ -7,13 +8,26 @@ from ...model.gpus import Gpu, Survey, Unit
 from ...model.key import Options
 from ...model.values import GIB, MIB
 from . import pci
+from .models import model_names
 
+_VENDOR_ID = "0x1002"
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _FRAME_BUFFER_HEAPS = (1, 2)
 _XGMI = 11
 _INTEGRATED_TARGETS = {
     *("gfx801", "gfx810", "gfx902", "gfx909", "gfx90c", "gfx1013", "gfx1033", "gfx1035"),
     *("gfx1036", "gfx1037", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"),
+}
+# These have no name on their boards. They may only drive a screen, so none is expected to work.
+_WORKSTATION_CARDS = {
+    0x73A3: "Pro W6800",
+    0x7448: "Pro W7900",
+    0x744A: "Pro W7900",
+    0x744B: "Pro W7900D",
+    0x7449: "Pro W7800",
+    0x745E: "Pro W7800",
+    0x7470: "Pro W7700",
+    0x7551: "AI Pro R9700",
 }
 # Without KFD, only its memory tells a card from an integrated adapter.
 _INTEGRATED_MEMORY = 2 * GIB
@@ -26,10 +40,29 @@ Properties = Dict[str, int]
 
 
 def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
-    gpus = _from_kfd(host, devices) if host.exists(_NODES) else _from_drm(host)
+    if host.exists(_NODES):
+        gpus = _from_kfd(host, devices)
+    elif any(device.driver for device in devices):
+        raise DriverError("no_kfd", "amdgpu runs without KFD, so no program can use the AMD GPUs")
+    else:
+        # Only a partial copy of sysfs has a card that is not on the bus, and it may lack KFD too.
+        gpus = [gpu for gpu in _drm_cards(host) if not host.exists(f"{pci.DEVICES}/{gpu.address}")]
     driver = host.read("/sys/module/amdgpu/version")  # Only AMD's own builds have one.
     dead = [gpu.address for gpu in gpus if _is_dead(host, gpu.address)]
-    return Survey([g._replace(driver=driver) for g in gpus if g.address not in dead], dead=dead)
+    working = [gpu._replace(driver=driver) for gpu in gpus if gpu.address not in dead]
+    return Survey(working, dead=dead, remark=_remark_on_display_cards(host, devices))
+
+
+def _remark_on_display_cards(host: Host, devices: List[pci.Device]) -> str:
+    """A Radeon that KFD has skipped may only drive a screen, so it is no fault."""
+    accounted_for = {device.address for device in devices}
+    for number in host.list(_NODES):
+        accounted_for.add(_address(_properties(host, f"{_NODES}/{number}")))
+    skipped = []
+    for gpu in _drm_cards(host):
+        if gpu.address not in accounted_for and host.exists(f"{pci.DEVICES}/{gpu.address}"):
+            skipped.append(gpu.address)
+    return f"left out, as KFD does not list the card: {', '.join(skipped)}" if skipped else ""
 
 
 def _is_dead(host: Host, address: str) -> bool:
@@ -164,18 +197,27 @@ def _memory(host: Host, folder: str, node: Properties) -> int:
     return sum(sizes) or node.get("local_mem_size", 0)
 
 
-def _name(host: Host, device: str, device_id: int) -> Optional[str]:
-    product, listed = host.read(device + "/product_name"), pci.MODELS["amd"].get(device_id)
-    # MI250X boards give only their series, MI200.
-    vague = not product or "MI200" in product or not any(map(str.isdigit, product))
-    return (listed or product or f"{pci.UNLISTED}{device_id:04x}") if vague else product
+def _name(host: Host, device: str, device_id: int) -> str:
+    """Names a card by its PCI ids. The text on its board can be vague, or another card's."""
+    listed = pci.listed_name(host, device, pci.BY_PCI_ID[_VENDOR_ID], device_id)
+    listed = listed or _WORKSTATION_CARDS.get(device_id)
+    product = host.read(device + "/product_name") or ""
+    if listed:
+        # The board can add a form, such as OAM, or say which of two cards with one id it is.
+        board_names = set(model_names(product)[1:] or model_names(product))
+        agrees = board_names and board_names <= set(model_names(listed))
+        return product if agrees else listed
+    if any(character.isdigit() for character in product):
+        return product
+    return f"{pci.UNLISTED}{device_id:04x}"
 
 
-def _from_drm(host: Host) -> List[Gpu]:
+def _drm_cards(host: Host) -> List[Gpu]:
+    """Lists the discrete cards that the graphics driver shows, whether or not KFD has them."""
     gpus = []
     for card in host.list("/sys/class/drm"):
         device = f"/sys/class/drm/{card}/device"
-        if not card.startswith("card") or host.read(device + "/vendor") != "0x1002":
+        if not card.startswith("card") or host.read(device + "/vendor") != _VENDOR_ID:
             continue
         vram = host.read_number(device + "/mem_info_vram_total") or 0
         if vram > _INTEGRATED_MEMORY:

@@ -7,16 +7,22 @@ from ...model.key import Options
 from ...model.values import MIB
 from . import pci
 
+_MOST_TILES = 4
+
 
 def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
-    return Survey([_card(host, device) for device in devices if device.driver])
+    return Survey([_card(host, device) for device in devices if _works(host, device)])
+
+
+def _works(host: Host, device: pci.Device) -> bool:
+    # xe stays bound to a card whose firmware has failed, only so that it can be flashed.
+    is_in_recovery = host.exists(f"{pci.DEVICES}/{device.address}/survivability_mode")
+    return bool(device.driver) and not is_in_recovery
 
 
 def _card(host: Host, device: pci.Device) -> Gpu:
     folder = f"{pci.DEVICES}/{device.address}"
-    # Only Intel's own build of i915 gives the size of the memory.
-    cards = host.list(folder + "/drm")
-    sizes = (host.read_number(f"{folder}/drm/{card}/lmem_total_bytes") or 0 for card in cards)
+    sizes = [_memory_of_a_tile(host, f"{folder}/drm/{card}") for card in host.list(folder + "/drm")]
     return Gpu(
         vendor="intel",
         address=device.address,
@@ -24,3 +30,12 @@ def _card(host: Host, device: pci.Device) -> Gpu:
         memory_mib=max(sizes, default=0) // MIB or None,
         driver=host.read(f"/sys/module/{device.driver}/version"),
     )
+
+
+def _memory_of_a_tile(host: Host, card: str) -> int:
+    """A program sees each tile of a card as a device, with its share of the memory."""
+    total = host.read_number(card + "/lmem_total_bytes")  # Only Intel's own build of i915 has it.
+    if not total:
+        return 0
+    tiles = [number for number in range(_MOST_TILES) if host.exists(f"{card}/gt/gt{number}")]
+    return total // max(len(tiles), 1)

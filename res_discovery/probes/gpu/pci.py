@@ -2,13 +2,13 @@
 
 from ...base.hints import List, NamedTuple, Optional, Tuple
 from ...host.live import Host
-from .vendors import ACCELERATOR, DISPLAY, VENDORS
+from .vendors import ACCELERATOR, DISPLAY, VENDORS, Vendor
 
 DEVICES = "/sys/bus/pci/devices"
-MODELS = {vendor.name: vendor.models for vendor in VENDORS if vendor.models}
 # A card that no table lists is named with this and its PCI id.
 UNLISTED = "device "
-_BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
+BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
+_COMPUTE_ONLY_DISPLAY = "0x0302"
 # VFIO has a driver for each of several devices, such as nvgrace_gpu_vfio_pci.
 _IN_A_GUEST_DRIVERS_NAME = ("vfio", "pci-stub", "pciback")
 
@@ -22,16 +22,13 @@ class Device(NamedTuple):
 
 def scan(host: Host) -> List[Device]:
     devices = []
-    # A server has hundreds of devices, and one's class does not change while it is on the bus.
-    addresses = host.list(DEVICES)
-    inputs = (host.boot_id(), " ".join(addresses))
-    for address, kind in host.remember("pci", inputs, lambda: _candidates(host, addresses)):
+    for address, kind in _displays_and_accelerators(host):
         folder = f"{DEVICES}/{address}"
         kind = kind or _class(host, address)  # It may have been read as the device went or came.
-        vendor = _BY_PCI_ID.get(host.read(folder + "/vendor") or "")
+        vendor = BY_PCI_ID.get(host.read(folder + "/vendor") or "")
         if not vendor:
             continue
-        name = vendor.models.get(device_id(host, folder))
+        name = listed_name(host, folder, vendor, device_id(host, folder))
         is_integrated = address.partition(":")[2] == vendor.integrated_at
         has_gpu_class = kind.startswith(tuple(vendor.classes)) and not is_integrated
         if kind.startswith((DISPLAY, ACCELERATOR)) and (name or has_gpu_class):
@@ -41,6 +38,32 @@ def scan(host: Host) -> List[Device]:
             if not (is_console or is_passed_to_guest(host, address)):
                 devices.append(Device(vendor.name, address, name, driver))
     return devices
+
+
+def other_accelerators(host: Host) -> List[str]:
+    """Describes each compute device that is no GPU of a known vendor, such as a Gaudi."""
+    found = []
+    for address, kind in _displays_and_accelerators(host):
+        if not kind.startswith((ACCELERATOR, _COMPUTE_ONLY_DISPLAY)):
+            continue
+        folder = f"{DEVICES}/{address}"
+        vendor_id = host.read(folder + "/vendor") or ""
+        vendor = BY_PCI_ID.get(vendor_id)
+        if vendor and kind.startswith(tuple(vendor.classes)):
+            continue
+        found.append(f"{address} (PCI id {vendor_id[2:6]}:{device_id(host, folder):04x})")
+    return found
+
+
+def _displays_and_accelerators(host: Host) -> List[Tuple[str, str]]:
+    """Lists the address and the class of each."""
+    # A server has hundreds of devices, and one's class does not change while it is on the bus.
+    addresses = host.list(DEVICES)
+    inputs = (host.boot_id(), " ".join(addresses))
+    found: List[Tuple[str, str]] = host.remember(
+        "pci", inputs, lambda: _candidates(host, addresses)
+    )
+    return found
 
 
 def _candidates(host: Host, addresses: List[str]) -> List[Tuple[str, str]]:
@@ -60,8 +83,21 @@ def _class(host: Host, address: str) -> str:
 
 
 def device_id(host: Host, folder: str) -> int:
+    return _hex_number(host, folder + "/device")
+
+
+def listed_name(host: Host, folder: str, vendor: Vendor, device: int) -> Optional[str]:
+    """Returns the name that the vendor's tables have for the device, or None."""
+    name = vendor.models.get(device)
+    if name and vendor.revisions:
+        revision = _hex_number(host, folder + "/revision")
+        return vendor.revisions.get((device, revision), name)
+    return name
+
+
+def _hex_number(host: Host, path: str) -> int:
     try:
-        return int((host.read(folder + "/device") or "")[:6], 16)
+        return int((host.read(path) or "")[:6], 16)
     except ValueError:
         return 0
 

@@ -1,7 +1,7 @@
 """A vendor is a maker of GPUs. Each has a record here, and a module of its name beside this one
 with `survey(host, settings, devices) -> Survey`."""
 
-from ...base.hints import Any, Dict, NamedTuple, Optional, Sequence
+from ...base.hints import Any, Dict, NamedTuple, Optional, Sequence, Tuple
 from ...model.key import Key
 from .keys import NVML_LIBRARY
 
@@ -15,6 +15,8 @@ class Vendor(NamedTuple):
     # one of these ids. Some makers' integrated and BMC adapters are displays too.
     classes: Sequence[str] = ()
     models: Dict[int, str] = {}
+    # Where one id stands for several cards, the revision can tell them apart.
+    revisions: Dict[Tuple[int, int], str] = {}
     integrated_at: Optional[str] = None  # the address of what is of such a class, and no GPU
     # Its module is loaded only for a GPU on the bus, for one of these paths, or if this key is set.
     signs: Sequence[str] = ()
@@ -49,6 +51,7 @@ VENDORS = (
             **dict.fromkeys((0x66A0, 0x66A1), "MI50/MI60"),
             **dict.fromkeys((0x7388, 0x738C, 0x738E, 0x7390), "MI100"),
             **dict.fromkeys((0x73A1, 0x73AE), "Pro V620"),
+            0x7360: "Pro V520",
             0x7362: "Pro V520/V540",
             **dict.fromkeys((0x7460, 0x7461), "Pro V710"),
             0x7408: "MI250X",
@@ -61,6 +64,15 @@ VENDORS = (
             0x75A8: "MI350P",
             **dict.fromkeys((0x75A0, 0x75B0), "MI350X"),
             **dict.fromkeys((0x75A3, 0x75B3), "MI355X"),
+        },
+        revisions={
+            **dict.fromkeys(((0x6860, 0x03), (0x6864, 0x03), (0x6864, 0x05)), "Pro V340"),
+            (0x6860, 0x07): "Pro V320",
+            (0x686C, 0x03): "Pro V340",
+            (0x686C, 0x05): "Pro V340L",
+            (0x66A1, 0x06): "Pro VII",
+            (0x7362, 0xC1): "Pro V540",
+            (0x7362, 0xC3): "Pro V520",
         },
         signs=[
             "/sys/class/kfd",

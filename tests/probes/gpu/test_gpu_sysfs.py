@@ -31,6 +31,71 @@ def test_an_amd_card(show):
     assert "mi250x" in found["gpu_model"]
 
 
+@pytest.mark.parametrize(
+    ("device_id", "files", "expected"),
+    [
+        (0x75A3, {"product_name": "AMD Instinct MI355 OAM"}, "mi355x"),
+        (0x74A2, {"product_name": "AMD Instinct MI300X OAM"}, "mi308x"),
+        (0x7408, {"product_name": "AMD Instinct MI250"}, "mi250x"),
+        (0x74A1, {"product_name": "AMD Instinct MI300X OAM"}, "mi300x_oam,mi300x"),
+        (0x740C, {"product_name": "AMD Instinct MI250"}, "mi250"),
+        (0x66A1, {"revision": "0x06"}, "pro_vii"),
+        (0x7362, {"revision": "0xc3"}, "pro_v520,v520"),
+        (0x7448, {}, "pro_w7900,w7900"),
+        (0x7FFF, {"product_name": "AMD Instinct MI999X"}, "mi999x"),
+        (0x7FFF, {"product_name": "AMD Radeon Graphics"}, "device_7fff"),
+    ],
+)
+def test_the_ids_name_an_amd_card_before_its_board_does(show, device_id, files, expected):
+    report = show({NODES: {"1": node(device_id=device_id)}, BUS: {"0000:03:00.0": files}})
+    assert report["resources"]["gpu_model"] == expected.split(",")
+
+
+@needs_cases
+@pytest.mark.parametrize(
+    ("case", "resource", "expected"),
+    [
+        ("amd-board-name", "gpu_model", ["mi355x"]),
+        ("amd-board-name-wrong-card", "gpu_model", ["mi308x"]),
+        ("intel-tiles", "gpu_mem", "65536mb"),
+    ],
+)
+def test_cards_from_the_field(show, case, resource, expected):
+    assert show(root=CASES / case)["resources"][resource] == expected
+
+
+def amd_card_with_drm(tmp_path, kind, device_id):
+    card = pci_device("0x1002", kind, device_id, uevent="DRIVER=amdgpu\n")
+    files = {BUS: {"0000:03:00.0": {**card, "mem_info_vram_total": 16 * GIB}}}
+    root = write_tree(tmp_path / "root", {**files, "sys/class/drm/card0": {}})
+    (root / "sys/class/drm/card0/device").symlink_to(f"/{BUS}/0000:03:00.0")
+
+
+@pytest.mark.parametrize(
+    ("kfd", "fault"),
+    [({}, "gpu_driver.no_kfd"), ({NODES: {"0": CPU}}, "gpu_missing.0000_03_00.0")],
+)
+def test_an_instinct_card_that_kfd_does_not_have_is_a_fault(show, tmp_path, kfd, fault):
+    amd_card_with_drm(tmp_path, "0x038000", "0x740f")
+    found = show(kfd)["resources"]
+    assert (found["node_faults"], found["gpu_count"]) == ([fault], 0)
+
+
+@pytest.mark.parametrize("kfd", [{}, {NODES: {"0": CPU}}])
+def test_a_radeon_that_kfd_does_not_have_is_left_out_and_holds_no_host(show, tmp_path, kfd):
+    amd_card_with_drm(tmp_path, "0x030000", "0x67df")
+    report = show(kfd)
+    assert (report["resources"]["node_faults"], report["resources"]["gpu_count"]) == (None, 0)
+    assert "KFD does not list the card: 0000:03:00.0" in report["probes"]["gpu"]["detail"]
+
+
+@pytest.mark.parametrize("gpus", [{}, {NODES: {"1": node()}}])
+def test_another_kind_of_accelerator_is_named_as_left_out(show, gpus):
+    report = show({BUS: {"0000:19:00.0": pci_device("0x1da3", "0x120000", "0x1060")}, **gpus})
+    assert "0000:19:00.0 (PCI id 1da3:1060)" in report["probes"]["gpu"]["detail"]
+    assert report["resources"]["discovery_errors"] is None
+
+
 def test_partitions_are_slices(show):
     nodes = {str(n): node(90402, 0x300 + n, 128 + n, 24 * GIB, 0x74A1) for n in range(8)}
     report = show({NODES: nodes})
@@ -64,6 +129,7 @@ def test_display_adapters_and_other_devices_are_not_gpus(show):
         pci_device(kind="0x030000", uevent="DRIVER=nouveau\n", boot_vga=0),
         pci_device("0x1002", "0x120000", "0x7fff"),
         pci_device("0x8086", "0x038000", "0x0bd5"),
+        pci_device("0x8086", "0x038000", "0x0bd5", uevent="DRIVER=xe", survivability_mode="Boot"),
     ],
 )
 def test_a_gpu_with_no_driver_is_a_failure(show, device):

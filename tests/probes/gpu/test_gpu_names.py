@@ -99,3 +99,20 @@ def test_a_host_promises_only_what_each_of_its_cards_would(gpus):
         assert set(together["gpu_cap"]) <= set(alone["gpu_cap"])
         assert set(together["gpu_model"]) <= set(alone["gpu_model"])
         assert together["gpu_mem"] <= alone["gpu_mem"]
+
+
+@pytest.mark.parametrize("card", [101, 110])
+def test_jetson_thor_answers_to_its_old_and_its_new_name(card):
+    found = capability.answers([card])
+    assert found[0] == f"sm_{card}"
+    assert {"sm_101", "sm_101a", "sm_110", "sm_110f", "compute_101", "compute_110"} <= set(found)
+    assert not {"sm_100", "sm_103", "sm_100f"} & set(found)
+
+
+def test_ptx_for_jetson_thor_runs_where_ptxas_compiles_it():
+    def cards_with(target):
+        return [card for card in (90, 100, 103, 120, 121) if target in capability.answers([card])]
+
+    assert cards_with("compute_101") == [103, 120, 121]
+    assert cards_with("compute_110") == [120, 121]
+    assert cards_with("sm_101") == []

@@ -10,6 +10,8 @@ _LINK_RECOVERIES = (3, 5)  # of peer traffic, or of the IMEX domain
 _FABRIC_STARTING, _FABRIC_COMPLETE = (1, 2), 3
 _SUCCESS, _NOT_SUPPORTED = 0, 3
 HARDWARE_SLOWDOWN, THERMAL_SLOWDOWN, POWER_BRAKE = 0x8, 0x40, 0x80
+PROHIBITED = 2  # a compute mode
+HOSTS_VGPUS = 3  # a mode of virtualization, in which only guests can use the card
 # The driver has room for 64.
 RETIRED_PAGES_LIMIT = 63
 _BEYOND_REPAIR = ("remap_failed", "unrepairable", "ras_uncorrectable")
@@ -32,11 +34,14 @@ def faults(gpu: Gpu, ignored: List[str], beside: Sequence[Gpu] = ()) -> List[Fau
     has_nvlinks = "active_nvlinks" in gpu.health and gpu.slices_mib is None
     is_worn_out = fact("retired_pages") >= RETIRED_PAGES_LIMIT
     fabric, action = fact("fabric_state"), fact("recovery_action")
-    fabric_failed = fact("fabric_status") not in (_SUCCESS, _NOT_SUPPORTED)
+    has_registered = fact("fabric_status") in (_SUCCESS, _NOT_SUPPORTED)
+    fabric_failed = not has_registered or fact("fabric_unhealthy")
+    is_barred = fact("compute_mode") == PROHIBITED or fact("virtualization") == HOSTS_VGPUS
     checks = {
         "gpu_memory": is_worn_out or any(map(fact, _BEYOND_REPAIR)),
         "gpu_reset": action in _RESETS,
         "gpu_fabric": awaits_fabric(gpu) or (fabric == _FABRIC_COMPLETE and fabric_failed),
+        "gpu_not_ready": is_barred or fact("awaits_attestation"),
         "gpu_ecc": any(map(fact, _AWAITING_REPAIR)),
         "gpu_link": is_narrow or action in _LINK_RECOVERIES,
         "gpu_nvlink": has_nvlinks and fact("active_nvlinks") < best("active_nvlinks"),

@@ -23,8 +23,12 @@ _OF_A_CARD = {
         "when its jobs have ended, run `nvidia-smi -r`, or reboot",
     ),
     "gpu_fabric": Cause(
-        "the NVLink fabric is not up for {}, so CUDA fails with error 802",
-        "start nvidia-fabricmanager, at the driver's own version",
+        "the NVLink fabric is not up for {}, or is unhealthy, so CUDA can fail with error 802",
+        "start nvidia-fabricmanager, at the driver's own version; `nvidia-smi -q` has the state",
+    ),
+    "gpu_not_ready": Cause(
+        "{} takes no work: it is prohibited, serves guests, or waits in confidential mode",
+        "see `nvidia-smi -q` and `nvidia-smi conf-compute -grs`",
     ),
     "gpu_ecc": Cause(
         "{} has had uncorrectable memory errors, or waits to retire memory",
@@ -68,6 +72,9 @@ def explain(element: str) -> Cause:
     check, _, detail = element.partition(".")
     if check == "gpu_driver" and detail in _OF_THE_DRIVER:
         return _OF_THE_DRIVER[detail]
+    if element == "gpu_not_ready.no_uvm":
+        what = "CUDA needs the module nvidia-uvm and its device file, which no user can set up here"
+        return Cause(what, "run `nvidia-modprobe -u -c 0` at boot, or make that program setuid")
     if element == "probe.fence":
         what = (
             "jobs cannot be fenced in, so CUDA_VISIBLE_DEVICES is only advice; "

@@ -89,6 +89,13 @@ class Host:
         root = os.path.realpath(self.locate("/")).rstrip(b"/")
         return os.path.realpath(self.locate(path))[len(root) :].decode("utf-8", "surrogateescape")
 
+    def mode(self, path: str) -> int:
+        """Returns the file's permission bits, or 0. Call it within `ask` or `deduce`."""
+        try:
+            return os.stat(self.locate(path)).st_mode
+        except (OSError, ValueError):
+            return 0
+
     def is_executable(self, path: str) -> bool:
         return os.path.isfile(self.locate(path)) and os.access(self.locate(path), os.X_OK)
 

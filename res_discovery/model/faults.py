@@ -11,6 +11,7 @@ CHECKS = {
     "gpu_memory": True,
     "gpu_reset": True,
     "gpu_fabric": True,
+    "gpu_not_ready": False,
     "gpu_ecc": False,
     "gpu_link": False,
     "gpu_nvlink": False,

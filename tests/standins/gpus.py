@@ -47,6 +47,8 @@ LACKED["R470"] = [
     "nvmlDeviceGetCurrentClocksEventReasons",
     "nvmlDeviceGetGpuFabricInfo",
     "nvmlDeviceGetMemoryInfo_v2",
+    "nvmlSystemGetConfComputeGpusReadyState",
+    "nvmlSystemGetConfComputeState",
 ]
 LIBRARIES = {"newest": "libnvidia-ml.so.1", **{k: f"libnvidia-ml-{k}.so" for k in LACKED}}
 

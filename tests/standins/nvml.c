@@ -14,6 +14,7 @@
  * With -DOLD_DRIVER it lacks the functions that old drivers lack.
  */
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -273,7 +274,8 @@ typedef struct {
     unsigned version;
     fabric_info info;
     unsigned health_mask;
-} fabric_info_v2;
+    unsigned char health_summary; /* only in version 3 */
+} fabric_info_v3;
 
 /* The struct is the flag alone. With the fact "versioned" a version comes first, as in DCGM's header. */
 int nvmlDeviceGetUnrepairableMemoryFlag_v1(device *gpu, unsigned *out) {
@@ -310,10 +312,22 @@ int nvmlDeviceGetGpuFabricInfo(device *gpu, fabric_info *out) {
     return error;
 }
 
-int nvmlDeviceGetGpuFabricInfoV(device *gpu, fabric_info_v2 *out) {
-    if (out->version != (2 << 24 | sizeof *out)) return VERSION_MISMATCH;
+/* Only a driver with the fact "health_summary" knows version 3. */
+int nvmlDeviceGetGpuFabricInfoV(device *gpu, fabric_info_v3 *out) {
+    unsigned summary;
+    if (!fact(gpu, "health_summary", &summary) && out->version == (3 << 24 | sizeof *out))
+        out->health_summary = summary;
+    else if (out->version != (2 << 24 | offsetof(fabric_info_v3, health_summary)))
+        return VERSION_MISMATCH;
+    fact(gpu, "health_mask", &out->health_mask);
     return nvmlDeviceGetGpuFabricInfo(gpu, &out->info);
 }
+
+/* These two are of the whole host, and come from its first GPU's facts. */
+int nvmlSystemGetConfComputeState(unsigned *out) { return fact(gpus, "confidential", &out[1]); }
+int nvmlSystemGetConfComputeGpusReadyState(unsigned *out) { return fact(gpus, "attested", out); }
+
+int nvmlDeviceGetVirtualizationMode(device *gpu, unsigned *out) { return fact(gpu, "virtualization", out); }
 
 int nvmlDeviceGetCurrentClocksEventReasons(device *gpu, unsigned long long *out) { return wide_fact(gpu, "slowdown", out); }
 int nvmlSystemGetCudaDriverVersion(int *out) { *out = cuda; return OK; }

@@ -1,5 +1,7 @@
 """Finds NVIDIA cards through NVML, or through nvidia-smi where that library cannot be loaded."""
 
+import stat
+
 from ...base.errors import DriverError
 from ...base.hints import Any, Dict, List, Optional
 from ...host.live import Host
@@ -17,7 +19,10 @@ def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
     def ask_driver() -> Dict[str, Any]:
         found = _ask_driver(host, settings, expected=bool(devices))
         gpus = [gpu._asdict() for gpu in found.gpus]
-        return {"gpus": gpus, "problems": found.problems, "faults": found.faults}
+        faults = list(found.faults)
+        if gpus and devices and _lacks_unified_memory(host):
+            faults.append(("gpu_not_ready", "no_uvm"))
+        return {"gpus": gpus, "problems": found.problems, "faults": faults}
 
     answer: Optional[Dict[str, Any]] = host.ask("nvidia", ask_driver)
     if answer is None and settings[NVML_LIBRARY]:
@@ -42,6 +47,13 @@ def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
             detail = f"an NVIDIA GPU has no driver: {error}; no nvidia-smi"
             raise DriverError("no_library", detail) from None
         return Survey()
+
+
+def _lacks_unified_memory(host: Host) -> bool:
+    """NVML works without nvidia-uvm, but CUDA does not. A setuid helper sets it up on demand."""
+    if not host.exists("/sys/module/nvidia") or host.exists("/dev/nvidia-uvm"):
+        return False
+    return not host.mode("/usr/bin/nvidia-modprobe") & stat.S_ISUID
 
 
 def _listed_by_kernel(host: Host, devices: List[Device]) -> List[Gpu]:

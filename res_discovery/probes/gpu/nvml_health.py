@@ -61,13 +61,16 @@ def _unrepairable(nvml: Any, handle: Any) -> Dict[str, int]:
 
 
 def fabric_info(nvml: Any, handle: Any) -> Any:
-    """Reads the state of the NVLink fabric. Drivers before R550 have only the older query."""
-    try:
-        info = nvml.c_nvmlGpuFabricInfo_v2_t()
-        nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
-    except nvml.NVMLError:
-        info = nvml.c_nvmlGpuFabricInfo_t()
-        nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
+    """Reads the state of the NVLink fabric, in the newest form that the driver knows."""
+    for form in (nvml.c_nvmlGpuFabricInfo_v3_t, nvml.c_nvmlGpuFabricInfo_v2_t):
+        info = form()
+        try:
+            nvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
+            return info
+        except nvml.NVMLError:
+            continue
+    info = nvml.c_nvmlGpuFabricInfo_t()  # Drivers before R550 have only this query.
+    nvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
     return info
 
 
@@ -82,8 +85,27 @@ def domain(nvml: Any, handle: Any) -> Optional[str]:
 
 def _fabric(nvml: Any, handle: Any) -> Dict[str, int]:
     info = fabric_info(nvml, handle)
-    # In C it is one byte, and what follows is padding.
-    return {"fabric_state": info.state & 0xFF, "fabric_status": info.status}
+    state = info.state & 0xFF  # In C it is one byte, and what follows is padding.
+    unhealthy = int(_is_unhealthy(nvml, info))
+    return {"fabric_state": state, "fabric_status": info.status, "fabric_unhealthy": unhealthy}
+
+
+def _is_unhealthy(nvml: Any, fabric: Any) -> bool:
+    """Takes the driver's own summary. An older driver has only the bits that it is made from."""
+    summary = getattr(fabric, "healthSummary", nvml.NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED)
+    if summary != nvml.NVML_GPU_FABRIC_HEALTH_SUMMARY_NOT_SUPPORTED:
+        return bool(summary == nvml.NVML_GPU_FABRIC_HEALTH_SUMMARY_UNHEALTHY)
+    mask = getattr(fabric, "healthMask", 0)
+    route = mask >> nvml.NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_UNHEALTHY
+    route &= nvml.NVML_GPU_FABRIC_HEALTH_MASK_WIDTH_ROUTE_UNHEALTHY
+    return bool(route == nvml.NVML_GPU_FABRIC_HEALTH_MASK_ROUTE_UNHEALTHY_TRUE)
+
+
+def _confidential_mode(nvml: Any, handle: Any) -> Dict[str, int]:
+    """In that mode, the cards take no work until the host has been attested."""
+    if not nvml.nvmlSystemGetConfComputeState().ccFeature:
+        return {}
+    return {"awaits_attestation": int(not nvml.nvmlSystemGetConfComputeGpusReadyState())}
 
 
 def once_registered(nvml: Any, cards: List[Tuple[Any, Gpu]], deadline: float) -> List[Gpu]:
@@ -149,4 +171,7 @@ _QUERIES = (
     _one_fact("link_width", "nvmlDeviceGetCurrPcieLinkWidth"),
     _one_fact("slot_width", "nvmlDeviceGetMaxPcieLinkWidth"),
     _slowdown,
+    _confidential_mode,
+    _one_fact("compute_mode", "nvmlDeviceGetComputeMode"),
+    _one_fact("virtualization", "nvmlDeviceGetVirtualizationMode"),
 )

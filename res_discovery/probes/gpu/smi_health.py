@@ -3,7 +3,13 @@
 import re
 
 from ...base.hints import Dict, List, Optional, Tuple
-from ...health.gpu_faults import HARDWARE_SLOWDOWN, POWER_BRAKE, THERMAL_SLOWDOWN
+from ...health.gpu_faults import (
+    HARDWARE_SLOWDOWN,
+    HOSTS_VGPUS,
+    POWER_BRAKE,
+    PROHIBITED,
+    THERMAL_SLOWDOWN,
+)
 from ...model.gpus import domain_name
 
 _YES = {"Yes": 1, "No": 0}
@@ -18,6 +24,9 @@ _WORDS = {
         {**_YES, "None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain and Reset": 4},
     ),
     "fabric_state": ("Fabric/State", {"Not Started": 1, "In Progress": 2, "Completed": 3}),
+    "fabric_unhealthy": ("Fabric/Health/(Summary|Route Unhealthy)", {"Unhealthy": 1, "True": 1}),
+    "compute_mode": ("Compute Mode", {"Prohibited": PROHIBITED}),
+    "virtualization": ("GPU Virtualization Mode/Virtualization Mode", {"Host VGPU": HOSTS_VGPUS}),
 }
 _SUMS = {
     "retired_pages": "Retired Pages/(Single|Double) Bit ECC",

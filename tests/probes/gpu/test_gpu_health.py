@@ -13,7 +13,7 @@ from res_discovery.model.gpus import Gpu
 from res_discovery.probes.gpu import nvidia_smi, nvml_health, smi_health
 
 from ...standins.gpus import A100, ANY, H100, T4, V100, Card, address, pci_device
-from ...support import CORPUS, needs_corpus
+from ...support import CORPUS, needs_corpus, write_tree
 from .test_gpu_sysfs import BUS, NODES, node
 
 SECOND = "0000_1b_00.0"
@@ -43,6 +43,12 @@ def gpus(show, driver):
         H100.having(fabric_state=2)._replace(slices=[(1, 9984)]),
         H100.having(link_width=0),
         H100.having(versioned=1),
+        H100.having(health_summary=1, health_mask=0x1AA),
+        H100.having(health_summary=3, health_mask=0x1A9),
+        H100.having(health_mask=0x1A9),
+        H100.having(confidential=0, attested=0),
+        H100.having(confidential=1, attested=1),
+        *(H100.having(virtualization=mode) for mode in (0, 1, 2)),
         *(H100.having(**dict.fromkeys(FACTS, -error)) for error in (2, 3, 4, 13, 25, 27, 999)),
     ],
 )
@@ -68,6 +74,10 @@ def test_nor_does_an_old_driver(gpus, standins):
         *((H100.having(recovery_action=n), "gpu_reset", True, 1) for n in (1, 2, 4, 6, 7, -16)),
         *((H100.having(recovery_action=n), "gpu_link", False, 2) for n in (3, 5)),
         (H100.having(fabric_status=999), "gpu_fabric", True, 2),
+        (H100.having(health_summary=2, health_mask=0x19A), "gpu_fabric", True, 2),
+        (H100.having(health_summary=2), "gpu_fabric", True, 2),
+        (H100.having(health_mask=0x19A), "gpu_fabric", True, 2),
+        (A100.having(virtualization=3), "gpu_not_ready", False, 2),
         (A100.having(remap_pending=1), "gpu_ecc", False, 2),
         (V100.having(retirement_pending=1), "gpu_ecc", False, 2),
         (A100.having(volatile_uncorrectable=2), "gpu_ecc", False, 2),
@@ -81,6 +91,39 @@ def test_a_fault_of_one_card(gpus, driver, card, check, degraded, count):
     assert gpus(A100, card) == ([f"{check}.{SECOND}"], degraded, count)
     assert driver.inits() == 1
     assert gpus(A100, card, gpu={"exclude": address(1)}) == (None, False, 1)
+
+
+def test_a_card_that_takes_no_work_is_reported_and_holds_no_host(gpus, driver):
+    not_ready = (["gpu_not_ready.0000_1a_00.0"], False, 1)
+    assert gpus(H100.having(confidential=1, attested=0)) == not_ready
+    (driver.folder / "mode.0").write_text("2")
+    assert gpus(H100) == not_ready
+    (driver.folder / "mode.0").write_text("3")
+    assert gpus(H100) == (None, False, 1)
+
+
+def test_cuda_needs_nvidia_uvm_or_the_helper_that_sets_it_up(gpus, tmp_path):
+    root = write_tree(tmp_path / "root", {"sys/module/nvidia": {}, "usr/bin/nvidia-modprobe": ""})
+    assert gpus(A100) == (["gpu_not_ready.no_uvm"], False, 1)
+    (root / "usr/bin/nvidia-modprobe").chmod(0o4755)
+    assert gpus(A100) == (None, False, 1)
+    (root / "usr/bin/nvidia-modprobe").unlink()
+    write_tree(root, {"dev/nvidia-uvm": ""})
+    assert gpus(A100) == (None, False, 1)
+
+
+@pytest.mark.parametrize(
+    ("report", "check"),
+    [
+        ("Fabric\n  State : Completed\n  Health\n    Summary : Unhealthy", "gpu_fabric"),
+        ("Fabric\n  State : Completed\n  Health\n    Route Unhealthy : True", "gpu_fabric"),
+        ("Compute Mode : Prohibited", "gpu_not_ready"),
+        ("GPU Virtualization Mode\n  Virtualization Mode : Host VGPU", "gpu_not_ready"),
+    ],
+)
+def test_nvidia_smi_shows_those_states_too(report, check):
+    card = Gpu("nvidia", "a", health=smi_health.facts(report))
+    assert [fault.check for fault in gpu_faults.faults(card, [])] == [check]
 
 
 @pytest.fixture

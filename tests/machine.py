@@ -9,7 +9,8 @@ import sys
 
 HIDDEN = (
     *(b"/sys/bus", b"/sys/class", b"/sys/module", b"/sys/devices", b"/proc/driver", b"/dev/nvidia"),
-    *(b"/dev/kfd", b"/dev/dri", b"/proc/devices"),
+    *(b"/dev/kfd", b"/dev/dri", b"/proc/devices", b"/proc/sys/user"),
+    *(b"/proc/sys/kernel/unprivileged_userns", b"/proc/sys/kernel/apparmor"),
 )
 FILES = os.fsencode(os.path.dirname(os.path.abspath(__file__))) + b"/standins/machine"
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .programs import Output
 
 FILE_LIMIT = 32 * 2**20
+_WILDCARDS = frozenset("*?[")
 
 
 class Host:
@@ -100,8 +101,34 @@ class Host:
         return os.path.isfile(self.locate(path)) and os.access(self.locate(path), os.X_OK)
 
     def which(self, program: str, folders: Sequence[str]) -> Optional[str]:
-        paths = (os.path.join(folder, program) for folder in folders)
-        return next(filter(self.is_executable, paths), None)
+        """Finds the program in the first of the folders that has it."""
+        for folder in folders:
+            for path in self.find_all(program, [folder]):
+                return path
+        return None
+
+    def find_all(self, program: str, folders: Sequence[str]) -> List[str]:
+        """Lists each copy of the program. A folder may have a shell's wildcards."""
+        paths = []
+        for pattern in folders:
+            paths += [os.path.join(folder, program) for folder in self._expand(pattern)]
+        return list(filter(self.is_executable, paths))
+
+    def _expand(self, pattern: str) -> List[str]:
+        """Lists the folders that a pattern matches, from the last by name, which may be newest."""
+        if _WILDCARDS.isdisjoint(pattern) or self.exists(pattern):
+            return [pattern]
+        import fnmatch
+
+        parent, name = os.path.split(pattern.rstrip("/"))
+        found = []
+        for folder in self._expand(parent):
+            if _WILDCARDS.isdisjoint(name):
+                names = [name]
+            else:
+                names = fnmatch.filter(self.list(folder), name)
+            found += [os.path.join(folder, each) for each in reversed(names)]
+        return found
 
     def ask(self, question: str, answer: Callable[[], Any]) -> Any:
         """Calls `answer` for data that is in no file. A capture gives what it stored, or None."""

@@ -1,13 +1,26 @@
 """The search path is the list of folders in which the probes look for programs."""
 
-from ..base.hints import List, Optional
+from ..base.hints import TYPE_CHECKING, List, Optional
 from ..host.live import Host
 from ..model.key import Key, Options
 
+if TYPE_CHECKING:
+    from ..model.field import Field
+
+
+def _folders(field: "Field") -> List[str]:
+    """Takes a list, or one text with colons, as `PATH` is written."""
+    folders = []
+    for item in field.items():
+        for folder in filter(None, item.text().split(":")):
+            if not folder.startswith("/"):
+                raise item.expected("an absolute path")
+            folders.append(folder)
+    return folders
+
+
 SEARCH_PATH: Key[List[str]] = Key(
-    "search_path",
-    lambda field: [folder.absolute_path() for folder in field.items()],
-    default=["/usr/local/bin", "/usr/bin", "/bin"],
+    "search_path", _folders, default=["/usr/local/bin", "/usr/bin", "/bin"]
 )
 
 

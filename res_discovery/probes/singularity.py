@@ -1,7 +1,7 @@
 """Finds Singularity and the other container runtimes on the search path."""
 
-from ..base.hints import TYPE_CHECKING, Dict, Optional
-from ..model.values import ARRAY, BOOLEAN
+from ..base.hints import TYPE_CHECKING, Dict, List, Optional
+from ..model.values import ARRAY, BOOLEAN, Value
 from . import Finding, Host, Key, Options, Probe, Resource
 from .search_path import SEARCH_PATH
 
@@ -31,33 +31,48 @@ TEST: Key[Optional[Dict[str, str]]] = Key("container_test", _read_test, default=
 
 
 def discover(host: Host, settings: Options) -> Finding:
-    paths = {name: host.which(program, settings[SEARCH_PATH]) for name, program in PROGRAMS.items()}
-    found = {name: path for name, path in paths.items() if path}
-    if "docker" in found and not _has_docker_engine(host, settings):
-        del found["docker"]
+    usable, remarks = {}, []
+    for runtime, program in PROGRAMS.items():
+        paths = host.find_all(program, settings[SEARCH_PATH])
+        if not paths:
+            continue
+        obstacles = _obstacles(host, settings, runtime, paths)
+        if "" in obstacles:
+            usable[runtime] = paths[obstacles.index("")]
+        else:
+            remarks.append(f"no job can use {runtime}: {obstacles[0]}")
     test, problems = settings[TEST], []
-    to_test = {name: found[name] for name in _SINGULARITIES if name in found}
+    to_test = {name: usable[name] for name in _SINGULARITIES if name in usable}
     if test and to_test:
         from . import container_test
 
         failures = container_test.failures(host, to_test, test)
-        found = {name: path for name, path in found.items() if name not in failures}
+        usable = {name: path for name, path in usable.items() if name not in failures}
         problems = list(dict.fromkeys(failures.values()))
-    works = bool(found.keys() & _SINGULARITIES)
-    return Finding({"singularity": works, "container_runtime": list(found)}, problems)
+    works = bool(usable.keys() & _SINGULARITIES)
+    values: Dict[str, Value] = {"singularity": works, "container_runtime": list(usable)}
+    return Finding(values, problems, "; ".join(remarks))
 
 
-def _has_docker_engine(host: Host, settings: Options) -> bool:
-    has_socket = host.exists("/run/docker.sock") or host.exists("/var/run/docker.sock")
-    return has_socket or bool(host.which("dockerd", [*settings[SEARCH_PATH], "/usr/sbin"]))
+def _obstacles(host: Host, settings: Options, runtime: str, paths: List[str]) -> List[str]:
+    """Says for each installation why no job could use it. An empty text means that one could."""
+    if runtime in _SINGULARITIES and settings[TEST]:
+        return [""]  # The test tells better than any file.
+    from .container_needs import obstacle
+
+    def find() -> List[str]:
+        return [obstacle(host, runtime, path, settings[SEARCH_PATH]) for path in paths]
+
+    found: List[str] = host.deduce("obstacles." + runtime, find)
+    return found
 
 
 PROBE = Probe(
     "singularity",
     discover,
     [
-        Resource("singularity", BOOLEAN, meaning="Singularity or Apptainer is installed"),
-        Resource("container_runtime", ARRAY, meaning="installed container runtimes"),
+        Resource("singularity", BOOLEAN, meaning="a job can use Singularity or Apptainer"),
+        Resource("container_runtime", ARRAY, meaning="container runtimes that a job can use"),
     ],
     keys=[SEARCH_PATH, TEST],
 )

@@ -31,7 +31,7 @@ def _is_within(path: str, mount: Mount) -> bool:
     return f"{path}/".startswith(mount.path.rstrip("/") + "/")
 
 
-def _holder(host: Host, path: str) -> Optional[Mount]:
+def mount_holding(host: Host, path: str) -> Optional[Mount]:
     above = _mounts_above(host, path)
     return above[-1] if above else None
 
@@ -42,7 +42,7 @@ def _visit(host: Host, path: str) -> Optional[os.statvfs_result]:
         try:
             return os.statvfs(host.locate(path + "/."))
         except PermissionError:  # Under root_squash, root can ask a mount that it cannot enter.
-            mount = _holder(host, host.resolved(path))
+            mount = mount_holding(host, host.resolved(path))
             return os.statvfs(host.locate(mount.path)) if mount else None
     except OSError:
         return None
@@ -90,7 +90,7 @@ def capacity(host: Host, path: str) -> Optional[int]:
 
 def disk_type(host: Host, path: str) -> List[str]:
     answers = not host.live or _visit(host, path) is not None
-    mount = _holder(host, host.resolved(path)) if answers else None
+    mount = mount_holding(host, host.resolved(path)) if answers else None
     if mount is None:
         return []
     if mount.filesystem in _IN_MEMORY or mount.filesystem in _ON_THE_NETWORK:

@@ -9,7 +9,7 @@ from res_discovery.config.file import Config
 from res_discovery.host.live import Host
 
 from ..standins import container
-from ..support import cli, needs_root, write_config, write_program
+from ..support import CASES, cli, needs_cases, needs_root, write_config, write_program
 
 
 def test_apptainer_alone_counts_as_singularity(show, tmp_path):
@@ -36,6 +36,81 @@ def test_a_docker_client_needs_an_engine(show, tmp_path, engine, expected):
     for path in ("usr/bin/docker", engine):
         write_program(tmp_path / "root" / path, "")
     assert show()["resources"]["container_runtime"] == expected
+
+
+@pytest.mark.parametrize(
+    "search_path",
+    [
+        ["/apps/apptainer/*/bin"],
+        "/usr/bin:/apps/*/1.[0-9].?/bin/:",
+        ["/a:/apps/apptainer/1.3.0/bin"],
+    ],
+)
+def test_the_search_path_takes_wildcards_and_colons(show, tmp_path, search_path):
+    write_program(tmp_path / "root/apps/apptainer/1.3.0/bin/apptainer", "")
+    assert show({"apps/apptainer/9/README": ""}, search_path=search_path)["resources"][
+        "singularity"
+    ]
+
+
+NO_NAMESPACES = {"proc/sys/user/max_user_namespaces": 0}
+APPARMOR = {"proc/sys/kernel/apparmor_restrict_unprivileged_userns": 1}
+EVERY_RUNTIME = ["apptainer", "singularity", "podman", "docker", "enroot", "charliecloud"]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"proc/sys/user/max_user_namespaces": 15000}, EVERY_RUNTIME),
+        (NO_NAMESPACES, None),
+        ({"proc/sys/kernel/unprivileged_userns_clone": 0}, None),
+        ({**NO_NAMESPACES, "run/docker.sock": ""}, ["docker"]),
+        (APPARMOR, None),
+        ({**APPARMOR, "etc/apparmor.d/a": "profile /usr/bin/podman {\n userns,\n}"}, ["podman"]),
+    ],
+)
+def test_without_user_namespaces_a_runtime_cannot_start(show, tmp_path, files, expected):
+    for program in ("apptainer", "singularity", "podman", "docker", "dockerd", "enroot", "ch-run"):
+        write_program(tmp_path / "root/usr/bin" / program, "")
+    report = show(files)
+    assert report["resources"]["container_runtime"] == expected
+    assert report["resources"]["discovery_errors"] is None
+    is_explained = "no job can use enroot: " in report["probes"]["singularity"]["detail"]
+    assert is_explained == (expected != EVERY_RUNTIME)
+
+
+@pytest.mark.parametrize(
+    ("mode", "files", "works"),
+    [
+        (0o4755, {}, True),
+        (0o755, {}, False),
+        (0o4755, {"etc/apptainer/apptainer.conf": "# allow setuid = no\nallow setuid = yes"}, True),
+        (0o4755, {"etc/apptainer/apptainer.conf": "allow setuid = no"}, False),
+        (0o4755, {"proc/self/mountinfo": "2 1 0:9 / /usr ro,nosuid - nfs4 a:/b ro"}, False),
+    ],
+)
+def test_a_setuid_starter_does_without_them(show, tmp_path, mode, files, works):
+    starter = write_program(tmp_path / "root/usr/libexec/apptainer/bin/starter-suid", "")
+    os.chmod(starter, mode)
+    write_program(tmp_path / "root/usr/bin/apptainer", "")
+    (tmp_path / "root/usr/bin/singularity").symlink_to("apptainer")
+    found = show({**NO_NAMESPACES, **files})["resources"]["container_runtime"]
+    assert found == (["apptainer", "singularity"] if works else None)
+
+
+@needs_root
+def test_a_runtime_that_only_root_may_run(show, tmp_path):
+    os.chmod(write_program(tmp_path / "bin/podman", ""), 0o750)
+    report = show(host=Host(), search_path=str(tmp_path / "bin"))
+    assert report["resources"]["container_runtime"] is None
+    assert "only root may run" in report["probes"]["singularity"]["detail"]
+
+
+@needs_cases
+def test_runtimes_from_the_field(show):
+    assert show(root=CASES / "runtime-cannot-start")["resources"]["singularity"] is False
+    config = json.loads((CASES / "search-path-form/site.json").read_text())
+    assert show(root=CASES / "search-path-form", **config)["resources"]["singularity"] is True
 
 
 @pytest.fixture

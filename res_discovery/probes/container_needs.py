@@ -1,0 +1,88 @@
+"""Finds what keeps a user without privilege from starting an installed container runtime."""
+
+import os
+import stat
+
+from ..base.hints import List
+from ..host.live import Host
+
+_APPARMOR_PROFILES = "/etc/apparmor.d"
+# Where, under an installation's prefix, Apptainer's and Singularity's own programs can be.
+_HELPER_FOLDERS = ("libexec", "lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu")
+_SETUID_HELPERS = ("starter-suid", "action-suid")
+
+
+def obstacle(host: Host, runtime: str, path: str, search_path: List[str]) -> str:
+    """Says why no job could use the runtime at `path`, or returns an empty text."""
+    program = host.resolved(path)
+    if host.live and _is_only_for_root(host, program):
+        return f"only root may run {program}"
+    if runtime == "docker":
+        return _docker_obstacle(host, search_path)
+    cause = _why_no_user_namespaces(host, program)
+    if cause and runtime in ("apptainer", "singularity"):
+        return "" if _has_setuid_starter(host, program) else f"{cause}, and it is not setuid"
+    return cause
+
+
+def _is_only_for_root(host: Host, program: str) -> bool:
+    status = os.stat(host.locate(program))
+    is_for_a_group = status.st_mode & stat.S_IXGRP and status.st_gid != 0
+    return status.st_uid == 0 and not is_for_a_group and not status.st_mode & stat.S_IXOTH
+
+
+def _docker_obstacle(host: Host, search_path: List[str]) -> str:
+    if host.exists("/run/docker.sock") or host.exists("/var/run/docker.sock"):
+        return ""
+    if not host.which("dockerd", [*search_path, "/usr/sbin"]):
+        return "it has no engine"
+    cause = _why_no_user_namespaces(host, "rootlesskit")
+    return f"no engine runs, and {cause}" if cause else ""
+
+
+def _why_no_user_namespaces(host: Host, program: str) -> str:
+    if host.read("/proc/sys/user/max_user_namespaces") == "0":
+        return "user.max_user_namespaces is 0"
+    if host.read("/proc/sys/kernel/unprivileged_userns_clone") == "0":
+        return "kernel.unprivileged_userns_clone is 0"
+    is_restricted = host.read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1"
+    if is_restricted and not _has_apparmor_profile(host, os.path.basename(program)):
+        return "AppArmor has no profile that gives it user namespaces"
+    return ""
+
+
+def _has_apparmor_profile(host: Host, name: str) -> bool:
+    for file_name in host.list(_APPARMOR_PROFILES):
+        profile = host.read(f"{_APPARMOR_PROFILES}/{file_name}") or ""
+        if "userns" in profile and name in profile:
+            return True
+    return False
+
+
+def _has_setuid_starter(host: Host, program: str) -> bool:
+    prefix = os.path.dirname(os.path.dirname(program)).rstrip("/")
+    name = os.path.basename(program)
+    if _forbids_setuid(host, prefix, name):
+        return False
+    for folder in _HELPER_FOLDERS:
+        for helper in _SETUID_HELPERS:
+            path = f"{prefix}/{folder}/{name}/bin/{helper}"
+            if host.mode(path) & stat.S_ISUID and not _is_on_a_nosuid_mount(host, path):
+                return True
+    return False
+
+
+def _forbids_setuid(host: Host, prefix: str, name: str) -> bool:
+    config = host.read(f"{prefix}/etc/{name}/{name}.conf") or host.read(f"/etc/{name}/{name}.conf")
+    for line in (config or "").split("\n"):
+        key, _, value = line.partition("=")
+        if key.strip() == "allow setuid":
+            return value.strip() == "no"
+    return False
+
+
+def _is_on_a_nosuid_mount(host: Host, path: str) -> bool:
+    from . import storage
+
+    mount = storage.mount_holding(host, host.resolved(path))
+    return mount is not None and "nosuid" in mount.options

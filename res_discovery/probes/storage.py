@@ -7,16 +7,18 @@ from ..base.mounts import MOUNTINFO, Mount, parse
 from ..host.live import Host
 from ..model.values import MIB
 
-_IN_MEMORY = ("tmpfs", "ramfs")
+_IN_MEMORY = ("tmpfs", "ramfs", "rootfs", "devtmpfs")
 _ON_THE_NETWORK = {
     *("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "panfs", "wekafs", "dvs"),
-    *("afs", "9p", "pvfs2", "fuse.sshfs", "fuse.glusterfs", "fuse.daos", "fuse.ceph-fuse"),
+    *("afs", "9p", "pvfs2", "virtiofs", "cvfs", "fhgfs", "yrfs", "fuse.sshfs", "fuse.glusterfs"),
+    *("fuse.daos", "fuse.ceph-fuse", "fuse.quobyte", "fuse.juicefs", "fuse.s3fs", "fuse.rclone"),
+    *("fuse.gcsfuse", "fuse.mfs", "fuse.eos"),
 }
 # A failed ext4 stays `rw` on newer kernels, and has one of these options.
 _FAILED = {"emergency_ro", "shutdown"}
 # From the best to the worst. A file system on several disks is as good as the worst of them.
-_DISKS = (["nvme", "ssd"], ["ssd"], ["hdd"], ["network"])
-_UNKNOWN, _NVME, _SSD, _HDD, _NETWORK = range(-1, 4)
+_DISKS = (["tmpfs"], ["nvme", "ssd"], ["ssd"], ["hdd"], ["network"])
+_UNKNOWN, _MEMORY, _NVME, _SSD, _HDD, _NETWORK = range(-1, 5)
 _DEPTH_LIMIT = 16
 
 
@@ -91,6 +93,8 @@ def capacity(host: Host, path: str) -> Optional[int]:
 def disk_type(host: Host, path: str) -> List[str]:
     answers = not host.live or _visit(host, path) is not None
     mount = mount_holding(host, host.resolved(path)) if answers else None
+    if mount and mount.filesystem == "overlay":
+        mount = _upper_layer(host, mount)
     if mount is None:
         return []
     if mount.filesystem in _IN_MEMORY or mount.filesystem in _ON_THE_NETWORK:
@@ -105,6 +109,15 @@ def disk_type(host: Host, path: str) -> List[str]:
     return _DISKS[max(disks)] if disks and _UNKNOWN not in disks else []
 
 
+def _upper_layer(host: Host, overlay: Mount) -> Optional[Mount]:
+    """Returns the mount that takes what is written to an overlay, if it is in sight."""
+    for option in overlay.options:
+        name, _, folder = option.partition("=")
+        if name == "upperdir":
+            return mount_holding(host, host.resolved(folder))
+    return None
+
+
 def _disks_under(host: Host, name: str, depth: int) -> List[int]:
     """Returns the kind of each disk under a block device, through partitions, LVM and RAID."""
     folder = f"/sys/class/block/{name}"
@@ -114,7 +127,9 @@ def _disks_under(host: Host, name: str, depth: int) -> List[int]:
         return [disk for each in below for disk in _disks_under(host, each, depth - 1)]
     if name.startswith(("nbd", "rbd")) or _is_remote(host, folder + "/device"):
         return [_NETWORK]
-    if name.startswith(("nvme", "loop", "zram")):
+    if name.startswith(("zram", "ram")):
+        return [_MEMORY]
+    if name.startswith(("nvme", "loop")):
         return [_NVME if name.startswith("nvme") else _UNKNOWN]
     return [{"0": _SSD, "1": _HDD}.get(host.read(folder + "/queue/rotational") or "", _UNKNOWN)]
 

@@ -11,7 +11,7 @@ from res_discovery.config.file import Config
 from res_discovery.host.live import Host
 from res_discovery.probes import storage
 
-from ..support import cli, write_config, write_tree
+from ..support import CASES, cli, needs_cases, write_config, write_tree
 
 ROOT = "1 0 8:1 / / rw - ext4 /dev/sda1 rw"
 SSD, HDD = ({"queue/rotational": number} for number in (0, 1))
@@ -144,9 +144,26 @@ def test_disk_type_goes_through_partitions_lvm_and_raid(value, tmp_path, name, d
 def test_disk_type_of_what_has_no_one_disk(value, tmp_path):
     assert value([mount("tmpfs")], disk_type="/scratch") == ["tmpfs"]
     assert value([mount("lustre")], disk_type="/scratch") == ["network"]
+    assert value([mount("rootfs")], disk_type="/scratch") == ["tmpfs"]
+    assert value([mount("ext4", source="/dev/zram0")], disk_type="/scratch") == ["tmpfs"]
     pool = {"fs/btrfs/x/devices": {"sdb": {}, "sdc": {}}, "class/block": {"sdb": SSD, "sdc": HDD}}
     write_tree(tmp_path / "root/sys", pool)
     assert value([mount("btrfs", source="/dev/sdb")], disk_type="/scratch") == ["hdd"]
+
+
+def test_disk_type_of_an_overlay_is_that_of_its_upper_layer(show):
+    mounts = (
+        "1 1 0:2 / / rw - overlay overlay rw,lowerdir=/image,upperdir=/run/upper\n"
+        "2 1 0:3 / /run rw - tmpfs tmpfs rw\n"
+    )
+    report = show({"proc/self/mountinfo": mounts}, custom={"tmp": {"disk_type": "/tmp"}})
+    assert report["resources"]["tmp"] == ["tmpfs"]
+
+
+@needs_cases
+def test_disk_type_of_a_stateless_host_from_the_field(show):
+    report = show(root=CASES / "disk-type-unlisted", custom={"tmp": {"disk_type": "/tmp"}})
+    assert report["resources"]["tmp"] == ["tmpfs"]
 
 
 def test_the_live_machine_and_its_capture(tmp_path):

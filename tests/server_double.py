@@ -342,8 +342,8 @@ class Server:
                 attributes[key] = text
 
     def take_over(self, monkeypatch):
-        monkeypatch.setattr("res_discovery.admin.pbs.job_changes._library", lambda: self)
         """Stands in for the programs in this process, and makes waiting take no time."""
+        monkeypatch.setattr("res_discovery.admin.pbs.libpbs._library", lambda: self)
         monkeypatch.setattr("res_discovery.admin.pbs.server._run", self.run)
         monkeypatch.setattr("res_discovery.admin.pbs.server.find_program", lambda name: name)
         monkeypatch.setattr("time.sleep", lambda _: None)

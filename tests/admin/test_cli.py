@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -63,3 +65,10 @@ def test_check_config_says_what_would_be_published(tmp_path):
         "overrides.a.cpu_model: Эльбрус is published as _"
     ]
     assert (done.returncode, "published as _" in cli("check-config", config).stdout) == (0, True)
+
+
+def test_a_python_without_ctypes_runs_the_commands(tmp_path):
+    script = "import sys; sys.modules['_ctypes'] = None; from res_discovery.admin import cli"
+    for arguments in (["show", "--root", str(tmp_path)], ["bundle", "-o", str(tmp_path / "hook")]):
+        done = subprocess.run([sys.executable, "-c", f"{script}; sys.exit(cli.main({arguments}))"])
+        assert done.returncode == 0

@@ -164,10 +164,10 @@ def test_a_value_on_a_host_that_is_left_out_can_be_asked_for(site):
 
 BARE_CLIENT = """
 import ctypes, sys
-from res_discovery.admin.pbs import job_changes
-library = job_changes._library()
+from res_discovery.admin.pbs import libpbs
+library = libpbs._library()
 library.pbs_submit.restype = ctypes.c_char_p
-checkpoint = ctypes.pointer(job_changes._attribute("Checkpoint", "u"))
+checkpoint = ctypes.pointer(libpbs._attribute("Checkpoint", "u"))
 print(library.pbs_submit(library.pbs_connect(None), checkpoint, sys.argv[1].encode(), None, None))
 """
 

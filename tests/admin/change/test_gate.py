@@ -317,7 +317,7 @@ def test_without_pbss_library_the_jobs_are_freed_by_qalter(admin, server, monkey
 
     admin.install("--gate", **GPU_JOBS)
     server.submit("1:ngpus=1:gpu_degraded=False")
-    monkeypatch.setattr("res_discovery.admin.pbs.job_changes._library", fail)
+    monkeypatch.setattr("res_discovery.admin.pbs.libpbs._library", fail)
     assert admin.run("uninstall", "--restore")[0] == 0
     assert gated(server) == []
 

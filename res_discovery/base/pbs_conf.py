@@ -4,7 +4,6 @@ import os
 
 from .hints import Dict
 from .pbs_paths import CONF_FILE
-from .text import decode
 
 
 def parse(text: str) -> Dict[str, str]:
@@ -16,7 +15,7 @@ def load() -> Dict[str, str]:
     """Returns the settings. The environment wins over the file, as it does for PBS's commands."""
     try:
         with open(os.environ.get("PBS_CONF_FILE", CONF_FILE), "rb") as file:
-            conf = parse(decode(file.read(2**20)))
+            conf = parse(file.read(2**20).decode("utf-8-sig", "replace"))
     except OSError:
         conf = {}
     conf.update((key, value) for key, value in os.environ.items() if key.startswith("PBS_"))

@@ -37,24 +37,11 @@ def system_path(path: str) -> bytes:
     return path.encode("utf-8", "surrogateescape")
 
 
-def encoding_of(start: bytes) -> str:
-    """Tells UTF-8 from UTF-16, with or without a byte order mark, by the first two bytes."""
-    import json
+def decode_saved(data: bytes) -> str:
+    """Reads a file that a person has saved, in UTF-8 or UTF-16."""
+    import json  # A steady run has no time for this import.
 
-    # UTF-8's mark has a third byte, and two NULs are damage and no sign of UTF-16.
-    sample = {b"\xef\xbb": b"\xef\xbb\xbf", b"\0\0": b""}.get(start[:2], start[:2])
-    return json.detect_encoding(sample)
-
-
-def decode(data: bytes) -> str:
-    """Reads text as editors save it: as UTF-8 or UTF-16, or else as Latin-1."""
-    # A steady run has no time to import json, and only UTF-16 needs to be detected.
-    may_be_utf16 = 0 in data[:2] or data[:1] >= b"\xfe"
-    encoding = encoding_of(data) if may_be_utf16 else "utf-8"
-    try:
-        return data.decode(encoding, "replace" if "16" in encoding else "strict").lstrip("\ufeff")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def spans(text: Optional[str]) -> List[range]:

@@ -5,7 +5,7 @@ import re
 
 from ..base.errors import ConfigError
 from ..base.hints import Any, Dict, List
-from ..base.text import decode
+from ..base.text import decode_saved
 from ..discovery.settings import CONFIG_LIMIT
 from ..model.field import is_comment
 
@@ -24,7 +24,7 @@ _CAUSES = (
 def loads(data: bytes) -> Any:
     if len(data) > CONFIG_LIMIT:
         raise ConfigError(f"the file is larger than the limit of {CONFIG_LIMIT // 2**20} MiB")
-    text = re.sub(r"\r\n?", "\n", decode(data)).rstrip("\x1a")
+    text = re.sub(r"\r\n?", "\n", decode_saved(data)).rstrip("\x1a")
     # No-break spaces come with text copied from a web page.
     text = text.replace("\u00a0", " ")
     if not text.strip():

@@ -4,7 +4,7 @@ import os
 
 from ..base.errors import ProbeError
 from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
-from ..base.text import decode, system_path, whole_number
+from ..base.text import system_path, whole_number
 
 if TYPE_CHECKING:
     from .programs import Output
@@ -52,7 +52,7 @@ class Host:
 
     def read(self, path: str) -> Optional[str]:
         data = self.read_bytes(path)
-        return None if data is None else decode(data).strip()
+        return None if data is None else data.decode("utf-8-sig", "replace").strip()
 
     def read_once(self, path: str) -> Optional[str]:
         """Reads a slow file that several probes need, and keeps its text for the others."""

@@ -9,7 +9,7 @@ from ..base.errors import ProbeError, ProbeTimeout
 from ..base.hints import Any, Dict, NamedTuple, Sequence
 from ..base.processes import SYSTEM_PATH, become_user
 from ..base.safe_files import is_trusted
-from ..base.text import decode, system_path
+from ..base.text import system_path
 
 OUTPUT_LIMIT = 4 * 2**20
 _PR_SET_CHILD_SUBREAPER = 36
@@ -80,7 +80,9 @@ def run(argv: Sequence[str], deadline: float, user: str = "") -> Output:
             patience = 0 if status is not None else 0.05 if streams else 0.001
             ready = select.select(streams, [], [], patience)[0]
             if status is not None and not ready:
-                return Output(status, *(decode(bytes(data)) for data in received.values()))
+                return Output(
+                    status, *(data.decode("utf-8", "replace") for data in received.values())
+                )
             if time.monotonic() > deadline:
                 raise ProbeTimeout(f"{argv[0]} did not finish in time")
             for stream in ready:

@@ -2,6 +2,7 @@
 
 from ..base.errors import ProbeError
 from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
+from ..base.text import decode_saved
 from ..model.values import BOOLEAN, STRING, parse
 from . import Finding, Host, Key, Options, Probe, health
 from .search_path import SEARCH_PATH, find_program
@@ -27,9 +28,7 @@ def discover(host: Host, settings: Options, name: str) -> Finding:
     if "hostname" in source:
         origin, text = "the host's name", source.get("found", "")
     elif "file" in source:
-        origin, text = source["file"], host.read(source["file"])
-        if text is None and host.exists(origin):
-            raise ProbeError(f"cannot read {origin}")
+        origin, text = source["file"], _file_text(host, source["file"])
     else:
         origin = source["command"][0]
         answer = host.ask(CUSTOM_PREFIX + name, lambda: _run(host, settings, source["command"]))
@@ -40,6 +39,13 @@ def discover(host: Host, settings: Options, name: str) -> Finding:
         return Finding({name: parse(source["type"], text)})
     except ValueError as error:
         raise ProbeError(f"{origin}: {error}") from None
+
+
+def _file_text(host: Host, path: str) -> Optional[str]:
+    data = host.read_bytes(path)
+    if data is None and host.exists(path):
+        raise ProbeError(f"cannot read {path}")
+    return None if data is None else decode_saved(data).strip()
 
 
 def _of_storage(host: Host, name: str, source: Dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any, Dict, List, NamedTuple
 
-from ..base.text import decode
+from ..base.text import decode_saved
 
 USUAL_NAME = "pbs_cgroups"
 _CONDITION = re.compile(r"\s*(host|vntype) (not )?in\s*:(.*)", re.IGNORECASE | re.DOTALL)
@@ -13,7 +13,7 @@ _CONDITION = re.compile(r"\s*(host|vntype) (not )?in\s*:(.*)", re.IGNORECASE | r
 
 def parsed(data: bytes) -> Dict[str, Any]:
     try:
-        config = json.loads(decode(data))
+        config = json.loads(decode_saved(data))
     except (ValueError, RecursionError):
         return {}
     return config if isinstance(config, dict) else {}

@@ -3,7 +3,7 @@
 import difflib
 from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ...base.text import decode
+from ...base.text import decode_saved
 from ...bundle import builder
 from ...model.resources import Resource
 from ..fleet.profiles import BLANK, grouped
@@ -164,5 +164,5 @@ def _version(hook: Optional[Hook]) -> Optional[str]:
 
 
 def _diff(old: bytes, new: bytes) -> List[str]:
-    before, after = decode(old).splitlines(), decode(new).splitlines()
+    before, after = decode_saved(old).splitlines(), decode_saved(new).splitlines()
     return list(difflib.unified_diff(before, after, "live config", "new config", lineterm=""))

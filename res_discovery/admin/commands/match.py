@@ -7,7 +7,7 @@ import sys
 from typing import List
 
 from ...base.errors import CommandError
-from ...base.text import decode
+from ...base.text import decode_saved
 from ...requests.qsub_options import SCRIPT_LIMIT, Options, of_script
 from ..fit import explanation, wording
 from ..fit.columns import Columns
@@ -84,7 +84,7 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
         raise CommandError("give one script")
     if scripts:
         with open(scripts[0], "rb") as file:
-            return options.over(of_script(decode(file.read(SCRIPT_LIMIT))))
+            return options.over(of_script(decode_saved(file.read(SCRIPT_LIMIT))))
     if not options.resources and not options.queue:
         raise CommandError("give a job, a script, or a request such as select=1:gpu_cap=sm_70")
     if len(words) == 1 and words[0].isdigit():

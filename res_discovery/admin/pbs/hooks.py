@@ -6,7 +6,7 @@ from typing import Dict, Iterable, List, NamedTuple, Optional
 
 from ... import __version__
 from ...base.pbs_paths import HOOK_NAME
-from ...base.text import decode
+from ...base.text import decode_saved
 from ...bundle import builder
 from ...config.file import Config
 from ...model.site_facts import SiteFacts
@@ -126,7 +126,7 @@ def discovery_hook(
 
 def importable(config: Config) -> bytes:
     """qmgr cuts a line at a NUL byte, so UTF-16 goes in as UTF-8."""
-    return decode(config.data).encode() if b"\0" in config.data else config.data
+    return decode_saved(config.data).encode() if b"\0" in config.data else config.data
 
 
 def differing_attributes(live: Hook, wanted: Hook) -> List[str]:

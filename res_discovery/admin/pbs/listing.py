@@ -2,13 +2,14 @@
 
 import io
 import itertools
+import json
 import re
 import sys
 from collections import Counter
 from typing import BinaryIO, Dict, Iterable, Iterator, List, Optional
 
 from ...base.errors import CommandError
-from ...base.text import encoding_of, whole_number
+from ...base.text import whole_number
 from .node_comments import without_comments
 from .nodes import Vnode
 
@@ -57,7 +58,8 @@ class _Listing:
 
     def lines(self, file: BinaryIO) -> Iterator[str]:
         buffered = io.BufferedReader(file)  # type: ignore[type-var]
-        text, size = io.TextIOWrapper(buffered, encoding_of(buffered.peek(2)), "replace"), 0
+        text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), "replace")
+        size = 0
         for line in iter(lambda: text.readline(LINE_LIMIT), ""):
             size, self.last_line = size + len(line), line
             if len(line) == LINE_LIMIT or size > LISTING_LIMIT:

@@ -186,12 +186,16 @@ class Cluster:
 
     def accounted(self):
         """The `resources_used` of each E record, by job. A JSON object is read."""
-        found = {}
+        found, read_json = {}, json.JSONDecoder().raw_decode
         for path in sorted((self.head.home / "server_priv/accounting").iterdir()):
             log = path.read_text(errors="replace")  # PBS puts stray bytes in a suspension's record.
             for job, text in re.findall(r";E;([^;]+);(.*)", log):
-                pairs = re.findall(r"resources_used\.(\w+)=(?:['\"]*(\{.*?\}+)|(\S+))", text)
-                found[job] = {k: json.loads(whole) if whole else word for k, whole, word in pairs}
+                found[job] = {}
+                for field in text.split(" resources_used.")[1:]:
+                    name, _, value = field.partition("=")
+                    value = value.lstrip("'\"")
+                    is_json = value.startswith("{")
+                    found[job][name] = read_json(value)[0] if is_json else value.partition(" ")[0]
         return found
 
     def wait_for_value(self, vnode, resource, expected):

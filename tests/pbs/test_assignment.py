@@ -115,6 +115,7 @@ def set_ngpus_by_hand(site):
     """The hosts then go on offering two, whatever they can give."""
     site.install(gpu={"assign": True}, overrides={".": {"ngpus": None}}, timeout=5)
     site.count_periods(site.mom, 2)
+    site.qmgr("set node @default resources_available.ngpus=2")
 
 
 def test_two_jobs_get_different_cards_and_a_third_waits(site):
@@ -258,13 +259,13 @@ def test_a_rerun_on_a_host_that_has_kept_the_last_try_is_fenced(site, cards):
     wait_for((site.mom.home / "mom_priv/hooks/res_disc_slow.PY").exists, "the slow hook")
     script = f'{site.look} >"$HOME/tmp.$$"; mv "$HOME/tmp.$$" "$HOME/$PBS_JOBID.saw"; sleep 300'
     job = site.submit("-l", f"select=1:ngpus={len(cards)}:host=node1+1:host=node2", script=script)
-    assert saw(site, job) == seen(*cards, named="unset")
+    assert saw(site, job) == seen(*cards)
     site.qmgr("set server scheduling=false")
     site.head.run("qrerun", job)
     wait_for(lambda: site.job(job)["job_state"] == "Q", "the rerun")
     time.sleep(4)
     site.qmgr("set server scheduling=true")
-    assert (saw(site, job), site.job(job)["run_count"]) == (seen(*cards, named="unset"), "2")
+    assert (saw(site, job), site.job(job)["run_count"]) == (seen(*cards), "2")
 
 
 def test_with_doctors_advice_an_express_job_takes_a_running_jobs_gpus(site):
@@ -431,7 +432,7 @@ def test_a_host_with_a_hung_driver_stops_offering_gpus_and_runs_other_jobs(site)
     site.wait_for_value("node1", "ngpus", "0")
     waiting = submit(site)
     assert (saw(site, submit(site, 0)), site.job(waiting)["job_state"]) == (seen(), "Q")
-    site.mom.driver.has(A100, A100)
+    site.mom.driver.has(A100.having(minor=1), A100.having(minor=0))
     site.wait_for_value("node1", "ngpus", "2")
     site.qmgr("set server scheduling=true")
     assert saw(site, waiting) == seen(0)
@@ -502,7 +503,7 @@ def test_each_mpi_rank_is_told_of_gpus_that_it_can_open(site, mpi):
 
     def ranks(on_node1, on_node2):
         select = f"select=1:ngpus={on_node1}:host=node1+1:ngpus={on_node2}:host=node2"
-        script = f"{mpiexec} -n 2 {program} {rank}"
+        script = f"timeout 25 {mpiexec} -n 2 {program} {rank}"
         output = site.output(site.submit("-l", f"{select},gpu_mps=true", script=script))
         assert sorted(re.findall(r"daemon (\w+)", output)) == ["node1", "node2"], output
         return sorted(sightings(output))

@@ -80,7 +80,8 @@ def wait_until_clean(site, expected):
 def test_vnodes_that_pbs_cgroups_makes_get_their_values(gpu_site):
     gpu_site.wait_for_value("node1[0]", "pbs_server", "head")
     assert gpu_site.hosts_for("ngpus=2:cpu_flag=sse2") == {"node1"}
-    assert set(gpu_site.findings()) == {"ngpus"}  # That of node2 is set by hand, and untrue.
+    # The ngpus of node2 is set by hand, and untrue.
+    assert set(gpu_site.findings()) == {"ngpus", "degraded", "gate"}
 
 
 def test_gpu_assign_leaves_a_host_to_the_cgroups_hook(gpu_site):

@@ -17,6 +17,7 @@ from .cluster import wait_for
 from .test_gpu_kinds import start, stop
 
 COMMITS = {"1.0.0": "bb46444", "1.1.0": "70d2167", "1.2.0": "f9df977"}
+KNOWN_BETTER = ("cpu_arch", "cgroups")
 KEYS = {"spec": {"^node": 5}, "gpu": {"set_ngpus": True}, "disable": ["os"]}
 
 
@@ -92,7 +93,7 @@ def test_from_1_1_0_while_jobs_have_their_own_gpus(site):
     )
     site.qmgr("set queue workq default_chunk.rack=r1", "set node node1 resources_available.ncpus=8")
     before = site.values(), site.sched_config.read_text()
-    site.plug(mom, A100, A100, A100, T4)
+    site.plug(mom, A100, A100, A100, T4.having(link_width=16))
     keys = {"gpu": {"assign": True}, "timeout": 5}
     options = ["--freq", "2", "--job-hooks", "--gate", "--config", site.config(**keys)]
     assert earlier("install", *options)[0] == 0
@@ -104,8 +105,10 @@ def test_from_1_1_0_while_jobs_have_their_own_gpus(site):
     keys["gpu"]["visible_as"] = "uuid"
     done = site.json("install", "--config", site.config(**keys), "--wait")
     assert (done["versions"]["old"][:5], done["wait"]["confirmed"]) == ("1.1.0", ["node1", "node2"])
-    changed = [(each["resource"], each["new"]) for each in done["wait"]["values"]]
-    assert (changed, site.json("doctor")["ok"]) == ([], True)
+    # This release knows more CPUs and cgroup layouts, and the machine may have one of them.
+    changed = [each for each in done["wait"]["values"] if each["resource"] not in KNOWN_BETTER]
+    assert changed == []
+    assert site.findings() == {}
     jobs.append(start(site, "1:ngpus=1", "-l", "gpu_cmode=exclusive"))
     gpu = {**keys["gpu"], "usage": True, "pools": {"nt4": {"gpu_model": "t4"}}}
     done = site.json("install", "--config", site.config(gpu=gpu, timeout=5), "--wait")

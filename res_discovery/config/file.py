@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections import defaultdict
-from typing import Any, Dict, Iterable, Iterator, List, Optional, Pattern
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Pattern, Union
 
 from ..base import supervisor
 from ..base.errors import ConfigError
@@ -59,13 +59,30 @@ def _dumps(values: Dict[str, Any]) -> bytes:
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
+def _as_bytes(data: object) -> bytes:
+    if isinstance(data, (bytes, bytearray)):
+        return bytes(data)
+    try:
+        text = data if isinstance(data, str) else json.dumps(data)
+        return text.encode()
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"the config cannot be written as JSON: {error}") from None
+
+
 class Config:
     """This is a checked config file. Making one raises ConfigError for any mistake."""
 
     def __init__(
-        self, data: bytes = b"{}", kept: Iterable[str] = (), has_gate: bool = False
+        self,
+        data: Union[bytes, str, Dict[str, Any]] = b"{}",
+        kept: Iterable[str] = (),
+        has_gate: bool = False,
     ) -> None:
-        """`kept` names the newer resources that the site already uses for values of its own."""
+        """`data` is the file's bytes, its text, or its keys.
+
+        `kept` names the newer resources that the site already uses for values of its own.
+        """
+        data = _as_bytes(data)
         self.data, self.has_gate = data, has_gate
         self._top = top = Field(strict_json.loads(data))
         if top.value is None:

@@ -235,3 +235,20 @@ def test_no_pattern_is_said_to_cover_one_that_has_a_host_of_its_own():
     covered = [pair for pair in itertools.permutations(hosts, 2) if covers(*pair)]
     assert len(covered) > 1000
     assert [(wide, narrow) for wide, narrow in covered if hosts[narrow] - hosts[wide]] == []
+
+
+@pytest.mark.parametrize("data", [{"timeout": 7}, '{"timeout": 7}', bytearray(b'{"timeout": 7}')])
+def test_a_program_may_give_keys_or_text(data):
+    assert Config(data).for_host("n1").timeout == 7
+
+
+@pytest.mark.parametrize("data", [None, [], {"timeout": object()}, {"tmeout": 7}])
+def test_anything_else_is_a_config_error(data):
+    with pytest.raises(ConfigError):
+        Config(data)
+
+
+@pytest.mark.parametrize("name", ["discovery_stamp", "Discovery_Install", "gpu_cmode"])
+def test_a_name_of_our_other_resources_is_refused(name):
+    with pytest.raises(ConfigError, match="already owns the name"):
+        Config({"custom": {name: {"exists": "/a"}}})

@@ -1,6 +1,7 @@
 """An archive is a capture as a .tar.gz file. It is untrusted, so only files and folders unpack."""
 
 import contextlib
+import io
 import os
 import tarfile
 import tempfile
@@ -15,6 +16,7 @@ SIZE_LIMIT = 128 * 2**20
 MEMBER_LIMIT = 100000
 DEPTH_LIMIT = 100
 HEADER_LIMIT = 2**16
+_PAST_THE_LIMITS = f"a capture holds {SIZE_LIMIT >> 20} MiB and {MEMBER_LIMIT} files at most"
 
 _HEADERS = (
     tarfile.GNUTYPE_LONGNAME,
@@ -54,6 +56,7 @@ def opened(path: str) -> Iterator[str]:
         yield _checked(_root_in(path))
         return
     with open(path, "rb") as file, tempfile.TemporaryDirectory() as folder:
+        _refuse_what_cannot_be_one(path, file)
         try:
             with tarfile.open(fileobj=file, tarinfo=_Member) as archive:
                 _unpack(archive, folder)
@@ -63,6 +66,15 @@ def opened(path: str) -> Iterator[str]:
         if _TOP_FOLDERS.isdisjoint(os.listdir(root)):
             raise CommandError(f"{path} holds no capture, or several")
         yield _checked(root)
+
+
+def _refuse_what_cannot_be_one(path: str, file: io.BufferedReader) -> None:
+    """tarfile would read all of such a file, as it tries each way to unpack it."""
+    start = file.peek(tarfile.BLOCKSIZE)[: tarfile.BLOCKSIZE]
+    if not any(start):
+        raise CommandError(f"{path} is neither a folder nor a whole capture")
+    if os.fstat(file.fileno()).st_size > SIZE_LIMIT + MEMBER_LIMIT * 3 * tarfile.BLOCKSIZE:
+        raise CommandError(_PAST_THE_LIMITS)
 
 
 def _root_in(folder: str) -> str:
@@ -91,8 +103,7 @@ def _unpack(archive: tarfile.TarFile, folder: str) -> None:
     for number, member in enumerate(archive):
         size += member.size
         if size > SIZE_LIMIT or number >= MEMBER_LIMIT:
-            limits = f"{SIZE_LIMIT >> 20} MiB and {MEMBER_LIMIT} files"
-            raise CommandError(f"a capture holds {limits} at most")
+            raise CommandError(_PAST_THE_LIMITS)
         if member.name.count("/") > DEPTH_LIMIT:
             raise CommandError(f"a capture's paths are {DEPTH_LIMIT} folders deep at most")
         target = folder + os.path.normpath("/" + member.name)

@@ -15,6 +15,10 @@ from .nodes import Vnode
 
 LISTING_LIMIT = 2 * 2**30
 LINE_LIMIT = 2**20
+# No real listing goes on for this long without a resource's value.
+_GAP_SIZE, _GAP_LINES = 4 * 2**20, 100_000
+# Text that is copied from a web page or a mail has these for its spaces.
+_PASTED_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 
 _AVAILABLE, _ASSIGNED = "resources_available.", "resources_assigned."
 # PBS prints it for every vnode, after the resources.
@@ -31,8 +35,8 @@ _ADVICE = "save the text of `pbsnodes -av`"
 class _Listing:
     """Reads one listing into vnodes, and notes the signs that it is damaged."""
 
-    def __init__(self, origin: str) -> None:
-        self.origin, self.last_line = origin, ""
+    def __init__(self, origin: str, is_saved: bool = False) -> None:
+        self.origin, self.is_saved, self.last_line = origin, is_saved, ""
         self.vnodes: List[Vnode] = []
         self.texts: Dict[str, str] = {}  # Thousands of hosts repeat the same few long values.
         self.last_ended: Optional[Vnode] = None
@@ -59,13 +63,19 @@ class _Listing:
     def lines(self, file: BinaryIO) -> Iterator[str]:
         buffered = io.BufferedReader(file)  # type: ignore[type-var]
         text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), "replace")
-        size = 0
+        size = size_at_last_value = lines_since_last_value = 0
         for line in iter(lambda: text.readline(LINE_LIMIT), ""):
-            size, self.last_line = size + len(line), line
+            size += len(line)
+            lines_since_last_value += 1
             if len(line) == LINE_LIMIT or size > LISTING_LIMIT:
                 limits = "1 MiB a line and 2 GiB in all"
                 raise CommandError(f"{self.origin} is past the limits of {limits}")
-            yield line
+            if _AVAILABLE in line:
+                size_at_last_value, lines_since_last_value = size, 0
+            elif size - size_at_last_value > _GAP_SIZE or lines_since_last_value > _GAP_LINES:
+                raise CommandError(f"{self.origin} is not a listing of nodes; {_ADVICE}")
+            self.last_line = line
+            yield _PASTED_SPACES.sub(" ", line) if self.is_saved else line
 
     def set(self, vnode: Vnode, key: str, value: str) -> None:
         if key.startswith(_AVAILABLE):
@@ -163,7 +173,7 @@ def read_stream(file: BinaryIO, origin: str, delimiter: str) -> List[Vnode]:
 
 def read_file(path: str) -> List[Vnode]:
     """Reads a listing that someone has saved, and refuses one that was damaged on the way."""
-    listing = _Listing(path)
+    listing = _Listing(path, is_saved=True)
     with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
         listing.read(file)
     flaw = listing.flaw()

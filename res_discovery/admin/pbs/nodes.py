@@ -27,7 +27,10 @@ class Vnode:
 
     def value(self, resource: str) -> str:
         """Gives the value as the scheduler sees it, which is empty if it is not set."""
-        return self.holder(resource).available.get(resource, "")
+        text = self.holder(resource).available.get(resource, "")
+        if " " in text:  # The scheduler takes the spaces off each element of a list.
+            return ",".join(element.strip() for element in text.split(","))
+        return text
 
     def host_name(self) -> str:
         return self.available.get("host") or self.name.split("[")[0]

@@ -166,3 +166,13 @@ def test_a_pattern_that_takes_for_ever(tmp_path, command):
     config = write_config(tmp_path / "config", only_hosts="^(a+)+b", timeout=0.2)
     done = cli(command, "--config", config, "--hostname", "a" * 60, cwd=tmp_path)
     assert (done.returncode, "took too long" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("start", "cause"), [(b"", "nor a whole capture"), (b"x", "at most")])
+def test_a_huge_file_is_refused_unread(tmp_path, start, cause):
+    with open(tmp_path / "huge", "wb") as file:
+        file.write(start)
+        file.truncate(4 * 2**30)
+    done = cli("show", "--root", tmp_path / "huge")
+    assert done.returncode == 2
+    assert cause in done.stderr

@@ -279,3 +279,18 @@ def test_clustershell_reads_the_node_set(names):
     program = require(shutil.which("nodeset"), "ClusterShell")
     done = subprocess.run([program, "-e", compact(names)], capture_output=True, text=True)
     assert sorted(done.stdout.split()) == sorted(names), done.stderr
+
+
+def test_the_spaces_in_a_list_do_not_count(match):
+    found = match("select=1:qcat=solo", vnode("n1", {**CPU, "qcat": "work, solo , grid"}))
+    assert (found["verdict"], found["chunks"][0]["hosts"]) == ("free", ["n1"])
+
+
+@needs_cases
+def test_pasted_listings_from_the_field():
+    listed = cli(
+        "match", "qcat=solo_cat", "--hosts", "--from", CASES / "list-with-spaces/nodes.txt"
+    )
+    assert listed.stdout == "n1\n"
+    inventory = cli("inventory", "--json", "--from", CASES / "listing-nbsp/nodes.txt")
+    assert json.loads(inventory.stdout)["hosts"] == 1

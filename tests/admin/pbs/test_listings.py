@@ -1,6 +1,7 @@
 """The text of `pbsnodes`, whatever a comment holds."""
 
 import io
+import random
 import re
 
 import pytest
@@ -81,6 +82,9 @@ def delimited(delimiter):
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("utf-16-be"),
         CLEAN + "[root@head ~]# ",
+        CLEAN.replace(" ", "\u00a0"),
+        CLEAN.replace("     resv_", "     comment\u00a0 =\u00a0 new\u00a0 fan\n     resv_"),
+        CLEAN.encode().replace(b"     resv_", b"     comment = caf\xe9\n     resv_"),
         CLEAN.replace("\n\n", "\n"),
         "".join(
             line for line in CLEAN.splitlines(True) if re.match(r"n|.*(state|available)", line)
@@ -89,7 +93,7 @@ def delimited(delimiter):
         "$ pbsnodes -av -F dsv -D ';'\n" + delimited(";"),
         delimited("|").replace("|resv_enable", "|comment=a|state=down|resv_enable"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_form_that_gives_the_clean_result(tmp_path, data):
     assert saved(tmp_path, data) == read(CLEAN)
@@ -107,8 +111,10 @@ def test_a_form_that_gives_the_clean_result(tmp_path, data):
         (CLEAN.replace("flag_3,", "flag_3,\n\t"), "were wrapped"),
         (vnode("n1", {"qlist": "<various>"}), "<various>"),
         (delimited("|")[:-200], "is cut short"),
+        (random.Random(1).randbytes(5 * 2**20), "is not a listing"),
+        ("\n" * 200_000, "is not a listing"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_form_that_is_named(tmp_path, data, cause):
     with pytest.raises(CommandError, match=f"{cause}.*`pbsnodes -av`"):

@@ -22,7 +22,7 @@ add_arguments = add_source_argument
 def run(arguments: argparse.Namespace) -> Result:
     settings = this_host.site_config(arguments.config).shared
     names, cluster = profiles.SiteNames(settings), nodes.fold(server.read_vnodes(arguments.source))
-    hosts = [profiles.profile(node, names) for node in cluster]
+    hosts = profiles.profiles(cluster, names)
     mounts = [name for name, source in settings[SOURCES].items() if "mounted" in source]
     drafts = expectations.draft(cluster, hosts, names, list(map(names.to_catalogue, mounts)))
     silent = [host.name for host in hosts if not host.reports]

@@ -1,14 +1,12 @@
-"""Drift is a value in which some hosts differ from most of their family, such as an old driver."""
+"""Drift is a value in which a host differs from those that were bought with it."""
 
-import re
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional
+from collections import Counter
+from typing import Iterable, Iterator, List, NamedTuple
 
+from . import batches
+from .batches import Batch
 from .profiles import Profile, amount, grouped, headline
 
-_AMOUNTS = (
-    *("gpu_count", "gpu_mem", "infiniband_speed", "infiniband_ports", "ethernet_speed"),
-    *("ncpus", "mem"),
-)
 _WATCHED = (
     *("gpu_count", "gpu_model", "gpu_mem", "gpu_driver", "cuda_version"),
     *("infiniband_speed", "infiniband_ports", "ethernet_speed", "ncpus", "mem", "cpu_arch"),
@@ -19,7 +17,9 @@ _FOLLOW_FROM = {
     "gpu_count": ("gpu_model", "gpu_mem", "gpu_driver", "cuda_version"),
     "infiniband_speed": ("infiniband_ports",),
 }
-# More hosts than this share of the usual ones are a kind of their own, unless they have less.
+# These amounts depend on how a host is set up, as with ECC.
+_SETTINGS = ("gpu_mem", "ncpus")
+# More hosts than this share of the usual ones differ on purpose, unless they have less.
 _SMALL_SHARE = 1 / 3
 
 
@@ -31,36 +31,30 @@ class Drift(NamedTuple):
     usual_hosts: int
 
 
-def name_form(name: str) -> str:
-    return re.sub(r"[0-9]+", "#", name)
-
-
-def families(hosts: Iterable[Profile]) -> List[List[Profile]]:
-    """Gathers the hosts that have one CPU model, and names that differ only in their digits."""
-    return list(grouped(((name_form(h.name), h.get("cpu_model")), h) for h in hosts).values())
-
-
 def find(hosts: Iterable[Profile]) -> List[Drift]:
-    return [d for family in families(hosts) for name in _WATCHED for d in _drifts(family, name)]
+    found: List[Drift] = []
+    for batch in batches.find(hosts):
+        for name in _WATCHED:
+            found += _drifts(batch, name)
+    return found
 
 
-def _drifts(family: List[Profile], name: str) -> Iterator[Drift]:
-    for source in (source for source, followers in _FOLLOW_FROM.items() if name in followers):
-        family = [host for host in family if host.get(source) or source not in host.facts]
-    hosts = grouped((host.get(name), host.name) for host in family)
-    counts = {value: len(names) for value, names in hosts.items()}
-    for value in hosts:
-        usual = _usual_instead_of(value, counts, name in _AMOUNTS)
-        if usual is not None:
+def _drifts(batch: Batch, name: str) -> Iterator[Drift]:
+    members = batch.hosts
+    for source, followers in _FOLLOW_FROM.items():
+        if name in followers:
+            members = [host for host in members if host.get(source) or source not in host.facts]
+    hosts = grouped((host.get(name), host.name) for host in members)
+    if len(hosts) < 2:
+        return
+    judges = batch.whole if name in batches.AMOUNTS else members
+    usual = Counter(host.get(name) for host in judges).most_common(1)[0][0]
+    usual_hosts = len(hosts.get(usual, ()))
+    is_most = 2 * usual_hosts > len(members)
+    for value, names in hosts.items():
+        is_rare = len(names) <= max(1, usual_hosts * _SMALL_SHARE)
+        is_less = name in _SETTINGS and amount(value) < amount(usual)
+        is_odd = name in batches.AMOUNTS or (is_most and (is_rare or is_less))
+        if value != usual and is_odd:
             odd, common = (headline(name, text) or "none" for text in (value, usual))
-            yield Drift(hosts[value], name, odd, common, counts[usual])
-
-
-def _usual_instead_of(value: str, counts: Dict[str, int], is_amount: bool) -> Optional[str]:
-    """Gives the usual value if this one is rare, or is less than most hosts have."""
-    half, usual = sum(counts.values()) / 2, max(counts, key=counts.__getitem__)
-    is_rare = counts[value] <= max(1, counts[usual] * _SMALL_SHARE)
-    if value != usual and counts[usual] > half and is_rare:
-        return usual
-    greater = {k: n for k, n in counts.items() if is_amount and amount(k) > amount(value)}
-    return max(greater, key=counts.__getitem__) if sum(greater.values()) > half else None
+            yield Drift(names, name, odd, common, usual_hosts)

@@ -1,4 +1,4 @@
-"""A draft is an entry for the config's `expect` section, from what most of a family has now."""
+"""A draft is an entry for the config's `expect` section, from what a batch of hosts has now."""
 
 import re
 import statistics
@@ -11,7 +11,7 @@ from ...model.faults import CPUS, MEMORY
 from ...model.values import BOOLEAN, GIB, LONG, SIZE
 from ..pbs.nodes import Node
 from ..ui import ranges
-from .drift import families, name_form
+from . import batches
 from .profiles import Profile, SiteNames, amount, grouped, total
 
 _AMOUNTS = ("gpu_count", MEMORY, CPUS, "infiniband_ports", "infiniband_speed")
@@ -28,16 +28,17 @@ class Draft(NamedTuple):
 def draft(
     nodes: List[Node], hosts: List[Profile], names: SiteNames, booleans: List[str]
 ) -> List[Draft]:
-    """Drafts an entry for each family and GPU model. `booleans` names what else to expect."""
+    """Drafts an entry for each batch. `booleans` names what else to expect."""
     by_name = {node.name: node for node in nodes}
     natural = {node.name: node.natural().name for node in nodes}
     reporting = [host for host in hosts if host.reports]
-    groups = [group for family in families(reporting) for group in _by_gpu_model(family)]
+    found = batches.find(reporting)
+    groups = [batch.hosts for batch in found]
     forms = Counter(form for group in groups for form in _forms([natural[h.name] for h in group]))
     drafts = []
-    for group in groups:
+    for group, whole in found:
         have = {host.name: _measured(host, by_name[host.name], booleans) for host in group}
-        usual = _usual([_as_bought(have[host.name], host) for host in group])
+        usual = _usual([_as_bought(have[host.name], host) for host in whole])
         failing = grouped((f, host) for host in have for f in _faults(have[host], usual, names))
         vnodes = [natural[host] for host in have]
         pattern = host_pattern(vnodes, is_alone=all(forms[form] == 1 for form in _forms(vnodes)))
@@ -54,18 +55,9 @@ def _faults(have: Dict[str, int], wanted: Dict[str, int], names: SiteNames) -> I
             yield f"{names.to_server(key)}.{detail}"
 
 
-def _by_gpu_model(family: List[Profile]) -> List[List[Profile]]:
-    """Splits a family by GPU model. A minority with no GPUs is taken to have lost them."""
-    groups = grouped((host.headline("gpu_model"), host) for host in family)
-    largest = max(groups, key=lambda model: (len(groups[model]), not model))
-    if largest:
-        groups[largest] += groups.pop("", [])
-    return list(groups.values())
-
-
 def _forms(names: List[str]) -> Set[str]:
     # The domain is left out, because the hook tries a pattern on the short name too.
-    return {name_form(name.split(".")[0]) for name in names}
+    return {batches.name_form(name.split(".")[0]) for name in names}
 
 
 def _measured(host: Profile, node: Node, booleans: List[str]) -> Dict[str, int]:
@@ -73,8 +65,7 @@ def _measured(host: Profile, node: Node, booleans: List[str]) -> Dict[str, int]:
     found.update((key, host.facts[key] == "True") for key in booleans if key in host.facts)
     if MEMORY in found:
         found[MEMORY] = total(node.current(), MEMORY) // GIB * GIB
-    # ncpus is often set by hand, and may be more than the host has.
-    return {**found, CPUS: node.natural().physical_cpus or int(amount(host.get("ncpus")))}
+    return {**found, CPUS: host.threads}
 
 
 def _as_bought(measured: Dict[str, int], host: Profile) -> Dict[str, int]:
@@ -93,7 +84,7 @@ def _usual(hosts: List[Dict[str, int]]) -> Dict[str, int]:
 
 
 def host_pattern(names: List[str], is_alone: bool) -> str:
-    """Matches these names, and with any other digits too if no other family has such names."""
+    """Matches these names, and with any other digits too if no other batch has such names."""
     if is_alone:
         choices = [_escaped(form).replace("#", "[0-9]+") for form in sorted(_forms(names))]
     else:

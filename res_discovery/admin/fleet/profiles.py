@@ -86,6 +86,7 @@ class Profile(NamedTuple):
     reports: bool  # Whether it has values from the hook.
     facts: Dict[str, str]
     pools: Dict[str, int] = {}  # How many GPUs it has in each pool, if any.
+    threads: int = 0  # Its real CPUs, since `ncpus` is often set by hand.
 
     def get(self, name: str) -> str:
         """Gives a value, or an empty text if it is unset or neutral."""
@@ -133,7 +134,8 @@ def profile(node: Node, names: SiteNames) -> Profile:
     # A site may have values of its own under a new name.
     reports = any(name in CATALOGUE and not CATALOGUE[name].is_new for name in facts)
     pools = {name: total(vnodes, name) for name in names.pools if total(vnodes, name)}
-    return Profile(node.name, node.is_usable(), reports, facts, pools)
+    threads = node.natural().physical_cpus or int(amount(facts.get("ncpus", "0")))
+    return Profile(node.name, node.is_usable(), reports, facts, pools, threads)
 
 
 def profiles(nodes: List[Node], names: SiteNames) -> List[Profile]:

@@ -87,19 +87,11 @@ def test_what_shows_with_no_expectation(run, values, suspected):
     assert all(re.search(suspected, f"{each['cause']} {each['advice']}") for each in found)
 
 
-def test_every_host_that_has_less_than_most_is_drift(run):
-    less = {f"gpu{n}": with_gpus(count=3, mem="131869500kb", infiniband_ports=1) for n in (1, 2, 3)}
-    more = {f"gpu{n}": with_gpus(infiniband_ports=4) for n in (7, 8)}
-    found = json.loads(run("inventory", family(**less, **more), "--json").stdout)["drift"]
-    assert {(each["resource"], *each["hosts"]) for each in found} == {
-        (name, "gpu1", "gpu2", "gpu3") for name in ("gpu_count", "mem", "infiniband_ports")
-    }
-
-
 def test_a_draft_is_a_config_that_gives_each_host_its_familys_values(run):
     other = {f"gpu{n}": with_gpus(count=2, gpu_model="v100") for n in range(9, 13)}
     odd = {"gpu2": with_gpus(count=3, infiniband_ports=2), "gpu3": {**CPU, "infiniband_ports": 1}}
-    plain = {"n1": CPU, "n2": {**CPU, "mem": "131869500kb"}, "login": CPU, "new1": {"ncpus": 1}}
+    plain = {"n1": CPU, "n2": {**CPU, "mem": "131869500kb"}, "n3": CPU}
+    plain.update(login=CPU, new1={"ncpus": 1})
     hosts = family(**other, **odd, **plain)
     done = run("expect", hosts)
     config = Config(done.stdout.encode())

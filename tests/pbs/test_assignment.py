@@ -221,7 +221,7 @@ def test_a_suspended_job_keeps_its_card_and_gives_back_the_rest(site):
     site.restart_server()
     assert saw(site, submit(site, 1, "-l", "licences=1")) == seen(1)
     late = submit(site)
-    wait_for(lambda: "ngpus" in site.job(late).get("comment", ""), "the scheduler")
+    wait_for(lambda: "Not Running" in site.job(late).get("comment", ""), "the scheduler")
     site.qmgr("set server resources_available.licences=2")
     site.head.run("qsig", "-s", "resume", job)
     wait_for(lambda: site.job(job)["job_state"] == "R", "it to resume")
@@ -615,7 +615,8 @@ def test_a_tasks_text_arrives_whole_and_the_task_is_fenced(site):
     build += ["-lpbs", "-lz"]  # OpenPBS 20's library does not name zlib itself.
     subprocess.run(build, input=SPAWN_WITH_A_BAD_VARIABLE, text=True, check=True)
     assert "said" in site.output(site.submit(script=f"{spawn}"))
-    assert list(site.mom.home.glob("mom_priv/hooks/tmp/*launch*")) == []
+    # PBS keeps each launch's input there for a while.
+    assert site.mom.run("ls", site.mom.home / "mom_priv/hooks/tmp", user=USER, check=False).returncode
 
 
 def test_a_variable_with_a_line_break_passes(site):

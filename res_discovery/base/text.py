@@ -1,19 +1,21 @@
 """Reads text from hosts and people, and makes it fit for PBS and its logs."""
 
-from .hints import List, Optional
+from .hints import List, Optional, Set
 
-SAFE_CHARACTERS = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-")
+SAFE_CHARACTERS = set("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-")
+# PBS can hold these too, so a value that is written in the config keeps them.
+CONFIG_CHARACTERS = SAFE_CHARACTERS | set(" +:/")
 ELEMENT_LIMIT = 255
 LOG_LINE_LIMIT = 2000
 
 
-def safe(text: str) -> str:
-    """Replaces each run of unsafe characters with `_`, since PBS reads a newline as a command."""
-    if not SAFE_CHARACTERS.issuperset(text):
+def safe(text: str, allowed: Set[str] = SAFE_CHARACTERS) -> str:
+    """Replaces each run of other characters with `_`, since PBS reads a newline as a command."""
+    if not allowed.issuperset(text):
         pieces: List[str] = []
         was_safe = True
         for character in text[: 16 * ELEMENT_LIMIT]:
-            is_safe = character in SAFE_CHARACTERS
+            is_safe = character in allowed
             if is_safe or was_safe:
                 pieces.append(character if is_safe else "_")
             was_safe = is_safe

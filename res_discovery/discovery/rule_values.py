@@ -6,6 +6,7 @@ from ..model.report import ABSENT, FAILED, OK, TIMEOUT, Report
 from ..model.values import to_text
 from ..probes.custom import Sources
 from ..rules import site_rules
+from ..rules.matching import comparable
 
 
 def with_rules(report: Report, sources: Sources, fixed: List[str]) -> Report:
@@ -20,7 +21,7 @@ def with_rules(report: Report, sources: Sources, fixed: List[str]) -> Report:
     read = {each for name in ruled for each in sources[name]["inputs"]}
     waiting = read & report.resources.keys() - values.keys()
     texts = {
-        name: to_text(report.resources[name].kind, values[name])
+        name: comparable(report.resources[name].kind, values[name])
         for name in read & values.keys()
         if name in fixed or report.resources[name].probe not in lost
     }

@@ -13,7 +13,7 @@ from ..host.locks import ProbeLock
 from ..model.faults import CHECKS
 from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
 from ..model.resources import ERRORS, Resource
-from ..model.values import Value, clean, is_of_kind
+from ..model.values import Value, clean, clean_written, is_of_kind
 from ..probes import Finding
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
 from ..probes.gpu.keys import ASSIGN, CARDS, GIVABLE, POOLS
@@ -150,11 +150,12 @@ def _values(probes: Dict[str, Outcome], settings: Settings, last_chance: Sequenc
     undecided = [k for k, each in probes.items() if each.status == TIMEOUT and k not in last_chance]
     probed = settings.probed()
     found, fixed = _found(probes, probed, settings)
-    values: Dict[str, Value] = {
-        name: clean(resource.kind, found.get(name))
-        for name, resource in probed.items()
-        if name in fixed or resource.probe not in undecided
-    }
+    values: Dict[str, Value] = {}
+    for name, resource in probed.items():
+        if name in fixed:
+            values[name] = clean_written(resource.kind, found.get(name))
+        elif resource.probe not in undecided:
+            values[name] = clean(resource.kind, found.get(name))
     report = Report(probed, values, probes, undecided=undecided)
     if not any(each.rule_words for each in probed.values()):
         return report

@@ -158,7 +158,7 @@ class Field:
             raise self.expected("a size with its unit, such as 16gb")
         if kind == values.STRING and "," in value:
             raise self.expected("one value, with no comma")
-        cleaned = values.clean(kind, value)
+        cleaned = values.clean_written(kind, value)
         if value and cleaned != value:
             given, published = (values.to_text(kind, each)[:100] for each in (value, cleaned))
             self.warn(f"{given} is published as {published}")

@@ -1,7 +1,7 @@
 """Reads a resource's value from text, cleans it, and writes it for PBS or JSON, by its type."""
 
-from ..base.hints import Any, List, Union
-from ..base.text import safe
+from ..base.hints import Any, List, Set, Union
+from ..base.text import CONFIG_CHARACTERS, SAFE_CHARACTERS, safe
 
 # PBS's own names for them.
 ARRAY = "string_array"
@@ -79,15 +79,20 @@ def is_of_kind(kind: str, value: object) -> bool:
     return type(value) in _TYPES[kind]
 
 
-def clean(kind: str, value: Any) -> Value:
+def clean_written(kind: str, value: Any) -> Value:
+    """Cleans a value that the site has written in its config, and keeps its spelling."""
+    return clean(kind, value, CONFIG_CHARACTERS)
+
+
+def clean(kind: str, value: Any, allowed: Set[str] = SAFE_CHARACTERS) -> Value:
     """Returns the value as it may be published: safe text, no repeats, and within PBS's limits."""
     if value is None:
         return None
     if kind == STRING:
-        return safe(value) or None
+        return safe(value, allowed) or None
     if kind == ARRAY:
         elements, length = [], 0
-        for element in dict.fromkeys(map(safe, filter(None, value))):
+        for element in dict.fromkeys(safe(text, allowed) for text in value if text):
             length += len(element) + 1
             if length > ARRAY_LIMIT:
                 break

@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, List
 from ..model.field import Field
 from ..model.patterns import matches_host
 from ..model.resources import Resource
-from ..model.values import BOOLEAN, NUMBERS, clean, to_text
+from ..model.values import BOOLEAN, NUMBERS, clean_written, to_text
 from ..rules.matching import requests_in
 from ..rules.site_rules import Condition
 
@@ -24,7 +24,7 @@ def read(field: Field, kind: str) -> Dict[str, Any]:
     known = _readable(field.reading.resources)
     inputs: List[Resource] = []
     rules = [_rule(item, kind, known, inputs) for item in items if known]
-    texts = (to_text(kind, clean(kind, rule["then"])) for rule in rules)
+    texts = (to_text(kind, clean_written(kind, rule["then"])) for rule in rules)
     return {
         "rules": rules,
         "inputs": {each.name: each.kind for each in inputs},

@@ -28,10 +28,15 @@ def requests_in(name: str, kind: str, wanted: Any) -> List[str]:
     """Gives the requests that a condition's value stands for. A list means each of its elements."""
     if name == MEMORY:
         wanted = int(wanted * MEMORY_TOLERANCE)
-    return to_text(kind, clean(kind, wanted) if kind in (ARRAY, STRING) else wanted).split(",")
+    return comparable(kind, wanted).split(",")
+
+
+def comparable(kind: str, value: Any) -> str:
+    """Gives the text that a condition compares. In it, `rack 1` and `rack_1` are the same."""
+    return to_text(kind, clean(kind, value) if kind in (ARRAY, STRING) else value)
 
 
 def unmet(name: str, kind: str, have: Any, wanted: Any) -> List[str]:
     """Gives the requests within a condition that a probe's value does not meet."""
-    offered = to_text(kind, have)
+    offered = comparable(kind, have)
     return [each for each in requests_in(name, kind, wanted) if not meets(kind, offered, each)]

@@ -6,7 +6,7 @@ The host and the server's preview both apply them here. They are plain data, kep
 """
 
 from ..base.hints import Any, Dict, List, NamedTuple, Optional
-from ..model.values import ARRAY, Value, clean
+from ..model.values import ARRAY, Value, clean_written
 from .matching import meets
 
 # For each resource, the requests that its value must all meet.
@@ -40,7 +40,7 @@ def apply(source: Dict[str, Any], inputs: Dict[str, str]) -> Verdict:
     value = (
         [word for words in given for word in words] if kind == ARRAY else next(iter(given), None)
     )
-    return Verdict(clean(kind, value), applied, is_sure)
+    return Verdict(clean_written(kind, value), applied, is_sure)
 
 
 def _any_holds(

@@ -126,3 +126,25 @@ def test_or_not_and_and(site):
     config = ["--config", site.folder / "config.json"]
     (obstacle,) = site.json("match", "gpu_model=a100|h100", *config)["chunks"][0]["obstacles"]
     assert obstacle["fix"] == "wants=A100_or_H100"
+
+
+def test_values_keep_their_spelling_and_jobs_reach_them(site):
+    words = {
+        "with_space": "RTX 6000",
+        "with_plus": "H100+",
+        "with_colon": "a:b",
+        "with_slash": "a/b",
+    }
+    custom = {
+        name: {"type": "string", "rules": [{"if": {"hostname": "node2"}, "then": word}]}
+        for name, word in words.items()
+    }
+    every = [{"if": {"hostname": "node2"}, "then": list(words.values())}]
+    site.install(custom={**custom, "every": {"type": "string_array", "rules": every}})
+    site.wait_for_value("node2", "every", ",".join(words.values()))
+    site.restart_server()
+    for name, word in words.items():
+        assert site.nodes()["node2"][name] == word
+        assert site.placement("-l", f'select=1:{name}="{word}":every="{word}"') == {"node2"}
+        assert site.placement("-l", f'nodes=1,{name}="{word}"') == {"node2"}
+    assert site.findings() == {}

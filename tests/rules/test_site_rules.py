@@ -280,3 +280,23 @@ def test_an_operator_in_a_condition_is_explained(text):
 def test_a_wrong_key_of_a_rule_gets_the_right_hint(rule, hint):
     with pytest.raises(ConfigError, match=hint):
         config(**own({**rule, "then": "x"}))
+
+
+@pytest.mark.parametrize("word", ["RTX 6000", "H100+", "gpu:a100", "dc1/row3"])
+def test_a_value_in_the_config_keeps_its_spelling(show, word):
+    keys = {
+        "custom": {
+            "one": {"type": "string", "rules": [{"then": word}]},
+            "rack": {"type": "string", "file": "/none"},
+        },
+        "overrides": {".": {"rack": word}},
+        "expect": {".": {"one": word, "rack": word}},
+    }
+    keys["custom"]["list"] = {
+        "type": "string_array",
+        "rules": [{"if": {"rack": word}, "then": [word]}],
+    }
+    found = show(**keys)["resources"]
+    assert (found["one"], found["rack"], found["list"]) == (word, word, [word])
+    assert found["node_faults"] is None
+    assert Config(keys).warnings == []

@@ -10,7 +10,7 @@ from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE, NGPUS
 from ...discovery.settings import Settings
 from ...model.resources import Resource
-from ...model.values import NEUTRAL, NUMBERS, Value, clean, is_indirect
+from ...model.values import NEUTRAL, NUMBERS, Value, clean_written, is_indirect
 from ...probes.gpu.keys import ASSIGN
 from ...probes.spec import RATING
 from ...rules import definitions as definition_rules
@@ -56,7 +56,10 @@ def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
     for name, resource in settings.resources().items():
         defined = types.get(name.lower(), resource.kind)  # `install` defines what is missing.
         if name in fixed:
-            value, is_single = clean(resource.kind, fixed[name]), name in settings.single_value
+            value, is_single = (
+                clean_written(resource.kind, fixed[name]),
+                name in settings.single_value,
+            )
             texts[name] = publication.text_of(resource, value, defined, is_single)
         elif definition_rules.is_compatible(resource.kind, defined) and name not in unplaced:
             texts[name] = FOUND

@@ -151,7 +151,8 @@ class Config:
     def changed_keys(self) -> Dict[str, Any]:
         """Gives the top-level keys as they are written, less those that have their defaults."""
         usual = strict_json.loads(default_config())
-        return {k: each.value for k, each in self._top.entries().items() if each.value != usual[k]}
+        written = Field(strict_json.loads(self.data, strict_json.Number)).entries()
+        return {key: field.value for key, field in written.items() if field.value != usual.get(key)}
 
     def rules_as_written(self, name: str) -> List[Any]:
         return [rule.as_written() for rule in self._top["custom"][name]["rules"].items()]

@@ -1,12 +1,14 @@
 """A slip is a condition or a rule that is valid, but can never have the effect that was meant."""
 
-from typing import Any, Dict, Iterator, List, Set
+import functools
+from typing import Any, Dict, Iterator, List, Set, Tuple
 
+from ..base.text import safe
 from ..model import patterns
 from ..model.field import Term
 from ..model.resources import Resource
 from ..model.values import ARRAY, STRING
-from ..probes.rules_config import HOSTNAME
+from ..probes.rules_config import HOSTNAME, RULES_LIMIT
 from ..requests import implied, spelling
 from ..rules.matching import meets, requests_in
 from ..rules.site_rules import Condition
@@ -24,7 +26,9 @@ def of_terms(
             yield f'{path}: it has no operators; for OR give a list of conditions, for NOT "unless"'
             continue
         requests = requests_in(resource.name, resource.kind, wanted)
-        words = [each for each in requests if each not in overridden.get(resource.name, ())]
+        written = [*overridden.get(resource.name, ()), *(resource.rule_words or ())]
+        given = [safe(each) for each in written if isinstance(each, str)]
+        words = [each for each in requests if each not in given]
         mistakes = [(word, spelling.of_resource(resource, word)) for word in words]
         for word, mistake in mistakes:
             if mistake:
@@ -48,7 +52,8 @@ def of_rules(name: str, source: Dict[str, Any], known: Dict[str, Resource]) -> I
         if implies(rule["if"], rule["unless"]):
             yield f'{path}: it never applies, as its "unless" holds wherever its "if" does'
         elif source["type"] != ARRAY:
-            stands = [n for n in range(number) if implies(rules[n]["unless"], rule["unless"])]
+            earlier = _rivals(rule, rules[:number], source["inputs"], origins)
+            stands = [n for n in earlier if implies(rules[n]["unless"], rule["unless"])]
             if implies(rule["if"], [each for n in stands for each in rules[n]["if"]]):
                 first = next(
                     n for n in stands if any(implies([k], rules[n]["if"]) for k in rule["if"])
@@ -57,6 +62,24 @@ def of_rules(name: str, source: Dict[str, Any], known: Dict[str, Resource]) -> I
                     f"{path}: rules[{first}] hides it, as the first rule that applies wins; "
                     "put the narrower one first"
                 )
+
+
+def _rivals(
+    rule: Dict[str, Any], earlier: List[Any], kinds: Dict[str, str], origins: Dict[str, str]
+) -> List[int]:
+    """Numbers the earlier rules that could hide this one, as they ask for no other word."""
+    words: Set[str] = set()
+    for condition in rule["if"]:
+        for name in condition.keys() - {HOSTNAME}:
+            words |= _implied_by(origins[name], tuple(condition[name]))
+    of_words = [name for name, kind in kinds.items() if kind in (STRING, ARRAY)]
+    found = []
+    for number, other in enumerate(earlier):
+        for condition in other["if"]:
+            if all(words.issuperset(condition.get(name, ())) for name in of_words):
+                found.append(number)
+                break
+    return found
 
 
 def of_pools(pools: Dict[str, Any], known: Dict[str, Resource]) -> Iterator[str]:
@@ -78,6 +101,11 @@ def of_pools(pools: Dict[str, Any], known: Dict[str, Resource]) -> Iterator[str]
             yield f"gpu.pools.{name}: it also takes the GPUs of {other}, so no job would get those"
 
 
+@functools.lru_cache(maxsize=RULES_LIMIT)
+def _implied_by(origin: str, words: Tuple[str, ...]) -> Set[str]:
+    return implied.by(origin, list(words)) or set(words)
+
+
 def _implies(
     one: Condition, other: Condition, kinds: Dict[str, str], origins: Dict[str, str]
 ) -> bool:
@@ -90,7 +118,10 @@ def _implies(
             if not patterns.covers(wide, narrow):
                 return False
             continue
-        least: Set[str] = implied.by(origins[name], one[name]) or set(one[name])
-        if not all(any(meets(kinds[name], k, request) for k in least) for request in requests):
+        least = _implied_by(origins[name], tuple(one[name]))
+        if kinds[name] in (STRING, ARRAY):
+            if not least.issuperset(requests):
+                return False
+        elif not all(any(meets(kinds[name], k, request) for k in least) for request in requests):
             return False
     return True

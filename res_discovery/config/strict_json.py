@@ -4,7 +4,7 @@ import json
 import re
 
 from ..base.errors import ConfigError
-from ..base.hints import Any, Dict, List
+from ..base.hints import Any, Callable, Dict, List
 from ..base.text import decode_saved
 from ..discovery.settings import CONFIG_LIMIT
 from ..model.field import is_comment
@@ -21,7 +21,23 @@ _CAUSES = (
 )
 
 
-def loads(data: bytes) -> Any:
+class Number(str):
+    """A number, as the file spells it. 12.10 is not 12.1 where it is a version."""
+
+
+def dumps(value: Any) -> str:
+    """Writes JSON on one line, with each Number as it was read."""
+    if isinstance(value, Number):
+        return str(value)
+    if isinstance(value, list):
+        return "[" + ", ".join(map(dumps, value)) + "]"
+    if isinstance(value, dict):
+        members = (f"{json.dumps(key)}: {dumps(member)}" for key, member in value.items())
+        return "{" + ", ".join(members) + "}"
+    return json.dumps(value)
+
+
+def loads(data: bytes, number: Callable[[str], str] = str) -> Any:
     if len(data) > CONFIG_LIMIT:
         raise ConfigError(f"the file is larger than the limit of {CONFIG_LIMIT // 2**20} MiB")
     text = re.sub(r"\r\n?", "\n", decode_saved(data)).rstrip("\x1a")
@@ -31,7 +47,7 @@ def loads(data: bytes) -> Any:
         raise ConfigError("the file is empty; {} gives the defaults")
     try:
         # Numbers stay text: each key then reads them one way, in quotes or not.
-        tree = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+        tree = json.loads(text, parse_int=number, parse_float=number, parse_constant=str)
     except json.JSONDecodeError as error:
         raise _explain(text, error) from None
     except RecursionError:

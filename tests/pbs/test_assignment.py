@@ -483,8 +483,8 @@ int main(int count, char **words) {
 }
 """
 MPIEXEC = {
-    "mpich": "mpiexec.mpich -launcher rsh -launcher-exec {tmrsh} -f $PBS_NODEFILE",
-    "openmpi": "mpiexec.openmpi --mca plm_rsh_agent {tmrsh} --mca btl tcp,self --bind-to none "
+    "mpich": "mpiexec.mpich -launcher rsh -launcher-exec {rsh} -f $PBS_NODEFILE",
+    "openmpi": "mpiexec.openmpi --mca plm_rsh_agent {rsh} --mca btl tcp,self --bind-to none "
     "--hostfile $PBS_NODEFILE",
 }
 
@@ -499,7 +499,11 @@ def test_each_mpi_rank_is_told_of_gpus_that_it_can_open(site, mpi):
     )
     has_daemon = "kill -0 $(cat $CUDA_MPS_PIPE_DIRECTORY/*.pid) && echo daemon $(hostname)"
     rank = write_program(site.work / "rank", f"{site.look}; {has_daemon}")
-    mpiexec = MPIEXEC[mpi].format(tmrsh=site.mom.pbs_exec / "bin/pbs_tmrsh")
+    # Both launchers expect a shell on the other host.
+    rsh = f'host=$1; shift; exec {site.mom.pbs_exec}/bin/pbs_tmrsh "$host" /bin/sh -c "$*"'
+    mpiexec = MPIEXEC[mpi].format(rsh=write_program(site.work / "rsh", rsh))
+    for mom in site.moms:  # MPI looks there for the network's interfaces.
+        write_tree(mom.sysfs, {"class/net/eth0/device": {}, "class/net/lo": {}})
 
     def ranks(on_node1, on_node2):
         select = f"select=1:ngpus={on_node1}:host=node1+1:ngpus={on_node2}:host=node2"
@@ -616,7 +620,9 @@ def test_a_tasks_text_arrives_whole_and_the_task_is_fenced(site):
     subprocess.run(build, input=SPAWN_WITH_A_BAD_VARIABLE, text=True, check=True)
     assert "said" in site.output(site.submit(script=f"{spawn}"))
     # PBS keeps each launch's input there for a while.
-    assert site.mom.run("ls", site.mom.home / "mom_priv/hooks/tmp", user=USER, check=False).returncode
+    assert site.mom.run(
+        "ls", site.mom.home / "mom_priv/hooks/tmp", user=USER, check=False
+    ).returncode
 
 
 def test_a_variable_with_a_line_break_passes(site):

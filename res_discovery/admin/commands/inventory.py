@@ -5,9 +5,10 @@ import functools
 from typing import Dict, Iterator, List, NamedTuple
 
 from ...base.errors import CommandError
+from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.resources import ERRORS
-from ..fleet import comparison, drift, profiles, prometheus, summary, trouble
+from ..fleet import comparison, drift, profiles, prometheus, summary, trouble, wordless
 from ..fleet.drift import Drift
 from ..fleet.profiles import Profile, SiteNames, grouped
 from ..fleet.reservations import Stuck, on_degraded_hosts
@@ -74,15 +75,15 @@ def run(arguments: argparse.Namespace) -> Result:
         return Result({}, prometheus.metrics(profiles.profiles(cluster, names), names))
     if arguments.csv:
         return Result({}, _csv([profiles.profile(node, names) for node in cluster], names))
-    found = _overview(profiles.profiles(cluster, names), names, config.places())
+    found = _overview(profiles.profiles(cluster, names), names, config)
     if not arguments.source:
         found = found._replace(reservations=on_degraded_hosts(cluster, names))
     is_odd = found.errors or found.no_values or found.drift or found.faults or found.suspected
     return Result(as_json(found), _describe(found, names), FINDING if is_odd else SUCCESS)
 
 
-def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Overview:
-    groups = {name: profiles.groups(hosts, names.to_catalogue(name)) for name in places}
+def _overview(hosts: List[Profile], names: SiteNames, config: Config) -> _Overview:
+    groups = {name: profiles.groups(hosts, names.to_catalogue(name)) for name in config.places()}
     reporting = [host for host in hosts if host.reports]
     drifts = drift.find(reporting)
     keys = sorted({key for host in reporting for key in host.facts})
@@ -97,7 +98,7 @@ def _overview(hosts: List[Profile], names: SiteNames, places: List[str]) -> _Ove
         drift=[odd._replace(resource=names.to_server(odd.resource)) for odd in drifts],
         degraded=[host.name for host in reporting if trouble.is_degraded(host)],
         faults=trouble.reported(reporting),
-        suspected=trouble.suspected(reporting),
+        suspected=trouble.suspected(reporting) + wordless.troubles(reporting, config.shared, names),
     )
 
 

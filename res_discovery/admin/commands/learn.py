@@ -6,7 +6,10 @@ import json
 from typing import Any, Dict, Iterator, List
 
 from ...base.errors import CommandError
+from ...config import strict_json
+from ...config.file import Config
 from ...model.field import nearest
+from ...probes.custom import SOURCES
 from ..fit.columns import Columns
 from ..fleet.lessons import Fleet, Lesson
 from ..fleet.profiles import grouped
@@ -35,12 +38,13 @@ def run(arguments: argparse.Namespace) -> Result:
     columns = Columns(cluster, {})
     names = list(dict.fromkeys(map(columns.spelt, arguments.names)))
     kinds = {
-        name: types.get(name.lower()) or _kind(name, columns) for name in _known(names, columns)
+        name: _installed_kind(name, config) or types.get(name.lower()) or _kind(name, columns)
+        for name in _known(names, columns)
     }
     fleet = Fleet(cluster, config, types, names)
     lessons = [fleet.lesson(name, kind) for name, kind in kinds.items()]
     document: Dict[str, Any] = {
-        "custom": {each.name: each.source for each in lessons if each.source["rules"]},
+        "custom": {each.name: _as_json(each.source) for each in lessons if each.source["rules"]},
         "disagree": as_json([host for each in lessons for host in each.disagree]),
         "unexplained": as_json([word for each in lessons for word in each.unexplained]),
         "warnings": fleet.warnings + [warning for each in lessons for warning in each.warnings],
@@ -49,10 +53,17 @@ def run(arguments: argparse.Namespace) -> Result:
     is_odd = document["disagree"] or document["unexplained"] or document["warnings"]
     # With the rest of the site's config, so that installing the draft loses nothing.
     rest = config.changed_keys()
-    kept = {k: each for k, each in rest.pop("custom", {}).items() if k not in document["custom"]}
-    entries = [*(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in kept.items())]
+    entries = []
+    for name, source in (rest.pop("custom", None) or {}).items():
+        if name not in document["custom"]:
+            entries.append(f"{json.dumps(name)}: {strict_json.dumps(source)}")
     lines = as_config_lines("custom", [*entries, *_entries(lessons, fleet)], rest)
     return Result(document, lines, FINDING if is_odd else SUCCESS)
+
+
+def _as_json(source: Dict[str, Any]) -> Any:
+    """An installed rule's whole numbers are numbers again. Others stay text, as 12.10 must."""
+    return json.loads(strict_json.dumps(source), parse_float=str)
 
 
 def _known(names: List[str], columns: Columns) -> List[str]:
@@ -60,6 +71,10 @@ def _known(names: List[str], columns: Columns) -> List[str]:
         hint = f"; did you mean {nearest(name, columns.names)}?" if columns.names else ""
         raise CommandError(f"no host has a value for {name}{hint}")
     return names
+
+
+def _installed_kind(name: str, config: Config) -> str:
+    return str(config.shared[SOURCES].get(name, {}).get("type", ""))
 
 
 def _kind(name: str, columns: Columns) -> str:
@@ -84,9 +99,9 @@ def _entries(lessons: List[Lesson], fleet: Fleet) -> Iterator[str]:
         if by_name:
             how = "add its rules to the entry after it" if rules else "take the # out of its name"
             yield _remark(f"the next entry is a comment; to keep those by host name, {how}")
-            yield _entry("#" + lesson.name, kind, by_name)
+            yield _entry("#" + lesson.name, {"type": kind, "rules": by_name})
         if rules:
-            yield _entry(lesson.name, kind, rules)
+            yield _entry(lesson.name, lesson.source)
 
 
 def _disagreements(lesson: Lesson) -> Iterator[str]:
@@ -105,6 +120,9 @@ def _remark(text: str) -> str:
     return f'"#": {json.dumps(text)}'
 
 
-def _entry(name: str, kind: str, rules: List[Dict[str, object]]) -> str:
-    lines = ",".join(f"\n  {json.dumps(rule)}" for rule in rules)
-    return f'{json.dumps(name)}: {{"type": "{kind}", "rules": [{lines}]}}'
+def _entry(name: str, source: Dict[str, Any]) -> str:
+    """Writes an entry of `custom`, with a line for each rule."""
+    others = {key: value for key, value in source.items() if key != "rules"}
+    start = strict_json.dumps(others)[:-1]
+    lines = ",".join(f"\n  {strict_json.dumps(rule)}" for rule in source["rules"])
+    return f'{json.dumps(name)}: {start}, "rules": [{lines}]}}'

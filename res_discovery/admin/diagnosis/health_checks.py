@@ -5,7 +5,7 @@ from typing import Iterator
 from ...health import words
 from ...model.faults import DEGRADED, GPU_DEGRADED
 from ..change import cyclecloud, gate_cover, job_hooks, ownership
-from ..fleet import reservations, trouble
+from ..fleet import reservations, trouble, wordless
 from ..pbs import server
 from ..ui.ranges import compact
 from ..ui.terminal import abridge, count
@@ -34,6 +34,8 @@ def hosts(now: Situation) -> Iterator[Check]:
         more = (f"# {line}" for line in trouble.advice_on_pools([each], bool(now.names.pools)))
         found.append(check._replace(fix=[*check.fix, *more]))
     yield from found or [Check("health", OK, "no host has a fault")]
+    for each in wordless.troubles(ours, now.config.shared, now.names):
+        yield _check("rules", WARN, each)
     for stuck in reservations.on_degraded_hosts(now.nodes, now.names):
         yield Check("reservations", WARN, str(stuck), stuck.fix)
 

@@ -1,10 +1,10 @@
 """Drafts the rules that give back a resource's hand-set values, from the hosts' hardware."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from ...model.resources import Resource
-from ...model.values import ARRAY, BOOLEAN, FLOAT, LONG, parse
+from ...model.values import ARRAY, BOOLEAN, FLOAT, LONG, STRING, parse
 from ...rules.matching import meets, requests_in
 from . import traits
 from .profiles import grouped
@@ -15,6 +15,7 @@ from .traits import Meaning, Trait
 # Like hosts count as this many at most, so that a large kind does not drown a small one.
 _MOST_VOTES = 5
 _WRONG_SHARE = 0.25
+_COST_OF_ONE_TERM = 1.5
 # A word that is no rule's may have this many hosts, and still be a slip.
 FEW = 2
 Rule = Dict[str, Any]
@@ -45,23 +46,28 @@ class Hardware:
             start += votes
         self.everything = 2**start - 1
         samples = [(facts[hosts[0]], kind.bits) for kind, hosts in self.kinds.items()]
-        by_text = {key: grouped((each[key], bits) for each, bits in samples) for key in known}
+        self._by_element: Dict[str, Dict[str, int]] = {key: defaultdict(int) for key in known}
+        for sample, bits in samples:
+            for key in known:
+                for element in sample[key].split(","):
+                    self._by_element[key][element] |= bits
         found = {trait for kind in alike for of_a_fact in kind for trait in of_a_fact}
         ordered = sorted(found, key=lambda each: (each.key, str(each.wanted), each.cost))
         having = {
             # One host's CPU target that is another's ancestor is a little less apt.
-            trait._replace(cost=trait.cost + 0.1 * len(dearer)): sum(
-                sum(bits) for text, bits in by_text[trait.key].items() if self._has(trait, text)
-            )
+            trait._replace(cost=trait.cost + 0.1 * len(dearer)): self._kinds_with(trait)
             for trait, *dearer in grouped(((k.key, k.wanted), k) for k in ordered).values()
         }
         # Of two that do as well, the search takes the first, which had better be the narrower.
         self.having = dict(sorted(having.items(), key=lambda pair: size(pair[1])))
+        self.by_name = grouped((name, trait) for trait in self.having for name in trait.names)
 
-    def _has(self, trait: Trait, text: str) -> bool:
-        kind = self.known[trait.key].kind
-        wanted = parse(kind, str(trait.wanted))
-        return all(meets(kind, text, each) for each in requests_in(trait.key, kind, wanted))
+    def _kinds_with(self, trait: Trait) -> int:
+        kind, by_element = self.known[trait.key].kind, self._by_element[trait.key]
+        request = requests_in(trait.key, kind, parse(kind, str(trait.wanted)))[0]
+        if kind in (ARRAY, STRING):
+            return by_element.get(request, 0)
+        return sum(bits for text, bits in by_element.items() if meets(kind, text, request))
 
 
 class _Word:
@@ -69,7 +75,7 @@ class _Word:
 
     def __init__(self, name: str, text: str, counts: Dict[Kind, int], hardware: Hardware) -> None:
         self.text, self.counts, self.hardware = text, counts, hardware
-        self.meaning = Meaning(name, text, list(hardware.having))
+        self.meaning = Meaning(name, text, hardware.by_name)
         named = 0
         for trait in self.meaning.named:
             named |= hardware.having[trait]
@@ -82,7 +88,10 @@ class _Word:
         wanted, unwanted = self.wanted & ~taken, self.unwanted & ~taken
         if not self._is_near(wanted):
             return None
-        terms = self._terms(wanted | unwanted)
+        plain = self._plainly(wanted, unwanted)
+        if plain and (unwanted or not taken or self.meaning.named):
+            return plain
+        terms = self._terms(wanted | unwanted, self.hardware.having)
         # One search would take the single term that covers most, however odd.
         tries = [[k for k in terms if k.trait in self.meaning.named], terms]
         tries.append([k for k in terms if k.trait.key == "gpu_model" and k.is_wanted])
@@ -93,6 +102,20 @@ class _Word:
         best = min(covers, key=lambda each: each.cost)
         return best if self._is_near(best.hosts & ~taken) else None
 
+    def _plainly(self, wanted: int, unwanted: int) -> Optional[Cover]:
+        """Finds an exact cover that no `unless` could better, from the word's own hosts' traits.
+
+        That spares most words the full search, whose cost grows with the number of kinds.
+        """
+        if self.meaning.is_negation:
+            return None
+        own = {trait: hosts for trait, hosts in self.hardware.having.items() if hosts & wanted}
+        terms = [term for term in self._terms(wanted | unwanted, own) if term.is_wanted]
+        found = cover(terms, wanted, unwanted)
+        is_exact = found.hosts & (wanted | unwanted) == wanted
+        limit = 0 if self.meaning.named else _COST_OF_ONE_TERM
+        return found if is_exact and found.cost <= limit else None
+
     def _is_near(self, picked: int) -> bool:
         """Says whether those hosts are the word's, but for a few mistakes."""
         right = sum(n for kind, n in self.counts.items() if kind.bits & picked)
@@ -102,10 +125,10 @@ class _Word:
         is_close = wrong <= max(FEW, total * _WRONG_SHARE)
         return 0 < right >= wrong and (is_close or bool(self.meaning.named))
 
-    def _terms(self, judged: int) -> List[Term]:
+    def _terms(self, judged: int, having: Dict[Trait, int]) -> List[Term]:
         meaning, terms = self.meaning, []
         is_named = meaning.named and not meaning.is_negation
-        for trait, hosts in self.hardware.having.items():
+        for trait, hosts in having.items():
             if hosts & judged == judged and not (meaning.is_related(trait) or meaning.is_negation):
                 continue  # It is true of every host, and only by chance of the word's.
             for is_wanted, cost in meaning.costs(trait).items():

@@ -8,12 +8,15 @@ from ...config import strict_json
 from ...config.file import Config
 from ...model import values
 from ...model.faults import MEASURED
+from ...model.field import Field
 from ...model.resources import Resource
+from ...probes import custom_config
 from ...probes.custom import SOURCES
+from ...probes.rules_config import HOSTNAME
 from ...requests import spelling
 from ...rules import site_rules
 from ..pbs.nodes import Node
-from . import learning, rule_inputs, traits
+from . import learning, rule_inputs, traits, wordless
 from .expectations import host_pattern
 from .learning import Hardware, Rule
 from .profiles import BLANK, grouped
@@ -21,6 +24,7 @@ from .rule_inputs import key_of
 
 _OF_HARDWARE = {"exists", "disk_type", "capacity"}  # Among the sources of `custom`.
 _TRIAL_NAME = "learnt_resource"
+_NGPUS = 'ngpus takes no rules; to have the hook count it, add "gpu": {"set_ngpus": true}'
 _LACKING = (
     "the hosts have no {} from the hook, so do not trust this draft. If the config renames that, "
     'give --config. If "publish" leaves it out, take "publish" out and install first.'
@@ -57,9 +61,12 @@ class Fleet:
     ) -> None:
         self.config, settings = config, config.shared
         own = [k for k, source in settings[SOURCES].items() if source.keys() & _OF_HARDWARE]
+        whole = rule_inputs.published_whole(settings, types)
+        # An installed rule may read more than a learnt one does.
+        self.all_facts = {node.name: rule_inputs.on_server(node, whole) for node in nodes}
         published = {
             name: each
-            for name, each in rule_inputs.published_whole(settings, types).items()
+            for name, each in whole.items()
             if (each.origin in (*traits.FACTS, "gpu_mem") or name in own) and name not in names
         }
         published = {k: each for k, each in published.items() if not _is_hand_set(each, nodes)}
@@ -79,11 +86,17 @@ class Fleet:
         self.warnings = [_LACKING.format(lacking)] if lacking else []
 
     def lesson(self, name: str, kind: str) -> Lesson:
+        if name.lower() == "ngpus":
+            return Lesson(name, {"type": kind, "rules": []}, [], [], [_NGPUS])
         texts = {host: hand_set(node, name) for host, node in self.nodes.items()}
         words_of = {host: _words(kind, text) for host, text in texts.items()}
         rules, explained = learning.draft(name, kind, words_of, self.hardware)
         source = {"type": kind, "rules": rules}
-        given = self._applied(source) if rules else {host: [] for host in texts}
+        installed = self._installed(name)
+        if installed:
+            source = self._extended(installed, rules, words_of)
+            explained += self.config.resources()[name].rule_words or ()
+        given = self._applied(source, words_of)
         disagree = {
             host: Disagreement(host, name, texts[host] or None, ",".join(given[host]) or None)
             for host, words in words_of.items()
@@ -97,39 +110,83 @@ class Fleet:
             for word, hosts in others.items()
             if len(hosts) > learning.FEW or not disagree.keys() >= set(hosts)  # Else it is a slip.
         ]
-        return Lesson(
-            name, source, list(disagree.values()), unexplained, self._warnings(name, source)
-        )
+        lesson = Lesson(name, source, list(disagree.values()), unexplained, [])
+        return self._checked(lesson, given)
+
+    def _installed(self, name: str) -> Optional[Dict[str, Any]]:
+        """Gives the config's entry for the resource, as it is written, if that has rules."""
+        if "rules" not in self.config.shared[SOURCES].get(name, ()):
+            return None
+        entry = self.config.changed_keys()["custom"][name]
+        return {**entry, "rules": [item.value for item in Field(entry["rules"]).items()]}
+
+    def _extended(
+        self, installed: Dict[str, Any], learnt: List[Rule], words_of: Dict[str, List[str]]
+    ) -> Dict[str, Any]:
+        """Keeps every installed rule, and adds learnt ones for the words that those do not give."""
+        kind, given = installed["type"], self._applied(installed, words_of)
+        missing = set()
+        for host, words in words_of.items():
+            if kind == values.ARRAY or not given[host]:
+                missing.update(set(words) - set(given[host]))
+        added = []
+        for rule in learnt:
+            if kind == values.ARRAY:
+                rule = {**rule, "then": [word for word in rule["then"] if word in missing]}
+            if rule["then"] and (kind == values.ARRAY or str(rule["then"]) in missing):
+                added.append(rule)
+        return {**installed, "rules": installed["rules"] + added}
 
     def _with(self, name: str, source: Dict[str, Any]) -> Config:
         tree = strict_json.loads(self.config.data)
         tree["custom"] = {**(tree.get("custom") or {}), name: source}
-        return Config(json.dumps(tree).encode())
+        return Config(tree)
 
-    def _applied(self, source: Dict[str, Any]) -> Dict[str, List[str]]:
-        """Gives each host's words, from the rules as the hook would read and apply them."""
-        read = self._with(_TRIAL_NAME, source).shared[SOURCES][_TRIAL_NAME]
-        keys = {each.name: key for key, each in self.hardware.known.items()}
-        names = list(read["inputs"])
-        alike = grouped((tuple(each[keys[k]] for k in names), h) for h, each in self.facts.items())
+    def _applied(
+        self, source: Dict[str, Any], words_of: Dict[str, List[str]]
+    ) -> Dict[str, List[str]]:
+        """Gives each host's words by these rules, or its present ones where only it can tell."""
+        if not source["rules"]:
+            return {host: [] for host in words_of}
+        settings = self._with(_TRIAL_NAME, source).shared
+        read, resources = settings[SOURCES][_TRIAL_NAME], settings.all_resources()
+        keys = {
+            name: key_of(resources[name]) if name in resources else name for name in read["inputs"]
+        }
+        reads_names = HOSTNAME in json.dumps(source["rules"])
+        verdicts: Dict[str, site_rules.Verdict] = {}
         found = {}
-        for inputs, hosts in alike.items():
-            value = site_rules.apply(read, dict(zip(names, inputs))).value
-            text = values.to_text(source["type"], value)
-            found.update(dict.fromkeys(hosts, _words(source["type"], text)))
+        for host, node in self.nodes.items():
+            facts = self.all_facts[host]
+            inputs = {name: facts[key] for name, key in keys.items() if key in facts}
+            case = host if reads_names else str(inputs)
+            if case not in verdicts:
+                here = custom_config.for_host(read, node.natural().name) if reads_names else read
+                verdicts[case] = site_rules.apply(here, inputs)
+            text = values.to_text(source["type"], verdicts[case].value)
+            found[host] = _words(source["type"], text) if verdicts[case].is_sure else words_of[host]
         return found
 
     def _by_name(self, kind: str, word: str, hosts: List[str]) -> Rule:
         pattern = host_pattern([self.nodes[host].natural().name for host in hosts], is_alone=False)
         return {"if": {"hostname": pattern}, "then": learning.as_then(kind, word)}
 
-    def _warnings(self, name: str, source: Dict[str, Any]) -> List[str]:
-        """Says what `check-config` would, as of a name that is taken or a word with a space."""
+    def _checked(self, lesson: Lesson, given: Dict[str, List[str]]) -> Lesson:
+        """Adds what `check-config` would say. Rules that would make it invalid are taken out."""
+        name, source = lesson.name, lesson.source
+        if not source["rules"]:
+            return lesson
         try:
-            found = self._with(name, source).warnings if source["rules"] else []
+            config = self._with(name, source)
         except ConfigError as error:
-            return [str(error)]
-        return [each for each in found if each not in self.config.warnings]
+            return lesson._replace(source={**source, "rules": []}, warnings=[str(error)])
+        earlier = self.config.warnings
+        warnings = [warning for warning in config.warnings if warning not in earlier]
+        if self._installed(name):
+            models = {host: facts.get("gpu_model", "") for host, facts in self.facts.items()}
+            gaps = wordless.models(config.shared, name, models, given)
+            warnings += [wordless.describe(name, *gap) for gap in gaps.items()]
+        return lesson._replace(warnings=warnings)
 
 
 def _is_hand_set(resource: Resource, nodes: List[Node]) -> bool:
@@ -161,4 +218,4 @@ def _differs(kind: str, words: List[str], given: List[str], explained: List[str]
 def _meant(kind: str, words: List[str]) -> Tuple[Any, ...]:
     """The order of an array does not count, nor the unit of a size."""
     kind = values.STRING if kind == values.ARRAY else kind
-    return tuple(values.clean(kind, values.parse(kind, word)) for word in sorted(words))
+    return tuple(values.clean_written(kind, values.parse(kind, word)) for word in sorted(words))

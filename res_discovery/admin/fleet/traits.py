@@ -35,7 +35,7 @@ _OF_THE_SITES_OWN = (STORAGE, 1.3)
 # What a resource's name or value has in it when it is about that subject.
 _SUBJECTS = {
     GPU: "gpu|accel|cuda|card|vram",
-    CPU: "cpu|arch|proc|core",
+    CPU: "cpu|arch|proc|core|chip",
     MEMORY: "mem|fat",
     NETWORK: r"\bib\b|net|fabric|interconnect",
     SYSTEM: r"\bos\b|distro|image",
@@ -48,6 +48,7 @@ _NICKNAMES = {
     **{"skylake_avx512": "skylake sky skl skx", "cascadelake": "cascade clx cas", "icelake": "icx"},
     **{"sapphirerapids": "spr", "broadwell": "bdw bro", "haswell": "hsw has"},
     **{"neoverse_v2": "grace", "avx512f": "avx512", "amx_tile": "amx", "infiniband": "ib"},
+    **{"amd": "epyc", "intel": "xeon"},
 }
 # Each value of these includes the lower ones, so `unless` a higher one makes it exact.
 _LADDERS = ("cpu_arch", "gpu_cap", "gpu_mem_min", MEMORY)
@@ -112,7 +113,20 @@ def _names(key: str, word: str) -> FrozenSet[str]:
         names.add("cc" + tokens[-1])
     if key == "gpu_model" and len(tokens) == 2 and tokens[0].isalpha():  # a6000 for rtx_a6000
         names.add(tokens[1])
+    if key == "cpu_model" or (key == "gpu_model" and tokens[0].isalpha()):
+        names.update(_model_numbers(tokens))
     return frozenset(names)
+
+
+def _model_numbers(tokens: List[str]) -> List[str]:
+    """Lists the parts of a model's name that have its number: 6248, gold6248, 2680v4 or 2080ti."""
+    return [run for run in _runs(tokens) if re.search("[0-9]{4}", run)]
+
+
+def _runs(tokens: List[str]) -> Set[str]:
+    """Joins each stretch of adjacent tokens."""
+    ends = range(len(tokens) + 1)
+    return {"".join(tokens[start:end]) for end in ends for start in range(end)}
 
 
 def _tokens(text: str) -> List[str]:
@@ -122,11 +136,11 @@ def _tokens(text: str) -> List[str]:
 class Meaning:
     """What a resource's name and one of its values suggest that the value stands for."""
 
-    def __init__(self, name: str, word: str, traits: List[Trait]) -> None:
+    def __init__(self, name: str, word: str, by_name: Dict[str, List[Trait]]) -> None:
+        """`by_name` has the cluster's traits under each of their names."""
         tokens = _tokens(name if word == "True" else word)[:8]
-        ends = range(len(tokens) + 1)
-        runs = {"".join(tokens[start:end]) for end in ends for start in range(end)}
-        self.named: Set[Trait] = {each for each in traits if each.names & runs}
+        runs = _runs(tokens).union(re.findall("[0-9]{4}[a-z]*", " ".join(tokens)))
+        self.named: Set[Trait] = {trait for run in runs for trait in by_name.get(run, ())}
         self.is_negation = tokens[0] in ("no", "non", "not")
         said = " ".join(_tokens(f"{name} {word}"))
         self.subjects = {subject for subject, signs in _SUBJECTS.items() if re.search(signs, said)}

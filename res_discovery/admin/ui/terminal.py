@@ -9,6 +9,7 @@ import threading
 import time
 from typing import Iterable, List, Mapping, Optional, Sequence
 
+from ...config import strict_json
 from .ranges import compact
 
 BOLD, RED, GREEN, YELLOW, FAINT = 1, 31, 32, 33, 2
@@ -88,7 +89,7 @@ def section(title: str, rows: _Rows, colours: Optional[Mapping[str, int]] = None
 
 def as_config_lines(key: str, members: Iterable[str], rest: Mapping[str, object] = {}) -> List[str]:
     """Writes a whole config: the `rest`, and a section from the JSON text of its members."""
-    others = [f"  {json.dumps(name)}: {json.dumps(value)}," for name, value in rest.items()]
+    others = [f"  {json.dumps(name)}: {strict_json.dumps(value)}," for name, value in rest.items()]
     body = [f"    {line}" for line in ",\n".join(members).splitlines()]
     return ["{", *others, f'  "{key}": {{', *body, "  }", "}"]
 

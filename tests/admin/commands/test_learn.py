@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -9,6 +10,7 @@ from res_discovery.config.file import Config
 
 from ... import generated_sites
 from ...generated_sites import HIDDEN, hardware, labeller, when
+from ...support import CASES, needs_cases
 
 
 @pytest.fixture
@@ -203,7 +205,7 @@ def test_it_speaks_the_sites_names_and_reads_its_disks(learn, admin):
     [
         ("vntype", "t4", "PBS or one of its hooks already owns the name vntype"),
         ("gpu_driver", "t4", 'to take it over, leave it out of "publish"'),
-        ("word", "Tesla T4", "Tesla T4 is published as Tesla_T4"),
+        ("word", "T4(old)", "T4(old) is published as T4_old_"),
     ],
 )
 def test_it_says_what_the_hook_could_not_take_over(learn, name, word, warning):
@@ -261,3 +263,67 @@ def test_it_says_when_the_server_lacks_the_hooks_model(learn, model):
     found = learn([(3, {k: value for k, value in host.items() if value is not None})], "word")
     assert ("no gpu_model from the hook" in found["warnings"][0], learn.status) == (True, 1)
     assert "gpu_model" not in json.dumps(found["custom"])
+
+
+@needs_cases
+def test_a_value_that_is_part_of_the_cpus_model_is_learnt_from_that(admin):
+    found = admin.json("learn", "chip_type", "--from", CASES / "learn-wrong-fact/nodes.txt")
+    assert sorted(rules_of(found), key=str) == [
+        when(number, cpu_model=f"intel_xeon_gold_{number}") for number in ("6238r", "6240", "6248")
+    ]
+
+
+@pytest.mark.parametrize("word", ["epyc7763", "E5-2680v4", "Gold_6230", "xeon8358"])
+def test_however_that_part_is_spelt(learn, word):
+    number = re.search("[0-9]{4}", word)[0]
+    cpu = next(k for k, (_, model, _) in generated_sites.CPUS.items() if number in model)
+    site = [some(3, word, "tag", cpu=cpu, card="t4", gib=512), some(3, cpu="zen2")]
+    (rule,) = rules_of(learn(site, "tag"))
+    assert rule["if"]["cpu_model"] == generated_sites.CPUS[cpu][1]
+
+
+INSTALLED = [
+    when("V100", gpu_model="v100"),
+    {"#": "on loan", **when("LOAN", hostname="^n2$", cuda_version=12)},
+    when("A100", gpu_model="a100", gpu_count=4),
+]
+
+
+@pytest.mark.parametrize("new_word", [None, "H100"])
+def test_installed_rules_stay_and_a_new_model_is_named(learn, admin, new_word):
+    config = admin.config(custom={"word": {"type": "string", "rules": INSTALLED}})
+    site = [some(1, "odd", card="v100"), some(3, "A100", card="a100_40")]
+    found = learn([*site, some(2, new_word, card="h100")], "word", *config)
+    added = [when("H100", gpu_model="h100")] if new_word else []
+    assert json.loads(learn.printed)["custom"]["word"]["rules"] == rules_of(found)
+    assert rules_of(found) == INSTALLED + added
+    assert [(each["host"], each["usual"]) for each in found["disagree"]] == [("n1", "V100")]
+    gap = "no rule gives word a value for gpu_model=h100, on n[5-6]"
+    assert found["warnings"] == ([] if new_word else [gap])
+
+
+def test_the_draft_is_a_valid_config_that_keeps_the_rest_as_written(learn, tmp_path):
+    text = '{"custom": null, "timeout": 30, "overrides": {"^x": {"cuda_version": 12.10}}}'
+    (tmp_path / "site.json").write_text(text)
+    site = [(3, {**hardware(card="t4"), "word": "T4", "ngpus": 4, "vntype": "t4"}), some(3)]
+    found = learn(site, "word", "ngpus", "vntype", "--config", tmp_path / "site.json")
+    assert list(Config(learn.printed).shared.custom) == list(found["custom"]) == ["word"]
+    assert '"timeout": 30,' in learn.printed
+    assert '"cuda_version": 12.10}' in learn.printed
+    assert '"set_ngpus": true' in found["warnings"][0]
+
+
+def test_doctor_and_inventory_name_a_gpu_host_with_no_word_until_their_rule_is_added(admin, server):
+    rules = [when("A100", gpu_model="a100")]
+    admin.install(custom={"gpu_type": {"type": "string", "rules": rules}})
+    server.report("node1", gpu_model="a100", gpu_type="A100")
+    server.report("node2", gpu_type="None")
+    (suspect,) = admin.json("inventory", "--config", server.home / "site.json")["suspected"]
+    assert (suspect["hosts"], suspect["fault"]) == (["node2"], "no_word")
+    check = admin.findings()["rules"]
+    assert check["detail"] == "node2: no rule gives gpu_type a value for gpu_model=v100"
+    rules.append(json.loads(re.search(r"\{.*\}", check["fix"][0])[0]))
+    custom = {"gpu_type": {"type": "string", "rules": rules}}
+    assert labeller(custom)(hardware(card="v100")) == {"gpu_type": "V100"}
+    admin.install(custom=custom)
+    assert "rules" not in admin.findings()

@@ -61,6 +61,8 @@ def of_script(text: str) -> Options:
                     if not letter or (letter == "l" and re.search("^,|,,|,$|&", value)):
                         raise ValueError(f"cannot read {value!r}")
                     if letter == "l":
+                        value, complaint = _without_quoted_commas(line, value)
+                        refusal = refusal or complaint
                         resources = {**dict(reversed(_resources(value))), **resources}
                     elif letter == "q":
                         queue = value
@@ -71,6 +73,18 @@ def of_script(text: str) -> Options:
     if any(line.lstrip().startswith(DIRECTIVE) for line in lines):
         notes.append(f"qsub ignores the {DIRECTIVE} lines after the script's first command")
     return Options(resources, queue, notes, refusal)
+
+
+def _without_quoted_commas(line: str, value: str) -> Tuple[str, str]:
+    """Gives a directive's -l value as it was meant, and why qsub refuses it as it is written."""
+    complaint = ""
+    for name, _, words in re.findall(r"""([\w-]+)=(["'])([^"'=]*,[^"'=]*)\2""", line):
+        if f"{name}={words}" in value:  # The quotes are gone from it.
+            meant = name + "=" + "|".join(word.strip() for word in words.split(","))
+            value = value.replace(f"{name}={words}", meant)
+            complaint = f"qsub drops the quotes in a {DIRECTIVE} line, so it refuses the comma; "
+            complaint += f"write {meant}"
+    return value, complaint
 
 
 def _words(text: str, start: str = "") -> List[str]:

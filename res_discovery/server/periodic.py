@@ -13,8 +13,8 @@ from typing import Any, Dict, List, Tuple
 
 from ..base import pbs_paths, processes
 from ..base.text import printable
-from ..model.faults import DEGRADED
-from ..model.resources import INSTALLATION
+from ..model.faults import DEGRADED, FAULTS
+from ..model.resources import ERRORS, INSTALLATION
 from ..model.site_facts import SiteFacts
 from ..model.values import text_of_pbs_value
 from ..rules import consumables, definitions, scheduling
@@ -54,6 +54,7 @@ class _Run:
                 self.log(problem)
         asked_by = self.identity() if saving else ()
         now = Record(values, saving, asked_by, holds, cycle_is_due, self.problems, released)
+        now = now._replace(before_fault=self.values_before_faults(last, values))
         if now != last:
             record.write(self.server_priv, now)
         if not saving:
@@ -67,6 +68,16 @@ class _Run:
                 text = text_of_pbs_value(value, self.types[name.lower()])
                 texts[name] = sys.intern(text)  # The record then holds each long value once.
         return texts
+
+    def values_before_faults(self, last: Record, values: Values) -> Values:
+        """A host withdraws what has failed, so only this can tell `offers` what kind it is."""
+        faults = self.site.health_names.get(FAULTS, FAULTS)
+        found = {}
+        for vnode, texts in values.items():
+            if texts.get(faults, "None") == "None" and texts.get(ERRORS, "None") == "None":
+                continue
+            found[vnode] = last.before_fault.get(vnode, last.values.get(vnode, {}))
+        return found
 
     def save(self, changed: List[str], last: Record) -> List[str]:
         """PBS saves a whole vnode when a server's hook sets a value, but not when a host's does."""

@@ -19,6 +19,8 @@ class Record(NamedTuple):
     problems: List[str] = []
     # The consumables that it has added to those which a suspended job gives back.
     released: List[str] = []
+    # For each vnode that has a fault, the values that it had before.
+    before_fault: Values = {}
 
 
 def read(server_priv: str) -> Record:

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from res_discovery.rules.sched_config import Scheduler
-from res_discovery.server import news, periodic, schedulers
+from res_discovery.server import news, periodic, record, schedulers
 
 from ..job_double import HOOKS
 from ..pbs_double import Pbs
@@ -221,3 +221,13 @@ def test_a_consumable_that_the_site_defines_later_is_given_back_at_a_suspension(
     assert period.commands == ["set server restrict_res_to_release_on_suspend+=Scratch"]
     period()
     assert period.commands == []
+
+
+def test_a_hosts_values_are_remembered_for_as_long_as_it_has_a_fault(period, tmp_path):
+    def remembered(**values):
+        period({"n1": values})
+        return record.read(f"{tmp_path}/server_priv").before_fault
+
+    assert remembered(os="el9") == {}
+    assert remembered(os="None", **LOST) == remembered(os="el8", **LOST) == {"n1": {"os": "el9"}}
+    assert remembered(os="el8") == {}

@@ -1,14 +1,18 @@
 """The values that a new config will give, as far as the server can know them."""
 
-from typing import Dict, List, Optional
+from typing import Any, Dict, List, Optional
 
 from ...config.file import Config
 from ...discovery.catalogue import PROBES
 from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import MEASURED
+from ...model.key import Key
 from ...model.resources import Resource
+from ...probes.cpu import FLAG_FILTER
 from ...probes.custom import CUSTOM_PREFIX, SOURCES
+from ...probes.gpu.keys import ASSIGN, POOLS
+from ...probes.os import ALIASES
 from ...rules import publication, site_rules
 from ..fleet import rule_inputs
 from ..fleet.rule_inputs import key_of
@@ -17,6 +21,9 @@ from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
 from . import ownership
 from .stranding import FOUND
+
+# These keys change only some of their probes' values.
+_REACH = {ASSIGN.path: ["ngpus"], FLAG_FILTER.path: ["cpu_flag"], ALIASES.path: ["os"]}
 
 
 def changes(
@@ -57,7 +64,12 @@ class _Config:
             source = self.settings[SOURCES][resource.name]
             read = (self.known[k] for k in source.get("inputs", ()) if k in self.known)
             return [source, *map(self.basis, read)]
-        return [self.settings[key] for key in PROBES[resource.probe].keys] if resource.probe else []
+        keys = PROBES[resource.probe].keys if resource.probe else []
+        return [self.settings[key] for key in keys if _can_change(key, resource)]
+
+
+def _can_change(key: Key[Any], resource: Resource) -> bool:
+    return key.path not in _REACH or resource.origin in _REACH[key.path]
 
 
 class _Forecast:
@@ -76,7 +88,15 @@ class _Forecast:
             if not self._is_steady(resource):
                 is_ruled = resource.rule_words and text == FOUND
                 found[name] = self._by_rules(resource) if is_ruled else text
+        if found.get("ngpus") == FOUND and self._has_ngpus_as_the_hook_would():
+            found["ngpus"] = self.node.natural().value("ngpus")
         return {name: text for name, text in found.items() if text is not None}
+
+    def _has_ngpus_as_the_hook_would(self) -> bool:
+        inputs, names = self.inputs(), self.after.settings.names()
+        count, vendor = inputs.get(names["gpu_count"]), inputs.get(names["gpu_vendor"])
+        gives_each_gpu = vendor != "intel" and not self.after.settings[POOLS]
+        return gives_each_gpu and count == self.node.natural().value("ngpus")
 
     def _is_steady(self, resource: Resource) -> bool:
         before, after, name = self.before, self.after, resource.name

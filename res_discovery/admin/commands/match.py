@@ -83,14 +83,23 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
     if len(scripts) > 1:
         raise CommandError("give one script")
     if scripts:
-        with open(scripts[0], "rb") as file:
-            return options.over(of_script(decode_saved(file.read(SCRIPT_LIMIT))))
+        return options.over(of_script(_read_script(scripts[0])))
     if not options.resources and not options.queue:
         raise CommandError("give a job, a script, or a request such as select=1:gpu_cap=sm_70")
     if len(words) == 1 and words[0].isdigit():
         note = f"that is a number of chunks; for a job, give --job {words[0]}"
         return options._replace(notes=[note])
     return options
+
+
+def _read_script(path: str) -> str:
+    with open(path, "rb") as file:
+        text = decode_saved(file.read(SCRIPT_LIMIT))
+    # A script can have an archive after its commands, so only its first line tells.
+    first_line = text[:4096].partition("\n")[0]
+    if re.search("[\x00-\x08\x0e-\x19\x7f]", first_line):
+        raise CommandError(f"{path} is not a job script; give the script that would run it")
+    return text
 
 
 def _only_hosts(answer: explanation.Answer) -> List[str]:

@@ -7,8 +7,12 @@ import shlex
 from typing import Any, Dict, Iterator, List, Tuple
 
 from ...base.errors import CommandError
+from ...server.record import Values
+from ..fit.columns import Columns
 from ..fit.offers import Choice, Kind, Offers
-from ..fleet import summary
+from ..fit.request import Submission
+from ..fleet import mended, summary
+from ..local import this_host
 from ..ui import terminal
 from ..ui.command import Result
 from ..ui.terminal import count, few
@@ -30,12 +34,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and arguments.markdown:
         raise CommandError("choose one of --markdown and --json")
-    menu = Offers(submission(arguments, asks_the_server=not arguments.source))
+    site = submission(arguments, asks_the_server=not arguments.source)
+    if arguments.markdown:
+        site = _once_mended(site, {} if arguments.source else this_host.values_before_faults())
+    menu = Offers(site)
     in_full = arguments.all or arguments.json
     kinds, choices = menu.kinds(), list(menu.choices(in_full))
     document = {"kinds": list(map(_kind_json, kinds)), "values": list(map(_choice_json, choices))}
     write = _markdown if arguments.markdown else _describe
     return Result(document, write(kinds, choices, in_full))
+
+
+def _once_mended(site: Submission, before_fault: Values) -> Submission:
+    columns = site.columns
+    hosts = mended.cluster(columns.nodes, columns.site, before_fault)
+    return Submission(Columns(hosts, columns.kinds, columns.site), site.policy)
 
 
 def _qsubs(kind: Kind) -> List[str]:

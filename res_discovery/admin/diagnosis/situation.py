@@ -61,7 +61,7 @@ class Situation(Site):
         # With an invalid config, advice must not touch what the intended one protects.
         self.config = self.in_force or self.config
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
-        self.names = SiteNames(self.config.shared, self.nodes)
+        self.names = SiteNames(self.config.shared)
         self.hosts = [profiles.profile(node, self.names) for node in self.nodes]
         self.gate = gate.in_force(self.in_force, self.backup)
         self.indirect = indirect.within_reach(self.nodes, self.config) if self.in_force else {}

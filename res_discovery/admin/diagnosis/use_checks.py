@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Iterator
+from typing import Iterator, List
 
 from ...health.keys import EXPECT
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
@@ -11,11 +11,15 @@ from ...probes.custom import SOURCES
 from ...probes.gpu.keys import POOLS
 from ...rules import sched_config
 from ..pbs import workload
+from ..pbs.workload import Demand
 from ..ui.terminal import count
 from .situation import OK, Check, Situation
 
 # The server answers nobody else while it lists its jobs.
 _MOST_JOBS = 50_000
+# Until this many jobs have asked for our resources, nothing shows which of them users want.
+_FEWEST_JOBS = 100
+_TOO_EARLY = f"not checked, as fewer than {_FEWEST_JOBS} jobs in the history ask for any of them"
 # Commands and hooks of ours read these, and PBS gives jobs `ngpus`.
 _ALWAYS_USED = (ERRORS, FAULTS, DEGRADED, GPU_DEGRADED, "ngpus")
 
@@ -27,7 +31,11 @@ def unused(now: Situation) -> Iterator[Check]:
     if jobs > _MOST_JOBS:
         yield Check("unused", OK, f"not checked, as the server has over {_MOST_JOBS:,} jobs")
         return
-    asked = workload.resources_asked_for()
+    demands = workload.with_history()
+    if _finished_jobs_with_a_request(demands, now) < _FEWEST_JOBS:
+        yield Check("unused", OK, _TOO_EARLY)
+        return
+    asked = {demand.resource for demand in demands}
     for scheduler in now.schedulers:  # As in node_sort_key.
         text = sched_config.remove(scheduler.text or "", now.config.resources())
         asked.update(re.findall(r"[\w-]+", re.sub("#.*", "", text).lower()))
@@ -53,3 +61,9 @@ def unused(now: Situation) -> Iterator[Check]:
     fix += [f'# you can take {", ".join(own)} out of "custom"'] if own else []
     users = f"no default or group, and none of the server's {count(jobs, 'job')},"
     yield Check("unused", OK, f"{users} uses {', '.join(idle)}", fix)
+
+
+def _finished_jobs_with_a_request(demands: List[Demand], now: Situation) -> int:
+    resources = now.config.resources().items()
+    ours = {name.lower() for name, each in resources if each.origin not in _ALWAYS_USED}
+    return len({each.owner for each in demands if each.state == "F" and each.resource in ours})

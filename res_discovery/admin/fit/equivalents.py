@@ -2,16 +2,20 @@
 
 import difflib
 import re
-from typing import Iterator, List, Tuple
+from typing import Iterator, List, Optional, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
+from ...model.values import GIB
 from ...probes.gpu.models import model_names
 from ...requests import spelling
-from ..fleet.profiles import BLANK
+from ..fleet.profiles import BLANK, amount
+from .columns import Columns
 from .pool import Pool
 
 Term = Tuple[str, str]
 _AT_LEAST = {source: name for name, (source, _) in DERIVED.items() if name.endswith("_min")}
+# ECC and the driver take a share of a card.
+_LEAST_OF_A_BOX_SIZE, _LEAST_WHEN_ROUNDED = 0.915, 0.98
 
 
 def equivalents(pool: Pool, name: str, text: str) -> Iterator[Term]:
@@ -43,7 +47,7 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
         return
     if columns.holds_words(name):
         parts = spelling.parts(origin, text)
-        spelt = [list(_spellings(pool, name, part)) for part in parts]
+        spelt = [list(spellings(pool, name, part)) for part in parts]
         if len(parts) > 1 and (origin in spelling.ALL_OF or origin not in CATALOGUE):
             yield from _implying(pool, name, [each[0] for each in spelt] if all(spelt) else [])
             return
@@ -54,10 +58,32 @@ def _values(pool: Pool, name: str, text: str) -> Iterator[Term]:
     right = spelling.respelt(origin, text)
     if origin == "gpu_cap" and re.fullmatch("sm_[0-9]+", right):
         yield name, right.replace("sm_", "compute_")  # It is often taken for "or newer".
-    if origin in _AT_LEAST and "," not in text:
-        minimum = _AT_LEAST[origin]
-        least = f"{int(columns.number(name, text))}b" if origin == "gpu_mem" else text
-        yield columns.site.to_server(minimum), spelling.respelt(minimum, least)
+    minimum = as_a_minimum(columns, name, text)
+    if minimum:
+        yield minimum
+    if origin in ("gpu_mem", "gpu_mem_min"):
+        yield from _real_sizes(pool, *(minimum or (name, text)))
+
+
+def as_a_minimum(columns: Columns, name: str, text: str) -> Optional[Term]:
+    """Gives the term that means "at least that", such as cuda_min for cuda_version."""
+    origin = columns.site.to_catalogue(name)
+    if origin not in _AT_LEAST or "," in text:
+        return None
+    minimum = _AT_LEAST[origin]
+    least = f"{int(columns.number(name, text))}b" if origin == "gpu_mem" else text
+    return columns.site.to_server(minimum), spelling.respelt(minimum, least)
+
+
+def _real_sizes(pool: Pool, name: str, text: str) -> Iterator[Term]:
+    """A card has less memory than its box says: an L40S of "48 GB" has 45."""
+    asked = amount(spelling.respelt("gpu_mem_min", text)) / GIB
+    largest = {offer.rpartition(",")[2] for offer in pool.columns.offered(name)}
+    for size in sorted(largest, key=amount, reverse=True):
+        real = amount(size) / GIB
+        is_a_box_size = asked % 4 == 0 and real >= asked * _LEAST_OF_A_BOX_SIZE
+        if 0 < real < asked and (is_a_box_size or real >= asked * _LEAST_WHEN_ROUNDED):
+            yield name, size
 
 
 def _sites_words(pool: Pool, name: str, text: str) -> Iterator[Term]:
@@ -73,9 +99,9 @@ def _sites_words(pool: Pool, name: str, text: str) -> Iterator[Term]:
         k for k in own if columns.holds_words(k) and columns.site.to_catalogue(k) not in CATALOGUE
     ]
     if origin in CATALOGUE and not columns.offered(name):
-        yield from ((k, word) for k in own for word in _spellings(pool, k, text))
+        yield from ((k, word) for k in own for word in spellings(pool, k, text))
     parts = spelling.parts(origin, text.lstrip("^!").replace("&", ","))
-    spelt = (next(_spellings(pool, name, part), part) for part in parts)
+    spelt = (next(spellings(pool, name, part), part) for part in parts)
     having = [set(pool.having(name, word).rows) for word in spelt]
     if text.startswith(("^", "!")):
         texts = columns.texts(name)
@@ -93,7 +119,7 @@ def _words(pool: Pool, name: str) -> List[str]:
     return sorted({word for each in pool.columns.offered(name) for word in each.split(",")})
 
 
-def _spellings(pool: Pool, name: str, text: str) -> Iterator[str]:
+def spellings(pool: Pool, name: str, text: str) -> Iterator[str]:
     """Yields this value as the hosts spell it. Another letter or number would be another thing."""
     origin = pool.columns.site.to_catalogue(name)
     right = spelling.respelt(origin, text)

@@ -1,27 +1,23 @@
 """The answer of `match`: a verdict on a request or a job, with what each chunk finds and why."""
 
-import re
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from ...discovery.catalogue import CATALOGUE
-from ...model.faults import FAULTS
 from ...model.values import LONG
 from ...requests.qsub_options import Options
 from ...rules.select_advice import TOTALS, share
-from ...rules.select_spec import Chunk, quantity, unquote
-from ..fleet.profiles import BLANK, grouped
+from ...rules.select_spec import Chunk, quantity, term, unquote
+from ..fleet.profiles import grouped
 from ..pbs.job_status import Job
 from ..pbs.policy import Queue
 from ..ui.terminal import few
-from . import placement_sets, verdict
+from . import lost_gpus, placement_sets, verdict
 from .advice import Adviser, Obstacle
+from .equivalents import as_a_minimum
 from .pool import Pool
 from .request import Request, Submission, of_hosts, read_place, read_select
-from .verdict import FREE, NEVER, Judgement
+from .verdict import BUSY, FREE, NEVER, UNAVAILABLE, Judgement
 
 OTHER, RUNNING, ENDED = "other", "running", "ended"
-_LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
-_OF_GPUS = [name for name, resource in CATALOGUE.items() if resource.probe == "gpu"]
 _DESCRIBING_NGPUS = ("gpu_model", "gpu_cap", "gpu_mem", "gpu_mem_min", "gpu_vendor", "gpu_sliced")
 
 
@@ -75,6 +71,8 @@ class Answer(NamedTuple):
 
 def explain_request(options: Options, submission: Submission) -> Answer:
     answer = _explain(submission.submit(options), options, submission)
+    if options.refusal:  # What was read of such a script may not be what it means.
+        return answer._replace(verdict=OTHER, chunks=[], causes={}, other_queues=[], instead={})
     if answer.warning and answer.instead:
         meant = submission.submit(options._replace(resources=answer.instead))
         if verdict.judge(meant, submission.everything, submission).verdict == NEVER:
@@ -149,6 +147,8 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     ungated = list({host for each in chunks for host in ailing.keys() & each.hosts})
     notes = [f"these hosts count, though they report a fault: {few(ungated)}"] if ungated else []
     notes += _note_on_pools(request, prospect.verdict, submission)
+    if prospect.verdict == BUSY:
+        notes += _note_on_minimums(request, submission)
     answer = Answer(
         matches=prospect.can_run(),
         verdict=prospect.verdict,
@@ -180,6 +180,23 @@ def _note_on_pools(request: Request, outcome: str, submission: Submission) -> Li
     return []
 
 
+def _note_on_minimums(request: Request, submission: Submission) -> List[str]:
+    """Looks for an "at least" that would spare a busy request its wait."""
+    for name, text in dict.fromkeys(k for chunk in request.chunks for k in chunk.terms.items()):
+        minimum = as_a_minimum(submission.columns, name, text)
+        if not minimum:
+            continue
+        chunks = []
+        for chunk in request.chunks:
+            if chunk.terms.get(name) == text:
+                chunk = Chunk(chunk.copies, {**chunk.without(name).terms, minimum[0]: minimum[1]})
+            chunks.append(chunk)
+        wider = verdict.judge(request._replace(chunks=chunks), submission.everything, submission)
+        if wider.verdict == FREE:
+            return [f"with {term(*minimum)} in place of {term(name, text)}, it would start now"]
+    return []
+
+
 def _other_queues(options: Options, request: Request, submission: Submission) -> List[str]:
     others = (name for name in submission.open_queues() if name not in ("", request.queue.name))
     return [k for k in others if verdict.if_it_runs(options._replace(queue=k), submission)]
@@ -202,19 +219,7 @@ def _explain_chunk(chunk: Chunk, prospect: Judgement, ailing: Pool) -> ChunkAnsw
         return answer._replace(obstacles=[each for each in obstacles if each.fix])
     adviser = Adviser(prospect.reachable, mended, place.arrangement)
     obstacles = adviser.obstacles()
-    if adviser.hopeless and not any(each.fix for each in obstacles):
-        answer = answer._replace(degraded=sorted({*held, *_with_lost_gpus(mended, up)}))
+    if prospect.verdict == UNAVAILABLE:
+        broken = lost_gpus.hosts_that_might_suit(mended, prospect.reachable)
+        answer = answer._replace(degraded=sorted({*held, *broken}))
     return answer._replace(obstacles=obstacles, conflict=adviser.conflict(), hints=adviser.hints())
-
-
-def _with_lost_gpus(chunk: Chunk, up: Pool) -> List[str]:
-    """Lists the hosts that might suit the chunk if none of their GPUs had failed."""
-    columns, to_catalogue = up.columns, up.columns.site.to_catalogue
-    faults = columns.texts(columns.site.to_server(FAULTS))
-    lost = up.only(row for row in up.rows if _LOSES_CARDS.search(faults[row]))
-    counters = ("ngpus", "gpu_count", *columns.site.pools)
-    chunk = chunk.without(*(k for k in chunk.terms if to_catalogue(k) in counters))
-    of_gpus = [name for name in chunk.terms if to_catalogue(name) in _OF_GPUS]
-    # A host with a card left shows what its cards are. One with none left could have had any.
-    blank = lost.only(r for r in lost.rows if all(columns.texts(k)[r] in BLANK for k in of_gpus))
-    return lost.hosts(chunk) + blank.hosts(chunk.without(*of_gpus))

@@ -8,7 +8,7 @@ from ...model import values
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...requests.qsub_options import Options
 from ...rules.select_spec import Chunk
-from . import placement_sets
+from . import lost_gpus, placement_sets
 from .pool import Pool
 from .request import Request, Submission
 
@@ -44,6 +44,7 @@ def judge(request: Request, pool: Pool, submission: Submission) -> Judgement:
     mended = request._replace(chunks=[ungated(chunk, pool) for chunk in chunks])
     whole = placement_sets.groups(reachable, mended, submission)
     could = any(each.fits(mended.chunks, place.arrangement) for each in whole)
+    could = could or lost_gpus.might_fit(mended.chunks, reachable, place.arrangement)
     return Judgement(request, UNAVAILABLE if could else NEVER, reachable, reachable.usable())
 
 

@@ -76,8 +76,6 @@ def _why_never(answer: Answer) -> str:
         if answer.group_by:
             return f"no group of hosts with one {' or '.join(answer.group_by)} can hold it"
         return "its chunks fit one at a time, but not together"
-    if any(chunk.degraded and chunk.obstacles for chunk in chunks):
-        return "no host has that, unless it is one whose GPUs have failed"
     if all(chunk.hosts or chunk.unavailable for chunk in chunks):
         return "there will never be room for all of it"
     return f"no host {'of that queue ' if answer.other_hosts else ''}could ever run it"

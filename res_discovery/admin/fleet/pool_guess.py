@@ -4,6 +4,7 @@ They are the numbers that make up `gpu_count` together with `ngpus`.
 """
 
 import itertools
+import re
 from typing import Callable, Dict, List, Sequence
 
 from ...base.text import whole_number
@@ -11,6 +12,7 @@ from ..pbs.nodes import Node
 from ..pbs.server import Listing
 
 _MOST_NAMES = 12
+_NAMES_GPUS = re.compile("(?i)gpu|mig|slice|card|accel|[a-z][0-9]|[0-9]g")
 
 
 def among(
@@ -35,6 +37,9 @@ def among(
     names = list(filter(is_sites_own, fitting))[:_MOST_NAMES]
     if defined:  # This also finds them while some GPU is counted nowhere.
         return [name for name in names if "n" in defined.get(name.lower(), {}).get("flag", "")]
+    # The hook gives every host a number for each pool, and sites name them after their GPUs.
+    names = [name for name in names if all(name in host for host in pooled)]
+    names = [name for name in names if _NAMES_GPUS.search(name) or _is_often_0(name, hosts)]
     rows = {(beyond_ngpus(host), *(number(host, name) for name in names)) for host in pooled}
 
     def hosts_explained(chosen: Sequence[int]) -> int:
@@ -42,3 +47,8 @@ def among(
 
     best = max(itertools.product((0, 1), repeat=len(names)), key=hosts_explained)
     return list(itertools.compress(names, best))
+
+
+def _is_often_0(name: str, hosts: List[Dict[str, str]]) -> bool:
+    """A pool's count is 0 on each host without GPUs, as a rack's number is not."""
+    return sum(host.get(name) == "0" for host in hosts) > 1

@@ -31,6 +31,9 @@ class SiteNames:
         settings = settings or Settings()
         self._outward = settings.names()
         self._ruled = {name for name, each in settings.resources().items() if each.rule_words}
+        self._ruled_by_gpus = {
+            k for k, source in settings[SOURCES].items() if source.get("of_gpus")
+        }
         self._custom = list(settings[SOURCES])
         self._inward = {
             **{name: _SITE_PREFIX + name for name in CATALOGUE},
@@ -61,6 +64,10 @@ class SiteNames:
         """
         is_own = self._is_sites_own(name) and name not in self.pools
         return name in self._ruled or (is_own and bool(_NAMES_HARDWARE.search(name)))
+
+    def tells_gpus(self, name: str) -> bool:
+        """Says whether it is the site's own word for a host's GPUs."""
+        return name in self._ruled_by_gpus or (self.tells_hardware(name) and "gpu" in name.lower())
 
     def translate(self, values: Dict[str, str]) -> Dict[str, str]:
         return {self.to_catalogue(name): text for name, text in values.items()}

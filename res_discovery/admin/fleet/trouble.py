@@ -14,6 +14,7 @@ from .profiles import Profile, amount, grouped
 NGPUS_ABOVE_COUNT, HIDDEN_GPUS = "ngpus_above_gpu_count", "hidden_gpus"
 _EXCLUDE = "if jobs should not get it, put its model or address in gpu.exclude"
 _NO_CAUSE = Cause("it gives no cause", "it has an override, or node_faults is disabled")
+_NAME_LIMIT = 64
 # A card that is cut into equal slices of 1/N of its memory has one of these numbers of them.
 _EVEN_CUTS = {8: (7, 8), 4: (3, 4), 2: (2,)}
 
@@ -65,24 +66,31 @@ def suspected(hosts: List[Profile]) -> List[Trouble]:
 
 
 def _pools(hosts: List[Profile]) -> Dict[str, Dict[str, Any]]:
-    """The server knows only the least of a host's GPUs, so that is what each pool picks."""
+    """Gives a pool for the least of each host's GPUs. The server knows little of the others."""
     pools: Dict[str, Dict[str, Any]] = {}
-    for (target, size, is_sliced), names in grouped((_least(k), k.name) for k in hosts).items():
-        here = {"hostname": "^({})$".format("|".join(k.replace(".", r"\.") for k in names))}
-        if target:
-            pools[f"gpu_sm_{target}"] = {"gpu_cap": f"sm_{target}", **here}
-        elif size:
-            bounds = {"gpu_mem_min": f"{size}gb", "unless": {"gpu_mem_min": f"{size + 1}gb"}}
-            pools[f"{'slice' if is_sliced else 'gpu'}_{size}gb"] = {**bounds, **here}
+    for host in hosts:
+        name, condition = _least(host)
+        if name:
+            pool = pools.setdefault(name, {**condition, "hostname": []})
+            pool["hostname"].append(host.name.replace(".", r"\."))
+    for pool in pools.values():
+        pool["hostname"] = "^({})$".format("|".join(pool["hostname"]))
     return pools
 
 
-def _least(host: Profile) -> Tuple[str, int, bool]:
-    """Gives the oldest card's target if no binary runs on all of them, or else the least size."""
+def _least(host: Profile) -> Tuple[str, Dict[str, Any]]:
+    """Gives a name and a condition for the host's oldest or smallest GPUs, if it can be told."""
     kind, _, target = host.headline("gpu_cap").partition("_")
-    if kind == "compute":
-        return target, 0, False
-    return "", len(gpu_memories(int(amount(host.get("gpu_mem"))))), bool(host.get("gpu_sliced"))
+    if kind == "compute":  # No binary runs on all of them.
+        return f"gpu_sm_{target}", {"gpu_cap": f"sm_{target}"}
+    models, is_sliced = host.elements("gpu_mix"), host.get("gpu_sliced")
+    if models and not is_sliced:  # Two models can have one size.
+        return f"gpu_{models[0]}"[:_NAME_LIMIT], {"gpu_model": models[0]}
+    size = len(gpu_memories(int(amount(host.get("gpu_mem")))))
+    if not size:
+        return "", {}
+    bounds = {"gpu_mem_min": f"{size}gb", "unless": {"gpu_mem_min": f"{size + 1}gb"}}
+    return f"{'slice' if is_sliced else 'gpu'}_{size}gb", bounds
 
 
 def advice_on_pools(troubles: List[Trouble], has_pools: bool) -> List[str]:

@@ -19,6 +19,7 @@ from ...model.site_facts import SiteFacts
 from ...model.values import ARRAY, STRING
 from ...probes.gpu.keys import ASSIGN
 from ...rules import definitions, host_name
+from ...server import record
 from ..ui.command import load_config
 
 
@@ -34,6 +35,12 @@ def hooks_memory() -> Dict[str, Any]:
     if not private:
         return {}
     return state.peek(private, _mom_name()).part(Probing).without_caches().probe_memory
+
+
+def values_before_faults() -> record.Values:
+    """What only the server's hook can know. Only root can read it, on the server's host."""
+    private = _with_the_hook(pbs_paths.server_priv)
+    return record.read(private).before_fault if private else {}
 
 
 @contextlib.contextmanager

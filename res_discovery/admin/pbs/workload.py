@@ -4,7 +4,7 @@ import contextlib
 import re
 import shlex
 from collections import defaultdict
-from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from ...rules import select_spec
 from ..ui.terminal import Progress
@@ -58,10 +58,10 @@ def job_count() -> int:
     return sum(int(attributes.get("total_jobs", 0)) for _, attributes in server.qstat("-B"))
 
 
-def resources_asked_for() -> Set[str]:
-    """Gives, in lower case, each resource that anything names, or that a job in the history did."""
+def with_history() -> List[Demand]:
+    """Lists what anything asks for, and what each job in the history did."""
     with Progress("reading the jobs and their history"):
-        return {each.resource for each in _all(with_history=True)}
+        return list(_all(with_history=True))
 
 
 def _all(with_history: bool = False) -> Iterator[Demand]:

@@ -53,6 +53,7 @@ PROBE = Probe(
         ),
         Resource("gpu_vendor", STRING, meaning="the GPUs' maker"),
         Resource("gpu_model", ARRAY, meaning="the GPUs' full and short name"),
+        Resource("gpu_mix", ARRAY, meaning="each model, where the GPUs differ", is_new=True),
         Resource("gpu_count", LONG, meaning="usable GPUs, slices and partitions"),
         Resource("gpu_sliced", BOOLEAN, meaning="some GPU is a slice or a partition", is_new=True),
         Resource("gpu_driver", STRING, meaning="the GPU driver's version"),

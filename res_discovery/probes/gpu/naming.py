@@ -56,17 +56,25 @@ def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
     sizes = [size for gpu in gpus for size in _sizes(gpu)]
     parts = {(part.name, "".join(part.profiles)) for gpu in gpus for part in gpu.parts()}
     first, *others = sorted(with_profile(model_names(name), profile) for name, profile in parts)
+    shared_names = [name for name in first if all(name in names for names in others)]
     return {
         "gpu_cap": _capabilities(gpus),
         "gpu_mem": min(sizes) * MIB,
         "gpu_vendor": _shared(gpu.vendor for gpu in gpus),
-        "gpu_model": [name for name in first if all(name in names for names in others)],
+        "gpu_model": shared_names,
+        "gpu_mix": [] if shared_names else _models_from_the_least(gpus),
         "gpu_count": len(sizes),
         "gpu_sliced": any(gpu.slices_mib for gpu in gpus),
         "gpu_driver": _shared(gpu.driver for gpu in gpus),
         "nvlink_domain": _shared(gpu.nvlink_domain for gpu in gpus),
         "cuda_version": _shared(gpu.cuda for gpu in gpus),
     }
+
+
+def _models_from_the_least(gpus: List[Gpu]) -> List[str]:
+    """The server sees no single card, so this is how it learns which pools would part them."""
+    ordered = sorted(gpus, key=lambda gpu: (gpu.memory_mib or 0, gpu.name or ""))
+    return list(dict.fromkeys(name for gpu in ordered for name in model_names(gpu.name)[:1]))
 
 
 def _sizes(gpu: Gpu) -> List[int]:

@@ -299,21 +299,34 @@ def unused(admin):
     return check
 
 
-@pytest.mark.parametrize("has_history", [True, False])
-def test_it_names_what_nobody_uses_with_a_line_that_keeps_the_rest(admin, server, has_history):
+@pytest.mark.parametrize(("has_history", "select"), [(False, "1:os=el9"), (True, "1:ncpus=1")])
+def test_it_gives_no_advice_on_publish_without_a_history_to_go_by(
+    admin, server, has_history, select
+):
+    admin.install()
+    server.attributes["job_history_enable"] = str(has_history)
+    server.submit("1:os=el9", state="F")
+    for _ in range(100):
+        server.submit(select, state="F")
+    check = unused(admin)
+    assert check["detail"].startswith("not checked")
+    assert check["fix"] == []
+
+
+def test_it_names_what_nobody_uses_with_a_line_that_keeps_the_rest(admin, server):
     keys = {"rename": {"gpu_model": "card"}, "expect": {"^gpu": {"home": True}}}
     keys["custom"] = {"ssd": {"exists": "/ssd"}, "home": {"mounted": "/home"}}
     admin.install(**keys)
-    server.attributes["job_history_enable"] = str(has_history)
-    server.submit("1:card=v100", state="F")
+    server.attributes["job_history_enable"] = "True"
+    for _ in range(100):
+        server.submit("1:card=v100", state="F")
     server.submit("1:ncpus=1", place="group=fabric_switch")
     server.reserve("1:os=el9")
     server.qmgr("set queue workq default_chunk.gpu_cap=sm_70")
     with open(server.home / "sched_priv/sched_config", "a") as file:
         file.write('node_sort_key: "spec HIGH" all\n# node_sort_key: "gpu_mem LOW"\n')
     check = unused(admin)
-    used = ["os", "spec", "fabric_switch", "node_faults", "degraded", "gpu_cap"]
-    used += ["gpu_model"] * has_history
+    used = ["os", "spec", "fabric_switch", "node_faults", "degraded", "gpu_cap", "gpu_model"]
     line = json.loads("{" + check["fix"][0].partition("install it: ")[2] + "}")
     assert line == {"publish": used}
     assert ("gpu_mem," in check["detail"], "take ssd out" in check["fix"][1]) == (True, True)

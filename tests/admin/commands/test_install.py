@@ -383,3 +383,19 @@ def test_the_last_change_to_a_hosts_hook_comes_after_a_pause(admin, server, monk
     lines = [(n, line) for n, line in lines if "_submit" not in line and "_server" not in line]
     enabling = [n for n, line in lines if "enabled=true" in line]
     assert (len(enabling) > 1, set(enabling)) == (True, {0})
+
+
+@pytest.mark.parametrize(
+    ("keys", "changed"),
+    [
+        ({"gpu": {"assign": True}}, {("ngpus", "node2")}),
+        ({"cpu_flag_filter": "avx"}, {("cpu_flag", "node1")}),
+    ],
+)
+def test_the_preview_lists_only_the_values_that_a_key_can_change(admin, server, keys, changed):
+    server.qmgr("create resource ngpus type=long,flag=nh")
+    admin.install()
+    server.report("node1", gpu_count="4", ngpus="4", cpu_flag="avx,fma", cpu_vendor="amd")
+    server.report("node2", gpu_count="4", ngpus="8")
+    values = admin.json("install", "--dry-run", "--job-hooks", *admin.config(**keys))["values"]
+    assert {(each["resource"], *each["vnodes"]) for each in values} == changed

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from res_discovery.admin.cli import main
+from res_discovery.admin.local import this_host
 from res_discovery.admin.ui.ranges import compact
 
 from ...listings import CPU, vnode, with_gpus
@@ -294,3 +295,106 @@ def test_pasted_listings_from_the_field():
     assert listed.stdout == "n1\n"
     inventory = cli("inventory", "--json", "--from", CASES / "listing-nbsp/nodes.txt")
     assert json.loads(inventory.stdout)["hosts"] == 1
+
+
+NO_CARDS = {"gpu_model": "None", "gpu_mem_min": "None", "node_faults": "gpu_driver.nvml_error_9"}
+
+
+@pytest.mark.parametrize("site_word", ["None", "V100"])
+@pytest.mark.parametrize(
+    ("select", "verdict"),
+    [
+        ("1:ngpus=1:gpu_cap=sm_70", "unavailable"),
+        ("1:ngpus=2:gpu_type=V100", "unavailable"),
+        ("1:ngpus=1:gpu_cap=sm70", "never"),
+        ("1:ngpus=1:gpu_type=a100", "never"),
+        ("1:ngpus=1:gpu_cap=sm_70:ncpus=999", "never"),
+        ("1:ngpus=99:gpu_cap=sm_70", "never"),
+        ("99:ngpus=1:gpu_cap=sm_70", "never"),
+    ],
+)
+def test_the_only_host_with_that_card_has_lost_its_driver(match, select, verdict, site_word):
+    broken = vnode("v1", {**CPU, **NO_CARDS, "degraded": True, "gpu_type": site_word})
+    found = match(f"select={select}", broken + vnode("a1", with_gpus(gpu_type="A100")))
+    assert found["verdict"] == verdict
+    if verdict == "unavailable":
+        assert found["causes"] == {"the NVIDIA driver is not loaded": ["v1"]}
+
+
+@pytest.mark.parametrize(
+    ("mib", "term", "fix"),
+    [
+        (46068, "gpu_mem_min=48gb", "gpu_mem_min=45gb"),
+        (46068, "gpu_mem=48gb", "gpu_mem_min=45gb"),
+        (23034, "gpu_mem_min=24gb", "gpu_mem_min=22gb"),
+        (143771, "gpu_mem_min=141gb", "gpu_mem_min=140gb"),
+        (40960, "gpu_mem_min=48gb", None),
+        (40960, "gpu_mem_min=42gb", None),
+    ],
+)
+def test_the_size_on_a_cards_box_leads_to_its_real_one(match, mib, term, fix):
+    cluster = vnode("g1", with_gpus(89, mib))
+    (obstacle,) = match(f"select=1:{term}", cluster)["chunks"][0]["obstacles"]
+    assert obstacle["fix"] == fix
+    if fix:
+        assert match(f"select=1:{fix}", cluster)["verdict"] == "free"
+
+
+def test_a_busy_request_is_told_of_a_minimum_that_would_start_now(match):
+    old = with_gpus(cuda_version="12.2", cuda_min="12.1,12.2")
+    cluster = vnode("old", old, "job-busy") + vnode("new", with_gpus())
+    found = match("select=1:cuda_version=12.2", cluster)
+    assert found["verdict"] == "busy"
+    assert found["notes"] == [
+        "with cuda_min=12.2 in place of cuda_version=12.2, it would start now"
+    ]
+    assert match("select=1:cuda_min=12.2", cluster)["verdict"] == "free"
+
+
+@needs_cases
+def test_a_quoted_comma_in_a_directive_is_refused_with_the_spelling_that_works():
+    folder = CASES / "script-quoted-or"
+    done = cli("match", folder / "job.sh", "--from", folder / "nodes.txt")
+    text = " ".join(done.stdout.split())
+    assert done.returncode == 1
+    assert "would be refused" in text
+    assert "write gpu_cap=sm_80|sm_90" in text
+    assert "ruled out" not in text
+
+
+@pytest.mark.parametrize("start", [b"\x7fELF\2\1\1\0", b"\x1f\x8b\x08\0", b"PK\3\4"])
+def test_a_binary_file_is_never_read_as_a_script(tmp_path, start):
+    (tmp_path / "it").write_bytes(start + b"\r\n#PBS -l ncpus=1\n")
+    (tmp_path / "nodes").write_text(CLUSTER)
+    done = cli("match", tmp_path / "it", "--from", tmp_path / "nodes")
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "state"),
+    [
+        ("v100", with_gpus(70, 16384, degraded=True, node_faults="os.not_el9"), "free"),
+        ("v100", with_gpus(70, 16384, degraded=False), "down,offline"),
+        ("a2", with_gpus(count=3, degraded=True, node_faults="gpu_missing.index_3"), "free"),
+        ("a2", {**with_gpus(), **CPU, **NO_CARDS, "degraded": True}, "free"),
+    ],
+)
+def test_the_page_of_offers_stays_as_it_is_while_a_host_is_broken(tmp_path, name, values, state):
+    def page(hosts):
+        (tmp_path / "nodes").write_text("".join(hosts.values()))
+        return cli("offers", "--markdown", "--from", tmp_path / "nodes").stdout
+
+    sound = {"v100": with_gpus(70, 16384), "a1": with_gpus(), "a2": with_gpus(), "c1": CPU}
+    hosts = {host: vnode(host, {**found, "degraded": False}) for host, found in sound.items()}
+    assert "16gb" in page(hosts)
+    assert page({**hosts, name: vnode(name, values, state)}) == page(hosts)
+
+
+def test_even_if_the_only_one_of_its_kind_has_withdrawn_its_gpus(admin, server, monkeypatch):
+    admin.install()
+    page = admin.run("offers", "--markdown")
+    remembered = {name: dict(node.values) for name, node in server.nodes.items()}
+    for host in server.nodes:
+        server.report(host, gpu_cap="None", gpu_mem="0b", degraded="True", **NO_CARDS)
+    monkeypatch.setattr(this_host, "values_before_faults", lambda: remembered)
+    assert admin.run("offers", "--markdown") == page

@@ -59,7 +59,7 @@ def test_never_unavailable_busy_and_free(site, server):
 
 def test_a_host_that_has_lost_its_cards_may_be_the_one(site, server):
     server.report("gpu2", degraded="True", node_faults="gpu_driver.nvml_error_9", gpu_cap="None")
-    assert site("gpu_cap=sm_90") == "never"
+    assert site("gpu_cap=sm_90") == "unavailable"
     assert "gpu2: the NVIDIA driver is not loaded" in site.printed
 
 

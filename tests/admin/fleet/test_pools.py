@@ -8,8 +8,9 @@ from res_discovery.model.values import to_text
 
 from ...discovery.test_pools import MIXED, POOLS, found  # noqa: F401
 from ...listings import CPU, vnode, with_gpus
-from ...standins.gpus import A100, T4, V100, sliced
+from ...standins.gpus import A100, T4, V100, Card, sliced
 
+L40 = Card("NVIDIA L40", "8.9", 46068)
 POOLED = with_gpus(count=7, ngpus=3, mig_5gb=4, nt4=0, rack=1, degraded=False, gpu_degraded=False)
 SMALL = {**CPU, "gpu_count": 2, "gpu_model": "None", "ngpus": 0, "mig_5gb": 0, "nt4": 2, "rack": 1}
 CLUSTER = {"big": POOLED, "small": SMALL, "cpu": {**CPU, "ngpus": 0, "nt4": 0, "rack": 1}}
@@ -29,6 +30,16 @@ def test_inventory_shows_the_pools_and_suspects_nothing(admin, listing):
     status, printed = admin.run("inventory", *listing(CLUSTER))
     assert (status, "pools 4 in mig_5gb, 3 in ngpus" in printed) == (0, True)
     assert ("pools 2 in nt4" in printed, "in rack" in printed) == (True, False)
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_number_that_adds_up_by_chance_is_no_pool(admin, server, listing, is_live):
+    host = with_gpus(count=4, ngpus=2, rack=2)
+    server.qmgr("create resource rack type=long,flag=h")
+    server.report("node1", **{name: str(value) for name, value in host.items()})
+    source = [] if is_live else listing({"node1": host})
+    assert "in rack" not in admin.run("inventory", *source)[1]
+    assert "x rack" not in admin.run("offers", *source)[1]
 
 
 def test_offers_has_a_request_for_each_pool_and_none_that_takes_two_gpus(admin, listing):
@@ -73,6 +84,8 @@ def test_match_spreads_a_pools_total_and_puts_a_gpus_term_beside_it(admin, listi
     [
         ([A100, A100, A100, sliced(*["1g.5gb"] * 4)], [4, 3]),
         ([V100, T4._replace(mib=4096)], [1, 1]),
+        ([L40._replace(name="NVIDIA L40S"), L40, L40], [2, 1]),
+        ([L40, A100._replace(mib=46068)], [1, 1]),
         (MIXED, [1, 2, 1, 2]),
     ],
 )

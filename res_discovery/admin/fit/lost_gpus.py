@@ -1,0 +1,76 @@
+"""A host whose GPUs have failed no longer says what they are, so it may be what a job wants."""
+
+from typing import List, Optional
+
+from ...discovery.catalogue import CATALOGUE
+from ...model.faults import FAULTS
+from ...requests import spelling
+from ...rules.select_spec import Chunk
+from ..fleet.batches import LOSES_CARDS
+from ..fleet.profiles import BLANK
+from .equivalents import spellings
+from .pool import Pool
+
+_OF_GPUS = [name for name, resource in CATALOGUE.items() if resource.probe == "gpu"]
+_MOST_CARDS_IN_A_HOST = 16
+
+
+def might_fit(chunks: List[Chunk], pool: Pool, arrangement: Optional[str]) -> bool:
+    """Says whether each chunk fits as it is, or might on hosts whose GPUs have failed."""
+    lacking = [chunk for chunk in chunks if not pool.fits([chunk], arrangement)]
+    for chunk in lacking:
+        broken = pool.of_hosts(hosts_that_might_suit(chunk, pool))
+        # Each copy that wants a GPU needs one of its own.
+        most = len(set(broken.hosts(Chunk(1, {})))) * _MOST_CARDS_IN_A_HOST // _gpus_in(chunk, pool)
+        rest = _without_gpus(chunk, pool)
+        room = pool.room(chunk, arrangement) + min(most, broken.room(rest, arrangement))
+        if room < chunk.copies:
+            return False
+    return bool(lacking)
+
+
+def hosts_that_might_suit(chunk: Chunk, pool: Pool) -> List[str]:
+    columns = pool.columns
+    faults = columns.texts(columns.site.to_server(FAULTS))
+    broken = pool.only(row for row in pool.rows if LOSES_CARDS.search(faults[row]))
+    chunk = chunk.without(*_counters(chunk, pool))
+    # A host with a card left shows what its cards are. One with none left could have had any.
+    found = broken.hosts(chunk)
+    described = [name for name in chunk.terms if _describes_gpus(name, pool)]
+    if any(_is_misspelt(name, chunk.terms[name], pool) for name in described):
+        return found
+    for row in broken.rows:
+        unknown = [name for name in described if columns.texts(name)[row] in BLANK]
+        found += broken.of_hosts([columns.hosts[row]]).hosts(chunk.without(*unknown))
+    return sorted(set(found))
+
+
+def _counters(chunk: Chunk, pool: Pool) -> List[str]:
+    site = pool.columns.site
+    counters = ("ngpus", site.to_server("gpu_count"), *site.pools)
+    return [name for name in chunk.terms if name in counters]
+
+
+def _gpus_in(chunk: Chunk, pool: Pool) -> int:
+    needs = pool.columns.needs(chunk)
+    return int(max([1, *(needs.get(name, 0) for name in _counters(chunk, pool))]))
+
+
+def _without_gpus(chunk: Chunk, pool: Pool) -> Chunk:
+    described = [name for name in chunk.terms if _describes_gpus(name, pool)]
+    return chunk.without(*described, *_counters(chunk, pool))
+
+
+def _describes_gpus(name: str, pool: Pool) -> bool:
+    site = pool.columns.site
+    return site.to_catalogue(name) in _OF_GPUS or site.tells_gpus(name)
+
+
+def _is_misspelt(name: str, text: str, pool: Pool) -> bool:
+    if not pool.columns.holds_words(name):
+        return False
+    origin = pool.columns.site.to_catalogue(name)
+    if origin in CATALOGUE and spelling.check(origin, text):
+        return True
+    on_offer = list(spellings(pool, name, text))
+    return bool(on_offer) and text not in on_offer

@@ -485,7 +485,7 @@ int main(int count, char **words) {
 MPIEXEC = {
     "mpich": "mpiexec.mpich -launcher rsh -launcher-exec {rsh} -f $PBS_NODEFILE",
     "openmpi": "mpiexec.openmpi --mca plm_rsh_agent {rsh} --mca btl tcp,self --bind-to none "
-    "--hostfile $PBS_NODEFILE",
+    "--leave-session-attached --hostfile $PBS_NODEFILE",
 }
 
 

@@ -344,7 +344,8 @@ def test_no_job_from_before_the_gate_starts_on_a_held_host(site, holds):
     array = site.submit("-h", "-J", "1-2", "-l", request, script=script)
     routed = site.submit("-q", "route", "-l", "select=1:host=node1", script=script)
     site.install("--gate", health={"gpu_faults_hold": holds})
-    adds_gpus = "import pbs\npbs.event().job.Resource_List['select'] = pbs.select('1:ngpus=1')\n"
+    chunk = "1:ngpus=1:host=node1"
+    adds_gpus = f"import pbs\npbs.event().job.Resource_List['select'] = pbs.select('{chunk}')\n"
     path = write_tree(site.folder, {"adds.py": adds_gpus}) / "adds.py"
     site.qmgr("create hook adds event=queuejob,order=500")
     site.qmgr(f"import hook adds application/x-python default {path}")

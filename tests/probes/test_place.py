@@ -126,8 +126,8 @@ def simulated(request, tmp_path):
     (tmp_path / "main.py").write_text(
         f"import sys; sys.path.insert(0, {str(PROJECT)!r})\n"
         "from res_discovery.admin.cli import main\n"
-        "from res_discovery.probes import neighbour\n"
-        f"neighbour.LIBRARY = {request.param!r}\n"
+        "from res_discovery.probes import ib_switch\n"
+        f"ib_switch.LIBRARY = {request.param!r}\n"
         "main(sys.argv[1:])\n"
     )
     config = write_config(tmp_path / "config", **ASK, timeout=25)

@@ -143,7 +143,7 @@ def test_a_capture_keeps_each_form_of_a_value(tmp_path):
     config = write_config(tmp_path / "config", overrides=overrides, single_value="os")
     options = ["--config", config, "--hostname", "gpu07", "--json"]
     live = essence(cli("capture", "-o", tmp_path / "c", *options))
-    assert [live[1][name] for name in ("gpu_model", "os", "spec")] == [["Tesla_T4"], ["a"], 2]
+    assert [live[1][name] for name in ("gpu_model", "os", "spec")] == [["Tesla T4"], ["a"], 2]
     assert essence(cli("show", "--root", tmp_path / "c", "--json")) == live
 
 

@@ -42,6 +42,11 @@ def host_names(exec_host: str) -> List[str]:
     return [each.split("/")[0].split(":")[0] for each in exec_host.split("+") if "/" in each]
 
 
+def is_first_host(exec_host: str, own_names: List[str]) -> bool:
+    hosts = host_names(exec_host)
+    return bool(hosts) and any(_is_one_host(own, hosts[0]) for own in own_names)
+
+
 def _is_one_host(one: str, other: str) -> bool:
     """A short name stands for a full one, but two full ones must be the same."""
     one, other = one.lower(), other.lower()

@@ -259,13 +259,14 @@ def test_a_rerun_on_a_host_that_has_kept_the_last_try_is_fenced(site, cards):
     wait_for((site.mom.home / "mom_priv/hooks/res_disc_slow.PY").exists, "the slow hook")
     script = f'{site.look} >"$HOME/tmp.$$"; mv "$HOME/tmp.$$" "$HOME/$PBS_JOBID.saw"; sleep 300'
     job = site.submit("-l", f"select=1:ngpus={len(cards)}:host=node1+1:host=node2", script=script)
-    assert saw(site, job) == seen(*cards)
+    expected = seen(*cards, named="unset")  # No one list is right on both hosts.
+    assert saw(site, job) == expected
     site.qmgr("set server scheduling=false")
     site.head.run("qrerun", job)
     wait_for(lambda: site.job(job)["job_state"] == "Q", "the rerun")
     time.sleep(4)
     site.qmgr("set server scheduling=true")
-    assert (saw(site, job), site.job(job)["run_count"]) == (seen(*cards), "2")
+    assert (saw(site, job), site.job(job)["run_count"]) == (expected, "2")
 
 
 def test_with_doctors_advice_an_express_job_takes_a_running_jobs_gpus(site):
@@ -485,7 +486,7 @@ int main(int count, char **words) {
 MPIEXEC = {
     "mpich": "mpiexec.mpich -launcher rsh -launcher-exec {rsh} -f $PBS_NODEFILE",
     "openmpi": "mpiexec.openmpi --mca plm_rsh_agent {rsh} --mca btl tcp,self --bind-to none "
-    "--leave-session-attached --hostfile $PBS_NODEFILE",
+    "--leave-session-attached --map-by node --hostfile $PBS_NODEFILE",
 }
 
 

@@ -43,6 +43,11 @@ class JobRun:
         first = exec_vnode.host_names(hosts)[:1] if job.in_ms_mom() else []
         return str(job.exec_vnode), hosts, [self.node, os.uname().nodename, *first]
 
+    def is_first_host(self, job: Any) -> bool:
+        """At a begin, `in_ms_mom` is False on a first host that still has the job's last try."""
+        _, hosts, own_names = self.where(job)
+        return bool(job.in_ms_mom()) or exec_vnode.is_first_host(hosts, own_names)
+
     def gpus_here(self, job: Any) -> Dict[str, int]:
         """Gives how many GPUs the job has asked for on this host, by counter."""
         return exec_vnode.counts(exec_vnode.terms_here(*self.where(job)), self.settings.counters())

@@ -125,7 +125,7 @@ class StartAndEnd(JobRun):
 
     def counts_on_its_hosts(self, job: Any) -> List[int]:
         """Only on the job's first host, which is where `mpiexec` reads the variables."""
-        if not job.in_ms_mom():
+        if not self.is_first_host(job):
             return []
         hosts, counters = str(job.exec_host2), self.settings.counters()
         counts = []

@@ -43,16 +43,18 @@ def test_an_amd_job_gets_one_variable(host):
 
 
 @pytest.mark.parametrize(
-    ("other_host", "primary", "named"),
+    ("exec_vnode", "primary", "named"),
     [
-        ("ngpus=1", True, "0"),
-        ("ngpus=2", True, None),
-        ("ncpus=1", True, None),
-        ("ngpus=2", False, "0"),
+        ("(node1:ngpus=1)+(node2:ngpus=1)", True, "0"),
+        ("(node1:ngpus=1)+(node2:ngpus=2)", True, None),
+        ("(node1:ngpus=1)+(node2:ncpus=1)", True, None),
+        ("(node2:ngpus=2)+(node1:ngpus=1)", False, "0"),
+        # As PBS shows a job whose last try is still on its first host.
+        ("(node1:ngpus=1)+(node2:ngpus=2)", False, None),
     ],
 )
-def test_the_first_host_gives_no_list_that_is_wrong_on_another(host, other_host, primary, named):
-    job = host.start(exec_vnode=f"(node1:ngpus=1)+(node2:{other_host})", primary=primary)
+def test_the_first_host_gives_no_list_that_is_wrong_on_another(host, exec_vnode, primary, named):
+    job = host.start(exec_vnode=exec_vnode, primary=primary)
     assert job.env.get(CUDA) == named
 
 

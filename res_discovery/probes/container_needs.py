@@ -15,8 +15,12 @@ _SETUID_HELPERS = ("starter-suid", "action-suid")
 def obstacle(host: Host, runtime: str, path: str, search_path: List[str]) -> str:
     """Says why no job could use the runtime at `path`, or returns an empty text."""
     program = host.resolved(path)
-    if host.live and _is_only_for_root(host, program):
+    if host.live and _is_out_of_reach(host, program):
         return f"only root may run {program}"
+    if "noexec" in _mount_options(host, program):
+        return f"{program} is on a mount with noexec"
+    if runtime != "docker" and host.read("/proc/sys/user/max_mnt_namespaces") == "0":
+        return "user.max_mnt_namespaces is 0"
     if runtime == "docker":
         return _docker_obstacle(host, search_path)
     cause = _why_no_user_namespaces(host, program)
@@ -25,10 +29,29 @@ def obstacle(host: Host, runtime: str, path: str, search_path: List[str]) -> str
     return cause
 
 
-def _is_only_for_root(host: Host, program: str) -> bool:
-    status = os.stat(host.locate(program))
-    is_for_a_group = status.st_mode & stat.S_IXGRP and status.st_gid != 0
-    return status.st_uid == 0 and not is_for_a_group and not status.st_mode & stat.S_IXOTH
+def _is_out_of_reach(host: Host, path: str) -> bool:
+    """Says whether only root may run the program, or enter a folder on the way to it."""
+    while path != "/":
+        if _is_only_for_root(host, path):
+            return True
+        path = os.path.dirname(path)
+    return False
+
+
+def _is_only_for_root(host: Host, path: str) -> bool:
+    status = os.stat(host.locate(path))
+    if status.st_uid != 0 or status.st_mode & stat.S_IXOTH:
+        return False
+    if not status.st_mode & stat.S_IXGRP:
+        return True
+    return status.st_gid == 0 and not _has_an_acl(host, path)
+
+
+def _has_an_acl(host: Host, path: str) -> bool:
+    try:
+        return any("acl" in name for name in os.listxattr(host.locate(path)))
+    except OSError:  # Its file system has no extended attributes.
+        return False
 
 
 def _docker_obstacle(host: Host, search_path: List[str]) -> str:
@@ -67,7 +90,7 @@ def _has_setuid_starter(host: Host, program: str) -> bool:
     for folder in _HELPER_FOLDERS:
         for helper in _SETUID_HELPERS:
             path = f"{prefix}/{folder}/{name}/bin/{helper}"
-            if host.mode(path) & stat.S_ISUID and not _is_on_a_nosuid_mount(host, path):
+            if _runs_as_root(host, path):
                 return True
     return False
 
@@ -81,8 +104,15 @@ def _forbids_setuid(host: Host, prefix: str, name: str) -> bool:
     return False
 
 
-def _is_on_a_nosuid_mount(host: Host, path: str) -> bool:
+def _runs_as_root(host: Host, starter: str) -> bool:
+    mode = host.mode(starter)
+    if not (mode & stat.S_ISUID and mode & (stat.S_IXGRP | stat.S_IXOTH)):
+        return False
+    return not {"nosuid", "noexec"}.intersection(_mount_options(host, starter))
+
+
+def _mount_options(host: Host, path: str) -> List[str]:
     from . import storage
 
     mount = storage.mount_holding(host, host.resolved(path))
-    return mount is not None and "nosuid" in mount.options
+    return mount.options if mount else []

@@ -65,6 +65,8 @@ EVERY_RUNTIME = ["apptainer", "singularity", "podman", "docker", "enroot", "char
         (NO_NAMESPACES, None),
         ({"proc/sys/kernel/unprivileged_userns_clone": 0}, None),
         ({**NO_NAMESPACES, "run/docker.sock": ""}, ["docker"]),
+        ({"proc/sys/user/max_mnt_namespaces": 0, "run/docker.sock": ""}, ["docker"]),
+        ({"proc/self/mountinfo": "2 1 0:9 / /usr ro,noexec - nfs4 a:/b ro"}, None),
         (APPARMOR, None),
         ({**APPARMOR, "etc/apparmor.d/a": "profile /usr/bin/podman {\n userns,\n}"}, ["podman"]),
     ],
@@ -84,6 +86,7 @@ def test_without_user_namespaces_a_runtime_cannot_start(show, tmp_path, files, e
     [
         (0o4755, {}, True),
         (0o755, {}, False),
+        (0o4700, {}, False),
         (0o4755, {"etc/apptainer/apptainer.conf": "# allow setuid = no\nallow setuid = yes"}, True),
         (0o4755, {"etc/apptainer/apptainer.conf": "allow setuid = no"}, False),
         (0o4755, {"proc/self/mountinfo": "2 1 0:9 / /usr ro,nosuid - nfs4 a:/b ro"}, False),
@@ -99,9 +102,14 @@ def test_a_setuid_starter_does_without_them(show, tmp_path, mode, files, works):
 
 
 @needs_root
-def test_a_runtime_that_only_root_may_run(show, tmp_path):
-    os.chmod(write_program(tmp_path / "bin/podman", ""), 0o750)
-    report = show(host=Host(), search_path=str(tmp_path / "bin"))
+@pytest.mark.parametrize("private", ["apps/bin/podman", "apps"])
+def test_a_runtime_that_only_root_may_run(show, public, private):
+    write_program(public / "apps/bin/podman", "")
+    search_path = str(public / "apps/bin")
+    detail = show(host=Host(), search_path=search_path)["probes"]["singularity"]["detail"]
+    assert "only root may run" not in detail
+    os.chmod(public / private, 0o750)
+    report = show(host=Host(), search_path=search_path)
     assert report["resources"]["container_runtime"] is None
     assert "only root may run" in report["probes"]["singularity"]["detail"]
 

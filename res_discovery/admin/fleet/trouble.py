@@ -133,6 +133,9 @@ def _hiding(host: Profile, largest: Dict[str, float]) -> Optional[Cause]:
         what = f"its {count} GPUs are not of one model, and it advertises the least: {size or '0b'}"
         guess = "" if host.get("gpu_sliced") else "one may be a display card; "
         return Cause(what, guess + _EXCLUDE)
+    if host.get("gpu_mix"):
+        what = f"its {count} GPUs are not of one size, and it advertises the least: {size}"
+        return Cause(what, _EXCLUDE)
     named = re.search(r"_([0-9]{1,4})gb", model)
     card = int(named.group(1)) * GIB if named else largest[model]
     parts = card / amount(size) if model and amount(size) else 1

@@ -62,7 +62,7 @@ def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
         "gpu_mem": min(sizes) * MIB,
         "gpu_vendor": _shared(gpu.vendor for gpu in gpus),
         "gpu_model": shared_names,
-        "gpu_mix": [] if shared_names else _models_from_the_least(gpus),
+        "gpu_mix": _mix(gpus, shared_names),
         "gpu_count": len(sizes),
         "gpu_sliced": any(gpu.slices_mib for gpu in gpus),
         "gpu_driver": _shared(gpu.driver for gpu in gpus),
@@ -71,10 +71,17 @@ def resources(cards: Sequence[Gpu]) -> Dict[str, Value]:
     }
 
 
-def _models_from_the_least(gpus: List[Gpu]) -> List[str]:
-    """The server sees no single card, so this is how it learns which pools would part them."""
+def _mix(gpus: List[Gpu], shared_names: List[str]) -> List[str]:
+    """Lists the models, the smallest first, if they differ in their short name or their size.
+
+    The server sees no single card, so this is how it learns which pools would part them.
+    """
     ordered = sorted(gpus, key=lambda gpu: (gpu.memory_mib or 0, gpu.name or ""))
-    return list(dict.fromkeys(name for gpu in ordered for name in model_names(gpu.name)[:1]))
+    models = list(dict.fromkeys(name for gpu in ordered for name in model_names(gpu.name)[:1]))
+    sizes_differ = ordered[0].memory_mib != ordered[-1].memory_mib
+    if not shared_names or (sizes_differ and len(models) > 1):
+        return models
+    return []
 
 
 def _sizes(gpu: Gpu) -> List[int]:

@@ -86,6 +86,7 @@ def test_match_spreads_a_pools_total_and_puts_a_gpus_term_beside_it(admin, listi
         ([V100, T4._replace(mib=4096)], [1, 1]),
         ([L40._replace(name="NVIDIA L40S"), L40, L40], [2, 1]),
         ([L40, A100._replace(mib=46068)], [1, 1]),
+        ([A100, A100._replace(name="NVIDIA A100-SXM4-80GB", mib=81920), A100], [2, 1]),
         (MIXED, [1, 2, 1, 2]),
     ],
 )

@@ -14,6 +14,8 @@ from .profiles import Profile, amount, grouped
 
 LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
 _GPUS, _MEMORY, _CPUS, _NETWORK = "GPUs", "memory", "CPUs", "network"
+# A failed PCIe switch takes GPUs and some of the network's adapters with it.
+_BEHIND_A_SWITCH = {_GPUS, _NETWORK}
 # The amounts that tell purchases apart, and the part of the host that each belongs to.
 AMOUNTS = {
     "gpu_count": _GPUS,
@@ -122,7 +124,8 @@ class _Family:
 
         def likelihood(bought: _Hardware) -> List[int]:
             is_shown = _shows_lost_gpus(now, bought)
-            return [is_shown, neighbours.count(bought), len(self.positions[bought])]
+            lost = len(_lost_parts(now, bought) or ())
+            return [is_shown, -lost, neighbours.count(bought), len(self.positions[bought])]
 
         return max(candidates, key=likelihood, default=now)
 
@@ -132,9 +135,8 @@ class _Family:
         if not parts:
             return False
         if _shows_lost_gpus(now, bought):
-            return len(parts) <= 2
-        # A failed PCIe switch takes GPUs and some of the network's adapters with it.
-        is_one_switch = parts == {_GPUS, _NETWORK} and bool(now.infiniband_speed)
+            return parts <= _BEHIND_A_SWITCH
+        is_one_switch = parts == _BEHIND_A_SWITCH and bool(now.infiniband_speed)
         is_lone = len(self.positions[now]) == 1
         is_one_fault = len(parts) == 1 or (is_one_switch and is_lone)
         return is_one_fault and self._is_a_stray_among(position, bought)

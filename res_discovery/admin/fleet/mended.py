@@ -9,7 +9,7 @@ from ...server.record import Values
 from ..pbs import nodes
 from ..pbs.nodes import Node, Vnode
 from . import batches
-from .profiles import Profile, SiteNames, profiles
+from .profiles import Profile, SiteNames, amount, profiles
 from .trouble import faults_of, is_degraded
 
 
@@ -21,16 +21,36 @@ def cluster(present: List[Node], names: SiteNames, before_fault: Values) -> List
         sound = [host for host in batch.whole if not _is_ailing(host)]
         for host in filter(_is_ailing, batch.hosts):
             node = by_name[host.name]
-            values = before_fault.get(node.natural().name)
-            if not values and sound:
-                values = _of_hardware(by_name[sound[0].name], names)
-            for vnode in node.current():
-                _restore(copies[vnode.name], values or {}, names)
+            vnodes = [copies[vnode.name] for vnode in node.current()]
+            twins = [by_name[each.name] for each in sound if not _contradicts(each, host, names)]
+            values = before_fault.get(node.natural().name, {})
+            if twins:
+                values = values or _of_hardware(twins[0], names)
+                _restore_memory(vnodes, twins[0].current())
+            for vnode in vnodes:
+                _restore(vnode, values, names)
     return nodes.fold(copies.values())
 
 
 def _is_ailing(host: Profile) -> bool:
     return is_degraded(host) or bool(faults_of(host))
+
+
+def _contradicts(one: Profile, other: Profile, names: SiteNames) -> bool:
+    """Says whether the site's own words give the two hosts different GPUs."""
+    for name in filter(names.tells_gpus, one.facts):
+        if one.get(name) and other.get(name) and one.get(name) != other.get(name):
+            return True
+    return False
+
+
+def _restore_memory(vnodes: List[Vnode], of_a_twin: List[Vnode]) -> None:
+    if len(vnodes) != len(of_a_twin):
+        return
+    for vnode, twin in zip(vnodes, of_a_twin):
+        size = twin.available.get("mem", "")
+        if amount(size) > amount(vnode.available.get("mem", "")):
+            vnode.available["mem"] = size
 
 
 def _up(vnode: Vnode, names: SiteNames) -> Vnode:

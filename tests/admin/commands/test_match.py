@@ -376,6 +376,7 @@ def test_a_binary_file_is_never_read_as_a_script(tmp_path, start):
         ("v100", with_gpus(70, 16384, degraded=True, node_faults="os.not_el9"), "free"),
         ("v100", with_gpus(70, 16384, degraded=False), "down,offline"),
         ("a2", with_gpus(count=3, degraded=True, node_faults="gpu_missing.index_3"), "free"),
+        ("a2", with_gpus(mem="192gb", degraded=True, node_faults="mem.192gb_of_251gb"), "free"),
         ("a2", {**with_gpus(), **CPU, **NO_CARDS, "degraded": True}, "free"),
     ],
 )
@@ -385,6 +386,7 @@ def test_the_page_of_offers_stays_as_it_is_while_a_host_is_broken(tmp_path, name
         return cli("offers", "--markdown", "--from", tmp_path / "nodes").stdout
 
     sound = {"v100": with_gpus(70, 16384), "a1": with_gpus(), "a2": with_gpus(), "c1": CPU}
+    sound["a3"] = with_gpus()
     hosts = {host: vnode(host, {**found, "degraded": False}) for host, found in sound.items()}
     assert "16gb" in page(hosts)
     assert page({**hosts, name: vnode(name, values, state)}) == page(hosts)

@@ -100,6 +100,14 @@ def test_a_host_that_has_lost_its_cards_is_told_from_those_that_never_had_any(ju
     assert found == ({"node2": "gpu_count", "node3": "gpu_count"}, {"node2", "node3"})
 
 
+def test_a_host_whose_driver_has_failed_stays_with_the_hosts_that_it_is_like(judge):
+    small, large = bought("v100"), bought("a100_40", gib=512)
+    failed = {**without_cards(small), "node_faults": "gpu_driver.failed"}
+    hosts = numbered(small, small, failed, large, large, large)
+    assert judge(hosts) == ({"node2": "gpu_count"}, {"node2"})
+    assert judge.config.for_host("node2").expect == judge.config.for_host("node0").expect
+
+
 @needs_cases
 def test_a_family_from_the_field(judge):
     assert judge((CASES / "family-mixes-kinds/nodes.txt").read_text()) == ({}, set())

@@ -54,7 +54,8 @@ def test_doctor_finds_each_planted_fault_and_its_advice_mends_it(site):
         follow_advice(site, name)
 
     site.set_sched_config(site.sched_config.read_text().replace(" gpu_cap,", ""))
-    follow_advice(site, "scheduler default")
+    wait_for(lambda: " gpu_cap" in site.sched_config.read_text(), "the server's hook to mend it")
+    wait_for(lambda: not failures(site), "doctor to pass")
     assert site.placement("-l", "gpu_cap=sm_99") == set()
 
     rival = (

@@ -116,7 +116,8 @@ class Change:
         is_ours = demand.kind == workload.SERVER or demand.owner in (*self.to_free, *self.queues)
         return is_ours and demand.resource in (self.opened.lower(), self.gpu_term.lower())
 
-    def plan(self, plan: Plan) -> None:
+    def plan(self, plan: Plan, of_gpus: str = "") -> None:
+        """`of_gpus` is the name of `gpu_degraded`, if the new config publishes it."""
         if self.old and self.old != self.new:
             plan.qmgr(f"unset server default_chunk.{self.old}")
             plan.summary.append(
@@ -128,7 +129,7 @@ class Change:
             plan.qmgr(f"set server default_chunk.{self.new}=False")
             plan.summary.append("turn the gate on")
         if self.is_new or self.earlier_jobs:
-            gate_cover.plan_for_all_jobs(plan, self.new)
+            gate_cover.plan_for_all_jobs(plan, self.new, of_gpus)
         if self.earlier_jobs:
             plan.summary.append(
                 f"bring {count(len(self.earlier_jobs), 'earlier job')} under the gate"

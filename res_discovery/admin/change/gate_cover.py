@@ -58,31 +58,44 @@ def ungated(jobs: Dict[str, Job], name: str) -> List[str]:
     return found
 
 
-def plan_for_all_jobs(plan: Plan, name: str) -> None:
-    """Comes after the step that sets the server's default, `name=False`."""
+def plan_for_all_jobs(plan: Plan, name: str, of_gpus: str) -> None:
+    """Comes after the step that sets the server's default, `name=False`.
+
+    `of_gpus` is the site's name for `gpu_degraded`. A job that has it by a default must keep it.
+    """
 
     def cover() -> None:
         jobs, rules = read_jobs(), policy.read()
-        alterations = {}
+        plain, with_gpus = {}, {}
         for job_id in ungated(jobs, name):
-            if _can_be_altered(jobs[job_id], rules):
-                alterations[job_id] = harmless_alteration(jobs[job_id])
-        _alter(alterations)
+            job = jobs[job_id]
+            if not _can_be_altered(job, rules):
+                continue
+            if of_gpus and has_default(job, [of_gpus]):
+                with_gpus[job_id] = harmless_alteration(job)
+            else:
+                plain[job_id] = harmless_alteration(job)
+        _alter(plain)
+        _alter_under_a_default(with_gpus, of_gpus)
         _report(plan, ungated(read_jobs(), name))
 
     plan.steps.append(Action([], cover))
+
+
+def ungated_gpu_jobs(jobs: Dict[str, Job], name: str, counters: List[str]) -> List[str]:
+    found = []
+    for job_id, job in jobs.items():
+        chunks = select_advice.parse(job.get("schedselect"))
+        if any(gpu_gate.needs_term(chunk.terms, name, False, counters) for chunk in chunks):
+            found.append(job_id)
+    return found
 
 
 def plan_for_gpu_jobs(plan: Plan, name: str, counters: List[str]) -> None:
     """Gives `name=False` to each chunk that has GPUs, as the submit hook does for new jobs."""
 
     def uncovered(jobs: Dict[str, Job]) -> List[str]:
-        found = []
-        for job_id, job in jobs.items():
-            chunks = select_advice.parse(job.get("schedselect"))
-            if any(gpu_gate.needs_term(chunk.terms, name, False, counters) for chunk in chunks):
-                found.append(job_id)
-        return found
+        return ungated_gpu_jobs(jobs, name, counters)
 
     def cover() -> None:
         jobs, rules = read_jobs(), policy.read()

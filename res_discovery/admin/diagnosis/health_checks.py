@@ -72,11 +72,14 @@ def the_gate(now: Situation) -> Iterator[Check]:
 
 
 def _holes(now: Situation) -> Iterator[Check]:
-    earlier = gate_cover.ungated(gate_cover.read_jobs(), now.gate)
+    jobs = gate_cover.read_jobs()
+    earlier = gate_cover.ungated(jobs, now.gate)
+    name = now.config.shared.health_names().get(GPU_DEGRADED)
+    if name and not earlier:
+        earlier = gate_cover.ungated_gpu_jobs(jobs, name, now.config.shared.counters())
     if earlier:
         detail = f"it does not cover {abridge(earlier)}, from before it"
         yield Check("gate", WARN, detail, [INSTALL])
-    name = now.config.shared.health_names().get(GPU_DEGRADED)
     if not name:
         return
     queues = dict(server.qstat("-Q"))

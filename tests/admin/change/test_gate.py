@@ -285,13 +285,18 @@ def test_a_running_job_is_not_altered_if_that_would_change_what_it_has_booked(ad
     assert gated(server) == [running, waiting]
 
 
-def test_a_running_gpu_job_gets_the_term_too(admin, server):
-    admin.install("--gate")
+@pytest.mark.parametrize("at_first", ["--gate", "--no-gate"])
+def test_a_running_gpu_job_gets_the_term_too(admin, server, at_first):
+    admin.install(at_first)
     with_gpus, without = (server.submit(select, state="R") for select in ("1:ngpus=1", "1"))
-    admin.install(**GPU_JOBS)
+    admin.install("--gate", **GPU_JOBS)
+    assert ":degraded=False" in server.jobs[with_gpus]["schedselect"]
     assert "gpu_degraded=False" in server.jobs[with_gpus]["schedselect"]
     assert "gpu_degraded" not in server.jobs[without]["schedselect"]
     assert "default_chunk.gpu_degraded" not in server.attributes
+    server.jobs[with_gpus]["schedselect"] = server.with_defaults("1:ngpus=1", "workq")  # A qalter.
+    admin.paste(admin.findings()["gate"]["fix"])
+    assert "gpu_degraded=False" in server.jobs[with_gpus]["schedselect"]
 
 
 @pytest.mark.parametrize(

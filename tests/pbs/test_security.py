@@ -50,9 +50,10 @@ def test_wait_restarts_the_hook_for_a_host_that_has_lost_it_and_names_a_stuck_on
     assert [(each["resource"], each["new"]) for each in found["values"]] == [("os", "other")]
 
     os.kill(site.moms[1].pid("mom"), signal.SIGSTOP)
-    done = site.command("install", "--config", site.config(), "--wait", "10", check=False)
+    done = site.command("install", "--config", site.config(), "--wait", "30", check=False)
     os.kill(site.moms[1].pid("mom"), signal.SIGCONT)
-    assert (done.returncode, "within 10 s: node2" in " ".join(done.stdout.split())) == (1, True)
+    assert "within 30 s: node2" in " ".join(done.stdout.split())
+    assert done.returncode == 1
     assert site.command("install", "--wait", "60").returncode == 0
     site.take_down(site.moms[1])
     assert site.json("install", "--config", site.config(timeout=9), "--wait")["wait"]["down"] == [

@@ -63,13 +63,14 @@ def seen(step):
         refusal = refusal.partition(" resources_available.")[0]  # OpenPBS 20 does not name it.
     ours = hooks.read_all().get("res_disc_a")
     attributes = ours and {k: sorted(text.split(",")) for k, text in ours.attributes.items()}
+    ever_asked_for = {demand.resource for demand in workload.with_history()}
     return {
         "refusal": refusal,
         "definitions": server.definitions(),
         "explicit": server.listing("sched")["default"].get("only_explicit_psets", "False"),
         "hook": ours and (attributes, ours.script, ours.config),
         "values": {v.name: {k: v.available.get(k) for k in NAMES} for v in server.read_vnodes()},
-        "ever asked for": (workload.job_count(), workload.resources_asked_for() & set(NAMES)),
+        "ever asked for": (workload.job_count(), ever_asked_for & set(NAMES)),
         "demands": sorted((d.kind, str(d), d.state) for d in workload.demands(NAMES)),
     }
 

@@ -16,7 +16,7 @@ from ..base.text import printable
 from ..model.faults import DEGRADED, FAULTS
 from ..model.resources import ERRORS, INSTALLATION
 from ..model.site_facts import SiteFacts
-from ..model.values import text_of_pbs_value
+from ..model.values import is_indirect, text_of_pbs_value
 from ..rules import consumables, definitions, scheduling
 from . import news, record, schedulers
 from .record import Record, Values
@@ -43,6 +43,7 @@ class _Run:
         changed = [name for name in values if values[name] != last.values.get(name, {})]
         saving = self.save(changed, last)
         holds, has_better_host = self.log_news(last, values, changed)
+        self.tell_of_indirect_values(last.values, values)
         self.keep_names()
         self.keep_installation()
         released = self.release_new_consumables(last.released)
@@ -114,6 +115,25 @@ class _Run:
 
     def host_of(self, vnode: str) -> str:
         return str(self.vnodes[vnode].resources_available["host"] or vnode)
+
+    def tell_of_indirect_values(self, last: Values, now: Values) -> None:
+        """A host must know of one before the server is next down, when it sends without asking.
+
+        Any change to the discovery hook has each host ask, and this one changes nothing.
+        """
+        new = []
+        for vnode, texts in now.items():
+            for name, text in texts.items():
+                if is_indirect(text) and last.get(vnode, {}).get(name) != text:
+                    new.append(f"{name} on {vnode}")
+        if not new:
+            return
+        try:
+            self.qmgr(f"set hook {pbs_paths.HOOK_NAME} user=pbsadmin")
+        except (OSError, subprocess.SubprocessError) as error:
+            self.problems.append(f"cannot tell the hosts of a new indirect value: {error}")
+        else:
+            self.log(f"the hosts will leave these indirect values alone: {', '.join(new)}")
 
     def keep_names(self) -> None:
         found = schedulers.find(self.site.schedulers, self.pbs.pbs_conf["PBS_HOME"])

@@ -231,3 +231,14 @@ def test_a_hosts_values_are_remembered_for_as_long_as_it_has_a_fault(period, tmp
     assert remembered(os="el9") == {}
     assert remembered(os="None", **LOST) == remembered(os="el8", **LOST) == {"n1": {"os": "el9"}}
     assert remembered(os="el8") == {}
+
+
+def test_a_new_indirect_value_has_the_hosts_ask_the_server_once(period):
+    touch = "set hook res_discovery user=pbsadmin"
+    period({"n1": {"os": "el9"}})
+    assert touch not in period.commands
+    done = period({"n1": {"os": "@n2"}})
+    assert touch in period.commands
+    assert "the hosts will leave these indirect values alone: os on n1" in done.log
+    period({"n1": {"os": "@n2"}})
+    assert touch not in period.commands

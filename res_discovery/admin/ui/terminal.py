@@ -44,7 +44,9 @@ def plain(text: object) -> str:
 def wrap(text: str, indent: int = 0) -> List[str]:
     """Breaks text into lines that fit, also after commas, since a long value has no spaces."""
     room = max(shutil.get_terminal_size().columns - indent, _NARROWEST)
-    return _fill(re.findall(rf"[^ ,]{{1,{room - 1}}},? *|[, ] *", plain(text)), room)
+    path = r"(?<![^ ])/[^ ,]+"  # It is never broken, so that it can be pasted.
+    word = rf"[^ ,]{{1,{room - 1}}}"
+    return _fill(re.findall(rf"(?:{path}|{word}),? *|[, ] *", plain(text)), room)
 
 
 def _fill(pieces: Iterable[str], room: int) -> List[str]:

@@ -24,9 +24,9 @@ class SiteFacts(NamedTuple):
     stamps: bool = False
     # Names this script and its config. It is empty in a bundle that was imported by hand.
     installation: str = ""
-    # For the server's hook: the resources that hosts publish, or did under an earlier config.
+    # For the server's hooks: the resources that hosts publish, or did under an earlier config.
     host_resources: List[str] = []
-    # And the name and folder of each scheduler.
+    # For the periodic one: the name and folder of each scheduler.
     schedulers: List[Tuple[str, str]] = []
     # And the site's consumables, if a suspended job is to give back any that are defined later.
     consumables: Optional[List[str]] = None

@@ -136,6 +136,28 @@ def test_an_indirect_value_that_is_set_later_is_left_alone(in_use):
     site.wait_for_value("node2", "gpu_cap", "sm_75")
 
 
+def test_so_is_one_whose_card_is_swapped_while_the_server_is_down(in_use):
+    site, mom = in_use, in_use.moms[1]
+    site.install()
+    site.count_periods(mom, 6)  # The host has stopped asking the server by then.
+    site.qmgr('set node node2 resources_available.gpu_cap="@node1"')
+    wait_for(lambda: "skipped gpu_cap on node2: it is @node1" in mom.log(), "the host to learn")
+    site.head.stop("server")
+    site.plug(mom, T4)
+    site.count_periods(mom, 2)
+    site.head.run("pbs_server")
+    site.wait_for_value("node2", "gpu_model", "t4")
+    assert site.nodes()["node2"]["gpu_cap"] == "@node1"
+    site.qmgr("unset node node2 resources_available.gpu_cap")
+
+
+def test_a_request_for_a_renamed_resource_is_not_ignored(in_use):
+    site = in_use
+    site.install()
+    site.command("install", "--config", site.config(rename={"gpu_cap": "cc"}))
+    assert site.placement("-l", "nodes=1", "-l", "gpu_cap=sm_70") == set()
+
+
 @pytest.mark.parametrize("trouble", ["stalls", "refuses"])
 def test_a_server_that_gives_no_answer_keeps_no_node_down_and_no_gpu_advertised(in_use, trouble):
     site, mom = in_use, in_use.moms[1]

@@ -9,13 +9,15 @@ from typing import Any, Dict, List, NamedTuple
 from ...bundle import builder
 from ...config.file import Config
 from ...model.resources import STAMP
-from ..pbs import hooks, nodes, server
+from ...model.values import NEUTRAL, STRING
+from ..pbs import hooks, node_values, nodes, server
 from ..pbs.hooks import DISCOVERY, Hook
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node, Vnode
 from ..pbs.plan import Plan
 from ..ui.terminal import Progress, count, few
 from .preview import Preview
+from .site import Site
 
 _SPARE_SECONDS = 15
 
@@ -28,9 +30,26 @@ class Roll(NamedTuple):
     down: List[str]
 
 
-def roll(cluster: List[Node], hook: Hook, config: Config) -> Roll:
+def _stamp_of(hook: Hook) -> str:
     built = builder.read_stamp(hook.script)
-    stamp = builder.read_site(hook.script).stamp(built.build if built else "", hook.config)
+    return builder.read_site(hook.script).stamp(built.build if built else "", hook.config)
+
+
+def plan_removal_of_old_proofs(plan: Plan, site: Site, new: Hook) -> None:
+    """A host that a config has left out still has its stamp, and that config may come back."""
+    stamp = _stamp_of(new)
+    if site.hook and _stamp_of(site.hook) == stamp:
+        return
+    changes: Changes = {}
+    for vnode in site.vnodes:
+        if vnode.available.get(STAMP.name) == stamp:
+            changes[vnode.name] = {STAMP.name: NEUTRAL[STRING]}
+    summary = "forget which hosts have run this config before"
+    node_values.plan_changes(plan, site.vnodes, changes, summary)
+
+
+def roll(cluster: List[Node], hook: Hook, config: Config) -> Roll:
+    stamp = _stamp_of(hook)
     found = Roll([], [], [])
     for node in (node for node in cluster if config.for_host(node.natural().name).selected):
         if node.natural().available.get(STAMP.name) == stamp:

@@ -128,6 +128,8 @@ def _faults(node: Node, old: Optional[Config], after: Settings) -> Tuple[List[Fa
 
 def _missing_gpus(node: Node, before: Settings, after: Settings) -> List[Fault]:
     count = whole_number(node.natural().value(before.names().get("gpu_count", "")))
+    if not before.is_active():  # Its count has been withdrawn.
+        return []
     if count is None or "ngpus" in after.resources() or "ngpus" in before.resources():
         return []
     offered = sum(whole_number(vnode.available.get("ngpus")) or 0 for vnode in node.current())

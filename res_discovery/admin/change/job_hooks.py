@@ -1,7 +1,7 @@
 """The submit hook and the optional GPU hooks, as `install` wants them."""
 
 import math
-from typing import Dict
+from typing import Dict, List
 
 from ...bundle import builder
 from ...config.file import Config
@@ -41,11 +41,17 @@ def chosen(live: Dict[str, Hook], backup: Backup) -> str:
 
 
 def wanted(
-    config: Config, live: Dict[str, Hook], discovery: Hook, which: str, defined: Listing
+    config: Config,
+    live: Dict[str, Hook],
+    discovery: Hook,
+    which: str,
+    defined: Listing,
+    host_resources: List[str],
 ) -> Dict[str, Hook]:
     """GPUs are prepared after pbs_cgroups has chosen them, and released before it kills the job."""
     common = {"user": "pbsadmin", "fail_action": "none", "enabled": "true"}
     site = builder.read_site(discovery.script)._replace(server_has={}, installation="")
+    site = site._replace(host_resources=sorted(host_resources))
     submit = Hook(
         {**common, "event": _SUBMITS, "order": _LAST},
         builder.script("submit_hook", "server", site),

@@ -2,7 +2,7 @@
 
 import argparse
 from collections import defaultdict
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Set
 
 from ...base.errors import CommandError, ConfigError
 from ...bundle import builder
@@ -204,9 +204,16 @@ class _Installation(Site):
     def refusal_to_withdraw(self, preview: Preview) -> List[str]:
         pools = {name.lower() for texts in self.emptied.values() for name in texts}
         names = {name.lower() for texts in self.withdrawal.changes.values() for name in texts}
-        stranded = [demand for demand in preview.stranded if demand.resource in names | pools]
+        given_up = names | pools | self.made_by_rules_so_far()
+        stranded = [demand for demand in preview.stranded if demand.resource in given_up]
         of_the_site = [] if self.withdrawal.keeps else self.withdrawal.of_the_site()
         return withdrawal.refusal(stranded, of_the_site, can_keep=bool(names))
+
+    def made_by_rules_so_far(self) -> Set[str]:
+        """A value of these goes with its rule, though the resource stays."""
+        if not self.in_force or self.in_force.shared.log_only or self.is_only_a_trial():
+            return set()
+        return {name.lower() for name, each in self.in_force.resources().items() if each.rule_words}
 
     def is_only_a_trial(self) -> bool:
         """Under `log_only` no value changes, unless the hook has published some before."""
@@ -251,7 +258,10 @@ class _Installation(Site):
             raise CommandError("to hold only GPU jobs, the gate needs --job-hooks=submit")
         optional = {}
         if which:
-            optional = job_hooks.wanted(self.config, self.hooks, discovery, which, self.definitions)
+            heeded = server_hook.host_resources(self.config, self.backup)
+            optional = job_hooks.wanted(
+                self.config, self.hooks, discovery, which, self.definitions, heeded
+            )
         previous = previous_hook.wanted(self, self.config)
         if previous:
             optional[hooks.PREVIOUS] = previous
@@ -297,6 +307,7 @@ class _Installation(Site):
             self.suspension.plan(plan)
         name = builder.read_site(wanted[DISCOVERY].script).installation
         installation.plan_setting(plan, self, self.config, name)
+        confirmation.plan_removal_of_old_proofs(plan, self, wanted[DISCOVERY])
         # A job that asked for such a pool would start with no GPU once hosts have the new config.
         node_values.plan_changes(
             plan, self.vnodes, self.emptied, "empty the pools that are removed"

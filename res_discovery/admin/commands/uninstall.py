@@ -75,6 +75,7 @@ class _Removal(Site):
         plan, backup, dry_run = self.plan, self.backup, self.arguments.dry_run
         absent_hosts.record(backup, self.nodes, self.hook, None)
         leftovers.record(backup, self.nodes, self.hook, None)
+        own = ownership.merged(backup.maybe_left, backup.left_behind)
         old_gate, of_gpus = gate.in_force(self.in_force, backup), gate.gpu_name(self.in_force)
         self.gate = gate.Change(old_gate, "", backup, self.nodes, of_gpus)
         if self.restore:
@@ -90,7 +91,6 @@ class _Removal(Site):
             return Result(plan.result(dry_run, indirect=dangers).json, lines, FINDING)
         self.suspension = suspension.Change(self, None)
         say_unless_json(self.arguments, [*preview.lines(), *self.suspension.lines()])
-        own = ownership.merged(backup.maybe_left, backup.left_behind)
         users = [each for each in preview.dependents if not self.gate.ends(each)]
         staying = deletion.obstacles(self.added, users, self.vnodes, own)
         self.plan_removal(changes, [name for name in self.added if name not in staying])

@@ -97,7 +97,8 @@ def other_hooks(now: Situation) -> Iterator[Check]:
     which = job_hooks.chosen(now.hooks, now.backup)
     if which:
         install = INSTALL + " --job-hooks" if which == job_hooks.ALL else INSTALL
-        wanted = job_hooks.wanted(now.config, now.hooks, discovery, which, now.definitions)
+        heeded = server_hook.host_resources(now.config, now.backup)
+        wanted = job_hooks.wanted(now.config, now.hooks, discovery, which, now.definitions, heeded)
         yield from _checks_of_hooks(now, wanted, install)
 
 

@@ -18,6 +18,7 @@ from .checks import Checks
 from .queues import Queues, texts_of
 from .rewriting import Rewrite, Rewriter
 
+_Names = Tuple[str, ...]
 _Stamp = Optional[Tuple[int, int]]
 
 
@@ -31,7 +32,7 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
 class _Site:
     """What the config and the definitions mean for requests."""
 
-    def __init__(self, server_priv: str, kept: Tuple[str, ...], has_gate: bool) -> None:
+    def __init__(self, server_priv: str, kept: _Names, has_gate: bool, heeded: _Names) -> None:
         path = pbs_paths.server_definitions(server_priv)
         self.types, flags = definitions.read(path), definitions.read(path, "flag")
         has_gpu_hooks = os.path.exists(_gpu_hook(server_priv))
@@ -43,7 +44,7 @@ class _Site:
             config = _last_config(server_priv, kept, has_gate)
         self.checks = Checks(config, self.types, flags, has_gpu_hooks)
         self.fences_gpus = has_gpu_hooks and config.shared[ASSIGN]
-        self.rewriter = Rewriter(config, self.types, flags)
+        self.rewriter = Rewriter(config, self.types, flags, heeded)
 
 
 def _config(path: str, kept: Tuple[str, ...], has_gate: bool) -> Config:
@@ -58,9 +59,9 @@ def _last_config(server_priv: str, kept: Tuple[str, ...], has_gate: bool) -> Con
 
 
 @functools.lru_cache(maxsize=1)
-def _site(server_priv: str, kept: Tuple[str, ...], has_gate: bool, *stamps: _Stamp) -> _Site:
+def _site(server_priv: str, kept: _Names, has_gate: bool, heeded: _Names, *stamps: _Stamp) -> _Site:
     """The server's interpreter lives on, so the files are read again only when they change."""
-    return _Site(server_priv, kept, has_gate)
+    return _Site(server_priv, kept, has_gate, heeded)
 
 
 def _gpu_hook(server_priv: str) -> str:
@@ -81,7 +82,8 @@ class _Request:
         self.server_priv = private = pbs_paths.server_priv(pbs.pbs_conf)
         config = pbs_paths.hook_file(private, "CF")
         files = (config, pbs_paths.server_definitions(private), _gpu_hook(private))
-        self.site = _site(private, tuple(facts.kept), facts.has_gate, *map(_stamp, files))
+        kept, heeded = tuple(facts.kept), tuple(facts.host_resources)
+        self.site = _site(private, kept, facts.has_gate, heeded, *map(_stamp, files))
         if self.site.problem:
             pbs.logmsg(pbs.LOG_ERROR, printable(f"res_discovery_submit: {self.site.problem}"))
             self.site.problem = ""

@@ -8,7 +8,9 @@ from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
 
 from ...base.errors import JobError
 from ...config.file import Config
+from ...discovery.catalogue import CATALOGUE
 from ...model.faults import GPU_DEGRADED
+from ...model.resources import Resource
 from ...probes.gpu.keys import POOLS
 from ...rules import gpu_gate, select_advice
 from ...rules.select_advice import ChunkFiller, Defaults
@@ -45,12 +47,25 @@ class StoredJob(NamedTuple):
 
 
 class Rewriter:
-    def __init__(self, config: Config, types: Dict[str, str], flags: Dict[str, str]) -> None:
-        """`types` and `flags` are the server's definitions, by lower-case name."""
+    def __init__(
+        self,
+        config: Config,
+        types: Dict[str, str],
+        flags: Dict[str, str],
+        heeded: Sequence[str] = (),
+    ) -> None:
+        """`types` and `flags` are the server's definitions, by lower-case name.
+
+        `heeded` also has the resources that an earlier config published. Scripts still name them.
+        """
         self.of_hosts = {*_PBS_OF_HOSTS, *(name for name in flags if "h" in flags[name])}
         summed = (name for name in flags if "n" in flags[name] or "f" in flags[name])
         self.consumables = {name: types[name] for name in summed if name in types}
         published = our_host_resources(config, flags)
+        for name in map(str.lower, heeded):
+            if "h" in flags.get(name, "") and name in types:
+                given_up = CATALOGUE.get(name, Resource(name, types[name]))
+                published.setdefault(name, given_up._replace(flag=flags[name]))
         self.resources = {k: each for k, each in published.items() if "n" not in each.flag}
         self.pools = list(config.shared[POOLS])
         self.counters = ["ngpus", *self.pools]

@@ -90,3 +90,10 @@ def test_a_resource_of_that_name_stays_the_sites(admin, server):
     assert admin.run("install", "--wait")[0] == 2
     assert admin.run("install")[0] == 0
     assert not builder.read_site(hooks.read_all()[HOOK].script).stamps
+
+
+def test_a_stamp_from_an_earlier_time_under_the_same_config_is_no_proof(admin, hosts):
+    admin.run("install", *admin.config(), "--wait")
+    del hosts[0]["node2"]
+    admin.run("install", *admin.config(only_hosts="node1"), "--wait")
+    assert admin.json("install", *admin.config(), "--wait", "20")["wait"]["silent"] == ["node2"]

@@ -131,3 +131,18 @@ def test_it_never_advises_another_card_with_a_like_name(preview, site):
     job = site.submit("1:gpu_type=A100")
     found = preview([{"if": {"gpu_model": "a100"}, "then": "H100"}], gpu={"exclude": ["T400"]})
     assert (stranded(found), "qalter" in preview.text) == ([job], False)
+
+
+def test_it_stops_before_a_removed_rule_strands_a_job(admin, site):
+    def config(rules):
+        return admin.config(custom={"gpu_type": {"type": "string", "rules": rules}})
+
+    admin.run("install", "--adopt", *config(RULES))
+    site.report("node3", gpu_type="V100")
+    job = site.submit("1:gpu_type=V100")
+    before = site.state()
+    status, printed = admin.run("install", *config(RULES[:1]))
+    assert f"would strand job {job}" in printed
+    assert "give --force" in printed
+    assert (status, site.state()) == (1, before)
+    assert admin.json("install", "--force", *config(RULES[:1]))["changed"]

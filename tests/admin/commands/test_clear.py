@@ -132,3 +132,26 @@ def test_it_says_which_job_then_has_no_host(admin, server):
     job = server.submit("1:gpu_cap=sm_70")
     status, printed = admin.run("clear")
     assert (status, f"no host will have, or too few: job {job}" in printed) == (1, True)
+
+
+def test_a_host_that_is_taken_back_in_is_not_judged_by_its_withdrawn_count(admin, server):
+    admin.install()
+    server.qmgr("create resource ngpus type=long,flag=nh")
+    server.report("node2", ngpus="1", gpu_count="1")
+    admin.run("install", *admin.config(only_hosts="node1"))
+    assert server.values("gpu_count")["node2"] == "0"
+    assert admin.json("install", *admin.config())["gate"]["would_hold"] == []
+
+
+def test_a_purge_takes_a_hosts_fault_for_the_hooks_own_value(admin, server):
+    admin.install()
+    server.report("node2", node_faults="gpu_link.0000_1b_00.0")
+    assert admin.json("uninstall", "--purge")["definitions_left"] == {}
+
+
+def test_the_path_of_the_file_that_undoes_it_can_be_pasted(admin, server, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    admin.install()
+    admin.run("install", *admin.config(disable="gpu_cap"))
+    (path,) = server.home.glob("server_priv/res_discovery/cleared-*")
+    assert str(path) in admin.printed

@@ -267,3 +267,12 @@ def test_a_job_with_a_fence_is_never_checkpointed(home, queue, asked, wish, expe
     pbs = JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py")
     assert pbs.log == []
     assert ("refused" if "drop -c" in pbs.refusal else new.Checkpoint) == expected
+
+
+@pytest.mark.parametrize("keys", [{"disable": "gpu_cap"}, {"rename": {"gpu_cap": "cc"}}])
+def test_a_resource_that_the_config_has_given_up_is_still_heeded(home, keys):
+    write_config(home / "server_priv/hooks/res_discovery.CF", **keys)
+    for heeded, select in ((["gpu_cap"], "1:ncpus=1:gpu_cap=sm_70"), ([], None)):
+        new = job("nodes=1,gpu_cap=sm_70")
+        pbs = JobPbs(home, "QUEUEJOB", QUEUES, job=new)
+        assert result(pbs.run("submit.py", SITE={"host_resources": heeded}), new) == ("", select)

@@ -146,7 +146,7 @@ def test_each_verdict_is_what_the_scheduler_does(busy, settings):
     for options in (k for k, verdict in waiting.items() if verdict != "never"):
         assert bool(site.placement(*options)) == (waiting[options] == "busy"), options
     site.moms[3].run("pbs_mom")
-    site.install(gpu={"set_ngpus": True})
+    site.plug(site.moms[1], A100, A100)
     site.wait_until_up()
     site.wait_for_value("node2", "degraded", "False")
     for options in (k for k, verdict in waiting.items() if verdict != "busy"):

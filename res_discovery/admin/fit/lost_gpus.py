@@ -1,7 +1,8 @@
 """A host whose GPUs have failed no longer says what they are, so it may be what a job wants."""
 
-from typing import List, Optional
+from typing import Dict, List, Optional
 
+from ...base.text import whole_number
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import FAULTS
 from ...requests import spelling
@@ -20,13 +21,42 @@ def might_fit(chunks: List[Chunk], pool: Pool, arrangement: Optional[str]) -> bo
     lacking = [chunk for chunk in chunks if not pool.fits([chunk], arrangement)]
     for chunk in lacking:
         broken = pool.of_hosts(hosts_that_might_suit(chunk, pool))
-        # Each copy that wants a GPU needs one of its own.
-        most = len(set(broken.hosts(Chunk(1, {})))) * _MOST_CARDS_IN_A_HOST // _gpus_in(chunk, pool)
+        most = _copies_on_lost_cards(broken, _gpus_in(chunk, pool))
         rest = _without_gpus(chunk, pool)
         room = pool.room(chunk, arrangement) + min(most, broken.room(rest, arrangement))
         if room < chunk.copies:
             return False
     return bool(lacking)
+
+
+def _copies_on_lost_cards(broken: Pool, gpus_each: int) -> int:
+    """Gives how many more chunks these hosts could take with all their cards."""
+    columns = broken.columns
+    faults = columns.texts(columns.site.to_server(FAULTS))
+    counts = columns.texts(columns.site.to_server("gpu_count"))
+    sliced = columns.texts(columns.site.to_server("gpu_sliced"))
+    copies: Dict[str, int] = {}
+    for row in broken.rows:
+        left = whole_number(counts[row]) or 0
+        whole = left + _lost_cards(faults[row])
+        if not counts[row] or sliced[row] == "True":
+            whole = left + _MOST_CARDS_IN_A_HOST
+        copies.setdefault(columns.hosts[row], whole // gpus_each - left // gpus_each)
+    return sum(copies.values())
+
+
+def _lost_cards(faults: str) -> int:
+    lost = 0
+    for fault in filter(LOSES_CARDS.search, faults.split(",")):
+        check, _, detail = fault.partition(".")
+        left, _, expected = detail.partition("_of_")
+        if left.isdigit() and expected.isdigit():
+            lost = max(lost, int(expected) - int(left))
+        elif detail and check != "gpu_driver":  # It names one card.
+            lost += 1
+        else:
+            return _MOST_CARDS_IN_A_HOST
+    return lost
 
 
 def hosts_that_might_suit(chunk: Chunk, pool: Pool) -> List[str]:

@@ -400,3 +400,11 @@ def test_even_if_the_only_one_of_its_kind_has_withdrawn_its_gpus(admin, server, 
         server.report(host, gpu_cap="None", gpu_mem="0b", degraded="True", **NO_CARDS)
     monkeypatch.setattr(this_host, "values_before_faults", lambda: remembered)
     assert admin.run("offers", "--markdown") == page
+
+
+@pytest.mark.parametrize("fault", ["gpu_count.3_of_4", "gpu_missing.index_3"])
+def test_a_host_that_has_lost_one_card_counts_for_one_more(tmp_path, fault):
+    (tmp_path / "nodes").write_text(vnode("a", with_gpus(count=3, node_faults=fault)))
+    for select, verdict in (("ngpus=4", "unavailable"), ("ngpus=5", "never")):
+        found = cli("match", select, "--json", "--from", tmp_path / "nodes").stdout
+        assert json.loads(found)["verdict"] == verdict

@@ -278,7 +278,11 @@ def test_every_task_of_a_bound_job(site, install):
     assert attached.stdout.split()[-1] == "1"
     stop(site, job)
 
-    site.qmgr("set node node1 sharing=force_exclhost")
+    write_tree(site.folder, {"sharing": "$configversion 2\nnode1: sharing = force_exclhost\n"})
+    time.sleep(1.1)  # The server takes only a file that is newer than the last report.
+    site.moms[0].run("pbs_mom", "-s", "insert", "sharing", site.folder / "sharing")
     site.restart(site.moms[0])
+    wait_for(lambda: site.nodes()["node1"]["sharing"] == "force_exclhost", "the vnode's sharing")
+    site.count_periods(site.moms[0], 2)
     job = site.submit("-l", "select=1:ngpus=1:host=node1", script=str(look))
     assert site.output(job).split()[-1] != "0"

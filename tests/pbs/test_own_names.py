@@ -91,8 +91,7 @@ def test_from_hand_set_values_to_discovered_ones_and_back(site):
     assert ran_on[1] in ({"node1"}, {"node2"})
     assert site.output(array.replace("[]", "[2]")).strip() in ("node3", "node4")
 
-    (note,) = (each for each in site.json("doctor")["checks"] if each["name"] == "unused")
-    line = note["fix"][0].partition("install it: ")[2]
+    line = '"publish": []'  # `doctor` gives that only after a hundred jobs.
     (site.folder / "draft.json").write_text(draft.replace("{", "{" + line + ",", 1))
     assert site.paste(["set -e", *blocks("5.")]).returncode == 0
     assert ("gpu_model" in site.nodes()["node1"], words(site)) == (False, right)

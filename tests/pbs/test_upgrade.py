@@ -108,7 +108,7 @@ def test_from_1_1_0_while_jobs_have_their_own_gpus(site):
     # This release knows more CPUs and cgroup layouts, and the machine may have one of them.
     changed = [each for each in done["wait"]["values"] if each["resource"] not in KNOWN_BETTER]
     assert changed == []
-    assert site.findings() == {}
+    assert set(site.findings()) == {"mixed GPUs"}
     jobs.append(start(site, "1:ngpus=1", "-l", "gpu_cmode=exclusive"))
     gpu = {**keys["gpu"], "usage": True, "pools": {"nt4": {"gpu_model": "t4"}}}
     done = site.json("install", "--config", site.config(gpu=gpu, timeout=5), "--wait")

@@ -69,6 +69,9 @@ class JobPbs(Pbs):
     EXECJOB_ATTACH, JOB_SUBSTATE_RUNNING = 0x4000, RUNNING
     select = place = str
 
+    class checkpoint(str):
+        """OpenPBS master refuses a plain text for a job's Checkpoint."""
+
     def __init__(self, home, kind, queues=(), **event):
         super().__init__(home, kind, {"node1": {}})
         self.refusal, self.queues = "", {"workq": {}, **dict(queues)}

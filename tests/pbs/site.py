@@ -8,6 +8,7 @@ import signal
 import time
 from pathlib import Path
 
+from res_discovery.base import control_groups
 from res_discovery.jobs.mom import mps
 
 from ..standins import gpus
@@ -87,6 +88,8 @@ class Site(Cluster):
             for path in [*private.glob("hooks/*res_disc*"), *private.glob("hooks/pbs_cgroups.*")]:
                 path.unlink()
             mom.run("sh", "-c", f"rm -rf {private}/jobs/*")
+        for fence in Path(control_groups.of_process(os.getpid())).glob("res_discovery.*"):
+            control_groups.remove(str(fence))  # A test that has failed may have left it.
         self.qmgr("set hook pbs_cgroups enabled=false", "set server scheduling=true")
         for name in set(self.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
             self.qmgr(f"set hook {name} fail_action=none", f"set hook {name} enabled=false")

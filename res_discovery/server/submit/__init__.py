@@ -121,7 +121,7 @@ class _Request:
             return
         if wish.startswith(("c", "w")):
             raise JobError(f"a job with GPUs cannot restart from a checkpoint here; drop -c {wish}")
-        self.request.Checkpoint = "n"
+        self.request.Checkpoint = self.pbs.checkpoint("n")
 
     def alteration(self, asked: Dict[str, str]) -> Optional[Rewrite]:
         if not self.rewriter.changes_the_chunks(asked):

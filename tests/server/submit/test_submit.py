@@ -267,6 +267,7 @@ def test_a_job_with_a_fence_is_never_checkpointed(home, queue, asked, wish, expe
     pbs = JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py")
     assert pbs.log == []
     assert ("refused" if "drop -c" in pbs.refusal else new.Checkpoint) == expected
+    assert new.Checkpoint == wish or isinstance(new.Checkpoint, JobPbs.checkpoint)
 
 
 @pytest.mark.parametrize("keys", [{"disable": "gpu_cap"}, {"rename": {"gpu_cap": "cc"}}])

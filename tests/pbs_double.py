@@ -44,6 +44,7 @@ class ServerState:
     def __init__(self, vnodes=None):
         self.values, self.own = {} if vnodes is None else vnodes, {}
         self.refuses = self.stalls = False
+        self.jobs = {}  # The state of each.
         self.sharing = Pbs.ND_DEFAULT_SHARED
         self.questions = None  # A file that grows by a byte at each, since a helper asks.
 
@@ -70,6 +71,9 @@ class ServerState:
     def vnodes(self):
         return map(self.vnode, self.values)
 
+    def job(self, name):
+        return SimpleNamespace(job_state=self.jobs[name]) if name in self.jobs else None
+
 
 class Pbs:
     QUEUEJOB, MODIFYJOB, EXECHOST_PERIODIC, EXECHOST_STARTUP, PERIODIC = (
@@ -82,6 +86,7 @@ class Pbs:
     LOG_WARNING, LOG_ERROR = 6, 7
     ND_DEFAULT_SHARED, ND_DEFAULT_EXCL, ND_FORCE_EXCL = 1, 2, 4
     ND_DEFAULT_EXCLHOST, ND_FORCE_EXCLHOST = 5, 6
+    JOB_STATE_RUNNING, JOB_STATE_MOVED, JOB_STATE_FINISHED = 4, 8, 9
     size = Size
 
     def __init__(self, home, kind, memory, node="node1"):

@@ -24,7 +24,7 @@ class Defaults(NamedTuple):
     select: Optional[str] = None
     gives_gpus: bool = False  # To each chunk.
     gives_gpus_without_select: bool = False
-    of_chunks: Collection[str] = ()  # The resources that have a `default_chunk`.
+    of_chunks: Collection[str] = ()  # The resources that the queue has a `default_chunk` for.
     # What PBS writes into the `Resource_List` of a job that has not asked for it.
     copied: Dict[str, str] = {}
 

@@ -17,7 +17,7 @@ from ..model.faults import DEGRADED, FAULTS
 from ..model.resources import ERRORS, INSTALLATION
 from ..model.site_facts import SiteFacts
 from ..model.values import is_indirect, text_of_pbs_value
-from ..rules import consumables, definitions, scheduling
+from ..rules import consumables, definitions, earlier_gpu_jobs, scheduling
 from . import news, record, schedulers
 from .record import Record, Values
 
@@ -46,8 +46,9 @@ class _Run:
         self.tell_of_indirect_values(last.values, values)
         self.keep_names()
         self.keep_installation()
+        has_freed_jobs = self.end_the_default_for_earlier_gpu_jobs()
         released = self.release_new_consumables(last.released)
-        cycle_is_due = last.cycle_is_due or has_better_host
+        cycle_is_due = last.cycle_is_due or has_better_host or has_freed_jobs
         if cycle_is_due:
             cycle_is_due = not self.start_cycle()
         for problem in self.problems:
@@ -156,6 +157,26 @@ class _Run:
             self.problems.append(f"cannot set {name}, without which no host publishes: {error}")
         else:
             self.log(f"put back the server's {name}, without which no host publishes")
+
+    def end_the_default_for_earlier_gpu_jobs(self) -> bool:
+        """Unsets it once the last of those jobs has ended, and says whether it has done so."""
+        earlier = earlier_gpu_jobs.read(self.server_priv)
+        if not earlier or any(map(self.is_unfinished, earlier.jobs)):
+            return False
+        try:
+            if earlier.resource.lower() in self.types:
+                self.qmgr(f"unset server default_chunk.{earlier.resource}")
+        except (OSError, subprocess.SubprocessError) as error:
+            self.problems.append(f"cannot unset default_chunk.{earlier.resource}: {error}")
+            return False
+        earlier_gpu_jobs.forget(self.server_priv)
+        self.log("the GPU jobs from before the gate have ended, so a GPU's fault holds no CPU job")
+        return True
+
+    def is_unfinished(self, job_id: str) -> bool:
+        job = self.pbs.server().job(job_id)
+        ended = (self.pbs.JOB_STATE_FINISHED, self.pbs.JOB_STATE_MOVED)
+        return job is not None and job.job_state not in ended
 
     def release_new_consumables(self, added: List[str]) -> List[str]:
         """Return those that have been added. Each is added once, so the site can take it off."""

@@ -364,6 +364,17 @@ def test_no_job_from_before_the_gate_starts_on_a_held_host(site, holds):
     assert site.job(routed)["queue"] == "gpus"
     assert "gate" not in site.findings()
 
+    site.qmgr("delete hook adds")
+    plain = site.submit("-l", "ngpus=1,host=node1")
+    site.head.run("qdel", running)
+    wait_for(lambda: "default_chunk.gpu_" not in site.qmgr("list server"), "the default to go")
+    assert bool(site.placement("-l", "select=1:host=node1")) == (holds == "gpu_jobs")
+    assert [state(site, job) for job in (*jobs[1:], plain)] == ["Q"] * 5
+    site.head.run("qdel", *jobs[1:])
+    site.restart_server()
+    site.command("install", "--no-gate")
+    wait_for(lambda: state(site, plain) == "F", "the job that was freed")
+
 
 def test_a_card_that_was_lost_before_the_boot_holds_its_host(site):
     site.plug(site.moms[0], H100, H100, H100)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from res_discovery.rules import earlier_gpu_jobs
 from res_discovery.rules.sched_config import Scheduler
 from res_discovery.server import news, periodic, record, schedulers
 
@@ -46,6 +47,7 @@ def period(tmp_path, monkeypatch):
             memory[name] = {"host": name.partition("[")[0], **found}
         pbs, run.commands, run.signals = Pbs(tmp_path, "PERIODIC", memory), [], []
         pbs.pbs_conf["PBS_EXEC"] = "/opt/pbs"
+        pbs.server_state.jobs = run.jobs
         pbs.server_state.own.update(run.on_server)
         pbs.server_state.restrict_res_to_release_on_suspend = run.released
         pbs.execute((HOOKS / "server.py").read_text(), SITE=run.site)
@@ -56,7 +58,7 @@ def period(tmp_path, monkeypatch):
     run.site = {"health_names": NAMES, "host_resources": [*TYPES, "deleted"], "installation": "i"}
     run.site["schedulers"] = [("default", f"{tmp_path}/sched_priv")]
     run.schedulers, run.fails, run.on_server = {"default": True}, False, {"discovery_install": "i"}
-    run.released = None
+    run.released, run.jobs = None, {}
     run.sched_config = tmp_path / "sched_priv/sched_config"
     monkeypatch.setattr(subprocess, "check_output", qmgr)
     monkeypatch.setattr(os.path, "samefile", lambda *_: True)
@@ -242,3 +244,16 @@ def test_a_new_indirect_value_has_the_hosts_ask_the_server_once(period):
     assert "the hosts will leave these indirect values alone: os on n1" in done.log
     period({"n1": {"os": "@n2"}})
     assert touch not in period.commands
+
+
+def test_the_default_for_earlier_gpu_jobs_goes_with_the_last_of_them(period, tmp_path):
+    unset = "unset server default_chunk.gpu_degraded"
+    earlier_gpu_jobs.add(str(tmp_path / "server_priv"), "gpu_degraded", ["1.head", "2.head"])
+    period.jobs = {"2.head": Pbs.JOB_STATE_RUNNING}
+    period()
+    assert unset not in period.commands
+    period.jobs = {"2.head": Pbs.JOB_STATE_FINISHED}
+    period()
+    assert unset in period.commands
+    period()
+    assert unset not in period.commands

@@ -9,7 +9,7 @@ from ...discovery.catalogue import CATALOGUE
 from ...discovery.settings import DISPLACED
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.values import NEUTRAL
-from ...rules import gpu_gate, scheduling
+from ...rules import earlier_gpu_jobs, gpu_gate, scheduling
 from ..pbs import job_changes, server, workload
 from ..pbs.node_values import Changes
 from ..pbs.nodes import Node
@@ -20,6 +20,8 @@ from . import gate_cover, ownership
 from .backup import Backup
 
 Jobs = Dict[str, Dict[str, str]]
+# After a restart the server no longer remakes a select, so that takes an alteration of its own.
+_ROUNDS_OF_FREEING = 2
 
 
 def in_force(config: Optional[Config], backup: Backup) -> str:
@@ -116,20 +118,23 @@ class Change:
         is_ours = demand.kind == workload.SERVER or demand.owner in (*self.to_free, *self.queues)
         return is_ours and demand.resource in (self.opened.lower(), self.gpu_term.lower())
 
-    def plan(self, plan: Plan, of_gpus: str = "") -> None:
-        """`of_gpus` is the name of `gpu_degraded`, if the new config publishes it."""
+    def plan(self, plan: Plan) -> None:
         if self.old and self.old != self.new:
             plan.qmgr(f"unset server default_chunk.{self.old}")
             plan.summary.append(
                 f"take the gate off {self.old}" if self.new else "turn the gate off"
             )
+        earlier = earlier_gpu_jobs.read(server.private_folder())
+        if earlier and not self.new:
+            plan.qmgr(f"unset server default_chunk.{earlier.resource}")
+            plan.steps.append(Action([], lambda: earlier_gpu_jobs.forget(server.private_folder())))
         for queue in filter(server.is_plain_name, self.queues):
             plan.qmgr(f"unset queue {queue} default_chunk.{self.gpu_term}")
         if self.is_new:
             plan.qmgr(f"set server default_chunk.{self.new}=False")
             plan.summary.append("turn the gate on")
         if self.is_new or self.earlier_jobs:
-            gate_cover.plan_for_all_jobs(plan, self.new, of_gpus)
+            gate_cover.plan_for_all_jobs(plan, self.new)
         if self.earlier_jobs:
             plan.summary.append(
                 f"bring {count(len(self.earlier_jobs), 'earlier job')} under the gate"
@@ -154,18 +159,21 @@ class Change:
         return {name: alteration for name, alteration in found.items() if alteration}
 
     def _free(self, plan: Plan) -> None:
-        alterations = self._alterations(_waiting_jobs())
-        if alterations:
+        left = self._alterations(_waiting_jobs())
+        for _ in range(_ROUNDS_OF_FREEING):
+            if not left:
+                break
             with Progress("freeing the waiting jobs"), job_changes.connected() as alter:
-                for job, alteration in alterations.items():
+                for job, alteration in left.items():
                     alter(job, alteration)
             scheduling.wake(server.query)
-        left = list(self._alterations(_waiting_jobs())) if alterations else []
+            left = self._alterations(_waiting_jobs())
         if left:
             plan.summary[:] = [line for line in plan.summary if line != self._freeing()]
             plan.manual.append(
-                f"PBS or a hook refused to alter {count(len(left), 'job')}, which still avoid "
-                f"degraded hosts: {terminal.abridge(left)}. Mend that, and run this again."
+                f"PBS or a hook refused to alter {count(len(left), 'job')}. These still avoid "
+                f"degraded hosts: {terminal.abridge(list(left))}. The server's log has the cause. "
+                "Mend that, and run this again."
             )
         else:
             self.backup.gate = self.new

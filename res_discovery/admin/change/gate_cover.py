@@ -6,7 +6,7 @@ needs the gate too, since it may be requeued.
 
 from typing import Dict, List
 
-from ...rules import gpu_gate, select_advice
+from ...rules import earlier_gpu_jobs, gpu_gate, select_advice
 from ..pbs import job_changes, policy, server
 from ..pbs.plan import Action, Plan
 from ..pbs.policy import Policy
@@ -58,25 +58,16 @@ def ungated(jobs: Dict[str, Job], name: str) -> List[str]:
     return found
 
 
-def plan_for_all_jobs(plan: Plan, name: str, of_gpus: str) -> None:
-    """Comes after the step that sets the server's default, `name=False`.
-
-    `of_gpus` is the site's name for `gpu_degraded`. A job that has it by a default must keep it.
-    """
+def plan_for_all_jobs(plan: Plan, name: str) -> None:
+    """Comes after the step that sets the server's default, `name=False`."""
 
     def cover() -> None:
         jobs, rules = read_jobs(), policy.read()
-        plain, with_gpus = {}, {}
+        alterations = {}
         for job_id in ungated(jobs, name):
-            job = jobs[job_id]
-            if not _can_be_altered(job, rules):
-                continue
-            if of_gpus and has_default(job, [of_gpus]):
-                with_gpus[job_id] = harmless_alteration(job)
-            else:
-                plain[job_id] = harmless_alteration(job)
-        _alter(plain)
-        _alter_under_a_default(with_gpus, of_gpus)
+            if _can_be_altered(jobs[job_id], rules):
+                alterations[job_id] = harmless_alteration(jobs[job_id])
+        _alter(alterations)
         _report(plan, ungated(read_jobs(), name))
 
     plan.steps.append(Action([], cover))
@@ -109,7 +100,9 @@ def plan_for_gpu_jobs(plan: Plan, name: str, counters: List[str]) -> None:
             elif _can_be_altered(job, rules):
                 running[job_id] = harmless_alteration(job)
         _alter(waiting)
-        _alter_under_a_default(running, name)
+        if running:
+            _set_the_default(plan, name, list(running))
+            _alter(running)
         _report(plan, uncovered(read_jobs()))
 
     if uncovered(read_jobs()):
@@ -117,15 +110,14 @@ def plan_for_gpu_jobs(plan: Plan, name: str, counters: List[str]) -> None:
         plan.summary.append(f"add {name}=False to the earlier jobs that have GPUs")
 
 
-def _alter_under_a_default(alterations: Dict[str, job_changes.Alteration], name: str) -> None:
-    """PBS lets nobody change a running job's select, but does give it new defaults."""
-    if not alterations:
-        return
+def _set_the_default(plan: Plan, name: str, running: List[str]) -> None:
+    """A running job's select cannot be changed, but the job does get new defaults."""
+    earlier_gpu_jobs.add(server.private_folder(), name, running)
     server.run_script([f"set server default_chunk.{name}=False"], {})
-    try:
-        _alter(alterations)
-    finally:
-        server.run_script([f"unset server default_chunk.{name}"], {})
+    plan.notes.append(
+        "a fault of a host's GPUs keeps all new jobs off it, until these running jobs have ended: "
+        + terminal.abridge(running)
+    )
 
 
 def queues_that_give_gpus(counters: List[str]) -> List[str]:

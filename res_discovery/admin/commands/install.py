@@ -331,7 +331,7 @@ class _Installation(Site):
         summary = "clear the faults of hosts whose health the hook no longer checks"
         node_values.plan_changes(plan, self.vnodes, self.released, summary)
         self.withdrawal.plan(plan)
-        self.gate.plan(plan, self.config.shared.health_names().get(GPU_DEGRADED, ""))
+        self.gate.plan(plan)
 
     def plan_gpu_terms(self) -> None:
         """The hosts get their config next, and `degraded` then no longer covers bad GPUs."""

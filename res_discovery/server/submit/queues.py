@@ -48,7 +48,7 @@ class Queues:
             select=defaults.get("select"),
             gives_gpus=self._has_gpus(of_chunks),
             gives_gpus_without_select=self._has_gpus(without_select),
-            of_chunks=list(of_chunks),
+            of_chunks=list(self._merged(owners[:-1], "default_chunk")),
             copied={**of_chunks, **without_select},
         )
 

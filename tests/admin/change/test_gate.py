@@ -292,11 +292,13 @@ def test_a_running_gpu_job_gets_the_term_too(admin, server, at_first):
     admin.install("--gate", **GPU_JOBS)
     assert ":degraded=False" in server.jobs[with_gpus]["schedselect"]
     assert "gpu_degraded=False" in server.jobs[with_gpus]["schedselect"]
-    assert "gpu_degraded" not in server.jobs[without]["schedselect"]
+    assert server.jobs[without]["Resource_List.select"] == "1"
+    # PBS works a job's defaults out again whenever the scheduler gives it a comment.
+    assert server.attributes["default_chunk.gpu_degraded"] == "False"
+    assert admin.json("install")["changed"] is False
+    admin.run("install", "--no-gate")
     assert "default_chunk.gpu_degraded" not in server.attributes
-    server.jobs[with_gpus]["schedselect"] = server.with_defaults("1:ngpus=1", "workq")  # A qalter.
-    admin.paste(admin.findings()["gate"]["fix"])
-    assert "gpu_degraded=False" in server.jobs[with_gpus]["schedselect"]
+    assert admin.json("install")["changed"] is False
 
 
 @pytest.mark.parametrize(

@@ -112,9 +112,11 @@ def test_with_nothing_to_do_the_server_logs_and_writes_nothing(in_use):
         lines = [k for k in site.head.log("server").splitlines() if "Compiling script" not in k]
         return lines, files
 
-    before = traces()
+    lines_before, files_before = traces()
     site.count_periods(site.moms[0], 5)
-    assert traces() == before
+    lines, files = traces()
+    assert lines[len(lines_before) :] == []
+    assert files == files_before
 
 
 def test_an_indirect_value_that_is_set_later_is_left_alone(in_use):
@@ -140,8 +142,9 @@ def test_so_is_one_whose_card_is_swapped_while_the_server_is_down(in_use):
     site, mom = in_use, in_use.moms[1]
     site.install()
     site.count_periods(mom, 6)  # The host has stopped asking the server by then.
+    seen = len(mom.log())
     site.qmgr('set node node2 resources_available.gpu_cap="@node1"')
-    wait_for(lambda: "skipped gpu_cap on node2: it is @node1" in mom.log(), "the host to learn")
+    wait_for(lambda: "skipped gpu_cap on node2" in mom.log()[seen:], "the host to learn of it")
     site.head.stop("server")
     site.plug(mom, T4)
     site.count_periods(mom, 2)

@@ -37,6 +37,8 @@ class Delivery(NamedTuple):
     unanswered: Dict[str, int] = {}
     # The indirect values in the server's last answer.
     indirect: Placement = {}
+    # Whether the last question had no answer.
+    server_is_silent: bool = False
 
 
 class Occasion(NamedTuple):
@@ -89,6 +91,8 @@ def _due(last: Delivery, occasion: Occasion) -> Tuple[Placement, Delivery]:
     # Once for each dispute, so that two hooks do not fight every period.
     again = [name for name, text in disputed.items() if last.disputed.get(name) != text]
     contested = {name for name, text in disputed.items() if text}
+    if last.server_is_silent and occasion.installation:
+        contested = set()  # A MoM shows the old value until a server has taken the new one.
     watched = natural_names - contested
     record = last._replace(
         epoch=occasion.epoch,
@@ -124,7 +128,8 @@ def _with_an_answer(
                 pending.setdefault(vnode, {})[name] = text
                 if differs and present:  # PBS itself saves a value that is new to it.
                     unsaved[name] = CHECKS
-    return Decision(pending, record._replace(unsaved=unsaved, unanswered={}, indirect=indirect))
+    record = record._replace(unsaved=unsaved, unanswered={}, indirect=indirect)
+    return Decision(pending, record._replace(server_is_silent=False))
 
 
 def _without_an_answer(
@@ -144,7 +149,7 @@ def _without_an_answer(
         earlier_names = _names(last.assigned)
         unsaved.update((name, CHECKS) for name in _names(changed) if name in earlier_names)
     pending = _unsent(occasion.wanted, {} if is_new_hook else last.assigned, repeated)
-    record = record._replace(unsaved=unsaved, unanswered=repeats)
+    record = record._replace(unsaved=unsaved, unanswered=repeats, server_is_silent=True)
     is_held_back = any(due[vnode].keys() - pending[vnode].keys() for vnode in due)
     if is_held_back:  # It is then still due in the next run.
         record = record._replace(epoch=last.epoch, disputed=last.disputed)

@@ -176,3 +176,17 @@ def test_after_each_run_with_an_answer_the_server_is_right_through_any_restarts(
         assert live == wanted or not answers
         if number % 2:
             saved = dict(live)
+
+
+def test_a_change_during_an_outage_is_still_looked_for_after_it():
+    def run(last, wanted, shown, on_server):
+        occasion = Occasion({"n": {"a": wanted}}, "n", shown, (0,), 1, "i", {"a": "string"})
+        answer = on_server and Answer("i", {"n": {"a": on_server}})
+        return decide(last, occasion, lambda: answer)
+
+    last = run(Delivery(), "old", {}, "old").record
+    last = run(last, "new", {}, None).record
+    for _ in range(2 * CHECKS):
+        last = run(last, "new", {"a": "old"}, None).record
+    last = run(last, "new", {}, "new").record
+    assert run(last, "new", {}, "old").pending == {"n": {"a": "new"}}

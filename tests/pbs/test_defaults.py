@@ -1,6 +1,7 @@
 """After a plain `install`, at a site in use, no job runs on hardware that it did not ask for."""
 
 import os
+import re
 import signal
 import time
 
@@ -108,8 +109,9 @@ def test_with_nothing_to_do_the_server_logs_and_writes_nothing(in_use):
 
     def traces():
         files = {path: path.stat().st_mtime_ns for path in private.rglob("*") if path.is_file()}
-        # PBS logs that at each run of any periodic hook.
-        lines = [k for k in site.head.log("server").splitlines() if "Compiling script" not in k]
+        # PBS logs these at each run of any periodic hook, and at a MoM's report of a running job.
+        noise = re.compile("Compiling script|tpp_mbox_read")
+        lines = [line for line in site.head.log("server").splitlines() if not noise.search(line)]
         return lines, files
 
     lines_before, files_before = traces()

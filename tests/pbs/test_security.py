@@ -1,5 +1,6 @@
 """The commands of the security page, and `install --wait` where a host has missed the hook."""
 
+import json
 import os
 import re
 import signal
@@ -50,9 +51,10 @@ def test_wait_restarts_the_hook_for_a_host_that_has_lost_it_and_names_a_stuck_on
     assert [(each["resource"], each["new"]) for each in found["values"]] == [("os", "other")]
 
     os.kill(site.moms[1].pid("mom"), signal.SIGSTOP)
-    done = site.command("install", "--config", site.config(), "--wait", "30", check=False)
+    done = site.command("install", "--config", site.config(), "--wait", "10", "--json", check=False)
     os.kill(site.moms[1].pid("mom"), signal.SIGCONT)
-    assert "within 30 s: node2" in " ".join(done.stdout.split())
+    # Until PBS gives up on the stuck host, it may send the other nothing either.
+    assert "node2" in json.loads(done.stdout)["wait"]["silent"]
     assert done.returncode == 1
     assert site.command("install", "--wait", "60").returncode == 0
     site.take_down(site.moms[1])

@@ -16,6 +16,7 @@ from ...host.locks import ProbeLock
 from ...model.gpus import Reading
 from ...probes.gpu.keys import ASSIGN, USAGE
 from . import driver
+from .cleaning import ARRIVAL_SECONDS
 from .job_run import SUSPENDED, JobRun
 from .records import LOCK_SECONDS, Lock
 from .tally import Tally
@@ -91,7 +92,7 @@ class Usage(JobRun):
                     self.keep(listed[job], tally.sampled(readings))
                 elif tally and job in listed:
                     self.keep(listed[job], tally.paused())
-                elif not (tally and self.is_known_to_the_mom(job)):
+                elif not (tally and self.is_known_to_the_mom(job, tally)):
                     self.forget(job)
 
     def is_running(self, job: Any) -> bool:
@@ -99,8 +100,14 @@ class Usage(JobRun):
         tally = self.get(job.id)
         return bool(job.substate < SUSPENDED if job.substate else tally and not tally.is_paused)
 
-    def is_known_to_the_mom(self, job: str) -> bool:
-        return os.path.exists(pbs_paths.job_file(self.cleaner.mom_priv, job, "TK"))
+    def is_known_to_the_mom(self, job: str, tally: Tally) -> bool:
+        """A job whose sending was cut short stays half arrived for good, and does not count."""
+        mom_priv = self.cleaner.mom_priv
+        if os.path.exists(pbs_paths.job_file(mom_priv, job)):
+            return True
+        seconds = (self.this_run.started - tally.changed) / os.sysconf("SC_CLK_TCK")
+        is_arriving = os.path.exists(pbs_paths.job_file(mom_priv, job, "TK"))
+        return is_arriving and seconds <= ARRIVAL_SECONDS
 
     def read_briefly(self, gpus: List[str]) -> Dict[str, Reading]:
         """After one time-out, no job waits again until a period has had an answer."""

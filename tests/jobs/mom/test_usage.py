@@ -271,3 +271,14 @@ def test_only_the_names_that_install_has_found_free_are_set(host):
     job = host.start()
     sample(host, job)
     assert list(used(job)) == host.site["usage"]
+
+
+def test_the_figures_of_a_job_that_never_arrived_whole_are_dropped(host):
+    job = running_job("9.head", "root")
+    host.event("EXECJOB_BEGIN", job)
+    host.has_file(job, "TK")
+    path = host.home / "mom_priv/res_discovery/jobs/node1/9.head.usage"
+    host.event("EXECHOST_PERIODIC", job_list={})
+    assert path.exists()
+    host.event("EXECHOST_PERIODIC", job_list={}, started=10**12)
+    assert not path.exists()

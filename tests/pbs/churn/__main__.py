@@ -52,7 +52,7 @@ class Churn:
         self.site, self.random = site, random.Random(seed)
         self.jobs, self.groups, self.excused = [], {}, set()
         self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
-        self.waits_for, self.ever_lost_a_mom = {}, set()
+        self.waits_for, self.ever_lost_a_mom, self.deleted_by_force = {}, set(), set()
         self.gpu_hosts, self.task = site.moms[:2], site.work / "task.py"
         shutil.copy(Path(__file__).with_name("task.py"), self.task)
         # Two builds of the same source, so that installing the other one is an upgrade.
@@ -161,6 +161,8 @@ class Churn:
 
     def ask(self, *argv):
         """PBS never answers for a job whose MoMs have lost touch."""
+        if argv[:2] == ("qdel", "-Wforce"):
+            self.deleted_by_force.update(self.groups.get(argv[2], argv[2:]))
         self.site.head.run("timeout", "10", *argv, check=False)
 
     def delete(self):
@@ -366,7 +368,10 @@ class Churn:
         had_one = set((self.site.work / "epilogues").read_text().split())
         ends = (entry for entry in self.diary() if entry["what"] == "done")
         due = {entry["job"] for entry in ends if entry["host"] == "node1"}
-        return [f"{job} had no epilogue" for job in sorted(due - had_one - self.ever_lost_a_mom)]
+        # PBS drops such a job without its epilogue while it waits for the job's other hosts.
+        dropped = self.deleted_by_force & {job.id for job in self.jobs if len(job.gpus) > 1}
+        missed = due - had_one - self.ever_lost_a_mom - dropped
+        return [f"{job} had no epilogue" for job in sorted(missed)]
 
     def problems(self):
         stuck = self.states()

@@ -46,6 +46,7 @@ def work(run, seconds):
         cards=cards,
         modes=list(map(mode, cards)),
         variables=variables,
+        is_awkward=len(sys.argv) > 4 and sys.argv[1] == "task",
         is_first=os.environ["PBS_NODENUM"] == "0",
     )
     for _ in range(round(seconds / TICK)):

@@ -68,6 +68,8 @@ def _wrong_gpus(job, start):
     expected = ",".join(map(str, range(len(cards))))
     if start["is_first"] and len(set(job.gpus)) > 1:  # That list would be wrong on another host.
         expected = ""
+    if start.get("is_awkward"):  # It keeps its text whole, and so has only its fence.
+        expected = ""
     if len(cards) not in job.gpus or named != expected:
         return f"{job.id} asked for {job.gpus}, could open {cards}, and was told {named!r}"
     if set(cards).difference(CARDS_OF[job.counter]):

@@ -21,10 +21,10 @@ def might_fit(chunks: List[Chunk], pool: Pool, arrangement: Optional[str]) -> bo
     lacking = [chunk for chunk in chunks if not pool.fits([chunk], arrangement)]
     for chunk in lacking:
         broken = pool.of_hosts(hosts_that_might_suit(chunk, pool))
-        most = _copies_on_lost_cards(broken, _gpus_in(chunk, pool))
-        rest = _without_gpus(chunk, pool)
-        room = pool.room(chunk, arrangement) + min(most, broken.room(rest, arrangement))
-        if room < chunk.copies:
+        by_cards = _copies_on_lost_cards(broken, _gpus_in(chunk, pool))
+        by_the_rest = broken.room(_without_gpus(chunk, pool), arrangement)
+        by_the_rest -= broken.room(chunk, arrangement)  # Those fit already.
+        if pool.room(chunk, arrangement) + min(by_cards, by_the_rest) < chunk.copies:
             return False
     return bool(lacking)
 

@@ -408,3 +408,10 @@ def test_a_host_that_has_lost_one_card_counts_for_one_more(tmp_path, fault):
     for select, verdict in (("ngpus=4", "unavailable"), ("ngpus=5", "never")):
         found = cli("match", select, "--json", "--from", tmp_path / "nodes").stdout
         assert json.loads(found)["verdict"] == verdict
+
+
+def test_and_still_as_one_host(tmp_path):
+    (tmp_path / "nodes").write_text(vnode("a", with_gpus(count=3, node_faults="gpu_count.3_of_4")))
+    request = ["select=2:gpu_mem_min=40gb", "place=scatter"]
+    found = cli("match", *request, "--json", "--from", tmp_path / "nodes").stdout
+    assert json.loads(found)["verdict"] == "never"

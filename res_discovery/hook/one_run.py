@@ -18,7 +18,7 @@ from ..model.report import ABSENT, FAILED, OK, Outcome, Report
 from ..model.resources import ERRORS, STAMP
 from ..model.site_facts import SiteFacts
 from ..model.values import is_indirect
-from ..probes.gpu.keys import ASSIGN, POOLS
+from ..probes.gpu.keys import ASSIGN, BIND, POOLS
 from ..rules import definitions, host_name
 from . import delivery, question, state
 from .delivery import Delivery, Occasion
@@ -45,6 +45,7 @@ class _Run:
         if self.is_startup:
             state.change(Delivery, epoch=())
             state.change(Logged, logged_problems=[])
+            state.change(OnServer, questions_left=question.QUESTIONS_AFTER_A_START)
         if state.release != BUILD:
             state.release = BUILD
             state.change(ConfigCache, settings=())
@@ -98,11 +99,19 @@ class _Run:
         from ..discovery import assignable
         from . import assigning
 
+        if settings[BIND]:
+            self.ask_for_sharing(natural, settings)
         basis = assignable.basis(settings)
         report = self.with_missing_gpus(self.discover(settings), settings, natural)
         report = self.judge(report, settings, is_new_config)
         folder = assignable.folder_of(self.mom_priv, self.node)
         return assigning.hand_over(report, settings, folder, basis)
+
+    def ask_for_sharing(self, natural: str, settings: Settings) -> None:
+        left = self.state.part(OnServer).questions_left
+        if left and not self.is_startup:
+            self.ask(self.publisher(natural), settings)
+            self.state.change(OnServer, questions_left=left - 1)
 
     def discover(self, settings: Settings) -> Report:
         host, folder = Host(self.pbs.pbs_conf), self.store.lock_folder()
@@ -239,7 +248,7 @@ class _Run:
             answer = question.ask(self.pbs, vnodes, publisher.types, deadline)
             self.answers.append(answer)
             if answer:
-                self.state.keep(question.on_server(answer))
+                self.state.keep(self.state.part(OnServer).after(answer))
         return self.answers[0]
 
     def obstacles(self, decision: delivery.Decision) -> List[str]:

@@ -12,6 +12,8 @@ from ..model.values import LONG, text_of_pbs_value
 MOST_SECONDS = 3.0
 # For when a probe has used up the run's `timeout`.
 LEAST_SECONDS = 0.25
+# A MoM tells the server its vnodes' `sharing` only after the first runs of this hook have begun.
+QUESTIONS_AFTER_A_START = 3
 # PBS makes a connection for each vnode. Past this many, one listing of the cluster costs less.
 _ASKED_ONE_BY_ONE = 32
 _EXCLUSIVE = ("default_excl", "default_exclhost", "force_excl", "force_exclhost")
@@ -34,11 +36,12 @@ class OnServer(NamedTuple):
 
     ngpus_on_server: int = 0
     sharing: Dict[str, str] = {}
+    # How many more runs ask for `sharing`, after a start of the MoM.
+    questions_left: int = 0
 
-
-def on_server(answer: Answer) -> OnServer:
-    counts = [whole_number(texts.get("ngpus")) or 0 for texts in answer.values.values()]
-    return OnServer(sum(counts), answer.sharing)
+    def after(self, answer: Answer) -> "OnServer":
+        counts = [whole_number(texts.get("ngpus")) or 0 for texts in answer.values.values()]
+        return self._replace(ngpus_on_server=sum(counts), sharing=answer.sharing)
 
 
 def ask(pbs: Any, vnodes: List[str], types: Dict[str, str], deadline: float) -> Optional[Answer]:

@@ -102,3 +102,11 @@ def test_a_vnodes_sharing_counts_as_place_does(start, period, mom, sharing, plac
     mom.server.sharing = getattr(Pbs, "ND_" + sharing)
     period()
     assert start("ngpus=1:ncpus=1", place=place)[0] == expected
+
+
+def test_so_does_one_that_the_mom_reports_just_after_its_start(start, period, mom):
+    period()
+    mom.run("EXECHOST_STARTUP")
+    mom.server.sharing = Pbs.ND_FORCE_EXCLHOST
+    mom.run()
+    assert start("ngpus=1:ncpus=1")[0] == ALL

@@ -2,7 +2,14 @@
 
 import pytest
 
-from .pbs.churn.verdict import Job, problems, starts_on_held_hosts, wrong_accounts, wrong_gpus
+from .pbs.churn.verdict import (
+    Job,
+    problems,
+    stalled_cycles,
+    starts_on_held_hosts,
+    wrong_accounts,
+    wrong_gpus,
+)
 from .standins.gpus import uuid
 
 
@@ -79,3 +86,14 @@ def test_an_e_record_that_names_other_gpus():
     accounted = {job: {"gpu_ids": {"node1": [uuid(0)]}} for job in "ab"}
     (found,) = wrong_accounts([Job("a"), Job("b")], ran("a") + ran("b", cards=[1]), accounted)
     assert found.startswith("b had")
+
+
+def test_a_stalled_cycle_counts_unless_its_job_had_just_ended():
+    def stalls(error):
+        log = f"x;1.head;Failed to run: {error}\n01/02/2026 03:04:05;Cycle duration of 20 seconds"
+        return stalled_cycles(log)
+
+    assert stalls("Job has finished (15139)") == []
+    assert stalls("Execution server rejected request (15041)") == [
+        "a cycle stalled at 01/02/2026 03:04:05"
+    ]

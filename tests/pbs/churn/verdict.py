@@ -50,8 +50,13 @@ def wrong_gpus(jobs, diary):
 
 
 def stalled_cycles(scheduler_log):
-    lines = scheduler_log.splitlines()
-    return [f"a cycle stalled at {line[:19]}" for line in lines if "Cycle duration of" in line]
+    """PBS stalls by itself on a job that ends just as it is to be resumed, with no hooks too."""
+    lines, found = scheduler_log.splitlines(), []
+    for before, line in zip(["", *lines], lines):
+        has_ended = re.search(r";Failed to run: .*\((15016|15139)\)$", before)
+        if "Cycle duration of" in line and not has_ended:
+            found.append(f"a cycle stalled at {line[:19]}")
+    return found
 
 
 def end_of(job, entries):

@@ -231,7 +231,9 @@ class Churn:
         suspects = (job for job in states if self.may_hang(job, states, is_moving))
         self.busy_since = {job: self.busy_since.get(job, now) for job in suspects}
         for job in [job for job, since in self.busy_since.items() if now > since + 20]:
-            if states[job] == "R" and self.has_missed_its_start(job):
+            if self.states().get(job) != states[job]:
+                pass  # It has moved on while a disturbance kept us from looking.
+            elif states[job] == "R" and self.has_missed_its_start(job):
                 self.done["start_missed"] += 1
                 self.ask("qrerun", "-Wforce", job)  # It is not excused, and must still run.
             elif self.excuse_for(job, states[job]):

@@ -42,6 +42,8 @@ def _mount(line: str) -> Optional[Mount]:
 
 def _unescape(field: str) -> str:
     """The kernel writes a space, a backslash and the like as a backslash and three octal digits."""
+    if "\\" not in field:
+        return field
     plain, *escaped = system_path(field).split(b"\\")
     for piece in escaped:
         is_octal = len(piece) >= 3 and piece < b"4" and not piece[:3].strip(b"01234567")

@@ -45,7 +45,11 @@ def _file_text(host: Host, path: str) -> Optional[str]:
     data = host.read_bytes(path)
     if data is None and host.exists(path):
         raise ProbeError(f"cannot read {path}")
-    return None if data is None else decode_saved(data).strip()
+    if data is None:
+        return None
+    # Decoding imports `json`, which would make a steady run a fifth slower.
+    text: str = host.remember("text of " + path, data, lambda: decode_saved(data).strip())
+    return text
 
 
 def _of_storage(host: Host, name: str, source: Dict[str, Any]) -> Any:

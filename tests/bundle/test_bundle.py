@@ -108,7 +108,7 @@ def test_a_steady_run_imports_nothing_slow(installed, version):
     python, slow = find_python(version), {"json", "re", "typing", "enum", "subprocess", "zipfile"}
     rule = {"if": {"hostname": "^n", "spec": 2}, "unless": {"mem": "1pb"}, "then": "fast"}
     custom = {
-        "rack": {"type": "string", "file": "/no/such"},
+        "rack": {"type": "string", "file": "/proc/sys/kernel/ostype"},
         "word": {"type": "string", "rules": rule},
     }
     installed.configure(custom=custom, spec={"^n": 2})

@@ -1,6 +1,7 @@
 """The part of `make bench` for the server's periodic hook: what it costs on a large cluster."""
 
 import os
+import statistics
 import time
 from pathlib import Path
 
@@ -28,8 +29,8 @@ def database_bytes():
 
 
 def delay(waits):
-    """On OpenPBS 23.06, `qstat -B` takes 0.2 s even on an idle server."""
-    return max(waits) - min(waits)
+    """`qstat -B` usually takes 0.2 s with no hook at all, and now and then a tenth of that."""
+    return max(waits) - statistics.median(waits)
 
 
 def runs_in(log):

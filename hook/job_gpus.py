@@ -82,7 +82,7 @@ def keep_the_task_out_of_the_log() -> None:
 
 def run_the_sites_epilogue() -> None:
     try:
-        from res_discovery.jobs.mom import epilogue
+        from res_discovery.gpu_jobs import epilogue
 
         epilogue.run(pbs)
     except Exception as fault:
@@ -93,11 +93,11 @@ def act() -> None:
     is_bypassed = False
     # With no `progname`, PBS could not decode the job's own text, and ignores this hook's answer.
     if event.type == pbs.EXECJOB_LAUNCH and hasattr(event, "progname"):
-        from res_discovery.jobs.mom import task_text
+        from res_discovery.gpu_jobs import task_text
 
         is_bypassed = task_text.needs_a_bypass(event, private, is_first_task())
     if has_work():
-        from res_discovery.jobs.mom import events
+        from res_discovery.gpu_jobs import events
 
         events.run(pbs, site.get("usage", ()), can_set_variables=not is_bypassed)
     if is_bypassed:

@@ -4,10 +4,9 @@ import json
 import random
 
 from res_discovery.config.file import Config
-from res_discovery.model import minimums, values
+from res_discovery.model import minimums, site_rules, values
 from res_discovery.probes.gpu.capability import answers
 from res_discovery.requests.implied import by
-from res_discovery.rules import site_rules
 
 from . import listings
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from res_discovery.base import processes
-from res_discovery.base.pbs_paths import mom_priv
+from res_discovery.pbs.paths import mom_priv
+from res_discovery.system import processes
 
 from .pbs_double import Pbs, Size
 

@@ -63,6 +63,7 @@ CHANGING = {
     r'"(seconds|bytes)": [\d.e-]+': "NUMBER",
     r"\b[0-9a-f]{16}(\.[0-9a-f]{8})?\b": "BUILD",
     r"\d{4}-\d\d-\d\d[T ][\d:+]+": "DATE",
+    r"\d{8}-\d{6}": "DATE",
     r"[\d.]+ KiB": "SIZE",
 }
 

@@ -7,7 +7,7 @@ import select
 import time
 from pathlib import Path
 
-from res_discovery.base import processes, supervisor
+from res_discovery.system import processes, supervisor
 
 from . import measure
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from res_discovery.rules import select_spec
+from res_discovery.pbs import select_spec
 
 from .pbs_double import Pbs
 
@@ -343,9 +343,9 @@ class Server:
 
     def take_over(self, monkeypatch):
         """Stands in for the programs in this process, and makes waiting take no time."""
-        monkeypatch.setattr("res_discovery.admin.pbs.libpbs._library", lambda: self)
-        monkeypatch.setattr("res_discovery.admin.pbs.server._run", self.run)
-        monkeypatch.setattr("res_discovery.admin.pbs.server.find_program", lambda name: name)
+        monkeypatch.setattr("res_discovery.pbs.libpbs._library", lambda: self)
+        monkeypatch.setattr("res_discovery.pbs.server._run", self.run)
+        monkeypatch.setattr("res_discovery.pbs.server.find_program", lambda name: name)
         monkeypatch.setattr("time.sleep", lambda _: None)
         monkeypatch.setattr(sys, "argv", ["res-discovery", "install"])
         monkeypatch.setenv("PBS_HOME", str(self.home))

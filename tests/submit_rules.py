@@ -1,6 +1,6 @@
 """The submit hook's judgement, without PBS."""
 
-from res_discovery.rules.select_advice import Defaults
+from res_discovery.requests.select_advice import Defaults
 from res_discovery.server.submit.checks import Checks
 from res_discovery.server.submit.rewriting import Rewriter
 

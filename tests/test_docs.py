@@ -7,8 +7,8 @@ from res_discovery.admin.cli import COMMANDS
 from res_discovery.config.file import KEYS, Config
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model.values import ARRAY
+from res_discovery.pbs import select_spec
 from res_discovery.requests import spelling
-from res_discovery.rules import select_spec
 
 from .support import PROJECT
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from res_discovery.admin.change.backup import Backup
-from res_discovery.base.errors import CommandError
+from res_discovery.admin.deploy.backup import Backup
+from res_discovery.gpu_jobs.records import Records
 from res_discovery.hook.state import Store
-from res_discovery.jobs.mom.records import Records
+from res_discovery.system.errors import CommandError
 
 from .support import cli, write_tree
 

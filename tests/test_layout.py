@@ -11,10 +11,9 @@ from .support import PROJECT
 PACKAGE = PROJECT / "res_discovery"
 # A folder imports only from those before it, and never from one on its own line.
 FLOORS = [
-    *(["base"], ["model"], ["rules"], ["health"], ["host"], ["probes"], ["discovery"]),
-    *(["requests"], ["config"], ["hook", "server", "jobs", "bundle"]),
-    *(["admin/ui"], ["admin/pbs", "admin/local"], ["admin/fleet"], ["admin/fit"]),
-    *(["admin/change"], ["admin/diagnosis"], ["admin/commands"], ["admin"]),
+    *(["system"], ["model"], ["pbs"], ["health"], ["host"], ["probes"], ["discovery"]),
+    *(["requests"], ["config"], ["gpu_jobs"], ["hook", "server", "bundle"], ["admin"]),
+    *(["admin/local"], ["admin/cluster"], ["admin/deploy"]),
 ]
 FLOOR = {folder: number for number, folders in enumerate(FLOORS) for folder in folders}
 MODULES = {
@@ -49,7 +48,12 @@ GRAPH = {
 
 def test_nothing_lies_loose():
     assert {path.name for path in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py"}
-    assert {path.name for path in PACKAGE.glob("admin/*.py")} == {"__init__.py", "cli.py"}
+    assert {path.name for path in PACKAGE.glob("admin/*.py")} == {
+        "__init__.py",
+        "cli.py",
+        "command.py",
+        "wording.py",
+    }
     assert set().union(*GRAPH.values()) <= MODULES.keys()
 
 
@@ -63,16 +67,19 @@ def test_no_modules_import_each_other():
     assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) == len(MODULES)
 
 
-def test_only_one_folder_of_the_commands_runs_pbss_programs():
+def test_no_command_runs_pbss_programs_itself():
     running = [name for name in MODULES if ".admin." in name and "subprocess" in imports(name)]
-    assert running == ["res_discovery.admin.pbs.server"]
+    assert running == []
 
 
 def test_the_tests_mirror_the_folders():
     tested = {
         path.parent.relative_to(PROJECT / "tests") for path in PROJECT.glob("tests/**/test_*.py")
     }
-    assert {str(each) for each in tested if not (PACKAGE / each).is_dir()} == {"hardware", "pbs"}
+    assert {str(each) for each in tested if not (PACKAGE / each).is_dir()} == {
+        "hardware",
+        "pbs_texts",
+    }
 
 
 def test_the_architecture_page_lists_the_folders_in_order():

@@ -7,14 +7,13 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from res_discovery.admin.change import forecast, ownership
-from res_discovery.admin.change.preview import FOUND
-from res_discovery.admin.change.site import Site
-from res_discovery.admin.pbs import cgroups_hook
-from res_discovery.base.errors import JobError
+from res_discovery.admin.deploy import cgroups_hook, forecast, ownership
+from res_discovery.admin.deploy.preview import FOUND
+from res_discovery.admin.deploy.site import Site
 from res_discovery.config.file import Config
-from res_discovery.discovery import gpu_duty
+from res_discovery.gpu_jobs import gpu_duty
 from res_discovery.model import values
+from res_discovery.system.errors import JobError
 
 from .submit_rules import Rules
 from .support import write_tree

@@ -1,7 +1,7 @@
 """The man page and the bash completion, from the commands' own definitions."""
 
 import argparse
-from typing import Any, List
+from typing import Any, List, Tuple
 
 from res_discovery import __version__
 from res_discovery.admin import cli
@@ -27,6 +27,10 @@ complete -o default -F _res_discovery res-discovery
 """
 
 
+def _commands() -> List[Tuple[str, Any]]:
+    return [(name, cli.module_of(name)) for name in cli.COMMANDS]
+
+
 def _arguments(command: Any) -> List[argparse.Action]:
     parser = argparse.ArgumentParser(add_help=False)
     cli.add_options(command, parser)
@@ -42,7 +46,7 @@ def page() -> str:
     lines += ["res\\-discovery \\- publish what PBS nodes have as vnode resources"]
     lines += [".SH SYNOPSIS", ".B res\\-discovery", ".I command", ".RI [ options ]"]
     lines += [".SH DESCRIPTION", _roff(cli.SUMMARY), ".SH COMMANDS"]
-    for name, command in cli.COMMANDS.items():
+    for name, command in _commands():
         lines += [f".SS {name}", _roff(command.SUMMARY[0].upper() + command.SUMMARY[1:] + ".")]
         for action in _arguments(command):
             usage = f"{', '.join(action.option_strings)} {action.metavar or ''}".strip()
@@ -61,7 +65,7 @@ def page() -> str:
 
 def completion() -> str:
     cases = []
-    for name, command in cli.COMMANDS.items():
+    for name, command in _commands():
         options = [option for action in _arguments(command) for option in action.option_strings]
         cases.append(f'            {name}) choices="{" ".join(options)} --help" ;;')
     return _COMPLETION.format(commands=" ".join(cli.COMMANDS), cases="\n".join(cases))

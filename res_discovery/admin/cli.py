@@ -6,25 +6,37 @@ import json
 import os
 import sys
 import textwrap
-from typing import Any, Dict, Optional, Sequence
+from typing import Any, Optional, Sequence
 
 from .. import __version__
-from ..base.errors import CommandError, ConfigError
-from .ui.command import WRONG_CALL
-from .ui.terminal import plain, say
+from ..system.errors import CommandError, ConfigError
+from ..system.terminal import plain, say
+from .command import WRONG_CALL
 
-_NAMES = (
-    *("show", "check-config", "bundle", "install", "uninstall", "doctor", "clear", "retype"),
-    *("inventory", "expect", "learn", "match", "offers", "capture"),
-)
 # Each module has SUMMARY, EXAMPLES, add_arguments(parser) and run(arguments) -> Result.
-COMMANDS: Dict[str, Any] = {
-    name: importlib.import_module(".commands." + name.replace("-", "_"), __package__)
-    for name in _NAMES
+COMMANDS = {
+    "show": "local.show",
+    "check-config": "local.check_config",
+    "bundle": "local.bundle",
+    "install": "deploy.install",
+    "uninstall": "deploy.uninstall",
+    "doctor": "deploy.doctor",
+    "clear": "deploy.clear",
+    "retype": "deploy.retype",
+    "inventory": "cluster.inventory",
+    "expect": "cluster.expect",
+    "learn": "cluster.learn",
+    "match": "cluster.match",
+    "offers": "cluster.offers_command",
+    "capture": "local.capture",
 }
 SUMMARY = "Finds out what PBS nodes have, and publishes it as vnode resources."
 EXIT_STATUS = "0 success; 1 a finding (a failed probe or check, no match); 2 a wrong call or config"
 _INTERRUPTED = 130
+
+
+def module_of(name: str) -> Any:
+    return importlib.import_module("." + COMMANDS[name], __package__)
 
 
 def _epilog(examples: Sequence[str]) -> str:
@@ -32,14 +44,15 @@ def _epilog(examples: Sequence[str]) -> str:
     return f"examples:\n{lines}\n\n" + textwrap.fill("exit status: " + EXIT_STATUS, 78)
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(names: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
     style: Any = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
-    epilog = _epilog([command.EXAMPLES[0] for command in COMMANDS.values()])
+    epilog = _epilog([module_of(name).EXAMPLES[0] for name in names])
     parser = argparse.ArgumentParser("res-discovery", description=SUMMARY, epilog=epilog, **style)
     parser.add_argument("--version", action="version", version=f"res-discovery {__version__}")
     choices = parser.add_subparsers(dest="command", metavar="COMMAND")
     choices.required = True
-    for name, command in COMMANDS.items():
+    for name in names:
+        command = module_of(name)
         summary, epilog = command.SUMMARY, _epilog(command.EXAMPLES)
         sub = choices.add_parser(name, help=summary, description=summary, epilog=epilog, **style)
         add_options(command, sub)
@@ -51,10 +64,10 @@ def add_options(command: Any, parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def main(argv: Optional[Sequence[str]] = None) -> int:
-    arguments = make_parser().parse_args(argv)
+def main(argv: Optional[Sequence[str]] = None, names: Sequence[str] = tuple(COMMANDS)) -> int:
+    arguments = make_parser(names).parse_args(argv)
     try:
-        result = COMMANDS[arguments.command].run(arguments)
+        result = module_of(arguments.command).run(arguments)
         say([json.dumps(result.json, indent=2)] if arguments.json else result.lines)
         return int(result.status)
     except (CommandError, ConfigError, OSError) as error:

@@ -20,9 +20,9 @@ from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from .. import __version__
-from ..base.errors import CommandError
 from ..discovery.catalogue import CATALOGUE
 from ..model.site_facts import SiteFacts
+from ..system.errors import CommandError
 
 # For each importable name: its distribution, and the files that the bundle takes.
 _PACKAGES = {
@@ -66,7 +66,7 @@ with Bundle("{build}", hook_file(PRIVATE, "PY", pbs.event().hook_name), PRIVATE)
 _STAMP_LINES = re.compile(rb"^# res-discovery (\S+) build (\w+)\n# resources (\S+)", re.MULTILINE)
 _SITE_LINE = re.compile(rb"^SITE = (\{.*\})$", re.MULTILINE)
 # These stand at the top of the script as one text, less their imports of each other.
-_LOADER = ("base/pbs_paths", "base/safe_files", "bundle/loader")
+_LOADER = ("pbs/paths", "system/files", "bundle/loader")
 
 
 class Stamp(NamedTuple):

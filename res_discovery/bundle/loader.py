@@ -6,7 +6,7 @@ PBS compiles this text on every run, so it is short and imports little.
 import os
 import sys
 
-from ..base.safe_files import load, private_folder, save
+from ..system.files import load, private_folder, save
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

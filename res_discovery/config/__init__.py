@@ -1,6 +1,6 @@
 """Reads and checks the config file."""
 
-from ..base.errors import ConfigError
+from ..system.errors import ConfigError
 from .file import Config
 
 __all__ = ["Config", "ConfigError"]

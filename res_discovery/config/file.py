@@ -6,8 +6,6 @@ import time
 from collections import defaultdict
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Pattern, Union
 
-from ..base import supervisor
-from ..base.errors import ConfigError
 from ..discovery.settings import DECLARED, OVERRIDES, Settings
 from ..health.keys import BLOCK, EXPECT
 from ..model.faults import DEGRADED, FAULTS
@@ -20,6 +18,8 @@ from ..probes.custom import SOURCES
 from ..probes.gpu.keys import ASSIGN, BIND, EPILOGUE, POOLS
 from ..probes.place import INFINIBAND
 from ..probes.spec import RATING
+from ..system import supervisor
+from ..system.errors import ConfigError
 from . import naming, strict_json
 
 _COMPARING_SECONDS = 2
@@ -117,7 +117,7 @@ class Config:
     @property
     def warnings(self) -> List[str]:
         """Lists what is valid, but probably not what was meant. No hook spends time on this."""
-        from ..base.cpu_limit import cpu_limit
+        from ..system.cpu_limit import cpu_limit
         from . import slips
 
         found = list(self._top.reading.warnings)
@@ -177,7 +177,7 @@ class Config:
     def for_host(self, name: str) -> Settings:
         """Returns the host's settings. Raises ConfigError if its patterns are too slow."""
         if name not in self._matched:
-            from ..base.cpu_limit import cpu_limit
+            from ..system.cpu_limit import cpu_limit
 
             with cpu_limit(self.shared.timeout, _too_slow(name)):
                 self._matched[name] = self._match(name)

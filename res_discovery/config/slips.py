@@ -3,15 +3,15 @@
 import functools
 from typing import Any, Dict, Iterator, List, Set, Tuple
 
-from ..base.text import safe
 from ..model import patterns
+from ..model.conditions import meets, requests_in
 from ..model.field import Term
 from ..model.resources import Resource
+from ..model.site_rules import Condition
 from ..model.values import ARRAY, STRING
 from ..probes.rules_config import HOSTNAME, RULES_LIMIT
 from ..requests import implied, spelling
-from ..rules.matching import meets, requests_in
-from ..rules.site_rules import Condition
+from ..system.text import safe
 
 
 def of_terms(

@@ -3,11 +3,11 @@
 import json
 import re
 
-from ..base.errors import ConfigError
-from ..base.hints import Any, Callable, Dict, List
-from ..base.text import decode_saved
 from ..discovery.settings import CONFIG_LIMIT
 from ..model.field import is_comment
+from ..system.errors import ConfigError
+from ..system.hints import Any, Callable, Dict, List
+from ..system.text import decode_saved
 
 DEPTH_LIMIT = 20
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|[{}\[\]]', re.DOTALL)

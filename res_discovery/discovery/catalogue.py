@@ -1,6 +1,5 @@
 """The catalogue lists every probe, and every resource that the probes find."""
 
-from ..base.hints import Dict
 from ..model.key import Key
 from ..model.resources import ERRORS, Resource
 from ..model.values import ARRAY, LONG
@@ -21,6 +20,7 @@ from ..probes import (
     singularity,
     spec,
 )
+from ..system.hints import Dict
 
 _SUBJECTS = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, place, health)
 # These wait for a driver or a program. They run last, so that they hold up no others.

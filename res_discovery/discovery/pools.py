@@ -4,14 +4,14 @@ With `{"nt4": {"gpu_model": "t4"}}`, a host with a T4 and two A100s has nt4=1 an
 `gpu_model` and `gpu_mem` are the A100s'.
 """
 
-from ..base.hints import Callable, Dict, List, Tuple
+from ..model import site_rules
 from ..model.faults import MEASURED
 from ..model.gpus import Gpu
 from ..model.report import FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.values import to_text
 from ..probes.gpu import naming
 from ..probes.gpu.keys import CARDS, GIVABLE, POOLS
-from ..rules import site_rules
+from ..system.hints import Callable, Dict, List, Tuple
 from .catalogue import NGPUS
 from .settings import Settings
 

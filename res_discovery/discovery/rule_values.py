@@ -1,12 +1,12 @@
 """Applies the site's rules to what the probes have found in this run."""
 
-from ..base.hints import Dict, List
+from ..model import site_rules
+from ..model.conditions import comparable
 from ..model.faults import MEASURED
 from ..model.report import ABSENT, FAILED, OK, TIMEOUT, Report
 from ..model.values import to_text
 from ..probes.custom import Sources
-from ..rules import site_rules
-from ..rules.matching import comparable
+from ..system.hints import Dict, List
 
 
 def with_rules(report: Report, sources: Sources, fixed: List[str]) -> Report:

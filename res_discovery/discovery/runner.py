@@ -3,21 +3,21 @@
 import marshal
 import time
 
-from ..base import supervisor
-from ..base.errors import ProbeError, ProbeTimeout
-from ..base.hints import Any, Dict, List, Optional, Sequence, Tuple
-from ..base.text import printable
 from ..health import judge
 from ..host.live import Host
-from ..host.locks import ProbeLock
 from ..model.faults import CHECKS
 from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
 from ..model.resources import ERRORS, Resource
 from ..model.values import Value, clean, clean_written, is_of_kind
+from ..pbs.definitions import narrowed
 from ..probes import Finding
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
 from ..probes.gpu.keys import ASSIGN, CARDS, GIVABLE, POOLS
-from ..rules.definitions import narrowed
+from ..system import supervisor
+from ..system.errors import ProbeError, ProbeTimeout
+from ..system.hints import Any, Dict, List, Optional, Sequence, Tuple
+from ..system.locks import ProbeLock
+from ..system.text import printable
 from .catalogue import PROBES, probe_named
 from .settings import Settings
 

@@ -1,7 +1,5 @@
 """The config as it applies to one host. It is plain data, so the hook keeps it between runs."""
 
-from ..base.errors import ConfigError
-from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
 from ..health.keys import EXPECT, GPU_FAULTS_HOLD, GPU_JOBS
 from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED, MEASURED
 from ..model.key import HostKey, Key, Options, first_of_each
@@ -9,6 +7,8 @@ from ..model.resources import ERRORS, Resource
 from ..model.values import NUMBERS, Value
 from ..probes.custom import CUSTOM_PREFIX, SOURCES
 from ..probes.gpu.keys import ASSIGN, BIND, EPILOGUE, POOLS, USAGE
+from ..system.errors import ConfigError
+from ..system.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
 from .catalogue import CATALOGUE, DERIVED, NGPUS, PROBES, SET_NGPUS
 
 if TYPE_CHECKING:

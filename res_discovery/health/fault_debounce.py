@@ -1,8 +1,8 @@
 """Debouncing shows a fault at once but clears it only after some clean runs, so it cannot flap."""
 
-from ..base.hints import Any, Dict, List, NamedTuple, Tuple
 from ..model.faults import Fault
 from ..model.report import Report
+from ..system.hints import Any, Dict, List, NamedTuple, Tuple
 
 
 class TrackedFault(NamedTuple):

@@ -1,11 +1,11 @@
 """Turns the probes' results into faults, and those into `node_faults` and `degraded`."""
 
-from ..base.hints import Any, Dict, List, Optional
 from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED, MEASURED, Fault
 from ..model.key import Options
 from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
 from ..model.resources import Resource
 from ..model.values import ARRAY, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
+from ..system.hints import Any, Dict, List, Optional
 from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE, WAS_IN_TIME
 
 
@@ -53,9 +53,9 @@ def missing_gpus(count: int, ngpus: int) -> List[Fault]:
 
 def shortfall(name: str, kind: str, have: Any, wanted: Any) -> Optional[str]:
     """Says how a value falls short of what `expect` asks, such as `3_of_4`, or gives None."""
-    from ..rules import matching  # Only a site that uses `expect` pays for this import.
+    from ..model import conditions  # Only a site that uses `expect` pays for this import.
 
-    lacking = matching.unmet(name, kind, have, wanted)
+    lacking = conditions.unmet(name, kind, have, wanted)
     if lacking and kind in NUMBERS:
         return f"{_amount(kind, have or 0)}_of_{_amount(kind, wanted)}"
     return f"not_{lacking[0]}" if lacking else None

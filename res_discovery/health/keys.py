@@ -1,9 +1,9 @@
 """Declares the keys of the config's `expect` and `health` sections."""
 
-from ..base.hints import TYPE_CHECKING, Any, Dict, List
 from ..model.faults import CHECKS, EXPECTATION, MEASURED, OWN_CHECK, Fault
 from ..model.key import HostKey, Key, first_of_each
 from ..model.values import LONG
+from ..system.hints import TYPE_CHECKING, Any, Dict, List
 
 if TYPE_CHECKING:
     from ..model.field import Field

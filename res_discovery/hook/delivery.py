@@ -10,8 +10,8 @@ the server, for three reasons:
 With no answer the host still sends what has changed, so that it never advertises a lost GPU.
 """
 
-from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 from ..model.values import are_equal, is_indirect
+from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 from .question import Answer, Placement
 
 # The server's hook saves a change within one period. The rest is for a run of it that is late.

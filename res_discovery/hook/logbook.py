@@ -1,7 +1,7 @@
 """The logbook writes each problem and each change to the MoM's log, and only once."""
 
-from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional
-from ..base.text import printable
+from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional
+from ..system.text import printable
 
 LONG_VALUE = 300
 

@@ -4,10 +4,6 @@ import os
 import time
 
 from .. import BUILD
-from ..base import pbs_paths
-from ..base.errors import ConfigError
-from ..base.hints import Any, Dict, List, Optional, Tuple
-from ..base.text import printable
 from ..discovery.catalogue import CATALOGUE
 from ..discovery.settings import Settings
 from ..health.fault_debounce import FaultHistory
@@ -18,8 +14,11 @@ from ..model.report import ABSENT, FAILED, OK, Outcome, Report
 from ..model.resources import ERRORS, STAMP
 from ..model.site_facts import SiteFacts
 from ..model.values import is_indirect
+from ..pbs import definitions, host_name, paths
 from ..probes.gpu.keys import ASSIGN, BIND, POOLS
-from ..rules import definitions, host_name
+from ..system.errors import ConfigError
+from ..system.hints import Any, Dict, List, Optional, Tuple
+from ..system.text import printable
 from . import delivery, question, state
 from .delivery import Delivery, Occasion
 from .logbook import Logbook, Logged
@@ -38,8 +37,8 @@ class _Run:
         self.pbs, self.event, self.site = pbs, pbs.event(), site
         self.is_startup = self.event.type == pbs.EXECHOST_STARTUP
         self.node = str(pbs.get_local_nodename())
-        self.mom_priv = pbs_paths.mom_priv(pbs.pbs_conf)
-        self.attributes = pbs_paths.hook_file(self.mom_priv, "HK", self.event.hook_name)
+        self.mom_priv = paths.mom_priv(pbs.pbs_conf)
+        self.attributes = paths.hook_file(self.mom_priv, "HK", self.event.hook_name)
         self.store = Store(self.mom_priv, self.node)
         self.state = state = self.store.load()
         if self.is_startup:
@@ -87,7 +86,7 @@ class _Run:
             self.state.change(Delivery, epoch=())
         settings = cache.unpack()
         if settings[ASSIGN]:
-            from ..discovery import gpu_duty
+            from ..gpu_jobs import gpu_duty
 
             settings = gpu_duty.settled(settings, self.mom_priv, self.node, self.store.folder or "")
         return settings.as_installed(self.site.kept, self.site.has_gate)
@@ -96,8 +95,7 @@ class _Run:
         if not settings[ASSIGN] or settings.log_only:
             report = self.with_missing_gpus(self.discover(settings), settings, natural)
             return self.judge(report, settings, is_new_config)
-        from ..discovery import assignable
-        from . import assigning
+        from ..gpu_jobs import assignable, assigning
 
         if settings[BIND]:
             self.ask_for_sharing(natural, settings)
@@ -172,9 +170,7 @@ class _Run:
         self.state.change(FaultHistory, raised=[name for name in raised if name in written])
 
     def publisher(self, natural: str) -> Publisher:
-        return Publisher(
-            self.pbs, natural, definitions.read(pbs_paths.mom_definitions(self.mom_priv))
-        )
+        return Publisher(self.pbs, natural, definitions.read(paths.mom_definitions(self.mom_priv)))
 
     def publish(self, natural: str, report: Report, settings: Settings) -> None:
         epoch = self.epoch(settings)

@@ -1,6 +1,5 @@
 """Turns a report into the texts that PBS takes, and writes them to the vnodes."""
 
-from ..base.hints import Any, Dict, List, Optional, Tuple
 from ..discovery.settings import Settings
 from ..model.report import Report
 from ..model.values import (
@@ -13,7 +12,8 @@ from ..model.values import (
     is_indirect,
     text_of_pbs_value,
 )
-from ..rules import publication
+from ..pbs import publication
+from ..system.hints import Any, Dict, List, Optional, Tuple
 from .question import Placement
 
 

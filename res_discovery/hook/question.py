@@ -2,11 +2,11 @@
 
 import time
 
-from ..base import supervisor
-from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
-from ..base.text import whole_number
 from ..model.resources import INSTALLATION
 from ..model.values import LONG, text_of_pbs_value
+from ..system import supervisor
+from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..system.text import whole_number
 
 # A node is down while its startup hook runs.
 MOST_SECONDS = 3.0

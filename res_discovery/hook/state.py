@@ -4,15 +4,15 @@ import os
 import time
 import zlib
 
-from ..base.hints import Any, Dict, NamedTuple, Tuple, TypeVar
-from ..base.safe_files import load, private_folder, replace_file, save
 from ..discovery import runner
 from ..discovery.settings import Settings, read_config_file
 from ..health.fault_debounce import FaultHistory
 from ..host.live import Host
 from ..model.report import TIMEOUT, Report
+from ..pbs.host_name import folder_name, state_path
 from ..probes.gpu.expected_cards import SEEN, WIDEST
-from ..rules.host_name import folder_name, state_path
+from ..system.files import load, private_folder, replace_file, save
+from ..system.hints import Any, Dict, NamedTuple, Tuple, TypeVar
 from .delivery import Delivery
 from .logbook import Logged
 from .question import OnServer

@@ -4,9 +4,9 @@ import json
 import os
 import re
 
-from ..base.errors import DriverError, ProbeError, ProbeTimeout
-from ..base.hints import Any, Callable, Dict, List, Optional
-from ..base.text import system_path
+from ..system.errors import DriverError, ProbeError, ProbeTimeout
+from ..system.hints import Any, Callable, Dict, List, Optional
+from ..system.text import system_path
 from .live import Host
 
 # What `capture` adds to the tree, beside the files that the probes read.

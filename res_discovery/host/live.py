@@ -2,12 +2,12 @@
 
 import os
 
-from ..base.errors import ProbeError
-from ..base.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
-from ..base.text import system_path, whole_number
+from ..system.errors import ProbeError
+from ..system.hints import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence, Tuple
+from ..system.text import system_path, whole_number
 
 if TYPE_CHECKING:
-    from .programs import Output
+    from ..system.programs import Output
 
 FILE_LIMIT = 32 * 2**20
 _WILDCARDS = frozenset("*?[")
@@ -149,7 +149,7 @@ class Host:
 
     def run(self, argv: Sequence[str], user: str = "") -> "Output":
         """Runs a program, as `user` if one is given. Call it within `ask`, so that it replays."""
-        from . import programs
+        from ..system import programs
 
         return programs.run(argv, self.deadline, user)
 

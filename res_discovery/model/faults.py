@@ -1,7 +1,7 @@
 """A fault is one thing that is wrong with a host, and a check is a kind of fault."""
 
-from ..base.hints import Dict, List, NamedTuple
-from ..base.text import safe
+from ..system.hints import Dict, List, NamedTuple
+from ..system.text import safe
 from .values import LONG, SIZE
 
 # Each check, and whether it keeps jobs off the host unless the config says otherwise.

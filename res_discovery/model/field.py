@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Pattern, Tuple
 
-from ..base.errors import ConfigError
+from ..system.errors import ConfigError
 from . import patterns, values
 from .faults import DEGRADED, FAULTS, GPU_DEGRADED, MEASURED
 from .resources import Resource

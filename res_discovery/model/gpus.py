@@ -1,6 +1,6 @@
 """These records are what a GPU back end, which is the module for one vendor, returns."""
 
-from ..base.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 
 
 class Gpu(NamedTuple):

@@ -4,7 +4,7 @@ Its reading, its default, its place in a first config and its share of a capture
 that declaration.
 """
 
-from ..base.hints import (
+from ..system.hints import (
     TYPE_CHECKING,
     Any,
     Callable,

@@ -3,8 +3,8 @@
 A number would not do, since PBS uses numbers up, and it compares strings only for equality.
 """
 
-from ..base.hints import List, Optional, Tuple
-from ..base.text import whole_number
+from ..system.hints import List, Optional, Tuple
+from ..system.text import whole_number
 from .values import GIB
 
 SPEC_LIMIT = 256

@@ -1,6 +1,6 @@
 """A report is what one run found: the values, and the outcome of each probe."""
 
-from ..base.hints import Any, Dict, List, NamedTuple, Tuple
+from ..system.hints import Any, Dict, List, NamedTuple, Tuple
 from .faults import Fault
 from .resources import Resource
 from .values import Value, to_json

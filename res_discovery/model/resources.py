@@ -1,6 +1,6 @@
 """A resource is a named, typed value that PBS keeps for a vnode or a job."""
 
-from ..base.hints import Any, Callable, NamedTuple, Optional, Tuple
+from ..system.hints import Any, Callable, NamedTuple, Optional, Tuple
 from .values import BOOLEAN, FLOAT, LONG, STRING, Value
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 
-from ..base.hints import Dict, List, NamedTuple, Optional, Tuple
+from ..system.hints import Dict, List, NamedTuple, Optional, Tuple
 
 
 class SiteFacts(NamedTuple):

@@ -1,7 +1,7 @@
 """Reads a resource's value from text, cleans it, and writes it for PBS or JSON, by its type."""
 
-from ..base.hints import Any, List, Set, Union
-from ..base.text import CONFIG_CHARACTERS, SAFE_CHARACTERS, safe
+from ..system.hints import Any, List, Set, Union
+from ..system.text import CONFIG_CHARACTERS, SAFE_CHARACTERS, safe
 
 # PBS's own names for them.
 ARRAY = "string_array"

@@ -1,10 +1,10 @@
 """A probe finds the resources of one subject. `discovery.catalogue` lists each one's `PROBE`."""
 
-from ..base.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 from ..host.live import Host
 from ..model.key import HostKey, Key, Options
 from ..model.resources import Resource
 from ..model.values import Value
+from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 # These are what every probe is written with.
 __all__ = ["Finding", "Host", "HostKey", "Key", "Options", "Probe", "Resource"]

@@ -1,9 +1,9 @@
 """Finds in the mount table which cgroup controllers are usable, and their version."""
 
-from ..base import mounts
-from ..base.hints import TYPE_CHECKING, Any, Dict, List
 from ..model.key import Rules
 from ..model.values import ARRAY
+from ..system import mounts
+from ..system.hints import TYPE_CHECKING, Any, Dict, List
 from . import Finding, Host, HostKey, Options, Probe, Resource
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 import os
 import stat
 
-from ..base.hints import List
 from ..host.live import Host
+from ..system.hints import List
 
 _APPARMOR_PROFILES = "/etc/apparmor.d"
 # Where, under an installation's prefix, Apptainer's and Singularity's own programs can be.

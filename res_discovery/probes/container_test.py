@@ -2,9 +2,9 @@
 
 import os
 
-from ..base.errors import ProbeError, ProbeTimeout
-from ..base.hints import Any, Dict, List
 from ..host.live import Host
+from ..system.errors import ProbeError, ProbeTimeout
+from ..system.hints import Any, Dict, List
 
 _LIMITS = (
     "user/max_user_namespaces",

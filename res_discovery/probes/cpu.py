@@ -2,9 +2,9 @@
 
 import os
 
-from ..base.errors import ProbeError
-from ..base.hints import Dict, List, Optional
 from ..model.values import ARRAY, STRING, Value
+from ..system.errors import ProbeError
+from ..system.hints import Dict, List, Optional
 from . import Finding, Host, Key, Options, Probe, Resource, cpuinfo
 from .cpuinfo import Fields, first
 

@@ -1,7 +1,7 @@
 """Finds the CPU's model. It is a probe of its own because on Arm it needs the slow py-cpuinfo."""
 
-from ..base.hints import Optional
 from ..model.values import STRING
+from ..system.hints import Optional
 from . import Finding, Host, Options, Probe, Resource, cpuinfo
 from .cpuinfo import first
 

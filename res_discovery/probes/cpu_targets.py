@@ -4,7 +4,7 @@ import functools
 import json
 import pkgutil
 
-from ..base.hints import Any, Dict, List, NamedTuple
+from ..system.hints import Any, Dict, List, NamedTuple
 
 GENERIC = "generic"
 # Arm's cores that archspec lacks, by their part numbers in Linux's cputype.h.

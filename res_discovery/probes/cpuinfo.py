@@ -1,7 +1,7 @@
 """Reads /proc/cpuinfo, with py-cpuinfo as the fallback."""
 
-from ..base.hints import Dict, List, Optional
 from ..host.live import Host
+from ..system.hints import Dict, List, Optional
 
 # Each field's distinct values, in order. A field has several where cores differ.
 Fields = Dict[str, List[str]]

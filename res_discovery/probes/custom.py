@@ -1,9 +1,9 @@
 """A custom resource is one that the site defines in the config, with the source of its value."""
 
-from ..base.errors import ProbeError
-from ..base.hints import TYPE_CHECKING, Any, Dict, List, Optional
-from ..base.text import decode_saved
 from ..model.values import BOOLEAN, STRING, parse
+from ..system.errors import ProbeError
+from ..system.hints import TYPE_CHECKING, Any, Dict, List, Optional
+from ..system.text import decode_saved
 from . import Finding, Host, Key, Options, Probe, health
 from .search_path import SEARCH_PATH, find_program
 

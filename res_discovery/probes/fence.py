@@ -2,7 +2,7 @@
 
 import os
 
-from ..base.errors import ProbeError
+from ..system.errors import ProbeError
 from . import Finding, Host, Options, Probe
 from .gpu import expected_cards
 from .gpu.keys import ASSIGN, VISIBLE_AS
@@ -18,7 +18,7 @@ def _can_fence() -> bool:
     if os.geteuid() != 0:
         return False
     try:
-        from ..base import control_groups, device_filter
+        from ..system import control_groups, device_filter
 
         group = control_groups.of_process(os.getpid())
         os.close(device_filter.load(device_filter.program([], [])))

@@ -1,10 +1,10 @@
 """Measures what `health.judge` needs beside the other probes' results, such as the memory."""
 
-from ..base.hints import Any, Dict, Optional
-from ..base.text import spans, whole_number
 from ..health.keys import BLOCK, CLEAR_AFTER, EXPECT, GPU_FAULTS_HOLD, HAS_GPUS, IGNORE, WAS_IN_TIME
 from ..model.faults import CPUS, DEGRADED, FAULTS, GPU_DEGRADED, MEMORY, ROCE_PORTS
 from ..model.values import ARRAY, BOOLEAN, KIB
+from ..system.hints import Any, Dict, Optional
+from ..system.text import spans, whole_number
 from . import Finding, Host, Options, Probe, Resource
 from .gpu import expected_cards
 from .gpu.keys import EXCLUDE

@@ -8,9 +8,9 @@ import re
 import struct
 from typing import Any, Optional
 
-from ..base.errors import ProbeError
 from ..host.live import Host
 from ..model.key import Options
+from ..system.errors import ProbeError
 from .links import Port
 from .search_path import find_program
 

@@ -1,8 +1,8 @@
 """Finds the host's active RDMA ports and Slingshot adapters in sysfs."""
 
-from ..base.hints import List, NamedTuple, Optional
-from ..base.text import whole_number
 from ..host.live import Host
+from ..system.hints import List, NamedTuple, Optional
+from ..system.text import whole_number
 
 ADAPTERS = "/sys/class/infiniband"
 _SLINGSHOT = "/sys/class/cxi"

@@ -2,8 +2,8 @@
 
 import re
 
-from ..base.hints import List, NamedTuple, Optional, Sequence, Set
-from ..base.text import whole_number
+from ..system.hints import List, NamedTuple, Optional, Sequence, Set
+from ..system.text import whole_number
 from .cpu_targets import GENERIC, ancestors, arm_vendors, targets
 from .cpuinfo import Fields, first
 

@@ -1,7 +1,7 @@
 """Finds in sysfs the Ethernet and RDMA links that are up, and their speeds."""
 
-from ..base.hints import List
 from ..model.values import ARRAY, LONG
+from ..system.hints import List
 from . import Finding, Host, Options, Probe, Resource
 from .links import ADAPTERS, Port, rdma_ports, slingshot_adapters
 

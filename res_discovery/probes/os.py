@@ -2,10 +2,10 @@
 
 import os
 
-from ..base.hints import Dict, List, Optional
-from ..base.text import whole_number
 from ..model.minimums import glibc_versions
 from ..model.values import ARRAY, STRING, Value
+from ..system.hints import Dict, List, Optional
+from ..system.text import whole_number
 from . import Finding, Host, Key, Options, Probe, Resource
 
 _USUAL_ALIASES = {"rhel7": "centos7"}

@@ -7,9 +7,9 @@ from . import Finding, Host, Options, Probe, Resource
 def discover(host: Host, settings: Options) -> Finding:
     server = host.ask("pbs_server", lambda: host.pbs_conf.get("PBS_SERVER", ""))
     if server is None:
-        from ..base import pbs_conf, pbs_paths
+        from ..pbs import conf, paths
 
-        server = pbs_conf.parse(host.read(pbs_paths.CONF_FILE) or "").get("PBS_SERVER", "")
+        server = conf.parse(host.read(paths.CONF_FILE) or "").get("PBS_SERVER", "")
     name, _, _port = server.partition(":")
     return Finding({"pbs_server": name})
 

@@ -1,7 +1,7 @@
 """A host's place is the switch, and on Slingshot the group of switches, that it is cabled to."""
 
-from ..base.hints import Dict, Optional
 from ..model.values import STRING, Value
+from ..system.hints import Dict, Optional
 from . import Finding, Host, Key, Options, Probe, Resource
 from .links import ADAPTERS, Port, planes_of, rdma_ports, slingshot_adapters
 from .search_path import SEARCH_PATH

@@ -3,12 +3,12 @@
 import re
 from typing import Any, Callable, Dict, List
 
+from ..model.conditions import requests_in
 from ..model.field import Field
 from ..model.patterns import matches_host
 from ..model.resources import Resource
+from ..model.site_rules import Condition
 from ..model.values import BOOLEAN, NUMBERS, clean_written, to_text
-from ..rules.matching import requests_in
-from ..rules.site_rules import Condition
 
 RULES_LIMIT = 1000
 HOSTNAME = "hostname"

@@ -1,8 +1,8 @@
 """The search path is the list of folders in which the probes look for programs."""
 
-from ..base.hints import TYPE_CHECKING, List, Optional
 from ..host.live import Host
 from ..model.key import Key, Options
+from ..system.hints import TYPE_CHECKING, List, Optional
 
 if TYPE_CHECKING:
     from ..model.field import Field
@@ -26,6 +26,6 @@ SEARCH_PATH: Key[List[str]] = Key(
 
 def find_program(host: Host, settings: Options, name: str) -> Optional[str]:
     """Finds a program that is to be run, on `PATH` and then on the search path."""
-    from ..host.programs import program_folders
+    from ..system.programs import program_folders
 
     return name if "/" in name else host.which(name, program_folders(settings[SEARCH_PATH]))

@@ -1,7 +1,7 @@
 """Finds Singularity and the other container runtimes on the search path."""
 
-from ..base.hints import TYPE_CHECKING, Dict, List, Optional
 from ..model.values import ARRAY, BOOLEAN, Value
+from ..system.hints import TYPE_CHECKING, Dict, List, Optional
 from . import Finding, Host, Key, Options, Probe, Resource
 from .search_path import SEARCH_PATH
 

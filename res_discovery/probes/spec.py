@@ -1,8 +1,8 @@
 """Publishes the speed rating that the site's config gives this host."""
 
-from ..base.hints import Optional
 from ..model.minimums import ratings
 from ..model.values import ARRAY, FLOAT
+from ..system.hints import Optional
 from . import Finding, Host, HostKey, Options, Probe, Resource
 
 RATING: HostKey[Optional[float]] = HostKey(

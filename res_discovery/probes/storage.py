@@ -2,10 +2,10 @@
 
 import os
 
-from ..base.hints import List, Optional
-from ..base.mounts import MOUNTINFO, Mount, parse
 from ..host.live import Host
 from ..model.values import MIB
+from ..system.hints import List, Optional
+from ..system.mounts import MOUNTINFO, Mount, parse
 
 _IN_MEMORY = ("tmpfs", "ramfs", "rootfs", "devtmpfs")
 _ON_THE_NETWORK = {

@@ -4,7 +4,6 @@ import math
 import re
 from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
 
-from ..base.text import safe
 from ..model import minimums, values
 from ..model.resources import COMPUTE_MODES, Resource
 from ..probes import cpu_targets
@@ -14,6 +13,7 @@ from ..probes.gpu import capability, vendors
 from ..probes.gpu.models import PROFILE, names_in
 from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
 from ..probes.singularity import PROGRAMS
+from ..system.text import safe
 
 # The form that a host would publish: the value itself if it is right, None if there is no telling.
 Speller = Callable[[str], Optional[str]]

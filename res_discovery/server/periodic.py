@@ -11,14 +11,14 @@ import subprocess
 import sys
 from typing import Any, Dict, List, Tuple
 
-from ..base import pbs_paths, processes
-from ..base.text import printable
 from ..model.faults import DEGRADED, FAULTS
 from ..model.resources import ERRORS, INSTALLATION
 from ..model.site_facts import SiteFacts
 from ..model.values import is_indirect, text_of_pbs_value
-from ..rules import consumables, definitions, earlier_gpu_jobs, scheduling
-from . import news, record, schedulers
+from ..pbs import consumables, definitions, paths, scheduling
+from ..system import processes
+from ..system.text import printable
+from . import earlier_gpu_jobs, news, record, schedulers
 from .record import Record, Values
 
 _QMGR_SECONDS = 120
@@ -32,8 +32,8 @@ class _Run:
     def __init__(self, pbs: Any, site: SiteFacts) -> None:
         self.pbs, self.site = pbs, site
         self.vnodes = pbs.event().vnode_list or {}
-        self.server_priv = pbs_paths.server_priv(pbs.pbs_conf)
-        self.types = definitions.read(pbs_paths.server_definitions(self.server_priv))
+        self.server_priv = paths.server_priv(pbs.pbs_conf)
+        self.types = definitions.read(paths.server_definitions(self.server_priv))
         self.names = [name for name in site.host_resources if name.lower() in self.types]
         self.problems: List[str] = []
 
@@ -95,7 +95,7 @@ class _Run:
     def identity(self) -> Tuple[int, ...]:
         """PBS drops a run's answer if the server stops, or the hook is changed, before it ends."""
         server = processes.describe(os.getppid())
-        attributes = pbs_paths.hook_file(self.server_priv, "HK", self.pbs.event().hook_name)
+        attributes = paths.hook_file(self.server_priv, "HK", self.pbs.event().hook_name)
         return os.getppid(), server.started if server else 0, os.stat(attributes).st_mtime_ns
 
     def log_news(
@@ -130,7 +130,7 @@ class _Run:
         if not new:
             return
         try:
-            self.qmgr(f"set hook {pbs_paths.HOOK_NAME} user=pbsadmin")
+            self.qmgr(f"set hook {paths.HOOK_NAME} user=pbsadmin")
         except (OSError, subprocess.SubprocessError) as error:
             self.problems.append(f"cannot tell the hosts of a new indirect value: {error}")
         else:
@@ -182,7 +182,7 @@ class _Run:
         """Return those that have been added. Each is added once, so the site can take it off."""
         if self.site.consumables is None:
             return []
-        defined = consumables.of_the_site(pbs_paths.server_definitions(self.server_priv))
+        defined = consumables.of_the_site(paths.server_definitions(self.server_priv))
         added = [name for name in added if name in defined]
         for name in defined:
             if name in self.site.consumables or name in added or name.lower() == "ngpus":
@@ -201,7 +201,7 @@ class _Run:
         return added
 
     def defined_by_install(self) -> List[str]:
-        with open(pbs_paths.backup(self.server_priv), encoding="utf-8") as file:
+        with open(paths.backup(self.server_priv), encoding="utf-8") as file:
             names: List[str] = json.load(file)["added_resources"]
         return names
 

@@ -2,7 +2,7 @@
 
 from typing import Dict, List, NamedTuple, Tuple
 
-from ..base.safe_files import load, private_folder, save
+from ..system.files import load, private_folder, save
 
 # For each vnode, the text of each of our resources that it has.
 Values = Dict[str, Dict[str, str]]

@@ -7,8 +7,8 @@ import glob
 import time
 from typing import List, NamedTuple, Sequence, Tuple
 
-from ..rules import sched_config
-from ..rules.sched_config import Scheduler
+from ..pbs import sched_config
+from ..pbs.sched_config import Scheduler
 
 # Whoever is writing the file in place has this long to finish.
 SETTLING_SECONDS = 0.3

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from res_discovery import __version__
-from res_discovery.admin.cli import COMMANDS, main, make_parser
+from res_discovery.admin.cli import COMMANDS, main, make_parser, module_of
 
 from ..support import cli, write_config, write_tree
 
@@ -17,7 +17,7 @@ def test_help_has_examples_that_parse(name, capsys):
     with pytest.raises(SystemExit):
         main([name, "--help"])
     printed = capsys.readouterr().out
-    for example in COMMANDS[name].EXAMPLES:
+    for example in module_of(name).EXAMPLES:
         assert example in printed
         assert make_parser().parse_args(shlex.split(example.split(" > ")[0])).command == name
 

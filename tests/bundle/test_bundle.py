@@ -217,7 +217,7 @@ def test_a_read_only_or_full_disk(installed, options):
 @pytest.mark.parametrize("step", [0, 1, 2, 3, 4])
 @pytest.mark.parametrize("expose", [lambda p: p.chmod(0o777), lambda p: os.chown(p, 12345, 0)])
 def test_code_that_others_could_have_written_is_not_loaded(installed, step, expose):
-    from res_discovery.base.safe_files import save
+    from res_discovery.system.files import save
 
     installed.run()
     cached = next(installed.folder.glob("code/*/res_discovery.hook.one_run.*"))

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import KEYS, Config, default_config
 from res_discovery.discovery.settings import CONFIG_LIMIT
 from res_discovery.model.patterns import covers, matches_host
+from res_discovery.system.errors import ConfigError
 
 from ..support import INCUMBENT, PROJECT, needs_incumbent
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from res_discovery.admin.cli import main
-from res_discovery.base.errors import ConfigError, JobError
 from res_discovery.config.file import Config
+from res_discovery.system.errors import ConfigError, JobError
 
 from ..listings import vnode, with_gpus
 from ..standins.gpus import T4

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import Config
+from res_discovery.system.errors import ConfigError
 
 from ..support import PROJECT
 

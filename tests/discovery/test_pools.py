@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import Config
+from res_discovery.system.errors import ConfigError
 
 from ..probes.gpu.test_gpu_sysfs import GIB, NODES, node
 from ..standins.gpus import A100, T4, sliced

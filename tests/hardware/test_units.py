@@ -6,8 +6,8 @@ import stat
 
 import pytest
 
+from res_discovery.gpu_jobs import gpu_files
 from res_discovery.host.live import Host
-from res_discovery.jobs.mom import gpu_files
 
 
 def number_of(path):

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from res_discovery import BUILD, hook
-from res_discovery.base import supervisor
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.hook import one_run, state
 from res_discovery.model.site_facts import SiteFacts
+from res_discovery.system import supervisor
 
 from ..pbs_double import Pbs, Size
 from ..standins.gpus import A100, T4

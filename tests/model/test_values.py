@@ -1,8 +1,8 @@
 import pytest
 
-from res_discovery.base import text
 from res_discovery.model import minimums, values
 from res_discovery.model.values import GIB, MIB
+from res_discovery.system import text
 
 
 @pytest.mark.parametrize(

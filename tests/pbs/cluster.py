@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from res_discovery.base import control_groups
+from res_discovery.system import control_groups
 
 ADDRESSES = {"head": "192.0.2.1", **{f"node{n}": f"192.0.2.{10 + n}" for n in range(1, 6)}}
 USER, UID = "pbstester", 61234

@@ -8,8 +8,8 @@ import signal
 import time
 from pathlib import Path
 
-from res_discovery.base import control_groups
-from res_discovery.jobs.mom import mps
+from res_discovery.gpu_jobs import mps
+from res_discovery.system import control_groups
 
 from ..standins import gpus
 from ..support import COMMAND, INCUMBENT, PROJECT, write_config, write_tree

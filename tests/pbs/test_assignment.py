@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from res_discovery.base import control_groups
+from res_discovery.system import control_groups
 
 from ..standins.gpus import A100, LIBRARIES, uuid
 from ..support import write_program, write_tree

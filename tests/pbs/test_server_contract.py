@@ -3,8 +3,9 @@
 import os
 import subprocess
 
-from res_discovery.admin.pbs import hooks, server, workload
-from res_discovery.base.errors import CommandError
+from res_discovery.admin.deploy import hooks
+from res_discovery.pbs import server, workload
+from res_discovery.system.errors import CommandError
 
 from ..server_double import Server
 from .cluster import USER, wait_for

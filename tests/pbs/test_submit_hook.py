@@ -4,7 +4,7 @@ import pytest
 
 from res_discovery.bundle import builder
 
-from ..rules.test_nodes_spec import CASES
+from ..pbs_texts.test_nodes_spec import CASES
 from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
 from ..support import COMMAND, write_tree
 from .cluster import USER

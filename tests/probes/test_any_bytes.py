@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from res_discovery.hook import one_run
 from res_discovery.host.captured import CapturedHost
-from res_discovery.host.programs import Output
+from res_discovery.system.programs import Output
 
 from ..support import write_tree
 

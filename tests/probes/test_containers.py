@@ -4,9 +4,9 @@ import pwd
 
 import pytest
 
-from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import Config
 from res_discovery.host.live import Host
+from res_discovery.system.errors import ConfigError
 
 from ..standins import container
 from ..support import CASES, cli, needs_cases, needs_root, write_config, write_program

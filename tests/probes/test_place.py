@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from res_discovery.base.errors import ProbeError
 from res_discovery.probes import ib_switch
+from res_discovery.system.errors import ProbeError
 
 from ..standins import fabric
 from ..support import BARE_MACHINE, PROJECT, cli, write_config, write_tree

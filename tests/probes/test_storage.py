@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from res_discovery.base.errors import ConfigError
 from res_discovery.config.file import Config
 from res_discovery.host.live import Host
 from res_discovery.probes import storage
+from res_discovery.system.errors import ConfigError
 
 from ..support import CASES, cli, needs_cases, write_config, write_tree
 

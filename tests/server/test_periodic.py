@@ -6,9 +6,8 @@ import subprocess
 
 import pytest
 
-from res_discovery.rules import earlier_gpu_jobs
-from res_discovery.rules.sched_config import Scheduler
-from res_discovery.server import news, periodic, record, schedulers
+from res_discovery.pbs.sched_config import Scheduler
+from res_discovery.server import earlier_gpu_jobs, news, periodic, record, schedulers
 
 from ..job_double import HOOKS
 from ..pbs_double import Pbs

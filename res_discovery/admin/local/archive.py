@@ -8,8 +8,8 @@ import tempfile
 import zlib
 from typing import Any, Iterator
 
-from ...base.errors import CommandError
 from ...host.captured import EXTRAS
+from ...system.errors import CommandError
 
 FORMAT = 1
 SIZE_LIMIT = 128 * 2**20

@@ -5,12 +5,12 @@ import os
 import re
 from typing import Any, Callable, Dict, List, Optional
 
-from ...base.errors import DriverError, ProbeError, ProbeTimeout
-from ...base.text import system_path
 from ...discovery.catalogue import PROBES
 from ...host.captured import answer_path, failure_question, link_question
 from ...host.live import Host
 from ...model.report import FAILED, TIMEOUT, Report
+from ...system.errors import DriverError, ProbeError, ProbeTimeout
+from ...system.text import system_path
 
 # An interface can be named after its hardware address, and an RDMA adapter after its GUID.
 _NAMED_BY_ADDRESS = re.compile(r"(?<=[/._])(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{12,}")

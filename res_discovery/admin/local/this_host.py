@@ -5,22 +5,22 @@ import os
 import re
 from typing import Any, Callable, Dict, Iterator, Optional
 
-from ...base import pbs_conf, pbs_paths
-from ...base.errors import ConfigError
-from ...base.safe_files import is_trusted
 from ...bundle import builder
 from ...config.file import Config
-from ...discovery import gpu_duty
 from ...discovery.settings import Settings
+from ...gpu_jobs import gpu_duty
 from ...hook import state
 from ...hook.state import Probing
 from ...host.live import Host
 from ...model.site_facts import SiteFacts
 from ...model.values import ARRAY, STRING
+from ...pbs import conf as pbs_conf
+from ...pbs import definitions, host_name, paths
 from ...probes.gpu.keys import ASSIGN
-from ...rules import definitions, host_name
 from ...server import record
-from ..ui.command import load_config
+from ...system.errors import ConfigError
+from ...system.files import is_trusted
+from ..command import load_config
 
 
 def host() -> Host:
@@ -31,7 +31,7 @@ def host() -> Host:
 
 def hooks_memory() -> Dict[str, Any]:
     """What only the hook can know: the cards that it saw earlier in this boot."""
-    private = _with_the_hook(pbs_paths.mom_priv)
+    private = _with_the_hook(paths.mom_priv)
     if not private:
         return {}
     return state.peek(private, _mom_name()).part(Probing).without_caches().probe_memory
@@ -39,7 +39,7 @@ def hooks_memory() -> Dict[str, Any]:
 
 def values_before_faults() -> record.Values:
     """What only the server's hook can know. Only root can read it, on the server's host."""
-    private = _with_the_hook(pbs_paths.server_priv)
+    private = _with_the_hook(paths.server_priv)
     return record.read(private).before_fault if private else {}
 
 
@@ -48,7 +48,7 @@ def moms_environment() -> Iterator[None]:
     """Within it, this process has the variables that the MoM gives its hooks."""
     before = dict(os.environ)
     with contextlib.suppress(KeyError, OSError):  # No PBS here.
-        path = pbs_paths.mom_environment(pbs_conf.load())
+        path = paths.mom_environment(pbs_conf.load())
         text = Host().read(path) if is_trusted(path) else None
         os.environ.update(re.findall(r"(?m)^(\w+)=([^\0\n]*)$", text or ""))
     try:
@@ -60,10 +60,10 @@ def moms_environment() -> Iterator[None]:
 
 def as_defined(settings: Settings) -> Settings:
     """With what the site's definitions and its cgroups hook change about them."""
-    private = _with_the_hook(pbs_paths.mom_priv)
+    private = _with_the_hook(paths.mom_priv)
     if private and settings[ASSIGN]:
         settings = gpu_duty.settled(settings, private, _mom_name())
-    types = definitions.read(pbs_paths.mom_definitions(private)) if private else {}
+    types = definitions.read(paths.mom_definitions(private)) if private else {}
     arrays = [k for k, each in settings.resources().items() if each.kind == ARRAY]
     plain = [k for k in arrays if types.get(k.lower()) == STRING]
     return settings._replace(single_value=settings.single_value + plain)
@@ -71,7 +71,7 @@ def as_defined(settings: Settings) -> Settings:
 
 def name() -> str:
     """Gives the name that the hook applies the config to."""
-    private = _with_the_hook(pbs_paths.mom_priv)
+    private = _with_the_hook(paths.mom_priv)
     return host_name.last_used(private, _mom_name()) if private else _mom_name()
 
 
@@ -81,13 +81,13 @@ def _mom_name() -> str:
 
 def config(path: Optional[str]) -> Config:
     """The given file, or else the one that PBS has sent to this host, or else the defaults."""
-    return _config(path, _with_the_hook(pbs_paths.mom_priv))
+    return _config(path, _with_the_hook(paths.mom_priv))
 
 
 def site_config(path: Optional[str]) -> Config:
     """For a command that only needs the site's names. It looks on the server's side too."""
     try:
-        return _config(path, _with_the_hook(pbs_paths.server_priv, pbs_paths.mom_priv))
+        return _config(path, _with_the_hook(paths.server_priv, paths.mom_priv))
     except ConfigError:
         if path:
             raise
@@ -98,14 +98,14 @@ def _with_the_hook(*choices: Callable[[Dict[str, str]], str]) -> Optional[str]:
     """The first of PBS's private folders in which we may read the hook's config."""
     conf = pbs_conf.load()
     folders = [choice(conf) for choice in choices] if "PBS_HOME" in conf else []
-    return next((f for f in folders if os.access(pbs_paths.hook_file(f, "CF"), os.R_OK)), None)
+    return next((f for f in folders if os.access(paths.hook_file(f, "CF"), os.R_OK)), None)
 
 
 def _config(path: Optional[str], private: Optional[str]) -> Config:
     if not private:
         return load_config(path)
     site = SiteFacts()
-    with contextlib.suppress(OSError), open(pbs_paths.hook_file(private, "PY"), "rb") as script:
+    with contextlib.suppress(OSError), open(paths.hook_file(private, "PY"), "rb") as script:
         site = builder.read_site(script.read())
-    data = load_config(path or pbs_paths.hook_file(private, "CF")).data
+    data = load_config(path or paths.hook_file(private, "CF")).data
     return Config(data, site.kept, site.has_gate)

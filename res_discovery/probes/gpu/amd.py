@@ -1,12 +1,12 @@
 """Finds AMD cards in the kernel's KFD topology and DRM files. ROCm need not be installed."""
 
-from ...base.errors import DriverError
-from ...base.hints import Dict, List, Optional, Tuple
-from ...base.text import whole_number
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey, Unit
 from ...model.key import Options
 from ...model.values import GIB, MIB
+from ...system.errors import DriverError
+from ...system.hints import Dict, List, Optional, Tuple
+from ...system.text import whole_number
 from . import pci
 from .models import model_names
 

@@ -1,7 +1,7 @@
 """A compute capability is an NVIDIA card's version. It decides which compiler targets it runs."""
 
-from ...base.hints import List, Optional, Sequence
 from ...model.minimums import version_pair
+from ...system.hints import List, Optional, Sequence
 
 # A target is major * 10 + minor.
 KNOWN_TARGETS = (

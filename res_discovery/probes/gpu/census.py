@@ -2,11 +2,11 @@
 
 import sys
 
-from ...base.errors import DriverError, ProbeError, ProbeTimeout
-from ...base.hints import List
 from ...host.live import Host
 from ...model.gpus import Survey
 from ...model.key import Options
+from ...system.errors import DriverError, ProbeError, ProbeTimeout
+from ...system.hints import List
 from . import expected_cards, pci
 from .pci import Device
 

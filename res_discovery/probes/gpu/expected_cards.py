@@ -1,8 +1,8 @@
 """A host's expected cards are those on its bus, and those that it had earlier in this boot."""
 
-from ...base.hints import TYPE_CHECKING, Any, Dict, List
 from ...host.live import Host
 from ...model.key import Options
+from ...system.hints import TYPE_CHECKING, Any, Dict, List
 from . import pci
 from .keys import EXCLUDE
 from .pci import Device

@@ -1,10 +1,10 @@
 """Finds Intel's data-centre cards on the PCI bus."""
 
-from ...base.hints import List
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
 from ...model.key import Options
 from ...model.values import MIB
+from ...system.hints import List
 from . import pci
 
 _MOST_TILES = 4

@@ -1,7 +1,7 @@
 """Declares the keys of the config's `gpu` section."""
 
-from ...base.hints import TYPE_CHECKING, Any, Dict, List, Optional
 from ...model.key import Key
+from ...system.hints import TYPE_CHECKING, Any, Dict, List, Optional
 
 if TYPE_CHECKING:
     from ...model.field import Field

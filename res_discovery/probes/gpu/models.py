@@ -2,7 +2,7 @@
 
 import re
 
-from ...base.hints import List, Optional
+from ...system.hints import List, Optional
 from .vendors import VENDORS
 
 _BRANDS = {word for vendor in VENDORS for word in (vendor.name, *vendor.brands)}

@@ -1,11 +1,11 @@
 """Turns GPU records into resources. PBS chooses which GPU a job gets, so a host advertises only
 what all of its GPUs satisfy."""
 
-from ...base.hints import Any, Dict, Iterable, List, Optional, Sequence
 from ...health import gpu_faults
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
 from ...model.values import MIB, Value
+from ...system.hints import Any, Dict, Iterable, List, Optional, Sequence
 from .. import Finding
 from . import capability, expected_cards, pci
 from .keys import CARDS, GIVABLE

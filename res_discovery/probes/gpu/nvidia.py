@@ -2,11 +2,11 @@
 
 import stat
 
-from ...base.errors import DriverError
-from ...base.hints import Any, Dict, List, Optional
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
 from ...model.key import Options
+from ...system.errors import DriverError
+from ...system.hints import Any, Dict, List, Optional
 from ..search_path import find_program
 from . import nvml
 from .keys import NVML_LIBRARY

@@ -2,10 +2,10 @@
 
 import re
 
-from ...base.errors import DriverError
-from ...base.hints import Dict, List, Optional
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
+from ...system.errors import DriverError
+from ...system.hints import Dict, List, Optional
 from . import smi_health
 from .models import profile_in
 from .pci import sysfs_address

@@ -3,11 +3,11 @@
 import functools
 import os
 
-from ...base.errors import DriverError, ProbeError
-from ...base.hints import Any, Callable, Dict, List, Optional
-from ...base.text import system_path
 from ...model.gpus import Gpu, Survey
 from ...model.values import MIB
+from ...system.errors import DriverError, ProbeError
+from ...system.hints import Any, Callable, Dict, List, Optional
+from ...system.text import system_path
 from .models import profile_in
 from .pci import sysfs_address
 
@@ -28,7 +28,7 @@ def start(library: Optional[str]) -> Any:
         import pynvml
 
         if library and library.startswith("/"):
-            from ...host.programs import require_trusted
+            from ...system.programs import require_trusted
 
             require_trusted(library)
         path = os.fsdecode(system_path(library or ""))

@@ -1,8 +1,8 @@
 """Finds the UUIDs, device files and links by which an NVIDIA card is given to a job."""
 
-from ...base.hints import Any, Callable, List, Optional, Tuple
 from ...host.live import Host
 from ...model.gpus import Unit
+from ...system.hints import Any, Callable, List, Optional, Tuple
 from .pci import sysfs_address
 
 CAPS, CAPS_DRIVER = "/dev/nvidia-caps", "nvidia-caps"

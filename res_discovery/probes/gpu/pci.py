@@ -1,7 +1,7 @@
 """Finds GPUs on the PCI bus, which tells a host with no GPU from one with no driver."""
 
-from ...base.hints import List, NamedTuple, Optional, Tuple
 from ...host.live import Host
+from ...system.hints import List, NamedTuple, Optional, Tuple
 from .vendors import ACCELERATOR, DISPLAY, VENDORS, Vendor
 
 DEVICES = "/sys/bus/pci/devices"

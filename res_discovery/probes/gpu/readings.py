@@ -1,13 +1,13 @@
 """Reads the use, memory, energy and faults of some GPUs. It may hang, so only a helper runs it."""
 
-from ...base.errors import DriverError
-from ...base.hints import Any, Callable, Dict, Iterable, List, Optional, Tuple
 from ...health import gpu_faults
 from ...health.keys import IGNORE
 from ...host.live import Host
 from ...model.faults import Fault
 from ...model.gpus import Gpu, Reading, Unit
 from ...model.key import Options
+from ...system.errors import DriverError
+from ...system.hints import Any, Callable, Dict, Iterable, List, Optional, Tuple
 from . import amd, pci
 from .keys import NVML_LIBRARY
 

@@ -2,7 +2,6 @@
 
 import re
 
-from ...base.hints import Dict, List, Optional, Tuple
 from ...health.gpu_faults import (
     HARDWARE_SLOWDOWN,
     HOSTS_VGPUS,
@@ -11,6 +10,7 @@ from ...health.gpu_faults import (
     THERMAL_SLOWDOWN,
 )
 from ...model.gpus import domain_name
+from ...system.hints import Dict, List, Optional, Tuple
 
 _YES = {"Yes": 1, "No": 0}
 # For each fact: a pattern for the titles that lead to it, and NVML's number for each word.

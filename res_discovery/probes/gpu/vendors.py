@@ -1,8 +1,8 @@
 """A vendor is a maker of GPUs. Each has a record here, and a module of its name beside this one
 with `survey(host, settings, devices) -> Survey`."""
 
-from ...base.hints import Any, Dict, NamedTuple, Optional, Sequence, Tuple
 from ...model.key import Key
+from ...system.hints import Any, Dict, NamedTuple, Optional, Sequence, Tuple
 from .keys import NVML_LIBRARY
 
 DISPLAY, ACCELERATOR = "0x03", "0x12"

@@ -4,15 +4,14 @@ import functools
 import os
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ...base import pbs_paths
-from ...base.errors import ConfigError, JobError
-from ...base.text import printable
 from ...config.file import Config
 from ...discovery.settings import read_config_file
 from ...model.site_facts import SiteFacts
+from ...pbs import definitions, paths
 from ...probes.gpu.keys import ASSIGN
-from ...rules import definitions
-from ...rules.select_advice import Defaults
+from ...requests.select_advice import Defaults
+from ...system.errors import ConfigError, JobError
+from ...system.text import printable
 from . import losses, vnodes
 from .checks import Checks
 from .queues import Queues, texts_of
@@ -33,12 +32,12 @@ class _Site:
     """What the config and the definitions mean for requests."""
 
     def __init__(self, server_priv: str, kept: _Names, has_gate: bool, heeded: _Names) -> None:
-        path = pbs_paths.server_definitions(server_priv)
+        path = paths.server_definitions(server_priv)
         self.types, flags = definitions.read(path), definitions.read(path, "flag")
         has_gpu_hooks = os.path.exists(_gpu_hook(server_priv))
         self.problem = ""  # It is logged once.
         try:
-            config = _config(pbs_paths.hook_file(server_priv, "CF"), kept, has_gate)
+            config = _config(paths.hook_file(server_priv, "CF"), kept, has_gate)
         except ConfigError as error:
             self.problem = f"the config is invalid, so the last one installed is used: {error}"
             config = _last_config(server_priv, kept, has_gate)
@@ -53,7 +52,7 @@ def _config(path: str, kept: Tuple[str, ...], has_gate: bool) -> Config:
 
 def _last_config(server_priv: str, kept: Tuple[str, ...], has_gate: bool) -> Config:
     try:
-        return Config(read_config_file(pbs_paths.last_config(server_priv)), kept, has_gate)
+        return Config(read_config_file(paths.last_config(server_priv)), kept, has_gate)
     except ConfigError:
         return Config(b'{"publish": []}')
 
@@ -65,7 +64,7 @@ def _site(server_priv: str, kept: _Names, has_gate: bool, heeded: _Names, *stamp
 
 
 def _gpu_hook(server_priv: str) -> str:
-    return pbs_paths.hook_file(server_priv, "HK", "res_discovery_gpu_start")
+    return paths.hook_file(server_priv, "HK", "res_discovery_gpu_start")
 
 
 def _stamp(path: str) -> _Stamp:
@@ -79,9 +78,9 @@ def _stamp(path: str) -> _Stamp:
 class _Request:
     def __init__(self, pbs: Any, facts: SiteFacts) -> None:
         self.pbs, self.event = pbs, pbs.event()
-        self.server_priv = private = pbs_paths.server_priv(pbs.pbs_conf)
-        config = pbs_paths.hook_file(private, "CF")
-        files = (config, pbs_paths.server_definitions(private), _gpu_hook(private))
+        self.server_priv = private = paths.server_priv(pbs.pbs_conf)
+        config = paths.hook_file(private, "CF")
+        files = (config, paths.server_definitions(private), _gpu_hook(private))
         kept, heeded = tuple(facts.kept), tuple(facts.host_resources)
         self.site = _site(private, kept, facts.has_gate, heeded, *map(_stamp, files))
         if self.site.problem:

@@ -2,13 +2,13 @@
 
 from typing import Callable, Dict, Optional
 
-from ...base.errors import JobError
 from ...config.file import Config
 from ...model import values
 from ...model.resources import WHOLE_AS_STRING, Resource
-from ...requests import spelling
-from ...rules import select_advice, select_spec
-from ...rules.select_spec import term
+from ...pbs import select_spec
+from ...pbs.select_spec import term
+from ...requests import select_advice, spelling
+from ...system.errors import JobError
 
 # From a resource's name and a value, whether some vnode has that value.
 Lookup = Callable[[str, str], bool]

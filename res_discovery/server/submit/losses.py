@@ -2,8 +2,8 @@
 
 from typing import Any, Dict
 
-from ...base.errors import JobError
 from ...model.values import BOOLEAN
+from ...system.errors import JobError
 
 # qsub gives each of these a value. Another client need not, and need send no variables either.
 _FROM_QSUB = ("Checkpoint", "Hold_Types", "Join_Path", "Keep_Files", "Mail_Points", "Rerunable")

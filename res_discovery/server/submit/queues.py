@@ -3,9 +3,10 @@
 from typing import Any, Dict, List, Optional, Sequence
 
 from ...model.values import text_of_pbs_value
-from ...rules import routing, select_advice
-from ...rules.select_advice import Defaults
-from ...rules.select_spec import quantity
+from ...pbs import routing
+from ...pbs.select_spec import quantity
+from ...requests import select_advice
+from ...requests.select_advice import Defaults
 
 
 def texts_of(resources: Any, types: Dict[str, str]) -> Dict[str, str]:

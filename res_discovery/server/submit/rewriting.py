@@ -6,14 +6,14 @@ A request that names none of our resources, and no GPUs, is left as it is.
 import re
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
 
-from ...base.errors import JobError
 from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import GPU_DEGRADED
 from ...model.resources import Resource
 from ...probes.gpu.keys import POOLS
-from ...rules import gpu_gate, select_advice
-from ...rules.select_advice import ChunkFiller, Defaults
+from ...requests import gpu_gate, select_advice
+from ...requests.select_advice import ChunkFiller, Defaults
+from ...system.errors import JobError
 from .checks import our_host_resources
 
 # PBS's own resources that belong in a chunk.

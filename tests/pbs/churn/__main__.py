@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from res_discovery.base import control_groups
+from res_discovery.system import control_groups
 
 from ...standins.gpus import A100, T4, V100
 from ...support import PROJECT, processes_with, write_program, write_tree

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from res_discovery.discovery.settings import Settings
+from res_discovery.gpu_jobs import allocate
 from res_discovery.health import gpu_faults
-from res_discovery.jobs.mom import allocate
 from res_discovery.model.gpus import Gpu
 from res_discovery.probes.gpu import nvidia_smi, nvml_health, smi_health
 

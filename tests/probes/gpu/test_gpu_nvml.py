@@ -10,13 +10,13 @@ from pathlib import Path
 import pynvml
 import pytest
 
-from res_discovery.base.supervisor import run_tasks
 from res_discovery.discovery.runner import run_probe
 from res_discovery.discovery.settings import Settings
 from res_discovery.host.captured import CapturedHost
 from res_discovery.model.gpus import Gpu, Unit
 from res_discovery.probes.gpu import nvml
 from res_discovery.requests import implied, spelling
+from res_discovery.system.supervisor import run_tasks
 
 from ...standins.gpus import (
     A100,

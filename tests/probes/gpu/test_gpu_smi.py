@@ -2,10 +2,10 @@
 
 import pytest
 
-from res_discovery.base.errors import DriverError
 from res_discovery.host.live import Host
-from res_discovery.host.programs import Output
 from res_discovery.probes.gpu import nvidia_smi
+from res_discovery.system.errors import DriverError
+from res_discovery.system.programs import Output
 
 from ...standins.gpus import T4
 from ...support import write_program

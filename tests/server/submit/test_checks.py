@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from res_discovery.base.errors import JobError
 from res_discovery.config.file import Config
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model import minimums
@@ -18,6 +17,7 @@ from res_discovery.probes.gpu import capability
 from res_discovery.probes.gpu.models import model_names
 from res_discovery.requests import spelling
 from res_discovery.server.submit.checks import Checks
+from res_discovery.system.errors import JobError
 
 from ...probes.gpu.test_gpu_names import MODELS
 from ...submit_rules import Rules

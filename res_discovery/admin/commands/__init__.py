@@ -1,1 +1,0 @@
-"""One module a command: its options, and its way through the folders below."""

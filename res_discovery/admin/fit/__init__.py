@@ -1,1 +1,0 @@
-"""Whether a request fits the hosts, and what would."""

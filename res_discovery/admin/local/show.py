@@ -1,0 +1,118 @@
+"""`show` prints what this host, or a captured one, would publish."""
+
+import argparse
+import itertools
+import json
+import time
+from typing import Any, Dict, Iterator, List, Optional
+
+from ...config.file import Config
+from ...discovery import runner
+from ...health.words import explain
+from ...hook.logbook import shorten
+from ...host.captured import EXTRAS, CapturedHost
+from ...host.live import Host
+from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
+from ...model.resources import Resource
+from ...model.values import Value, to_text
+from ...system.terminal import FAINT, GREEN, RED, YELLOW, plain, section
+from ..command import FINDING, SUCCESS, Result, load_config, parse_config
+from . import archive, this_host
+
+SUMMARY = "show what this host would publish; needs no PBS"
+EXAMPLES = ["show", "show --config site.json --hostname gpu07", "show --root gpu07.tar.gz --json"]
+_COLOURS = {OK: GREEN, ABSENT: FAINT, PARTIAL: YELLOW, FAILED: RED, TIMEOUT: RED}
+_NAME_FILES = (EXTRAS + "/hostname", "/proc/sys/kernel/hostname", "/etc/hostname")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--root", metavar="DIR", help="read a captured tree or archive instead")
+    add_host_arguments(parser)
+
+
+def add_host_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="default: the config installed here")
+    parser.add_argument("--hostname", metavar="NAME", help="the name that the config is applied to")
+
+
+def run(arguments: argparse.Namespace) -> Result:
+    if arguments.root is None:
+        name = arguments.hostname or this_host.name()
+        with this_host.moms_environment():
+            return _show(this_host.host(), name, this_host.config(arguments.config))
+    with archive.opened(arguments.root) as root:
+        host = CapturedHost(root)
+        name = arguments.hostname or next(filter(None, map(host.read, _NAME_FILES)), "localhost")
+        return _show(host, name, _captured_config(host, arguments.config))
+
+
+def _captured_config(host: Host, path: Optional[str]) -> Config:
+    data = host.read_bytes(EXTRAS + "/config.json")
+    if path or data is None:
+        return load_config(path)
+    config = parse_config(data, "the capture's config")
+    config.drop_uncaptured_keys()
+    return config
+
+
+def _show(host: Host, name: str, config: Config) -> Result:
+    started = time.monotonic()
+    settings = config.for_host_in_time(name, started)
+    settings = this_host.as_defined(settings) if host.live else settings
+    report = runner.discover(host, settings, started=started)
+    lines = describe(report, config)
+    if not settings.selected:
+        lines += ["", f"The config leaves {plain(name)} out, so the hook publishes nothing."]
+    elif settings.log_only:
+        lines += ["", "The config has log_only, so the hook only logs these values."]
+    status = FINDING if report.troubles() or report.faults else SUCCESS
+    return Result(report.to_json(), lines, status)
+
+
+def describe(report: Report, config: Optional[Config] = None) -> List[str]:
+    values = [(name, _brief(report.resources[name], each)) for name, each in report.values.items()]
+    lines = section("Resources", values)[1:]
+    if report.rules and config:
+        lines += section("Rules that applied", _rule_rows(report, config))
+    gpus = [_gpu_row(gpu) for outcome in report.probes.values() for gpu in outcome.devices]
+    if gpus:
+        lines += section("GPUs", [("address", "memory", "NUMA", "local CPUs", "model"), *gpus])
+    causes = [(fault.element(), explain(fault.element())) for fault in report.faults]
+    if causes:
+        lines += section("Faults", [(k, f"{c.what}. To do: {c.advice}.") for k, c in causes])
+    probes = [
+        (name, outcome.status, f"{outcome.seconds:.3f} s", outcome.detail)
+        for name, outcome in report.probes.items()
+    ]
+    return lines + section("Probes", probes, _COLOURS)
+
+
+def _brief(resource: Resource, value: Value) -> str:
+    if resource.is_place and value is None:
+        return "(not known, so not set)"
+    text = to_text(resource.kind, value)
+    return shorten(text, limit=50) if resource.origin.endswith("_min") else text
+
+
+def _rule_rows(report: Report, config: Config) -> Iterator[List[str]]:
+    for name, numbers in report.rules.items():
+        written = config.rules_as_written(name)
+        yield from ([name, f"rules[{n}]", json.dumps(written[n])] for n in numbers)
+        yield from [] if numbers else [[name, "none", ""]]
+
+
+def _gpu_row(gpu: Dict[str, Any]) -> List[str]:
+    model = gpu["name"] or "unknown"
+    if gpu["slices_mib"] is not None:
+        named = itertools.zip_longest(gpu["profiles"], gpu["slices_mib"])
+        sizes = ", ".join(profile or f"{size}mb" for profile, size in named)
+        model += f"; slices: {sizes or 'none, so it is not usable'}"
+    if gpu.get("counted_in"):
+        model += "; counted in " + ", ".join(each or "none" for each in gpu["counted_in"])
+    if gpu["excluded"]:
+        model += "; excluded"
+    elif not gpu["usable"] and gpu["slices_mib"] != []:
+        model += "; not usable"
+    memory = f"{gpu['memory_mib']}mb" if gpu["memory_mib"] else None
+    cells = (gpu["address"], memory, gpu["numa_node"], gpu["local_cpus"], model)
+    return ["-" if cell is None else str(cell) for cell in cells]

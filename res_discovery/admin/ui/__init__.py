@@ -1,1 +1,0 @@
-"""These modules format what a command shows."""

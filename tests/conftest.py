@@ -78,7 +78,7 @@ def mom(tmp_path, monkeypatch):
 @pytest.fixture
 def novelty(monkeypatch):
     """A resource that a later release adds."""
-    resource = Resource("novelty", "string", "os", "", origin="novelty", is_new=True)
+    resource = Resource("novelty", "string", "os", "", id="novelty", is_new=True)
     monkeypatch.setitem(CATALOGUE, "novelty", resource)
 
 

@@ -4,7 +4,7 @@ import json
 import random
 
 from res_discovery.config.file import Config
-from res_discovery.model import minimums, site_rules, values
+from res_discovery.model import minimums, values
 from res_discovery.probes.gpu.capability import answers
 from res_discovery.requests.implied import by
 
@@ -106,8 +106,8 @@ def labeller(custom):
 
     def label(host):
         inputs = {name: str(value) for name, value in host.items()}
-        found = {k: site_rules.apply(source, inputs).value for k, source in sources.items()}
-        return {k: values.to_text(sources[k]["type"], value) for k, value in found.items() if value}
+        found = {k: source.rules.apply(inputs).value for k, source in sources.items()}
+        return {k: values.to_text(sources[k].kind, value) for k, value in found.items() if value}
 
     return label
 

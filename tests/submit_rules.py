@@ -9,7 +9,7 @@ class Rules:
     """The checks and the rewriting, on a server that has defined all that the config publishes."""
 
     def __init__(self, config, strings=(), **flags):
-        resources = config.resources()
+        resources = config.published()
         types = {name: each.kind for name, each in resources.items()}
         types.update(dict.fromkeys(strings, "string"))
         flags = {**{name: each.flag for name, each in resources.items()}, **flags}

@@ -103,3 +103,9 @@ def read_line(process, seconds=60):
     """For a process that prints one line and then waits."""
     assert select.select([process.stdout], [], [], seconds)[0], "it printed nothing"
     return process.stdout.readline()
+
+
+def top_level_keys():
+    from res_discovery.config.schema import KEYS
+
+    return list(dict.fromkeys(key.path.partition(".")[0] for key in KEYS))

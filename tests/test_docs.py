@@ -4,13 +4,14 @@ import re
 
 from res_discovery import __version__
 from res_discovery.admin.cli import COMMANDS
-from res_discovery.config.file import KEYS, Config
+from res_discovery.config.file import Config
+from res_discovery.config.warnings import warnings_of
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model.values import ARRAY
 from res_discovery.pbs import select_spec
 from res_discovery.requests import spelling
 
-from .support import PROJECT
+from .support import PROJECT, top_level_keys
 
 PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")]
 
@@ -31,10 +32,10 @@ def test_every_resource_is_listed_with_its_type():
 
 
 def test_every_key_and_command_is_listed_and_the_example_is_valid():
-    assert [key for key in KEYS if f"| `{key}" not in page("config.md")] == []
+    assert [key for key in top_level_keys() if f"| `{key}" not in page("config.md")] == []
     assert [name for name in COMMANDS if f"`{name}" not in page("commands.md")] == []
     example = re.search(r"```json\n(.*?)```", page("config.md"), re.S).group(1)
-    assert "rack" in Config(example.encode()).resources()
+    assert "rack" in Config(example.encode()).published()
 
 
 def test_the_guides_requests_are_well_formed():
@@ -46,7 +47,7 @@ def test_the_guides_requests_are_well_formed():
 
 def test_the_config_for_gpu_cap_alone_has_nothing_else():
     config = Config((PROJECT / "config/gpu_cap_only.json").read_bytes())
-    assert set(config.resources()) == {"gpu_cap", "discovery_errors"}
+    assert set(config.published()) == {"gpu_cap", "discovery_errors"}
 
 
 def test_links_lead_to_headings_that_exist():
@@ -66,9 +67,9 @@ def test_links_lead_somewhere():
 def test_the_examples_of_rules_are_valid_and_their_requests_can_match():
     examples = re.findall(r"```json\n(.*?)```", page("own-names.md") + page("config.md"), re.S)
     configs = [Config(text.encode()) for text in examples if '"rules"' in text]
-    assert [config.warnings for config in configs] == [[], [], []]
+    assert [warnings_of(config) for config in configs] == [[], [], []]
     asked = re.findall(r"wants=(\w+)", page("own-names.md"))
-    assert tuple(asked) == configs[1].resources()["wants"].rule_words
+    assert tuple(asked) == configs[1].published()["wants"].rule_words
 
 
 def test_no_page_tells_the_reader_to_overwrite_their_config():

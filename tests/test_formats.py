@@ -25,7 +25,7 @@ def test_state(tmp_path):
     store = Store(str(tmp_path), "node1")
     put("state-1", store.folder + "/state")
     state = store.load()
-    assert (state.assigned, state.timeouts_in_a_row) == (
+    assert (state.delivery.assigned, state.probing.timeouts_in_a_row) == (
         {"node1": {"gpu_mem": "15360mb"}},
         {"gpu": 2},
     )

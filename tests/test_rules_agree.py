@@ -49,7 +49,7 @@ configs = st.fixed_dictionaries(
 @given(configs, st.dictionaries(names, st.sampled_from(sorted(values.NEUTRAL)), max_size=3))
 def test_the_forecast_is_what_the_hook_then_writes(mom, server, keys, retyped):
     config = Config(json.dumps(keys).encode())
-    types = {**{k: each.kind for k, each in config.resources().items()}, **retyped}
+    types = {**{k: each.kind for k, each in config.published().items()}, **retyped}
     server.resources = {name: {"type": kind, "flag": "h"} for name, kind in types.items()}
     server.nodes.clear()
     server.add_vnodes("node1", "node1[0]")
@@ -65,7 +65,7 @@ def test_the_forecast_is_what_the_hook_then_writes(mom, server, keys, retyped):
         foreseen = {
             name: text
             for name, text in expected.get(vnode, {}).items()
-            if not (text == FOUND and config.resources()[name].is_place)
+            if not (text == FOUND and config.published()[name].is_place)
         }
         assert written[vnode].keys() == foreseen.keys()
         for name, text in foreseen.items():
@@ -180,7 +180,7 @@ def test_server_and_host_agree_on_who_gives_the_gpus(server, tmp_path, with_gpus
     on_server = ownership.settings_on(assigning, Site().nodes[0])
     for _ in ("worked out", "remembered"):
         on_host = gpu_duty.settled(assigning.shared, str(tmp_path), "node1", str(tmp_path))
-        assert on_host.gpu_assign == on_server.gpu_assign == (with_gpus is None)
+        assert on_host.gpu.assign == on_server.gpu.assign == (with_gpus is None)
 
 
 def test_the_job_hooks_run_outside_every_cgroups_hook(admin, server):

@@ -3,8 +3,7 @@
 import argparse
 from typing import Any, Dict, Iterable, NamedTuple, Optional
 
-from ..config.file import Config
-from ..discovery.settings import read_config_file
+from ..config.file import Config, read_config_file
 from ..system.errors import ConfigError
 from ..system.terminal import say
 

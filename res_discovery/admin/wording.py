@@ -3,12 +3,12 @@
 import json
 from typing import Iterable, List, Mapping, Sequence
 
-from ..config import strict_json
+from ..config import writing
 
 
 def as_config_lines(key: str, members: Iterable[str], rest: Mapping[str, object] = {}) -> List[str]:
     """Writes a whole config: the `rest`, and a section from the JSON text of its members."""
-    others = [f"  {json.dumps(name)}: {strict_json.dumps(value)}," for name, value in rest.items()]
+    others = [f"  {json.dumps(name)}: {writing.dumps(value)}," for name, value in rest.items()]
     body = [f"    {line}" for line in ",\n".join(members).splitlines()]
     return ["{", *others, f'  "{key}": {{', *body, "  }", "}"]
 

@@ -81,20 +81,23 @@ class Bundle:
 
     def open_cache(self) -> str:
         """This build's folder. Making it removes all others but the last, which may still run."""
-        code = private_folder(self.private, "res_discovery", "code") if self.private else ""
-        if code and not os.path.isdir(f"{code}/{self.build}"):
+        code = private_folder(self.private, "res_discovery", "code")
+        if not os.path.isdir(f"{code}/{self.build}"):
             import shutil
 
             others = [f"{code}/{name}" for name in os.listdir(code) if name != self.build]
             for other in sorted(others, key=os.path.getmtime)[:-1]:
                 shutil.rmtree(other, ignore_errors=True)
-        return private_folder(code, self.build) if code else ""
+        return private_folder(code, self.build)
 
     def find_spec(self, name: str, *_: object, **__: object) -> "ModuleSpec | None":
         if name.split(".")[0] not in self.PACKAGES:
             return None
         if self.cache is None:
-            self.cache = self.open_cache()
+            try:
+                self.cache = self.open_cache() if self.private else ""
+            except OSError:
+                self.cache = ""
             usual = (
                 load(self.cached("usual." + os.path.basename(self.script))) if self.cache else None
             )

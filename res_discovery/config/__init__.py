@@ -1,4 +1,4 @@
-"""Reads and checks the config file."""
+"""The config. Each of its keys is declared in `schema.py`."""
 
 from ..system.errors import ConfigError
 from .file import Config

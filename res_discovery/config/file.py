@@ -1,76 +1,45 @@
-"""Checks the config file, and works out what it means for a host."""
+"""A config file: checking it, and working out what it means for one host.
 
-import json
-import re
-import time
-from collections import defaultdict
-from typing import Any, Dict, Iterable, Iterator, List, Optional, Pattern, Union
+Every run of the hook loads this module, and only a changed config is parsed. So what needs `json`
+or `re` is imported where it is used.
+"""
 
-from ..discovery.settings import DECLARED, OVERRIDES, Settings
-from ..health.keys import BLOCK, EXPECT
+from ..discovery.catalogue import CATALOGUE, DERIVED
 from ..model.faults import DEGRADED, FAULTS
-from ..model.field import Field
-from ..model.key import HostKey, Key, Rules
-from ..model.patterns import covers, matches_host
+from ..model.key import ByHost, HostKey, Key
 from ..model.resources import Resource
-from ..model.values import Value
-from ..probes.custom import SOURCES
-from ..probes.gpu.keys import ASSIGN, BIND, EPILOGUE, POOLS
-from ..probes.place import INFINIBAND
-from ..probes.spec import RATING
-from ..system import supervisor
 from ..system.errors import ConfigError
-from . import naming, strict_json
+from ..system.hints import TYPE_CHECKING, Any, Dict, Iterable, List, Union
+from .schema import KEYS, GpuSettings, Settings
 
-_COMPARING_SECONDS = 2
+if TYPE_CHECKING:
+    from .field import Field
 
-
-def _host_patterns(field: Field) -> List[Pattern[str]]:
-    return [item.host_pattern() for item in field.items()]
-
-
-_ONLY_HOSTS: Key[List[Pattern[str]]] = Key("only_hosts", _host_patterns, [], captured=None)
-_EXCLUDE_HOSTS: Key[List[Pattern[str]]] = Key("exclude_hosts", _host_patterns, [], captured=None)
-ALL_KEYS = (_ONLY_HOSTS, _EXCLUDE_HOSTS, *DECLARED.values())
+SIZE_LIMIT = 2**20
 
 
-def _nested(values: Dict[str, Any]) -> Dict[str, Any]:
-    """Turns dotted paths, such as `gpu.exclude`, into the nested objects of the file."""
+def read_config_file(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(SIZE_LIMIT + 1)  # One byte more, so that Config can refuse it.
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+
+
+def nested(values: Dict[str, Any]) -> Dict[str, Any]:
+    """Turn dotted paths, such as `gpu.exclude`, into the nested objects of the file."""
     tree: Dict[str, Any] = {}
     for path, value in values.items():
         section, _, name = path.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = value
+        if section:
+            tree.setdefault(section, {})[name] = value
+        else:
+            tree[name] = value
     return tree
 
 
-_OUTLINE = _nested({key.path: None for key in ALL_KEYS})
-KEYS = tuple(_OUTLINE)
-
-
-def default_config() -> bytes:
-    remark = {"#": "Every key is optional, and these are the defaults. See docs/config.md."}
-    return _dumps(
-        {**remark, **{key.path: key.written_default for key in ALL_KEYS if key is not EPILOGUE}}
-    )
-
-
-def _dumps(values: Dict[str, Any]) -> bytes:
-    lines = (f"    {json.dumps(k)}: {json.dumps(value)}" for k, value in _nested(values).items())
-    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
-
-
-def _as_bytes(data: object) -> bytes:
-    if isinstance(data, (bytes, bytearray)):
-        return bytes(data)
-    try:
-        text = data if isinstance(data, str) else json.dumps(data)
-        return text.encode()
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"the config cannot be written as JSON: {error}") from None
-
-
 class Config:
-    """This is a checked config file. Making one raises ConfigError for any mistake."""
+    """A checked config file. Making one raises ConfigError for any mistake."""
 
     def __init__(
         self,
@@ -82,166 +51,142 @@ class Config:
 
         `kept` names the newer resources that the site already uses for values of its own.
         """
-        data = _as_bytes(data)
-        self.data, self.has_gate = data, has_gate
-        self._top = top = Field(strict_json.loads(data))
-        if top.value is None:
-            raise top.expected("an object")
-        for name, section in top.entries(KEYS).items():
-            if _OUTLINE[name]:
-                section.entries(_OUTLINE[name])
-        named = naming.read(top)
-        top.reading.resources = naming.by_any_name(named)
-        shared: Dict[str, Any] = {"kept": named.kept}
-        self.rules: Dict[str, Rules] = defaultdict(list)
-        for key in DECLARED.values():
+        from . import field, naming
+
+        self.data = _as_bytes(data)
+        self.has_gate = has_gate
+        self.top = field.parse(self.data)
+        _check_keys(self.top)
+        naming.read(self.top)
+
+        values = {}
+        self._by_host: Dict[str, ByHost] = {}
+        for key in KEYS:
+            entry = self.top.at(key.path)
+            if entry.value is None:
+                continue
             if isinstance(key, HostKey):
-                self.rules[key.setting] += key.value_in(top)
+                self._by_host[key.path] = key.read(entry)
             else:
-                shared[key.setting] = key.value_in(top)
-        self.shared = Settings(**shared).as_installed(list(kept), has_gate)
-        if self.rules[EXPECT.setting] or bool(self.shared[BLOCK]):
-            self.shared = self.shared.also_publishing(FAULTS, DEGRADED)
-        if self.shared[INFINIBAND]:
-            self.shared = self.shared.also_publishing("fabric_switch")
-        if self.shared[POOLS]:  # It shows a user's commands that there are GPUs beside `ngpus`.
-            self.shared = self.shared.also_publishing("gpu_count")
-        for needy in (POOLS, BIND):
-            if shared[needy.setting] and not self.shared[ASSIGN]:
-                raise top.at(needy.path).error('it needs "assign": true beside it')
-        self.overrides = self.rules[OVERRIDES.setting]
-        self.only_hosts: List[Pattern[str]] = _ONLY_HOSTS.value_in(top)
-        self.exclude_hosts: List[Pattern[str]] = _EXCLUDE_HOSTS.value_in(top)
-        self._matched: Dict[str, Dict[str, Any]] = {}
+                values[key.path] = key.read(entry)
+        settings = Settings(values).as_installed([*kept, *self._new_names_taken()], has_gate)
+        # The settings of a host that no pattern matches.
+        self.shared = self._with_what_keys_need(settings)
+        self._of_hosts: Dict[str, Dict[str, Any]] = {}
 
-    @property
-    def warnings(self) -> List[str]:
-        """Lists what is valid, but probably not what was meant. No hook spends time on this."""
-        from ..system.cpu_limit import cpu_limit
-        from . import slips
+    def _new_names_taken(self) -> List[str]:
+        names = self.top.context.names
+        return [key for key in CATALOGUE if CATALOGUE[key].is_new and not names.name_of(key)]
 
-        found = list(self._top.reading.warnings)
-        try:
-            with cpu_limit(_COMPARING_SECONDS, TimeoutError()):
-                for key in DECLARED.values():
-                    # Where the setting is a list, all matches add up and none can hide another.
-                    if isinstance(key, HostKey) and not isinstance(key.default, list):
-                        found.extend(_hidden_patterns(key, self.rules[key.setting]))
-                known = self.shared.all_resources()
-                found.extend(slips.of_terms(self._top.reading.terms, known, self.overridden()))
-                for name, source in self.shared[SOURCES].items():
-                    found.extend(slips.of_rules(name, source, known))
-                found.extend(slips.of_pools(self.shared[POOLS], known))
-        except TimeoutError:  # `for_host` reports a pattern that is too slow.
-            pass
-        return list(dict.fromkeys(found))
+    def _with_what_keys_need(self, settings: Settings) -> Settings:
+        for key in (GpuSettings.pools, GpuSettings.bind):
+            if settings.values.get(key.path) and not settings.gpu.assign:
+                raise self.top.at(key.path).error('it needs "assign": true beside it')
+        if self.by_host(Settings.expect) or settings.health.block:
+            settings = settings.also_publishing(FAULTS, DEGRADED)
+        if settings.topology.infiniband:
+            settings = settings.also_publishing("fabric_switch")
+        if settings.gpu.pools:  # It shows a user's commands that there are GPUs beside `ngpus`.
+            settings = settings.also_publishing("gpu_count")
+        return settings
 
-    def resources(self) -> Dict[str, Resource]:
-        """Returns every resource that some host may publish."""
-        return self.shared.resources()
+    def by_host(self, key: Key[Any]) -> ByHost:
+        """Return the host patterns of a key such as `Settings.overrides`, each with its value."""
+        return self._by_host.get(key.path, [])
 
-    def overridden(self) -> Dict[str, List[Value]]:
-        """Gives each value or element that an override gives a resource on any host, or None."""
-        found: Dict[str, List[Value]] = {}
-        for _, overrides in self.overrides:
-            for name, value in overrides.items():
-                found.setdefault(name, []).extend(value if isinstance(value, list) else [value])
-        return found
-
-    def changed_keys(self) -> Dict[str, Any]:
-        """Gives the top-level keys as they are written, less those that have their defaults."""
-        usual = strict_json.loads(default_config())
-        written = Field(strict_json.loads(self.data, strict_json.Number)).entries()
-        return {key: field.value for key, field in written.items() if field.value != usual.get(key)}
-
-    def rules_as_written(self, name: str) -> List[Any]:
-        return [rule.as_written() for rule in self._top["custom"][name]["rules"].items()]
+    def published(self) -> Dict[str, Resource]:
+        """Return every resource that some host may publish, by its name."""
+        return self.shared.published()
 
     def places(self) -> List[str]:
-        """Lists the resources that say where a host is, including those that are disabled."""
-        resources = self.shared.all_resources()
+        """Name the resources that say where a host is, including those that are disabled."""
+        resources = self.shared.names.by_name
         return [name for name, resource in resources.items() if resource.is_place]
 
-    def excludes(self, name: str) -> bool:
-        """Says whether `exclude_hosts` has the host. `only_hosts` is temporary, and not asked."""
-        return any(matches_host(pattern, name) for pattern in self.exclude_hosts)
+    def overridden(self) -> Dict[str, List[Any]]:
+        """Return by id each value or element that an override gives on any host, null included."""
+        given: Dict[str, List[Any]] = {}
+        for _, overrides in self.by_host(Settings.overrides):
+            for resource_id, value in overrides.items():
+                elements = value if isinstance(value, list) else [value]
+                given.setdefault(resource_id, []).extend(elements)
+        return given
 
-    def for_host_in_time(self, name: str, started: Optional[float] = None) -> Settings:
-        """Matches the host in a helper process, since a pattern can take for ever."""
-        deadline = (started or time.monotonic()) + self.shared.timeout
-        (result,) = supervisor.run_tasks([lambda: self._match(name)], deadline)
-        if isinstance(result, supervisor.Unfinished):
-            raise _too_slow(name)
-        return _leaving_alone(self.shared._replace(**result))
+    def rules_as_written(self, name: str) -> List[Any]:
+        return [rule.as_written() for rule in self.top["custom"][name]["rules"].items()]
 
-    def for_host(self, name: str) -> Settings:
-        """Returns the host's settings. Raises ConfigError if its patterns are too slow."""
-        if name not in self._matched:
-            from ..system.cpu_limit import cpu_limit
+    def excludes(self, host: str) -> bool:
+        """Say whether `exclude_hosts` has the host. `only_hosts` is temporary, and not asked."""
+        return bool(self._matches(Settings.is_excluded, host))
 
-            with cpu_limit(self.shared.timeout, _too_slow(name)):
-                self._matched[name] = self._match(name)
-        return _leaving_alone(self.shared._replace(**self._matched[name]))
+    def for_host(self, host: str) -> Settings:
+        """Return the host's settings. Raises ConfigError if the patterns take too long on it."""
+        from .patterns import time_limit
 
-    def _match(self, name: str) -> Dict[str, Any]:
-        """Returns the settings that depend on the host's name."""
-        found = {}
-        for key in DECLARED.values():
-            if isinstance(key, HostKey):
-                rules = self.rules[key.setting]
-                found[key.setting] = key.choose([v for p, v in rules if matches_host(p, name)])
+        if host not in self._of_hosts:
+            cause = f"the host patterns took too long on {host}; avoid forms like (a+)+"
+            with time_limit(self.shared.timeout, ConfigError(cause)):
+                self._of_hosts[host] = self._values_by_name_of(host)
+        return _with_nulls_disabled(Settings({**self.shared.values, **self._of_hosts[host]}))
+
+    def _values_by_name_of(self, host: str) -> Dict[str, Any]:
+        values = {}
+        for key in KEYS:
+            if isinstance(key, HostKey) and self.by_host(key):
+                values[key.path] = key.choose(self._matches(key, host))
             elif key.for_host and self.shared[key]:
-                found[key.setting] = key.for_host(self.shared[key], name)
-        wanted = not self.only_hosts or any(matches_host(each, name) for each in self.only_hosts)
-        return dict(found, selected=wanted and not self.excludes(name))
+                values[key.path] = key.for_host(self.shared[key], host)
+        return values
 
-    def excerpt(self, name: str, **settled: Any) -> bytes:
-        """Writes a capture's config, which has the same effect on that host and names no other."""
-        fields = ((key, self._top.at(key.path)) for key in ALL_KEYS)
-        kept = {
-            key.path: key.captured(field, name)
-            for key, field in fields
-            if key.captured and field.value is not None
-        }
-        return _dumps({**kept, **settled})
+    def _matches(self, key: Key[Any], host: str) -> List[Any]:
+        from .patterns import matches_host
+
+        return [value for pattern, value in self.by_host(key) if matches_host(pattern, host)]
 
     def drop_uncaptured_keys(self) -> None:
-        """Resets each key that a capture may not set, such as the library to load."""
-        unwanted = (key for key in DECLARED.values() if key.captured is None)
-        self.shared = self.shared._replace(**{key.setting: key.default for key in unwanted})
+        """Forget each key that a capture may not set, such as the library to load."""
+        values = dict(self.shared.values)
+        for key in KEYS:
+            if not key.captured:
+                values.pop(key.path, None)
+                self._by_host.pop(key.path, None)
+        self.shared = Settings(values)
 
 
-def _hidden_patterns(key: HostKey[Any], rules: Rules) -> Iterator[str]:
-    """Warns of each pattern whose hosts would get another value if it stood first."""
-    earlier: Rules = []
-    for pattern, value in rules:
-        values = []
-        for wide, its_value in (rule for rule in earlier if covers(rule[0], pattern)):
-            values.append(its_value)
-            if key.choose([*values, value]) != key.choose([value, *values]):
-                hidden = f'"{wide.pattern}" hides "{pattern.pattern}"'
-                yield f"{key.path}: {hidden}, as the first match wins; put the narrower one first"
-                break
-        # One host's name hides no other pattern, and a site may list thousands.
-        if not re.fullmatch(r"\^[\w-]+\$", pattern.pattern):
-            earlier.append((pattern, value))
+def _as_bytes(data: object) -> bytes:
+    import json
+
+    if not isinstance(data, (bytes, bytearray)):
+        try:
+            text = data if isinstance(data, str) else json.dumps(data)
+            data = text.encode()
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"the config cannot be written as JSON: {error}") from None
+    if len(data) > SIZE_LIMIT:
+        raise ConfigError(f"the file is larger than the limit of {SIZE_LIMIT // 2**20} MiB")
+    return bytes(data)
 
 
-def _too_slow(name: str) -> ConfigError:
-    return ConfigError(f"the host patterns took too long on {name}; avoid forms like (a+)+")
+def _check_keys(top: "Field") -> None:
+    if top.value is None:
+        raise top.expected("an object")
+    outline = nested({key.path: None for key in KEYS})
+    for name, section in top.entries(outline).items():
+        if outline[name]:
+            section.entries(outline[name])
 
 
-def _leaving_alone(settings: Settings) -> Settings:
-    """Marks as left alone what has a null override or no rating, and what follows from it."""
+def _with_nulls_disabled(settings: Settings) -> Settings:
+    """Leave alone what has a null override or no rating, and what is made from that."""
     overrides = settings.overrides
-    untouched = {name for name, value in overrides.items() if value is None}
-    rating = settings.names()["spec"]
-    if settings[RATING] is None and rating not in overrides:
-        untouched.add(rating)
-    for derived, (source, _) in settings.derived().items():
-        if source in untouched and derived not in overrides:
-            untouched.add(derived)
-    return settings._replace(
-        left_alone=sorted(untouched.union(settings.left_alone)),
-        overrides={name: value for name, value in overrides.items() if value is not None},
-    )
+    nulls = {resource_id for resource_id, value in overrides.items() if value is None}
+    if settings.spec is None and "spec" not in overrides:
+        nulls.add("spec")
+    for resource_id, (source, _) in DERIVED.items():
+        if source in nulls and resource_id not in overrides:
+            nulls.add(resource_id)
+    given: Dict[str, Any] = {
+        resource_id: value for resource_id, value in overrides.items() if value is not None
+    }
+    settings = settings.with_value(Settings.overrides, given)
+    return settings.with_value(Settings.disable, sorted(nulls.union(settings.disable)))

@@ -4,11 +4,12 @@ import re
 from typing import Dict, Set
 
 from ..discovery.catalogue import CATALOGUE
-from ..discovery.settings import RENAME, Settings
-from ..model.field import Field
-from ..model.resources import ERRORS, Resource
-from ..probes.custom import SOURCES
-from ..probes.gpu.keys import POOLS
+from ..model.conditions import RuleSet
+from ..model.resources import ERRORS, MEASURED
+from ..model.values import BOOLEAN
+from . import custom, readers
+from .field import Field
+from .schema import GpuSettings, Settings
 
 # Owned by PBS, by pbs_cgroups or by our other hooks.
 RESERVED_NAMES = """
@@ -22,49 +23,60 @@ RESERVED_NAMES = """
 _THIS_HOOK = "this hook"
 
 
-def read(top: Field) -> Settings:
-    """Returns settings that hold only the site's own resources and its names for ours."""
-    custom, rename = SOURCES.value_in(top), RENAME.value_in(top)
+def read(top: Field) -> None:
+    """Check the names that the file gives, and put them in the context of its fields."""
+    sources = custom.read_without_rules(top["custom"])
+    rename = readers.new_names(top["rename"])
+    pools = top.at(GpuSettings.pools.path).entries()
+    owners = _owners_after_renaming(rename, top)
+    for name in sources:
+        _claim(name, top["custom"][name], owners)
+    for name, entry in pools.items():
+        _claim(name, entry, owners)
+
+    settings = Settings().with_value(Settings.custom, sources).with_value(Settings.rename, rename)
+    settings = settings.with_value(GpuSettings.pools, dict.fromkeys(pools, RuleSet(BOOLEAN)))
+    top.context.names = settings.names
+    # A resource that is renamed can still be called by its first name, if no other has taken that.
+    for resource in settings.names.by_id.values():
+        if not resource.is_sites_own() and resource.id not in MEASURED:
+            top.context.resources[resource.id] = resource
+    top.context.resources.update(settings.names.by_name)
+
+
+def _owners_after_renaming(rename: Dict[str, str], top: Field) -> Dict[str, str]:
+    """Return the owner of each name that the site's own resources cannot have."""
     if rename.get(ERRORS, ERRORS) != ERRORS:
         raise top["rename"][ERRORS].error("it keeps its name, as it reports an invalid config")
     owners = dict.fromkeys(RESERVED_NAMES.split(), "PBS or one of its hooks")
-    owners.update((name, _THIS_HOOK) for name, each in CATALOGUE.items() if not each.is_new)
-    moved = {origin: name for origin, name in rename.items() if name != origin}
-    owners.update(dict.fromkeys(rename.keys() - moved.keys(), _THIS_HOOK))
-    for origin, name in moved.items():
-        _claim(name, top["rename"][origin], owners)
-    for origin in (*moved, *_unpublished(top) - rename.keys()):  # A custom one may take its name.
-        if owners.get(origin) == _THIS_HOOK:
-            del owners[origin]
-    for name in custom:
-        _claim(name, top["custom"][name], owners)
-    pools = top.at(POOLS.path).entries()
-    for name, entry in pools.items():
-        _claim(name, entry, owners)
-    kept = [name for name, each in CATALOGUE.items() if each.is_new and name in owners]
-    return Settings(custom=custom, rename=rename, kept=kept, gpu_pools={k: {} for k in pools})
+    for name, resource in CATALOGUE.items():
+        # A site may have been using a new name already, and may go on with that.
+        if not resource.is_new or rename.get(name) == name:
+            owners[name] = _THIS_HOOK
+    moved = {old: new for old, new in rename.items() if new != old}
+    for old, new in moved.items():
+        _claim(new, top["rename"][old], owners)
+    for name in moved.keys() | (_unpublished(top) - rename.keys()):
+        if owners.get(name) == _THIS_HOOK:
+            del owners[name]
+    return owners
 
 
 def _unpublished(top: Field) -> Set[str]:
-    listed, disabled = ({item.text() for item in top[k].items()} for k in ("publish", "disable"))
-    unlisted = set() if top["publish"].value is None else CATALOGUE.keys() - listed
-    return (unlisted | disabled) - {ERRORS}
+    names = {item.text() for item in top["disable"].items()}
+    if top["publish"].value is not None:
+        names |= CATALOGUE.keys() - {item.text() for item in top["publish"].items()}
+    return names - {ERRORS}
 
 
 def _claim(name: str, field: Field, owners: Dict[str, str]) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         raise field.error("a name is a letter, then up to 63 letters, digits, _ or -")
-    if name.lower() in owners:  # PBS ignores case in resource names.
-        owner = owners[name.lower()]
-        can_move = (
-            owner == _THIS_HOOK and name.lower() != ERRORS and field.path.startswith("custom")
-        )
-        remedy = '; to take it over, leave it out of "publish", or "rename" the hook\'s'
-        raise field.error(f"{owner} already owns the name {name}{remedy if can_move else ''}")
-    owners[name.lower()] = field.path
-
-
-def by_any_name(settings: Settings) -> Dict[str, Resource]:
-    """Returns the resources by name. A renamed one also has its first name, if that is free."""
-    resources = settings.all_resources()
-    return {**{each.origin: each for each in resources.values() if each.origin}, **resources}
+    owner = owners.get(name.lower())  # PBS ignores case in resource names.
+    if owner is None:
+        owners[name.lower()] = field.path
+        return
+    cause = f"{owner} already owns the name {name}"
+    if owner == _THIS_HOOK and name.lower() != ERRORS and field.path.startswith("custom"):
+        cause += '; to take it over, leave it out of "publish", or "rename" the hook\'s'
+    raise field.error(cause)

@@ -1,1 +1,1 @@
-"""The probes together: their catalogue, their settings and their runner."""
+"""From the probes to a report: the catalogue, the runner, and the steps that follow it."""

@@ -1,48 +1,40 @@
-"""The catalogue lists every probe, and every resource that the probes find."""
+"""The catalogue lists every probe, and every resource that the hook can publish."""
 
-from ..model.key import Key
-from ..model.resources import ERRORS, Resource
+from ..health import judge
+from ..model.resources import ERRORS, NGPUS, Resource
 from ..model.values import ARRAY, LONG
-from ..probes import (
-    Probe,
-    cgroups,
-    cpu,
-    cpu_model,
-    custom,
-    fence,
-    gpu,
-    health,
-    network,
-    os,
-    pbs_server,
-    place,
-    pools,
-    singularity,
-    spec,
+from ..probes import cgroups, cpu, cpu_model, gpu, network, os, pbs_server, place, singularity, spec
+from ..system.hints import Dict, Sequence
+
+# The modules that have a PROBE. A new one is listed here.
+_QUICK = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, place)
+# These wait for a driver. They run last, so that they hold up no others.
+_SLOW = (gpu,)
+
+PROBES = {module.PROBE.name: module.PROBE for module in _QUICK + _SLOW}
+# By id, in the order in which they are shown.
+CATALOGUE: Dict[str, Resource] = {}
+
+
+def _add(probe: str, resources: Sequence[Resource]) -> None:
+    for resource in resources:
+        CATALOGUE[resource.name] = resource._replace(probe=probe, id=resource.name)
+
+
+for _module in _QUICK:
+    _add(_module.PROBE.name, _module.PROBE.resources)
+_add(judge.NAME, judge.RESOURCES)
+for _module in _SLOW:
+    _add(_module.PROBE.name, _module.PROBE.resources)
+_add("", [Resource(ERRORS, ARRAY, meaning="probes that failed in the last run")])
+
+# It is PBS's own, and is published only on request. Jobs use it up, so its flags differ.
+NGPUS_RESOURCE = Resource(
+    NGPUS, LONG, "gpu", "GPUs that jobs can be given", "nh", NGPUS, follows=("gpu_count", int)
 )
-from ..system.hints import Dict
-
-_SUBJECTS = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, place, health)
-# These wait for a driver or a program. They run last, so that they hold up no others.
-_SLOW = (pools, gpu, fence, custom)
-PROBES: Dict[str, Probe] = {subject.PROBE.name: subject.PROBE for subject in _SUBJECTS + _SLOW}
-
-CATALOGUE = {
-    resource.name: resource._replace(probe=probe.name, origin=resource.name)
-    for probe in PROBES.values()
-    for resource in probe.resources
+# For each resource that is made from another: that one's id, and how.
+DERIVED = {
+    resource.id: resource.follows
+    for resource in (*CATALOGUE.values(), NGPUS_RESOURCE)
+    if resource.follows
 }
-CATALOGUE[ERRORS] = Resource(ERRORS, ARRAY, "", "probes that failed in the last run", origin=ERRORS)
-
-# Published only on request. Jobs use it up, so its flags differ.
-SET_NGPUS = Key("gpu.set_ngpus", lambda field: field.flag(), default=False, setting="set_ngpus")
-NGPUS = Resource(
-    "ngpus", LONG, "gpu", "GPUs that jobs can be given", "nh", "ngpus", follows=("gpu_count", int)
-)
-
-DERIVED = {each.name: each.follows for each in (*CATALOGUE.values(), NGPUS) if each.follows}
-
-
-def probe_named(name: str) -> Probe:
-    """Returns the probe that runs under this name, such as `custom` for `custom.rack`."""
-    return PROBES[name.partition(".")[0]]

@@ -1,79 +1,85 @@
-"""Runs the probes under the deadline, and puts their findings together."""
+"""Runs the probes under the deadline, and hands their outcomes to the steps."""
 
 import marshal
 import time
 
-from ..health import judge
-from ..host.live import Host
 from ..model.faults import CHECKS
-from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
-from ..model.resources import ERRORS, Resource
-from ..model.values import Value, clean, clean_written, is_of_kind
-from ..pbs.definitions import narrowed
-from ..probes import Finding
-from ..probes.custom import CUSTOM_PREFIX, SOURCES
-from ..probes.gpu.keys import ASSIGN, CARDS, GIVABLE, POOLS
-from ..system import supervisor
+from ..model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Outcome, Report
+from ..model.values import is_of_kind
+from ..probes import Finding, Host, Probe, Settings, custom
+from ..system import packing, supervisor
 from ..system.errors import ProbeError, ProbeTimeout
-from ..system.hints import Any, Dict, List, Optional, Sequence, Tuple
+from ..system.hints import Callable, Dict, List, Optional, Sequence
 from ..system.locks import ProbeLock
 from ..system.text import printable
-from .catalogue import PROBES, probe_named
-from .settings import Settings
+from .catalogue import PROBES
+from .steps import steps_for
 
 
 def discover(
     host: Host,
     settings: Settings,
-    lock_folder: str = "",
+    lock_folder: Optional[str] = None,
     started: Optional[float] = None,
     last_chance: Sequence[str] = (),
 ) -> Report:
-    """Runs the probes, and adds to `host.memory` what they want to remember.
+    """Run the probes, and add to `host.memory` what they want to remember.
 
     `timeout` counts from `started`, on the monotonic clock, or else from now. A probe that is in
     `last_chance` and times out has its values withdrawn.
     """
-    names = _needed_probes(settings)
     host.deadline = (started or time.monotonic()) + settings.timeout
 
-    def task(name: str) -> supervisor.Task:
-        return lambda: tuple(run_probe(name, host, settings, lock_folder))
+    def task(probe: Probe) -> Callable[[], Outcome]:
+        return lambda: run_probe(probe, host, settings, lock_folder)
 
-    probes = {}
-    for name, result in zip(names, supervisor.run_tasks(list(map(task, names)), host.deadline)):
-        if not isinstance(result, supervisor.Unfinished):
-            probes[name] = Outcome(*result)
-            host.memory.update(probes[name].memory)
+    probes = needed_probes(settings)
+    results = supervisor.run_tasks([task(probe) for probe in probes], host.deadline)
+    outcomes = {}
+    for probe, result in zip(probes, results):
+        if isinstance(result, Outcome):
+            host.memory.update(result.memory)
+            outcomes[probe.name] = result
         elif result.crashed:
-            probes[name] = Outcome(FAILED, "its process crashed")
+            outcomes[probe.name] = Outcome(FAILED, "its process crashed")
         else:
             detail = f"no answer within {settings.timeout:g} s"
-            probes[name] = Outcome(TIMEOUT, detail, settings.timeout)
-    return assemble(probes, settings, last_chance)
+            outcomes[probe.name] = Outcome(TIMEOUT, detail, settings.timeout)
+    return assemble(outcomes, settings, last_chance)
 
 
-def _needed_probes(settings: Settings) -> List[str]:
-    names = [each.probe for each in settings.probed().values() if each.probe]
-    names += [k for k, probe in PROBES.items() if probe.runs_with and settings[probe.runs_with]]
-    return list(dict.fromkeys(names))
+def needed_probes(settings: Settings) -> List[Probe]:
+    """List the probes of the resources that are needed, and what the steps want measured."""
+    measures = {}
+    for step in steps_for(settings):
+        if step.measure:
+            measures[step.name] = Probe(step.name, step.measure, [])
+    known = {**PROBES, **custom.probes_for(settings), **measures}
+    names = [resource.probe for resource in settings.needed().values() if resource.probe]
+    return [known[name] for name in dict.fromkeys([*names, *measures])]
 
 
-def find_gpus(host: Host, settings: Settings, lock_folder: str) -> Outcome:
-    """Runs in this process only the probes that it takes to know the GPUs and their pools."""
-    if not settings[POOLS]:
-        return run_probe("gpu", host, settings, lock_folder)
-    settings = settings._replace(publish=[], left_alone=list(settings[SOURCES]), expect={})
-    probes = {k: run_probe(k, host, settings, lock_folder) for k in _needed_probes(settings)}
-    return assemble(probes, settings).probes["gpu"]
+def assemble(
+    outcomes: Dict[str, Outcome], settings: Settings, last_chance: Sequence[str] = ()
+) -> Report:
+    timed_out = [name for name, outcome in outcomes.items() if outcome.status == TIMEOUT]
+    undecided = [name for name in timed_out if name not in last_chance]
+    report = Report(settings.needed(), {}, outcomes, undecided=undecided)
+    for step in steps_for(settings):
+        report = step.apply(report, settings)
+    return report
 
 
-def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") -> Outcome:
+def run_probe(
+    probe: Probe, host: Host, settings: Settings, lock_folder: Optional[str] = None
+) -> Outcome:
+    """Run one probe in this process. No error of it gets out."""
     started, remembered = time.monotonic(), dict(host.memory)
     try:
-        with ProbeLock(lock_folder, name, host.deadline):
-            host.begin(name)
-            finding = _call(name, host, settings)
+        with ProbeLock(lock_folder, probe.name, host.deadline):
+            host.begin(probe.name)
+            finding = probe.discover(host, settings)
+        _check(finding, probe, host)
         outcome = _outcome(finding)
     except ProbeTimeout as error:
         outcome = Outcome(TIMEOUT, str(error))
@@ -88,18 +94,9 @@ def run_probe(name: str, host: Host, settings: Settings, lock_folder: str = "") 
     )
 
 
-def _call(name: str, host: Host, settings: Settings) -> Finding:
-    """Runs a probe. The name `custom.rack` runs `custom`, with `rack` as a third argument."""
-    probe, (_, *own) = probe_named(name), name.split(".", 1)
-    finding = probe.discover(host, settings, *own)
-    kinds = {each.name: each.kind for each in probe.resources if not each.follows}
-    kinds.update((each, settings[SOURCES][each]["type"]) for each in own)
-    _check(finding, kinds, host)
-    return finding
-
-
-def _check(finding: Finding, kinds: Dict[str, str], host: Host) -> None:
-    """Fails a probe for a malformed finding, which later would cost all probes their values."""
+def _check(finding: Finding, probe: Probe, host: Host) -> None:
+    """Fail a probe for a malformed finding, which later would cost all probes their values."""
+    kinds = {resource.name: resource.kind for resource in probe.resources if not resource.follows}
     for name, value in finding.values.items():
         if name not in kinds:
             raise ProbeError(f"it gave {name!r}, which is not one of its resources")
@@ -110,80 +107,27 @@ def _check(finding: Finding, kinds: Dict[str, str], host: Host) -> None:
             fault = f"{check!r}, {detail!r}"
             raise ProbeError(f"it gave the fault {fault}, which is not one of the checks")
     try:
-        marshal.dumps((tuple(finding), host.memory))
+        packing.pack(finding)
+        marshal.dumps(host.memory)
     except ValueError:
         host.memory.clear()
         raise ProbeError("it gave or remembered something that is not plain data") from None
 
 
 def _outcome(finding: Finding) -> Outcome:
-    values, problems, remark, devices, faults, facts = finding
-    found = any(value is not False and value not in (None, [], "") for value in values.values())
-    if problems:
-        status, detail = PARTIAL if found else FAILED, "; ".join(problems)
+    values = finding.values.values()
+    has_values = any(value is not False and value not in (None, [], "") for value in values)
+    if finding.problems:
+        status = PARTIAL if has_values else FAILED
+    elif has_values or any(finding.measures.values()):
+        status = OK
     else:
-        status, detail = OK if found or any(facts.values()) else ABSENT, remark
-    return Outcome(status, detail, values=values, devices=devices, faults=faults, facts=facts)
-
-
-def assemble(
-    probes: Dict[str, Outcome], settings: Settings, last_chance: Sequence[str] = ()
-) -> Report:
-    if bool(settings[POOLS]) and settings[ASSIGN] and CARDS in probes["gpu"].facts:
-        from . import pools  # Only a GPU host that has pools pays for this import.
-
-        probes = pools.divide(probes, settings, lambda each: _values(each, settings, last_chance))
-    found, published = _values(probes, settings, last_chance), settings.resources()
-    values = dict(found.values)
-    for name in values.keys() & settings.single_value:
-        values[name] = narrowed(found.resources[name], values[name])
-    shown = {name: value for name, value in values.items() if name in published}
-    report = found._replace(resources=published, values=shown)
-    if "health" not in probes:
-        return report
-    faults = judge.faults(found.probes, values, found.resources, settings, found.undecided)
-    return judge.with_verdict(report, faults, settings)
-
-
-def _values(probes: Dict[str, Outcome], settings: Settings, last_chance: Sequence[str]) -> Report:
-    """Gives every resource that is probed, with the overrides and the site's rules applied."""
-    undecided = [k for k, each in probes.items() if each.status == TIMEOUT and k not in last_chance]
-    probed = settings.probed()
-    found, fixed = _found(probes, probed, settings)
-    values: Dict[str, Value] = {}
-    for name, resource in probed.items():
-        if name in fixed:
-            values[name] = clean_written(resource.kind, found.get(name))
-        elif resource.probe not in undecided:
-            values[name] = clean(resource.kind, found.get(name))
-    report = Report(probed, values, probes, undecided=undecided)
-    if not any(each.rule_words for each in probed.values()):
-        return report
-    from .rule_values import with_rules  # Only a site that has rules pays for this import.
-
-    return with_rules(report, settings[SOURCES], fixed)
-
-
-def _found(
-    probes: Dict[str, Outcome], probed: Dict[str, Resource], settings: Settings
-) -> Tuple[Dict[str, Any], List[str]]:
-    """Returns each value under the site's name, and the names of those that the config fixes."""
-    names = {**settings.names(), **{each.origin: k for k, each in probed.items() if each.origin}}
-    found: Dict[str, Any] = {}
-    for probe, outcome in probes.items():
-        if probe.startswith(CUSTOM_PREFIX):
-            found.update(outcome.values)
-        else:
-            found.update((names[k], value) for k, value in outcome.values.items() if k in names)
-    found.update(settings.overrides)
-    fixed = list(settings.overrides)
-    for name, (source, derive) in settings.derived().items():
-        if name not in settings.overrides:
-            found[name] = derive(found[source]) if found.get(source) else None
-            fixed += [name] if source in fixed else []
-    if settings[ASSIGN] and "gpu" in probes:
-        counters = [name for name in settings.counters() if name not in settings.overrides]
-        found.update((k, probes["gpu"].facts.get(GIVABLE, {}).get(k)) for k in counters)
-        fixed = [name for name in fixed if name not in counters]
-    found[ERRORS] = [name for name, outcome in probes.items() if outcome.status in TROUBLE]
-    return found, fixed
+        status = ABSENT
+    return Outcome(
+        status,
+        "; ".join(finding.problems) or finding.remark,
+        values=finding.values,
+        devices=finding.devices,
+        faults=finding.faults,
+        measures=finding.measures,
+    )

@@ -3,10 +3,12 @@
 import os
 import time
 
-from ..discovery.settings import Settings
+from ..config.schema import Settings
 from ..host.live import Host
 from ..model.gpus import Unit
 from ..model.report import Outcome
+from ..model.resources import CUSTOM
+from ..probes.gpu import PROBE as gpu_probe
 from ..probes.gpu import pci
 from ..system.errors import NotNow
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Sequence
@@ -84,13 +86,13 @@ def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
     return [
         Offered(
             unit.name(),
-            card["vendor"],
-            card["address"],
-            card["numa_node"],
-            _bridges(host, card["address"]),
+            card.gpu.vendor,
+            card.gpu.address,
+            card.numa_node,
+            _bridges(host, card.gpu.address),
             unit._replace(is_busy=any(os.path.exists(f"/proc/{pid}") for pid in unit.processes)),
             counter,
-            card["local_cpus"],
+            card.local_cpus,
         )
         for unit, counter, card in listing.units()
     ]
@@ -98,15 +100,28 @@ def usable_now(settings: Settings, lock_folder: str) -> List[Offered]:
 
 def _ask_again(settings: Settings, folder: str, basis: List[Any]) -> assignable.Listing:
     """The MoM waits for this, so a slow driver is left to the next period."""
-    from ..discovery import runner
     from . import driver
 
     host, seconds = Host(), min(settings.timeout, driver.BRIEF_SECONDS)
     host.identifies, host.can_wait, host.deadline = True, False, time.monotonic() + seconds
-    answer = driver.ask(lambda: tuple(runner.find_gpus(host, settings, folder)), folder, seconds)
-    listing = assignable.listing_of(Outcome(*answer), basis)
+    answer = driver.ask(lambda: _find_gpus(host, settings, folder), folder, seconds)
+    listing = assignable.listing_of(answer, basis)
     assignable.write(folder, listing)
     return listing
+
+
+def _find_gpus(host: Host, settings: Settings, lock_folder: str) -> Outcome:
+    """Run in this process only the probes that it takes to know the GPUs and their pools."""
+    from ..discovery import runner
+
+    if not settings.gpu.pools:
+        return runner.run_probe(gpu_probe, host, settings, lock_folder)
+    settings = settings.with_value(Settings.publish, []).with_value(Settings.expect, {})
+    settings = settings.with_value(Settings.disable, [CUSTOM + name for name in settings.custom])
+    outcomes = {}
+    for probe in runner.needed_probes(settings):
+        outcomes[probe.name] = runner.run_probe(probe, host, settings, lock_folder)
+    return runner.assemble(outcomes, settings).probes["gpu"]
 
 
 def _bridges(host: Host, address: str) -> List[str]:

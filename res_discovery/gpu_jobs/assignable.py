@@ -5,15 +5,14 @@ else while a job begins, so it must not have to wait for the driver then.
 """
 
 import os
-from itertools import repeat
 
 from .. import BUILD
-from ..discovery.catalogue import NGPUS
-from ..discovery.settings import Settings
+from ..config.schema import KEYS, Settings
 from ..host.live import Host
-from ..model.gpus import Unit
+from ..model.gpus import FoundGpu, Unit
 from ..model.report import Outcome
-from ..probes import gpu
+from ..model.resources import NGPUS
+from ..system import packing
 from ..system.files import load, private_folder, save
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 
@@ -25,28 +24,30 @@ SILENT_DRIVER = "silent_driver"
 class Listed(NamedTuple):
     unit: Unit
     counter: str  # `ngpus` or a pool. It is empty for a unit that is in two pools.
-    card: Dict[str, Any]
+    card: FoundGpu
 
 
 class Listing(NamedTuple):
     # What `basis` gave before the driver was asked. The list holds while that stays the same.
     basis: List[Any]
-    # The probe's `devices`, with their units.
-    cards: List[Dict[str, Any]]
+    cards: List[FoundGpu]
     # Why there are none, if the driver has failed.
     failure: str
 
     def units(self) -> List[Listed]:
         return [
-            Listed(Unit(*fields), counter, card)
+            Listed(unit, counter, card)
             for card in self.cards
-            for fields, counter in zip(card["units"], card.get("counted_in") or repeat(NGPUS.name))
+            for unit, counter in zip(card.gpu.units, card.counters())
         ]
 
 
 def folder_of(mom_priv: str, node: str) -> str:
     """The job hook's folder. The result is empty if it cannot be made or trusted."""
-    return private_folder(mom_priv, "res_discovery", "jobs", node)
+    try:
+        return private_folder(mom_priv, "res_discovery", "jobs", node)
+    except OSError:
+        return ""
 
 
 def basis(settings: Settings) -> List[Any]:
@@ -59,21 +60,30 @@ def basis(settings: Settings) -> List[Any]:
         for instance in host.list(f"{_MIG}/{card}/mig")
     ]
     cards = [host.list("/proc/driver/nvidia/gpus"), host.list("/sys/class/kfd/kfd/topology/nodes")]
-    return [BUILD, host.boot_id(), slices, cards, [settings[key] for key in gpu.PROBE.keys]]
+    keys = [settings[key] for key in KEYS if "gpu" in key.affects]
+    return [host.boot_id(), slices, cards, keys]
 
 
 def listing_of(outcome: Outcome, asked_on: List[Any]) -> Listing:
-    cards = [card for card in outcome.devices if card["usable"] and card["can_be_given"]]
+    cards = [card for card in outcome.devices if card.usable and card.gpu.can_be_given]
     return Listing(asked_on, cards, "" if cards else outcome.detail)
 
 
-def read(folder: str, now: List[Any]) -> Optional[Listing]:
+def _stored(folder: str) -> Optional[Listing]:
     stored = load(folder + "/gpus")
-    return Listing(*stored) if isinstance(stored, tuple) and stored[0] == now else None
+    if not isinstance(stored, tuple) or stored[0] != BUILD:
+        return None
+    listing: Listing = packing.unpack(stored[1])
+    return listing
+
+
+def read(folder: str, now: List[Any]) -> Optional[Listing]:
+    listing = _stored(folder)
+    return listing if listing and listing.basis == now else None
 
 
 def write(folder: str, listing: Listing) -> bool:
-    if not (folder and save(folder + "/gpus", tuple(listing))):
+    if not (folder and save(folder + "/gpus", (BUILD, packing.pack(listing)))):
         return False
     if listing.cards and os.path.exists(f"{folder}/{SILENT_DRIVER}"):
         os.unlink(f"{folder}/{SILENT_DRIVER}")
@@ -87,9 +97,9 @@ def forget(folder: str) -> None:
 
 def withdraw(folder: str, cause: str) -> None:
     """No job gets a GPU until the next period has looked at the host."""
-    stored = load(folder + "/gpus")
-    if isinstance(stored, tuple):
-        save(folder + "/gpus", tuple(Listing(*stored)._replace(cards=[], failure=cause)))
+    listing = _stored(folder)
+    if listing:
+        write(folder, listing._replace(cards=[], failure=cause))
 
 
 def fences_have_worked(folder: str) -> bool:
@@ -127,7 +137,7 @@ class Holdings(NamedTuple):
 def holdings(folder: str, units: List[Listed]) -> Holdings:
     stored = (load(f"{folder}/{name}") for name in os.listdir(folder) if name.endswith(".job"))
     records = {each["job"]: each for each in stored if isinstance(each, dict)}
-    listed = {each.unit.name(): each.card["address"] for each in units}
+    listed = {each.unit.name(): each.card.gpu.address for each in units}
     found, boot = Holdings({}, {}, []), Host().boot_id()
     for job, record in records.items():
         held = record["gpus"] if record["boot"] == boot and not record.get("has_ended") else []
@@ -135,7 +145,7 @@ def holdings(folder: str, units: List[Listed]) -> Holdings:
             found.withheld[unit] = f"job {job} got its card, whose slices have changed since"
         for unit in listed.keys() & record.get("withheld", ()):
             found.withheld[unit] = f"job {job}: {record['left_undone']}"
-        found.charged.update((k, record.get("counters", {}).get(k, NGPUS.name)) for k in held)
+        found.charged.update((k, record.get("counters", {}).get(k, NGPUS)) for k in held)
     live = [record for record in records.values() if record["boot"] == boot]
     found.limits.extend(_limits_for_lent_gpus(live))
     return found
@@ -154,11 +164,11 @@ def _limits_for_lent_gpus(records: List[Dict[str, Any]]) -> List[Tuple[str, int]
             shared = set(lender["gpus"]) & set(borrower["gpus"])
             if not shared or borrower.get("is_suspended") or borrower.get("has_ended"):
                 continue
-            counter = lender.get("counters", {}).get(min(shared), NGPUS.name)
+            counter = lender.get("counters", {}).get(min(shared), NGPUS)
             limits.append((counter, _count(lender, counter) + _count(borrower, counter) - 1))
     return limits
 
 
 def _count(record: Dict[str, Any], counter: str) -> int:
     counters = record.get("counters", {})
-    return sum(counters.get(gpu, NGPUS.name) == counter for gpu in record["gpus"])
+    return sum(counters.get(gpu, NGPUS) == counter for gpu in record["gpus"])

@@ -1,6 +1,6 @@
 """With `gpu.assign`: tells the job hook which GPUs it can give, and advertises exactly those."""
 
-from ..discovery.settings import Settings
+from ..config.schema import Settings
 from ..model.report import FAILED, OK, PARTIAL, Outcome, Report
 from ..model.resources import ERRORS
 from ..system.hints import Any, List
@@ -28,14 +28,17 @@ def hand_over(report: Report, settings: Settings, folder: str, basis: List[Any])
         cause = f"no GPU is offered for a period, since the host has sent back {spell.cause}"
         report = _with_error(report, "assign", Outcome(PARTIAL, cause))
     values = dict(report.values)
-    for counter in report.resources.keys() & settings.counters():
+    for counter, resource_id in settings.counter_ids().items():
+        if resource_id not in report.resources:
+            continue
         own = {each.unit.name() for each in units if each.counter == counter} - held.withheld.keys()
         # After a change of the pools, PBS would take such a GPU for free in its new one.
         count = sum(held.charged.get(unit, counter) == counter for unit in own)
         limits = (limit for name, limit in held.limits if name == counter)
-        values[counter] = min([count, settings.overrides.get(counter, count), *limits])
+        most: Any = settings.overrides.get(resource_id, count)
+        values[resource_id] = min([count, most, *limits])
         if counter in spell.counters:
-            values[counter] = 0
+            values[resource_id] = 0
     return report._replace(values=values)
 
 

@@ -3,7 +3,7 @@
 import os
 import time
 
-from ..discovery.settings import Settings
+from ..config.schema import Settings
 from ..pbs import paths
 from ..system.errors import JobError, NotNow
 from ..system.hints import Any, Callable, Optional

@@ -3,10 +3,9 @@
 import time
 from typing import Any, Callable, Dict, List, Tuple
 
-from ..discovery.settings import Settings
+from ..config.schema import Settings
 from ..model.resources import COMPUTE_MODES
 from ..probes.gpu import nvml as library
-from ..probes.gpu.keys import NVML_LIBRARY
 from ..system.errors import JobError, NotNow, ProbeError
 from ..system.locks import ProbeLock
 from . import driver
@@ -143,7 +142,7 @@ def _with_nvml(work: Callable[[Any], None], aim: str, records: Records, settings
     def task() -> Tuple[bool, str]:
         """Whether a later try would fail too, and what went wrong."""
         try:
-            work_alone(library.start(settings[NVML_LIBRARY]))
+            work_alone(library.start(settings.gpu.nvml_library))
         except (JobError, ProbeError) as error:
             is_lasting = isinstance(error, (JobError, library.Unavailable))
             return is_lasting and not isinstance(error, NotNow), str(error)

@@ -11,8 +11,7 @@ import subprocess
 from typing import Any, List
 
 from ..model.resources import EPILOGUE_SECONDS
-from ..pbs import hook_files
-from ..pbs import paths as pbs_paths
+from ..pbs import hook_files, paths
 from ..system import processes
 from ..system.text import printable, whole_number
 from . import as_user
@@ -24,8 +23,8 @@ _APPENDING = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK
 
 
 def run(pbs: Any) -> None:
-    job, mom_priv = pbs.event().job, pbs_paths.mom_priv(pbs.pbs_conf)
-    script = pbs_paths.epilogue(mom_priv)
+    job, mom_priv = pbs.event().job, paths.mom_priv(pbs.pbs_conf)
+    script = paths.epilogue(mom_priv)
     if not job.in_ms_mom() or not os.path.exists(script):
         return
     if hook_files.others_with("execjob_epilogue", mom_priv):

@@ -1,7 +1,7 @@
 """Which hook gives this host's jobs their GPUs. Two must never do it."""
 
 from .. import BUILD
-from ..discovery.settings import Settings
+from ..config.schema import Settings
 from ..host.live import Host
 from ..pbs import hook_files, paths
 from ..system.files import load, save

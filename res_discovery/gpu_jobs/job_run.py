@@ -2,14 +2,15 @@
 
 import os
 
+from ..config.schema import Settings
 from ..pbs import exec_vnode, paths
-from ..probes.gpu.keys import POOLS
 from ..system.errors import NotNow
 from ..system.hints import Any, Dict, List, Tuple
+from ..system.locks import Lock
 from ..system.text import printable
 from . import job_settings
 from .cleaning import Cleaner
-from .records import Lock, Record, Records
+from .records import Record, Records
 
 # How long a launch or an end waits for another run of the same job. The MoM seldom waits for them.
 PATIENT_SECONDS = 20
@@ -52,7 +53,7 @@ class JobRun:
         return exec_vnode.counts(exec_vnode.terms_here(*self.where(job)), self.settings.counters())
 
     def has_gpus_elsewhere(self, job: Any) -> bool:
-        in_all = exec_vnode.gpus_in_all(str(job.exec_vnode), self.settings[POOLS])
+        in_all = exec_vnode.gpus_in_all(str(job.exec_vnode), self.settings.gpu.pools)
         return in_all > sum(self.gpus_here(job).values())
 
     def others(self, record: Record) -> List[Record]:
@@ -69,7 +70,7 @@ class JobRun:
     def set_mode(self, record: Record, seconds: float) -> None:
         from . import compute_mode
 
-        settings = self.settings._replace(timeout=seconds)
+        settings = self.settings.with_value(Settings.timeout, seconds)
         compute_mode.apply(record.mode, record, self.records, settings)
         self.log(record.job, f"compute mode {record.mode} on {', '.join(record.gpus)}")
 

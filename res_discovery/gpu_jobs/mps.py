@@ -7,7 +7,7 @@ import time
 import zlib
 from typing import Dict, List
 
-from ..discovery.settings import Settings
+from ..config.schema import Settings
 from ..host.live import Host
 from ..probes.search_path import find_program
 from ..system import processes

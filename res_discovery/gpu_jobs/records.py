@@ -1,6 +1,5 @@
 """What has been done for each job on this host, written down before it is done."""
 
-import fcntl
 import os
 import time
 
@@ -9,6 +8,7 @@ from ..system import processes
 from ..system.errors import JobError, NotNow
 from ..system.files import load, save
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..system.locks import Lock
 from .assignable import folder_of
 from .variables import Variables
 
@@ -75,29 +75,9 @@ def new_record(job: str) -> Record:
     return Record(job, Host().boot_id(), this.started if this else 0)
 
 
-class Lock:
-    """A file that one process holds at a time. Entering raises NotNow at the deadline."""
-
-    def __init__(self, path: str, deadline: float) -> None:
-        self.path, self.deadline = path, deadline
-
-    def __enter__(self) -> None:
-        while True:
-            self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.fstat(self.descriptor).st_nlink:  # Its last holder may have just removed it.
-                    return
-            except BlockingIOError:
-                pass
-            os.close(self.descriptor)
-            if time.monotonic() > self.deadline:
-                raise NotNow(f"another run of the hook is busy with {os.path.basename(self.path)}")
-            time.sleep(0.005)
-
-    def __exit__(self, *_: Any) -> None:
-        os.unlink(self.path)
-        os.close(self.descriptor)
+def _lock(folder: str, name: str, deadline: float) -> Lock:
+    busy = NotNow(f"another run of the hook is busy with {name}.lock")
+    return Lock(f"{folder}/{name}.lock", deadline, busy)
 
 
 class Records:
@@ -108,11 +88,11 @@ class Records:
 
     def locked(self, deadline: float) -> Lock:
         """For reading and then writing records. Nothing slow may be done under it."""
-        return Lock(f"{self.folder}/records.lock", deadline)
+        return _lock(self.folder, "records", deadline)
 
     def job_locked(self, job: str, seconds: float) -> Lock:
         """For all that starts or kills something of that job. Other jobs never wait for it."""
-        return Lock(f"{self.folder}/{job}.lock", time.monotonic() + seconds)
+        return _lock(self.folder, job, time.monotonic() + seconds)
 
     def _path(self, job: str) -> str:
         return f"{self.folder}/{job}{_SUFFIX}"

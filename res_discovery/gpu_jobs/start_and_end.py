@@ -3,7 +3,6 @@
 import time
 
 from ..pbs import exec_vnode, host_name, paths
-from ..probes.gpu.keys import ASSIGN, BIND, VISIBLE_AS
 from ..system.errors import JobError, NotNow
 from ..system.hints import Any, Dict, List
 from ..system.text import printable
@@ -23,7 +22,7 @@ def _forgive(job: Any) -> None:
 class StartAndEnd(JobRun):
     def begin(self, job: Any) -> None:
         wanted = self.gpus_here(job)
-        needs_a_fence = self.settings[ASSIGN] and (wanted or gpu_files.of_all_gpus())
+        needs_a_fence = self.settings.gpu.assign and (wanted or gpu_files.of_all_gpus())
         if not (needs_a_fence or asked(job, "gpu_cmode") or asked(job, "gpu_mps")):
             return
         try:
@@ -93,7 +92,7 @@ class StartAndEnd(JobRun):
         home = paths.mom_home(self.pbs.pbs_conf)
         mode, wants_mps = str(asked(job, "gpu_cmode") or ""), asked(job, "gpu_mps")
         has_gpus = wanted or self.has_gpus_elsewhere(job)
-        if self.settings[ASSIGN] and (has_gpus or not (mode or wants_mps)):
+        if self.settings.gpu.assign and (has_gpus or not (mode or wants_mps)):
             record = self.assigned(record, wanted)
             if record.gpus and (mode or wants_mps) and record.variables.get(variables.ROCR):
                 raise JobError("gpu_cmode and gpu_mps are for NVIDIA's GPUs")
@@ -111,7 +110,7 @@ class StartAndEnd(JobRun):
         offered = allocate.usable_now(self.settings, self.records.folder) if wanted else []
         if wanted and allocate.shortage(wanted, offered, self.others(record)):
             self.cleaner.repair()
-        form, counts = self.settings[VISIBLE_AS], self.counts_on_its_hosts(self.event.job)
+        form, counts = self.settings.gpu.visible_as, self.counts_on_its_hosts(self.event.job)
         with self.records.locked(time.monotonic() + LOCK_SECONDS):
             others = self.others(record) if wanted else []
             chosen = allocate.pick(wanted, offered, others)
@@ -119,7 +118,7 @@ class StartAndEnd(JobRun):
             self.records.put(record)
         if record.gpus:
             self.log(record.job, "has " + ", ".join(record.gpus))
-        return self.with_cpus(record, offered) if self.settings[BIND] and record.gpus else record
+        return self.with_cpus(record, offered) if self.settings.gpu.bind and record.gpus else record
 
     def counts_on_its_hosts(self, job: Any) -> List[int]:
         """Only on the job's first host, which is where `mpiexec` reads the variables."""
@@ -168,7 +167,7 @@ class StartAndEnd(JobRun):
 
     def stop_offering(self, counters: List[str]) -> None:
         natural = host_name.last_used(self.cleaner.mom_priv, self.node)
-        ours = [name for name in counters if name in self.settings.resources()]
+        ours = [name for name in counters if name in self.settings.published()]
         if not ours or natural not in self.event.vnode_list:
             time.sleep(PAUSE_SECONDS)
             return

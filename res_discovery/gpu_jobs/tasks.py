@@ -4,7 +4,6 @@ import os
 
 from ..host.live import Host
 from ..pbs import paths
-from ..probes.gpu.keys import ASSIGN
 from ..system import processes
 from ..system.errors import JobError, NotNow
 from ..system.hints import Any, Callable, Optional
@@ -50,7 +49,7 @@ class Tasks(JobRun):
         if not self.gpus_here(job):
             return False
         wants_more = asked(job, "gpu_cmode") or asked(job, "gpu_mps")
-        return bool(wants_more or (self.settings[ASSIGN] and self.is_first_task(job)))
+        return bool(wants_more or (self.settings.gpu.assign and self.is_first_task(job)))
 
     def is_first_task(self, job: Any) -> bool:
         is_new = job.substate == PRERUN if job.substate else not job.session_id

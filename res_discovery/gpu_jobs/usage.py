@@ -10,16 +10,15 @@ import time
 from ..host.live import Host
 from ..model.gpus import Reading
 from ..pbs import paths
-from ..probes.gpu.keys import ASSIGN, USAGE
 from ..system import supervisor
 from ..system.errors import NotNow, ProbeError
 from ..system.files import load, save
 from ..system.hints import Any, Dict, List, Optional
-from ..system.locks import ProbeLock
+from ..system.locks import Lock, ProbeLock
 from . import driver
 from .cleaning import ARRIVAL_SECONDS
 from .job_run import SUSPENDED, JobRun
-from .records import LOCK_SECONDS, Lock
+from .records import LOCK_SECONDS
 from .tally import Tally
 
 # For a reading while the MoM or a job waits. A helper's grace and its end keep this under 1 s.
@@ -37,7 +36,9 @@ class Usage(JobRun):
         self.forget(job.id)
         wanted = sum(self.gpus_here(job).values())
         adds_up_others = job.in_ms_mom() and self.has_gpus_elsewhere(job)
-        if not (self.settings[USAGE] and self.settings.is_active() and (wanted or adds_up_others)):
+        if not (
+            self.settings.gpu.usage and self.settings.is_active() and (wanted or adds_up_others)
+        ):
             return
         gpus = self.given_to(job, wanted) if wanted else []
         tally = Tally(self.this_run.boot, int(job.run_version or 0), gpus, self.this_run.started)
@@ -48,7 +49,7 @@ class Usage(JobRun):
 
     def given_to(self, job: Any, count: int) -> List[str]:
         record = self.records.get(job.id)
-        if self.settings[ASSIGN]:
+        if self.settings.gpu.assign:
             return record.gpus if record else []
         from . import cgroups_record
 

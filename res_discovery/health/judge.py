@@ -1,47 +1,94 @@
-"""Turns the probes' results into faults, and those into `node_faults` and `degraded`."""
+"""Turns the probes' outcomes into faults, and those into `node_faults` and `degraded`."""
 
-from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED, MEASURED, Fault
-from ..model.key import Options
-from ..model.report import FAILED, PARTIAL, TIMEOUT, Outcome, Report
-from ..model.resources import Resource
-from ..model.values import ARRAY, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
-from ..system.hints import Any, Dict, List, Optional
-from .keys import BLOCK, EXPECT, HAS_GPUS, IGNORE, WAS_IN_TIME
+from ..model.conditions import comparable, meets, requests_in
+from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED, Fault
+from ..model.report import PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
+from ..model.resources import MEASURED, Resource
+from ..model.values import ARRAY, BOOLEAN, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
+from ..probes import Finding, Host, Settings, measures
+from ..probes.gpu import expected_cards
+from ..system.hints import Any, Dict, Iterable, List, Optional
 
-
-def faults(
-    probes: Dict[str, Outcome],
-    values: Dict[str, Value],
-    resources: Dict[str, Resource],
-    settings: Options,
-    undecided: List[str],
-) -> List[Fault]:
-    """Lists the host's faults. `values` also has what is probed only because it is expected."""
-    facts = probes["health"].facts
-    found = []
-    for name, outcome in probes.items():
-        own = [Fault(check, detail, name) for check, detail in outcome.faults]
-        has_failed = outcome.status in (FAILED, PARTIAL, TIMEOUT) and name not in undecided
-        if has_failed and not any(each.check in ("gpu_driver", "gpu_missing") for each in own):
-            own.append(_failure(name, outcome, facts))
-        found += own
-    for name, wanted in settings[EXPECT].items():
-        if name in resources:
-            kind, probe, have = resources[name].kind, resources[name].probe, values.get(name)
-        else:
-            kind, probe, have = MEASURED[name], "health", facts.get(name)
-        is_known = name in values if name in resources else have is not None
-        detail = shortfall(name, kind, have, wanted) if is_known else None
-        found += [Fault(name, detail, probe, is_shortfall=True)] if detail else []
-    return [fault for fault in found if not fault.is_among(settings[IGNORE])]
+NAME = "health"
+RESOURCES = [
+    Resource(FAULTS, ARRAY, meaning="what is wrong with the host", is_new=True),
+    Resource(DEGRADED, BOOLEAN, meaning="a blocking fault stands", is_new=True),
+    Resource(GPU_DEGRADED, BOOLEAN, meaning="a blocking fault of a GPU stands", is_new=True),
+]
+# Whether the host should have GPUs, and whether their probe has been in time before in this boot.
+HAS_GPUS, WAS_IN_TIME = "has_gpus", "was_in_time"
 
 
-def _failure(probe: str, outcome: Outcome, facts: Dict[str, Any]) -> Fault:
-    # Many sound cards can take longer to start than `timeout` allows, but then they always have.
-    is_only_slow = outcome.status == TIMEOUT and not facts.get(WAS_IN_TIME)
-    if probe == "gpu" and facts.get(HAS_GPUS) and outcome.status != PARTIAL and not is_only_slow:
-        return Fault("gpu_driver", "timeout" if outcome.status == TIMEOUT else "crashed")
+def measure(host: Host, settings: Settings) -> Finding:
+    """Measure what `expect` asks for, and what a GPU probe that hangs or crashes cannot say."""
+    has_gpus = expected_cards.has_cards(host, settings)
+    found = measures.take(host, settings.expect)
+    found[HAS_GPUS] = has_gpus
+    found[WAS_IN_TIME] = has_gpus and bool(expected_cards.seen_earlier(host))
+    if any(found.values()):
+        return Finding(measures=found)
+    return Finding(measures=found, remark="no GPUs, and no mem, cpus or roce_ports for expect")
+
+
+def with_health(report: Report, settings: Settings) -> Report:
+    """The step that gives a report its faults."""
+    faults = _faults_of_probes(report) + shortfalls(report.values, settings)
+    return with_verdict(report, faults, settings)
+
+
+def _faults_of_probes(report: Report) -> List[Fault]:
+    faults = []
+    for probe, outcome in report.probes.items():
+        faults += [Fault(check, detail, probe) for check, detail in outcome.faults]
+        is_explained = any(check in ("gpu_driver", "gpu_missing") for check, _ in outcome.faults)
+        if outcome.status in TROUBLE and probe not in report.undecided and not is_explained:
+            faults.append(_failure(probe, outcome, report.probes[NAME].measures))
+    return faults
+
+
+def _failure(probe: str, outcome: Outcome, measured: Dict[str, Optional[int]]) -> Fault:
+    if probe != "gpu" or not measured.get(HAS_GPUS) or outcome.status == PARTIAL:
+        return Fault("probe", probe, probe)
+    if outcome.status != TIMEOUT:
+        return Fault("gpu_driver", "crashed")
+    if measured.get(WAS_IN_TIME):
+        return Fault("gpu_driver", "timeout")
+    # A host with many good cards can take longer to start than `timeout`, but then it always has.
     return Fault("probe", probe, probe)
+
+
+def shortfalls(values: Dict[str, Value], settings: Settings) -> List[Fault]:
+    """Hold the values, which go by id, against `expect`. An unknown one is no fault."""
+    faults = []
+    for resource_id, wanted in settings.expect.items():
+        if resource_id not in values or (resource_id in MEASURED and values[resource_id] is None):
+            continue
+        resource = settings.names.by_id[resource_id]
+        detail = shortfall(resource, values[resource_id], wanted)
+        if detail:
+            faults.append(Fault(resource.name, detail, resource.probe or NAME, is_shortfall=True))
+    return faults
+
+
+def shortfall(resource: Resource, have: Any, wanted: Any) -> Optional[str]:
+    """Say how a value falls short of what is wanted, such as `3_of_4`, or return None."""
+    kind = resource.kind
+    offered = comparable(kind, have)
+    for request in requests_in(resource.id, kind, wanted):
+        if meets(kind, offered, request):
+            continue
+        if kind in NUMBERS:
+            return f"{_amount(kind, have or 0)}_of_{_amount(kind, wanted)}"
+        return f"not_{request}"
+    return None
+
+
+def _amount(kind: str, number: Any) -> str:
+    if kind == SIZE and number >= 10 * GIB:
+        return f"{number // GIB}gb"
+    if kind == SIZE and number >= MIB:
+        return f"{number // MIB}mb"
+    return to_text(kind, number)
 
 
 def missing_gpus(count: int, ngpus: int) -> List[Fault]:
@@ -51,36 +98,25 @@ def missing_gpus(count: int, ngpus: int) -> List[Fault]:
     return [Fault("gpu_missing", f"{count}_of_{ngpus}")]
 
 
-def shortfall(name: str, kind: str, have: Any, wanted: Any) -> Optional[str]:
-    """Says how a value falls short of what `expect` asks, such as `3_of_4`, or gives None."""
-    from ..model import conditions  # Only a site that uses `expect` pays for this import.
-
-    lacking = conditions.unmet(name, kind, have, wanted)
-    if lacking and kind in NUMBERS:
-        return f"{_amount(kind, have or 0)}_of_{_amount(kind, wanted)}"
-    return f"not_{lacking[0]}" if lacking else None
-
-
-def _amount(kind: str, number: Any) -> str:
-    if kind == SIZE and number >= MIB:
-        return f"{number // GIB}gb" if number >= 10 * GIB else f"{number // MIB}mb"
-    return to_text(kind, number)
-
-
-def holds(blocking: List[Fault], published: List[str]) -> List[str]:
-    """Names the resources that these faults set. `gpu_degraded` is published only on request."""
+def holds(blocking: List[Fault], published: Iterable[str]) -> List[str]:
+    """Return the id of the resource that each fault sets. `gpu_degraded` is only on request."""
     of_gpus = GPU_DEGRADED if GPU_DEGRADED in published else DEGRADED
     return [of_gpus if fault.probe == "gpu" else DEGRADED for fault in blocking]
 
 
-def with_verdict(report: Report, standing: List[Fault], settings: Options) -> Report:
-    blocking = [fault for fault in standing if fault.blocks(settings[BLOCK])]
-    # Those that block come first, so that they stay if the array is cut. `clean` drops repeats.
-    elements = clean(ARRAY, [fault.element() for fault in blocking + standing])
-    found = holds(blocking, [each.origin for each in report.resources.values()])
-    verdict = {FAULTS: elements, **{name: name in found for name in (DEGRADED, GPU_DEGRADED)}}
+def with_verdict(report: Report, faults: List[Fault], settings: Settings) -> Report:
+    """Give the report those of the faults that are not ignored, and the values that they set."""
+    standing = [fault for fault in faults if not fault.is_among(settings.health.ignore)]
+    blocking = [fault for fault in standing if fault.blocks(settings.health.block)]
+    raised = holds(blocking, report.resources)
+    verdict = {
+        # Those that block come first, so that they stay if the array is cut. Repeats are dropped.
+        FAULTS: clean(ARRAY, [fault.element() for fault in blocking + standing]),
+        DEGRADED: DEGRADED in raised,
+        GPU_DEGRADED: GPU_DEGRADED in raised,
+    }
     values = dict(report.values)
-    for name, resource in report.resources.items():
-        if resource.origin in verdict and name not in settings.overrides:
-            values[name] = verdict[resource.origin]
+    for resource_id, value in verdict.items():
+        if resource_id in report.resources and resource_id not in settings.overrides:
+            values[resource_id] = value
     return report._replace(values=values, faults=standing)

@@ -10,6 +10,10 @@ the server, for three reasons:
 With no answer the host still sends what has changed, so that it never advertises a lost GPU.
 """
 
+import time
+import zlib
+
+from ..model.resources import ByName
 from ..model.values import are_equal, is_indirect
 from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 from .question import Answer, Placement
@@ -23,6 +27,8 @@ OUT_OF_DATE = "the server has a newer hook, so until that arrives only changes a
 
 
 class Delivery(NamedTuple):
+    """The record of what was sent."""
+
     # When this changes, everything is sent again.
     epoch: Tuple[Any, ...] = ()
     assigned: Placement = {}
@@ -52,8 +58,7 @@ class Occasion(NamedTuple):
     installed_at: int
     # Empty in a bundle that was imported by hand. No hook of the server then saves its changes.
     installation: str
-    # Each resource's type, by its lower-case name.
-    types: Dict[str, str]
+    types: ByName[str]
 
 
 class Decision(NamedTuple):
@@ -79,114 +84,147 @@ def is_current(installation: str, answer: Answer) -> bool:
     return not installation or answer.installation.split(",")[0] == installation
 
 
+def refresh_slot(node: str, refresh: float) -> int:
+    """Return a number that changes every `refresh` seconds, at a moment set by the name."""
+    # The multiplier scatters names that differ in one digit.
+    phase = zlib.crc32(node.encode("utf-8", "replace")) * 2654435761 % 2**32 / 2**32
+    return int(time.time() / refresh + phase)
+
+
+def without_indirect(placement: Placement, answer: Optional[Answer]) -> Placement:
+    direct: Placement = {}
+    for vnode, name, text in _entries(placement):
+        if answer is None or not is_indirect(answer.value(vnode, name)):
+            direct.setdefault(vnode, {})[name] = text
+    return direct
+
+
 def _due(last: Delivery, occasion: Occasion) -> Tuple[Placement, Delivery]:
-    """Gives what would be sent if nothing stood in the way, and the record of having sent it."""
-    wanted, shown = occasion.wanted, occasion.shown
+    """Return what would be sent if nothing stood in the way, and the record of having sent it."""
     assigned = last.assigned if occasion.epoch == last.epoch else {}
-    natural_names = wanted.get(occasion.natural, {}).keys()
-    sent = assigned.get(occasion.natural, {}).keys() & natural_names
+    names = occasion.wanted.get(occasion.natural, {}).keys()
+    sent = names & assigned.get(occasion.natural, {}).keys()
+
     # A MoM shows nothing until the server has taken its first update, and that is no dispute.
-    shows_values = last.mom_has_shown_values or any(shown.get(name) != "" for name in sent)
-    disputed = {name: shown[name] for name in sent & shown.keys()} if shows_values else {}
+    shows_values = last.mom_has_shown_values or any(occasion.shown.get(name) != "" for name in sent)
+    disputed = {}
+    if shows_values:
+        disputed = {name: occasion.shown[name] for name in sent & occasion.shown.keys()}
     # Once for each dispute, so that two hooks do not fight every period.
     again = [name for name, text in disputed.items() if last.disputed.get(name) != text]
-    contested = {name for name, text in disputed.items() if text}
-    if last.server_is_silent and occasion.installation:
-        contested = set()  # A MoM shows the old value until a server has taken the new one.
-    watched = natural_names - contested
+
+    # A change is no longer looked for once another hook has set that resource. But a MoM also
+    # shows the old value until a server has taken the new one.
+    watched = set(names)
+    if not (last.server_is_silent and occasion.installation):
+        watched -= {name for name, text in disputed.items() if text}
     record = last._replace(
         epoch=occasion.epoch,
-        assigned=wanted,
+        assigned=occasion.wanted,
         disputed=disputed,
         mom_has_shown_values=shows_values,
         installed_at=occasion.installed_at,
-        unsaved={name: left for name, left in last.unsaved.items() if name in watched},
+        unsaved={name: runs for name, runs in last.unsaved.items() if name in watched},
     )
-    return _unsent(wanted, assigned, again), record
+    return _unsent(occasion.wanted, assigned, again), record
 
 
 def _with_an_answer(
     last: Delivery, occasion: Occasion, due: Placement, record: Delivery, answer: Answer
 ) -> Decision:
-    # Where nothing saves a change, it is looked for in every run.
-    step = 1 if occasion.installation else 0
-    unsaved = {name: left - step for name, left in record.unsaved.items() if left > step}
+    unsaved = dict(record.unsaved)  # Where no hook saves a change, every run looks for it.
+    if occasion.installation:
+        unsaved = _one_run_later(unsaved)
     pending: Placement = {}
     indirect: Placement = {}
-    for vnode, texts in occasion.wanted.items():
-        for name, text in texts.items():
-            if vnode not in answer.values:  # The server could not say whether it is indirect.
-                if last.assigned.get(vnode, {}).get(name) != text:
-                    pending.setdefault(vnode, {})[name] = text
-                continue
-            present = answer.values[vnode].get(name.lower(), "")
-            if is_indirect(present):
-                indirect.setdefault(vnode, {})[name] = present
-                continue
-            differs = not are_equal(occasion.types[name.lower()], present, text)
-            if name in due[vnode] or (differs and name in record.unsaved):
+    for vnode, name, text in _entries(occasion.wanted):
+        if vnode not in answer.values:  # The server could not say whether it is indirect.
+            if last.assigned.get(vnode, {}).get(name) != text:
                 pending.setdefault(vnode, {})[name] = text
-                if differs and present:  # PBS itself saves a value that is new to it.
-                    unsaved[name] = CHECKS
-    record = record._replace(unsaved=unsaved, unanswered={}, indirect=indirect)
-    return Decision(pending, record._replace(server_is_silent=False))
+            continue
+        present = answer.value(vnode, name)
+        if is_indirect(present):
+            indirect.setdefault(vnode, {})[name] = present
+            continue
+        differs = not are_equal(occasion.types[name], present, text)
+        if name in due[vnode] or (differs and name in record.unsaved):
+            pending.setdefault(vnode, {})[name] = text
+            if differs and present:  # PBS itself saves a value that is new to it.
+                unsaved[name] = CHECKS
+    record = record._replace(
+        unsaved=unsaved, unanswered={}, indirect=indirect, server_is_silent=False
+    )
+    return Decision(pending, record)
 
 
 def _without_an_answer(
     last: Delivery, occasion: Occasion, due: Placement, record: Delivery
 ) -> Decision:
-    # `install` has just looked for indirect values, and may have removed any of ours.
-    is_new_hook = occasion.installed_at != last.installed_at
-    changed = _unsent(occasion.wanted, {} if is_new_hook else last.assigned, [])
-    repeats = {name: left - 1 for name, left in last.unanswered.items() if left > 1}
+    assigned = last.assigned
+    if occasion.installed_at != last.installed_at:
+        assigned = {}  # `install` has just looked for indirect values, and may have removed ours.
+    changed = _names(_unsent(occasion.wanted, assigned, []))
+    unanswered = _one_run_later(last.unanswered)
     unsaved = dict.fromkeys(record.unsaved, CHECKS)
     if occasion.installation:
-        repeated = list(last.unanswered)
-        repeats.update(dict.fromkeys(_names(changed), CHECKS))
-        unsaved.update(dict.fromkeys(_names(changed), CHECKS))
+        again = list(last.unanswered)
+        unanswered.update(dict.fromkeys(changed, CHECKS))
+        unsaved.update(dict.fromkeys(changed, CHECKS))
     else:
-        repeated = [*_names(due), *unsaved]
-        earlier_names = _names(last.assigned)
-        unsaved.update((name, CHECKS) for name in _names(changed) if name in earlier_names)
-    pending = _unsent(occasion.wanted, {} if is_new_hook else last.assigned, repeated)
-    record = record._replace(unsaved=unsaved, unanswered=repeats, server_is_silent=True)
-    is_held_back = any(due[vnode].keys() - pending[vnode].keys() for vnode in due)
-    if is_held_back:  # It is then still due in the next run.
-        record = record._replace(epoch=last.epoch, disputed=last.disputed)
-    for vnode, texts in last.indirect.items():
-        for name in texts:
-            pending.get(vnode, {}).pop(name, None)
-    return Decision(pending, record, NO_ANSWER if is_held_back else "")
+        again = [*_names(due), *unsaved]
+        replaced = set(changed).intersection(_names(last.assigned))
+        unsaved.update(dict.fromkeys(replaced, CHECKS))
+    pending = _unsent(occasion.wanted, assigned, again)
+    record = record._replace(unsaved=unsaved, unanswered=unanswered, server_is_silent=True)
+
+    problem = ""
+    if any(due[vnode].keys() - pending[vnode].keys() for vnode in due):
+        problem = NO_ANSWER
+        record = record._replace(epoch=last.epoch, disputed=last.disputed)  # So it stays due.
+    for vnode, name, _ in _entries(last.indirect):
+        pending.get(vnode, {}).pop(name, None)
+    return Decision(pending, record, problem)
 
 
 def _out_of_date(last: Delivery, occasion: Occasion, answer: Answer) -> Decision:
-    """Only a value that the server still has from this host is brought up to date."""
+    """Bring up to date only the values that the server still has from this host."""
     if not answer.installation:
         return Decision({}, last, REMOVED)
     given_up = answer.installation.split(",")[1:]
     pending: Placement = {}
     assigned = {vnode: dict(texts) for vnode, texts in last.assigned.items()}
-    for vnode, texts in _unsent(occasion.wanted, last.assigned, []).items():
-        for name, text in texts.items():
-            earlier = last.assigned.get(vnode, {}).get(name)
-            present = answer.values.get(vnode, {}).get(name.lower(), "")
-            is_ours = earlier and are_equal(occasion.types[name.lower()], present, earlier)
-            if is_ours and name not in given_up:
-                pending.setdefault(vnode, {})[name] = assigned[vnode][name] = text
+    for vnode, name, text in _entries(_unsent(occasion.wanted, last.assigned, [])):
+        earlier = last.assigned.get(vnode, {}).get(name)
+        if not earlier or name in given_up:
+            continue
+        if are_equal(occasion.types[name], answer.value(vnode, name), earlier):
+            pending.setdefault(vnode, {})[name] = text
+            assigned[vnode][name] = text
     return Decision(pending, last._replace(assigned=assigned), OUT_OF_DATE)
 
 
 def _unsent(wanted: Placement, assigned: Placement, again: List[str]) -> Placement:
-    """Returns for each vnode the values that it lacks, and those named in `again`."""
-    return {
-        vnode: {
-            name: text
-            for name, text in texts.items()
-            if name in again or assigned.get(vnode, {}).get(name) != text
+    """Return for each vnode the values that it lacks, and those named in `again`."""
+    unsent: Placement = {}
+    for vnode, texts in wanted.items():
+        has = assigned.get(vnode, {})
+        unsent[vnode] = {
+            name: text for name, text in texts.items() if name in again or has.get(name) != text
         }
-        for vnode, texts in wanted.items()
-    }
+    return unsent
+
+
+def _one_run_later(runs_left: Dict[str, int]) -> Dict[str, int]:
+    return {name: runs - 1 for name, runs in runs_left.items() if runs > 1}
+
+
+def _entries(placement: Placement) -> List[Tuple[str, str, str]]:
+    """List each value with its vnode and its name."""
+    entries = []
+    for vnode, texts in placement.items():
+        entries += [(vnode, name, text) for name, text in texts.items()]
+    return entries
 
 
 def _names(placement: Placement) -> List[str]:
-    return sorted({name for texts in placement.values() for name in texts})
+    return sorted({name for _, name, _ in _entries(placement)})

@@ -1,294 +1,322 @@
-"""One run of the discovery hook: event -> config -> probes -> report -> publisher -> vnodes."""
+"""One run of the discovery hook: event -> settings -> report -> vnodes."""
 
 import os
 import time
 
 from .. import BUILD
+from ..config.file import Config, read_config_file
+from ..config.schema import Settings
+from ..discovery import runner
 from ..discovery.catalogue import CATALOGUE
-from ..discovery.settings import Settings
-from ..health.fault_debounce import FaultHistory
-from ..health.judge import missing_gpus, with_verdict
-from ..health.keys import CLEAR_AFTER, IGNORE
+from ..health import judge
 from ..host.live import Host
+from ..model.faults import Fault
 from ..model.report import ABSENT, FAILED, OK, Outcome, Report
-from ..model.resources import ERRORS, STAMP
+from ..model.resources import ERRORS, NGPUS, POOL, STAMP
 from ..model.site_facts import SiteFacts
-from ..model.values import is_indirect
 from ..pbs import definitions, host_name, paths
-from ..probes.gpu.keys import ASSIGN, BIND, POOLS
+from ..system import packing
 from ..system.errors import ConfigError
 from ..system.hints import Any, Dict, List, Optional, Tuple
 from ..system.text import printable
-from . import delivery, question, state
-from .delivery import Delivery, Occasion
-from .logbook import Logbook, Logged
+from . import delivery, question
+from .delivery import Decision, Delivery, Occasion
+from .logbook import Logbook
 from .publisher import Publisher
-from .question import Answer, OnServer, Placement
-from .state import ConfigCache, Probing, Store, refresh_slot
+from .question import Answer, Placement
+from .state import ConfigCache, Store
 
 
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
+    """Run the hook once. `site` has the `SiteFacts` that `install` has written into the script."""
     _Run(pbs, SiteFacts(**(site or {}))).run()
 
 
 class _Run:
     def __init__(self, pbs: Any, site: SiteFacts) -> None:
         self.started = time.monotonic()  # `timeout` counts from here, for all that follows.
-        self.pbs, self.event, self.site = pbs, pbs.event(), site
-        self.is_startup = self.event.type == pbs.EXECHOST_STARTUP
+        self.pbs = pbs
+        self.site = site
+        event = pbs.event()
+        self.is_startup = event.type == pbs.EXECHOST_STARTUP
         self.node = str(pbs.get_local_nodename())
+        self.vnodes = list((event.vnode_list or {}).keys())
         self.mom_priv = paths.mom_priv(pbs.pbs_conf)
-        self.attributes = paths.hook_file(self.mom_priv, "HK", self.event.hook_name)
+        self.attributes = paths.hook_file(self.mom_priv, "HK", event.hook_name)
         self.store = Store(self.mom_priv, self.node)
-        self.state = state = self.store.load()
+        self.state = self.store.load()
+        self.forget_what_is_out_of_date()
+        self.logbook = Logbook(pbs, self.state.logged)
+        self.problems: List[str] = []
+        self.has_asked = False
+        self.answer: Optional[Answer] = None
+
+    def forget_what_is_out_of_date(self) -> None:
+        state = self.state
         if self.is_startup:
-            state.change(Delivery, epoch=())
-            state.change(Logged, logged_problems=[])
-            state.change(OnServer, questions_left=question.QUESTIONS_AFTER_A_START)
+            state.send_all_again()
+            state.logged = state.logged._replace(logged_problems=[])
+            questions = question.QUESTIONS_AFTER_A_START
+            state.on_server = state.on_server._replace(questions_left=questions)
         if state.release != BUILD:
             state.release = BUILD
-            state.change(ConfigCache, settings=())
-            state.keep(state.part(Probing).without_caches())
-        self.logbook = Logbook(pbs, state.part(Logged))
-        self.answers: List[Optional[Answer]] = []  # The server is asked once at most.
+            state.config = state.config._replace(settings=b"")
+            state.probing = state.probing.without_caches()
 
     def run(self) -> None:
-        vnodes = list((self.event.vnode_list or {}).keys())
-        natural = host_name.find_natural_vnode(self.node, vnodes)
+        natural = host_name.find_natural_vnode(self.node, self.vnodes)
         if natural is None:
-            present = ", ".join(vnodes) or "none"
+            present = ", ".join(self.vnodes) or "none"
             self.logbook.problems([f"vnode {self.node} is not in vnode_list, which has: {present}"])
             self.save()
             return
-        earlier = self.state.part(ConfigCache)
+        self.natural = natural
+        earlier = self.state.config
         try:
-            settings = self.settings(natural)
+            settings = self.settings()
         except ConfigError as error:
-            # A typo must not overwrite what the config protects.
-            self.state.keep(ConfigCache(config_was_invalid=True))
-            self.publish(natural, _config_report(error), Settings())
+            # Nothing else is published, since a typo must not overwrite what the config protects.
+            self.state.config = ConfigCache(config_was_invalid=True)
+            self.publish(_config_report(error), Settings())
             return
-        writes_errors = settings.is_active() and ERRORS not in settings.left_alone
-        self.let_go(natural, settings)
-        if earlier.config_was_invalid and not writes_errors:
-            self.publish(natural, _config_report(None), Settings())
-        if settings.selected:
-            is_new_config = earlier.config != self.state.part(ConfigCache).config
-            self.publish(natural, self.report(natural, settings, is_new_config), settings)
-        else:
+        self.clear_what_is_left_alone(settings)
+        publishes_errors = settings.is_active() and ERRORS not in settings.disable
+        if earlier.config_was_invalid and not publishes_errors:
+            self.publish(_config_report(None), Settings())
+        if not settings.selected:
             self.save()
+            return
+        is_new_config = earlier.config != self.state.config.config
+        if settings.gpu.assign and not settings.log_only:
+            report = self.examine_for_gpu_jobs(settings, is_new_config)
+        else:
+            report = self.examine(settings, is_new_config)
+        self.publish(report, settings)
 
-    def settings(self, natural: str) -> Settings:
-        last = self.state.part(ConfigCache)
-        cache = last.current(natural, self.started)
-        if cache is not last:
-            self.state.keep(cache)
-            self.state.change(Delivery, epoch=())
-        settings = cache.unpack()
-        if settings[ASSIGN]:
-            from ..gpu_jobs import gpu_duty
+    # The settings.
 
-            settings = gpu_duty.settled(settings, self.mom_priv, self.node, self.store.folder or "")
+    def settings(self) -> Settings:
+        """Return this host's settings. The file is parsed only when it has changed."""
+        path = os.environ.get("PBS_HOOK_CONFIG_FILE")
+        data = read_config_file(path) if path else b"{}"
+        cache = self.state.config
+        if cache.settings and cache.config == (data, self.natural):
+            settings = Settings(packing.unpack(cache.settings))
+        else:
+            settings = Config(data).for_host(self.natural)
+            self.state.config = ConfigCache((data, self.natural), packing.pack(settings.values))
+            self.state.send_all_again()
+        if settings.gpu.assign:
+            settings = self.unless_another_hook_assigns(settings)
         return settings.as_installed(self.site.kept, self.site.has_gate)
 
-    def report(self, natural: str, settings: Settings, is_new_config: bool) -> Report:
-        if not settings[ASSIGN] or settings.log_only:
-            report = self.with_missing_gpus(self.discover(settings), settings, natural)
-            return self.judge(report, settings, is_new_config)
+    def unless_another_hook_assigns(self, settings: Settings) -> Settings:
+        from ..gpu_jobs import gpu_duty
+
+        return gpu_duty.settled(settings, self.mom_priv, self.node, self.store.folder or "")
+
+    # The report.
+
+    def examine(self, settings: Settings, is_new_config: bool) -> Report:
+        report = self.probe(settings)
+        report = report._replace(faults=report.faults + self.missing_gpus(report, settings))
+        report = self.debounce(report, settings, is_new_config)
+        self.state.faults = self.state.faults._replace(raised=_raised(report, settings))
+        return report
+
+    def examine_for_gpu_jobs(self, settings: Settings, is_new_config: bool) -> Report:
+        """With `gpu.assign`, also tell the job hook which GPUs it can give."""
         from ..gpu_jobs import assignable, assigning
 
-        if settings[BIND]:
-            self.ask_for_sharing(natural, settings)
+        questions = self.state.on_server.questions_left
+        if settings.gpu.bind and questions and not self.is_startup:
+            self.ask(settings)  # For the vnodes' `sharing`.
+            self.state.on_server = self.state.on_server._replace(questions_left=questions - 1)
         basis = assignable.basis(settings)
-        report = self.with_missing_gpus(self.discover(settings), settings, natural)
-        report = self.judge(report, settings, is_new_config)
+        report = self.examine(settings, is_new_config)
         folder = assignable.folder_of(self.mom_priv, self.node)
         return assigning.hand_over(report, settings, folder, basis)
 
-    def ask_for_sharing(self, natural: str, settings: Settings) -> None:
-        left = self.state.part(OnServer).questions_left
-        if left and not self.is_startup:
-            self.ask(self.publisher(natural), settings)
-            self.state.change(OnServer, questions_left=left - 1)
-
-    def discover(self, settings: Settings) -> Report:
-        host, folder = Host(self.pbs.pbs_conf), self.store.lock_folder()
-        host.identifies = settings[ASSIGN]
-        report, now = state.discover(self.state.part(Probing), host, settings, folder, self.started)
-        self.state.keep(now)
+    def probe(self, settings: Settings) -> Report:
+        last = self.state.probing
+        host = Host(self.pbs.pbs_conf)
+        host.identifies = settings.gpu.assign
+        host.memory = dict(last.probe_memory)
+        folder = self.store.lock_folder()
+        report = runner.discover(host, settings, folder, self.started, last.last_chance())
+        self.state.probing = last.after(report, host.memory)
         return report
 
-    def with_missing_gpus(self, report: Report, settings: Settings, natural: str) -> Report:
-        """Only the site's own `ngpus` shows a card that was lost before this boot."""
+    def missing_gpus(self, report: Report, settings: Settings) -> List[Fault]:
+        """Hold the cards against the site's own `ngpus`. Only that shows one lost before a boot."""
+        if settings.log_only or NGPUS in report.resources or judge.NAME not in report.probes:
+            return []
         gpus = report.probes.get("gpu")
-        is_judged = gpus and "health" in report.probes and not settings.log_only
-        if (
-            not (gpus and is_judged)
-            or gpus.status not in (OK, ABSENT)
-            or "ngpus" in report.resources
-        ):
-            return report
-        found = gpus.values.get("gpu_count") or 0
-        count: Any = settings.overrides.get(settings.names()["gpu_count"], found)
-        count = max(count, len(gpus.devices))
-        is_due = self.epoch(settings) != self.state.part(Delivery).epoch
-        if is_due or missing_gpus(count, self.state.part(OnServer).ngpus_on_server):
-            self.ask(self.publisher(natural), settings)
-        missing = missing_gpus(count, self.state.part(OnServer).ngpus_on_server)
-        return report._replace(faults=[*report.faults, *missing])
+        if gpus is None or gpus.status not in (OK, ABSENT):
+            return []
+        stated: Any = settings.overrides.get("gpu_count", gpus.values.get("gpu_count") or 0)
+        count = max(stated, len(gpus.devices))
+        is_all_due = self.epoch(settings) != self.state.delivery.epoch
+        if is_all_due or judge.missing_gpus(count, self.state.on_server.ngpus_on_server):
+            self.ask(settings)
+        return judge.missing_gpus(count, self.state.on_server.ngpus_on_server)
 
-    def epoch(self, settings: Settings) -> Tuple[int, int]:
-        return refresh_slot(self.node, settings.refresh), self.installed_at()
+    def debounce(self, report: Report, settings: Settings, is_new_config: bool) -> Report:
+        """Add the faults that have not cleared yet. A new config can excuse one at once."""
+        clear_after = settings.health.clear_after
+        history = self.state.faults.after(report, clear_after, self.is_startup, is_new_config)
+        self.state.faults = history
+        return judge.with_verdict(report, history.faults(), settings)
 
-    def judge(self, report: Report, settings: Settings, is_new_config: bool) -> Report:
-        """A new config is judged afresh, so that one which excuses a fault frees the host."""
-        last = self.state.part(FaultHistory)
-        now = last.after(report, settings[CLEAR_AFTER], self.is_startup, is_new_config)
-        standing = [fault for fault in now.faults() if not fault.is_among(settings[IGNORE])]
-        report = with_verdict(report, standing, settings)
-        of_health = [k for k, each in report.resources.items() if each.probe == "health"]
-        raised = [] if settings.log_only else [k for k in of_health if report.values[k]]
-        raised += [] if settings.log_only else [k for k in settings[POOLS] if k in report.resources]
-        self.state.keep(now._replace(raised=raised))
-        return report
+    # The vnodes.
 
-    def let_go(self, natural: str, settings: Settings) -> None:
-        """A hold or a pool that the config no longer covers must not stay. It is cleared once."""
-        raised = self.state.part(FaultHistory).raised
+    def clear_what_is_left_alone(self, settings: Settings) -> None:
+        """Clear, once, each hold or pool that the config no longer covers."""
+        raised = self.state.faults.raised
         if not raised:
             return
-        written = settings.resources() if settings.is_active() else {}
-        publisher = self.publisher(natural)
-        texts = publisher.neutral([name for name in raised if name not in written])
-        placement = publisher.place(texts)
-        answer = self.ask(publisher, settings) if texts else None
-        if answer and not delivery.is_current(self.site.installation, answer):
-            return
-        publisher.assign(_without_indirect(placement, answer))
+        covered = settings.published() if settings.is_active() else {}
+        publisher = self.publisher()
+        texts = publisher.neutral([name for name in raised if name not in covered])
         if texts:
+            answer = self.ask(settings)
+            if answer and not delivery.is_current(self.site.installation, answer):
+                return
+            publisher.assign(delivery.without_indirect(publisher.place(texts), answer))
             self.logbook.say(f"cleared {', '.join(texts)}, which the config now leaves alone")
-        self.state.change(FaultHistory, raised=[name for name in raised if name in written])
+        still_raised = [name for name in raised if name in covered]
+        self.state.faults = self.state.faults._replace(raised=still_raised)
 
-    def publisher(self, natural: str) -> Publisher:
-        return Publisher(self.pbs, natural, definitions.read(paths.mom_definitions(self.mom_priv)))
-
-    def publish(self, natural: str, report: Report, settings: Settings) -> None:
-        epoch = self.epoch(settings)
-        publisher = self.publisher(natural)
+    def publish(self, report: Report, settings: Settings) -> None:
+        publisher = self.publisher()
         texts, skipped = publisher.texts(report, settings)
-        sent = self.last_sent(natural, publisher)
-        occasion = Occasion(
-            wanted=self.wanted(report, texts, sent, publisher, settings),
-            natural=natural,
+        occasion = self.occasion(report, texts, publisher, settings)
+        last = self.last_delivery(settings)
+        decision = delivery.decide(last, occasion, lambda: self.ask(settings))
+        if self.is_disabled():
+            return  # That happened during this run, perhaps to keep the hook off some value.
+        self.state.delivery = decision.record
+
+        self.log_problems(report, skipped, decision)
+        if decision.problem not in (delivery.REMOVED, delivery.OUT_OF_DATE):
+            self.log_values(texts, publisher, settings)
+        for line in publisher.assign(decision.pending):
+            self.logbook.say(line)
+        if self.logbook.has_news or any(decision.pending.values()) or self.store.lacks_a_report():
+            self.store.save_report(report)
+        # Last of all, because a run that is killed after this has recorded what PBS never got.
+        if not self.save():
+            # The record that was read may be older than PBS's values, so all are sent.
+            blank = Delivery(indirect=decision.record.indirect)
+            publisher.assign(delivery.decide(blank, occasion, lambda: self.ask(settings)).pending)
+
+    def publisher(self) -> Publisher:
+        types = definitions.read(paths.mom_definitions(self.mom_priv))
+        return Publisher(self.pbs, self.natural, types)
+
+    def occasion(
+        self, report: Report, texts: Dict[str, str], publisher: Publisher, settings: Settings
+    ) -> Occasion:
+        assigned = self.state.delivery.assigned.get(self.natural, {})
+        sent = {name: text for name, text in assigned.items() if name in publisher.types}
+        wanted: Placement = {}
+        if not settings.log_only:
+            wanted = publisher.place({**_standing(sent, report, settings), **texts})
+        if self.site.stamps and STAMP.name in publisher.types:
+            stamp = self.site.stamp(BUILD, self.state.config.config[0])
+            wanted[self.natural] = {**wanted.get(self.natural, {}), STAMP.name: stamp}
+        epoch = self.epoch(settings)
+        return Occasion(
+            wanted=wanted,
+            natural=self.natural,
             shown=publisher.disagreements(sent),
             epoch=epoch,
             installed_at=epoch[1],
             installation=self.site.installation,
             types=publisher.types,
         )
-        last = self.last_delivery(settings)
-        decision = delivery.decide(last, occasion, lambda: self.ask(publisher, settings))
-        if self.is_disabled():
-            return  # That happened during this run, perhaps to keep the hook off some value.
-        self.state.keep(decision.record)
 
-        self.logbook.problems([*report.complaints(), *skipped, *self.obstacles(decision)])
-        if decision.problem not in (delivery.REMOVED, delivery.OUT_OF_DATE):
-            self.log_values(texts, publisher, settings)
-        for line in publisher.assign(decision.pending):
-            self.logbook.say(line)
-        if self.logbook.has_news or any(decision.pending.values()) or not self.store.has_report():
-            self.store.save_report(report)
-        # Last of all, because a run that is killed after this has recorded what PBS never got.
-        if not self.save():
-            # The record that was read may be older than PBS's values.
-            blank = Delivery(indirect=decision.record.indirect)
-            again = delivery.decide(blank, occasion, lambda: self.ask(publisher, settings))
-            publisher.assign(again.pending)
-
-    def last_sent(self, natural: str, publisher: Publisher) -> Dict[str, str]:
-        assigned = self.state.part(Delivery).assigned.get(natural, {})
-        return {name: text for name, text in assigned.items() if name.lower() in publisher.types}
-
-    def wanted(
-        self,
-        report: Report,
-        texts: Dict[str, str],
-        sent: Dict[str, str],
-        publisher: Publisher,
-        settings: Settings,
-    ) -> Placement:
-        """Gives all that the host's vnodes should have."""
-        standing = {}
-        for name, resource in report.resources.items():
-            is_unknown = resource.is_place or name not in report.values
-            if is_unknown and name in sent and name not in settings.unplaced():
-                standing[name] = sent[name]
-        wanted = {} if settings.log_only else publisher.place({**standing, **texts})
-        if self.site.stamps and STAMP.name in publisher.types:
-            stamp = self.site.stamp(BUILD, self.state.part(ConfigCache).config[0])
-            wanted[publisher.natural] = {**wanted.get(publisher.natural, {}), STAMP.name: stamp}
-        return wanted
+    def epoch(self, settings: Settings) -> Tuple[int, int]:
+        """Return what changes whenever all values are due again."""
+        try:  # While the hook was removed or disabled, anything may have become of its values.
+            installed_at = os.stat(self.attributes).st_mtime_ns
+        except OSError:
+            installed_at = 0
+        return delivery.refresh_slot(self.node, settings.refresh), installed_at
 
     def last_delivery(self, settings: Settings) -> Delivery:
-        last = self.state.part(Delivery)
-        if not settings[ASSIGN]:
+        last = self.state.delivery
+        if not settings.gpu.assign:
             return last
         # The job hook may have lowered a counter, and that is no rival.
         others = last.disputed.keys() - settings.counters()
         return last._replace(disputed={name: last.disputed[name] for name in others})
 
-    def ask(self, publisher: Publisher, settings: Settings) -> Optional[Answer]:
-        if not self.answers:
-            vnodes, deadline = list(publisher.vnodes.keys()), self.started + settings.timeout
-            answer = question.ask(self.pbs, vnodes, publisher.types, deadline)
-            self.answers.append(answer)
-            if answer:
-                self.state.keep(self.state.part(OnServer).after(answer))
-        return self.answers[0]
-
-    def obstacles(self, decision: delivery.Decision) -> List[str]:
-        """Says what keeps values from being sent, or runs from being quiet."""
-        found = [decision.problem] if decision.problem else []
-        for vnode, texts in decision.record.indirect.items():
-            found += [f"skipped {name} on {vnode}: it is {text}" for name, text in texts.items()]
-        if not self.store.folder:
-            found.append(f"no state is kept: {self.mom_priv} is not writable by root alone")
-        return found
-
-    def log_values(self, texts: Dict[str, str], publisher: Publisher, settings: Settings) -> None:
-        on_server = self.site.values_of(publisher.natural)
-        self.logbook.values(
-            texts, lambda name: on_server.get(name) or publisher.shown(name), settings.log_only
-        )
+    def ask(self, settings: Settings) -> Optional[Answer]:
+        """Return what the server has. It is asked once in a run at most."""
+        if not self.has_asked:
+            self.has_asked = True
+            deadline = self.started + settings.timeout
+            self.answer = question.ask(self.pbs, self.vnodes, self.publisher().types, deadline)
+            if self.answer:
+                self.state.on_server = self.state.on_server.after(self.answer)
+        return self.answer
 
     def is_disabled(self) -> bool:
-        return "\nenabled=false" in (Host(self.pbs.pbs_conf).read(self.attributes) or "")
+        return "\nenabled=false" in (Host().read(self.attributes) or "")
 
-    def installed_at(self) -> int:
-        """While the hook was removed or disabled, anything may have become of its values."""
-        try:
-            return os.stat(self.attributes).st_mtime_ns
-        except OSError:
-            return 0
+    # The log and the state.
+
+    def log_problems(self, report: Report, skipped: List[str], decision: Decision) -> None:
+        problems = list(self.problems)
+        for probe, outcome in report.troubles().items():
+            problems.append(f"{probe}: {outcome.status}: {outcome.detail}")
+        problems += skipped
+        if decision.problem:
+            problems.append(decision.problem)
+        for vnode, texts in decision.record.indirect.items():
+            problems += [f"skipped {name} on {vnode}: it is {text}" for name, text in texts.items()]
+        if not self.store.folder:
+            problems.append(f"no state is kept: {self.mom_priv} is not writable by root alone")
+        self.logbook.problems(problems)
+
+    def log_values(self, texts: Dict[str, str], publisher: Publisher, settings: Settings) -> None:
+        on_server = self.site.values_of(self.natural)
+
+        def present(name: str) -> Optional[str]:
+            return on_server.get(name) or publisher.shown(name)
+
+        self.logbook.values(texts, present, settings.log_only)
 
     def save(self) -> bool:
-        self.state.keep(self.logbook.logged)
+        self.state.logged = self.logbook.logged
         return self.store.save(self.state)
 
 
-def _without_indirect(placement: Placement, answer: Optional[Answer]) -> Placement:
-    direct: Placement = {}
-    for vnode, texts in placement.items():
-        present = answer.values.get(vnode, {}) if answer else {}
-        direct[vnode] = {
-            name: text
-            for name, text in texts.items()
-            if not is_indirect(present.get(name.lower(), ""))
-        }
-    return direct
+def _standing(sent: Dict[str, str], report: Report, settings: Settings) -> Dict[str, str]:
+    """Return the values of earlier runs that stay unless this run has found others."""
+    standing = {}
+    for resource in report.resources.values():
+        may_stay = resource.is_place or resource.id not in report.values
+        if may_stay and resource.name in sent and resource.id not in settings.unplaced():
+            standing[resource.name] = sent[resource.name]
+    return standing
+
+
+def _raised(report: Report, settings: Settings) -> List[str]:
+    """Name the holds and pools that this run publishes. They must not outlast their config."""
+    if settings.log_only:
+        return []
+    names = []
+    for resource in report.resources.values():
+        is_a_hold = resource.probe == judge.NAME and report.values[resource.id]
+        if is_a_hold or resource.id.startswith(POOL):
+            names.append(resource.name)
+    return names
 
 
 def _config_report(error: Optional[ConfigError]) -> Report:
-    probes = {"config": Outcome(FAILED, printable(str(error)))} if error else {}
+    probes = {}
+    if error:
+        probes["config"] = Outcome(FAILED, printable(str(error)))
     return Report({ERRORS: CATALOGUE[ERRORS]}, {ERRORS: list(probes)}, probes)

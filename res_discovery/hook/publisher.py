@@ -1,7 +1,8 @@
 """Turns a report into the texts that PBS takes, and writes them to the vnodes."""
 
-from ..discovery.settings import Settings
+from ..config.schema import Settings
 from ..model.report import Report
+from ..model.resources import ByName
 from ..model.values import (
     BOOLEAN,
     FLOAT,
@@ -12,26 +13,30 @@ from ..model.values import (
     is_indirect,
     text_of_pbs_value,
 )
-from ..pbs import publication
+from ..pbs import definitions, publication
 from ..system.hints import Any, Dict, List, Optional, Tuple
 from .question import Placement
 
 
 class Publisher:
-    def __init__(self, pbs: Any, natural: str, types: Dict[str, str]) -> None:
-        self.pbs, self.natural, self.types = pbs, natural, types
+    def __init__(self, pbs: Any, natural: str, types: ByName[str]) -> None:
+        """`types` has the type of each resource that the site has defined."""
+        self.pbs = pbs
+        self.natural = natural
+        self.types = types
         self.vnodes = pbs.event().vnode_list
 
     def texts(self, report: Report, settings: Settings) -> Tuple[Dict[str, str], List[str]]:
-        """What the site's definitions can hold, and why the rest is skipped."""
+        """Return by name what the site's definitions can hold, and why the rest is skipped."""
         texts, undefined, problems = {}, [], []
-        for name, value in report.values.items():
-            resource, defined = report.resources[name], self.types.get(name.lower(), "")
-            text = publication.text_of(resource, value, defined, name in settings.single_value)
+        for resource_id, value in report.values.items():
+            resource = report.resources[resource_id]
+            if publication.is_withheld(resource, value):
+                continue
+            name, defined = resource.name, self.types.get(resource.name, "")
+            text = definitions.fit(resource, value, defined, resource_id in settings.single_value)
             if text is not None:
                 texts[name] = text
-            elif publication.is_withheld(resource, value):
-                continue
             elif defined:
                 problems.append(f"skipped {name}: it is defined as {defined}, not {resource.kind}")
             else:
@@ -42,29 +47,29 @@ class Publisher:
         return texts, problems
 
     def neutral(self, names: List[str]) -> Dict[str, str]:
-        return {k: NEUTRAL[self.types[k.lower()]] for k in names if k.lower() in self.types}
+        return {name: NEUTRAL[self.types[name]] for name in names if name in self.types}
 
     def place(self, texts: Dict[str, str]) -> Placement:
         return publication.place(texts, self.types, self.natural, list(self.vnodes.keys()))
 
     def shown(self, name: str) -> Optional[str]:
-        """The MoM's memory of what a hook last set. The server's value may differ."""
+        """Return what the MoM remembers that a hook last set. The server's value may differ."""
         value = self.vnodes[self.natural].resources_available[name]
         if value is None:
             return None
-        return text_of_pbs_value(value, self.types[name.lower()])
+        return text_of_pbs_value(value, self.types[name])
 
     def disagreements(self, texts: Dict[str, str]) -> Dict[str, str]:
-        """Where the MoM shows something else: PBS never took our value, or has dropped it."""
+        """Return what the MoM shows in place of these. PBS never took them, or has dropped them."""
         found = {}
         for name, text in texts.items():
             shown = self.shown(name) or ""
-            if not are_equal(self.types[name.lower()], shown, text):
+            if not are_equal(self.types[name], shown, text):
                 found[name] = shown
         return found
 
     def assign(self, placement: Placement) -> List[str]:
-        """Says what it skipped: an indirect value from a vnode definition file."""
+        """Set the values, and say which were skipped for an indirect one in a vnode's file."""
         convert = {
             SIZE: self.pbs.size,
             LONG: int,
@@ -78,5 +83,5 @@ class Publisher:
                 if is_indirect(str(available[name])):
                     skipped.append(f"skipped {name} on {vnode}: it is {available[name]}")
                 else:
-                    available[name] = convert.get(self.types[name.lower()], str)(text)
+                    available[name] = convert.get(self.types[name], str)(text)
         return skipped

@@ -2,10 +2,10 @@
 
 import time
 
-from ..model.resources import INSTALLATION
+from ..model.resources import INSTALLATION, NGPUS, ByName
 from ..model.values import LONG, text_of_pbs_value
 from ..system import supervisor
-from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..system.hints import Any, Dict, List, NamedTuple, Optional
 from ..system.text import whole_number
 
 # A node is down while its startup hook runs.
@@ -26,9 +26,15 @@ class Answer(NamedTuple):
     # The text of the server's `discovery_install`. It is empty once the hook has been removed.
     installation: str
     # It lacks the vnodes that the server does not know.
-    values: Placement
+    values: Dict[str, ByName[str]]
     # The `sharing` of each vnode that the server gives to one job at a time, such as `force_excl`.
     sharing: Dict[str, str] = {}
+
+    def value(self, vnode: str, name: str) -> str:
+        """Return the text of a vnode's resource, which is empty if it has none."""
+        if vnode in self.values and name in self.values[vnode]:
+            return self.values[vnode][name]
+        return ""
 
 
 class OnServer(NamedTuple):
@@ -40,24 +46,22 @@ class OnServer(NamedTuple):
     questions_left: int = 0
 
     def after(self, answer: Answer) -> "OnServer":
-        counts = [whole_number(texts.get("ngpus")) or 0 for texts in answer.values.values()]
+        counts = [whole_number(texts.get(NGPUS)) or 0 for texts in answer.values.values()]
         return self._replace(ngpus_on_server=sum(counts), sharing=answer.sharing)
 
 
-def ask(pbs: Any, vnodes: List[str], types: Dict[str, str], deadline: float) -> Optional[Answer]:
-    """Gives None if the server is down, is stalled, or refuses this host."""
+def ask(pbs: Any, vnodes: List[str], types: ByName[str], deadline: float) -> Optional[Answer]:
+    """Return the answer, or None if the server is down, is stalled, or refuses this host."""
     now = time.monotonic()
     seconds = min(max(deadline - now, LEAST_SECONDS), MOST_SECONDS)
+    # In a helper process, since PBS's call can block for ever.
     (result,) = supervisor.run_tasks([lambda: _read(pbs, vnodes, types)], now + seconds)
-    if result is None or isinstance(result, supervisor.Unfinished):
-        return None
-    return Answer(*result)
+    if isinstance(result, Answer):
+        return result
+    return None
 
 
-def _read(
-    pbs: Any, names: List[str], types: Dict[str, str]
-) -> Optional[Tuple[str, Placement, Dict[str, str]]]:
-    """Runs in a helper process, since PBS's call can block for ever."""
+def _read(pbs: Any, names: List[str], types: ByName[str]) -> Optional[Answer]:
     server = pbs.server()
     if server is None:
         return None
@@ -66,20 +70,22 @@ def _read(
         vnodes = {vnode.name: vnode for vnode in server.vnodes() if vnode.name in names}
     else:
         vnodes = {name: server.vnode(name) for name in names}
-    values = {name: _texts(vnode, types) for name, vnode in vnodes.items() if vnode is not None}
+    exclusive = {getattr(pbs, "ND_" + name.upper()): name for name in _EXCLUSIVE}
+    values, sharing = {}, {}
+    for name, vnode in vnodes.items():
+        if vnode is None:
+            continue
+        values[name] = _texts(vnode, types)
+        if vnode.sharing in exclusive:
+            sharing[name] = exclusive[vnode.sharing]
     if not values:
         return None
-    exclusive = {getattr(pbs, "ND_" + name.upper()): name for name in _EXCLUSIVE}
-    sharing = {}
-    for name in values:
-        if vnodes[name].sharing in exclusive:
-            sharing[name] = exclusive[vnodes[name].sharing]
-    return str(installation), values, sharing
+    return Answer(str(installation), values, sharing)
 
 
-def _texts(vnode: Any, types: Dict[str, str]) -> Dict[str, str]:
+def _texts(vnode: Any, types: ByName[str]) -> ByName[str]:
     available, texts = vnode.resources_available, {}
     for name in available.keys():  # noqa: SIM118
-        if name.lower() in types or name == "ngpus":  # PBS Professional has that one built in.
-            texts[name.lower()] = text_of_pbs_value(available[name], types.get(name.lower(), LONG))
-    return texts
+        if name in types or name == NGPUS:  # PBS Professional has that one built in.
+            texts[name] = text_of_pbs_value(available[name], types.get(name, LONG))
+    return ByName(texts)

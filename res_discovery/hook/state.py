@@ -4,15 +4,12 @@ import os
 import time
 import zlib
 
-from ..discovery import runner
-from ..discovery.settings import Settings, read_config_file
-from ..health.fault_debounce import FaultHistory
-from ..host.live import Host
+from ..health.debounce import FaultHistory
 from ..model.report import TIMEOUT, Report
 from ..pbs.host_name import folder_name, state_path
 from ..probes.gpu.expected_cards import SEEN, WIDEST
 from ..system.files import load, private_folder, replace_file, save
-from ..system.hints import Any, Dict, NamedTuple, Tuple, TypeVar
+from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from .delivery import Delivery
 from .logbook import Logged
 from .question import OnServer
@@ -24,24 +21,10 @@ TIMEOUTS_TO_WITHDRAW = 3
 
 
 class ConfigCache(NamedTuple):
-    # The file and the host's name, and the items of the Settings that they gave.
+    # The file and the host's name, and the packed values of the settings that they gave.
     config: Tuple[bytes, str] = (b"", "")
-    settings: Tuple[Tuple[str, Any], ...] = ()
+    settings: bytes = b""
     config_was_invalid: bool = False
-
-    def current(self, natural: str, started: float) -> "ConfigCache":
-        """Returns this cache, or a new one if the config file has changed. Raises ConfigError."""
-        path = os.environ.get("PBS_HOOK_CONFIG_FILE")
-        data = read_config_file(path) if path else b"{}"
-        if self.settings and self.config == (data, natural):
-            return self
-        from ..config.file import Config
-
-        settings = Config(data).for_host_in_time(natural, started)
-        return ConfigCache((data, natural), tuple(settings._asdict().items()))
-
-    def unpack(self) -> Settings:
-        return Settings(**dict(self.settings))
 
 
 class Probing(NamedTuple):
@@ -49,91 +32,95 @@ class Probing(NamedTuple):
     probe_memory: Dict[str, Tuple[Any, Any]] = {}
 
     def without_caches(self) -> "Probing":
-        """Forgets what can be worked out again, since a new release may do that differently."""
-        kept = {k: v for k, v in self.probe_memory.items() if k in (SEEN, WIDEST)}
+        """Forget what can be worked out again, since a new release may do that differently."""
+        kept = {key: self.probe_memory[key] for key in (SEEN, WIDEST) if key in self.probe_memory}
         return self._replace(probe_memory=kept)
 
+    def last_chance(self) -> List[str]:
+        """Name the probes whose values are withdrawn if they time out once more."""
+        timeouts = self.timeouts_in_a_row
+        return [probe for probe in timeouts if timeouts[probe] + 1 >= TIMEOUTS_TO_WITHDRAW]
 
-def discover(
-    last: Probing, host: Host, settings: Settings, lock_folder: str, started: float
-) -> Tuple[Report, Probing]:
-    host.memory = dict(last.probe_memory)
-    last_chance = [k for k, n in last.timeouts_in_a_row.items() if n + 1 >= TIMEOUTS_TO_WITHDRAW]
-    report = runner.discover(host, settings, lock_folder, started, last_chance)
-    streaks = {
-        name: min(last.timeouts_in_a_row.get(name, 0) + 1, TIMEOUTS_TO_WITHDRAW)
-        for name, outcome in report.probes.items()
-        if outcome.status == TIMEOUT
-    }
-    return report, Probing(streaks, host.memory)
-
-
-_PARTS: Tuple[Any, ...] = (ConfigCache, Delivery, Logged, Probing, FaultHistory, OnServer)
-Part = TypeVar("Part", ConfigCache, Delivery, Logged, Probing, FaultHistory, OnServer)
+    def after(self, report: Report, memory: Dict[str, Tuple[Any, Any]]) -> "Probing":
+        timeouts = {}
+        for probe, outcome in report.probes.items():
+            if outcome.status == TIMEOUT:
+                timeouts[probe] = min(
+                    self.timeouts_in_a_row.get(probe, 0) + 1, TIMEOUTS_TO_WITHDRAW
+                )
+        return Probing(timeouts, memory)
 
 
 class State:
-    """The state has several parts, each of one module. On disk their fields are in one dict."""
+    """Each part is a record that is replaced, never changed. On disk all fields share one dict."""
 
-    def __init__(self) -> None:
-        self.release = ""
-        for kind in _PARTS:
-            vars(self).update(kind._field_defaults)
+    def __init__(self, stored: object = None) -> None:
+        fields: Dict[str, Any] = {}
+        if isinstance(stored, dict) and stored.get("format") == FORMAT:
+            fields = stored
 
-    def part(self, kind: "type[Part]") -> Part:
-        return kind(*(vars(self)[name] for name in kind._fields))
+        def fields_of(part: Any) -> Dict[str, Any]:
+            return {name: fields[name] for name in part._fields if name in fields}
 
-    def keep(self, part: Part) -> None:
-        vars(self).update(part._asdict())
+        self.release: str = fields.get("release", "")
+        self.config = ConfigCache(**fields_of(ConfigCache))
+        self.probing = Probing(**fields_of(Probing))
+        self.faults = FaultHistory(**fields_of(FaultHistory))
+        self.on_server = OnServer(**fields_of(OnServer))
+        self.delivery = Delivery(**fields_of(Delivery))
+        self.logged = Logged(**fields_of(Logged))
 
-    def change(self, kind: "type[Part]", **fields: Any) -> None:
-        self.keep(self.part(kind)._replace(**fields))
+    def fields(self) -> Dict[str, Any]:
+        fields = {"format": FORMAT, "release": self.release}
+        parts = (self.config, self.probing, self.faults, self.on_server, self.delivery, self.logged)
+        for part in parts:
+            fields.update(part._asdict())
+        return fields
 
-
-def refresh_slot(node: str, refresh: float) -> int:
-    """Returns a number that changes every `refresh` seconds, at a moment set by the name."""
-    # The multiplier scatters names that differ in one digit.
-    phase = zlib.crc32(node.encode("utf-8", "replace")) * 2654435761 % 2**32 / 2**32
-    return int(time.time() / refresh + phase)
+    def send_all_again(self) -> None:
+        self.delivery = self.delivery._replace(epoch=())
 
 
 def peek(mom_priv: str, node: str) -> State:
-    """Reads the state for a command on the host, and makes or changes no file."""
-    return _state_from(load(state_path(mom_priv, node)))
+    """Read the state for a command on the host, and make or change no file."""
+    return State(load(state_path(mom_priv, node)))
 
 
-def _state_from(stored: object) -> State:
-    state = State()
-    if isinstance(stored, dict) and stored.get("format") == FORMAT:
-        vars(state).update((key, stored[key]) for key in vars(state) if key in stored)
-    return state
+def _usable_folder(parent: str, *names: str) -> Optional[str]:
+    try:
+        return private_folder(parent, *names)
+    except OSError:
+        return None
 
 
 class Store:
-    """This keeps a host's files under mom_priv, or under /run when that cannot be used."""
+    """Keeps a host's files under mom_priv, or under /run when that cannot be used."""
 
     def __init__(self, mom_priv: str, node: str) -> None:
         name = folder_name(node)
-        self.folder = private_folder(mom_priv, "res_discovery", "hosts", name)
+        self.folder = _usable_folder(mom_priv, "res_discovery", "hosts", name)
         self.spare_steps = ("res_discovery", f"{name}.{zlib.crc32(os.fsencode(mom_priv)):08x}")
         self.spare_state = os.path.join(SPARE_PARENT, *self.spare_steps, "state")
         self.stored: object = None
 
-    def spare_folder(self) -> str:
-        return private_folder(SPARE_PARENT, *self.spare_steps)
+    def spare_folder(self) -> Optional[str]:
+        return _usable_folder(SPARE_PARENT, *self.spare_steps)
 
-    def lock_folder(self) -> str:
-        return self.folder if os.access(self.folder, os.W_OK) else self.spare_folder()
+    def lock_folder(self) -> Optional[str]:
+        if self.folder and os.access(self.folder, os.W_OK):
+            return self.folder
+        return self.spare_folder()
 
     def load(self) -> State:
-        folder = self.spare_folder() if os.path.exists(self.spare_state) else self.folder
-        stored = load(f"{folder}/state") if folder else None
-        self.stored = stored if folder == self.folder else None
-        return _state_from(stored)
+        if os.path.exists(self.spare_state):
+            return State(load(self.spare_state) if self.spare_folder() else None)
+        if self.folder:
+            self.stored = load(f"{self.folder}/state")
+        return State(self.stored)
 
     def save(self, state: State) -> bool:
-        """Writes the state if it changed. Its fields must be replaced, never changed in place."""
-        fields = dict(vars(state), format=FORMAT)
+        """Write the state if it has changed. Return False if it is not safe under mom_priv."""
+        fields = state.fields()
         if fields == self.stored:
             return True
         if self.folder and save(f"{self.folder}/state", fields):
@@ -145,8 +132,8 @@ class Store:
             save(self.spare_state, dict(fields, assigned={}))
         return False
 
-    def has_report(self) -> bool:
-        return not self.folder or os.path.exists(f"{self.folder}/report.json")
+    def lacks_a_report(self) -> bool:
+        return self.folder is not None and not os.path.exists(f"{self.folder}/report.json")
 
     def save_report(self, report: Report) -> None:
         import json

@@ -1,1 +1,1 @@
-"""The model is the plain data that the rest works on: values, resources, keys and reports."""
+"""What can be published and asked for: values, resources, conditions and reports."""

@@ -1,19 +1,35 @@
-"""Whether a host's value meets a job's request, or a condition of the config.
+"""Whether a host's value meets a request, and what a site's rules make of the host's values.
 
-meets("string_array", "sm_80,compute_80", "compute_80")     True
-meets("size", "16gb", "20gb")                               False
+    {"if": {"gpu_model": "a100"}, "unless": {"gpu_sliced": true}, "then": "A100"}
+
+The hosts and the server's commands both judge by this module.
 """
 
-from ..system.hints import Any, List
-from .faults import MEMORY
-from .values import ARRAY, BOOLEAN, NEUTRAL, NUMBERS, STRING, clean, parse, to_text
+from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from .resources import MEMORY
+from .values import (
+    ARRAY,
+    BOOLEAN,
+    NEUTRAL,
+    NUMBERS,
+    STRING,
+    Value,
+    clean,
+    clean_written,
+    parse,
+    to_text,
+)
 
 # A condition on `mem` allows for what the firmware and the kernel keep.
 MEMORY_TOLERANCE = 0.95
+# In a condition, this key has a host pattern. It is settled before the rules are applied.
+HOSTNAME = "hostname"
+# For each resource's id, the requests that its value must all meet.
+Condition = Dict[str, List[str]]
 
 
 def meets(kind: str, offered: str, wanted: str) -> bool:
-    """Judges two texts as PBS's scheduler does. Raises ValueError if one is not of that type.
+    """Judge two texts as PBS's scheduler does. Raises ValueError if one is not of that type.
 
     A word must be one element of the value, and a number means at least. An empty `offered` is an
     unset value, which counts as False or 0.
@@ -21,22 +37,95 @@ def meets(kind: str, offered: str, wanted: str) -> bool:
     if kind not in (BOOLEAN, *NUMBERS):
         return wanted in offered.split(",")
     have: Any = parse(kind, offered or NEUTRAL[kind])
-    return bool(have == parse(kind, wanted) if kind == BOOLEAN else have >= parse(kind, wanted))
+    if kind == BOOLEAN:
+        return bool(have == parse(kind, wanted))
+    return bool(have >= parse(kind, wanted))
 
 
-def requests_in(name: str, kind: str, wanted: Any) -> List[str]:
-    """Gives the requests that a condition's value stands for. A list means each of its elements."""
-    if name == MEMORY:
+def requests_in(resource_id: str, kind: str, wanted: Any) -> List[str]:
+    """Return the requests that a condition's value stands for. A list means all its elements."""
+    if resource_id == MEMORY:
         wanted = int(wanted * MEMORY_TOLERANCE)
     return comparable(kind, wanted).split(",")
 
 
 def comparable(kind: str, value: Any) -> str:
-    """Gives the text that a condition compares. In it, `rack 1` and `rack_1` are the same."""
-    return to_text(kind, clean(kind, value) if kind in (ARRAY, STRING) else value)
+    """Return the text that a condition compares. In it, `rack 1` and `rack_1` are the same."""
+    if kind in (ARRAY, STRING):
+        value = clean(kind, value)
+    return to_text(kind, value)
 
 
-def unmet(name: str, kind: str, have: Any, wanted: Any) -> List[str]:
-    """Gives the requests within a condition that a probe's value does not meet."""
-    offered = comparable(kind, have)
-    return [each for each in requests_in(name, kind, wanted) if not meets(kind, offered, each)]
+class Rule(NamedTuple):
+    # Each is a list of conditions, of which one must hold.
+    when: List[Condition]
+    unless: List[Condition]
+    then: Any
+
+
+class Verdict(NamedTuple):
+    value: Value
+    applied: List[int]  # The rules that gave the value, counted from 0.
+    is_sure: bool  # False if an input that is not known could have changed the value.
+
+
+class RuleSet(NamedTuple):
+    """The rules of one resource, or of one pool."""
+
+    kind: str  # The type of the value that they give.
+    rules: List[Rule] = []
+    # The type of each resource that they read, by its id.
+    inputs: Dict[str, str] = {}
+    # Every word that they can give.
+    words: Tuple[str, ...] = ()
+    reads_only_gpus: bool = False
+
+    def apply(self, texts: Dict[str, str]) -> Verdict:
+        """Work out the value from `texts`, which has each input that is known, by its id.
+
+        A rule that an unknown input could decide does not apply, nor does a later one in its place.
+        """
+        applied = []
+        is_sure = True
+        for number, rule in enumerate(self.rules):
+            wanted = self._any_holds(rule.when, texts)
+            if wanted is False:
+                continue
+            excluded = self._any_holds(rule.unless, texts)
+            if excluded is True:
+                continue
+            if wanted is None or excluded is None:
+                is_sure = False
+            else:
+                applied.append(number)
+            if self.kind != ARRAY:
+                break
+        return Verdict(clean_written(self.kind, self._given_by(applied)), applied, is_sure)
+
+    def _any_holds(self, conditions: List[Condition], texts: Dict[str, str]) -> Optional[bool]:
+        """Return True, False, or None where the answer depends on an input that is not known."""
+        answer: Optional[bool] = False
+        for condition in conditions:
+            if self._is_refuted(condition, texts):
+                continue
+            if condition.keys() <= texts.keys():
+                return True
+            answer = None
+        return answer
+
+    def _is_refuted(self, condition: Condition, texts: Dict[str, str]) -> bool:
+        for resource_id in condition.keys() & texts.keys():
+            for request in condition[resource_id]:
+                if not meets(self.inputs[resource_id], texts[resource_id], request):
+                    return True
+        return False
+
+    def _given_by(self, applied: List[int]) -> Any:
+        if not applied:
+            return None
+        if self.kind != ARRAY:
+            return self.rules[applied[0]].then
+        words = []
+        for number in applied:
+            words += self.rules[number].then
+        return words

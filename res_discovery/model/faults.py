@@ -2,7 +2,6 @@
 
 from ..system.hints import Dict, List, NamedTuple
 from ..system.text import safe
-from .values import LONG, SIZE
 
 # Each check, and whether it keeps jobs off the host unless the config says otherwise.
 CHECKS = {
@@ -22,9 +21,6 @@ CHECKS = {
 # These say which is meant, where a check and a key of `expect` have one name.
 EXPECTATION, OWN_CHECK = "expect.", "check."
 FAULTS, DEGRADED, GPU_DEGRADED = "node_faults", "degraded", "gpu_degraded"
-# What a condition can name beside the resources.
-MEMORY, CPUS, ROCE_PORTS = "mem", "cpus", "roce_ports"
-MEASURED = {MEMORY: SIZE, CPUS: LONG, ROCE_PORTS: LONG}
 
 
 class Fault(NamedTuple):
@@ -36,23 +32,30 @@ class Fault(NamedTuple):
     is_shortfall: bool = False
 
     def element(self) -> str:
-        return safe(f"{self.check}.{self.detail}" if self.detail else self.check)
+        """Return the fault as it is published in `node_faults`."""
+        if self.detail:
+            return safe(f"{self.check}.{self.detail}")
+        return safe(self.check)
 
     def identity(self) -> str:
-        """Names the fault across runs, so that 3 GPUs of 4 and then 2 of 4 count as one fault."""
+        """Name the fault across runs, so that 3 GPUs of 4 and then 2 of 4 count as one fault."""
         if self.is_shortfall:
             return "expect " + self.check
-        return self.check if self.check == "gpu_driver" else self.element()
+        if self.check == "gpu_driver":
+            return self.check
+        return self.element()
 
     def name_in_config(self) -> str:
-        """`gpu_driver` is both a check and a resource that can be expected."""
+        """Return its name under `health`. `gpu_driver` is both a check and a resource."""
         if self.is_shortfall and self.check in CHECKS:
             return EXPECTATION + self.check
         return self.check
 
     def blocks(self, choices: Dict[str, bool]) -> bool:
-        return choices.get(self.name_in_config(), self.is_shortfall or CHECKS[self.check])
+        """Say whether it makes its host degraded. `choices` is the config's `health.block`."""
+        by_default = self.is_shortfall or CHECKS[self.check]
+        return choices.get(self.name_in_config(), by_default)
 
     def is_among(self, names: List[str]) -> bool:
-        """Says whether `names` has this fault's check, or this fault as it is published."""
+        """Say whether `names` has this fault's check, or this fault as it is published."""
         return self.name_in_config() in names or self.element() in names

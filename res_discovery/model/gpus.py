@@ -1,6 +1,7 @@
 """These records are what a GPU back end, which is the module for one vendor, returns."""
 
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from .resources import NGPUS
 
 
 class Gpu(NamedTuple):
@@ -19,9 +20,9 @@ class Gpu(NamedTuple):
     health: Dict[str, int] = {}
     nvlink_domain: Optional[str] = None
     # Whether its back end can name it to a job. Only on a Host that `identifies` does it list
-    # the `units`: the card or each of its slices, as the fields of a Unit.
+    # the `units`: the card or each of its slices.
     can_be_given: bool = False
-    units: List[Tuple[Any, ...]] = []
+    units: List["Unit"] = []
     # For each MIG instance, such as "1g.10gb". One is empty where the driver does not name it.
     profiles: List[str] = []
 
@@ -55,6 +56,31 @@ class Unit(NamedTuple):
     def name(self) -> str:
         """Returns the name that the jobs' records use for this unit."""
         return self.uuid or self.files[0][0]
+
+
+class FoundGpu(NamedTuple):
+    """A card as the GPU probe reports it: the driver's record, and what the host makes of it."""
+
+    gpu: Gpu
+    numa_node: Optional[int]
+    local_cpus: Optional[str]  # As the kernel lists them.
+    excluded: bool
+    usable: bool
+    # With `gpu.pools`, the counter of each of its parts. One is empty if no job can have that part.
+    counted_in: Optional[List[str]] = None
+
+    def counters(self) -> List[str]:
+        """Return for each of its parts the name by which a job asks for it."""
+        return self.counted_in or [NGPUS] * len(self.gpu.parts())
+
+    def to_json(self) -> Dict[str, Any]:
+        document = {**self.gpu._asdict(), **self._asdict()}
+        del document["gpu"]
+        if not self.gpu.units:
+            del document["can_be_given"], document["units"]
+        if self.counted_in is None:
+            del document["counted_in"]
+        return document
 
 
 class Reading(NamedTuple):

@@ -1,8 +1,4 @@
-"""A key is one entry of the config, which is declared once, beside the code that uses it.
-
-Its reading, its default, its place in a first config and its share of a capture all follow from
-that declaration.
-"""
+"""How a key of the config is declared. The keys themselves are in `config/schema.py`."""
 
 from ..system.hints import (
     TYPE_CHECKING,
@@ -13,77 +9,84 @@ from ..system.hints import (
     List,
     Optional,
     Pattern,
+    Sequence,
     Tuple,
     TypeVar,
 )
 
 if TYPE_CHECKING:
-    from .field import Field
+    from typing import overload
+
+    from ..config.field import Field
 
 T = TypeVar("T")
-
-# From a key's field and a host's name, the JSON that has the same effect on that host.
-Excerpt = Callable[["Field", str], Any]
-Rules = List[Tuple[Pattern[str], Any]]
+# Host patterns, each with the value for the hosts that it matches.
+ByHost = List[Tuple[Pattern[str], Any]]
 
 
 class Key(Generic[T]):
-    """A plain key has the same value on every host."""
+    """One key of the config. As an attribute of `Options`, it reads as its value."""
 
     def __init__(
         self,
         path: str,
         read: "Callable[[Field], T]",
         default: "T",
-        setting: str = "",
-        captured: Optional[Excerpt] = lambda field, host: field.as_written(),
+        affects: Sequence[str] = (),
+        captured: Optional[bool] = True,
         for_host: "Optional[Callable[[T, str], T]]" = None,
     ) -> None:
-        """With `captured=None`, a capture neither holds the key nor may set it.
+        """`path` is its place in the file, such as `gpu.exclude`, and `read` checks its value.
 
+        `affects` has the ids of the resources whose values it can change, for the preview of
+        `install`. The name of a probe that is no resource's id stands for all that it finds.
+        A key that is not `captured` stays out of a capture, and no capture may set it.
         `for_host` fills in what follows from a host's name.
         """
-        self.for_host = for_host
-        self.path, self.setting, self.captured = path, setting or path.replace(".", "_"), captured
+        self.path = path
         self.read: Callable[[Field], Any] = read
         self.default = default
-        self.written_default: Any = default
+        self.affects = affects
+        self.captured = captured
+        self.for_host = for_host
 
-    def value_in(self, top: "Field") -> Any:
-        field = top.at(self.path)
-        return self.default if field.value is None else self.read(field)
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, options: None, owner: type) -> "Key[T]": ...
+        @overload
+        def __get__(self, options: "Options", owner: type) -> T: ...
+
+    def __get__(self, options: "Optional[Options]", owner: type) -> Any:
+        if options is None:
+            return self
+        return options.values.get(self.path, self.default)
 
 
 class HostKey(Key[T]):
-    """A host key gives rules, each a host pattern and a value. Keys of one setting add up."""
+    """A key whose value goes by host patterns, such as `{"^gpu": 7.4}`."""
 
     def __init__(
         self,
         path: str,
-        read: "Callable[[Field], Rules]",
+        read: "Callable[[Field], ByHost]",
         choose: "Callable[[List[Any]], T]",
-        setting: str = "",
-        captured: Optional[Excerpt] = lambda field, host: field.entries_for(host),
-        empty: Callable[[], Any] = dict,
+        default: "T",
+        affects: Sequence[str] = (),
+        captured: Optional[bool] = True,
     ) -> None:
-        """`choose` makes the setting from the values of the rules that match a host, in order."""
-        super().__init__(path, lambda _: choose([]), choose([]), setting, captured)
-        self.read, self.choose, self.written_default = read, choose, empty()
-
-    def value_in(self, top: "Field") -> Any:
-        return self.read(top.at(self.path))
-
-
-def first_of_each(matches: List[Any]) -> Any:
-    """Merges objects, so that for each name the first one to have it wins."""
-    return {name: value for match in reversed(matches) for name, value in match.items()}
+        """`choose` makes a host's value from those of the patterns that match it, in order."""
+        super().__init__(path, lambda _: default, default, affects, captured)
+        self.read = read
+        self.choose = choose
 
 
 class Options:
-    """This holds the value of each key on one host, which a probe reads as `settings[KEY]`."""
+    """The values of some keys, by their paths. A key that has none reads as its default."""
 
-    overrides: Dict[str, Any]
+    def __init__(self, values: Optional[Dict[str, Any]] = None) -> None:
+        self.values = values or {}
 
     def __getitem__(self, key: "Key[T]") -> "T":
-        value: T = vars(self)[key.setting]
+        value: T = self.values.get(key.path, key.default)
         return value

@@ -1,53 +1,66 @@
 """A report is what one run found: the values, and the outcome of each probe."""
 
-from ..system.hints import Any, Dict, List, NamedTuple, Tuple
+from ..system.hints import TYPE_CHECKING, Any, Dict, List, NamedTuple, Optional, Tuple
 from .faults import Fault
-from .resources import Resource
+from .resources import CUSTOM, Resource
 from .values import Value, to_json
+
+if TYPE_CHECKING:
+    from .gpus import FoundGpu
 
 OK, ABSENT, PARTIAL, FAILED, TIMEOUT = "ok", "absent", "partial", "failed", "timeout"
 TROUBLE = (PARTIAL, FAILED, TIMEOUT)
 
 
 class Outcome(NamedTuple):
+    """How one probe has ended, with what it found. The fields of `Finding` are described there."""
+
     status: str
     detail: str = ""
     seconds: float = 0.0
     values: Dict[str, Value] = {}
-    devices: List[Dict[str, Any]] = []
-    memory: Dict[str, Any] = {}
-    # Each is a check and a detail.
+    devices: List["FoundGpu"] = []
     faults: List[Tuple[str, str]] = []
-    facts: Dict[str, Any] = {}
+    measures: Dict[str, Optional[int]] = {}
+    # What it has added to `Host.memory`.
+    memory: Dict[str, Any] = {}
+
+    def has_failed(self) -> bool:
+        """Say whether it gave nothing to go by."""
+        return self.status in (FAILED, TIMEOUT)
+
+    def to_json(self) -> Dict[str, Any]:
+        document = {"status": self.status, "detail": self.detail, "seconds": self.seconds}
+        if self.devices:
+            document["devices"] = [device.to_json() for device in self.devices]
+        return document
 
 
 class Report(NamedTuple):
-    """`values` leaves out each resource that is unknown because its probe timed out."""
-
+    # These two go by id. `values` lacks each one that is unknown because its probe timed out.
     resources: Dict[str, Resource]
     values: Dict[str, Value]
     probes: Dict[str, Outcome]
     faults: List[Fault] = []
-    # The probes whose last values still stand.
+    # The probes that have timed out, and whose last values still stand.
     undecided: List[str] = []
-    # For each resource that the site's rules have made, those that applied, counted from 0.
+    # For each resource that the site's rules have made, the numbers of those that applied.
     rules: Dict[str, List[int]] = {}
 
-    def troubles(self) -> Dict[str, Outcome]:
-        return {name: each for name, each in self.probes.items() if each.status in TROUBLE}
+    def with_outcome(self, probe: str, outcome: Outcome) -> "Report":
+        return self._replace(probes={**self.probes, probe: outcome})
 
-    def complaints(self) -> List[str]:
-        return [f"{name}: {each.status}: {each.detail}" for name, each in self.troubles().items()]
+    def troubles(self) -> Dict[str, Outcome]:
+        return {name: outcome for name, outcome in self.probes.items() if outcome.status in TROUBLE}
 
     def to_json(self) -> Dict[str, Any]:
-        values = {k: to_json(self.resources[k].kind, value) for k, value in self.values.items()}
-        probes: Dict[str, Dict[str, Any]] = {}
-        for name, each in self.probes.items():
-            probes[name] = {"status": each.status, "detail": each.detail, "seconds": each.seconds}
-            if each.devices:
-                probes[name]["devices"] = each.devices
-        return {
-            "resources": values,
-            "probes": probes,
-            **({"rules": self.rules} if self.rules else {}),
-        }
+        """Return what `show --json` prints, with the names that PBS knows."""
+        document: Dict[str, Any] = {"resources": {}, "probes": {}}
+        for resource_id, value in self.values.items():
+            resource = self.resources[resource_id]
+            document["resources"][resource.name] = to_json(resource.kind, value)
+        for name, outcome in self.probes.items():
+            document["probes"][name] = outcome.to_json()
+        for resource_id, numbers in self.rules.items():
+            document.setdefault("rules", {})[resource_id[len(CUSTOM) :]] = numbers
+        return document

@@ -1,7 +1,27 @@
-"""A resource is a named, typed value that PBS keeps for a vnode or a job."""
+"""A resource is a named, typed value that PBS keeps for a vnode or a job.
 
-from ..system.hints import Any, Callable, NamedTuple, Optional, Tuple
-from .values import BOOLEAN, FLOAT, LONG, STRING, Value
+Inside the project a resource goes by its id, which no config changes: `gpu_model`, `custom.rack`
+or `pool.nt4`. PBS knows it by its name, which a site can choose. `Names` translates.
+"""
+
+from ..system.hints import (
+    Any,
+    Callable,
+    Dict,
+    Iterable,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+    TypeVar,
+)
+from .values import BOOLEAN, FLOAT, LONG, SIZE, STRING, Value
+
+T = TypeVar("T")
+# The ids of the site's own resources start with these.
+CUSTOM, POOL = "custom.", "pool."
+ERRORS, NGPUS = "discovery_errors", "ngpus"
+MEMORY, CPUS, ROCE_PORTS = "mem", "cpus", "roce_ports"
 
 
 class Resource(NamedTuple):
@@ -10,11 +30,10 @@ class Resource(NamedTuple):
     probe: str = ""
     meaning: str = ""
     flag: str = "h"
-    # Its name in the catalogue, whatever the site calls it. Empty for a site's own resource.
-    origin: str = ""
+    id: str = ""
     # A site may have been using the name of a resource that came after release 1.0.0.
     is_new: bool = False
-    # The resource that it is made from, also when that one is overridden, and how.
+    # The id of the resource that it is made from, also when that one is overridden, and how.
     follows: Optional[Tuple[str, Callable[[Any], Value]]] = None
     # Whether it says where a host is. Its last value stays, as PBS would group hosts by "None".
     is_place: bool = False
@@ -22,9 +41,56 @@ class Resource(NamedTuple):
     rule_words: Optional[Tuple[str, ...]] = None
     rules_read_gpus: bool = False
 
+    def is_sites_own(self) -> bool:
+        """Say whether the config defines it, under `custom` or `gpu.pools`."""
+        return self.id.startswith((CUSTOM, POOL))
 
-ERRORS = "discovery_errors"
 
+class ByName(Dict[str, T]):
+    """A dict whose keys are names of resources, in which PBS ignores case. It lowers them."""
+
+    def __init__(self, entries: "Optional[Dict[str, T]]" = None) -> None:
+        super().__init__({name.lower(): value for name, value in (entries or {}).items()})
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(str(name).lower())
+
+    def __getitem__(self, name: str) -> "T":
+        return super().__getitem__(name.lower())
+
+    def __setitem__(self, name: str, value: "T") -> None:
+        super().__setitem__(name.lower(), value)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name.lower(), default)
+
+
+class Names:
+    """Every resource that one config knows of, published or not."""
+
+    def __init__(self, named: Iterable[Resource], nameless: Sequence[Resource]) -> None:
+        """A nameless one never reaches PBS, as the site has its name. A condition can read it."""
+        self.by_name = {resource.name: resource for resource in named}
+        self.by_id = {resource.id: resource for resource in (*self.by_name.values(), *nameless)}
+
+    def name_of(self, resource_id: str) -> str:
+        """Return the name that PBS knows a resource by, or an empty text if it has none."""
+        resource = self.by_id.get(resource_id)
+        if resource and self.by_name.get(resource.name) is resource:
+            return resource.name
+        return ""
+
+    def named(self, by_id: "Dict[str, T]") -> "Dict[str, T]":
+        """Return the same entries under the names that the config has for those ids."""
+        return {self.by_id[resource_id].name: value for resource_id, value in by_id.items()}
+
+
+# A condition can name these too. They are measured only then, and are never published.
+MEASURED = {
+    MEMORY: Resource(MEMORY, SIZE, id=MEMORY),
+    CPUS: Resource(CPUS, LONG, id=CPUS),
+    ROCE_PORTS: Resource(ROCE_PORTS, LONG, id=ROCE_PORTS),
+}
 # After `install --wait`, each host says here which script and config it has last run. Flag i hides
 # it from users.
 STAMP = Resource("discovery_stamp", STRING, "", "the script and config last run", flag="hi")

@@ -1,1 +1,1 @@
-"""All that talks to the PBS server, or reads what it prints."""
+"""PBS's own files, texts and commands."""

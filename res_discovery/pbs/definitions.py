@@ -1,6 +1,6 @@
 """How a site has defined its resources, and what each definition can hold."""
 
-from ..model.resources import WHOLE_AS_STRING, Resource
+from ..model.resources import WHOLE_AS_STRING, ByName, Resource
 from ..model.values import ARRAY, FLOAT, LONG, STRING, Value, to_text
 from ..system.hints import Dict, Optional
 
@@ -11,19 +11,19 @@ RESTART = "restart pbs_mom on each host, which keeps the old type until then (-p
 _HIDDEN_BY_A_STRING = {"gpu_cap": "compute_70", "os": "el9", "osfamily": "redhat on Rocky"}
 
 
-def read(path: str, attribute: str = "type") -> Dict[str, str]:
-    """Each resource's type or flag, by lower-case name, from PBS's `resourcedef` file."""
+def read(path: str, attribute: str = "type") -> ByName[str]:
+    """Return each resource's type or flag, from PBS's `resourcedef` file."""
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             lines = [line.split() for line in file]
     except OSError:
-        return {}
-    return {
-        words[0].lower(): word.partition("=")[2]
-        for words in lines
-        for word in words[1:]
-        if word.startswith(attribute + "=")
-    }
+        return ByName()
+    found = {}
+    for words in lines:
+        for word in words[1:]:
+            if word.startswith(attribute + "="):
+                found[words[0]] = word.partition("=")[2]
+    return ByName(found)
 
 
 def creation(resource: Resource) -> str:
@@ -42,9 +42,9 @@ def type_problem(resource: Resource, found: Dict[str, str], single: bool) -> str
         return f"{name} is a {kind}, not a {resource.kind}, so the hook skips it"
     if (resource.kind, kind) == (FLOAT, LONG):
         return f"{name} is a long, so the hook skips a value with a fraction"
-    is_meant = single or resource.origin in WHOLE_AS_STRING
+    is_meant = single or resource.id in WHOLE_AS_STRING
     if (resource.kind, kind) == (ARRAY, STRING) and not is_meant:
-        hidden = _HIDDEN_BY_A_STRING.get(resource.origin, "all but its first value")
+        hidden = _HIDDEN_BY_A_STRING.get(resource.id, "all but its first value")
         return f"{name} is a plain string, which hides {hidden} (single_value accepts that)"
     return ""
 
@@ -70,5 +70,5 @@ def fit(resource: Resource, value: Value, defined: str, single: bool) -> Optiona
 
 def narrowed(resource: Resource, value: Value) -> Value:
     """What is left of an array where only one value is wanted."""
-    is_cut = resource.origin not in WHOLE_AS_STRING
+    is_cut = resource.id not in WHOLE_AS_STRING
     return value[:1] if is_cut and isinstance(value, list) else value

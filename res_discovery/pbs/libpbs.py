@@ -4,7 +4,7 @@ import ctypes
 from typing import Any, Dict, Optional
 
 from ..system.errors import CommandError
-from . import conf
+from . import paths
 
 
 class _Attribute(ctypes.Structure):
@@ -19,7 +19,7 @@ class _Attribute(ctypes.Structure):
 
 def _library() -> Any:
     ctypes.CDLL("libz.so.1", ctypes.RTLD_GLOBAL)  # OpenPBS 20's library is not linked with it.
-    return ctypes.CDLL(conf.load().get("PBS_EXEC", "/opt/pbs") + "/lib/libpbs.so.0")
+    return ctypes.CDLL(paths.load_conf().get("PBS_EXEC", "/opt/pbs") + "/lib/libpbs.so.0")
 
 
 class Connection:

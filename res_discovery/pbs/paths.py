@@ -1,9 +1,34 @@
-"""Says where PBS keeps its files. A bundle starts with this text, so it imports nothing."""
+"""Where PBS keeps its files, and `pbs.conf`, which says so."""
+
+import os
 
 HOOK_NAME = "res_discovery"
 CONF_FILE = "/etc/pbs.conf"
 # For advice that is pasted into a shell on a host.
-SHELL_SETUP, SHELL_MOM_PRIV = f". {CONF_FILE}", '"${PBS_MOM_HOME:-$PBS_HOME}"/mom_priv'
+SHELL_SETUP = f". {CONF_FILE}"
+SHELL_MOM_PRIV = '"${PBS_MOM_HOME:-$PBS_HOME}"/mom_priv'
+
+
+def parse_conf(text: str) -> "dict[str, str]":
+    conf = {}
+    for line in text.splitlines():
+        name, _, value = line.strip().partition("=")
+        if name.startswith("PBS_"):
+            conf[name] = value.strip().strip("\"'")
+    return conf
+
+
+def load_conf() -> "dict[str, str]":
+    """Read `pbs.conf`. The environment wins over the file, as it does for PBS's commands."""
+    try:
+        with open(os.environ.get("PBS_CONF_FILE", CONF_FILE), "rb") as file:
+            conf = parse_conf(file.read(2**20).decode("utf-8-sig", "replace"))
+    except OSError:
+        conf = {}
+    for name, value in os.environ.items():
+        if name.startswith("PBS_"):
+            conf[name] = value
+    return conf
 
 
 def mom_home(conf: "dict[str, str]") -> str:

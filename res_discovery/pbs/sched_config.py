@@ -7,7 +7,7 @@ import re
 import signal
 from typing import Iterable, List, NamedTuple, Optional
 
-from ..system.site_files import replace_keeping_owner
+from ..system.files import replace_file
 
 # The value may be quoted, and a backslash continues it on the next line. PBS forgives a missing
 # colon or closing quote.
@@ -29,7 +29,7 @@ class Scheduler(NamedTuple):
         return self.folder + "/sched_config"
 
     def write(self, text: str) -> None:
-        replace_keeping_owner(self.path, text.encode("latin-1"))
+        replace_file(self.path, text.encode("latin-1"), in_place=True)
 
     def pid(self) -> Optional[int]:
         """Gives its process id, if it runs on this host."""

@@ -10,7 +10,6 @@ import tempfile
 from typing import Any, BinaryIO, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from ..system.errors import CommandError
-from . import conf as pbs_conf
 from . import nodes, paths, sched_config
 from .listing import read_file, read_stream
 
@@ -22,7 +21,7 @@ Listing = Dict[str, Dict[str, str]]
 
 
 def find_program(name: str) -> str:
-    folder = pbs_conf.load().get("PBS_EXEC", "/opt/pbs") + "/bin"
+    folder = paths.load_conf().get("PBS_EXEC", "/opt/pbs") + "/bin"
     program = shutil.which(name) or shutil.which(name, path=folder)
     if not program:
         raise CommandError(f"{name} is neither on PATH nor in {folder}; is PBS installed here?")
@@ -191,7 +190,7 @@ def is_plain_name(name: str) -> bool:
 
 
 def private_folder() -> str:
-    conf = pbs_conf.load()
+    conf = paths.load_conf()
     if not conf.get("PBS_HOME"):
         raise CommandError("pbs.conf does not give PBS_HOME; run this on the PBS server's host")
     return paths.server_priv(conf)

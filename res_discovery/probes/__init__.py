@@ -1,17 +1,33 @@
-"""A probe finds the resources of one subject. `discovery.catalogue` lists each one's `PROBE`."""
+"""A probe finds the resources of one subject. `discovery/catalogue.py` lists each one's `PROBE`."""
 
 from ..host.live import Host
-from ..model.key import HostKey, Key, Options
+from ..model.key import Key, Options
 from ..model.resources import Resource
 from ..model.values import Value
-from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from ..system.hints import (
+    TYPE_CHECKING,
+    Any,
+    Callable,
+    Dict,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+)
+
+if TYPE_CHECKING:
+    from ..config.schema import Settings
+    from ..model.gpus import FoundGpu
+else:  # The schema imports the probes, so they cannot import it when they run.
+    Settings = Options
 
 # These are what every probe is written with.
-__all__ = ["Finding", "Host", "HostKey", "Key", "Options", "Probe", "Resource"]
+__all__ = ["Finding", "Host", "Probe", "Resource", "Settings"]
 
 
 class Finding(NamedTuple):
-    """This is what a probe returns.
+    """What a probe returns.
 
     With no values it is `absent`. Problems make it `partial` beside values, and `failed` without.
     """
@@ -19,22 +35,19 @@ class Finding(NamedTuple):
     values: Dict[str, Value] = {}
     problems: List[str] = []
     remark: str = ""
-    devices: List[Dict[str, Any]] = []
+    devices: List["FoundGpu"] = []
     # What is wrong with the hardware: a check and a detail each.
     faults: List[Tuple[str, str]] = []
-    # What is found for the judging of health, and is no resource.
-    facts: Dict[str, Any] = {}
+    # Numbers that conditions and the health checks read, and that are never published.
+    measures: Dict[str, Optional[int]] = {}
 
 
 class Probe(NamedTuple):
     name: str
-    # Takes a Host and the Options.
-    discover: Callable[..., Finding]
+    discover: Callable[[Host, Settings], Finding]
     resources: Sequence[Resource]
-    # The keys of the config that its result depends on.
+    # Keys of the config that the probe brings along, beside those of `config/schema.py`.
     keys: Sequence[Key[Any]] = ()
     # For files that also hold serial numbers or addresses: patterns for the path, and for the
     # lines that a capture keeps.
     kept_lines: Dict[str, str] = {}
-    # A probe runs for its resources, or else where this key is set.
-    runs_with: Optional[Key[Any]] = None

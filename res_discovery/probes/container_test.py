@@ -4,7 +4,10 @@ import os
 
 from ..host.live import Host
 from ..system.errors import ProbeError, ProbeTimeout
-from ..system.hints import Any, Dict, List
+from ..system.hints import TYPE_CHECKING, Any, Dict, List
+
+if TYPE_CHECKING:
+    from ..config.readers import ContainerTest
 
 _LIMITS = (
     "user/max_user_namespaces",
@@ -13,7 +16,7 @@ _LIMITS = (
 )
 
 
-def failures(host: Host, programs: Dict[str, str], test: Dict[str, str]) -> Dict[str, str]:
+def failures(host: Host, programs: Dict[str, str], test: "ContainerTest") -> Dict[str, str]:
     """Returns the cause for each runtime that fails. Only a success is kept between runs."""
 
     def try_all() -> Dict[str, str]:
@@ -25,21 +28,21 @@ def failures(host: Host, programs: Dict[str, str], test: Dict[str, str]) -> Dict
     return host.ask("container_test", try_all) or {}
 
 
-def _cause(host: Host, program: str, test: Dict[str, str]) -> str:
+def _cause(host: Host, program: str, test: "ContainerTest") -> str:
     def run() -> bool:
-        output = host.run([program, "exec", test["image"], "true"], test["user"])
+        output = host.run([program, "exec", test.image, "true"], test.user)
         if output.status:
             said = " ".join((output.errors or output.text).strip().split("\n")[-2:])
             raise ProbeError(f"status {output.status}: {said[-300:]}")
         return True
 
     try:
-        inputs = [host.boot_id(), test, *_fingerprint(host, program, test["image"])]
+        inputs = [host.boot_id(), tuple(test), *_fingerprint(host, program, test.image)]
         host.remember(f"container {program}", inputs, run)
     except ProbeTimeout:
         raise
     except ProbeError as error:
-        return f"{test['user']} cannot run {test['image']} with {program}: {error}"
+        return f"{test.user} cannot run {test.image} with {program}: {error}"
     return ""
 
 

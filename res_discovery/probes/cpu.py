@@ -5,12 +5,9 @@ import os
 from ..model.values import ARRAY, STRING, Value
 from ..system.errors import ProbeError
 from ..system.hints import Dict, List, Optional
-from . import Finding, Host, Key, Options, Probe, Resource, cpuinfo
+from . import Finding, Host, Probe, Resource, Settings, cpuinfo
 from .cpuinfo import Fields, first
 
-FLAG_FILTER: Key[List[str]] = Key(
-    "cpu_flag_filter", lambda field: [each.pattern for each in field.patterns()], default=[]
-)
 VENDORS = {
     "GenuineIntel": "intel",
     "AuthenticAMD": "amd",
@@ -22,14 +19,14 @@ VENDORS = {
 _RISCV_VENDORS = {"0x489": "sifive", "0x5b7": "thead", "0x710": "spacemit"}
 
 
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     fields = cpuinfo.read(host)
     if not fields:
         if host.live:
             raise ProbeError("neither /proc/cpuinfo nor py-cpuinfo describes the CPU")
         return Finding()
     machine = host.ask("machine", lambda: os.uname().machine) or guess_machine(fields)
-    inputs = (fields, machine, settings[FLAG_FILTER])
+    inputs = (fields, machine, settings.cpu_flag_filter)
     return Finding(host.remember("cpu", inputs, lambda: describe(*inputs)))
 
 
@@ -93,6 +90,5 @@ PROBE = Probe(
         Resource("cpu_vendor", STRING, meaning="the CPU's maker"),
         Resource("cpu_arch", ARRAY, meaning="the microarchitecture, then its ancestors"),
     ],
-    keys=[FLAG_FILTER],
     kept_lines={"/proc/cpuinfo": r"(processor|{})\s*:".format("|".join(sorted(cpuinfo.WANTED)))},
 )

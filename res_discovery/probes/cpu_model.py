@@ -2,7 +2,7 @@
 
 from ..model.values import STRING
 from ..system.hints import Optional
-from . import Finding, Host, Options, Probe, Resource, cpuinfo
+from . import Finding, Host, Probe, Resource, Settings, cpuinfo
 from .cpuinfo import first
 
 _NOISE = r"""
@@ -11,7 +11,7 @@ _NOISE = r"""
 """
 
 
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     fields = cpuinfo.read(host)
     brand = first(fields, "model name") or first(fields, "cpu")
     # Arm kernels give 32-bit programs this in place of a model.

@@ -1,42 +1,51 @@
-"""A custom resource is one that the site defines in the config, with the source of its value."""
+"""A custom resource is one that the site defines in the config. Each is a probe of its own."""
 
+from ..model.resources import CUSTOM
 from ..model.values import BOOLEAN, STRING, parse
 from ..system.errors import ProbeError
 from ..system.hints import TYPE_CHECKING, Any, Dict, List, Optional
 from ..system.text import decode_saved
-from . import Finding, Host, Key, Options, Probe, health
-from .search_path import SEARCH_PATH, find_program
+from . import Finding, Host, Probe, Resource, Settings, measures
+from .search_path import find_program
 
 if TYPE_CHECKING:
-    from ..model.field import Field
-
-# Each resource is a probe of its own, named with this.
-CUSTOM_PREFIX = "custom."
-OF_STORAGE = ("mounted", "capacity", "disk_type")
-
-Sources = Dict[str, Dict[str, Any]]
+    from ..config.custom import Source
 
 
-def discover(host: Host, settings: Options, name: str) -> Finding:
-    source = settings[SOURCES][name]
-    if "rules" in source:  # The runner applies them, once the other probes have answered.
-        return Finding(facts=health.measured(host, source["inputs"]))
-    if "exists" in source:
-        return Finding({name: host.exists(source["exists"])})
-    if source.keys() & OF_STORAGE:
-        return Finding({name: _of_storage(host, name, source)})
-    if "hostname" in source:
-        origin, text = "the host's name", source.get("found", "")
-    elif "file" in source:
-        origin, text = source["file"], _file_text(host, source["file"])
-    else:
-        origin = source["command"][0]
-        answer = host.ask(CUSTOM_PREFIX + name, lambda: _run(host, settings, source["command"]))
-        text = _command_text(origin, source["type"], *answer) if answer else None
+def probes_for(settings: Settings) -> Dict[str, Probe]:
+    return {CUSTOM + name: _probe(CUSTOM + name, way) for name, way in settings.custom.items()}
+
+
+def _probe(name: str, source: "Source") -> Probe:
+    def discover(host: Host, settings: Settings) -> Finding:
+        return _discover(name, source, host, settings)
+
+    return Probe(name, discover, [Resource(name, source.kind)])
+
+
+def _discover(name: str, source: "Source", host: Host, settings: Settings) -> Finding:
+    if source.rules:  # They are applied once the other probes have answered.
+        return Finding(measures=measures.take(host, source.rules.inputs))
+    if source.way == "exists":
+        return Finding({name: host.exists(source.path)})
+    if source.way == "hostname":
+        return _parsed(name, source.kind, "the host's name", source.found or "")
+    if source.way == "file":
+        return _parsed(name, source.kind, source.path, _file_text(host, source.path))
+    if source.way == "command":
+        answer = host.ask(name, lambda: _run(host, settings, source.command))
+        text = _command_text(source, *answer) if answer else None
+        return _parsed(name, source.kind, source.command[0], text)
+    return Finding({name: _of_storage(name, source, host)})
+
+
+def _parsed(name: str, kind: str, origin: str, text: Optional[str]) -> Finding:
+    if text is None:
+        return Finding(remark=f"{origin} is not on this host")
     if not text:
-        return Finding(remark=f"{origin} is not on this host" if text is None else "")
+        return Finding()
     try:
-        return Finding({name: parse(source["type"], text)})
+        return Finding({name: parse(kind, text)})
     except ValueError as error:
         raise ProbeError(f"{origin}: {error}") from None
 
@@ -52,46 +61,32 @@ def _file_text(host: Host, path: str) -> Optional[str]:
     return text
 
 
-def _of_storage(host: Host, name: str, source: Dict[str, Any]) -> Any:
+def _of_storage(name: str, source: "Source", host: Host) -> Any:
     from . import storage
 
-    (kind,) = source.keys() & OF_STORAGE
-    look, more = getattr(storage, kind), {"read_only": True} if "read_only" in source else {}
-    value = host.deduce(CUSTOM_PREFIX + name, lambda: look(host, source[kind], **more))
-    return next(iter(value), None) if source["type"] == STRING else value
+    def look() -> Any:
+        if source.way == "mounted":
+            return storage.mounted(host, source.path, source.read_only)
+        if source.way == "capacity":
+            return storage.capacity(host, source.path)
+        return storage.disk_type(host, source.path)
+
+    value = host.deduce(name, look)
+    if source.kind == STRING:
+        return next(iter(value), None)
+    return value
 
 
-def _run(host: Host, settings: Options, argv: List[str]) -> Optional[List[Any]]:
+def _run(host: Host, settings: Settings, argv: List[str]) -> Optional[List[Any]]:
     program = find_program(host, settings, argv[0])
-    return list(host.run([program, *argv[1:]])) if program and host.exists(program) else None
+    if not program or not host.exists(program):
+        return None
+    return list(host.run([program, *argv[1:]]))
 
 
-def _command_text(program: str, kind: str, status: int, printed: str, errors: str) -> str:
-    if kind == BOOLEAN and not printed.strip() and status in (0, 1):
+def _command_text(source: "Source", status: int, printed: str, errors: str) -> str:
+    if source.kind == BOOLEAN and not printed.strip() and status in (0, 1):
         return str(status == 0)  # A test such as `grep -q` answers with its status.
     if status:
-        raise ProbeError(f"{program} exited with status {status}: {errors[:200]}")
+        raise ProbeError(f"{source.command[0]} exited with status {status}: {errors[:200]}")
     return printed.strip()
-
-
-def _read(field: "Field") -> Sources:
-    from . import custom_config
-
-    return custom_config.sources(field)
-
-
-def _excerpt(field: "Field", host: str) -> Sources:
-    from . import custom_config
-
-    return custom_config.excerpt(field, host)
-
-
-def _for_host(sources: Sources, host: str) -> Sources:
-    from . import custom_config
-
-    return {name: custom_config.for_host(source, host) for name, source in sources.items()}
-
-
-SOURCES: Key[Sources] = Key("custom", _read, {}, captured=_excerpt, for_host=_for_host)
-
-PROBE = Probe("custom", discover, resources=[], keys=[SOURCES, SEARCH_PATH])

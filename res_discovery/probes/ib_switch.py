@@ -9,8 +9,8 @@ import struct
 from typing import Any, Optional
 
 from ..host.live import Host
-from ..model.key import Options
 from ..system.errors import ProbeError
+from . import Settings
 from .links import Port
 from .search_path import find_program
 
@@ -21,7 +21,7 @@ _SWITCH = 2
 _WAIT_MS, _RETRIES = 500, 2
 
 
-def switch_guid(host: Host, settings: Options, port: Port) -> Optional[str]:
+def switch_guid(host: Host, settings: Settings, port: Port) -> Optional[str]:
     """Returns the GUID of the port's switch, or None if its cable leads to another host."""
     try:
         import ctypes
@@ -71,7 +71,7 @@ def _exchange(ctypes: Any, umad: Any, port: Port, packet: bytes) -> bytes:
         umad.umad_close_port(handle)
 
 
-def _by_smpquery(host: Host, settings: Options, port: Port) -> Optional[str]:
+def _by_smpquery(host: Host, settings: Settings, port: Port) -> Optional[str]:
     program = find_program(host, settings, "smpquery") or host.which("smpquery", ["/usr/sbin"])
     if not program:
         raise ProbeError(

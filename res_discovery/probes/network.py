@@ -2,7 +2,7 @@
 
 from ..model.values import ARRAY, LONG
 from ..system.hints import List
-from . import Finding, Host, Options, Probe, Resource
+from . import Finding, Host, Probe, Resource, Settings
 from .links import ADAPTERS, Port, rdma_ports, slingshot_adapters
 
 ETHERNET_GBITS = (1, 10, 25, 40, 50, 100, 200, 400, 800)
@@ -14,7 +14,7 @@ _ARPHRD_ETHER = 1
 _UNKNOWN_SPEEDS = (2**16 - 1, 2**32 - 1)  # -1, as old drivers print it
 
 
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     links = (f"/sys/class/net/{name}" for name in host.list("/sys/class/net"))
     ethernet = max((_ethernet_speed(host, link) for link in links), default=0)
     ports = rdma_ports(host) + [Port("slingshot", 0) for _ in slingshot_adapters(host)]

@@ -6,17 +6,7 @@ from ..model.minimums import glibc_versions
 from ..model.values import ARRAY, STRING, Value
 from ..system.hints import Dict, List, Optional
 from ..system.text import whole_number
-from . import Finding, Host, Key, Options, Probe, Resource
-
-_USUAL_ALIASES = {"rhel7": "centos7"}
-ALIASES: Key[Dict[str, str]] = Key(
-    "os_aliases",
-    lambda field: {
-        **_USUAL_ALIASES,
-        **{k: each.published(STRING) for k, each in field.entries().items()},
-    },
-    default=_USUAL_ALIASES,
-)
+from . import Finding, Host, Probe, Resource, Settings
 
 _KEYS = ("ID", "ID_LIKE", "VERSION_ID")
 _ENTERPRISE_LINUX = {"rhel", "centos", "rocky", "almalinux", "ol", "scientific"}
@@ -29,11 +19,11 @@ _FAMILIES = {
 }
 
 
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     release = host.read("/etc/os-release") or host.read("/usr/lib/os-release") or ""
     lines = [line for line in release.splitlines() if line.split("=")[0].strip() in _KEYS]
     fields = host.remember("os-release", lines, lambda: parse(lines))
-    values = names(fields, settings[ALIASES])
+    values = names(fields, settings.os_aliases)
     values["os_kernel"] = host.read("/proc/sys/kernel/osrelease")
     values["glibc_min"] = glibc_versions(host.ask("glibc", _glibc_version))
     return Finding(values)
@@ -85,5 +75,4 @@ PROBE = Probe(
         Resource("os_kernel", STRING, meaning="the kernel's release"),
         Resource("glibc_min", ARRAY, meaning="each glibc version up to the host's"),
     ],
-    keys=[ALIASES],
 )

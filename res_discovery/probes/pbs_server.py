@@ -1,15 +1,15 @@
 """Reads the name of the host's PBS server from pbs.conf, because asking the server could hang."""
 
 from ..model.values import STRING
-from . import Finding, Host, Options, Probe, Resource
+from . import Finding, Host, Probe, Resource, Settings
 
 
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     server = host.ask("pbs_server", lambda: host.pbs_conf.get("PBS_SERVER", ""))
     if server is None:
-        from ..pbs import conf, paths
+        from ..pbs import paths
 
-        server = conf.parse(host.read(paths.CONF_FILE) or "").get("PBS_SERVER", "")
+        server = paths.parse_conf(host.read(paths.CONF_FILE) or "").get("PBS_SERVER", "")
     name, _, _port = server.partition(":")
     return Finding({"pbs_server": name})
 

@@ -2,24 +2,20 @@
 
 from ..model.values import STRING, Value
 from ..system.hints import Dict, Optional
-from . import Finding, Host, Key, Options, Probe, Resource
+from . import Finding, Host, Probe, Resource, Settings
 from .links import ADAPTERS, Port, planes_of, rdma_ports, slingshot_adapters
-from .search_path import SEARCH_PATH
-
-# It sends a management packet, so a site must ask for it.
-INFINIBAND = Key("topology.infiniband", lambda field: field.flag(), default=False)
 
 # A Slingshot address on a dragonfly, from the low end: port, switch, group.
 _PORT_BITS, _SWITCH_BITS, _GROUP_BITS = 6, 5, 9
 _LEAF = "infiniband leaf"
 
 
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     for folder in slingshot_adapters(host):
         place = _on_slingshot(host.read(folder + "/device/properties/nic_addr") or "")
         if place:
             return Finding(place)
-    ports = rdma_ports(host) if settings[INFINIBAND] else []
+    ports = rdma_ports(host) if settings.topology.infiniband else []
     ports = [port for port in ports if port.fabric == "infiniband"]
     if not ports:
         if _LEAF in host.memory:  # It may come back on another switch.
@@ -43,7 +39,7 @@ def _on_slingshot(text: str) -> Dict[str, Value]:
     return {"fabric_switch": f"g{group}_s{switch}", "fabric_group": f"g{group}"}
 
 
-def _leaf(host: Host, settings: Options, port: Port) -> Optional[str]:
+def _leaf(host: Host, settings: Settings, port: Port) -> Optional[str]:
     """Returns the switch's GUID. It asks again only if the link was down or has a new address."""
 
     def query() -> Optional[str]:
@@ -67,5 +63,4 @@ PROBE = Probe(
         Resource("fabric_switch", STRING, meaning="the leaf switch", is_new=True, is_place=True),
         Resource("fabric_group", STRING, meaning="the dragonfly group", is_new=True, is_place=True),
     ],
-    keys=[INFINIBAND, SEARCH_PATH],
 )

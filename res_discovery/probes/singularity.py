@@ -1,12 +1,8 @@
 """Finds Singularity and the other container runtimes on the search path."""
 
 from ..model.values import ARRAY, BOOLEAN, Value
-from ..system.hints import TYPE_CHECKING, Dict, List, Optional
-from . import Finding, Host, Key, Options, Probe, Resource
-from .search_path import SEARCH_PATH
-
-if TYPE_CHECKING:
-    from ..model.field import Field
+from ..system.hints import Dict, List
+from . import Finding, Host, Probe, Resource, Settings
 
 PROGRAMS = {
     "apptainer": "apptainer",
@@ -19,21 +15,10 @@ PROGRAMS = {
 _SINGULARITIES = ("apptainer", "singularity")
 
 
-def _read_test(field: "Field") -> Dict[str, str]:
-    field.entries(("image", "user"))
-    user = "nobody" if field["user"].value is None else field["user"].text()
-    if user == "root":
-        raise field["user"].expected("a user without privilege")
-    return {"image": field["image"].absolute_path(), "user": user}
-
-
-TEST: Key[Optional[Dict[str, str]]] = Key("container_test", _read_test, default=None)
-
-
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     usable, remarks = {}, []
     for runtime, program in PROGRAMS.items():
-        paths = host.find_all(program, settings[SEARCH_PATH])
+        paths = host.find_all(program, settings.search_path)
         if not paths:
             continue
         obstacles = _obstacles(host, settings, runtime, paths)
@@ -41,7 +26,7 @@ def discover(host: Host, settings: Options) -> Finding:
             usable[runtime] = paths[obstacles.index("")]
         else:
             remarks.append(f"no job can use {runtime}: {obstacles[0]}")
-    test, problems = settings[TEST], []
+    test, problems = settings.container_test, []
     to_test = {name: usable[name] for name in _SINGULARITIES if name in usable}
     if test and to_test:
         from . import container_test
@@ -54,14 +39,14 @@ def discover(host: Host, settings: Options) -> Finding:
     return Finding(values, problems, "; ".join(remarks))
 
 
-def _obstacles(host: Host, settings: Options, runtime: str, paths: List[str]) -> List[str]:
+def _obstacles(host: Host, settings: Settings, runtime: str, paths: List[str]) -> List[str]:
     """Says for each installation why no job could use it. An empty text means that one could."""
-    if runtime in _SINGULARITIES and settings[TEST]:
+    if runtime in _SINGULARITIES and settings.container_test:
         return [""]  # The test tells better than any file.
     from .container_needs import obstacle
 
     def find() -> List[str]:
-        return [obstacle(host, runtime, path, settings[SEARCH_PATH]) for path in paths]
+        return [obstacle(host, runtime, path, settings.search_path) for path in paths]
 
     found: List[str] = host.deduce("obstacles." + runtime, find)
     return found
@@ -74,5 +59,4 @@ PROBE = Probe(
         Resource("singularity", BOOLEAN, meaning="a job can use Singularity or Apptainer"),
         Resource("container_runtime", ARRAY, meaning="container runtimes that a job can use"),
     ],
-    keys=[SEARCH_PATH, TEST],
 )

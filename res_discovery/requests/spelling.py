@@ -129,7 +129,7 @@ _FORMS: Dict[str, _Form] = {
 def of_resource(resource: Resource, value: str) -> Optional[Mistake]:
     """Says what is wrong with a request for a word, be it ours or one that a site's rules give."""
     words = resource.rule_words  # Only their case can be a slip, since V100 is not H100.
-    return check(resource.origin, value, None if words is None else _one_of(words, likeness=1))
+    return check(resource.id, value, None if words is None else _one_of(words, likeness=1))
 
 
 def check(name: str, value: str, form: Optional[_Form] = None) -> Optional[Mistake]:

@@ -28,7 +28,7 @@ def add(server_priv: str, resource: str, jobs: List[str]) -> None:
     if listed:
         jobs = sorted({*listed.jobs, *jobs})
     folder = private_folder(server_priv, "res_discovery")
-    if not folder or not save(f"{folder}/{_FILE}", (resource, jobs)):
+    if not save(f"{folder}/{_FILE}", (resource, jobs)):
         raise OSError(f"{server_priv}/res_discovery is full, or not writable by root alone")
 
 

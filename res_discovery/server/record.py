@@ -32,5 +32,5 @@ def read(server_priv: str) -> Record:
 
 def write(server_priv: str, record: Record) -> None:
     folder = private_folder(server_priv, "res_discovery")
-    if not folder or not save(folder + "/seen", dict(record._asdict())):
+    if not save(folder + "/seen", dict(record._asdict())):
         raise OSError(f"{server_priv}/res_discovery is full, or not writable by root alone")

@@ -1,1 +1,1 @@
-"""This folder knows nothing of resources. It handles text, files, processes and PBS's paths."""
+"""The operating system: text, files, locks and processes. It knows nothing of PBS."""

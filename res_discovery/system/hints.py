@@ -1,6 +1,7 @@
-"""Gives the type checker the names of `typing`, and gives the hook light stand-ins for them.
+"""The names of `typing` for the type checker, and light stand-ins for them at run time.
 
-Importing `typing` takes longer than all the rest of a steady run.
+Importing `typing` takes 20 ms, which is longer than all the rest of a steady run. So a module that
+a steady run or a job's event loads takes its names from here. Every other module uses `typing`.
 """
 
 TYPE_CHECKING = False
@@ -29,7 +30,10 @@ else:
     class Any(metaclass=_Subscriptable):
         pass
 
-    Callable = Dict = Generic = Iterable = List = Optional = Any
+    class Dict(dict, metaclass=_Subscriptable):
+        pass
+
+    Callable = Generic = Iterable = List = Optional = Any
     Pattern = Sequence = Set = Tuple = Union = Any
 
     def TypeVar(*_):
@@ -38,19 +42,22 @@ else:
     class NamedTuple(tuple):
         def __init_subclass__(cls):
             cls._fields = tuple(cls.__annotations__)
-            cls._field_defaults = {k: v for k, v in vars(cls).items() if k in cls._fields}
+            cls._field_defaults = {}
             for index, name in enumerate(cls._fields):
+                if name in vars(cls):
+                    cls._field_defaults[name] = vars(cls)[name]
                 setattr(cls, name, property(itemgetter(index)))
 
         def __new__(cls, *ordered, **named):
-            rest = cls._fields[len(ordered) :]
-            try:
-                filled = [named.pop(k) if k in named else cls._field_defaults[k] for k in rest]
-            except KeyError as missing:
-                raise TypeError(f"{cls.__name__} needs {missing}") from None
-            if named or len(ordered) > len(cls._fields):
+            values = list(ordered)
+            for name in cls._fields[len(ordered) :]:
+                if name in named:
+                    values.append(named.pop(name))
+                elif name in cls._field_defaults:
+                    values.append(cls._field_defaults[name])
+            if named or len(values) != len(cls._fields):
                 raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields)}")
-            return tuple.__new__(cls, (*ordered, *filled))
+            return tuple.__new__(cls, values)
 
         def __getnewargs__(self):  # For copy and pickle.
             return tuple(self)

@@ -4,13 +4,12 @@ One helper works through a queue, which costs a single fork. If it stalls or die
 still waiting gets a helper of its own.
 """
 
-import marshal
 import os
 import select
 import time
 
-from . import processes
-from .hints import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Sequence
+from . import packing, processes
+from .hints import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Sequence, TypeVar, Union
 
 if TYPE_CHECKING:
     import signal
@@ -22,6 +21,7 @@ PATIENCE = 0.1
 GRACE = 0.25
 REAP_WAIT = 0.2
 
+Result = TypeVar("Result")
 Task = Callable[[], Any]
 
 
@@ -31,8 +31,10 @@ class Unfinished(NamedTuple):
     crashed: bool
 
 
-def run_tasks(tasks: Sequence[Task], deadline: float) -> List[Any]:
-    """Runs up to 256 tasks, which return plain data, until `deadline` on the monotonic clock."""
+def run_tasks(
+    tasks: Sequence[Callable[[], Result]], deadline: float
+) -> List[Union[Result, Unfinished]]:
+    """Run up to 256 tasks until `deadline`, on the monotonic clock, and return their results."""
     _occupy_standard_descriptors()
     pool = _Pool(tasks, deadline + GRACE)
     try:
@@ -85,7 +87,7 @@ class _Pool:
             with open(inlet, "wb") as pipe:
 
                 def send(message: Any) -> None:
-                    data = marshal.dumps(message)
+                    data = packing.pack(message)
                     pipe.write(len(data).to_bytes(4, "big") + data)
                     pipe.flush()
 
@@ -107,7 +109,7 @@ class _Pool:
         helper.unread += data
         while len(helper.unread) >= 4 + int.from_bytes(helper.unread[:4], "big"):
             end = 4 + int.from_bytes(helper.unread[:4], "big")
-            message, helper.unread = marshal.loads(helper.unread[4:end]), helper.unread[end:]
+            message, helper.unread = packing.unpack(helper.unread[4:end]), helper.unread[end:]
             if helper.task < 0:
                 helper.task = message
                 self.claimed += 1

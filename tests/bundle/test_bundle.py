@@ -94,7 +94,7 @@ def test_on_each_python(installed, driver, version, tmp_path):
     assert (first["values"]["gpu_mem"], first["values"]["rack"]) == ("15360mb", "r12")
     steady = installed.run(python=python)
     assert (steady["values"], steady["log"]) == ({}, [])
-    assert not {"zipfile", "res_discovery.config.file"} & set(steady["modules"])
+    assert not {"zipfile", "res_discovery.config.field"} & set(steady["modules"])
 
     command = [python, "-I", "-S", BARE_MACHINE, installed.script]
     shown = subprocess.check_output([*command, "show", "--json", "--config", installed.config])

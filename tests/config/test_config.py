@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from res_discovery.config.file import KEYS, Config, default_config
-from res_discovery.discovery.settings import CONFIG_LIMIT
-from res_discovery.model.patterns import covers, matches_host
+from res_discovery.config.file import SIZE_LIMIT, Config
+from res_discovery.config.patterns import matches_host
+from res_discovery.config.schema import KEYS
+from res_discovery.config.warnings import covers, warnings_of
+from res_discovery.config.writing import default_config
 from res_discovery.system.errors import ConfigError
 
-from ..support import INCUMBENT, PROJECT, needs_incumbent
+from ..support import INCUMBENT, PROJECT, needs_incumbent, top_level_keys
 
 CLEAN = '{\n "timeout": 7,\n "log_only": true,\n "spec": {"^n": 7.4},\n "only_hosts": ["^n"]\n}\n'
 
@@ -20,10 +22,14 @@ def settings(host="node1", **keys):
     return Config(json.dumps(keys).encode()).for_host(host)
 
 
+def meaning(data):
+    return {key.path: Config(data).for_host("node1")[key] for key in KEYS}
+
+
 def test_the_first_config_has_every_key_and_it_and_the_shipped_one_give_the_defaults():
-    assert set(json.loads(default_config())) == {"#", *KEYS}
+    assert set(json.loads(default_config())) == {"#", *top_level_keys()}
     for data in (default_config(), (PROJECT / "config/res_discovery.json").read_bytes()):
-        assert Config(data).for_host("a") == Config().for_host("a")
+        assert meaning(data) == meaning(b"{}")
 
 
 @needs_incumbent
@@ -35,8 +41,8 @@ def test_the_incumbents_file_is_read_unchanged():
         5,
         None,
     ]
-    assert config.for_host("smp1.example.org").excluded_cgroups == ["cpuset", "memory"]
-    assert config.for_host("smp11").excluded_cgroups == []
+    assert config.for_host("smp1.example.org").hidden_cgroups == ["cpuset", "memory"]
+    assert config.for_host("smp11").hidden_cgroups == []
 
 
 @pytest.mark.parametrize(
@@ -52,7 +58,7 @@ def test_the_incumbents_file_is_read_unchanged():
     ],
 )
 def test_a_file_as_people_save_it(data):
-    assert Config(data).for_host("node1") == Config(CLEAN.encode()).for_host("node1")
+    assert meaning(data) == meaning(CLEAN.encode())
 
 
 @pytest.mark.parametrize(
@@ -60,7 +66,7 @@ def test_a_file_as_people_save_it(data):
     [
         ('{\n "timeout": 3,\n}', "line 2, column 14: a trailing comma"),
         ('{"disable": ["os", ]}', "line 1, column 18: a trailing comma"),
-        ('{"spec": {"a": 1,\n"a": 2}}', 'line 2, column 1: duplicate key "a" (first on line 1)'),
+        ('{"spec": {"a": 1,\n"a": 2}}', 'spec: duplicate key "a"'),
         ('{\n// why\n"timeout": 3}', "line 2, column 1: JSON has no comments"),
         ("{'timeout': 3}", "straight double quotes"),
         ('{"log_only": True}', "JSON spells these"),
@@ -97,7 +103,7 @@ def test_a_file_as_people_save_it(data):
         ("null", "the top level: expected an object"),
         ("", "the file is empty"),
         pytest.param("[" * 100000, "nested deeper", id="deep"),
-        pytest.param(" " * CONFIG_LIMIT + "{}", "larger than the limit of 1 MiB", id="large"),
+        pytest.param(" " * SIZE_LIMIT + "{}", "larger than the limit of 1 MiB", id="large"),
     ],
 )
 def test_a_mistake_is_placed_and_explained(text, message):
@@ -117,7 +123,8 @@ json_values = st.recursive(
 
 
 @given(
-    st.binary() | st.dictionaries(st.sampled_from(KEYS), json_values, max_size=2).map(json.dumps)
+    st.binary()
+    | st.dictionaries(st.sampled_from(top_level_keys()), json_values, max_size=2).map(json.dumps)
 )
 def test_any_file_gives_settings_or_a_config_error(data):
     try:
@@ -140,22 +147,22 @@ def test_the_first_override_of_each_resource_wins():
         }
     )
     assert chosen.overrides == {"gpu_mem": 2**30, "spec": 3}
-    assert "os" not in chosen.resources()
-    assert "spec_min" in chosen.resources()
+    assert "os" not in chosen.published()
+    assert "spec_min" in chosen.published()
 
 
 def test_what_follows_a_null_override_is_left_alone_too():
-    names = settings(overrides={"node": {"gpu_mem": None}}).resources()
+    names = settings(overrides={"node": {"gpu_mem": None}}).published()
     assert not {"gpu_mem", "gpu_mem_min"} & set(names)
 
 
 def test_forms_that_the_incumbent_or_a_person_might_use():
     assert settings(spec={"": 1}).spec == settings(spec={"^node[0-9]{1,3}$": 1}).spec == 1
-    assert settings(cgroup_exclude_hosts="a, node1").excluded_cgroups == ["all"]
+    assert settings(cgroup_exclude_hosts="a, node1").has_no_cgroups
 
 
 def test_the_config_for_large_sites_keeps_the_main_selections():
-    kept = Config((PROJECT / "config/large_site.json").read_bytes()).resources()
+    kept = Config((PROJECT / "config/large_site.json").read_bytes()).published()
     assert set(kept) >= {"gpu_cap", "gpu_mem", "gpu_mem_min", "cuda_min", "cpu_arch", "os"}
     assert "cpu_flag" not in kept
 
@@ -172,7 +179,9 @@ def test_the_config_for_large_sites_keeps_the_main_selections():
 )
 def test_a_glob_or_a_node_set_gets_a_warning(pattern, meant):
     warning = f"only_hosts: {pattern} is read as a regular expression; did you mean {meant}?"
-    assert Config(json.dumps({"only_hosts": pattern}).encode()).warnings == [warning] * bool(meant)
+    assert warnings_of(Config(json.dumps({"only_hosts": pattern}).encode())) == [warning] * bool(
+        meant
+    )
 
 
 def test_a_node_set_that_is_no_pattern_gets_the_same_advice():
@@ -181,7 +190,7 @@ def test_a_node_set_that_is_no_pattern_gets_the_same_advice():
 
 
 def hidden(**keys):
-    return [each.partition(",")[0] for each in Config(json.dumps(keys).encode()).warnings]
+    return [each.partition(",")[0] for each in warnings_of(Config(json.dumps(keys).encode()))]
 
 
 @pytest.mark.parametrize(

@@ -80,13 +80,13 @@ def test_a_name_that_cannot_be(keys, cause):
     ],
 )
 def test_who_gets_a_new_name(novelty, keys, kept, probe):
-    resource = Config(json.dumps(keys).encode(), kept).resources().get("novelty")
+    resource = Config(json.dumps(keys).encode(), kept).published().get("novelty")
     assert (resource and resource.probe) == probe
 
 
 def test_a_site_that_keeps_a_new_name_can_have_ours_too(novelty):
-    resources = config(custom={"novelty": OWN}, rename={"novelty": "fresh"}).resources()
-    assert (resources["novelty"].origin, resources["fresh"].origin) == ("", "novelty")
+    resources = config(custom={"novelty": OWN}, rename={"novelty": "fresh"}).published()
+    assert (resources["novelty"].id, resources["fresh"].id) == ("custom.novelty", "novelty")
 
 
 def test_the_hook_leaves_a_kept_name_alone(novelty, mom):

@@ -13,8 +13,8 @@ OWN = {"type": "string", "file": "/etc/own"}
 
 def published(**keys):
     config = Config(json.dumps(keys).encode())
-    assert config.for_host("node1").resources().keys() <= config.resources().keys()
-    return set(config.resources()) - {"discovery_errors"}
+    assert config.for_host("node1").published().keys() <= config.published().keys()
+    return set(config.published()) - {"discovery_errors"}
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_an_empty_list_publishes_nothing_and_a_slip_is_named():
 
 @pytest.mark.parametrize("preset", ["gpu_cap_only", "large_site"])
 def test_a_later_release_adds_nothing_to_a_preset(novelty, preset):
-    assert "novelty" not in Config((PROJECT / f"config/{preset}.json").read_bytes()).resources()
+    assert "novelty" not in Config((PROJECT / f"config/{preset}.json").read_bytes()).published()
 
 
 @pytest.mark.parametrize("name", ["os", "spec", "gpu_mem"])

@@ -37,8 +37,8 @@ def test_the_manuals_probe_needs_one_module_and_one_registration(package, tmp_pa
     (package / "probes/scratch.py").write_text(source)
     edit(
         package / "discovery/catalogue.py",
-        "_SUBJECTS = (",
-        "from ..probes import scratch\n_SUBJECTS = (scratch, ",
+        "_QUICK = (",
+        "from ..probes import scratch\n_QUICK = (scratch, ",
     )
     note = write_tree(tmp_path, {"note": "xfs"}) / "note"
     config = write_config(tmp_path / "config", scratch_note=str(note))

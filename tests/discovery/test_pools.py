@@ -1,10 +1,12 @@
 """Which counter each card and slice is in, and what the host then publishes."""
 
 import json
+import tarfile
 
 import pytest
 
 from res_discovery.config.file import Config
+from res_discovery.config.warnings import warnings_of
 from res_discovery.system.errors import ConfigError
 
 from ..probes.gpu.test_gpu_sysfs import GIB, NODES, node
@@ -119,7 +121,7 @@ def test_mistakes(gpu, error):
 
 def test_a_condition_that_can_never_hold_gets_a_warning():
     gpu = {"assign": True, "pools": {**POOLS, "big": {"gpu_model": "A100"}}}
-    (warning,) = Config(json.dumps({"gpu": gpu}).encode()).warnings
+    (warning,) = warnings_of(Config(json.dumps({"gpu": gpu}).encode()))
     assert warning.startswith("gpu.pools.big.gpu_model: no host can have A100")
 
 
@@ -137,7 +139,8 @@ def test_a_capture_replays_the_pools_and_names_no_other_host(tmp_path, driver):
         json.loads(cli("show", "--root", path, "--json").stdout)["resources"] == live["resources"]
     )
     assert (live["resources"]["nt4"], "counted in nt4" in replayed.stdout) == (1, True)
-    assert b"secret" not in Config((tmp_path / "c").read_bytes()).excerpt("gpu7")
+    with tarfile.open(path) as archive:
+        assert b"secret" not in archive.extractfile("res-discovery/config.json").read()
 
 
 @pytest.mark.parametrize(
@@ -151,5 +154,5 @@ def test_a_capture_replays_the_pools_and_names_no_other_host(tmp_path, driver):
     ],
 )
 def test_what_is_probably_not_meant(gpu, warning):
-    (found,) = Config(json.dumps({"gpu": {"assign": True, **gpu}}).encode()).warnings
+    (found,) = warnings_of(Config(json.dumps({"gpu": {"assign": True, **gpu}}).encode()))
     assert found.startswith(warning)

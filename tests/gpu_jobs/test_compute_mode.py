@@ -2,7 +2,7 @@
 
 import pytest
 
-from res_discovery.discovery.settings import Settings
+from res_discovery.config import Config
 from res_discovery.gpu_jobs import compute_mode
 from res_discovery.gpu_jobs.cgroups_record import job_gpus
 from res_discovery.gpu_jobs.records import Record, Records
@@ -18,7 +18,7 @@ UUIDS = [f"GPU-00000000-0000-0000-0000-{n:012}" for n in range(2)]
 def host(tmp_path, driver, each_driver):
     class Host:
         records = Records(str(tmp_path), "node1")
-        settings = Settings(timeout=2, **driver.config)
+        settings = Config({"timeout": 2, "gpu": driver.config}).shared
 
         def apply(self, job, mode, started=1, gpus=UUIDS):
             compute_mode.apply(

@@ -243,7 +243,7 @@ def test_a_host_that_could_fence_gives_no_gpu_while_it_cannot(host, period, monk
             raise ProbeError("it is not writable")
         return True
 
-    monkeypatch.setattr("res_discovery.probes.fence._can_fence", can_fence)
+    monkeypatch.setattr("res_discovery.discovery.gpu_assign._can_fence", can_fence)
     period()
     assert period() == (2, "None")
     host.can_fence = False

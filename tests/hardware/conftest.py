@@ -5,8 +5,6 @@ import os
 
 import pytest
 
-from res_discovery.model.gpus import Unit
-
 from ..support import cli
 from . import driver, smi
 
@@ -60,10 +58,10 @@ def units():
     with driver.helper() as call:
         outcome = call(driver.find_gpus)
     assert outcome.devices, f"no card answers: {outcome.status} {outcome.detail}"
-    cards = [card for card in outcome.devices if card["vendor"] != "intel"]
+    cards = [card.gpu for card in outcome.devices if card.gpu.vendor != "intel"]
     if not cards:
         pytest.skip("Intel's GPUs are not given to jobs")
-    assert [card["address"] for card in cards if not card["can_be_given"]] == []
-    if not any(card["units"] for card in cards):
+    assert [card.address for card in cards if not card.can_be_given] == []
+    if not any(card.units for card in cards):
         pytest.skip("every card is in MIG mode with no slices")
-    return {card["address"]: [Unit(*each) for each in card["units"]] for card in cards}
+    return {card.address: card.units for card in cards}

@@ -6,6 +6,7 @@ import time
 
 from res_discovery.config.file import Config
 from res_discovery.discovery import runner
+from res_discovery.discovery.catalogue import PROBES
 from res_discovery.host.live import Host
 from res_discovery.probes.gpu import readings
 
@@ -22,7 +23,7 @@ def helper():
 def find_gpus():
     host = Host()
     host.identifies, host.deadline = True, time.monotonic() + SECONDS / 2
-    return runner.find_gpus(host, Config().for_host("node"), "")
+    return runner.run_probe(PROBES["gpu"], host, Config().for_host("node"))
 
 
 def take(names):

@@ -5,7 +5,7 @@ import marshal
 
 import pytest
 
-from res_discovery.health.fault_debounce import FaultHistory, TrackedFault
+from res_discovery.health.debounce import FaultHistory, TrackedFault
 from res_discovery.hook import one_run
 from res_discovery.host import Host
 from res_discovery.model.faults import Fault

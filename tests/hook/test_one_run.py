@@ -7,7 +7,7 @@ import pytest
 
 from res_discovery import BUILD, hook
 from res_discovery.discovery.catalogue import CATALOGUE
-from res_discovery.hook import one_run, state
+from res_discovery.hook import delivery, one_run, state
 from res_discovery.model.site_facts import SiteFacts
 from res_discovery.system import supervisor
 
@@ -134,7 +134,7 @@ def test_startup_a_new_config_or_release_and_refresh_publish_everything(mom, mon
         lambda: mom.configure(timeout=14),
         lambda: monkeypatch.setattr(one_run, "BUILD", "another"),
         (mom.home / "mom_priv/hooks/res_discovery.HK").touch,
-        lambda: monkeypatch.setattr(one_run, "refresh_slot", lambda *_: 12345),
+        lambda: monkeypatch.setattr(delivery, "refresh_slot", lambda *_: 12345),
     ):
         change()
         done = mom.run()
@@ -168,7 +168,7 @@ def test_the_stamp_names_the_script_and_the_config_that_have_run(mom, keys):
 def test_hosts_that_boot_together_do_not_refresh_together(monkeypatch):
     def slots(now):
         monkeypatch.setattr(state.time, "time", lambda: now)
-        return [state.refresh_slot(f"node{n:05}", 3600) for n in range(3000)]
+        return [delivery.refresh_slot(f"node{n:05}", 3600) for n in range(3000)]
 
     periods = [slots(1_800_000_000 + 120 * n) for n in range(31)]
     refreshes = Counter()
@@ -291,7 +291,7 @@ def test_an_indirect_value_that_the_mom_shows_is_never_overwritten(mom):
     assert [mom.run().values for _ in range(3)] == [{}] * 3
 
 
-def test_one_deadline_covers_the_config_the_probes_and_the_question(mom, monkeypatch):
+def test_one_deadline_covers_the_probes_and_the_question(mom, monkeypatch):
     deadlines, run_tasks = [], supervisor.run_tasks
 
     def watched(tasks, deadline):
@@ -300,8 +300,8 @@ def test_one_deadline_covers_the_config_the_probes_and_the_question(mom, monkeyp
 
     monkeypatch.setattr(supervisor, "run_tasks", watched)
     mom.run()
-    of_config, of_probes, of_question = deadlines
-    assert of_config == of_probes >= of_question
+    of_probes, of_question = deadlines
+    assert of_probes >= of_question
 
 
 def test_a_run_that_cannot_save_its_state_sends_everything(gpu_mom, driver, monkeypatch):

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from res_discovery.config.file import Config
+from res_discovery.config.warnings import warnings_of
 from res_discovery.system.errors import ConfigError
 
 from ..standins.gpus import A100, T4
@@ -206,17 +207,17 @@ def test_a_value_of_the_wrong_type_is_refused():
     ],
 )
 def test_a_condition_that_can_never_hold_is_pointed_out(condition, warning):
-    found = config(**own({"if": condition, "then": "x"})).warnings
+    found = warnings_of(config(**own({"if": condition, "then": "x"})))
     assert [warning in each for each in found] == [True] * bool(warning), found
 
 
 def test_that_goes_for_expect_too_but_not_for_what_an_override_gives():
     keys = own({"then": "A100"})
-    (found,) = config(expect={".": {"word": "a100"}}, **keys).warnings
+    (found,) = warnings_of(config(expect={".": {"word": "a100"}}, **keys))
     assert "did you mean A100?" in found
     keys = {"expect": {".": {"gpu_model": "A100"}}}
-    assert len(config(**keys).warnings) == 1
-    assert config(overrides={"^a": {"gpu_model": "A100"}}, **keys).warnings == []
+    assert len(warnings_of(config(**keys))) == 1
+    assert warnings_of(config(overrides={"^a": {"gpu_model": "A100"}}, **keys)) == []
 
 
 @pytest.mark.parametrize(
@@ -237,12 +238,12 @@ def test_that_goes_for_expect_too_but_not_for_what_an_override_gives():
 )
 def test_a_rule_that_an_earlier_one_hides(wide, narrow):
     rules = [{"if": wide, "then": "a"}, {"if": narrow, "then": "b"}]
-    (found,) = config(**own(*rules)).warnings
+    (found,) = warnings_of(config(**own(*rules)))
     assert found.startswith("custom.word.rules[1]: rules[0] hides it")
-    assert config(**own(*rules[::-1])).warnings == []
-    assert config(**own(*rules, kind="string_array")).warnings == []
-    assert config(**own({**rules[0], "unless": {"cpus": 8}}, rules[1])).warnings == []
-    (found,) = config(**own({"if": narrow, "unless": wide, "then": "a"})).warnings
+    assert warnings_of(config(**own(*rules[::-1]))) == []
+    assert warnings_of(config(**own(*rules, kind="string_array"))) == []
+    assert warnings_of(config(**own({**rules[0], "unless": {"cpus": 8}}, rules[1]))) == []
+    (found,) = warnings_of(config(**own({"if": narrow, "unless": wide, "then": "a"})))
     assert "it never applies" in found
 
 
@@ -268,7 +269,7 @@ def test_show_says_which_rules_applied_and_a_capture_replays_them(tmp_path, driv
 
 @pytest.mark.parametrize("text", ["a100|h100", "!v100", "a*"])
 def test_an_operator_in_a_condition_is_explained(text):
-    warnings = config(**own({"if": {"gpu_model": text}, "then": "x"})).warnings
+    warnings = warnings_of(config(**own({"if": {"gpu_model": text}, "then": "x"})))
     assert 'for OR give a list of conditions, for NOT "unless"' in warnings[-1]
     assert "did you mean" not in "".join(warnings)
 
@@ -299,4 +300,4 @@ def test_a_value_in_the_config_keeps_its_spelling(show, word):
     found = show(**keys)["resources"]
     assert (found["one"], found["rack"], found["list"]) == (word, word, [word])
     assert found["node_faults"] is None
-    assert Config(keys).warnings == []
+    assert warnings_of(Config(keys)) == []

@@ -77,7 +77,7 @@ def test_any_bytes(mom, tmp_path, monkeypatch, contents):
         for path, (data, whole) in contents.items()
     }
     root = write_tree(tmp_path / "root", files)
-    monkeypatch.setattr(one_run, "Host", lambda _: NoisyHost(str(root)))
+    monkeypatch.setattr(one_run, "Host", lambda *_: NoisyHost(str(root)))
     custom = {f"file_{kind}": {"type": kind, "file": "/etc/site"} for kind in KINDS}
     custom["command"] = {"type": "string", "command": ["x"]}
     mom.define(**{name: source["type"] for name, source in custom.items()})

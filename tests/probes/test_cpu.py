@@ -1,7 +1,8 @@
 import pytest
 
+from res_discovery.config.schema import Settings
+from res_discovery.discovery.catalogue import PROBES
 from res_discovery.discovery.runner import run_probe
-from res_discovery.discovery.settings import Settings
 from res_discovery.host.live import Host
 from res_discovery.probes import cpu_targets, cpuinfo, microarchitecture
 from res_discovery.probes.cpu_model import model_name
@@ -79,7 +80,7 @@ def test_the_fallback_runs_once_a_boot(monkeypatch):
     monkeypatch.setattr(cpuinfo, "_run_library", lambda: calls.append(1) or {"model name": ["A 1"]})
     host = WithoutCpuinfo()
     for host.boot in ("first", "first", "second"):
-        assert run_probe("cpu_model", host, Settings()).values == {"cpu_model": "a_1"}
+        assert run_probe(PROBES["cpu_model"], host, Settings()).values == {"cpu_model": "a_1"}
     assert len(calls) == 2
 
 

@@ -7,7 +7,6 @@ from typing import Iterator, List
 from ...health.words import explain
 from ...pbs import nodes, server
 from ...pbs.node_sets import compact, few
-from ...probes.custom import SOURCES
 from ..command import FINDING, SUCCESS, Result
 from ..local import this_host
 from ..wording import as_config_lines, count
@@ -23,7 +22,7 @@ def run(arguments: argparse.Namespace) -> Result:
     settings = this_host.site_config(arguments.config).shared
     names, cluster = profiles.SiteNames(settings), nodes.fold(server.read_vnodes(arguments.source))
     hosts = profiles.profiles(cluster, names)
-    mounts = [name for name, source in settings[SOURCES].items() if "mounted" in source]
+    mounts = [name for name, source in settings.custom.items() if "mounted" in source]
     drafts = expectations.draft(cluster, hosts, names, list(map(names.to_catalogue, mounts)))
     silent = [host.name for host in hosts if not host.reports]
     failing = [

@@ -5,9 +5,9 @@ import statistics
 from collections import Counter
 from typing import Dict, Iterator, List, NamedTuple, Set, Tuple, Union
 
+from ...config import patterns
 from ...health.judge import missing_gpus, shortfall
-from ...model import patterns
-from ...model.faults import CPUS, MEMORY
+from ...model.resources import CPUS, MEMORY, Resource
 from ...model.values import BOOLEAN, GIB, LONG, SIZE
 from ...pbs import node_sets
 from ...pbs.nodes import Node
@@ -50,7 +50,7 @@ def draft(
 
 def _faults(have: Dict[str, int], wanted: Dict[str, int], names: SiteNames) -> Iterator[str]:
     for key in (key for key in wanted if key in have):
-        detail = shortfall(key, _KINDS.get(key, BOOLEAN), have[key], wanted[key])
+        detail = shortfall(Resource(key, _KINDS.get(key, BOOLEAN), id=key), have[key], wanted[key])
         if detail:
             yield f"{names.to_server(key)}.{detail}"
 

@@ -5,12 +5,11 @@ import contextlib
 import json
 from typing import Any, Dict, Iterator, List
 
-from ...config import strict_json
+from ...config import writing
+from ...config.field import nearest
 from ...config.file import Config
-from ...model.field import nearest
 from ...pbs import nodes, server
 from ...pbs.node_sets import few
-from ...probes.custom import SOURCES
 from ...system.errors import CommandError
 from ..command import FINDING, SUCCESS, Result, as_json
 from ..local import this_host
@@ -53,18 +52,18 @@ def run(arguments: argparse.Namespace) -> Result:
     }
     is_odd = document["disagree"] or document["unexplained"] or document["warnings"]
     # With the rest of the site's config, so that installing the draft loses nothing.
-    rest = config.changed_keys()
+    rest = writing.changed_keys(config)
     entries = []
     for name, source in (rest.pop("custom", None) or {}).items():
         if name not in document["custom"]:
-            entries.append(f"{json.dumps(name)}: {strict_json.dumps(source)}")
+            entries.append(f"{json.dumps(name)}: {writing.dumps(source)}")
     lines = as_config_lines("custom", [*entries, *_entries(lessons, fleet)], rest)
     return Result(document, lines, FINDING if is_odd else SUCCESS)
 
 
 def _as_json(source: Dict[str, Any]) -> Any:
     """An installed rule's whole numbers are numbers again. Others stay text, as 12.10 must."""
-    return json.loads(strict_json.dumps(source), parse_float=str)
+    return json.loads(writing.dumps(source), parse_float=str)
 
 
 def _known(names: List[str], columns: Columns) -> List[str]:
@@ -75,7 +74,8 @@ def _known(names: List[str], columns: Columns) -> List[str]:
 
 
 def _installed_kind(name: str, config: Config) -> str:
-    return str(config.shared[SOURCES].get(name, {}).get("type", ""))
+    source = config.shared.custom.get(name)
+    return source.kind if source else ""
 
 
 def _kind(name: str, columns: Columns) -> str:
@@ -124,6 +124,6 @@ def _remark(text: str) -> str:
 def _entry(name: str, source: Dict[str, Any]) -> str:
     """Writes an entry of `custom`, with a line for each rule."""
     others = {key: value for key, value in source.items() if key != "rules"}
-    start = strict_json.dumps(others)[:-1]
-    lines = ",".join(f"\n  {strict_json.dumps(rule)}" for rule in source["rules"])
+    start = writing.dumps(others)[:-1]
+    lines = ",".join(f"\n  {writing.dumps(rule)}" for rule in source["rules"])
     return f'{json.dumps(name)}: {start}, "rules": [{lines}]}}'

@@ -3,23 +3,20 @@
 import json
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
-from ...config import strict_json
+from ...config import custom, field, writing
+from ...config.field import Field
 from ...config.file import Config
-from ...model import site_rules, values
-from ...model.faults import MEASURED
-from ...model.field import Field
-from ...model.resources import Resource
+from ...config.warnings import warnings_of
+from ...model import conditions, values
+from ...model.conditions import HOSTNAME
+from ...model.resources import MEASURED, Resource
 from ...pbs.nodes import Node
-from ...probes import custom_config
-from ...probes.custom import SOURCES
-from ...probes.rules_config import HOSTNAME
 from ...requests import spelling
 from ...system.errors import CommandError, ConfigError
 from . import learning, rule_inputs, traits, wordless
 from .expectations import host_pattern
 from .learning import Hardware, Rule
 from .profiles import BLANK, grouped
-from .rule_inputs import key_of
 
 _OF_HARDWARE = {"exists", "disk_type", "capacity"}  # Among the sources of `custom`.
 _TRIAL_NAME = "learnt_resource"
@@ -59,22 +56,21 @@ class Fleet:
         self, nodes: List[Node], config: Config, types: Dict[str, str], names: List[str]
     ) -> None:
         self.config, settings = config, config.shared
-        own = [k for k, source in settings[SOURCES].items() if source.keys() & _OF_HARDWARE]
+        own = [k for k, source in settings.custom.items() if source.way in _OF_HARDWARE]
         whole = rule_inputs.published_whole(settings, types)
         # An installed rule may read more than a learnt one does.
         self.all_facts = {node.name: rule_inputs.on_server(node, whole) for node in nodes}
         published = {
             name: each
             for name, each in whole.items()
-            if (each.origin in (*traits.FACTS, "gpu_mem") or name in own) and name not in names
+            if (each.id in (*traits.FACTS, "gpu_mem") or name in own) and name not in names
         }
         published = {k: each for k, each in published.items() if not _is_hand_set(each, nodes)}
         facts = {node.name: rule_inputs.on_server(node, published) for node in nodes}
         facts = {host: each for host, each in facts.items() if each.keys() - MEASURED.keys()}
         if not facts:
             raise CommandError("no host has values from the hook yet; install it first")
-        readable = {key_of(each): each for each in settings.all_resources().values()}
-        readable.update((name, Resource(name, kind)) for name, kind in MEASURED.items())
+        readable = settings.names.by_id
         counts = grouped((key, host) for host in facts for key in facts[host] if key != "gpu_mem")
         known = {k: readable[k] for k, hosts in counts.items() if 2 * len(hosts) >= len(facts)}
         self.facts = {host: each for host, each in facts.items() if each.keys() >= known.keys()}
@@ -94,7 +90,7 @@ class Fleet:
         installed = self._installed(name)
         if installed:
             source = self._extended(installed, rules, words_of)
-            explained += self.config.resources()[name].rule_words or ()
+            explained += self.config.published()[name].rule_words or ()
         given = self._applied(source, words_of)
         disagree = {
             host: Disagreement(host, name, texts[host] or None, ",".join(given[host]) or None)
@@ -114,9 +110,9 @@ class Fleet:
 
     def _installed(self, name: str) -> Optional[Dict[str, Any]]:
         """Gives the config's entry for the resource, as it is written, if that has rules."""
-        if "rules" not in self.config.shared[SOURCES].get(name, ()):
+        if name not in self.config.shared.custom or not self.config.shared.custom[name].rules:
             return None
-        entry = self.config.changed_keys()["custom"][name]
+        entry = writing.changed_keys(self.config)["custom"][name]
         return {**entry, "rules": [item.value for item in Field(entry["rules"]).items()]}
 
     def _extended(
@@ -137,7 +133,7 @@ class Fleet:
         return {**installed, "rules": installed["rules"] + added}
 
     def _with(self, name: str, source: Dict[str, Any]) -> Config:
-        tree = strict_json.loads(self.config.data)
+        tree = field.parse(self.config.data).value
         tree["custom"] = {**(tree.get("custom") or {}), name: source}
         return Config(tree)
 
@@ -148,20 +144,19 @@ class Fleet:
         if not source["rules"]:
             return {host: [] for host in words_of}
         settings = self._with(_TRIAL_NAME, source).shared
-        read, resources = settings[SOURCES][_TRIAL_NAME], settings.all_resources()
-        keys = {
-            name: key_of(resources[name]) if name in resources else name for name in read["inputs"]
-        }
+        read = {_TRIAL_NAME: settings.custom[_TRIAL_NAME]}
+        rules = read[_TRIAL_NAME].rules
+        assert rules
         reads_names = HOSTNAME in json.dumps(source["rules"])
-        verdicts: Dict[str, site_rules.Verdict] = {}
+        verdicts: Dict[str, conditions.Verdict] = {}
         found = {}
         for host, node in self.nodes.items():
             facts = self.all_facts[host]
-            inputs = {name: facts[key] for name, key in keys.items() if key in facts}
+            inputs = {key: facts[key] for key in rules.inputs if key in facts}
             case = host if reads_names else str(inputs)
             if case not in verdicts:
-                here = custom_config.for_host(read, node.natural().name) if reads_names else read
-                verdicts[case] = site_rules.apply(here, inputs)
+                here = custom.for_host(read, node.natural().name) if reads_names else read
+                verdicts[case] = (here[_TRIAL_NAME].rules or rules).apply(inputs)
             text = values.to_text(source["type"], verdicts[case].value)
             found[host] = _words(source["type"], text) if verdicts[case].is_sure else words_of[host]
         return found
@@ -179,8 +174,8 @@ class Fleet:
             config = self._with(name, source)
         except ConfigError as error:
             return lesson._replace(source={**source, "rules": []}, warnings=[str(error)])
-        earlier = self.config.warnings
-        warnings = [warning for warning in config.warnings if warning not in earlier]
+        earlier = warnings_of(self.config)
+        warnings = [warning for warning in warnings_of(config) if warning not in earlier]
         if self._installed(name):
             models = {host: facts.get("gpu_model", "") for host, facts in self.facts.items()}
             gaps = wordless.models(config.shared, name, models, given)
@@ -190,10 +185,10 @@ class Fleet:
 
 def _is_hand_set(resource: Resource, nodes: List[Node]) -> bool:
     """Without the config, a site's own `gpu_model=A100` would pass for the hook's."""
-    if resource.origin not in ("gpu_model", "cpu_arch", "gpu_cap"):
+    if resource.id not in ("gpu_model", "cpu_arch", "gpu_cap"):
         return False
     texts = {node.natural().value(resource.name) for node in nodes} - BLANK
-    return any(spelling.check(resource.origin, text.split(",")[-1]) for text in texts)
+    return any(spelling.check(resource.id, text.split(",")[-1]) for text in texts)
 
 
 def hand_set(node: Node, name: str) -> str:

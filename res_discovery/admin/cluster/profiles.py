@@ -3,15 +3,13 @@
 import re
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
 
+from ...config.schema import Settings
 from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...discovery.settings import Settings
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import ERRORS, STAMP
 from ...pbs.nodes import Node, Vnode
 from ...pbs.server import Listing
-from ...probes.custom import SOURCES
-from ...probes.gpu.keys import POOLS
 from . import pool_guess
 
 _Key = TypeVar("_Key")
@@ -29,17 +27,21 @@ class SiteNames:
         defined: Optional[Listing] = None,
     ) -> None:
         settings = settings or Settings()
-        self._outward = settings.names()
-        self._ruled = {name for name, each in settings.resources().items() if each.rule_words}
-        self._ruled_by_gpus = {
-            k for k, source in settings[SOURCES].items() if source.get("of_gpus")
+        self._outward = {
+            key: settings.names.name_of(key) or "hook:" + key
+            for key in (*CATALOGUE, "ngpus")
+            if settings.names.name_of(key) or key in map(str.lower, settings.custom)
         }
-        self._custom = list(settings[SOURCES])
+        self._ruled = {name for name, each in settings.published().items() if each.rule_words}
+        self._ruled_by_gpus = {
+            k for k, each in settings.names.by_name.items() if each.rules_read_gpus
+        }
+        self._custom = list(settings.custom)
         self._inward = {
             **{name: _SITE_PREFIX + name for name in CATALOGUE},
             **{name: origin for origin, name in self._outward.items()},
         }
-        self.pools = list(settings[POOLS]) or pool_guess.among(
+        self.pools = list(settings.gpu.pools) or pool_guess.among(
             nodes, self.to_server("gpu_count"), self._is_sites_own, defined or {}
         )
 

@@ -3,36 +3,27 @@
 import functools
 from typing import Dict
 
+from ...config.schema import Settings
 from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...discovery.settings import Settings
 from ...model import values
-from ...model.faults import CPUS, MEMORY
-from ...model.resources import ERRORS, WHOLE_AS_STRING, Resource
+from ...model.resources import CPUS, ERRORS, MEMORY, WHOLE_AS_STRING, Resource
 from ...pbs.nodes import Node
 from .profiles import total
 
-# The text of each value that is known, by `key_of`.
+# The text of each value that is known, by id.
 Facts = Dict[str, str]
 _MINIMUMS = {name: source for name, (source, _) in DERIVED.items() if name in CATALOGUE}
-
-
-def key_of(resource: Resource) -> str:
-    """Names a fact whatever the site calls it, such as `gpu_model`, `custom.rack` or `mem`."""
-    is_a_pool = resource.probe == "gpu" and not resource.origin
-    return (
-        "pool." + resource.name if is_a_pool else resource.origin or resource.probe or resource.name
-    )
 
 
 def published_whole(settings: Settings, types: Dict[str, str]) -> Dict[str, Resource]:
     """Leaves out each array that the server has only the first element of."""
 
     def is_cut(name: str, resource: Resource) -> bool:
-        is_single = name in settings.single_value or types.get(name.lower()) == values.STRING
-        is_whole = resource.kind != values.ARRAY or resource.origin in WHOLE_AS_STRING
+        is_single = resource.id in settings.single_value or types.get(name.lower()) == values.STRING
+        is_whole = resource.kind != values.ARRAY or resource.id in WHOLE_AS_STRING
         return is_single and not is_whole
 
-    return {k: each for k, each in settings.resources().items() if not is_cut(k, each)}
+    return {k: each for k, each in settings.published().items() if not is_cut(k, each)}
 
 
 def on_server(node: Node, published: Dict[str, Resource]) -> Facts:
@@ -40,7 +31,7 @@ def on_server(node: Node, published: Dict[str, Resource]) -> Facts:
     natural = node.natural()
     troubled = natural.value(ERRORS).split(",")
     facts = {
-        key_of(each): natural.available[name]
+        each.id: natural.available[name]
         for name, each in published.items()
         if name in natural.available and each.probe not in troubled
     }

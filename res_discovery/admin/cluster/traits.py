@@ -9,7 +9,7 @@ import re
 from typing import Any, Dict, FrozenSet, List, NamedTuple, Set, Tuple
 
 from ...model.conditions import MEMORY_TOLERANCE
-from ...model.faults import CPUS, MEMORY
+from ...model.resources import CPUS, MEMORY
 from ...model.values import GIB
 from .profiles import amount, headline
 

@@ -34,7 +34,7 @@ def record(
             continue
         names = {*backup.hosts_behind.get(node.name, ()), *ownership.resources_of(old, node)}
         if live and new and not live.is_ours():
-            names.update(live.seems_to_set(new.shared.all_resources()))
+            names.update(live.seems_to_set(new.shared.names.by_name))
         behind[node.name] = sorted(names - ownership.resources_of(new, node).keys())
     backup.hosts_behind = behind
 

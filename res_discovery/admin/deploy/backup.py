@@ -7,7 +7,7 @@ from typing import Any, Dict, List, Optional
 
 from ...pbs import paths, server
 from ...system.errors import CommandError
-from ...system.site_files import replace_keeping_owner
+from ...system.files import replace_file
 from .hooks import Hook
 
 FORMAT = 1
@@ -93,9 +93,9 @@ class Backup:
             "config": _pack(self.config),
         }
         os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
-        replace_keeping_owner(self.path, json.dumps(document, indent=1).encode())
+        replace_file(self.path, json.dumps(document, indent=1).encode(), in_place=True)
         if self.config:
-            replace_keeping_owner(last_config_path(), self.config)
+            replace_file(last_config_path(), self.config, in_place=True)
 
     def retire(self) -> None:
         """The next `install` starts a new backup. This one stays beside it."""

@@ -4,13 +4,12 @@ import shlex
 import time
 from typing import Iterator, List, Tuple
 
+from ...config.schema import GpuSettings
 from ...health import words
 from ...model.resources import ERRORS
 from ...pbs import policy, server
 from ...pbs.node_sets import compact
 from ...pbs.nodes import Node
-from ...probes.cgroups import EXCLUDED
-from ...probes.gpu.keys import ASSIGN, EXCLUDE, USAGE
 from ..cluster.profiles import Profile
 from ..wording import abridge
 from . import cgroups_hook, gpu_assign, hooks, job_hooks, ownership, suspension
@@ -50,7 +49,7 @@ def _clashes_with(cgroups: cgroups_hook.CgroupsHook, now: Situation) -> Iterator
     )
     yield verdict(
         "gpu.exclude",
-        shared if now.config.shared[EXCLUDE] else [],
+        shared if now.config.shared.gpu.exclude else [],
         f"{cgroups.name} and this hook see the same GPUs",
         f"{cgroups.name} still gives jobs the excluded GPUs; hide those from the driver instead",
         now.edit_config("remove gpu.exclude"),
@@ -61,7 +60,7 @@ def _clashes_with(cgroups: cgroups_hook.CgroupsHook, now: Situation) -> Iterator
         if "v2" in controllers and cgroups.on(node).runs() and not cgroups.knows_v2():
             v2_only.append(host.name)
         elif "memory" in controllers and cgroups.on(node).controls("memsw"):
-            hidden = now.config.for_host(node.natural().name)[EXCLUDED]
+            hidden = now.config.for_host(node.natural().name).hidden_cgroups
             no_swap += [] if "memsw" in (*controllers, *hidden) else [host.name]
     yield verdict(
         "cgroup v2",
@@ -80,9 +79,11 @@ def _clashes_with(cgroups: cgroups_hook.CgroupsHook, now: Situation) -> Iterator
 
 
 def gpu_records(now: Situation) -> Iterator[Check]:
-    assigns = now.config.shared[ASSIGN]
+    assigns = now.config.shared.gpu.assign
     if job_hooks.installed(now.hooks) != job_hooks.ALL:
-        for key in (key for key in (ASSIGN, USAGE) if now.config.shared[key]):
+        for key in (
+            key for key in (GpuSettings.assign, GpuSettings.usage) if now.config.shared[key]
+        ):
             detail = f"{key.path} does nothing without the job hooks"
             yield Check("jobs' GPUs", FAIL, detail, [f"{INSTALL} --job-hooks"])
         return

@@ -8,7 +8,8 @@ from typing import Dict, Iterator, List
 
 from ... import __version__
 from ...bundle import builder
-from ...config import order
+from ...config.schema import Settings
+from ...config.warnings import hidden_patterns, warnings_of
 from ...model.faults import FAULTS
 from ...model.resources import ERRORS, INSTALLATION, JOB_RESOURCES, USAGE_RESOURCES, Resource
 from ...pbs import definitions, sched_config
@@ -41,9 +42,9 @@ def discovery_hook(now: Situation) -> Iterator[Check]:
         again = f"{INSTALL} --config {shlex.quote(now.last_config)}  # the last one installed"
         fix = [export, again, f"# then mend {path}, and install that"]
     yield verdict("config", now.config_error, "valid", now.config_error, fix)
-    for warning in now.config.warnings:
+    for warning in warnings_of(now.config):
         yield Check("config", WARN, warning, now.edit_config("mend that"))
-    for hidden in order.hidden_patterns(now.config, [node.natural().name for node in now.nodes]):
+    for hidden in hidden_patterns(now.config, [node.natural().name for node in now.nodes]):
         yield Check("config", FAIL, hidden, now.edit_config("mend that"))
     name = builder.read_site(now.hook.script).installation
     if name and installation.on_server()[:1] != [name]:
@@ -51,7 +52,7 @@ def discovery_hook(now: Situation) -> Iterator[Check]:
         yield Check("installation", FAIL, detail, [INSTALL])
     if now.config.shared.log_only:
         yield Check("log_only", WARN, _trial(now), now.edit_config("remove log_only"))
-    for name, shared in hooks.rivals(now.hooks, now.config.resources()).items():
+    for name, shared in hooks.rivals(now.hooks, now.config.published()).items():
         detail = f"{name} seems to set {abridge(shared)} too"
         yield Check("other hooks", FAIL, detail, _part_rivals(name, now.hooks[name], shared))
 
@@ -59,7 +60,7 @@ def discovery_hook(now: Situation) -> Iterator[Check]:
 def _trial(now: Situation) -> str:
     """What the end of the trial would overwrite."""
     ended = copy.copy(now.config)
-    ended.shared = ended.shared._replace(log_only=False)
+    ended.shared = ended.shared.with_value(Settings.log_only, False)
     found = ownership.without(ownership.written_values(now.nodes, ended), now.backup.left_behind)
     places = [
         f"{name} on {few([vnode for vnodes in texts.values() for vnode in vnodes])}"
@@ -129,7 +130,7 @@ def hook_checks(title: str, live: Hook, wanted: Hook, install: str) -> Iterator[
 
 
 def resources(now: Situation) -> Iterator[Check]:
-    wanted = [*now.config.resources().values(), INSTALLATION]
+    wanted = [*now.config.published().values(), INSTALLATION]
     if job_hooks.installed(now.hooks) == job_hooks.ALL:
         wanted += JOB_RESOURCES.values()
         usage = gpu_usage.names(now.config, now.hooks, now.definitions)
@@ -145,14 +146,18 @@ def resources(now: Situation) -> Iterator[Check]:
 
 def _type(now: Situation, resource: Resource) -> Iterator[Check]:
     name, found = resource.name, now.definitions[resource.name.lower()]
-    problem = definitions.type_problem(resource, found, name in now.config.shared.single_value)
+    problem = definitions.type_problem(
+        resource, found, resource.id in now.config.shared.single_value
+    )
     if not problem:
         return
     holders = [v.name for node in now.nodes for v in node.vnodes if name in v.available]
     if holders and (found.get("type"), resource.kind) not in definitions.WIDENINGS:
         problem += f", and the values on {few(holders)} would not survive a change of type"
-        renaming = f'add "rename": {{"{resource.origin}": "host_{name}"}}'
-        fix = now.edit_config(renaming if resource.origin else f"give {name} another name")
+        renaming = f'add "rename": {{"{resource.id}": "host_{name}"}}'
+        fix = now.edit_config(
+            renaming if not resource.is_sites_own() else f"give {name} another name"
+        )
     elif name in JOB_RESOURCES:
         fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {definitions.RESTART}"]
     else:
@@ -178,7 +183,7 @@ def schedulers(now: Situation) -> Iterator[Check]:
         if scheduler.running and not scheduler.pid():
             fix = [f"# on {scheduler.host}, check that {scheduler.path} is the same as here"]
             yield Check(title, WARN, "runs on another host; the file here is checked", fix)
-        missing = sched_config.missing(scheduler.text, now.config.resources())
+        missing = sched_config.missing(scheduler.text, now.config.published())
         bad = f"ignores requests for {abridge(missing)}: not on its `resources:` line"
         yield verdict(title, missing, "heeds every resource", bad, [INSTALL])
 

@@ -98,7 +98,7 @@ class Wait:
 
     def outcome(self, before: List[Vnode], definitions: server.Listing) -> Preview:
         """Compares the values that the hook can set, as they were and as they are."""
-        resources, old = self.config.shared.all_resources(), {each.name: each for each in before}
+        resources, old = self.config.shared.names.by_name, {each.name: each for each in before}
         changes: Changes = {
             vnode.name: {k: vnode.available.get(k) for k in resources}
             for vnode in self.vnodes

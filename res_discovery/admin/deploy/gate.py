@@ -5,7 +5,6 @@ from typing import Any, Dict, List, Optional
 
 from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
-from ...discovery.settings import DISPLACED
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.values import NEUTRAL
 from ...pbs import job_changes, node_sets, scheduling, server, workload
@@ -29,7 +28,7 @@ _ROUNDS_OF_FREEING = 2
 
 def in_force(config: Optional[Config], backup: Backup) -> str:
     """The name that it goes by, if it is on. A default for a name of the site's own is no gate."""
-    names = [backup.gate, config.shared.names().get(DEGRADED) if config else ""]
+    names = [backup.gate, config.shared.names.name_of(DEGRADED) if config else ""]
     attributes = [each for _, each in server.qstat("-B")]
     ours = (
         k for k in names if k and any(a.get(f"default_chunk.{k}") == "False" for a in attributes)
@@ -38,26 +37,28 @@ def in_force(config: Optional[Config], backup: Backup) -> str:
 
 
 def name_under(config: Config) -> str:
-    name = config.shared.names().get(DEGRADED)
-    if not name or name.startswith(DISPLACED):
+    name = config.shared.names.name_of(DEGRADED)
+    if not name:
         rename = f'"rename": {{"{DEGRADED}": "host_{DEGRADED}"}}'
         raise CommandError(f"the site has a {DEGRADED} of its own; for the gate, add {rename}")
-    if name not in config.resources():
+    if name not in config.published():
         raise CommandError(f"the gate needs {name}, which the config disables; or give --no-gate")
     return name
 
 
 def gpu_name(config: Optional[Config]) -> str:
     """Gives the site's name for `gpu_degraded`, even if this config does not publish it."""
-    return config.shared.names().get(GPU_DEGRADED, "") if config else ""
+    return config.shared.names.name_of(GPU_DEGRADED) if config else ""
 
 
 def releases(
     cluster: List[Node], own: ownership.Values, old: Optional[Config], new: Optional[Config]
 ) -> Changes:
     """Neutral values for the hosts whose health the hook stops judging. Some may be down."""
-    names = (old or Config()).shared.names()
-    neutral = {names.get(k): NEUTRAL[CATALOGUE[k].kind] for k in (DEGRADED, GPU_DEGRADED, FAULTS)}
+    names = (old or Config()).shared.names
+    neutral = {
+        names.name_of(k): NEUTRAL[CATALOGUE[k].kind] for k in (DEGRADED, GPU_DEGRADED, FAULTS)
+    }
     left = ownership.without(own, ownership.written_values(cluster, new))
     changes: Changes = defaultdict(dict)
     for vnode in (vnode for node in cluster for vnode in node.vnodes):
@@ -65,8 +66,8 @@ def releases(
             if name in neutral and text == vnode.available.get(name) != neutral[name]:
                 changes[vnode.name][name] = neutral[name]
     # Where `degraded` takes over from `gpu_degraded`, the host must not be free until it says so.
-    written, whole = ownership.written_values(cluster, new), names.get(DEGRADED, "")
-    for name in (k for k in changes if names.get(GPU_DEGRADED) in changes[k]):
+    written, whole = ownership.written_values(cluster, new), names.name_of(DEGRADED)
+    for name in (k for k in changes if names.name_of(GPU_DEGRADED) in changes[k]):
         changes[name].update({whole: "True"} if whole in written.get(name, {}) else {})
     return dict(changes)
 

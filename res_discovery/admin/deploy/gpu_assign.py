@@ -6,7 +6,6 @@ from ...config.file import Config
 from ...pbs import server
 from ...pbs.node_sets import few
 from ...pbs.nodes import Node
-from ...probes.gpu.keys import ASSIGN, POOLS
 from ...system.errors import CommandError
 from . import cgroups_hook, ownership
 from .hooks import Hook
@@ -26,7 +25,7 @@ class Givers(NamedTuple):
 def find(cluster: List[Node], config: Config) -> Givers:
     def assigns(node: Node) -> bool:
         settings = ownership.settings_on(config, node)
-        return settings[ASSIGN] and settings.is_active()
+        return settings.gpu.assign and settings.is_active()
 
     theirs = [node.name for node in cluster if node.cgroups_gives_gpus]
     return Givers([node.name for node in cluster if assigns(node)], theirs)
@@ -37,8 +36,8 @@ def require_own_gpus_for_pools(cluster: List[Node], config: Config, live: Dict[s
 
     def has_pools(node: Node) -> bool:
         settings = config.for_host(node.natural().name)
-        applies = any(rule["if"] for pool in settings[POOLS].values() for rule in pool["rules"])
-        has_no_gpus = node.natural().available.get(settings.names()["gpu_count"]) == "0"
+        applies = any(rule.when for pool in settings.gpu.pools.values() for rule in pool.rules)
+        has_no_gpus = node.natural().available.get(settings.names.name_of("gpu_count")) == "0"
         return applies and settings.is_active() and not has_no_gpus
 
     hosts = [node.name for node in cluster if node.cgroups_gives_gpus and has_pools(node)]
@@ -52,7 +51,7 @@ def require_own_gpus_for_pools(cluster: List[Node], config: Config, live: Dict[s
 
 def emptied_pools(cluster: List[Node], old: Optional[Config], new: Config) -> Changes:
     """Gives 0 for each pool that the hook has counted, and that the new config lacks."""
-    removed = old.shared[POOLS].keys() - new.shared.all_resources().keys() if old else set()
+    removed = old.shared.gpu.pools.keys() - new.shared.names.by_name.keys() if old else set()
     written = ownership.written_values(cluster, old) if removed else {}
     return {vnode: dict.fromkeys(removed & texts.keys(), "0") for vnode, texts in written.items()}
 

@@ -5,7 +5,6 @@ from typing import Dict, Iterator, List
 from ...config.file import Config
 from ...model.resources import USAGE_RESOURCES
 from ...pbs import server
-from ...probes.gpu.keys import USAGE
 from . import hooks
 from .hooks import Hook
 
@@ -17,7 +16,7 @@ def left_to_the_site(
     found = {}
     for name, resource in USAGE_RESOURCES.items():
         kind = defined.get(name, {}).get("type", resource.kind)
-        if name in map(str.lower, config.shared.all_resources()):
+        if name in map(str.lower, config.shared.names.by_name):
             found[name] = "the config has a resource of that name"
         elif kind != resource.kind:
             found[name] = f"it is defined as a {kind}, not a {resource.kind}"
@@ -29,12 +28,12 @@ def left_to_the_site(
 
 def names(config: Config, live: Dict[str, Hook], defined: server.Listing) -> List[str]:
     """Gives those that the job hooks are to set."""
-    theirs = left_to_the_site(config, live, defined) if config.shared[USAGE] else USAGE_RESOURCES
+    theirs = left_to_the_site(config, live, defined) if config.shared.gpu.usage else USAGE_RESOURCES
     return [name for name in USAGE_RESOURCES if name not in theirs]
 
 
 def notes(config: Config, live: Dict[str, Hook], defined: server.Listing) -> Iterator[str]:
-    if not config.shared[USAGE]:
+    if not config.shared.gpu.usage:
         return
     for name, how in left_to_the_site(config, live, defined).items():
         yield f"gpu.usage leaves {name} alone: {how}"

@@ -53,7 +53,7 @@ def the_gate(now: Situation) -> Iterator[Check]:
             yield Check("gate", WARN, detail, fix)
         return
     yield Check("gate", OK, f"on, and holds {count(len(degraded), 'host')} back from jobs")
-    if now.gate != now.names.to_server(DEGRADED) or now.gate not in now.config.resources():
+    if now.gate != now.names.to_server(DEGRADED) or now.gate not in now.config.published():
         detail = f"it goes by {now.gate}, which the config does not publish"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --no-gate"])
     if GPU_DEGRADED in now.config.shared.health_names() and not job_hooks.installed(now.hooks):

@@ -4,13 +4,12 @@ import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from ...config.file import Config
-from ...discovery.settings import Settings
+from ...config.patterns import matches_host
+from ...config.schema import Settings
 from ...health import judge, words
-from ...health.keys import BLOCK, EXPECT, IGNORE
 from ...model import values
-from ...model.faults import CHECKS, DEGRADED, FAULTS, GPU_DEGRADED, MEASURED, Fault
-from ...model.patterns import matches_host
-from ...model.resources import Resource
+from ...model.faults import CHECKS, DEGRADED, FAULTS, GPU_DEGRADED, Fault
+from ...model.resources import MEASURED, Resource
 from ...pbs.node_sets import few
 from ...pbs.nodes import Node
 from ...system import terminal
@@ -50,7 +49,7 @@ class HoldForecast:
         self.causes = grouped((cause, k) for k in self.added for cause in judged[k].causes)
         self.unknown = grouped((key, k) for k, each in judged.items() for key in each.unknown)
         names = [node.natural().name for node in cluster]
-        patterns = (pattern for pattern, _ in new.rules[EXPECT.setting])
+        patterns = (pattern for pattern, _ in new.by_host(Settings.expect))
         self.unmatched = [k.pattern for k in patterns if not any(matches_host(k, n) for n in names)]
 
     def is_alarming(self) -> bool:
@@ -91,47 +90,63 @@ def _judged(node: Node, old: Optional[Config], new: Config) -> Judged:
     if DEGRADED not in names:
         return Judged([], [], [])
     faults, unknown = _faults(node, old, after)
-    faults = [each for each in faults if not each.is_among(after[IGNORE])]
-    blocking = [each for each in faults if each.blocks(after[BLOCK])]
+    faults = [each for each in faults if not each.is_among(after.health.ignore)]
+    blocking = [each for each in faults if each.blocks(after.health.block)]
     causes = [words.explain(each.element()).what for each in blocking]
     holds = judge.holds(blocking, list(names))
-    for origin in (k for k in (DEGRADED, GPU_DEGRADED) if names.get(k) in after.overrides):
+    for origin in (k for k in (DEGRADED, GPU_DEGRADED) if k in names and k in after.overrides):
         holds = [each for each in holds if each != origin]
-        if after.overrides[names[origin]]:
+        if after.overrides[origin]:
             holds, causes = [*holds, origin], [*causes, f"an override sets {names[origin]}"]
     return Judged(holds, causes, unknown)
 
 
 def _faults(node: Node, old: Optional[Config], after: Settings) -> Tuple[List[Fault], List[str]]:
     """Those that the host reports stand, except where `expect` or its input will change."""
-    before = ownership.settings_on(old, node) if old else Settings(selected=False)
+    before = (
+        ownership.settings_on(old, node)
+        if old
+        else Settings().with_value(Settings.is_included, False)
+    )
     reported = before.health_names().get(FAULTS, "") if before.is_active() else ""
     text = node.natural().value(reported)
-    known = {**{k: Resource(k, kind) for k, kind in MEASURED.items()}, **after.all_resources()}
+    known = after.names.by_id
     same = [
         name
-        for name, wanted in after[EXPECT].items()
-        if text and before[EXPECT].get(name) == wanted
+        for name, wanted in after.expect.items()
+        if text and before.expect.get(name) == wanted
         if before.overrides.get(name) == after.overrides.get(name)
     ]
-    found = (_as_fault(each, known) for each in text.split(",") if each not in BLANK)
-    faults = [each for each in found if not each.is_shortfall or each.check in same]
+    found = (
+        _as_fault(each, {**MEASURED, **after.names.by_name})
+        for each in text.split(",")
+        if each not in BLANK
+    )
+    faults = [
+        each
+        for each in found
+        if not each.is_shortfall or each.check in (known[k].name for k in same)
+    ]
     if not faults:
         faults += _missing_gpus(node, before, after)
-    anew = [name for name in after[EXPECT] if name not in same]
+    anew = [name for name in after.expect if name not in same]
     have = forecast.known_values(node, old, after) if anew else {}
     for name in (name for name in anew if name in have):
         kind = known[name].kind
-        detail = judge.shortfall(name, kind, values.parse(kind, have[name]), after[EXPECT][name])
-        faults += [Fault(name, detail, known[name].probe, is_shortfall=True)] if detail else []
-    return faults, [name for name in anew if name not in have]
+        detail = judge.shortfall(known[name], values.parse(kind, have[name]), after.expect[name])
+        faults += (
+            [Fault(known[name].name, detail, known[name].probe, is_shortfall=True)]
+            if detail
+            else []
+        )
+    return faults, [known[name].name for name in anew if name not in have]
 
 
 def _missing_gpus(node: Node, before: Settings, after: Settings) -> List[Fault]:
-    count = whole_number(node.natural().value(before.names().get("gpu_count", "")))
+    count = whole_number(node.natural().value(before.names.name_of("gpu_count")))
     if not before.is_active():  # Its count has been withdrawn.
         return []
-    if count is None or "ngpus" in after.resources() or "ngpus" in before.resources():
+    if count is None or "ngpus" in after.published() or "ngpus" in before.published():
         return []
     offered = sum(whole_number(vnode.available.get("ngpus")) or 0 for vnode in node.current())
     return judge.missing_gpus(count, offered)

@@ -26,7 +26,7 @@ def within_reach(cluster: List[Node], config: Config) -> Dangers:
         host = node.natural().name
         texts = (text for vnode in node.vnodes for text in vnode.available.values())
         if any(map(is_indirect, texts)) and not config.excludes(host):
-            for vnode, names in ownership.by_vnode(node, config.for_host(host).resources()):
+            for vnode, names in ownership.by_vnode(node, config.for_host(host).published()):
                 for name, text in vnode.available.items():
                     if is_indirect(text) and name.lower() in names:
                         found[name].append(vnode.name)

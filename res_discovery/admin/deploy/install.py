@@ -5,9 +5,11 @@ from collections import defaultdict
 from typing import Any, Dict, List, Optional, Set
 
 from ...bundle import builder
-from ...config import order
-from ...config.file import Config, default_config
-from ...health.keys import GPU_FAULTS_HOLD, GPU_JOBS
+from ...config import warnings as order
+from ...config.file import Config
+from ...config.schema import GPU_JOBS, GpuSettings
+from ...config.warnings import warnings_of
+from ...config.writing import default_config
 from ...model.faults import GPU_DEGRADED
 from ...model.resources import (
     INSTALLATION,
@@ -19,7 +21,6 @@ from ...model.resources import (
 )
 from ...model.site_facts import SiteFacts
 from ...pbs import definitions, sched_config, server, workload
-from ...probes.gpu.keys import ASSIGN, USAGE
 from ...system import terminal
 from ...system.errors import CommandError, ConfigError
 from ..cluster.profiles import BLANK
@@ -217,7 +218,7 @@ class _Installation(Site):
         """A value of these goes with its rule, though the resource stays."""
         if not self.in_force or self.in_force.shared.log_only or self.is_only_a_trial():
             return set()
-        return {name.lower() for name, each in self.in_force.resources().items() if each.rule_words}
+        return {name.lower() for name, each in self.in_force.published().items() if each.rule_words}
 
     def is_only_a_trial(self) -> bool:
         """Under `log_only` no value changes, unless the hook has published some before."""
@@ -249,14 +250,18 @@ class _Installation(Site):
     def wanted_hooks(self) -> Dict[str, Hook]:
         settings = self.config.shared
         hand_set = self.hand_set_values() if settings.log_only else {}
-        holds_gpu_jobs = bool(self.gate.new) and settings[GPU_FAULTS_HOLD] == GPU_JOBS
+        holds_gpu_jobs = bool(self.gate.new) and settings.health.gpu_faults_hold == GPU_JOBS
         has_gate = bool(self.gate.new)
         site = SiteFacts(self.kept, hand_set, has_gate=has_gate, stamps=self.wants_stamps())
         name = site.stamp(builder.build_name(), hooks.importable(self.config))
         which = self.chosen_job_hooks()
         site = site._replace(installation=name + WITH_SUBMIT_HOOK if which else name)
         discovery = hooks.discovery_hook(self.config, self.hook, self.arguments.freq, site)
-        for key in (key for key in (ASSIGN, USAGE) if settings[key] and which != job_hooks.ALL):
+        for key in (
+            key
+            for key in (GpuSettings.assign, GpuSettings.usage)
+            if settings[key] and which != job_hooks.ALL
+        ):
             raise CommandError(f"{key.path} needs the job hooks: give --job-hooks, or remove it")
         if holds_gpu_jobs and not which:
             raise CommandError("to hold only GPU jobs, the gate needs --job-hooks=submit")
@@ -289,14 +294,14 @@ class _Installation(Site):
         """For the hosts to log what they would overwrite."""
         holders: Dict[str, Dict[str, List[str]]] = defaultdict(lambda: defaultdict(list))
         for vnode in (node.natural() for node in self.nodes):
-            for name in sorted(vnode.available.keys() & self.config.resources().keys()):
+            for name in sorted(vnode.available.keys() & self.config.published().keys()):
                 text = self.withdrawal.changes.get(vnode.name, {}).get(name, vnode.available[name])
                 if text and text not in BLANK:
                     holders[name][text].append(vnode.name)
         return {k: {text: " ".join(v) for text, v in found.items()} for k, found in holders.items()}
 
     def plan_changes(self, wanted: Dict[str, Hook]) -> None:
-        plan, resources = self.plan, list(self.config.resources().values())
+        plan, resources = self.plan, list(self.config.published().values())
         node_values.plan_resumption(plan)
         mom_memory.plan_resumption(plan, self.definitions)
         resources.append(INSTALLATION)
@@ -360,13 +365,13 @@ class _Installation(Site):
         added += [each.name for each in new if each.name not in added]
         for resource in (each for each in resources if each not in new):
             found = self.definitions[resource.name.lower()]
-            is_single = resource.name in self.config.shared.single_value
+            is_single = resource.id in self.config.shared.single_value
             of_type = definitions.type_problem(resource, found, is_single)
             for problem in filter(None, [of_type, definitions.flag_problem(resource, found)]):
                 plan.warnings.append(f"{problem}; `res-discovery doctor` has the fix")
 
     def plan_schedulers(self) -> None:
-        defined = {*self.definitions, *map(str.lower, self.config.resources())}
+        defined = {*self.definitions, *map(str.lower, self.config.published())}
         heeded = server_hook.host_resources(self.config, self.backup)
         names = [name for name in heeded if name.lower() in defined]
         for scheduler in {each.path: each for each in self.schedulers}.values():
@@ -390,7 +395,7 @@ class _Installation(Site):
         for certain in (self.unset, self.released, self.emptied, self.withdrawal.changes):
             for vnode, texts in certain.items():
                 changes.setdefault(vnode, {}).update(texts)
-        resources = self.config.resources()
+        resources = self.config.published()
         written_before = ownership.written_values(self.nodes, self.in_force)
         given_up = ownership.without(written_before, self.written)
         also = {name for texts in given_up.values() for name in texts}
@@ -425,7 +430,7 @@ class _Installation(Site):
 
     def warn(self) -> None:
         warnings, settings = self.plan.warnings, self.config.shared
-        warnings += self.config.warnings
+        warnings += warnings_of(self.config)
         if self.hook and self.hook.is_newer():
             warnings.append("this is a downgrade: the hook was from a newer release")
         wanted = settings.kept if settings.publish is None else settings.publish
@@ -434,7 +439,7 @@ class _Installation(Site):
                 f"the site uses the name {name} already, and keeps it; to get the new resource "
                 f'too, add "rename": {{"{name}": "host_{name}"}} to the config'
             )
-        for name, shared in hooks.rivals(self.hooks, self.config.resources()).items():
+        for name, shared in hooks.rivals(self.hooks, self.config.published()).items():
             names = ", ".join(shared)
             warnings.append(f"hook {name} also sets {names}; see `res-discovery doctor`")
         unknown = cyclecloud.lacking(self.hooks, self.config) if self.gate.new else []
@@ -449,7 +454,7 @@ class _Installation(Site):
             warnings.append("\n".join([text, *absent_hosts.STEP]))
 
     def say_who_gives_gpus(self) -> None:
-        if not self.config.shared[ASSIGN] or not self.plan.steps:
+        if not self.config.shared.gpu.assign or not self.plan.steps:
             return
         givers = gpu_assign.find(self.nodes, self.config)
         self.plan.notes.append(givers.describe(cgroups_hook.names(self.hooks, self.nodes)))

@@ -9,7 +9,6 @@ from ...model.resources import EPILOGUE_SECONDS
 from ...model.site_facts import SiteFacts
 from ...pbs.cgroups_config import USUAL_NAME
 from ...pbs.server import Listing
-from ...probes.gpu.keys import ASSIGN, POOLS, USAGE
 from . import cgroups_hook, gpu_usage
 from .backup import Backup
 from .hooks import GPU_END, GPU_START, JOB_HOOKS, SUBMIT, Hook
@@ -64,9 +63,9 @@ def wanted(
     ends = "execjob_end,execjob_abort,execjob_postsuspend,exechost_startup,exechost_periodic"
     # pbs_cgroups kills a job at its epilogue, and PBS takes a job's last figures there.
     is_taken = any("execjob_epilogue" in hook.attributes["event"] for hook in enabled)
-    has_epilogue = is_taken or config.shared[USAGE]
-    assigns = config.shared[ASSIGN]
-    timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if assigns else 0) + config.shared[USAGE]
+    has_epilogue = is_taken or config.shared.gpu.usage
+    assigns = config.shared.gpu.assign
+    timeouts = _TIMEOUTS_A_RUN + (_TIMEOUTS_TO_ASSIGN if assigns else 0) + config.shared.gpu.usage
     alarm = timeouts * math.ceil(config.shared.timeout) + _SPARE_SECONDS
     on_hosts = {**common, "alarm": str(alarm)}
     starts = "execjob_begin,execjob_launch,execjob_preresume"
@@ -79,7 +78,7 @@ def wanted(
         end["event"] = "execjob_epilogue," + ends
         end["alarm"] = str(alarm + EPILOGUE_SECONDS)
     pools, usage = (
-        list(map(str.lower, config.shared[POOLS])),
+        list(map(str.lower, config.shared.gpu.pools)),
         gpu_usage.names(config, live, defined),
     )
     facts = SiteFacts(assigns_gpus=assigns, pools=pools, usage=usage)

@@ -15,8 +15,8 @@ from typing import Collection, List, Set
 
 from ...pbs import paths, server
 from ...pbs.node_sets import few
+from ...system.files import replace_file
 from ...system.progress import Progress
-from ...system.site_files import replace_keeping_owner
 from .plan import Action, Plan
 
 SPARE = "discovery_forget"
@@ -74,7 +74,7 @@ def _definitions() -> str:
 def _write_definitions(text: str) -> None:
     if text != _definitions():
         path = paths.server_definitions(server.private_folder())
-        replace_keeping_owner(path, text.encode("latin-1"))
+        replace_file(path, text.encode("latin-1"), in_place=True)
 
 
 def _read(path: str) -> str:

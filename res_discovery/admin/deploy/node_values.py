@@ -14,8 +14,8 @@ from ...model.values import is_indirect
 from ...pbs import server
 from ...pbs.nodes import Vnode
 from ...system.errors import CommandError
+from ...system.files import replace_file
 from ...system.progress import Progress
-from ...system.site_files import replace_keeping_owner
 from .plan import Action, Plan
 
 # For each vnode, the text that each resource is to have. None unsets it.
@@ -154,7 +154,7 @@ def values_restored_after(holders: List[Vnode], name: str) -> ContextManager[Non
 @contextlib.contextmanager
 def _set_afterwards(values: Changes) -> Iterator[None]:
     os.makedirs(os.path.dirname(journal_path()), 0o700, exist_ok=True)
-    replace_keeping_owner(journal_path(), json.dumps({"values": values}).encode())
+    replace_file(journal_path(), json.dumps({"values": values}).encode(), in_place=True)
     try:
         yield
     finally:
@@ -191,7 +191,7 @@ def _missing(values: Changes, overwrite: bool = True) -> Changes:
 def _run_hook(values: Changes) -> None:
     trigger = journal_path() + ".go"
     types = {name: found.get("type") for name, found in server.definitions().items()}
-    replace_keeping_owner(trigger, json.dumps({"values": values, "types": types}).encode())
+    replace_file(trigger, json.dumps({"values": values, "types": types}).encode(), in_place=True)
     creation = [
         f"create hook {HOOK} enabled=false",
         f"set hook {HOOK} event=periodic",

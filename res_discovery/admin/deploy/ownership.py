@@ -6,15 +6,13 @@ from typing import Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 from ...bundle import builder
 from ...config.file import Config
-from ...discovery.catalogue import CATALOGUE, NGPUS
-from ...discovery.settings import Settings
-from ...model.resources import Resource
+from ...config.schema import Settings
+from ...discovery.catalogue import CATALOGUE, DERIVED
+from ...model.resources import NGPUS, Resource
 from ...model.values import NEUTRAL, NUMBERS, Value, clean_written, is_indirect
 from ...pbs import definitions as definition_rules
 from ...pbs import publication
 from ...pbs.nodes import Node, Vnode
-from ...probes.gpu.keys import ASSIGN
-from ...probes.spec import RATING
 from ...system import terminal
 from ...system.errors import ConfigError
 from .backup import Backup
@@ -47,21 +45,21 @@ def resources_of(config: Optional[Config], node: Node) -> Dict[str, Resource]:
     if not (settings and settings.is_active()):
         return {}
     texts = expected_texts(settings, node.types)
-    return {name: each for name, each in settings.resources().items() if name in texts}
+    return {name: each for name, each in settings.published().items() if name in texts}
 
 
 def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
     """Gives each text that the hook writes, or FOUND where only the host knows it."""
     fixed, unplaced, texts = fixed_values(settings), settings.unplaced(), {}
-    for name, resource in settings.resources().items():
+    for name, resource in settings.published().items():
         defined = types.get(name.lower(), resource.kind)  # `install` defines what is missing.
-        if name in fixed:
+        if resource.id in fixed:
             value, is_single = (
-                clean_written(resource.kind, fixed[name]),
-                name in settings.single_value,
+                clean_written(resource.kind, fixed[resource.id]),
+                resource.id in settings.single_value,
             )
             texts[name] = publication.text_of(resource, value, defined, is_single)
-        elif definition_rules.is_compatible(resource.kind, defined) and name not in unplaced:
+        elif definition_rules.is_compatible(resource.kind, defined) and resource.id not in unplaced:
             texts[name] = FOUND
     return {name: text for name, text in texts.items() if text is not None}
 
@@ -69,10 +67,10 @@ def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
 def fixed_values(settings: Settings) -> Dict[str, Value]:
     """Gives the values that the config itself sets."""
     fixed = dict(settings.overrides)
-    if settings[RATING] is not None:
-        fixed.setdefault(settings.names()["spec"], settings[RATING])
-    for name, (source, derive) in settings.derived().items():
-        if source in fixed and not (name == NGPUS.name and settings[ASSIGN]):
+    if settings.spec is not None:
+        fixed.setdefault("spec", settings.spec)
+    for name, (source, derive) in DERIVED.items():
+        if source in fixed and not (name == NGPUS and settings.gpu.assign):
             fixed.setdefault(name, derive(fixed[source]))
     return fixed
 

@@ -11,7 +11,7 @@ _TITLE = "placement"
 
 
 def grouping(now: Situation) -> Iterator[Check]:
-    places = [name for name in now.config.places() if name in now.config.resources()]
+    places = [name for name in now.config.places() if name in now.config.published()]
     by_lower_case = {name.lower(): name for name in places if name.lower() in now.definitions}
     demands = workload.demands(by_lower_case)
     keys = [d.resource for d in demands if d.attribute.endswith(("place", "node_group_key"))]

@@ -6,6 +6,7 @@ Under `log_only` or `only_hosts`, that hook's values would otherwise go stale.
 from typing import Optional, Set
 
 from ...config.file import Config
+from ...config.schema import Settings
 from . import ownership
 from .hooks import DISCOVERY, PREVIOUS, PREVIOUS_MARK, Hook
 from .site import Site
@@ -20,7 +21,7 @@ exec(compile({script!a}, "{name}", "exec"))
 
 def wanted(site: Site, config: Config) -> Optional[Hook]:
     earlier = _running(site)
-    if earlier is None or not (config.shared.log_only or config.only_hosts):
+    if earlier is None or not (config.shared.log_only or config.by_host(Settings.is_included)):
         return None
     taken_over: Set[str] = set()
     for node in site.nodes:

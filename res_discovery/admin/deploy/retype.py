@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 def _retype(name: str, dry_run: bool) -> Result:
     config = ownership.config_in_force(hooks.read_all().get(hooks.DISCOVERY), Backup().config)
-    resource = config.shared.all_resources().get(name) if config else None
+    resource = config.shared.names.by_name.get(name) if config else None
     old = server.definitions().get(name.lower(), {}).get("type")
     if not resource or not old:
         raise CommandError(f"{name} is not a resource that the installed hook has defined")

@@ -43,6 +43,6 @@ def known_consumables(live: Dict[str, Hook]) -> Optional[List[str]]:
 
 def host_resources(config: Config, backup: Backup) -> List[str]:
     """Gives those that a scheduler must heed. A job that asks for a withdrawn one must wait."""
-    names = list(config.resources())
+    names = list(config.published())
     others = {*names, *JOB_RESOURCES, *USAGE_RESOURCES, STAMP.name, INSTALLATION.name}
     return names + [name for name in backup.added_resources if name not in others]

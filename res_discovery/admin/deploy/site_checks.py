@@ -62,7 +62,7 @@ def defaults(now: Situation) -> Iterator[Check]:
         return
     cluster = Columns(now.nodes, server.types_in(now.definitions), now.names)
     of_hosts = {k for k, found in now.definitions.items() if "h" in found.get("flag", "")}
-    ours = {name.lower() for name in now.config.resources()}
+    ours = {name.lower() for name in now.config.published()}
     has_lost_gpus = any("gpu_" in host.get(FAULTS) for host in now.hosts)
     faults = []
     inherited: List[Demand] = []
@@ -89,7 +89,7 @@ def defaults(now: Situation) -> Iterator[Check]:
 def waiting_jobs(now: Situation) -> Iterator[Check]:
     """A value that the hosts have withdrawn leaves a job waiting, and PBS tells nobody."""
     cluster = Columns(now.nodes, server.types_in(now.definitions), now.names)
-    ours = {*now.config.resources(), *now.backup.added_resources}
+    ours = {*now.config.published(), *now.backup.added_resources}
     # A host's hold ends by itself, and has checks of its own.
     ours -= {*now.config.shared.health_names().values(), *JOB_RESOURCES}
     demands = workload.demands({name.lower() for name in ours} & now.definitions.keys())

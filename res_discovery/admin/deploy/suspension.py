@@ -5,7 +5,6 @@ from typing import List, Optional
 from ...config.file import Config
 from ...pbs import consumables, server
 from ...pbs.consumables import ATTRIBUTE
-from ...probes.gpu.keys import ASSIGN
 from ...system import terminal
 from . import server_hook
 from .plan import Action, Plan
@@ -43,7 +42,7 @@ class Change:
         self.known: Optional[List[str]] = None
         # What the site had before, where an empty list stands for none. None if it is untouched.
         self.original = site.backup.released_on_suspend
-        self.keeps_gpus = bool(config and config.shared[ASSIGN])
+        self.keeps_gpus = bool(config and config.shared.gpu.assign)
         if config and self.keeps_gpus:
             self.wanted = self._without_gpus(site, config)
         else:
@@ -52,7 +51,7 @@ class Change:
     def _without_gpus(self, site: Site, config: Config) -> Optional[List[str]]:
         flags = {name: found.get("flag", "") for name, found in site.definitions.items()}
         spellings = {name.lower(): name for name in server.listing("resource")}
-        for name, resource in config.resources().items():
+        for name, resource in config.published().items():
             flags.setdefault(name.lower(), resource.flag)
             spellings.setdefault(name.lower(), name)
         defined = [spellings[name] for name in flags if consumables.is_consumable(flags[name])]

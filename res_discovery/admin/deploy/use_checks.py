@@ -4,13 +4,11 @@ import json
 import re
 from typing import Iterator, List
 
-from ...health.keys import EXPECT
+from ...config.schema import Settings
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ...model.resources import ERRORS
+from ...model.resources import CUSTOM, ERRORS
 from ...pbs import sched_config, workload
 from ...pbs.workload import Demand
-from ...probes.custom import SOURCES
-from ...probes.gpu.keys import POOLS
 from ..wording import count
 from .situation import OK, Check, Situation
 
@@ -36,33 +34,34 @@ def unused(now: Situation) -> Iterator[Check]:
         return
     asked = {demand.resource for demand in demands}
     for scheduler in now.schedulers:  # As in node_sort_key.
-        text = sched_config.remove(scheduler.text or "", now.config.resources())
+        text = sched_config.remove(scheduler.text or "", now.config.published())
         asked.update(re.findall(r"[\w-]+", re.sub("#.*", "", text).lower()))
-    resources = now.config.resources()
+    resources = now.config.published()
     # Of the site's own, one that a condition reads must stay in the config.
-    read = {k for source in now.config.shared[SOURCES].values() for k in source.get("inputs", ())}
-    read.update(name for _, expected in now.config.rules[EXPECT.setting] for name in expected)
-    asked.update(name.lower() for name in read & now.config.shared[SOURCES].keys())
-    pools = now.config.shared[POOLS]
-    asked.update(name.lower() for pool in pools.values() for name in pool["inputs"])
+    settings = now.config.shared
+    read = {k for source in settings.custom.values() if source.rules for k in source.rules.inputs}
+    read.update(name for _, expected in now.config.by_host(Settings.expect) for name in expected)
+    asked.update(name.lower() for name in settings.custom if CUSTOM + name in read)
+    pools = settings.gpu.pools
+    asked.update(settings.names.name_of(k).lower() for pool in pools.values() for k in pool.inputs)
     asked.update(name.lower() for name in (*pools, now.names.to_server("gpu_count")) if pools)
     idle = [name for name in resources if name.lower() not in asked]
-    idle = [name for name in idle if resources[name].origin not in _ALWAYS_USED]
+    idle = [name for name in idle if resources[name].id not in _ALWAYS_USED]
     if not idle:
         yield Check("unused", OK, "some job, default or group uses each resource")
         return
-    kept = [each.origin for k, each in resources.items() if each.origin and k not in idle]
+    kept = [each.id for k, each in resources.items() if not each.is_sites_own() and k not in idle]
     line = f'"publish": {json.dumps([k for k in kept if k not in (ERRORS, GPU_DEGRADED, "ngpus")])}'
     fix = []
-    if any(resources[name].origin for name in idle):
+    if any(not resources[name].is_sites_own() for name in idle):
         fix.append(f"# to spare the scheduler, put this in the config and install it: {line}")
-    own = [name for name in idle if not resources[name].origin]
+    own = [name for name in idle if resources[name].is_sites_own()]
     fix += [f'# you can take {", ".join(own)} out of "custom"'] if own else []
     users = f"no default or group, and none of the server's {count(jobs, 'job')},"
     yield Check("unused", OK, f"{users} uses {', '.join(idle)}", fix)
 
 
 def _finished_jobs_with_a_request(demands: List[Demand], now: Situation) -> int:
-    resources = now.config.resources().items()
-    ours = {name.lower() for name, each in resources if each.origin not in _ALWAYS_USED}
+    resources = now.config.published().items()
+    ours = {name.lower() for name, each in resources if each.id not in _ALWAYS_USED}
     return len({each.owner for each in demands if each.state == "F" and each.resource in ours})

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ...config.warnings import warnings_of
 from ...system.errors import CommandError
 from ...system.terminal import YELLOW, plain, table
 from ..command import Result, load_config
@@ -21,8 +22,10 @@ def run(arguments: argparse.Namespace) -> Result:
     if not path:
         raise CommandError("name the file to check")
     config = load_config(path)
-    names = list(config.resources())
+    names = list(config.published())
     line = f"{plain(path)} is valid, and publishes {count(len(names), 'resource')}."
-    warnings = table([("warning", each) for each in config.warnings], colours={"warning": YELLOW})
-    facts = {"valid": True, "resources": names, "warnings": config.warnings}
+    warnings = table(
+        [("warning", each) for each in warnings_of(config)], colours={"warning": YELLOW}
+    )
+    facts = {"valid": True, "resources": names, "warnings": warnings_of(config)}
     return Result(facts, [line, *warnings])

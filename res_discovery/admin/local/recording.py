@@ -9,6 +9,7 @@ from ...discovery.catalogue import PROBES
 from ...host.captured import answer_path, failure_question, link_question
 from ...host.live import Host
 from ...model.report import FAILED, TIMEOUT, Report
+from ...probes import measures
 from ...system.errors import DriverError, ProbeError, ProbeTimeout
 from ...system.text import system_path
 
@@ -102,7 +103,9 @@ class RecordingHost(Host):
 
 def _scrub(path: str, data: bytes) -> bytes:
     """Drops the lines that no probe uses, if this file has some that identify the machine."""
-    rules = (rule for probe in PROBES.values() for rule in probe.kept_lines.items())
+    rules = list(measures.KEPT_LINES.items())
+    for probe in PROBES.values():
+        rules += probe.kept_lines.items()
     wanted = "|".join(lines for paths, lines in rules if re.fullmatch(paths, path))
     if not wanted:
         return data

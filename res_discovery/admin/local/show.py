@@ -4,7 +4,7 @@ import argparse
 import itertools
 import json
 import time
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Iterator, List, Optional
 
 from ...config.file import Config
 from ...discovery import runner
@@ -12,6 +12,7 @@ from ...health.words import explain
 from ...hook.logbook import shorten
 from ...host.captured import EXTRAS, CapturedHost
 from ...host.live import Host
+from ...model.gpus import FoundGpu
 from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
 from ...model.resources import Resource
 from ...model.values import Value, to_text
@@ -57,7 +58,7 @@ def _captured_config(host: Host, path: Optional[str]) -> Config:
 
 def _show(host: Host, name: str, config: Config) -> Result:
     started = time.monotonic()
-    settings = config.for_host_in_time(name, started)
+    settings = config.for_host(name)
     settings = this_host.as_defined(settings) if host.live else settings
     report = runner.discover(host, settings, started=started)
     lines = describe(report, config)
@@ -70,7 +71,10 @@ def _show(host: Host, name: str, config: Config) -> Result:
 
 
 def describe(report: Report, config: Optional[Config] = None) -> List[str]:
-    values = [(name, _brief(report.resources[name], each)) for name, each in report.values.items()]
+    values = []
+    for resource_id, value in report.values.items():
+        resource = report.resources[resource_id]
+        values.append((resource.name, _brief(resource, value)))
     lines = section("Resources", values)[1:]
     if report.rules and config:
         lines += section("Rules that applied", _rule_rows(report, config))
@@ -91,28 +95,32 @@ def _brief(resource: Resource, value: Value) -> str:
     if resource.is_place and value is None:
         return "(not known, so not set)"
     text = to_text(resource.kind, value)
-    return shorten(text, limit=50) if resource.origin.endswith("_min") else text
+    return shorten(text, limit=50) if resource.id.endswith("_min") else text
 
 
 def _rule_rows(report: Report, config: Config) -> Iterator[List[str]]:
-    for name, numbers in report.rules.items():
+    for resource_id, numbers in report.rules.items():
+        name = config.shared.names.by_id[resource_id].name
         written = config.rules_as_written(name)
-        yield from ([name, f"rules[{n}]", json.dumps(written[n])] for n in numbers)
-        yield from [] if numbers else [[name, "none", ""]]
+        for number in numbers:
+            yield [name, f"rules[{number}]", json.dumps(written[number])]
+        if not numbers:
+            yield [name, "none", ""]
 
 
-def _gpu_row(gpu: Dict[str, Any]) -> List[str]:
-    model = gpu["name"] or "unknown"
-    if gpu["slices_mib"] is not None:
-        named = itertools.zip_longest(gpu["profiles"], gpu["slices_mib"])
+def _gpu_row(card: FoundGpu) -> List[str]:
+    gpu = card.gpu
+    model = gpu.name or "unknown"
+    if gpu.slices_mib is not None:
+        named = itertools.zip_longest(gpu.profiles, gpu.slices_mib)
         sizes = ", ".join(profile or f"{size}mb" for profile, size in named)
         model += f"; slices: {sizes or 'none, so it is not usable'}"
-    if gpu.get("counted_in"):
-        model += "; counted in " + ", ".join(each or "none" for each in gpu["counted_in"])
-    if gpu["excluded"]:
+    if card.counted_in:
+        model += "; counted in " + ", ".join(counter or "none" for counter in card.counted_in)
+    if card.excluded:
         model += "; excluded"
-    elif not gpu["usable"] and gpu["slices_mib"] != []:
+    elif not card.usable and gpu.slices_mib != []:
         model += "; not usable"
-    memory = f"{gpu['memory_mib']}mb" if gpu["memory_mib"] else None
-    cells = (gpu["address"], memory, gpu["numa_node"], gpu["local_cpus"], model)
+    memory = f"{gpu.memory_mib}mb" if gpu.memory_mib else None
+    cells = (gpu.address, memory, card.numa_node, card.local_cpus, model)
     return ["-" if cell is None else str(cell) for cell in cells]

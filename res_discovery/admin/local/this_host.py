@@ -7,16 +7,14 @@ from typing import Any, Callable, Dict, Iterator, Optional
 
 from ...bundle import builder
 from ...config.file import Config
-from ...discovery.settings import Settings
+from ...config.schema import Settings
 from ...gpu_jobs import gpu_duty
 from ...hook import state
-from ...hook.state import Probing
 from ...host.live import Host
+from ...model.resources import ByName
 from ...model.site_facts import SiteFacts
 from ...model.values import ARRAY, STRING
-from ...pbs import conf as pbs_conf
 from ...pbs import definitions, host_name, paths
-from ...probes.gpu.keys import ASSIGN
 from ...server import record
 from ...system.errors import ConfigError
 from ...system.files import is_trusted
@@ -24,7 +22,7 @@ from ..command import load_config
 
 
 def host() -> Host:
-    live = Host(pbs_conf.load())
+    live = Host(paths.load_conf())
     live.memory = hooks_memory()
     return live
 
@@ -34,7 +32,7 @@ def hooks_memory() -> Dict[str, Any]:
     private = _with_the_hook(paths.mom_priv)
     if not private:
         return {}
-    return state.peek(private, _mom_name()).part(Probing).without_caches().probe_memory
+    return state.peek(private, _mom_name()).probing.without_caches().probe_memory
 
 
 def values_before_faults() -> record.Values:
@@ -48,7 +46,7 @@ def moms_environment() -> Iterator[None]:
     """Within it, this process has the variables that the MoM gives its hooks."""
     before = dict(os.environ)
     with contextlib.suppress(KeyError, OSError):  # No PBS here.
-        path = paths.mom_environment(pbs_conf.load())
+        path = paths.mom_environment(paths.load_conf())
         text = Host().read(path) if is_trusted(path) else None
         os.environ.update(re.findall(r"(?m)^(\w+)=([^\0\n]*)$", text or ""))
     try:
@@ -61,12 +59,14 @@ def moms_environment() -> Iterator[None]:
 def as_defined(settings: Settings) -> Settings:
     """With what the site's definitions and its cgroups hook change about them."""
     private = _with_the_hook(paths.mom_priv)
-    if private and settings[ASSIGN]:
+    if private and settings.gpu.assign:
         settings = gpu_duty.settled(settings, private, _mom_name())
-    types = definitions.read(paths.mom_definitions(private)) if private else {}
-    arrays = [k for k, each in settings.resources().items() if each.kind == ARRAY]
-    plain = [k for k in arrays if types.get(k.lower()) == STRING]
-    return settings._replace(single_value=settings.single_value + plain)
+    types = definitions.read(paths.mom_definitions(private)) if private else ByName[str]()
+    single = list(settings.single_value)
+    for resource in settings.published().values():
+        if resource.kind == ARRAY and types.get(resource.name) == STRING:
+            single.append(resource.id)
+    return settings.with_value(Settings.single_value, single)
 
 
 def name() -> str:
@@ -76,7 +76,7 @@ def name() -> str:
 
 
 def _mom_name() -> str:
-    return pbs_conf.load().get("PBS_MOM_NODE_NAME") or os.uname().nodename.split(".")[0]
+    return paths.load_conf().get("PBS_MOM_NODE_NAME") or os.uname().nodename.split(".")[0]
 
 
 def config(path: Optional[str]) -> Config:
@@ -96,7 +96,7 @@ def site_config(path: Optional[str]) -> Config:
 
 def _with_the_hook(*choices: Callable[[Dict[str, str]], str]) -> Optional[str]:
     """The first of PBS's private folders in which we may read the hook's config."""
-    conf = pbs_conf.load()
+    conf = paths.load_conf()
     folders = [choice(conf) for choice in choices] if "PBS_HOME" in conf else []
     return next((f for f in folders if os.access(paths.hook_file(f, "CF"), os.R_OK)), None)
 

@@ -1,16 +1,13 @@
 """Finds GPUs. Each vendor's back end returns records, and `naming` turns them into resources."""
 
-from ...health.keys import IGNORE
 from ...model.minimums import cuda_versions, gpu_memories
 from ...model.values import ARRAY, BOOLEAN, LONG, SIZE, STRING
-from .. import Finding, Host, Options, Probe, Resource
-from ..search_path import SEARCH_PATH
+from .. import Finding, Host, Probe, Resource, Settings
 from . import expected_cards, pci
-from .keys import ASSIGN, EXCLUDE, NVML_LIBRARY, POOLS
 from .vendors import VENDORS, Vendor
 
 
-def discover(host: Host, settings: Options) -> Finding:
+def discover(host: Host, settings: Settings) -> Finding:
     on_bus = pci.scan(host)
     expected = expected_cards.expected(host, on_bus)
     surveys = []
@@ -29,12 +26,14 @@ def discover(host: Host, settings: Options) -> Finding:
 
     answered = [pci.Device(g.vendor, g.address, g.name, None) for s in surveys for g in s.gpus]
     expected_cards.remember(host, expected + answered)
-    finding = naming.conclude(surveys, settings[EXCLUDE], host, settings[IGNORE], settings[ASSIGN])
+    finding = naming.conclude(
+        surveys, settings.gpu.exclude, host, settings.health.ignore, settings.gpu.assign
+    )
     return finding._replace(remark="; ".join(filter(None, [finding.remark, remark])))
 
 
-def _has_a_sign(vendor: Vendor, host: Host, settings: Options) -> bool:
-    if vendor.forced_by and settings[vendor.forced_by]:
+def _has_a_sign(vendor: Vendor, host: Host, settings: Settings) -> bool:
+    if vendor.name == "nvidia" and settings.gpu.nvml_library:
         return True
     return host.has_answer(vendor.name) or any(map(host.exists, vendor.signs))
 
@@ -72,8 +71,6 @@ PROBE = Probe(
             is_place=True,
         ),
     ],
-    keys=[EXCLUDE, NVML_LIBRARY, SEARCH_PATH, IGNORE, ASSIGN, POOLS],
-    runs_with=ASSIGN,
     kept_lines={
         r".*/uevent": r"DRIVER=",
         **{path: lines for vendor in VENDORS for path, lines in vendor.kept_lines.items()},

@@ -2,11 +2,11 @@
 
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey, Unit
-from ...model.key import Options
 from ...model.values import GIB, MIB
 from ...system.errors import DriverError
 from ...system.hints import Dict, List, Optional, Tuple
 from ...system.text import whole_number
+from .. import Settings
 from . import pci
 from .models import model_names
 
@@ -39,7 +39,7 @@ ASLEEP = ("suspending", "suspended", "resuming")
 Properties = Dict[str, int]
 
 
-def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
+def survey(host: Host, settings: Settings, devices: List[pci.Device]) -> Survey:
     if host.exists(_NODES):
         gpus = _from_kfd(host, devices)
     elif any(device.driver for device in devices):
@@ -152,7 +152,7 @@ def _card(host: Host, address: str, nodes: Dict[str, Properties]) -> Gpu:
         slices_mib=[size // MIB for size in sizes] if len(nodes) > 1 else None,
         health=_health(host, device),
         can_be_given=all(node.get("drm_render_minor") for node in nodes.values()),
-        units=[tuple(unit._replace(is_slice=len(units) > 1)) for unit in units],
+        units=[unit._replace(is_slice=len(units) > 1) for unit in units],
     )
 
 

@@ -4,15 +4,15 @@ import sys
 
 from ...host.live import Host
 from ...model.gpus import Survey
-from ...model.key import Options
 from ...system.errors import DriverError, ProbeError, ProbeTimeout
 from ...system.hints import List
+from .. import Settings
 from . import expected_cards, pci
 from .pci import Device
 
 
 def take(
-    vendor: str, host: Host, settings: Options, on_bus: List[Device], expected: List[Device]
+    vendor: str, host: Host, settings: Settings, on_bus: List[Device], expected: List[Device]
 ) -> Survey:
     module = f"{__package__}.{vendor}"
     __import__(module)

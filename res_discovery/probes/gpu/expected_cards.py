@@ -1,10 +1,9 @@
 """A host's expected cards are those on its bus, and those that it had earlier in this boot."""
 
 from ...host.live import Host
-from ...model.key import Options
 from ...system.hints import TYPE_CHECKING, Any, Dict, List
+from .. import Settings
 from . import pci
-from .keys import EXCLUDE
 from .pci import Device
 
 if TYPE_CHECKING:
@@ -58,13 +57,15 @@ def expected(host: Host, on_bus: List[Device]) -> List[Device]:
     return list(cards.values())
 
 
-def not_excluded(cards: List[Device], settings: Options) -> List[Device]:
-    if not cards or not settings[EXCLUDE]:
+def not_excluded(cards: List[Device], settings: Settings) -> List[Device]:
+    if not cards or not settings.gpu.exclude:
         return cards
     from .models import is_excluded
 
-    return [card for card in cards if not is_excluded(settings[EXCLUDE], card.address, card.name)]
+    return [
+        card for card in cards if not is_excluded(settings.gpu.exclude, card.address, card.name)
+    ]
 
 
-def has_cards(host: Host, settings: Options) -> bool:
+def has_cards(host: Host, settings: Settings) -> bool:
     return bool(not_excluded(expected(host, pci.scan(host)), settings))

@@ -2,15 +2,15 @@
 
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
-from ...model.key import Options
 from ...model.values import MIB
 from ...system.hints import List
+from .. import Settings
 from . import pci
 
 _MOST_TILES = 4
 
 
-def survey(host: Host, settings: Options, devices: List[pci.Device]) -> Survey:
+def survey(host: Host, settings: Settings, devices: List[pci.Device]) -> Survey:
     return Survey([_card(host, device) for device in devices if _works(host, device)])
 
 

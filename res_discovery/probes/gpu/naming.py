@@ -1,14 +1,12 @@
 """Turns GPU records into resources. PBS chooses which GPU a job gets, so a host advertises only
 what all of its GPUs satisfy."""
 
-from ...health import gpu_faults
 from ...host.live import Host
-from ...model.gpus import Gpu, Survey
+from ...model.gpus import FoundGpu, Gpu, Survey
 from ...model.values import MIB, Value
-from ...system.hints import Any, Dict, Iterable, List, Optional, Sequence
+from ...system.hints import Dict, Iterable, List, Optional, Sequence
 from .. import Finding
-from . import capability, expected_cards, pci
-from .keys import CARDS, GIVABLE
+from . import capability, expected_cards, faults, pci
 from .models import is_excluded, model_names, with_profile
 from .vendors import TARGET_PREFIXES, VENDORS
 
@@ -19,10 +17,8 @@ def conclude(
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
     gpus = expected_cards.with_widest_link(host, gpus)
     wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
-    usable = [gpu for gpu in wanted if gpu_faults.is_usable(gpu, ignored)]
-    of_cards = [fault for gpu in wanted for fault in gpu_faults.faults(gpu, ignored, wanted)]
-    cards = [gpu for gpu in usable if gpu.parts()]
-    givable = [part for gpu in cards if gpu.can_be_given for part in gpu.parts()]
+    usable = [gpu for gpu in wanted if faults.is_usable(gpu, ignored)]
+    of_cards = [fault for gpu in wanted for fault in faults.faults(gpu, ignored, wanted)]
     problems = [problem for survey in surveys for problem in survey.problems]
     return Finding(
         values=resources(usable),
@@ -31,7 +27,6 @@ def conclude(
         devices=[_describe(host, gpu, gpu not in wanted, gpu in usable) for gpu in gpus],
         faults=[fault for survey in surveys for fault in survey.faults]
         + [(fault.check, fault.detail) for fault in of_cards],
-        facts={GIVABLE: {"ngpus": len(givable)}, CARDS: list(map(tuple, cards))} if cards else {},
     )
 
 
@@ -101,11 +96,10 @@ def _capabilities(gpus: Sequence[Gpu]) -> List[str]:
     return [common] if common and common.startswith(TARGET_PREFIXES) else []
 
 
-def _describe(host: Host, gpu: Gpu, excluded: bool, is_sound: bool) -> Dict[str, Any]:
+def _describe(host: Host, gpu: Gpu, excluded: bool, is_sound: bool) -> FoundGpu:
     folder = f"{pci.DEVICES}/{gpu.address}"
-    hidden = () if host.identifies else ("can_be_given", "units")
-    return dict(
-        {name: value for name, value in gpu._asdict().items() if name not in hidden},
+    return FoundGpu(
+        gpu,
         numa_node=host.read_number(folder + "/numa_node"),
         local_cpus=host.read(folder + "/local_cpulist"),
         excluded=excluded,

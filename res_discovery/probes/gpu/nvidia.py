@@ -4,18 +4,17 @@ import stat
 
 from ...host.live import Host
 from ...model.gpus import Gpu, Survey
-from ...model.key import Options
 from ...system.errors import DriverError
 from ...system.hints import Any, Dict, List, Optional
+from .. import Settings
 from ..search_path import find_program
 from . import nvml
-from .keys import NVML_LIBRARY
 from .pci import Device
 
 _NO_ANSWERS = "this tree has no answers of NVIDIA's driver, so its cards' health is not known"
 
 
-def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
+def survey(host: Host, settings: Settings, devices: List[Device]) -> Survey:
     def ask_driver() -> Dict[str, Any]:
         found = _ask_driver(host, settings, expected=bool(devices))
         gpus = [gpu._asdict() for gpu in found.gpus]
@@ -25,7 +24,7 @@ def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
         return {"gpus": gpus, "problems": found.problems, "faults": faults}
 
     answer: Optional[Dict[str, Any]] = host.ask("nvidia", ask_driver)
-    if answer is None and settings[NVML_LIBRARY]:
+    if answer is None and settings.gpu.nvml_library:
         answer = ask_driver()  # A library named in the config is always tried.
     if answer is None:
         return Survey(_listed_by_kernel(host, devices), remark=_NO_ANSWERS)
@@ -33,10 +32,10 @@ def survey(host: Host, settings: Options, devices: List[Device]) -> Survey:
     return Survey([Gpu(**fields) for fields in answer["gpus"]], answer["problems"], faults)
 
 
-def _ask_driver(host: Host, settings: Options, expected: bool) -> Survey:
+def _ask_driver(host: Host, settings: Settings, expected: bool) -> Survey:
     try:
         deadline = host.deadline if host.can_wait else 0.0
-        return nvml.survey(settings[NVML_LIBRARY], host.identifies, deadline)
+        return nvml.survey(settings.gpu.nvml_library, host.identifies, deadline)
     except nvml.Unavailable as error:
         program = find_program(host, settings, "nvidia-smi")
         if program and host.live:

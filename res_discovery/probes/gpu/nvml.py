@@ -133,7 +133,7 @@ def _card(nvml: Any, handle: Any, identify: bool) -> Gpu:
         slices_mib=None if slices is None else [_memory_mib(nvml, each[0]) for each in slices],
         profiles=[profile_in(ask(nvml.nvmlDeviceGetName, each[0])) for each in slices or ()],
         can_be_given=has_minor and bool(ask(nvml.nvmlDeviceGetUUID, handle)),
-        units=[tuple(unit) for unit in units],
+        units=units,
         nvlink_domain=nvml_health.domain(nvml, handle),
         health=nvml_health.facts(nvml, handle),
     )

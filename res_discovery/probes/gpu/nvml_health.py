@@ -3,9 +3,9 @@
 import ctypes
 import time
 
-from ...health.gpu_faults import awaits_fabric
 from ...model.gpus import Gpu, domain_name
 from ...system.hints import Any, Callable, Dict, List, Optional, Tuple
+from .faults import awaits_fabric
 
 _INVALID_ARGUMENT, _NOT_SUPPORTED, _GPU_IS_LOST, _RESET_REQUIRED = 2, 3, 15, 16
 _MOST_NVLINKS = 36

@@ -1,24 +1,22 @@
 """Reads the use, memory, energy and faults of some GPUs. It may hang, so only a helper runs it."""
 
-from ...health import gpu_faults
-from ...health.keys import IGNORE
 from ...host.live import Host
 from ...model.faults import Fault
 from ...model.gpus import Gpu, Reading, Unit
-from ...model.key import Options
 from ...system.errors import DriverError
 from ...system.hints import Any, Callable, Dict, Iterable, List, Optional, Tuple
+from .. import Settings
 from . import amd, pci
-from .keys import NVML_LIBRARY
+from . import faults as gpu_faults
 
 _MILLI, _MICRO = 1e-3, 1e-6
 # The MI250X and MI250. Each of a module's two dies is a GPU, and the first has the meter of both.
 _TWO_DIES = (0x7408, 0x740C)
 
 
-def take(host: Host, settings: Options, gpus: List[str]) -> Dict[str, Reading]:
+def take(host: Host, settings: Settings, gpus: List[str]) -> Dict[str, Reading]:
     """`gpus` are named as in a job's record. Raises ProbeError if NVML cannot be loaded."""
-    ignored, absence = settings[IGNORE], Fault("gpu_missing")
+    ignored, absence = settings.health.ignore, Fault("gpu_missing")
     # AMD's ids have one dash, and NVIDIA's several.
     nvidias = [name for name in gpus if name.count("-") > 1]
     found = dict(_of_amd(host, settings)) if gpus != nvidias else {}
@@ -30,20 +28,20 @@ def take(host: Host, settings: Options, gpus: List[str]) -> Dict[str, Reading]:
     return {name: found.get(name, lost) for name in gpus}
 
 
-def _faults(card: Gpu, settings: Options) -> List[str]:
+def _faults(card: Gpu, settings: Settings) -> List[str]:
     if gpu_faults.awaits_fabric(card):  # Our own start of the driver may have begun that.
         card = card._replace(health={**card.health, "fabric_state": 0})
-    return [fault.element() for fault in gpu_faults.faults(card, settings[IGNORE])]
+    return [fault.element() for fault in gpu_faults.faults(card, settings.health.ignore)]
 
 
 def _scaled(number: Optional[int], factor: float) -> Optional[float]:
     return None if number is None else number * factor
 
 
-def _of_nvidia(settings: Options, wanted: List[str]) -> Iterable[Tuple[str, Reading]]:
+def _of_nvidia(settings: Settings, wanted: List[str]) -> Iterable[Tuple[str, Reading]]:
     from . import nvml as library
 
-    nvml = library.start(settings[NVML_LIBRARY])
+    nvml = library.start(settings.gpu.nvml_library)
     for uuid, handle in library.handles_by_uuid(nvml).items():
         try:
             yield from _of_nvidia_card(nvml, settings, uuid, handle, wanted)
@@ -52,7 +50,7 @@ def _of_nvidia(settings: Options, wanted: List[str]) -> Iterable[Tuple[str, Read
 
 
 def _of_nvidia_card(
-    nvml: Any, settings: Options, uuid: str, handle: Any, wanted: List[str]
+    nvml: Any, settings: Settings, uuid: str, handle: Any, wanted: List[str]
 ) -> Iterable[Tuple[str, Reading]]:
     from . import nvml as library
     from . import nvml_health, nvml_units
@@ -97,7 +95,7 @@ def _of_nvidia_card(
         yield uuid, Reading(busy, memory_percent(handle), joules, watts, faults)
 
 
-def _of_amd(host: Host, settings: Options) -> Iterable[Tuple[str, Reading]]:
+def _of_amd(host: Host, settings: Settings) -> Iterable[Tuple[str, Reading]]:
     host.identifies = True
     cards = amd.survey(host, settings, pci.scan(host)).gpus
     twins = _twin_dies(host, cards)

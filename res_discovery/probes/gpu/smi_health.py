@@ -2,15 +2,9 @@
 
 import re
 
-from ...health.gpu_faults import (
-    HARDWARE_SLOWDOWN,
-    HOSTS_VGPUS,
-    POWER_BRAKE,
-    PROHIBITED,
-    THERMAL_SLOWDOWN,
-)
 from ...model.gpus import domain_name
 from ...system.hints import Dict, List, Optional, Tuple
+from .faults import HARDWARE_SLOWDOWN, HOSTS_VGPUS, POWER_BRAKE, PROHIBITED, THERMAL_SLOWDOWN
 
 _YES = {"Yes": 1, "No": 0}
 # For each fact: a pattern for the titles that lead to it, and NVML's number for each word.

@@ -1,9 +1,7 @@
 """A vendor is a maker of GPUs. Each has a record here, and a module of its name beside this one
 with `survey(host, settings, devices) -> Survey`."""
 
-from ...model.key import Key
-from ...system.hints import Any, Dict, NamedTuple, Optional, Sequence, Tuple
-from .keys import NVML_LIBRARY
+from ...system.hints import Dict, NamedTuple, Optional, Sequence, Tuple
 
 DISPLAY, ACCELERATOR = "0x03", "0x12"
 
@@ -18,9 +16,8 @@ class Vendor(NamedTuple):
     # Where one id stands for several cards, the revision can tell them apart.
     revisions: Dict[Tuple[int, int], str] = {}
     integrated_at: Optional[str] = None  # the address of what is of such a class, and no GPU
-    # Its module is loaded only for a GPU on the bus, for one of these paths, or if this key is set.
+    # Its module is loaded only for a GPU on the bus, or for one of these paths.
     signs: Sequence[str] = ()
-    forced_by: Optional[Key[Any]] = None
     # Words that nobody says when they name a card.
     brands: Sequence[str] = ()
     # What its compiler targets start with, if a card runs only its own.
@@ -36,7 +33,6 @@ VENDORS = (
         "0x10de",
         classes=[DISPLAY],
         signs=["/proc/driver/nvidia/gpus", "/dev/nvidiactl"],
-        forced_by=NVML_LIBRARY,
         brands=["tesla", "geforce", "quadro", "grid"],
         kept_lines={r"/proc/driver/nvidia/.*": r"Model:"},
         is_given_to_jobs=True,

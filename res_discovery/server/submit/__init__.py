@@ -4,11 +4,9 @@ import functools
 import os
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from ...config.file import Config
-from ...discovery.settings import read_config_file
+from ...config.file import Config, read_config_file
 from ...model.site_facts import SiteFacts
 from ...pbs import definitions, paths
-from ...probes.gpu.keys import ASSIGN
 from ...requests.select_advice import Defaults
 from ...system.errors import ConfigError, JobError
 from ...system.text import printable
@@ -42,7 +40,7 @@ class _Site:
             self.problem = f"the config is invalid, so the last one installed is used: {error}"
             config = _last_config(server_priv, kept, has_gate)
         self.checks = Checks(config, self.types, flags, has_gpu_hooks)
-        self.fences_gpus = has_gpu_hooks and config.shared[ASSIGN]
+        self.fences_gpus = has_gpu_hooks and config.shared.gpu.assign
         self.rewriter = Rewriter(config, self.types, flags, heeded)
 
 

@@ -3,6 +3,7 @@
 from typing import Callable, Dict, Optional
 
 from ...config.file import Config
+from ...config.schema import Settings
 from ...model import values
 from ...model.resources import WHOLE_AS_STRING, Resource
 from ...pbs import select_spec
@@ -16,7 +17,7 @@ Lookup = Callable[[str, str], bool]
 
 def our_host_resources(config: Config, flags: Dict[str, str]) -> Dict[str, Resource]:
     """Gives by lower-case name those that the server has defined for hosts."""
-    by_name = {name.lower(): resource for name, resource in config.resources().items()}
+    by_name = {name.lower(): resource for name, resource in config.published().items()}
     return {name: resource for name, resource in by_name.items() if "h" in flags.get(name, "")}
 
 
@@ -55,10 +56,10 @@ class Checks:
 
     def _has_only_our_words(self, resource: Resource, value: str) -> bool:
         """What a site sets by override or by hand can have any form."""
-        is_rolling_out = self.config.shared.log_only or self.config.only_hosts
+        is_rolling_out = self.config.shared.log_only or self.config.by_host(Settings.is_included)
         if is_rolling_out or resource.kind not in (values.STRING, values.ARRAY):
             return False
-        overrides = self.overridden.get(resource.name, [])
+        overrides = self.overridden.get(resource.id, [])
         return value not in overrides and None not in overrides
 
     def _mistake(self, resource: Resource, value: str) -> Optional[spelling.Mistake]:
@@ -67,14 +68,14 @@ class Checks:
             return mistake
         if resource.rule_words:
             # A host that is left out keeps its hand-set word, which may be any other.
-            return mistake if mistake.fix or not self.config.exclude_hosts else None
+            return mistake if mistake.fix or not self.config.by_host(Settings.is_excluded) else None
         if self._is_narrowed(resource):
-            return spelling.of_one_value(resource.origin, mistake)
+            return spelling.of_one_value(resource.id, mistake)
         return mistake
 
     def _is_narrowed(self, resource: Resource) -> bool:
         """Says whether hosts publish only the first element of this array."""
-        if resource.kind != values.ARRAY or resource.origin in WHOLE_AS_STRING:
+        if resource.kind != values.ARRAY or resource.id in WHOLE_AS_STRING:
             return False
         is_a_string = self.types.get(resource.name.lower()) == values.STRING
-        return is_a_string or resource.name in self.config.shared.single_value
+        return is_a_string or resource.id in self.config.shared.single_value

@@ -10,7 +10,6 @@ from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import GPU_DEGRADED
 from ...model.resources import Resource
-from ...probes.gpu.keys import POOLS
 from ...requests import gpu_gate, select_advice
 from ...requests.select_advice import ChunkFiller, Defaults
 from ...system.errors import JobError
@@ -67,7 +66,7 @@ class Rewriter:
                 given_up = CATALOGUE.get(name, Resource(name, types[name]))
                 published.setdefault(name, given_up._replace(flag=flags[name]))
         self.resources = {k: each for k, each in published.items() if "n" not in each.flag}
-        self.pools = list(config.shared[POOLS])
+        self.pools = list(config.shared.gpu.pools)
         self.counters = ["ngpus", *self.pools]
         self.amounts = self.of_hosts & {"ngpus", *(published.keys() - self.resources.keys())}
         health_names = config.shared.health_names() if config.has_gate else {}

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from res_discovery.config import Config
+from res_discovery.config.warnings import warnings_of
 from res_discovery.health.words import explain
 from res_discovery.model.faults import CHECKS
 from res_discovery.model.values import GIB
@@ -103,7 +104,11 @@ def test_a_draft_is_a_config_that_gives_each_host_its_familys_values(run):
         usual,
         {},
     ]
-    assert (done.returncode, config.warnings, "gpu2 would fail: gpu_count is 3" in done.stdout) == (
+    assert (
+        done.returncode,
+        warnings_of(config),
+        "gpu2 would fail: gpu_count is 3" in done.stdout,
+    ) == (
         1,
         [],
         True,

@@ -157,7 +157,7 @@ def test_an_owner_is_not_explained_and_can_be_kept_by_host_name(learn, name):
     bio, geo = found["unexplained"]
     assert (bio["value"], len(bio["hosts"]), geo["hosts"][0]) == ("bio", 9, "n5")
     config = Config(learn.printed.replace("#" + name, name).encode())
-    applies = [bool(rule["if"]) for rule in config.for_host("n13").custom[name]["rules"]]
+    applies = [bool(rule.when) for rule in config.for_host("n13").custom[name].rules.rules]
     assert applies == [True, False]
 
 
@@ -193,7 +193,7 @@ def test_it_speaks_the_sites_names_and_reads_its_disks(learn, admin):
         site.append((3, {**found, "card": found["gpu_model"], "gpu_model": word, "scratch": disk}))
     custom = {"scratch": {"disk_type": "/scratch"}}
     found = learn(site, "gpu_model", *admin.config(rename={"gpu_model": "card"}, custom=custom))
-    assert {"card", "gpu_model", "scratch"} <= Config(learn.printed.encode()).resources().keys()
+    assert {"card", "gpu_model", "scratch"} <= Config(learn.printed.encode()).published().keys()
     assert (rules_of(found), found["warnings"]) == (
         [when("T4", card="t4"), when("ssd", scratch="nvme")],
         [],

@@ -10,7 +10,7 @@ from res_discovery import __version__
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.pbs import server as pbs_server
-from res_discovery.system import progress, terminal
+from res_discovery.system import progress
 
 HOOK = "res_discovery"
 
@@ -299,7 +299,7 @@ def test_two_commands_never_change_pbs_at_once(admin, server, command):
 
 
 def test_a_long_step_shows_progress_on_standard_error(monkeypatch, capsys):
-    monkeypatch.setattr(terminal, "INTERVAL", 0.001)
+    monkeypatch.setattr(progress, "INTERVAL", 0.001)
     said = ""
     with progress.Progress("waiting") as step:
         step.detail = ": 1 of 2"

@@ -5,8 +5,8 @@ import tarfile
 import pytest
 
 from res_discovery.admin.local.recording import RecordingHost
+from res_discovery.config.schema import Settings
 from res_discovery.discovery import runner
-from res_discovery.discovery.settings import Settings
 from res_discovery.system.text import system_path
 
 from ...standins.gpus import A100, T4

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from res_discovery.discovery.settings import Settings
+from res_discovery.config import Config
 from res_discovery.gpu_jobs import allocate
-from res_discovery.health import gpu_faults
 from res_discovery.model.gpus import Gpu
+from res_discovery.probes.gpu import faults as gpu_faults
 from res_discovery.probes.gpu import nvidia_smi, nvml_health, smi_health
 
 from ...standins.gpus import A100, ANY, H100, T4, V100, Card, address, pci_device
@@ -158,9 +158,9 @@ def test_the_wait_for_the_fabric_ends_before_the_deadline(clock, state, deadline
 
 def test_a_jobs_start_does_not_wait_for_the_fabric(driver, tmp_path, clock):
     driver.has(H100.having(registering=9))
-    settings = Settings(nvml_library=driver.config["nvml_library"])
+    settings = Config({"gpu": driver.config}).shared
     (card,) = allocate._ask_again(settings, str(tmp_path), []).cards
-    assert card["health"]["fabric_state"] == 2
+    assert card.gpu.health["fabric_state"] == 2
 
 
 @pytest.mark.parametrize(

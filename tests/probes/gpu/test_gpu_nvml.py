@@ -10,8 +10,9 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from res_discovery.config.schema import Settings
+from res_discovery.discovery.catalogue import PROBES
 from res_discovery.discovery.runner import run_probe
-from res_discovery.discovery.settings import Settings
 from res_discovery.host.captured import CapturedHost
 from res_discovery.model.gpus import Gpu, Unit
 from res_discovery.probes.gpu import nvml
@@ -63,7 +64,7 @@ def test_one_card_with_one_init(gpu, driver, monkeypatch):
 def test_with_no_device_nothing_is_imported_or_started(tmp_path, monkeypatch):
     for module in ("pynvml", "subprocess", "res_discovery.probes.gpu.nvidia"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert run_probe("gpu", CapturedHost(str(tmp_path)), Settings()).status == "absent"
+    assert run_probe(PROBES["gpu"], CapturedHost(str(tmp_path)), Settings()).status == "absent"
 
 
 @pytest.mark.parametrize("quirk", ["init_error 9", "init_error 18", "crash"])

@@ -76,7 +76,7 @@ def test_archspec_is_loaded_only_for_a_cpu_arch():
     code = """if True:
         import sys
         from res_discovery.server.submit.checks import Checks, Config
-        checks = Checks(Config(), {}, dict.fromkeys(Config().resources(), "h"), False)
+        checks = Checks(Config(), {}, dict.fromkeys(Config().published(), "h"), False)
         checks.check({"gpu_cap": "sm_70", "gpu_model": "a100"}, None)
         assert "archspec" not in sys.modules
         checks.check({"cpu_arch": "zen3"}, None)

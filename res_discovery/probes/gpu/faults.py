@@ -1,8 +1,8 @@
 """Finds a card's faults in its health facts. A fact that its driver lacks is never a fault."""
 
-from ..model.faults import Fault
-from ..model.gpus import Gpu
-from ..system.hints import List, Sequence
+from ...model.faults import Fault
+from ...model.gpus import Gpu
+from ...system.hints import List, Sequence
 
 # NVML's numbers.
 _RESETS = (1, 2, 4, 6, 7)  # of the card, the bus or the host

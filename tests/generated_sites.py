@@ -6,7 +6,7 @@ import random
 from res_discovery.config.file import Config
 from res_discovery.model import minimums, values
 from res_discovery.probes.gpu.capability import answers
-from res_discovery.requests.implied import by
+from res_discovery.requests.spelling import implied_by
 
 from . import listings
 
@@ -87,7 +87,7 @@ HIDDEN = {
 
 def hardware(cpu="zen3", card=None, gib=256, count=4):
     vendor, model, cpus = CPUS[cpu]
-    targets = [cpu, *sorted(by("cpu_arch", [cpu]) - {cpu})]
+    targets = [cpu, *sorted(implied_by("cpu_arch", [cpu]) - {cpu})]
     flags = "avx,avx2" + ",avx512f" * ("x86_64_v4" in targets)
     found = {"cpu_vendor": vendor, "cpu_model": model, "cpu_arch": ",".join(targets)}
     found.update(ncpus=cpus, cpu_flag=flags, mem=f"{gib * 1030000}kb", os="rocky9,rocky9.4,el9")

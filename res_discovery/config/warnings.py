@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterator, List, Pattern, Sequence, Set, Tuple
 from ..model.conditions import HOSTNAME, Condition, Rule, RuleSet, meets, requests_in
 from ..model.key import ByHost, HostKey
 from ..model.values import ARRAY, STRING
-from ..requests import implied, spelling
+from ..requests import spelling
 from ..system.text import safe
 from .custom import RULES_LIMIT
 from .field import Term
@@ -161,7 +161,7 @@ def _of_term(term: Term, settings: Settings, overridden: Dict[str, List[Any]]) -
         if mistake:
             has_a_mistake = True
             yield f"{path}: no host can have {word}; {mistake}".rstrip("; ")
-    if not has_a_mistake and implied.by(resource.id, words) is None:
+    if not has_a_mistake and spelling.implied_by(resource.id, words) is None:
         remedy = "a list means all of them; for any one, give a list of conditions"
         yield f"{path}: no host can have {' and '.join(words)}, and {remedy}"
 
@@ -221,7 +221,7 @@ def _of_pools(pools: Dict[str, RuleSet]) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=RULES_LIMIT)
 def _implied_by(resource_id: str, words: Tuple[str, ...]) -> Set[str]:
-    return implied.by(resource_id, list(words)) or set(words)
+    return spelling.implied_by(resource_id, list(words)) or set(words)
 
 
 def _all_imply(narrow: List[Condition], wide: List[Condition], kinds: Dict[str, str]) -> bool:

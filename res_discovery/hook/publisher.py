@@ -13,7 +13,7 @@ from ..model.values import (
     is_indirect,
     text_of_pbs_value,
 )
-from ..pbs import definitions, publication
+from ..pbs import definitions
 from ..system.hints import Any, Dict, List, Optional, Tuple
 from .question import Placement
 
@@ -31,7 +31,7 @@ class Publisher:
         texts, undefined, problems = {}, [], []
         for resource_id, value in report.values.items():
             resource = report.resources[resource_id]
-            if publication.is_withheld(resource, value):
+            if definitions.is_withheld(resource, value):
                 continue
             name, defined = resource.name, self.types.get(resource.name, "")
             text = definitions.fit(resource, value, defined, resource_id in settings.single_value)
@@ -50,7 +50,7 @@ class Publisher:
         return {name: NEUTRAL[self.types[name]] for name in names if name in self.types}
 
     def place(self, texts: Dict[str, str]) -> Placement:
-        return publication.place(texts, self.types, self.natural, list(self.vnodes.keys()))
+        return definitions.place(texts, self.types, self.natural, list(self.vnodes.keys()))
 
     def shown(self, name: str) -> Optional[str]:
         """Return what the MoM remembers that a hook last set. The server's value may differ."""

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from typing import Any, BinaryIO, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, BinaryIO, Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from ..system.errors import CommandError
 from . import nodes, paths, sched_config
@@ -194,3 +194,16 @@ def private_folder() -> str:
     if not conf.get("PBS_HOME"):
         raise CommandError("pbs.conf does not give PBS_HOME; run this on the PBS server's host")
     return paths.server_priv(conf)
+
+
+# Starts a scheduling cycle. A host's new value starts none, and the next may be minutes away.
+
+
+def wake(qmgr: Callable[[str], bytes]) -> None:
+    """`qmgr` runs one command, and gives its output.
+
+    PBS's only way is to turn scheduling on, so each scheduler is asked just before whether it is.
+    """
+    listed = qmgr("list sched @default scheduling")
+    for name in re.findall(rb"(?m)^Sched ([\w.-]+)\n +scheduling = True$", listed):
+        qmgr(f"set sched {name.decode()} scheduling=True")

@@ -5,15 +5,15 @@ The submit hook does it, and `match` foresees or advises it. `-l nodes=2:ppn=4,o
 """
 
 import contextlib
+import re
 from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional, Sequence
 
 from ..model import values
 from ..model.resources import Resource
-from ..pbs import nodes_spec, select_spec
+from ..pbs import select_spec
 from ..pbs.select_spec import Chunk, term
 from ..system.errors import JobError
 from ..system.text import printable, whole_number
-from . import gpu_gate
 
 # Outside a select, each of these is a total for the whole job.
 TOTALS = {"ncpus": values.LONG, "ngpus": values.LONG, "mem": values.SIZE, "vmem": values.SIZE}
@@ -68,13 +68,13 @@ class ChunkFiller:
         return "+".join(map(str, chunks)) or None
 
     def _has_gpus(self, chunk: Chunk) -> bool:
-        return gpu_gate.has_gpus(chunk.terms, self.gives_gpus, self.pools)
+        return has_gpus(chunk.terms, self.gives_gpus, self.pools)
 
     def for_nodes(
         self, nodes: str, terms: Dict[str, str], is_a_node: Callable[[str], bool]
     ) -> Dict[str, str]:
         """Gives the select and place that mean `nodes=` with those terms. Raises ValueError."""
-        chunks, place = nodes_spec.parse(nodes, is_a_node, whole_number(terms.get("ncpus")))
+        chunks, place = select_spec.parse_nodes(nodes, is_a_node, whole_number(terms.get("ncpus")))
         others = {name: text for name, text in terms.items() if name != "ncpus"}
         select = self.into("+".join(map(str, chunks)), others, overwrite=True)
         return {"select": select or "", "place": place}
@@ -123,3 +123,32 @@ def parse(select: Optional[str]) -> List[Chunk]:
         return select_spec.parse(select) if select else []
     except ValueError:
         return []
+
+
+# Under `"gpu_faults_hold": "gpu_jobs"`, each chunk that has GPUs asks for `gpu_degraded=False`.
+#
+# The submit hook adds that term, `match` foresees it, and `install --no-gate` takes it out again.
+
+
+def has_gpus(terms: Dict[str, str], by_default: bool, pools: Collection[str] = ()) -> bool:
+    counts = {name.lower(): text.strip("0") for name, text in terms.items()}
+    return bool(counts.get("ngpus", by_default)) or any(counts.get(k.lower()) for k in pools)
+
+
+def needs_term(terms: Dict[str, str], name: str, gives_gpus: bool, pools: Collection[str]) -> bool:
+    """A chunk that asks for that resource itself keeps its value, and so can reach a held host."""
+    return has_gpus(terms, gives_gpus, pools) and name.lower() not in map(str.lower, terms)
+
+
+def with_term(select: str, name: str, gives_gpus: bool, pools: Collection[str] = ()) -> str:
+    """Leaves the rest of the select's text as its owner wrote it."""
+    parts = []
+    for part in select_spec.split(select, "+"):
+        pairs = (each.partition("=") for each in select_spec.split(part, ":"))
+        terms = {key.strip(): select_spec.unquote(text) for key, _, text in pairs}
+        parts.append(part + f":{name}=False" * needs_term(terms, name, gives_gpus, pools))
+    return "+".join(parts)
+
+
+def without_term(select: str, name: str) -> str:
+    return re.sub(rf":{re.escape(name)}=False(?=[:+]|$)", "", select)

@@ -15,7 +15,7 @@ from ..model.faults import DEGRADED, FAULTS
 from ..model.resources import ERRORS, INSTALLATION
 from ..model.site_facts import SiteFacts
 from ..model.values import is_indirect, text_of_pbs_value
-from ..pbs import consumables, definitions, paths, scheduling
+from ..pbs import consumables, definitions, paths, server
 from ..system import processes
 from ..system.text import printable
 from . import earlier_gpu_jobs, news, record, schedulers
@@ -207,7 +207,7 @@ class _Run:
 
     def start_cycle(self) -> bool:
         try:
-            scheduling.wake(self.qmgr)
+            server.wake(self.qmgr)
         except (OSError, subprocess.SubprocessError) as error:
             self.problems.append(f"cannot start a scheduling cycle: {error}")
             return False

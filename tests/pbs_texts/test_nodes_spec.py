@@ -1,6 +1,6 @@
 import pytest
 
-from res_discovery.pbs import nodes_spec
+from res_discovery.pbs import select_spec
 
 # tests/pbs holds these against the select that PBS itself makes.
 CASES = [
@@ -16,7 +16,7 @@ CASES = [
 
 @pytest.mark.parametrize(("text", "ncpus", "select", "place"), CASES)
 def test_the_select_is_the_one_that_pbs_makes(text, ncpus, select, place):
-    found = nodes_spec.parse(text, lambda name: name == "node1", ncpus)
+    found = select_spec.parse_nodes(text, lambda name: name == "node1", ncpus)
     assert ("+".join(map(str, found.chunks)), found.place) == (select, place)
 
 
@@ -26,4 +26,4 @@ def test_the_select_is_the_one_that_pbs_makes(text, ncpus, select, place):
 )
 def test_what_pbs_would_refuse(text, ncpus):
     with pytest.raises(ValueError, match="nodes="):
-        nodes_spec.parse(text, bool, ncpus)
+        select_spec.parse_nodes(text, bool, ncpus)

@@ -3,7 +3,7 @@
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from ...model.values import LONG
-from ...pbs.job_status import Job
+from ...pbs.jobs import Job
 from ...pbs.node_sets import few
 from ...pbs.policy import Queue
 from ...pbs.qsub_options import Options

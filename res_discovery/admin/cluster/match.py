@@ -6,7 +6,7 @@ import re
 import sys
 from typing import List
 
-from ...pbs import job_status, nodes, policy, server
+from ...pbs import jobs, nodes, policy, server
 from ...pbs.node_sets import compact
 from ...pbs.qsub_options import SCRIPT_LIMIT, Options, of_script
 from ...system.errors import CommandError
@@ -48,12 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     words: List[str] = arguments.request
     scripts = [word for word in words if os.path.isfile(word) and not word.isdigit()]
-    ids = [w for w in words if job_status.JOB_ID.fullmatch(w) and not w.isdigit()]
+    ids = [w for w in words if jobs.JOB_ID.fullmatch(w) and not w.isdigit()]
     ids = [each for each in [*ids, arguments.job] if each and each not in scripts]
     if ids:
         if len(words) + bool(arguments.job) > 1 or arguments.l or arguments.queue:
             raise CommandError("give one job alone, or a script or a request")
-        answer = explanation.explain_job(job_status.read(ids[0]), submission(arguments, True))
+        answer = explanation.explain_job(jobs.read(ids[0]), submission(arguments, True))
     else:
         options = _options(scripts, [word for word in words if word not in scripts], arguments)
         site = submission(arguments, not arguments.source)

@@ -13,7 +13,7 @@ from ...pbs.node_sets import few
 from ...pbs.policy import Policy, Queue
 from ...pbs.qsub_options import Options, typed
 from ...pbs.select_spec import Chunk, quantity, term
-from ...requests import gpu_gate, select_advice
+from ...requests import select_advice
 from ...requests.select_advice import ChunkFiller, Defaults
 from ...system.errors import CommandError
 from .columns import OF_CHUNKS_ONLY, Columns
@@ -179,7 +179,7 @@ class Submission:
         """Gives what the submit hook adds while the gate is on, and hosts have `gpu_degraded`."""
         gate, name = map(self.columns.site.to_server, (DEGRADED, GPU_DEGRADED))
         is_on = of_chunks.get(gate) == "False" and name in self.columns.names
-        has_gpus = gpu_gate.has_gpus(chunk.terms, False, self.pools)
+        has_gpus = select_advice.has_gpus(chunk.terms, False, self.pools)
         return {name: "False"} if is_on and has_gpus else {}
 
     def _before_default_chunk(
@@ -189,7 +189,7 @@ class Submission:
         defaults, plain = self.policy.values(queue, "resources_default"), beside[0].terms
         place = read_place(asked.get("place", defaults.get("place", "free")))
         of_chunks = self.policy.values(queue, "default_chunk")
-        gives_gpus = gpu_gate.has_gpus(of_chunks, False, self.pools)
+        gives_gpus = select_advice.has_gpus(of_chunks, False, self.pools)
         filler = ChunkFiller(
             self._ours, [Defaults(gives_gpus=gives_gpus)], self.pools, self._consumables()
         )

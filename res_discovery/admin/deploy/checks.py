@@ -12,11 +12,11 @@ from ...config.schema import Settings
 from ...config.warnings import hidden_patterns, warnings_of
 from ...model.faults import FAULTS
 from ...model.resources import ERRORS, INSTALLATION, JOB_RESOURCES, USAGE_RESOURCES, Resource
-from ...pbs import definitions, sched_config
+from ...pbs import sched_config
 from ...pbs.node_sets import compact, few
 from ...pbs.paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ..wording import abridge, count
-from . import gpu_usage, hooks, installation, job_hooks, ownership, server_hook
+from . import gpu_usage, hooks, installation, job_hooks, ownership, resource_types, server_hook
 from .hooks import DISCOVERY, Hook
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, export_config, qmgr, verdict
 
@@ -146,27 +146,27 @@ def resources(now: Situation) -> Iterator[Check]:
 
 def _type(now: Situation, resource: Resource) -> Iterator[Check]:
     name, found = resource.name, now.definitions[resource.name.lower()]
-    problem = definitions.type_problem(
+    problem = resource_types.type_problem(
         resource, found, resource.id in now.config.shared.single_value
     )
     if not problem:
         return
     holders = [v.name for node in now.nodes for v in node.vnodes if name in v.available]
-    if holders and (found.get("type"), resource.kind) not in definitions.WIDENINGS:
+    if holders and (found.get("type"), resource.kind) not in resource_types.WIDENINGS:
         problem += f", and the values on {few(holders)} would not survive a change of type"
         renaming = f'add "rename": {{"{resource.id}": "host_{name}"}}'
         fix = now.edit_config(
             renaming if not resource.is_sites_own() else f"give {name} another name"
         )
     elif name in JOB_RESOURCES:
-        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {definitions.RESTART}"]
+        fix = [qmgr(f"set resource {name} type={resource.kind}"), f"# {resource_types.RESTART}"]
     else:
-        fix = [f"res-discovery retype {name}", f"# {definitions.RESTART}"]
+        fix = [f"res-discovery retype {name}", f"# {resource_types.RESTART}"]
     yield Check("types", FAIL, problem, fix)
 
 
 def _flags(now: Situation, resource: Resource) -> Iterator[Check]:
-    problem = definitions.flag_problem(resource, now.definitions[resource.name.lower()])
+    problem = resource_types.flag_problem(resource, now.definitions[resource.name.lower()])
     if problem:
         fix = [qmgr(f"set resource {resource.name} flag={resource.flag}")]
         fix.append("# PBS refuses that while a job asks for it, even one in the history (qstat -x)")

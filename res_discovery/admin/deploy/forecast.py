@@ -8,7 +8,7 @@ from ...discovery.catalogue import CATALOGUE, PROBES
 from ...model import values
 from ...model.key import Key
 from ...model.resources import CUSTOM, Resource
-from ...pbs import publication, server
+from ...pbs import definitions, server
 from ...pbs.nodes import Node
 from ..cluster import rule_inputs
 from . import ownership
@@ -111,7 +111,7 @@ class _Forecast:
         if not verdict.is_sure:
             return FOUND
         defined = self.types.get(name.lower(), resource.kind)
-        return publication.text_of(
+        return definitions.text_of(
             resource, verdict.value, defined, resource.id in settings.single_value
         )
 

@@ -7,9 +7,9 @@ from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.values import NEUTRAL
-from ...pbs import job_changes, node_sets, scheduling, server, workload
+from ...pbs import jobs, node_sets, server, workload
 from ...pbs.nodes import Node
-from ...requests import gpu_gate
+from ...requests import select_advice
 from ...server import earlier_gpu_jobs
 from ...system import terminal
 from ...system.errors import CommandError
@@ -167,10 +167,10 @@ class Change:
         for _ in range(_ROUNDS_OF_FREEING):
             if not left:
                 break
-            with Progress("freeing the waiting jobs"), job_changes.connected() as alter:
+            with Progress("freeing the waiting jobs"), jobs.connected() as alter:
                 for job, alteration in left.items():
                     alter(job, alteration)
-            scheduling.wake(server.query)
+            server.wake(server.query)
             left = self._alterations(_waiting_jobs())
         if left:
             plan.summary[:] = [line for line in plan.summary if line != self._freeing()]
@@ -188,9 +188,9 @@ def _waiting_jobs() -> Jobs:
     return {name: job for name, job in jobs.items() if job["job_state"] in gate_cover.WAITING}
 
 
-def _without_gpu_term(job: Dict[str, str], name: str) -> job_changes.Alteration:
+def _without_gpu_term(job: Dict[str, str], name: str) -> jobs.Alteration:
     """The term stands in a job's select, or beside the `-l` values from which PBS makes one."""
     if job.get(f"Resource_List.{name}") == "False":
         return {f"Resource_List.{name}": ""}
-    freed = gpu_gate.without_term(job.get(gate_cover.SELECT, ""), name)
+    freed = select_advice.without_term(job.get(gate_cover.SELECT, ""), name)
     return {gate_cover.SELECT: freed} if freed != job.get(gate_cover.SELECT, "") else {}

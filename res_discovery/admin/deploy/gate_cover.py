@@ -6,9 +6,9 @@ needs the gate too, since it may be requeued.
 
 from typing import Dict, List
 
-from ...pbs import job_changes, policy, server
+from ...pbs import jobs, policy, server
 from ...pbs.policy import Policy
-from ...requests import gpu_gate, select_advice
+from ...requests import select_advice
 from ...server import earlier_gpu_jobs
 from ...system.progress import Progress
 from .. import wording
@@ -45,7 +45,7 @@ def has_default(job: Job, names: List[str]) -> bool:
     return False
 
 
-def harmless_alteration(job: Job) -> job_changes.Alteration:
+def harmless_alteration(job: Job) -> jobs.Alteration:
     return {"Priority": job.get("Priority", "0")}
 
 
@@ -78,7 +78,7 @@ def ungated_gpu_jobs(jobs: Dict[str, Job], name: str, counters: List[str]) -> Li
     found = []
     for job_id, job in jobs.items():
         chunks = select_advice.parse(job.get("schedselect"))
-        if any(gpu_gate.needs_term(chunk.terms, name, False, counters) for chunk in chunks):
+        if any(select_advice.needs_term(chunk.terms, name, False, counters) for chunk in chunks):
             found.append(job_id)
     return found
 
@@ -96,7 +96,7 @@ def plan_for_gpu_jobs(plan: Plan, name: str, counters: List[str]) -> None:
             job = jobs[job_id]
             if job["job_state"] in WAITING:
                 by_default = has_default(job, counters)
-                select = gpu_gate.with_term(job.get(SELECT, "1"), name, by_default, counters)
+                select = select_advice.with_term(job.get(SELECT, "1"), name, by_default, counters)
                 waiting[job_id] = {SELECT: select}
             elif _can_be_altered(job, rules):
                 running[job_id] = harmless_alteration(job)
@@ -128,7 +128,7 @@ def queues_that_give_gpus(counters: List[str]) -> List[str]:
         defaults = rules.values(queue, "resources_default")
         sources = [rules.values(queue, "default_chunk"), defaults]
         sources += [chunk.terms for chunk in select_advice.parse(defaults.get("select"))]
-        gives_gpus = any(gpu_gate.has_gpus(terms, False, counters) for terms in sources)
+        gives_gpus = any(select_advice.has_gpus(terms, False, counters) for terms in sources)
         if gives_gpus and not (queue.routes() or queue.reserved):
             found.append(queue.name)
     return list(filter(server.is_plain_name, found))
@@ -155,10 +155,10 @@ def _amounts(terms: Dict[str, str]) -> Dict[str, str]:
     return {name.lower(): text.lower() for name, text in terms.items() if text[:1].isdigit()}
 
 
-def _alter(alterations: Dict[str, job_changes.Alteration]) -> None:
+def _alter(alterations: Dict[str, jobs.Alteration]) -> None:
     if not alterations:
         return
-    with Progress("bringing earlier jobs under the gate"), job_changes.connected() as alter:
+    with Progress("bringing earlier jobs under the gate"), jobs.connected() as alter:
         for job_id, alteration in alterations.items():
             alter(job_id, alteration)
 

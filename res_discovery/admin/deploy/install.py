@@ -46,6 +46,7 @@ from . import (
     node_values,
     ownership,
     previous_hook,
+    resource_types,
     server_files,
     server_hook,
     suspension,
@@ -366,8 +367,8 @@ class _Installation(Site):
         for resource in (each for each in resources if each not in new):
             found = self.definitions[resource.name.lower()]
             is_single = resource.id in self.config.shared.single_value
-            of_type = definitions.type_problem(resource, found, is_single)
-            for problem in filter(None, [of_type, definitions.flag_problem(resource, found)]):
+            of_type = resource_types.type_problem(resource, found, is_single)
+            for problem in filter(None, [of_type, resource_types.flag_problem(resource, found)]):
                 plan.warnings.append(f"{problem}; `res-discovery doctor` has the fix")
 
     def plan_schedulers(self) -> None:

@@ -10,11 +10,12 @@ from ...config.schema import Settings
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model.resources import NGPUS, Resource
 from ...model.values import NEUTRAL, NUMBERS, Value, clean_written, is_indirect
+from ...pbs import definitions
 from ...pbs import definitions as definition_rules
-from ...pbs import publication
 from ...pbs.nodes import Node, Vnode
 from ...system import terminal
 from ...system.errors import ConfigError
+from . import resource_types
 from .backup import Backup
 from .hooks import Hook
 from .stranding import FOUND
@@ -30,7 +31,7 @@ def written_by(config: Config, node: Node) -> Set[str]:
 def by_vnode(node: Node, resources: Dict[str, Resource]) -> Iterator[Tuple[Vnode, Set[str]]]:
     """Gives each vnode with the lower-case names that the hook writes on it."""
     kinds = {name.lower(): each.kind for name, each in resources.items()}
-    shares = publication.place(kinds, kinds, node.natural().name, [v.name for v in node.vnodes])
+    shares = definitions.place(kinds, kinds, node.natural().name, [v.name for v in node.vnodes])
     return ((vnode, set(shares[vnode.name])) for vnode in node.vnodes)
 
 
@@ -58,7 +59,7 @@ def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
                 clean_written(resource.kind, fixed[resource.id]),
                 resource.id in settings.single_value,
             )
-            texts[name] = publication.text_of(resource, value, defined, is_single)
+            texts[name] = definitions.text_of(resource, value, defined, is_single)
         elif definition_rules.is_compatible(resource.kind, defined) and resource.id not in unplaced:
             texts[name] = FOUND
     return {name: text for name, text in texts.items() if text is not None}
@@ -142,7 +143,7 @@ def names_in_use(
         name
         for name, found in defined.items()
         if not definition_rules.is_compatible(CATALOGUE[name].kind, found.get("type", ""))
-        or definition_rules.flag_problem(CATALOGUE[name], found)
+        or resource_types.flag_problem(CATALOGUE[name], found)
     }
     for vnode in (vnode for node in nodes if defined for vnode in node.vnodes):
         ours = own.get(vnode.name, {})

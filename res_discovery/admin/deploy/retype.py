@@ -4,7 +4,6 @@ import argparse
 from typing import List
 
 from ...pbs import node_sets, server, workload
-from ...pbs.definitions import RESTART, WIDENINGS
 from ...pbs.nodes import Vnode
 from ...system import terminal
 from ...system.errors import CommandError
@@ -13,6 +12,7 @@ from ..command import FINDING, Result, add_dry_run
 from . import hooks, node_values, ownership, server_files
 from .backup import Backup
 from .plan import Plan
+from .resource_types import RESTART, WIDENINGS
 
 SUMMARY = "give a resource the type that the hook needs, keeping its values"
 EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]

@@ -10,7 +10,7 @@ from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import GPU_DEGRADED
 from ...model.resources import Resource
-from ...requests import gpu_gate, select_advice
+from ...requests import select_advice
 from ...requests.select_advice import ChunkFiller, Defaults
 from ...system.errors import JobError
 from .checks import our_host_resources
@@ -183,10 +183,10 @@ class Rewriter:
         if "select" not in asked:
             selects = [each.select for each in destinations]
             by_default = by_default or any(each.gives_gpus_without_select for each in destinations)
-            if gpu_gate.has_gpus(asked, by_default, self.pools):
+            if select_advice.has_gpus(asked, by_default, self.pools):
                 return True
         chunks = [chunk for select in selects for chunk in select_advice.parse(select)]
-        return any(gpu_gate.has_gpus(chunk.terms, by_default, self.pools) for chunk in chunks)
+        return any(select_advice.has_gpus(chunk.terms, by_default, self.pools) for chunk in chunks)
 
     def gated(
         self, asked: Terms, destinations: Sequence[Defaults], is_a_node: IsANode
@@ -205,11 +205,11 @@ class Rewriter:
             written = self.submission(asked, destinations, is_a_node)
         else:
             gives_gpus = gives_gpus or any(each.gives_gpus_without_select for each in destinations)
-            needs_term = gpu_gate.needs_term(asked, name, gives_gpus, self.pools)
+            needs_term = select_advice.needs_term(asked, name, gives_gpus, self.pools)
             return Rewrite({name: "False"}) if needs_term else None
         if written is None:
             return None
-        select = gpu_gate.with_term(written.added["select"], name, gives_gpus, self.pools)
+        select = select_advice.with_term(written.added["select"], name, gives_gpus, self.pools)
         if select == written.added["select"]:
             return None
         return written._replace(added={**written.added, "select": select})

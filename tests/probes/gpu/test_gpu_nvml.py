@@ -16,7 +16,7 @@ from res_discovery.discovery.runner import run_probe
 from res_discovery.host.captured import CapturedHost
 from res_discovery.model.gpus import Gpu, Unit
 from res_discovery.probes.gpu import nvml
-from res_discovery.requests import implied, spelling
+from res_discovery.requests import spelling
 from res_discovery.system.supervisor import run_tasks
 
 from ...standins.gpus import (
@@ -247,7 +247,7 @@ def test_a_profile_that_all_the_gpus_have_is_among_their_names(show, each_driver
     names = show(gpu=each_driver.config)["resources"]["gpu_model"]
     assert names == ["a100_sxm4_40gb", "a100", *more]
     assert [name for name in names if spelling.check("gpu_model", name)] == []
-    assert implied.by("gpu_model", names) == set(names)
+    assert spelling.implied_by("gpu_model", names) == set(names)
 
 
 @pytest.mark.parametrize(
@@ -264,4 +264,4 @@ def test_a_misspelt_profile(asked, meant):
 
 
 def test_no_gpu_has_two_profiles():
-    assert implied.by("gpu_model", ["a100", "1g.5gb", "3g.20gb"]) is None
+    assert spelling.implied_by("gpu_model", ["a100", "1g.5gb", "3g.20gb"]) is None

@@ -1,7 +1,8 @@
 """Reads one job, as `qstat` shows it."""
 
+import contextlib
 import re
-from typing import Dict, List, NamedTuple
+from typing import Callable, Dict, Iterator, List, NamedTuple
 
 from ..system.errors import CommandError
 from . import server
@@ -59,3 +60,36 @@ def read(job_id: str) -> Job:
     if not found:
         raise CommandError(f"the server has no job {job_id}")
     return Job(*found[0])
+
+
+# Alters many jobs over one connection, through PBS's own library.
+#
+# `qalter` connects anew for each job. Thousands of those use up the privileged ports, and then
+# every other client of the server has to wait. So it is used only where the library does not load.
+
+# New values by their attribute, such as `Priority` or `Resource_List.select`. An empty one unsets.
+Alteration = Dict[str, str]
+
+
+@contextlib.contextmanager
+def connected() -> Iterator[Callable[[str, Alteration], None]]:
+    """Gives a function that alters a job. A refusal is no error, since the job may have started."""
+    try:
+        from . import libpbs
+
+        connection = libpbs.Connection()
+    except (ImportError, OSError):
+        yield _qalter
+        return
+    with contextlib.closing(connection):
+        yield connection.alter_job
+
+
+def _qalter(job: str, alteration: Alteration) -> None:
+    options = []
+    for key, text in alteration.items():
+        if key == "Priority":
+            options += ["-p", text]
+        else:
+            options += ["-l", f"{key.partition('.')[2]}={text}"]
+    server.qalter(job, options)

@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import re
-from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from ..model.resources import INSTALLATION, WITH_SUBMIT_HOOK
 from ..system.errors import CommandError
-from . import exec_vnode, sched_config, server
+from . import exec_vnode, routing, sched_config, server
 
 Attributes = Dict[str, str]
 
@@ -58,7 +58,7 @@ class Policy:
 
     def queue(self, name: str = "") -> Queue:
         """Gives that queue, or the default one. Where there is neither, its name is empty."""
-        name = local_name(name, self.host) or self.server.get("default_queue", "")
+        name = routing.local_name(name, self.host) or self.server.get("default_queue", "")
         if name and self.queues and name not in self.queues and "@" not in name:
             raise CommandError(f"there is no queue {name}; there are {', '.join(self.queues)}")
         return self.queues.get(name) or Queue(name)
@@ -93,7 +93,7 @@ class Policy:
         """Yields each chain of queues from it to one that runs jobs, or to another server's."""
         routers = (each for each in self.queues.values() if each.routes())
         onward = {each.name: each.attributes.get("route_destinations", "") for each in routers}
-        for route in routes(queue.name, onward.get, self.host):
+        for route in routing.routes(queue.name, onward.get, self.host):
             if route[-1] in self.queues or "@" in route[-1] or len(route) == 1:
                 yield [queue, *map(self.queue, route[1:])]
 
@@ -119,31 +119,3 @@ def read() -> Policy:
                 attributes = dict(queues[name], reserve_start=found.get("reserve_start", ""))
                 policy.queues[name] = Queue(name, attributes, reserved)
     return policy
-
-
-# A routing queue runs no job: it passes each on to the first destination that takes it.
-
-
-def local_name(destination: str, server: str) -> str:
-    """Takes the `@server` off a queue's name, unless that is another server than this one."""
-    queue, _, address = destination.strip().partition("@")
-    one, other = (name.lower().partition(":")[0] + "." for name in (address, server))
-    is_here = not address or not server or one.startswith(other) or other.startswith(one)
-    return queue if is_here else destination.strip()
-
-
-def routes(
-    queue: str, onward: Callable[[str], Optional[str]], server: str, passed: Sequence[str] = ()
-) -> Iterator[List[str]]:
-    """Yields each chain of queues that a job can take from this one, in the order that PBS tries.
-
-    `onward` gives a queue's `route_destinations`, or None if it does not route. A queue of another
-    server ends a chain, and keeps its `@server`.
-    """
-    queue = local_name(queue, server)
-    destinations = None if "@" in queue else onward(queue)
-    if destinations is None:
-        yield [queue]
-    elif queue not in passed:
-        for name in destinations.split(","):
-            yield from ([queue, *rest] for rest in routes(name, onward, server, [*passed, queue]))

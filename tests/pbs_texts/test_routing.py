@@ -1,6 +1,6 @@
 import pytest
 
-from res_discovery.pbs import policy
+from res_discovery.pbs import routing
 
 
 @pytest.mark.parametrize(
@@ -14,12 +14,12 @@ from res_discovery.pbs import policy
     ],
 )
 def test_only_this_servers_name_comes_off(destination, expected):
-    assert policy.local_name(destination, "head.example.org") == expected
+    assert routing.local_name(destination, "head.example.org") == expected
 
 
 def test_routes_come_in_order_and_end_at_a_circle_or_another_server():
     onward = {"any": "short, long@head,any@far", "short": "any,a,b", "long": "b"}
-    assert list(policy.routes("any", onward.get, "head")) == [
+    assert list(routing.routes("any", onward.get, "head")) == [
         ["any", "short", "a"],
         ["any", "short", "b"],
         ["any", "long", "b"],

@@ -3,7 +3,7 @@
 from typing import Any, Dict, List, Optional, Sequence
 
 from ...model.values import text_of_pbs_value
-from ...pbs import policy
+from ...pbs import routing
 from ...pbs.select_spec import quantity
 from ...requests import select_advice
 from ...requests.select_advice import Defaults
@@ -27,7 +27,7 @@ class Queues:
     def ahead(self, queue: str, asked: Dict[str, str]) -> List[Defaults]:
         """Lists the defaults of each queue that a job sent to `queue` can end up in."""
         first = queue or str(self.server.default_queue or "")
-        routes = list(policy.routes(first, self._onward, str(self.server.name)))
+        routes = list(routing.routes(first, self._onward, str(self.server.name)))
         if len(routes) > 1:
             possible = [route for route in routes if all(self._takes(k, asked) for k in route)]
             routes = possible or routes

@@ -1,10 +1,15 @@
-"""Which resources a suspended job gives back: the server's `restrict_res_to_release_on_suspend`.
+"""A consumable is a resource that PBS books for a job, as it does CPUs. Its flags say where.
 
-With `gpu.assign` that is every consumable except the GPUs, so that no job is sent to use them.
+With `n` or `f` it is booked on the job's hosts. With `q` it is booked on the server and the queue,
+as a licence is.
 """
 
-from typing import Dict, List
+from typing import List
 
+from . import definitions
+
+# The server's list of those that a suspended job gives back. With `gpu.assign` it has every
+# consumable except the GPUs, so that no job is sent to use them.
 ATTRIBUTE = "restrict_res_to_release_on_suspend"
 OF_PBS = (
     "ncpus",
@@ -20,19 +25,16 @@ OF_PBS = (
 
 
 def is_consumable(flags: str) -> bool:
-    return "n" in flags or "f" in flags or "q" in flags
+    """Say whether PBS books such a resource anywhere."""
+    return is_booked_on_hosts(flags) or "q" in flags
+
+
+def is_booked_on_hosts(flags: str) -> bool:
+    """Say whether each chunk takes an amount from its host, so that a total can be shared out."""
+    return "n" in flags or "f" in flags
 
 
 def of_the_site(path: str) -> List[str]:
     """Return the consumables in PBS's `resourcedef` file, spelt as they are defined."""
-    names = []
-    with open(path, encoding="utf-8", errors="replace") as file:
-        for line in file:
-            words = line.split()
-            attributes: Dict[str, str] = {}
-            for word in words[1:]:
-                key, _, value = word.partition("=")
-                attributes[key] = value
-            if is_consumable(attributes.get("flag", "")):
-                names.append(words[0])
-    return names
+    defined = definitions.read_as_spelt(path, "flag")
+    return [name for name, flags in defined.items() if is_consumable(flags)]

@@ -1,26 +1,31 @@
-"""Reads one job, as `qstat` shows it."""
+"""Reads and alters the jobs that the server has."""
 
 import contextlib
 import re
-from typing import Callable, Dict, Iterator, List, NamedTuple
+from typing import Callable, Dict, Iterator, List, NamedTuple, Tuple
 
 from ..system.errors import CommandError
 from . import server
+from .server import Attributes
 
 JOB_ID = re.compile(r"[0-9]{1,15}(\[[0-9]*\])?(\.[\w.-]+)?(@[\w.:-]+)?", re.ASCII)
-_ASKED = "Resource_List."
 _HOLDERS = {"u": "its owner", "o": "an operator", "s": "the system", "p": "a bad password"}
+
+# New values by their attribute, such as `Priority` or `Resource_List.select`. An empty one unsets.
+Alteration = Dict[str, str]
 
 
 class Job(NamedTuple):
+    """One job, as `qstat` shows it."""
+
     name: str
-    attributes: Dict[str, str]
+    attributes: Attributes
 
     def get(self, attribute: str) -> str:
         return self.attributes.get(attribute, "")
 
     def resources(self) -> Dict[str, str]:
-        return {k[len(_ASKED) :]: v for k, v in self.attributes.items() if k.startswith(_ASKED)}
+        return server.resources_under(self.attributes, "Resource_List")
 
     def runs(self) -> bool:
         return self.get("job_state") in ("R", "E")
@@ -29,51 +34,55 @@ class Job(NamedTuple):
         return self.get("job_state") in ("F", "X", "M")
 
     def impediments(self) -> List[str]:
-        """Says why the job would not start even on an idle cluster."""
-        state, holds = self.get("job_state"), self.get("Hold_Types")
-        found = []
+        """Say why the job would not start even on an idle cluster."""
+        state = self.get("job_state")
+        holds = self.get("Hold_Types")
+        reasons = []
         if state == "H" and "s" in holds and "after" in self.get("depend"):
-            holds = holds.replace("s", "")
-            found.append(f"it depends on another job ({self.get('depend')})")
-        found += [f"it is held by {_HOLDERS[each]}" for each in holds if each in _HOLDERS]
+            reasons.append(f"it depends on another job ({self.get('depend')})")
+            holds = holds.replace("s", "")  # PBS keeps such a job back with a system hold.
+        for hold in holds:
+            if hold in _HOLDERS:
+                reasons.append(f"it is held by {_HOLDERS[hold]}")
         if state == "W":
-            found.append(f"it may not start before {self.get('Execution_Time') or 'a set time'}")
+            reasons.append(f"it may not start before {self.get('Execution_Time') or 'a set time'}")
         if state in ("S", "U"):
-            found.append("it is suspended")
-        return found
+            reasons.append("it is suspended")
+        return reasons
 
 
 def read(job_id: str) -> Job:
+    """Ask the server for a job, which may be in its history."""
     if not JOB_ID.fullmatch(job_id):
         raise CommandError(f"{job_id} is not a job's id, such as 7 or 7.head")
+    listed = _qstat(job_id)
+    if not listed:
+        raise CommandError(f"the server has no job {job_id}")
+    return Job(*listed[0])
+
+
+def _qstat(job_id: str) -> List[Tuple[str, Attributes]]:
     try:
-        found = list(server.qstat(job_id))
+        return list(server.qstat(job_id))
     except CommandError as error:
         # These are qstat's own words, which the error passes on.
         if "Unauthorized Request" in str(error):
             raise CommandError(f"this site does not let you see job {job_id}") from None
         if "Unknown Job Id" in str(error):
-            raise CommandError(f"the server has no job {job_id}") from None
-        if "Job has finished" not in str(error):
-            raise
-        found = list(server.qstat("-x", job_id))
-    if not found:
-        raise CommandError(f"the server has no job {job_id}")
-    return Job(*found[0])
-
-
-# Alters many jobs over one connection, through PBS's own library.
-#
-# `qalter` connects anew for each job. Thousands of those use up the privileged ports, and then
-# every other client of the server has to wait. So it is used only where the library does not load.
-
-# New values by their attribute, such as `Priority` or `Resource_List.select`. An empty one unsets.
-Alteration = Dict[str, str]
+            return []
+        if "Job has finished" in str(error):
+            return list(server.qstat("-x", job_id))
+        raise
 
 
 @contextlib.contextmanager
 def connected() -> Iterator[Callable[[str, Alteration], None]]:
-    """Gives a function that alters a job. A refusal is no error, since the job may have started."""
+    """Give a function that alters a job. A refusal is no error, since the job may have started.
+
+    It uses one connection, through PBS's own library. `qalter` connects anew for each job.
+    Thousands of those use up the privileged ports, and then every other client of the server has
+    to wait. So it is used only where the library does not load.
+    """
     try:
         from . import libpbs
 
@@ -87,9 +96,10 @@ def connected() -> Iterator[Callable[[str, Alteration], None]]:
 
 def _qalter(job: str, alteration: Alteration) -> None:
     options = []
-    for key, text in alteration.items():
-        if key == "Priority":
+    for attribute, text in alteration.items():
+        if attribute == "Priority":
             options += ["-p", text]
         else:
-            options += ["-l", f"{key.partition('.')[2]}={text}"]
+            resource = attribute.partition(".")[2]
+            options += ["-l", f"{resource}={text}"]
     server.qalter(job, options)

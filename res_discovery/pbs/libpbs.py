@@ -1,25 +1,24 @@
 """Calls PBS's own library. Importing this needs ctypes, which not every Python has."""
 
 import ctypes
-from typing import Any, Dict, Optional
+from typing import Dict
 
 from ..system.errors import CommandError
 from . import paths
 
+_SET = 0  # Of `enum batch_op`.
+
 
 class _Attribute(ctypes.Structure):
-    """This is `struct attrl` of pbs_ifl.h. Its `op` is 0 for "set"."""
+    """This is `struct attrl` of pbs_ifl.h."""
 
     _fields_ = [
         ("next", ctypes.c_void_p),
-        *((name, ctypes.c_char_p) for name in ("name", "resource", "value")),
+        ("name", ctypes.c_char_p),
+        ("resource", ctypes.c_char_p),
+        ("value", ctypes.c_char_p),
         ("op", ctypes.c_int),
     ]
-
-
-def _library() -> Any:
-    ctypes.CDLL("libz.so.1", ctypes.RTLD_GLOBAL)  # OpenPBS 20's library is not linked with it.
-    return ctypes.CDLL(paths.load_conf().get("PBS_EXEC", "/opt/pbs") + "/lib/libpbs.so.0")
 
 
 class Connection:
@@ -41,7 +40,11 @@ class Connection:
         self._library.pbs_disconnect(self._handle)
 
 
+def _library() -> ctypes.CDLL:
+    ctypes.CDLL("libz.so.1", ctypes.RTLD_GLOBAL)  # OpenPBS 20's library is not linked with it.
+    return ctypes.CDLL(paths.load_conf().get("PBS_EXEC", "/opt/pbs") + "/lib/libpbs.so.0")
+
+
 def _attribute(key: str, text: str) -> _Attribute:
-    name, _, part = key.encode().partition(b".")
-    resource: Optional[bytes] = part or None
-    return _Attribute(None, name, resource, text.encode(), 0)
+    name, _, resource = key.encode().partition(b".")
+    return _Attribute(next=None, name=name, resource=resource or None, value=text.encode(), op=_SET)

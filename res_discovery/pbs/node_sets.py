@@ -1,4 +1,4 @@
-"""A range writes many host names as one, such as gpu[01-16]."""
+"""Writes many host names as one range, such as gpu[01-16], and sorts them by their numbers."""
 
 import functools
 import re
@@ -15,32 +15,40 @@ class NameParts(NamedTuple):
 
 @functools.lru_cache(maxsize=2**16)
 def split(name: str) -> NameParts:
-    """Splits a name around the last number before its domain, as r1n07.hpc into r1n, 07, .hpc."""
+    """Split a name around the last number before its domain, as r1n07.hpc into r1n, 07, .hpc."""
     match = _LAST_NUMBER.fullmatch(name)
     return NameParts(*match.groups()) if match else NameParts(name)
 
 
 def natural_order(name: str) -> Tuple[str, str, int, str]:
+    """Return the key that sorts n9 before n10."""
     prefix, digits, suffix = split(name)
     return prefix, suffix, len(digits), digits
 
 
 def compact(names: Iterable[str]) -> str:
+    """Write names as ranges, such as `gpu[01-03,07],head`."""
+    # For the names that differ only in their number, those numbers.
     groups: Dict[Tuple[str, str, bool], List[str]] = {}
     for name in sorted(set(names), key=natural_order):
         prefix, digits, suffix = split(name)
         groups.setdefault((prefix, suffix, bool(digits)), []).append(digits)
-    return ",".join(
-        prefix + (numbers[0] if len(numbers) == 1 else f"[{_runs(numbers)}]") + suffix
-        for (prefix, suffix, _), numbers in groups.items()
-    )
+    ranges = []
+    for (prefix, suffix, _), numbers in groups.items():
+        if len(numbers) == 1:
+            ranges.append(prefix + numbers[0] + suffix)
+        else:
+            ranges.append(f"{prefix}[{_as_runs(numbers)}]{suffix}")
+    return ",".join(ranges)
 
 
-def _runs(numbers: List[str]) -> str:
+def _as_runs(numbers: List[str]) -> str:
+    """Write sorted numbers as `01-03,07`. A run keeps the padding of its first number."""
     runs = [[numbers[0]]]
     for digits in numbers[1:]:
         run = runs[-1]
-        if digits == str(int(run[-1]) + 1).zfill(len(run[0])):
+        following = str(int(run[-1]) + 1).zfill(len(run[0]))
+        if digits == following:
             run.append(digits)
         else:
             runs.append([digits])
@@ -48,6 +56,8 @@ def _runs(numbers: List[str]) -> str:
 
 
 def few(names: Sequence[str], most: int = 200) -> str:
-    """Writes host or vnode names as ranges, and cuts that short if it is still long."""
+    """Write host or vnode names as ranges, and cut that short after `most` characters."""
     text = compact(names)
-    return text if len(text) <= most else f"{text[:most]}... ({len(names):,} in all)"
+    if len(text) <= most:
+        return text
+    return f"{text[:most]}... ({len(names):,} in all)"

@@ -2,6 +2,7 @@
 
 from typing import Dict, Iterable, List, Mapping, NamedTuple
 
+from ..model.resources import ByName
 from ..model.values import is_indirect
 from .host_name import find_natural_vnode
 from .node_sets import natural_order
@@ -10,23 +11,30 @@ _UNUSABLE_STATES = ("down", "offline", "state-unknown", "stale", "unresolvable",
 
 
 class Vnode:
-    queue = partition = comment = ""
+    """One vnode, as `pbsnodes` lists it."""
+
+    queue = ""
+    partition = ""
+    comment = ""
     has_jobs = False
     _listed: Mapping[str, "Vnode"] = {}  # Every vnode of its listing, which `fold` sets.
 
     def __init__(self, name: str) -> None:
-        self.name, self.state = name, ""
+        self.name = name
+        self.state = ""
         self.physical_cpus = 0
         self.available: Dict[str, str] = {}
         self.assigned: Dict[str, str] = {}  # Only what is not 0.
 
     def holder(self, resource: str) -> "Vnode":
-        """Gives the vnode that an indirect value points at, on any host, or else this vnode."""
+        """Return the vnode that an indirect value points at, on any host, or else this vnode."""
         text = self.available.get(resource, "")
-        return self._listed.get(text[1:], self) if is_indirect(text) else self
+        if is_indirect(text):
+            return self._listed.get(text[1:], self)
+        return self
 
     def value(self, resource: str) -> str:
-        """Gives the value as the scheduler sees it, which is empty if it is not set."""
+        """Return the value as the scheduler sees it, which is empty if it is not set."""
         text = self.holder(resource).available.get(resource, "")
         if " " in text:  # The scheduler takes the spaces off each element of a list.
             return ",".join(element.strip() for element in text.split(","))
@@ -39,30 +47,32 @@ class Vnode:
         return "down" in self.state or "state-unknown" in self.state
 
     def is_stale(self) -> bool:
-        """Tells whether its MoM no longer reports it, so that its values are out of date."""
+        """Say whether its MoM has stopped reporting it, so that its values are out of date."""
         return "stale" in self.state
 
     def is_usable(self) -> bool:
+        """Say whether it can run jobs, at once or when its present ones have ended."""
         return self.state == "free" or not any(word in self.state for word in _UNUSABLE_STATES)
 
     def is_free(self) -> bool:
-        """Tells whether its state lets it take more jobs."""
+        """Say whether its state lets it take more jobs."""
         return self.state in ("free", "")
 
 
 class Node(NamedTuple):
-    """This is a host. Its natural vnode, which is named after it, comes first in `vnodes`."""
+    """A host. Its natural vnode, which is named after it, comes first in `vnodes`."""
 
     name: str
     vnodes: List[Vnode]
     cgroups_gives_gpus: bool = False
-    # The type of each resource that the site has defined, by its lower-case name.
-    types: Dict[str, str] = {}
+    # The type of each resource that the site has defined.
+    types: Dict[str, str] = ByName()  # SHIM: it is a ByName[str].
 
     def natural(self) -> Vnode:
         return self.vnodes[0]
 
     def current(self) -> List[Vnode]:
+        """Return the vnodes that are not stale."""
         return [vnode for vnode in self.vnodes if not vnode.is_stale()]
 
     def is_usable(self) -> bool:
@@ -70,7 +80,7 @@ class Node(NamedTuple):
 
 
 def fold(vnodes: Iterable[Vnode]) -> List[Node]:
-    """Gathers vnodes into their hosts, in name order, and lets them resolve indirect values."""
+    """Gather vnodes into their hosts, in name order, and let them resolve indirect values."""
     listed = {vnode.name: vnode for vnode in vnodes}
     hosts: Dict[str, List[Vnode]] = {}
     for vnode in listed.values():
@@ -82,6 +92,7 @@ def fold(vnodes: Iterable[Vnode]) -> List[Node]:
 
 
 def _natural_first(host: str, vnodes: List[Vnode]) -> List[Vnode]:
+    """Put the natural vnode first, and those that are named like `host[0]` last."""
     if len(vnodes) == 1:
         return vnodes
     natural = find_natural_vnode(host, [vnode.name for vnode in vnodes])

@@ -1,7 +1,7 @@
-"""The `-l` and `-q` options of qsub, as people type them or as a script has them."""
+"""Reads the `-l` and `-q` options of qsub, as people type them or as a script has them."""
 
 import re
-from typing import Dict, Iterator, List, NamedTuple, Sequence, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from . import select_spec
 
@@ -9,8 +9,13 @@ SCRIPT_LIMIT = 2**20
 DIRECTIVE = "#PBS"
 _FLAGS = "fhIVXz"
 _TAKE_A_VALUE = "aAcCejJklmMNopPqrRSuvW"
+_ONLY_FLAGS = re.compile(f"-[{_FLAGS}]+")
+_OPTION = re.compile(f"-[{_FLAGS}]*(?P<letter>[{_TAKE_A_VALUE}])(?P<value>.*)")
 # Outside quotes, a backslash protects the next character.
 _QUOTED = r"""'([^']*)'|"([^"]*)"|\\(.)"""
+_WORD = re.compile(rf"(?:{_QUOTED}|\S)+")
+_OPTION_OR_RESOURCE = re.compile(r"-[A-Za-z]|[\w-]+=")
+_QUOTED_LIST = re.compile(r"""([\w-]+)=(["'])([^"'=]*,[^"'=]*)\2""")
 
 
 class Options(NamedTuple):
@@ -20,109 +25,180 @@ class Options(NamedTuple):
     refusal: str = ""  # Why qsub would not take the script.
 
     def over(self, script: "Options") -> "Options":
-        """Lays the command line's options over a script's."""
+        """Lay the command line's options over a script's."""
         resources = {**script.resources, **self.resources}
         return script._replace(resources=resources, queue=self.queue or script.queue)
 
 
+# As people type them.
+
+
 def typed(arguments: Sequence[str]) -> Options:
-    """Reads arguments that each are what follows -l, or a whole pasted line. Raises ValueError."""
+    """Read arguments that each are what follows -l, or a whole pasted line. Raises ValueError."""
     resources: Dict[str, str] = {}
     queue = ""
     for argument in map(str.strip, arguments):
         if len(argument) > 2 * select_spec.LENGTH_LIMIT:
             raise ValueError(f"it is past the limit of {select_spec.LENGTH_LIMIT} characters")
         text = re.sub(rf"^({DIRECTIVE}|qsub)(\s+|$)", "", argument)
-        # With no option in front, a space may be in a value that the shell took the quotes off.
-        words = _words(text) if text.startswith("-") else _words(text, r"-[A-Za-z]|[\w-]+=")
-        apart = (k for word in words for k in (_words(word) if word[0] == "-" else [word]))
-        for letter, value in _options(apart):
+        is_pasted_line = text != argument
+        for letter, value in _typed_options(text):
             if letter == "q":
                 queue = value
-            elif letter == "l" or (not letter and ("=" in value or value == words[0])):
+            elif letter == "l":
                 if not re.match("[0-9]|[^=]+=|$", value):
                     raise ValueError(f"{value!r} is no resource=value, and no script is named so")
-                resources.update(_resources(value, may_have_lost_quotes=text == argument))
+                resources.update(_resources(value, may_have_lost_quotes=not is_pasted_line))
     return Options(resources, queue)
 
 
+def _typed_options(text: str) -> Iterator[Tuple[str, str]]:
+    """Yield each option's letter and value. People leave out the -l, so it is put back."""
+    pieces = _words(text)
+    if not text.startswith("-"):
+        pieces = _with_spaces_in_values(pieces)
+    words = []
+    for piece in pieces:
+        if piece.startswith("-"):
+            words += _words(piece)
+        else:
+            words.append(piece)
+    for letter, value in _options(iter(words)):
+        if letter:
+            yield letter, value
+        elif "=" in value or value == pieces[0]:
+            yield "l", value
+
+
+def _with_spaces_in_values(words: List[str]) -> List[str]:
+    """Join again the words of a value such as "a b", whose quotes the shell has taken off."""
+    joined = words[:1]
+    for word in words[1:]:
+        if joined[-1].endswith((",", ":", "+")) or not _OPTION_OR_RESOURCE.match(word):
+            joined[-1] += " " + word
+        else:
+            joined.append(word)
+    return joined
+
+
+# As a script has them.
+
+
 def of_script(text: str) -> Options:
-    """Reads directives as qsub does: up to the first command, and a resource's first value."""
-    resources: Dict[str, str] = {}
-    queue, refusal = "", ""
-    notes = ["a newer qsub refuses DOS line ends; run dos2unix"] if "\r\n" in text else []
+    """Read directives as qsub does: up to the first command, and a resource's first value."""
+    directives = _Directives()
     lines = iter(text.splitlines())
     for line in map(str.strip, lines):
         if line.startswith(DIRECTIVE):
             while line.endswith("\\"):
                 line = line[:-1] + next(lines, "").rstrip()
-            try:
-                for letter, value in _options(map(_without_quotes, _words(line[len(DIRECTIVE) :]))):
-                    if not letter or (letter == "l" and re.search("^,|,,|,$|&", value)):
-                        raise ValueError(f"cannot read {value!r}")
-                    if letter == "l":
-                        value, complaint = _without_quoted_commas(line, value)
-                        refusal = refusal or complaint
-                        resources = {**dict(reversed(_resources(value))), **resources}
-                    elif letter == "q":
-                        queue = value
-            except ValueError as error:
-                refusal = refusal or f"qsub {error} in `{line[:200]}`"
+            directives.read(line)
         elif line and not line.startswith(("#", ":")):
             break
+    notes = []
+    if "\r\n" in text:
+        notes.append("a newer qsub refuses DOS line ends; run dos2unix")
     if any(line.lstrip().startswith(DIRECTIVE) for line in lines):
         notes.append(f"qsub ignores the {DIRECTIVE} lines after the script's first command")
-    return Options(resources, queue, notes, refusal)
+    return Options(directives.resources, directives.queue, notes, directives.refusal)
 
 
-def _without_quoted_commas(line: str, value: str) -> Tuple[str, str]:
-    """Gives a directive's -l value as it was meant, and why qsub refuses it as it is written."""
-    complaint = ""
-    for name, _, words in re.findall(r"""([\w-]+)=(["'])([^"'=]*,[^"'=]*)\2""", line):
-        if f"{name}={words}" in value:  # The quotes are gone from it.
-            meant = name + "=" + "|".join(word.strip() for word in words.split(","))
-            value = value.replace(f"{name}={words}", meant)
-            complaint = f"qsub drops the quotes in a {DIRECTIVE} line, so it refuses the comma; "
-            complaint += f"write {meant}"
-    return value, complaint
+class _Directives:
+    """What a script's directives have said so far."""
 
+    def __init__(self) -> None:
+        self.resources: Dict[str, str] = {}
+        self.queue = ""
+        self.refusal = ""
 
-def _words(text: str, start: str = "") -> List[str]:
-    """Splits at each space outside quotes, or only at those before what `start` matches."""
-    words: List[str] = []
-    for word in (found.group() for found in re.finditer(rf"(?:{_QUOTED}|\S)+", text)):
-        if words and start and (words[-1][-1] in ",:+" or not re.match(start, word)):
-            words[-1] += " " + word
-        else:
-            words.append(word)
-    return words
+    def read(self, line: str) -> None:
+        words = _words(line[len(DIRECTIVE) :])
+        try:
+            for letter, value in _options(map(_without_quotes, words)):
+                if letter is None:
+                    raise ValueError(f"cannot read {value!r}")
+                if letter == "l":
+                    self.read_resources(line, value)
+                elif letter == "q":
+                    self.queue = value
+        except ValueError as error:
+            self.refuse(f"qsub {error} in `{line[:200]}`")
+
+    def read_resources(self, line: str, value: str) -> None:
+        if re.search("^,|,,|,$|&", value):
+            raise ValueError(f"cannot read {value!r}")
+        value = self.without_quoted_commas(line, value)
+        first_values = dict(reversed(_resources(value, may_have_lost_quotes=False)))
+        self.resources = {**first_values, **self.resources}
+
+    def without_quoted_commas(self, line: str, value: str) -> str:
+        """Return a -l value with `a="b,c"` as it was meant, `a=b|c`. qsub refuses the former."""
+        meant = None
+        for name, _, listed in _QUOTED_LIST.findall(line):
+            written = f"{name}={listed}"  # The quotes are gone from `value`.
+            if written in value:
+                meant = name + "=" + "|".join(word.strip() for word in listed.split(","))
+                value = value.replace(written, meant)
+        if meant:
+            self.refuse(
+                f"qsub drops the quotes in a {DIRECTIVE} line, so it refuses the comma; "
+                f"write {meant}"
+            )
+        return value
+
+    def refuse(self, reason: str) -> None:
+        if not self.refusal:  # qsub stops at the first.
+            self.refusal = reason
 
 
 def _without_quotes(word: str) -> str:
-    if re.search("['\"]", re.sub(_QUOTED, "", word)):
+    unquoted_parts = re.sub(_QUOTED, "", word)
+    if "'" in unquoted_parts or '"' in unquoted_parts:
         raise ValueError("finds an unmatched quote")
     return re.sub(_QUOTED, r"\1\2\3", word)
 
 
-def _options(words: Iterator[str]) -> Iterator[Tuple[str, str]]:
-    """Yields each option's letter and value. A word that is no whole option has no letter."""
+# For both.
+
+
+def _words(text: str) -> List[str]:
+    """Split at each space outside quotes."""
+    return [word.group() for word in _WORD.finditer(text)]
+
+
+def _options(words: Iterator[str]) -> Iterator[Tuple[Optional[str], str]]:
+    """Yield each option's letter and value. A word that is no whole option has no letter."""
     for word in words:
-        option = re.fullmatch(f"-[{_FLAGS}]*([{_TAKE_A_VALUE}])(.*)", word)
-        value = option and (option.group(2) or next(words, None))
-        if option and value is not None:
-            yield option.group(1), select_spec.unquote(value)
-        elif not re.fullmatch(f"-[{_FLAGS}]+", word):
-            yield "", word
+        if _ONLY_FLAGS.fullmatch(word):
+            continue
+        option = _OPTION.fullmatch(word)
+        if option is None:
+            yield None, word
+            continue
+        value = option.group("value") or next(words, None)
+        if value is None:
+            yield None, word
+        else:
+            yield option.group("letter"), select_spec.unquote(value)
 
 
-def _resources(text: str, may_have_lost_quotes: bool = False) -> List[Tuple[str, str]]:
-    """Splits at each comma, as qsub does, unless a shell may have turned a="b,c" into a=b,c."""
+def _resources(text: str, may_have_lost_quotes: bool) -> List[Tuple[str, str]]:
+    """Split at each comma, as qsub does, unless a shell may have turned a="b,c" into a=b,c."""
     parts: List[str] = []
     for part in map(str.strip, select_spec.split(text, ",")):
-        follows_a_word = parts and re.search("(?<!place)=[A-Za-z][^=]*$", parts[-1])
-        if may_have_lost_quotes and follows_a_word and "=" not in part.split(":")[0]:
+        if may_have_lost_quotes and parts and _continues_a_list(parts[-1], part):
             parts[-1] += "," + part
         else:
             parts.append(part)
-    pairs = (part.partition("=") for part in parts if part)
-    return [(name.strip(), value) for name, _, value in pairs]
+    resources = []
+    for part in parts:
+        if part:
+            name, _, value = part.partition("=")
+            resources.append((name.strip(), value))
+    return resources
+
+
+def _continues_a_list(before: str, part: str) -> bool:
+    ends_in_a_word = re.search("(?<!place)=[A-Za-z][^=]*$", before)
+    names_a_resource = "=" in part.split(":")[0]
+    return bool(ends_in_a_word) and not names_a_resource

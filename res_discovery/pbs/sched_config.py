@@ -1,19 +1,24 @@
 """Reads and edits each scheduler's `resources:` line, which lists the requests that it heeds."""
 
-import contextlib
 import difflib
 import os
 import re
 import signal
-from typing import Iterable, List, NamedTuple, Optional
+from typing import Iterable, List, Match, NamedTuple, Optional, Tuple
 
 from ..system.files import replace_file
 
-# The value may be quoted, and a backslash continues it on the next line. PBS forgives a missing
+# The value may be quoted, and a backslash continues it on the next line. PBS accepts a missing
 # colon or closing quote.
 _LINE = re.compile(
-    r"""^[ \t]*resources[ \t:]+(?:"((?:\\\r?\n|[^"\r\n])*)|'((?:\\\r?\n|[^'\r\n])*)|([^\s#:]+))""",
-    re.MULTILINE,
+    r"""
+    ^[ \t]*resources[ \t:]+
+    (?: "(?P<double_quoted>(?:\\\r?\n|[^"\r\n])*)
+      | '(?P<single_quoted>(?:\\\r?\n|[^'\r\n])*)
+      | (?P<bare>[^\s#:]+)
+    )
+    """,
+    re.MULTILINE | re.VERBOSE,
 )
 
 
@@ -22,7 +27,7 @@ class Scheduler(NamedTuple):
     host: str
     folder: str
     running: bool
-    text: Optional[str]  # None where its sched_config cannot be read from here
+    text: Optional[str]  # None where its sched_config cannot be read from here.
 
     @property
     def path(self) -> str:
@@ -32,61 +37,83 @@ class Scheduler(NamedTuple):
         replace_file(self.path, text.encode("latin-1"), in_place=True)
 
     def pid(self) -> Optional[int]:
-        """Gives its process id, if it runs on this host."""
+        """Return its process id, if it runs on this host."""
         try:
             with open(self.folder + "/sched.lock") as lock:
                 pid = int(lock.read().split()[0])
-            with open(f"/proc/{pid}/comm") as name:
-                return pid if name.read().startswith("pbs_sched") else None
+            with open(f"/proc/{pid}/comm") as comm:
+                program = comm.read()
         except (OSError, ValueError, IndexError):
             return None
+        return pid if program.startswith("pbs_sched") else None
 
     def reload(self) -> bool:
-        """Has it read its config again. Gives False if the administrator must do that."""
+        """Have it read its config again. Return False if the administrator must do that."""
         pid = self.pid()
-        if pid:
-            os.kill(pid, signal.SIGHUP)
-        return bool(pid) or not self.running
+        if not pid:
+            return not self.running
+        os.kill(pid, signal.SIGHUP)
+        return True
 
 
 def read(folder: str) -> Optional[str]:
+    """Return the text of the folder's `sched_config`, or None if it cannot be read."""
     path = folder + "/sched_config"
-    if folder and os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, encoding="latin-1", newline="") as file:
+    if not folder or not os.path.isfile(path):
+        return None
+    try:
+        with open(path, encoding="latin-1", newline="") as file:
             return file.read()
-    return None
+    except OSError:
+        return None
 
 
 def listed(text: str) -> List[str]:
-    values = (line.group(line.lastindex or 0) for line in _LINE.finditer(text))
-    return [name for value in values for name in re.findall(r"[^\s,\\]+", value)]
+    """Return the names on all of its `resources:` lines."""
+    names = []
+    for line in _LINE.finditer(text):
+        start, end = _span_of_value(line)
+        names += re.findall(r"[^\s,\\]+", text[start:end])
+    return names
 
 
 def missing(text: str, names: Iterable[str]) -> List[str]:
-    """Gives the names that a scheduler ignores. With no such line it heeds all, so none."""
+    """Return the names that a scheduler ignores."""
+    if not _LINE.search(text):
+        return []  # With no such line, it heeds all.
     present = listed(text)
-    return [name for name in names if name not in present] if _LINE.search(text) else []
+    return [name for name in names if name not in present]
 
 
 def add(text: str, names: List[str]) -> str:
+    """Return the text with the names at the end of its last `resources:` line."""
     line = list(_LINE.finditer(text))[-1]
-    group = line.lastindex or 0
-    value, separator = line.group(group), "," if group == 3 else ", "
-    joint = separator if value.strip() and not value.rstrip().endswith(",") else ""
-    end = line.end(group)
-    return text[:end] + joint + separator.join(names) + text[end:]
+    start, end = _span_of_value(line)
+    separator = "," if line.group("bare") else ", "
+    addition = separator.join(names)
+    present = text[start:end].strip()
+    if present and not present.endswith(","):
+        addition = separator + addition
+    return text[:end] + addition + text[end:]
 
 
 def remove(text: str, names: Iterable[str]) -> str:
+    """Return the text without the names, and without a comma that goes with each."""
     for line in reversed(list(_LINE.finditer(text))):
-        start, end = line.span(line.lastindex or 0)
+        start, end = _span_of_value(line)
         value = text[start:end]
         for name in map(re.escape, names):
-            value = re.sub(rf",\s*{name}(?![\w-])|(?<![\w-]){name}(?![\w-]),? *", "", value)
+            after_a_comma = rf",\s*{name}(?![\w-])"
+            at_the_start = rf"(?<![\w-]){name}(?![\w-]),? *"
+            value = re.sub(f"{after_a_comma}|{at_the_start}", "", value)
         text = text[:start] + value + text[end:]
     return text
 
 
+def _span_of_value(line: Match[str]) -> Tuple[int, int]:
+    return line.span(line.lastindex or 0)  # Only one of the pattern's groups can match.
+
+
 def diff(path: str, before: str, after: str) -> List[str]:
-    old, new = before.splitlines(), after.splitlines()
-    return list(difflib.unified_diff(old, new, path, path, lineterm=""))
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), path, path, lineterm="")
+    return list(lines)

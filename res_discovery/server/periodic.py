@@ -151,7 +151,7 @@ class _Run:
             return
         try:
             if not is_defined:
-                self.qmgr(definitions.creation(INSTALLATION))
+                self.qmgr(server.creation(INSTALLATION))
             self.qmgr(f"set server resources_available.{name}={self.site.installation}")
         except (OSError, subprocess.SubprocessError) as error:
             self.problems.append(f"cannot set {name}, without which no host publishes: {error}")

@@ -1,4 +1,8 @@
-"""A mistake is a requested value that no host can ever publish, such as `gpu_cap=sm70`."""
+"""Which words hosts can publish for each of our resources.
+
+From that, `check` tells a request that can never match, such as `gpu_cap=sm70`, and what was meant.
+`implied_by` tells which words a host has together: one with `zen4` also has `zen3`.
+"""
 
 import math
 import re
@@ -6,7 +10,6 @@ from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
 
 from ..model import minimums, values
 from ..model.resources import COMPUTE_MODES, Resource
-from ..model.values import SIZE, parse
 from ..probes import cpu_targets
 from ..probes.cgroups import CGROUP_CONTROLLERS
 from ..probes.cpu import VENDORS
@@ -16,22 +19,48 @@ from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
 from ..probes.singularity import PROGRAMS
 from ..system.text import safe
 
-# The form that a host would publish: the value itself if it is right, None if there is no telling.
-Speller = Callable[[str], Optional[str]]
 OPERATOR = re.compile(r"[\^!*?<>~&]")
 # Where someone lists several of these, all are wanted. Of any other resource, one will do.
 ALL_OF = ("cpu_flag", "cgroups", "interconnect", "container_runtime")
+_NO_VALUE = values.NEUTRAL[values.STRING]
 _WORDS_SHOWN = 30
+_MOST_PARTS = 20
+_LONGEST_WORD = 300
 # A host of a family that archspec does not know publishes what `uname -m` says.
 _OTHER_MACHINES = re.compile(r"s390x?|loongarch64|mips\w*|armv[5-8]\w*l|i[345]86|riscv32")
 
+# Gives a value as a host would publish it: unchanged if it is right, None if there is no telling.
+Speller = Callable[[str], Optional[str]]
+
 
 class Mistake(NamedTuple):
+    """Why a requested value can never match, and the value that was probably meant."""
+
     advice: str
     fix: Optional[str]
 
     def __str__(self) -> str:
-        return (f"did you mean {self.fix}? " if self.fix else "") + self.advice
+        if self.fix:
+            return f"did you mean {self.fix}? {self.advice}"
+        return self.advice
+
+
+class _Form(NamedTuple):
+    """How one resource's words are spelt."""
+
+    spell: Speller
+    advice: str = ""
+
+    def spelt(self, value: str) -> Optional[str]:
+        if not value:
+            return None
+        try:
+            return self.spell(value[:_LONGEST_WORD])
+        except (ValueError, OverflowError):
+            return None
+
+
+# The form of each resource's words.
 
 
 def _gpu_cap(value: str) -> Optional[str]:
@@ -39,28 +68,55 @@ def _gpu_cap(value: str) -> Optional[str]:
     exact = re.fullmatch(f"({prefixes})[_-]?([0-9a-f]{{3,4}})", value.lower())
     if exact:
         return "".join(exact.groups())
-    form = r"(sm|compute|cuda|cc)?[_ -]?([1-9][0-9]?)(?:[._]?([0-9]))?([af]?)"
-    nvidia = re.fullmatch(form, value.lower())
-    if not nvidia:
+    return _nvidia_target(value.lower())
+
+
+def _nvidia_target(value: str) -> Optional[str]:
+    match = re.fullmatch(r"(sm|compute|cuda|cc)?[_ -]?([1-9][0-9]?)(?:[._]?([0-9]))?([af]?)", value)
+    if not match:
         return None
-    kind, major, minor, suffix = nvidia.groups()
+    prefix, major, minor, suffix = match.groups()
     target = int(major + (minor or ""))
-    target *= 10 if target < 20 and not minor else 1
-    suffix = suffix if target >= capability.FIRST_WITH_SUFFIX[suffix] else ""
-    or_newer = kind in ("compute", "cuda")  # CESNET's cuda60 is "6.0 or newer".
-    return f"compute_{target}" if or_newer and not suffix else f"sm_{target}{suffix}"
+    if target < 20 and not minor:  # It is a major version alone.
+        target *= 10
+    if target < capability.FIRST_WITH_SUFFIX[suffix]:
+        suffix = ""
+    if prefix in ("compute", "cuda") and not suffix:  # CESNET's cuda60 is "6.0 or newer".
+        return f"compute_{target}"
+    return f"sm_{target}{suffix}"
 
 
 def _gpu_mem_min(value: str) -> Optional[str]:
-    size = values.parse(values.SIZE, value + "gb" if value[-1].isdigit() else value)
-    gib = max(math.ceil(float(str(size)) / values.GIB), 1)
+    if value[-1].isdigit():
+        value += "gb"
+    gib = max(math.ceil(_bytes(value) / values.GIB), 1)
     return f"{gib}gb" if gib <= minimums.GPU_MEMORY_LIMIT_GIB else None
 
 
+def _bytes(size: str) -> int:
+    return int(str(values.parse(values.SIZE, size)))
+
+
+def _gpu_model(value: str) -> Optional[str]:
+    if _gpu_cap(value) and not value.isdigit():
+        return None  # It is a capability.
+    names = names_in(value)
+    if not names:
+        return None
+    is_a_slice = PROFILE.search(names[-1])
+    return names[-1] if is_a_slice else names[0]
+
+
 def _version(oldest: str) -> Speller:
+    """Return a speller of `major.minor` that raises an earlier version to `oldest`."""
+
     def spell(value: str) -> Optional[str]:
-        found = minimums.version_pair(re.sub(r"^[A-Za-z_-]+", "", value).replace("_", "."))
-        return "{}.{}".format(*max(found, minimums.version_pair(oldest))) if found[0] else None
+        numbers = re.sub(r"^[A-Za-z_-]+", "", value).replace("_", ".")
+        version = minimums.version_pair(numbers)
+        if version[0] == 0:
+            return None
+        major, minor = max(version, minimums.version_pair(oldest))
+        return f"{major}.{minor}"
 
     return spell
 
@@ -70,39 +126,37 @@ def _spec_min(value: str) -> Optional[str]:
     return str(rating) if rating <= minimums.SPEC_LIMIT else None
 
 
-def _gpu_model(value: str) -> Optional[str]:
-    is_a_capability = _gpu_cap(value) and not value.isdigit()
-    names = [] if is_a_capability else names_in(value)
-    return next(iter(names[-1:] if names and PROFILE.search(names[-1]) else names), None)
-
-
 def _cpu_arch(value: str) -> Optional[str]:
     name = value.lower().replace("-", "_")
-    return name if _OTHER_MACHINES.fullmatch(name) or name in cpu_targets.targets() else None
-
-
-class _Form(NamedTuple):
-    spell: Speller
-    advice: str = ""
+    if _OTHER_MACHINES.fullmatch(name) or name in cpu_targets.targets():
+        return name
+    return None
 
 
 def _one_of(words: Iterable[str], likeness: float = 0.7) -> _Form:
+    """Return the form of a fixed list of words. `likeness` is how near a likely typo must be."""
     known = list(words)
-
-    def spell(value: str) -> Optional[str]:
-        import difflib
-
-        if value in known:
-            return value
-        # Another number is another request, not a slip.
-        alike = [w for w in known if re.findall("[0-9]+", w) == re.findall("[0-9]+", value)]
-        close = difflib.get_close_matches(value.lower(), list(map(str.lower, alike)), 1, likeness)
-        return next((word for word in alike if [word.lower()] == close), None)
-
-    more = f", and {len(known) - _WORDS_SHOWN} more" if known[_WORDS_SHOWN:] else ""
-    return _Form(spell, f"It takes one of: {', '.join(known[:_WORDS_SHOWN])}{more}.")
+    shown = ", ".join(known[:_WORDS_SHOWN])
+    if len(known) > _WORDS_SHOWN:
+        shown += f", and {len(known) - _WORDS_SHOWN} more"
+    return _Form(lambda value: _nearest(value, known, likeness), f"It takes one of: {shown}.")
 
 
+def _nearest(value: str, known: List[str], likeness: float) -> Optional[str]:
+    if value in known:
+        return value
+    import difflib  # A request that is spelt rightly is spared this import.
+
+    numbers = re.findall("[0-9]+", value)
+    by_lower_case: Dict[str, str] = {}
+    for word in known:
+        if re.findall("[0-9]+", word) == numbers:  # Another number is another request, not a typo.
+            by_lower_case.setdefault(word.lower(), word)
+    close = difflib.get_close_matches(value.lower(), list(by_lower_case), 1, likeness)
+    return by_lower_case[close[0]] if close else None
+
+
+_ANY_SAFE_TEXT = _Form(safe)
 _RATES = [f"ib_{n}g" for n in INFINIBAND_GBITS] + [f"eth_{n}g" for n in ETHERNET_GBITS]
 _FORMS: Dict[str, _Form] = {
     "gpu_cap": _Form(_gpu_cap, "It takes a target such as sm_70, compute_70 or gfx90a."),
@@ -127,113 +181,140 @@ _FORMS: Dict[str, _Form] = {
 }
 
 
+# Checking a request.
+
+
+def check(resource_id: str, value: str) -> Optional[Mistake]:
+    """Say what is wrong with a request for a word of the catalogue, if anything is."""
+    return _check(resource_id, value, _FORMS.get(resource_id, _ANY_SAFE_TEXT))
+
+
 def of_resource(resource: Resource, value: str) -> Optional[Mistake]:
-    """Says what is wrong with a request for a word, be it ours or one that a site's rules give."""
-    words = resource.rule_words  # Only their case can be a slip, since V100 is not H100.
-    return check(resource.id, value, None if words is None else _one_of(words, likeness=1))
+    """Do the same for any resource of ours, also one whose words a site's rules give."""
+    if resource.rule_words is None:
+        return check(resource.id, value)
+    # Only their case can be a typo, since V100 is not H100.
+    return _check(resource.id, value, _one_of(resource.rule_words, likeness=1))
 
 
-def check(name: str, value: str, form: Optional[_Form] = None) -> Optional[Mistake]:
-    """Says what is wrong with a request for a word of ours. `name` is the catalogue's name."""
-    if value == values.NEUTRAL[values.STRING] and name != "gpu_cmode":
+def _check(resource_id: str, value: str, form: _Form) -> Optional[Mistake]:
+    if value == _NO_VALUE and resource_id != "gpu_cmode":
         return None
-    form, lack = form or _FORMS.get(name, _Form(safe)), lacking(value)
-    if not lack:
-        fix = _spelt(form, value)
-        return None if fix == value else Mistake(form.advice, fix)
+    advice = lacking(value)
+    if not advice:
+        spelt = form.spelt(value)
+        return None if spelt == value else Mistake(form.advice, spelt)
+    fix = None
     is_a_list = not OPERATOR.search(value)
-    if is_a_list and name == "cpu_flag":
-        lack += " Ask for a cpu_arch that has them all."
-    fix = _covering_target(value) if is_a_list and name == "gpu_cap" else None
-    return Mistake(f"{lack} {form.advice}".strip(), fix)
-
-
-def _covering_target(value: str) -> Optional[str]:
-    """Finds the one target in a list that reaches every NVIDIA card that the others reach."""
-    first, *others = (respelt("gpu_cap", part) for part in parts("gpu_cap", value))
-    cards = (set(capability.answers([card])) for card in capability.KNOWN_TARGETS)
-    loses_a_card = any(first not in card and card.intersection(others) for card in cards)
-    are_nvidias = all(re.fullmatch("(sm|compute)_[0-9]+[af]?", k) for k in (first, *others))
-    return first if are_nvidias and not loses_a_card else None
+    if is_a_list and resource_id == "cpu_flag":
+        advice += " Ask for a cpu_arch that has them all."
+    if is_a_list and resource_id == "gpu_cap":
+        fix = _covering_target(value)
+    return Mistake(f"{advice} {form.advice}".strip(), fix)
 
 
 def lacking(value: str) -> str:
-    """Names the operator that a value seems to use and that PBS lacks, if there is one."""
+    """Name the operator that a value seems to use and that PBS lacks. It is empty if none."""
     if re.search(r"[\^!]", value):
         return "PBS has no NOT. Ask for the value that you want."
     if re.search("[,|&]", value):
         return "PBS matches one value, with no AND or OR."
-    return "PBS has no wildcards or comparisons." if OPERATOR.search(value) else ""
+    if OPERATOR.search(value):
+        return "PBS has no wildcards or comparisons."
+    return ""
 
 
-def parts(name: str, value: str) -> List[str]:
-    """Splits a list of values, with the one that most hosts have first."""
-    found = [part.strip() for part in re.split("[,|]", value)[:20] if part.strip()] or [""]
-
-    def breadth(part: str) -> float:
-        or_newer = re.fullmatch("compute_([0-9]+)", respelt(name, part))
-        return int(or_newer.group(1)) if or_newer else math.inf
-
-    return sorted(found, key=breadth) if name == "gpu_cap" else found
-
-
-def respelt(name: str, value: str) -> str:
-    """Gives the value as a host would publish it, or else unchanged."""
-    return (_spelt(_FORMS[name], value) if name in _FORMS else None) or value
+def _covering_target(value: str) -> Optional[str]:
+    """Find the one target in a list that reaches every NVIDIA card that the others reach."""
+    targets = [respelt("gpu_cap", part) for part in parts("gpu_cap", value)]
+    if not all(re.fullmatch("(sm|compute)_[0-9]+[af]?", target) for target in targets):
+        return None
+    broadest, *others = targets
+    for of_one_card in _nvidia_cards():
+        if broadest not in of_one_card and any(other in of_one_card for other in others):
+            return None
+    return broadest
 
 
-def of_one_value(name: str, mistake: Mistake) -> Mistake:
-    """Rewords a mistake for an array of which hosts publish only the first element."""
-    if name == "gpu_cap" and not (mistake.fix or "").startswith("compute_"):
+def parts(resource_id: str, value: str) -> List[str]:
+    """Split a list of values, with the one that most hosts have first."""
+    pieces = re.split("[,|]", value)[:_MOST_PARTS]
+    words = [piece.strip() for piece in pieces if piece.strip()]
+    if resource_id == "gpu_cap":
+        words.sort(key=_oldest_card_reached)
+    return words or [""]
+
+
+def _oldest_card_reached(target: str) -> float:
+    """Return 70 for `compute_70`. A target that reaches no newer card sorts after all those."""
+    or_newer = re.fullmatch("compute_([0-9]+)", respelt("gpu_cap", target))
+    return int(or_newer.group(1)) if or_newer else math.inf
+
+
+def respelt(resource_id: str, value: str) -> str:
+    """Return the value as a host would publish it, or else unchanged."""
+    if resource_id not in _FORMS:
+        return value
+    return _FORMS[resource_id].spelt(value) or value
+
+
+def of_one_value(resource_id: str, mistake: Mistake) -> Mistake:
+    """Reword a mistake for an array of which hosts publish only the first element."""
+    if resource_id == "gpu_cap" and not (mistake.fix or "").startswith("compute_"):
         return Mistake("Here it takes a card's own target, such as sm_70.", mistake.fix)
     return Mistake("Here it takes a host's most exact value; see `res-discovery offers`.", None)
 
 
-def _spelt(form: _Form, value: str) -> Optional[str]:
-    try:
-        return form.spell(value[:300]) if value else None
-    except (ValueError, OverflowError):
+# Which words come together. An array lists every request that a host meets.
+
+
+def implied_by(resource_id: str, words: List[str]) -> Optional[Set[str]]:
+    """Return what every host with all these words has. None means that no host has them all."""
+    wanted = set(words)
+    if not words or any(word == _NO_VALUE or check(resource_id, word) for word in words):
+        return wanted
+    arrays = [set(array) for array in _possible_arrays(resource_id, words)]
+    if not wanted <= set().union(*arrays):  # We have no table for it, or it is newer than that.
+        return wanted
+    with_all = [array for array in arrays if wanted <= array]
+    if not with_all:
         return None
+    return set.intersection(*with_all)
 
 
-# An array lists every request that a host meets, so one word implies others: zen4 implies zen3.
+def _possible_arrays(resource_id: str, words: List[str]) -> List[List[str]]:
+    """Return the values that a host with some of these words might have."""
+    if resource_id == "cpu_arch":
+        return [[target, *cpu_targets.ancestors(target)] for target in cpu_targets.targets()]
+    if resource_id == "gpu_cap":
+        return _nvidia_cards()
+    if resource_id == "gpu_model":
+        return _cards_and_slices(words)
+    if resource_id == "gpu_mem_min":
+        return [minimums.gpu_memories(_bytes(word)) for word in words]
+    if resource_id == "cuda_min":
+        return [minimums.cuda_versions(word) for word in words]
+    if resource_id == "glibc_min":
+        return [minimums.glibc_versions(word) for word in words]
+    if resource_id == "spec_min":
+        return [minimums.ratings(float(word)) for word in words]
+    return []
 
 
-def _lineage(target: str) -> List[str]:
-    return [target, *cpu_targets.ancestors(target)]
+def _nvidia_cards() -> List[List[str]]:
+    """Return the `gpu_cap` of each known card."""
+    return [capability.answers([card]) for card in capability.KNOWN_TARGETS]
 
 
-def _each(value_for: Callable[[str], List[str]]) -> Callable[[List[str]], Iterable[List[str]]]:
-    return lambda words: map(value_for, words)
-
-
-def _models(words: List[str]) -> Iterable[List[str]]:
-    """Any card may be cut into slices of a profile that stands among the words."""
-    cards = [[word, *names_in(word)] for word in words]
-    profiles = [k for names in cards for k in names if PROFILE.fullmatch(k)]
-    whole = [names for names in cards if not PROFILE.search(names[-1])]
-    return [*cards, *(with_profile(names, profile) for names in whole for profile in profiles)]
-
-
-# For each resource, the values that a host with these words might have.
-_VALUES: Dict[str, Callable[[List[str]], Iterable[List[str]]]] = {
-    "cpu_arch": lambda _: map(_lineage, cpu_targets.targets()),
-    "gpu_cap": lambda _: (capability.answers([card]) for card in capability.KNOWN_TARGETS),
-    "gpu_model": _models,
-    "gpu_mem_min": _each(lambda word: minimums.gpu_memories(int(str(parse(SIZE, word))))),
-    "cuda_min": _each(minimums.cuda_versions),
-    "glibc_min": _each(minimums.glibc_versions),
-    "spec_min": _each(lambda word: minimums.ratings(float(word))),
-}
-
-
-def implied_by(origin: str, words: List[str]) -> Optional[Set[str]]:
-    """Gives what every host with all these words has. None means that no host has them all."""
-    is_odd = not words or any(k == "None" or check(origin, k) for k in words)
-    if is_odd or origin not in _VALUES:
-        return set(words)
-    values = [set(value) for value in _VALUES[origin](words)]
-    if not set(words) <= set().union(*values):  # It is newer than our tables.
-        return set(words)
-    possible = [value for value in values if value.issuperset(words)]
-    return set.intersection(*possible) if possible else None
+def _cards_and_slices(words: List[str]) -> List[List[str]]:
+    """Return the `gpu_model` of each word, and of each card's slice with a profile among them."""
+    named = [[word, *names_in(word)] for word in words]
+    profiles: List[str] = []
+    for names in named:
+        profiles += filter(PROFILE.fullmatch, names)
+    slices = []
+    for names in named:
+        is_a_whole_card = not PROFILE.search(names[-1])
+        if is_a_whole_card:
+            slices += [with_profile(names, profile) for profile in profiles]
+    return named + slices

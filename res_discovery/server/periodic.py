@@ -1,231 +1,288 @@
 """One run of the server's periodic hook.
 
 It has the server save the values that hosts have changed, logs those changes and the gate's holds,
-keeps our names in `sched_config`, and starts a scheduling cycle when a waiting job may now run.
+puts back what `install` has set, and starts a scheduling cycle when a waiting job may now run.
 """
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, Iterator, List, Tuple
 
 from ..model.faults import DEGRADED, FAULTS
-from ..model.resources import ERRORS, INSTALLATION
+from ..model.resources import ERRORS, INSTALLATION, NGPUS
 from ..model.site_facts import SiteFacts
 from ..model.values import is_indirect, text_of_pbs_value
 from ..pbs import consumables, definitions, paths, server
 from ..system import processes
 from ..system.text import printable
-from . import earlier_gpu_jobs, news, record, schedulers
+from . import news, record, schedulers
 from .record import Record, Values
 
 _QMGR_SECONDS = 120
 
 
 def run(pbs: Any, site: Dict[str, Any]) -> None:
+    """Run the hook once. `site` has the `SiteFacts` that `install` has written into the script."""
     _Run(pbs, SiteFacts(**site)).run()
+
+
+class _QmgrError(Exception):
+    """qmgr has failed, has not started, or has not ended in time."""
 
 
 class _Run:
     def __init__(self, pbs: Any, site: SiteFacts) -> None:
-        self.pbs, self.site = pbs, site
+        self.pbs = pbs
+        self.site = site
         self.vnodes = pbs.event().vnode_list or {}
         self.server_priv = paths.server_priv(pbs.pbs_conf)
         self.types = definitions.read(paths.server_definitions(self.server_priv))
-        self.names = [name for name in site.host_resources if name.lower() in self.types]
+        # The type of each resource that hosts publish and the server has defined.
+        self.ours = {name: self.types[name] for name in site.host_resources if name in self.types}
+        self.last = record.read(self.server_priv)
+        self.values = {name: self.values_of(vnode) for name, vnode in self.vnodes.items()}
+        self.changed = [
+            name for name, values in self.values.items() if values != self.last.values.get(name, {})
+        ]
+        self.cycle_is_due = self.last.cycle_is_due
         self.problems: List[str] = []
 
+    def values_of(self, vnode: Any) -> Dict[str, str]:
+        available = vnode.resources_available
+        texts = {}
+        for name, kind in self.ours.items():
+            value = available[name]
+            if value is not None:
+                # With `intern`, the record holds each long value once.
+                texts[name] = sys.intern(text_of_pbs_value(value, kind))
+        return texts
+
     def run(self) -> None:
-        last = record.read(self.server_priv)
-        values = {name: self.values_of(vnode) for name, vnode in self.vnodes.items()}
-        changed = [name for name in values if values[name] != last.values.get(name, {})]
-        saving = self.save(changed, last)
-        holds, has_better_host = self.log_news(last, values, changed)
-        self.tell_of_indirect_values(last.values, values)
-        self.keep_names()
+        saving = self.have_changes_saved()
+        holds = self.log_news()
+        self.note_changes_that_may_help_a_job(holds)
+        self.tell_of_indirect_values()
+        self.keep_names_in_sched_config()
         self.keep_installation()
-        has_freed_jobs = self.end_the_default_for_earlier_gpu_jobs()
-        released = self.release_new_consumables(last.released)
-        cycle_is_due = last.cycle_is_due or has_better_host or has_freed_jobs
-        if cycle_is_due:
-            cycle_is_due = not self.start_cycle()
-        for problem in self.problems:
-            if problem not in last.problems:
-                self.log(problem)
-        asked_by = self.identity() if saving else ()
-        now = Record(values, saving, asked_by, holds, cycle_is_due, self.problems, released)
-        now = now._replace(before_fault=self.values_before_faults(last, values))
-        if now != last:
-            record.write(self.server_priv, now)
+        self.end_the_default_for_earlier_gpu_jobs()
+        released = self.release_new_consumables()
+        self.start_cycle_if_due()
+        self.log_new_problems()
+        self.remember(saving, holds, released)
         if not saving:
             _end_without_an_answer()
 
-    def values_of(self, vnode: Any) -> Dict[str, str]:
-        available, texts = vnode.resources_available, {}
-        for name in self.names:
-            value = available[name]
-            if value is not None:
-                text = text_of_pbs_value(value, self.types[name.lower()])
-                texts[name] = sys.intern(text)  # The record then holds each long value once.
-        return texts
+    # What the hosts have changed.
 
-    def values_before_faults(self, last: Record, values: Values) -> Values:
-        """A host withdraws what has failed, so only this can tell `offers` what kind it is."""
-        faults = self.site.health_names.get(FAULTS, FAULTS)
-        found = {}
-        for vnode, texts in values.items():
-            if texts.get(faults, "None") == "None" and texts.get(ERRORS, "None") == "None":
-                continue
-            found[vnode] = last.before_fault.get(vnode, last.values.get(vnode, {}))
-        return found
+    def have_changes_saved(self) -> List[str]:
+        """Have the server save each changed vnode, and return their names.
 
-    def save(self, changed: List[str], last: Record) -> List[str]:
-        """PBS saves a whole vnode when a server's hook sets a value, but not when a host's does."""
-        saving = set(changed)
-        if last.saving and last.asked_by != self.identity():
-            saving.update(self.vnodes.keys() & set(last.saving))
+        PBS saves a whole vnode when a server's hook sets a value, but not when a host's does.
+        """
+        saving = set(self.changed)
+        if self.last.saving and self.last.asked_by != self.identity():
+            saving.update(self.vnodes.keys() & set(self.last.saving))
         for name in saving:
-            # One of our own values may have changed again since this run began.
+            # It sets none of our own values, which may have changed again since this run began.
             available = self.vnodes[name].resources_available
             available["arch"] = str(available["arch"] or "linux")
         return sorted(saving)
 
     def identity(self) -> Tuple[int, ...]:
-        """PBS drops a run's answer if the server stops, or the hook is changed, before it ends."""
-        server = processes.describe(os.getppid())
-        attributes = paths.hook_file(self.server_priv, "HK", self.pbs.event().hook_name)
-        return os.getppid(), server.started if server else 0, os.stat(attributes).st_mtime_ns
+        """Return what differs once the server has restarted or the hook has been changed.
 
-    def log_news(
-        self, last: Record, values: Values, changed: List[str]
-    ) -> Tuple[Dict[str, str], bool]:
-        """Gives the holds, and whether a host has changed that can take some job."""
-        hosts: Dict[str, str] = {}
-        for name in values:
-            hosts.setdefault(self.host_of(name), name)  # The natural vnode comes first.
-        host_values = {host: values[vnode] for host, vnode in hosts.items()}
-        holds = news.holds(host_values, self.site.health_names)
-        lines = news.of_changes(last.values, values, hosts)
+        PBS drops the answer of a run that has not ended by then.
+        """
+        process = processes.describe(os.getppid())
+        started = process.started if process else 0
+        attributes = paths.hook_file(self.server_priv, "HK", self.pbs.event().hook_name)
+        return os.getppid(), started, os.stat(attributes).st_mtime_ns
+
+    def log_news(self) -> news.Holds:
+        """Log which hosts have changed, and which are held or freed. Return the present holds."""
+        before: Values = {}
+        hosts: Values = {}
+        for vnode, values in self.values.items():
+            host = self.host_of(vnode)
+            if host not in hosts:  # The natural vnode comes first.
+                before[host] = self.last.values.get(vnode, {})
+                hosts[host] = values
+        holds = news.holds(hosts, self.site.health_names)
+        lines = news.of_changes(before, hosts)
         if self.site.health_names:
-            lines += news.of_holds(last.holds, holds, host_values, self.site.health_names)
+            lines += news.of_holds(self.last.holds, holds, hosts, self.site.health_names)
         for line in lines:
             self.log(line)
-        return holds, any(holds.get(self.host_of(name)) != DEGRADED for name in changed)
+        return holds
+
+    def note_changes_that_may_help_a_job(self, holds: news.Holds) -> None:
+        """Ask for a cycle if a host has changed that can take some job."""
+        if any(holds.get(self.host_of(vnode)) != DEGRADED for vnode in self.changed):
+            self.cycle_is_due = True
 
     def host_of(self, vnode: str) -> str:
         return str(self.vnodes[vnode].resources_available["host"] or vnode)
 
-    def tell_of_indirect_values(self, last: Values, now: Values) -> None:
-        """A host must know of one before the server is next down, when it sends without asking.
+    def tell_of_indirect_values(self) -> None:
+        """Have the hosts ask the server again if there is a new indirect value.
 
-        Any change to the discovery hook has each host ask, and this one changes nothing.
+        A host must know of one before the server is next down, when it sends without asking.
         """
         new = []
-        for vnode, texts in now.items():
-            for name, text in texts.items():
-                if is_indirect(text) and last.get(vnode, {}).get(name) != text:
+        for vnode in self.changed:
+            before = self.last.values.get(vnode, {})
+            for name, text in self.values[vnode].items():
+                if is_indirect(text) and before.get(name) != text:
                     new.append(f"{name} on {vnode}")
         if not new:
             return
-        try:
+        with self.if_qmgr_fails("cannot tell the hosts of a new indirect value"):
+            # Any change to the discovery hook has each host ask, and this one changes nothing.
             self.qmgr(f"set hook {paths.HOOK_NAME} user=pbsadmin")
-        except (OSError, subprocess.SubprocessError) as error:
-            self.problems.append(f"cannot tell the hosts of a new indirect value: {error}")
-        else:
             self.log(f"the hosts will leave these indirect values alone: {', '.join(new)}")
 
-    def keep_names(self) -> None:
-        found = schedulers.find(self.site.schedulers, self.pbs.pbs_conf["PBS_HOME"])
-        upkeep = schedulers.keep_names(found, self.names)
+    # What `install` has set.
+
+    def keep_names_in_sched_config(self) -> None:
+        known = schedulers.find(self.site.schedulers, self.pbs.pbs_conf["PBS_HOME"])
+        upkeep = schedulers.keep_names(known, list(self.ours))
         for line in upkeep.repairs:
             self.log(line)
         self.problems += upkeep.problems
 
     def keep_installation(self) -> None:
-        """A host that finds no installation on the server takes its hook for a removed one."""
+        """Put back the installation's name. Without it, a host takes its hook for a removed one."""
         name = INSTALLATION.name
         is_defined = name in self.types
         if is_defined and self.pbs.server().resources_available[name]:
             return
-        try:
+        with self.if_qmgr_fails(f"cannot set {name}, without which no host publishes"):
             if not is_defined:
                 self.qmgr(server.creation(INSTALLATION))
             self.qmgr(f"set server resources_available.{name}={self.site.installation}")
-        except (OSError, subprocess.SubprocessError) as error:
-            self.problems.append(f"cannot set {name}, without which no host publishes: {error}")
-        else:
             self.log(f"put back the server's {name}, without which no host publishes")
 
-    def end_the_default_for_earlier_gpu_jobs(self) -> bool:
-        """Unsets it once the last of those jobs has ended, and says whether it has done so."""
-        earlier = earlier_gpu_jobs.read(self.server_priv)
-        if not earlier or any(map(self.is_unfinished, earlier.jobs)):
-            return False
-        try:
-            if earlier.resource.lower() in self.types:
+    def end_the_default_for_earlier_gpu_jobs(self) -> None:
+        """Unset it once the last of those jobs has ended."""
+        earlier = record.read_earlier_gpu_jobs(self.server_priv)
+        if not earlier or any(self.is_unfinished(job_id) for job_id in earlier.jobs):
+            return
+        with self.if_qmgr_fails(f"cannot unset default_chunk.{earlier.resource}"):
+            if earlier.resource in self.types:
                 self.qmgr(f"unset server default_chunk.{earlier.resource}")
-        except (OSError, subprocess.SubprocessError) as error:
-            self.problems.append(f"cannot unset default_chunk.{earlier.resource}: {error}")
-            return False
-        earlier_gpu_jobs.forget(self.server_priv)
-        self.log("the GPU jobs from before the gate have ended, so a GPU's fault holds no CPU job")
-        return True
+            record.forget_earlier_gpu_jobs(self.server_priv)
+            self.log(
+                "the GPU jobs from before the gate have ended, so a GPU's fault holds no CPU job"
+            )
+            self.cycle_is_due = True
 
     def is_unfinished(self, job_id: str) -> bool:
         job = self.pbs.server().job(job_id)
         ended = (self.pbs.JOB_STATE_FINISHED, self.pbs.JOB_STATE_MOVED)
         return job is not None and job.job_state not in ended
 
-    def release_new_consumables(self, added: List[str]) -> List[str]:
-        """Return those that have been added. Each is added once, so the site can take it off."""
+    def release_new_consumables(self) -> List[str]:
+        """Have a suspended job give back each consumable that the site has defined since `install`.
+
+        Return all that have been added so. Each is added once, so the site can take it off again.
+        """
         if self.site.consumables is None:
             return []
         defined = consumables.of_the_site(paths.server_definitions(self.server_priv))
-        added = [name for name in added if name in defined]
+        released = [name for name in self.last.released if name in defined]
         for name in defined:
-            if name in self.site.consumables or name in added or name.lower() == "ngpus":
+            if name in self.site.consumables or name in released or name.lower() == NGPUS:
                 continue
             if name in self.defined_by_install():  # A newer hook will know whether it is a pool.
                 continue
-            try:
-                if not getattr(self.pbs.server(), consumables.ATTRIBUTE):
-                    continue  # With no list, everything is given back.
+            if not getattr(self.pbs.server(), consumables.ATTRIBUTE):
+                continue  # With no list, everything is given back.
+            with self.if_qmgr_fails(f"a suspended job keeps its {name}"):
                 self.qmgr(f"set server {consumables.ATTRIBUTE}+={name}")
-            except (OSError, subprocess.SubprocessError) as error:
-                self.problems.append(f"a suspended job keeps its {name}: {error}")
-            else:
                 self.log(f"a suspended job now gives back {name}, which the site has defined")
-                added.append(name)
-        return added
+                released.append(name)
+        return released
 
     def defined_by_install(self) -> List[str]:
         with open(paths.backup(self.server_priv), encoding="utf-8") as file:
             names: List[str] = json.load(file)["added_resources"]
         return names
 
-    def start_cycle(self) -> bool:
-        try:
-            server.wake(self.qmgr)
-        except (OSError, subprocess.SubprocessError) as error:
-            self.problems.append(f"cannot start a scheduling cycle: {error}")
-            return False
-        return True
+    # The end of the run.
+
+    def start_cycle_if_due(self) -> None:
+        if self.cycle_is_due:
+            with self.if_qmgr_fails("cannot start a scheduling cycle"):
+                server.wake(self.qmgr)
+                self.cycle_is_due = False
+
+    def log_new_problems(self) -> None:
+        for problem in self.problems:
+            if problem not in self.last.problems:
+                self.log(problem)
+
+    def remember(self, saving: List[str], holds: news.Holds, released: List[str]) -> None:
+        now = Record(
+            values=self.values,
+            saving=saving,
+            asked_by=self.identity() if saving else (),
+            holds=holds,
+            cycle_is_due=self.cycle_is_due,
+            problems=self.problems,
+            released=released,
+            before_fault=self.values_before_faults(),
+        )
+        if now != self.last:
+            record.write(self.server_priv, now)
+
+    def values_before_faults(self) -> Values:
+        """Return what each vnode that has a fault had before it.
+
+        A host withdraws what has failed, so only this can tell `offers` what kind it is.
+        """
+        faults = self.site.health_names.get(FAULTS, FAULTS)
+        before_fault = {}
+        for vnode, texts in self.values.items():
+            if texts.get(faults, "None") == "None" and texts.get(ERRORS, "None") == "None":
+                continue
+            if vnode in self.last.before_fault:
+                before_fault[vnode] = self.last.before_fault[vnode]
+            else:
+                before_fault[vnode] = self.last.values.get(vnode, {})
+        return before_fault
+
+    # For every step.
 
     def qmgr(self, command: str) -> bytes:
+        """Run one command, and return its output. Call it under `if_qmgr_fails`."""
         conf = self.pbs.pbs_conf
         # The server has dropped its own environment, which may be what named pbs.conf.
-        variables = {**os.environ, **{name: text for name, text in conf.items() if text}}
+        variables = dict(os.environ)
+        variables.update({name: text for name, text in conf.items() if text})
         argv = [os.path.join(conf["PBS_EXEC"], "bin/qmgr"), "-c", command]
-        return subprocess.check_output(argv, env=variables, timeout=_QMGR_SECONDS)
+        try:
+            return subprocess.check_output(argv, env=variables, timeout=_QMGR_SECONDS)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise _QmgrError(str(error)) from None
+
+    @contextlib.contextmanager
+    def if_qmgr_fails(self, problem: str) -> Iterator[None]:
+        """Skip the rest of the block if qmgr fails in it, and note the problem."""
+        try:
+            yield
+        except _QmgrError as error:
+            self.problems.append(f"{problem}: {error}")
 
     def log(self, line: str) -> None:
         self.pbs.logmsg(self.pbs.LOG_WARNING, printable(f"res_discovery_server: {line}"))
 
 
 def _end_without_an_answer() -> None:
-    """Ends this run, which is a forked copy of the server, in the one way that costs nothing.
+    """End this run, which is a forked copy of the server, in the one way that costs nothing.
 
     After an accepted run, OpenPBS 23.06 writes every vnode to its database. After a rejected one
     or a plain exit, it logs.

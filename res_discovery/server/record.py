@@ -1,19 +1,26 @@
-"""What the server's periodic hook remembers between runs. Losing it costs one saving of all."""
+"""The small files that the server's hooks keep, in `server_priv/res_discovery`."""
 
-from typing import Dict, List, NamedTuple, Tuple
+import os
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from ..system.files import load, private_folder, save
+
+_FOLDER = "res_discovery"
+_RECORD = "seen"
+_EARLIER_GPU_JOBS = "earlier_gpu_jobs"
 
 # For each vnode, the text of each of our resources that it has.
 Values = Dict[str, Dict[str, str]]
 
 
 class Record(NamedTuple):
+    """What the periodic hook remembers between runs. Losing it costs one saving of every vnode."""
+
     values: Values = {}
     # The vnodes that the last run asked the server to save, and which server and hook that was.
     saving: List[str] = []
     asked_by: Tuple[int, ...] = ()
-    # For each held host, the catalogue's name of the resource that holds it, as it was logged.
+    # For each held host, the id of the resource that holds it, as it was logged.
     holds: Dict[str, str] = {}
     cycle_is_due: bool = False
     problems: List[str] = []
@@ -24,13 +31,52 @@ class Record(NamedTuple):
 
 
 def read(server_priv: str) -> Record:
-    stored = load(server_priv + "/res_discovery/seen")
+    stored = load(_path(server_priv, _RECORD))
     if not isinstance(stored, dict):
         return Record()
     return Record(**{name: stored[name] for name in Record._fields if name in stored})
 
 
 def write(server_priv: str, record: Record) -> None:
-    folder = private_folder(server_priv, "res_discovery")
-    if not save(folder + "/seen", dict(record._asdict())):
-        raise OSError(f"{server_priv}/res_discovery is full, or not writable by root alone")
+    _store(server_priv, _RECORD, dict(record._asdict()))
+
+
+class EarlierGpuJobs(NamedTuple):
+    """The GPU jobs that were running when the gate began to hold only GPU jobs.
+
+    PBS lets nobody change a running job's select. So for as long as one of these jobs exists, and
+    may be requeued, the server gives `gpu_degraded=False` to every job by default. `install` sets
+    that default, and the periodic hook unsets it.
+    """
+
+    resource: str  # The site's name for `gpu_degraded`.
+    jobs: List[str]
+
+
+def read_earlier_gpu_jobs(server_priv: str) -> Optional[EarlierGpuJobs]:
+    stored = load(_path(server_priv, _EARLIER_GPU_JOBS))
+    if not isinstance(stored, tuple):
+        return None
+    return EarlierGpuJobs(*stored)
+
+
+def add_earlier_gpu_jobs(server_priv: str, resource: str, jobs: List[str]) -> None:
+    listed = read_earlier_gpu_jobs(server_priv)
+    if listed:
+        jobs = sorted({*listed.jobs, *jobs})
+    _store(server_priv, _EARLIER_GPU_JOBS, (resource, jobs))
+
+
+def forget_earlier_gpu_jobs(server_priv: str) -> None:
+    os.unlink(_path(server_priv, _EARLIER_GPU_JOBS))
+
+
+def _path(server_priv: str, name: str) -> str:
+    return f"{server_priv}/{_FOLDER}/{name}"
+
+
+def _store(server_priv: str, name: str, value: object) -> None:
+    """Save plain data, and make the folder if need be. Raises OSError."""
+    folder = private_folder(server_priv, _FOLDER)
+    if not save(f"{folder}/{name}", value):
+        raise OSError(f"{folder} is full, or not writable by root alone")

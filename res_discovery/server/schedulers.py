@@ -15,23 +15,25 @@ SETTLING_SECONDS = 0.3
 
 
 class Upkeep(NamedTuple):
+    """Lines for the log: what was put right, and what could not be."""
+
     repairs: List[str]
     problems: List[str]
 
 
 def find(installed: Sequence[Tuple[str, str]], pbs_home: str) -> List[Scheduler]:
-    """Gives those that `install` saw, and any that has since been started in the usual place.
+    """Return those that `install` saw, and any that has since been started in the usual place.
 
     The server is not asked, because it would log the question.
     """
-    found = {}
+    by_folder = {}
     for name, folder in installed:
-        found[folder] = _read(name, folder)
+        by_folder[folder] = _read(name, folder)
     for folder in glob.glob(glob.escape(pbs_home) + "/sched_priv_*"):
         scheduler = _read(folder.rpartition("/sched_priv_")[2], folder)
         if scheduler.pid():
-            found.setdefault(folder, scheduler)
-    return list(found.values())
+            by_folder.setdefault(folder, scheduler)
+    return list(by_folder.values())
 
 
 def _read(name: str, folder: str) -> Scheduler:
@@ -39,7 +41,8 @@ def _read(name: str, folder: str) -> Scheduler:
 
 
 def keep_names(schedulers: List[Scheduler], names: List[str]) -> Upkeep:
-    upkeep = Upkeep([], [])
+    """Put the names back where they are missing, and have those schedulers read their configs."""
+    upkeep = Upkeep(repairs=[], problems=[])
     for scheduler in schedulers:
         if scheduler.text is None:
             upkeep.problems.append(
@@ -56,7 +59,7 @@ def keep_names(schedulers: List[Scheduler], names: List[str]) -> Upkeep:
 def _put_back(scheduler: Scheduler, text: str, missing: List[str], upkeep: Upkeep) -> None:
     time.sleep(SETTLING_SECONDS)
     if sched_config.read(scheduler.folder) != text:
-        return
+        return  # It is being written, so it is left for the next run.
     listed = ", ".join(missing)
     try:
         scheduler.write(sched_config.add(text, missing))

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from res_discovery.pbs.sched_config import Scheduler
-from res_discovery.server import earlier_gpu_jobs, news, periodic, record, schedulers
+from res_discovery.server import news, periodic, record, schedulers
 
 from ..job_double import HOOKS
 from ..pbs_double import Pbs
@@ -247,7 +247,7 @@ def test_a_new_indirect_value_has_the_hosts_ask_the_server_once(period):
 
 def test_the_default_for_earlier_gpu_jobs_goes_with_the_last_of_them(period, tmp_path):
     unset = "unset server default_chunk.gpu_degraded"
-    earlier_gpu_jobs.add(str(tmp_path / "server_priv"), "gpu_degraded", ["1.head", "2.head"])
+    record.add_earlier_gpu_jobs(str(tmp_path / "server_priv"), "gpu_degraded", ["1.head", "2.head"])
     period.jobs = {"2.head": Pbs.JOB_STATE_RUNNING}
     period()
     assert unset not in period.commands

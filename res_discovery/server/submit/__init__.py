@@ -10,9 +10,8 @@ from ...pbs import definitions, paths
 from ...requests.select_advice import Defaults
 from ...system.errors import ConfigError, JobError
 from ...system.text import printable
-from . import losses, vnodes
 from .checks import Checks
-from .queues import Queues, texts_of
+from .event import Queues, check_booleans, check_text, have, texts_of
 from .rewriting import Rewrite, Rewriter
 
 _Names = Tuple[str, ...]
@@ -93,8 +92,8 @@ class _Request:
             self.judge_move()
             return
         if kind == pbs.QUEUEJOB:
-            losses.check_text(self.request)
-        losses.check_booleans(self.request, self.site.types)
+            check_text(self.request)
+        check_booleans(self.request, self.site.types)
         asked = self.asked()
         self.site.checks.check(asked, self.some_vnode_has)
         if kind == pbs.MODIFYJOB:
@@ -180,4 +179,4 @@ class _Request:
         return self.pbs.server().vnode(name) is not None
 
     def some_vnode_has(self, name: str, value: str) -> bool:
-        return vnodes.have(self.pbs.server(), self.server_priv, name, value)
+        return have(self.pbs.server(), self.server_priv, name, value)

@@ -7,7 +7,7 @@ import pytest
 
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.server import record, submit
-from res_discovery.server.submit import vnodes
+from res_discovery.server.submit import event
 
 from ...job_double import JobPbs, ResourceList
 from ...submit_cases import ALTERATIONS, GPU_QUEUES, GPU_REQUESTS, MOVES, QUEUES, SUBMITS, agrees
@@ -126,7 +126,7 @@ def test_a_value_that_was_set_by_hand_can_be_asked_for(home):
 
 
 def test_on_a_large_cluster_the_servers_hook_says_what_there_is(home, monkeypatch):
-    monkeypatch.setattr(vnodes, "SEARCH_SECONDS", -1)
+    monkeypatch.setattr(event, "SEARCH_SECONDS", -1)
     assert refusal_beside(home, "A100") == ""
     for seen, is_refused in (("A100", True), ("V100", False)):
         record.write(f"{home}/server_priv", record.Record({"excluded": {"gpu_model": seen}}))

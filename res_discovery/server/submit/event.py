@@ -1,12 +1,15 @@
 """Reads from the server what its queues add to a job."""
 
+import time
 from typing import Any, Dict, List, Optional, Sequence
 
-from ...model.values import text_of_pbs_value
+from ...model.values import BOOLEAN, text_of_pbs_value
 from ...pbs import routing
 from ...pbs.select_spec import quantity
 from ...requests import select_advice
 from ...requests.select_advice import Defaults
+from ...system.errors import JobError
+from .. import record
 
 
 def texts_of(resources: Any, types: Dict[str, str]) -> Dict[str, str]:
@@ -88,3 +91,53 @@ class Queues:
 
     def _has_gpus(self, texts: Dict[str, str]) -> bool:
         return any(texts.get(counter, "0") != "0" for counter in self.counters)
+
+
+# qsub gives each of these a value. Another client need not, and need send no variables either.
+_FROM_QSUB = ("Checkpoint", "Hold_Types", "Join_Path", "Keep_Files", "Mail_Points", "Rerunable")
+_FINDER = "(env; pwd) | LC_ALL=C.UTF-8 grep -axv '.*'"
+_BOOLEAN_ATTRIBUTES = ("block", "create_resv_from_job", "release_nodes_on_stageout")
+# What a hook is given for Y, N, and any other spelling that only PBS's commands know.
+_UNKNOWN_TRUTH = "-1"
+
+
+def check_text(job: Any) -> None:
+    """PBS gives a hook None for text that it cannot decode, and then takes that from the job."""
+    if all(getattr(job, name) is not None for name in _FROM_QSUB):
+        if job.Variable_List is None:
+            raise JobError(
+                "a variable or the folder's name is not UTF-8, so PBS would drop all variables; "
+                f"unless it is given with -v, this finds it: {_FINDER}"
+            )
+        if job.executable and job.Submit_arguments is None:
+            raise JobError("an argument is not UTF-8, so PBS would drop it; put it in a script")
+
+
+def check_booleans(request: Any, types: Dict[str, str]) -> None:
+    """`request` is a job or a reservation."""
+    resources = request.Resource_List
+    values = {name: getattr(request, name, None) for name in _BOOLEAN_ATTRIBUTES}
+    for name in resources.keys():  # noqa: SIM118
+        if types.get(name.lower()) == BOOLEAN:
+            values[name] = resources[name]
+    for name, value in values.items():
+        if str(value) == _UNKNOWN_TRUTH:
+            raise JobError(f"write {name}=True or {name}=False; PBS hides other forms from a hook")
+
+
+# The server does nothing else meanwhile.
+SEARCH_SECONDS = 0.05
+
+
+def have(server: Any, server_priv: str, name: str, value: str) -> bool:
+    """On a large cluster, the answer can be one period of the server's hook out of date."""
+    seen = record.read(server_priv).values
+    if any(value in texts.get(name, "").split(",") for texts in seen.values()):
+        return True
+    give_up = time.monotonic() + SEARCH_SECONDS
+    for vnode in server.vnodes():
+        if value in str(vnode.resources_available[name]).split(","):
+            return True
+        if time.monotonic() > give_up:
+            return not seen  # With nothing to go by, the job is let in.
+    return False

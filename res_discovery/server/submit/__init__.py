@@ -1,182 +1,181 @@
-"""The submit hook's dealings with PBS. It runs inside the server, for every job."""
+"""The submit hook: makes a request mean what it says, or refuses it with the reason.
+
+It runs inside the server, for every job. So each step first sees from the request alone whether it
+has anything to do, and only then asks the server about queues or vnodes.
+"""
 
 import functools
 import os
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Dict, Optional, Tuple
 
 from ...config.file import Config, read_config_file
 from ...model.site_facts import SiteFacts
 from ...pbs import definitions, paths
-from ...requests.select_advice import Defaults
 from ...system.errors import ConfigError, JobError
 from ...system.text import printable
 from .checks import Checks
-from .event import Queues, check_booleans, check_text, have, texts_of
-from .rewriting import Rewrite, Rewriter
+from .event import Event
+from .rewriting import Rewriter, StoredJob
 
+_GPU_HOOK = "res_discovery_gpu_start"
 _Names = Tuple[str, ...]
-_Stamp = Optional[Tuple[int, int]]
+# A file's time and size, or None if it is missing.
+_Version = Optional[Tuple[int, int]]
 
 
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
+    """Judge one request. `site` has the `SiteFacts` that `install` has written into the script."""
+    server_priv = paths.server_priv(pbs.pbs_conf)
+    rules = _present_rules(server_priv, SiteFacts(**(site or {})))
+    if rules.unlogged_problem:
+        pbs.logmsg(pbs.LOG_ERROR, printable(f"res_discovery_submit: {rules.unlogged_problem}"))
+        rules.unlogged_problem = None
+    event = Event(pbs, server_priv, rules.types, rules.rewriter.pools)
     try:
-        _Request(pbs, SiteFacts(**(site or {}))).judge()
+        _judge(event, rules)
     except JobError as error:
         pbs.event().reject(printable(str(error)))
 
 
-class _Site:
-    """What the config and the definitions mean for requests."""
+def _judge(event: Event, rules: "_Rules") -> None:
+    """Run the steps. Each sees what those before it have changed, and refuses with JobError."""
+    if event.is_qmove:
+        _refuse_a_move_that_loses_terms(event, rules)
+        return
+    _refuse_what_pbs_has_lost(event)
+    _refuse_what_can_never_match(event, rules)
+    _move_terms_into_chunks(event, rules)
+    _add_the_gates_term(event, rules)
+    _rule_out_checkpoints(event, rules)
+
+
+def _refuse_a_move_that_loses_terms(event: Event, rules: "_Rules") -> None:
+    stored = event.asked()
+    if rules.rewriter.ours(stored):
+        job = _stored_job(stored, event, rules)
+        rules.rewriter.check_move(job, event.destinations(stored))
+
+
+def _refuse_what_pbs_has_lost(event: Event) -> None:
+    if event.is_qsub:
+        event.refuse_lost_text()
+    event.refuse_unknown_booleans()
+
+
+def _refuse_what_can_never_match(event: Event, rules: "_Rules") -> None:
+    rules.checks.check(event.asked(), event.some_vnode_has)
+
+
+def _move_terms_into_chunks(event: Event, rules: "_Rules") -> None:
+    rewriter = rules.rewriter
+    asked = event.asked()
+    if not event.is_qalter:
+        if rewriter.has_misplaced(asked):
+            event.apply(rewriter.submission(asked, event.destinations(asked), event.is_a_node))
+    elif rewriter.changes_the_chunks(asked):
+        stored = event.before_qalter()
+        job = _stored_job(stored, event, rules)
+        event.apply(rewriter.alteration(asked, job, event.destinations(stored), event.is_a_node))
+
+
+def _stored_job(stored: Dict[str, str], event: Event, rules: "_Rules") -> StoredJob:
+    return rules.rewriter.stored(stored, event.present_defaults(), event.submit_arguments())
+
+
+def _add_the_gates_term(event: Event, rules: "_Rules") -> None:
+    """Keep the job's GPUs off hosts whose GPUs are degraded."""
+    rewriter = rules.rewriter
+    if not rewriter.gpu_gate:
+        return
+    asked = event.asked()
+    if event.is_qalter and not rewriter.changes_the_gpus(asked):
+        return
+    destinations = event.destinations(asked)
+    if event.is_qalter:  # The job has a select already, so no default one applies.
+        destinations = [queue._replace(select=None) for queue in destinations]
+    event.apply(rewriter.gated(asked, destinations, event.is_a_node))
+
+
+def _rule_out_checkpoints(event: Event, rules: "_Rules") -> None:
+    """Keep a job with GPUs from being checkpointed.
+
+    PBS runs no hook for a job that restarts from a checkpoint, so it could use other jobs' GPUs.
+    """
+    if not rules.fences_gpus or event.is_reservation:
+        return
+    checkpoint = event.checkpoint()
+    if checkpoint == "n":
+        return
+    asked = event.asked()
+    if event.is_qalter:
+        if not checkpoint and not rules.rewriter.changes_the_chunks(asked):
+            return
+        asked = {**event.before_qalter(), **asked}
+    if not rules.rewriter.may_get_gpus(asked, event.destinations(asked)):
+        return
+    if checkpoint.startswith(("c", "w")):  # Its owner has asked for one at intervals.
+        raise JobError(
+            f"a job with GPUs cannot restart from a checkpoint here; drop -c {checkpoint}"
+        )
+    event.set_checkpoint("n")
+
+
+class _Rules:
+    """What the config and the server's definitions mean for requests."""
 
     def __init__(self, server_priv: str, kept: _Names, has_gate: bool, heeded: _Names) -> None:
-        path = paths.server_definitions(server_priv)
-        self.types, flags = definitions.read(path), definitions.read(path, "flag")
-        has_gpu_hooks = os.path.exists(_gpu_hook(server_priv))
-        self.problem = ""  # It is logged once.
+        self.unlogged_problem: Optional[str] = None
         try:
-            config = _config(paths.hook_file(server_priv, "CF"), kept, has_gate)
+            config = _installed_config(server_priv, kept, has_gate)
         except ConfigError as error:
-            self.problem = f"the config is invalid, so the last one installed is used: {error}"
+            self.unlogged_problem = (
+                f"the config is invalid, so the last one installed is used: {error}"
+            )
             config = _last_config(server_priv, kept, has_gate)
-        self.checks = Checks(config, self.types, flags, has_gpu_hooks)
+        resourcedef = paths.server_definitions(server_priv)
+        self.types = definitions.read(resourcedef, "type")
+        flags = definitions.read(resourcedef, "flag")
+        has_gpu_hooks = os.path.exists(paths.hook_file(server_priv, "HK", _GPU_HOOK))
         self.fences_gpus = has_gpu_hooks and config.shared.gpu.assign
+        self.checks = Checks(config, self.types, flags, has_gpu_hooks)
         self.rewriter = Rewriter(config, self.types, flags, heeded)
 
 
-def _config(path: str, kept: Tuple[str, ...], has_gate: bool) -> Config:
-    return Config(read_config_file(path) if os.path.exists(path) else b"{}", kept, has_gate)
+def _installed_config(server_priv: str, kept: _Names, has_gate: bool) -> Config:
+    path = paths.hook_file(server_priv, "CF")
+    data = read_config_file(path) if os.path.exists(path) else b"{}"
+    return Config(data, kept, has_gate)
 
 
-def _last_config(server_priv: str, kept: Tuple[str, ...], has_gate: bool) -> Config:
+def _last_config(server_priv: str, kept: _Names, has_gate: bool) -> Config:
     try:
         return Config(read_config_file(paths.last_config(server_priv)), kept, has_gate)
     except ConfigError:
         return Config(b'{"publish": []}')
 
 
+def _present_rules(server_priv: str, site: SiteFacts) -> _Rules:
+    """Return the rules. The server's interpreter lives on, so they last until a file changes."""
+    versions = (
+        _version(paths.hook_file(server_priv, "CF")),
+        _version(paths.server_definitions(server_priv)),
+        _version(paths.hook_file(server_priv, "HK", _GPU_HOOK)),
+    )
+    return _cached_rules(
+        server_priv, tuple(site.kept), site.has_gate, tuple(site.host_resources), versions
+    )
+
+
 @functools.lru_cache(maxsize=1)
-def _site(server_priv: str, kept: _Names, has_gate: bool, heeded: _Names, *stamps: _Stamp) -> _Site:
-    """The server's interpreter lives on, so the files are read again only when they change."""
-    return _Site(server_priv, kept, has_gate, heeded)
+def _cached_rules(
+    server_priv: str, kept: _Names, has_gate: bool, heeded: _Names, _versions: Tuple[_Version, ...]
+) -> _Rules:
+    return _Rules(server_priv, kept, has_gate, heeded)
 
 
-def _gpu_hook(server_priv: str) -> str:
-    return paths.hook_file(server_priv, "HK", "res_discovery_gpu_start")
-
-
-def _stamp(path: str) -> _Stamp:
+def _version(path: str) -> _Version:
     try:
         status = os.stat(path)
     except FileNotFoundError:
         return None
     return status.st_mtime_ns, status.st_size
-
-
-class _Request:
-    def __init__(self, pbs: Any, facts: SiteFacts) -> None:
-        self.pbs, self.event = pbs, pbs.event()
-        self.server_priv = private = paths.server_priv(pbs.pbs_conf)
-        config = paths.hook_file(private, "CF")
-        files = (config, paths.server_definitions(private), _gpu_hook(private))
-        kept, heeded = tuple(facts.kept), tuple(facts.host_resources)
-        self.site = _site(private, kept, facts.has_gate, heeded, *map(_stamp, files))
-        if self.site.problem:
-            pbs.logmsg(pbs.LOG_ERROR, printable(f"res_discovery_submit: {self.site.problem}"))
-            self.site.problem = ""
-        self.rewriter = self.site.rewriter
-        self.request = self.event.resv if self.event.type == pbs.RESVSUB else self.event.job
-
-    def judge(self) -> None:
-        kind, pbs = self.event.type, self.pbs
-        if kind == pbs.MOVEJOB:
-            self.judge_move()
-            return
-        if kind == pbs.QUEUEJOB:
-            check_text(self.request)
-        check_booleans(self.request, self.site.types)
-        asked = self.asked()
-        self.site.checks.check(asked, self.some_vnode_has)
-        if kind == pbs.MODIFYJOB:
-            self.apply(self.alteration(asked))
-        elif self.rewriter.has_misplaced(asked):  # Most jobs have none, and the server is spared.
-            self.apply(self.rewriter.submission(asked, self.destinations(asked), self.is_a_node))
-        if self.rewriter.gpu_gate:
-            self.add_the_gate()
-        if self.site.fences_gpus and kind != pbs.RESVSUB:
-            self.rule_out_checkpoints()
-
-    def rule_out_checkpoints(self) -> None:
-        """PBS runs no hook for a job that restarts from one, so it could use other jobs' GPUs."""
-        asked, wish = self.asked(), str(self.request.Checkpoint or "")
-        is_altered = self.event.type == self.pbs.MODIFYJOB
-        if wish == "n" or (is_altered and not (wish or self.rewriter.changes_the_chunks(asked))):
-            return
-        if is_altered:
-            asked = {**texts_of(self.event.job_o.Resource_List, self.site.types), **asked}
-        if not self.rewriter.may_get_gpus(asked, self.destinations(asked)):
-            return
-        if wish.startswith(("c", "w")):
-            raise JobError(f"a job with GPUs cannot restart from a checkpoint here; drop -c {wish}")
-        self.request.Checkpoint = self.pbs.checkpoint("n")
-
-    def alteration(self, asked: Dict[str, str]) -> Optional[Rewrite]:
-        if not self.rewriter.changes_the_chunks(asked):
-            return None
-        earlier = texts_of(self.event.job_o.Resource_List, self.site.types)
-        here = self.queues().of(str(self.event.job_o.queue or ""))
-        job = self.rewriter.stored(earlier, here, str(self.event.job_o.Submit_arguments or ""))
-        return self.rewriter.alteration(asked, job, self.destinations(earlier), self.is_a_node)
-
-    def judge_move(self) -> None:
-        stored = self.asked()
-        if self.rewriter.ours(stored):
-            here = self.queues().of(str(self.event.src_queue or ""))
-            job = self.rewriter.stored(stored, here, str(self.request.Submit_arguments or ""))
-            self.rewriter.check_move(job, self.destinations(stored))
-
-    def add_the_gate(self) -> None:
-        asked = self.asked()
-        destinations = self.destinations(asked)
-        if self.event.type == self.pbs.MODIFYJOB:
-            if not asked.keys() & {"select", "nodes", *self.rewriter.counters}:
-                return  # Only those change its GPUs.
-            destinations = [each._replace(select=None) for each in destinations]  # It has one.
-        self.apply(self.rewriter.gated(asked, destinations, self.is_a_node))
-
-    def apply(self, rewrite: Optional[Rewrite]) -> None:
-        if rewrite is None:
-            return
-        resources = self.request.Resource_List
-        for name in rewrite.removed:
-            if self.event.type == self.pbs.MODIFYJOB:
-                resources[name] = None
-            else:
-                delattr(resources, name)  # With None, PBS would still take a number for asked.
-        makers: Dict[str, Callable[[str], Any]] = {
-            "select": self.pbs.select,
-            "place": self.pbs.place,
-            self.rewriter.gpu_gate: lambda text: text == "True",
-        }
-        for name, text in rewrite.added.items():
-            resources[name] = makers[name](text)
-
-    def asked(self) -> Dict[str, str]:
-        return texts_of(self.request.Resource_List, self.site.types)
-
-    def queues(self) -> Queues:
-        return Queues(self.pbs.server(), self.site.types, self.rewriter.pools)
-
-    def destinations(self, asked: Dict[str, str]) -> List[Defaults]:
-        if self.event.type == self.pbs.RESVSUB:
-            return [self.queues().of("")]
-        job = self.event.job_o if self.event.type == self.pbs.MODIFYJOB else self.request
-        queue = str(job.queue or "")
-        if self.event.type != self.pbs.MOVEJOB:
-            queue = queue.split("@")[0]  # It is here, whatever its owner has called this server.
-        return self.queues().ahead(queue, asked)
-
-    def is_a_node(self, name: str) -> bool:
-        return self.pbs.server().vnode(name) is not None
-
-    def some_vnode_has(self, name: str, value: str) -> bool:
-        return have(self.pbs.server(), self.server_priv, name, value)

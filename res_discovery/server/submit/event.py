@@ -1,98 +1,20 @@
-"""Reads from the server what its queues add to a job."""
+"""Reads and changes a request through PBS's own objects, which no other module here touches."""
 
 import time
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, List, Optional, Sequence
 
+from ...model.resources import NGPUS, ByName
 from ...model.values import BOOLEAN, text_of_pbs_value
 from ...pbs import routing
 from ...pbs.select_spec import quantity
 from ...requests import select_advice
-from ...requests.select_advice import Defaults
+from ...requests.select_advice import Defaults, Terms
 from ...system.errors import JobError
 from .. import record
+from .rewriting import Rewrite
 
-
-def texts_of(resources: Any, types: Dict[str, str]) -> Dict[str, str]:
-    """Gives the resources that are set, even to 0 or False. `types` goes by lower-case name."""
-    resources["ncpus"]  # PBS fills a stored list in at the first look, and has no keys before.
-    texts = {}
-    for name in resources.keys():  # noqa: SIM118
-        value = resources[name]
-        if value is not None and str(value):
-            texts[name] = text_of_pbs_value(value, types.get(name.lower(), ""))
-    return texts
-
-
-class Queues:
-    def __init__(self, server: Any, types: Dict[str, str], pools: Sequence[str]) -> None:
-        self.server, self.types, self.counters = server, types, ["ngpus", *pools]
-
-    def ahead(self, queue: str, asked: Dict[str, str]) -> List[Defaults]:
-        """Lists the defaults of each queue that a job sent to `queue` can end up in."""
-        first = queue or str(self.server.default_queue or "")
-        routes = list(routing.routes(first, self._onward, str(self.server.name)))
-        if len(routes) > 1:
-            possible = [route for route in routes if all(self._takes(k, asked) for k in route)]
-            routes = possible or routes
-        found = []
-        for name in dict.fromkeys(route[-1] for route in routes):
-            if "@" in name:
-                found.append(Defaults())  # What another server adds to a job cannot be known here.
-            elif self._queue(name) is not None:
-                found.append(self.of(name))
-        return found
-
-    def of(self, queue: str) -> Defaults:
-        """With no queue, it gives the server's own."""
-        owners = [owner for owner in (self._queue(queue), self.server) if owner is not None]
-        of_chunks = self._merged(owners, "default_chunk")
-        defaults = self._merged(owners, "resources_default")
-        without_select = {**self._merged(owners, "resources_max"), **defaults}
-        return Defaults(
-            select=defaults.get("select"),
-            gives_gpus=self._has_gpus(of_chunks),
-            gives_gpus_without_select=self._has_gpus(without_select),
-            of_chunks=list(self._merged(owners[:-1], "default_chunk")),
-            copied={**of_chunks, **without_select},
-        )
-
-    def _queue(self, name: str) -> Any:
-        return self.server.queue(name) if name and "@" not in name else None
-
-    def _onward(self, name: str) -> Optional[str]:
-        queue = self._queue(name)
-        if queue is None or not queue.route_destinations:
-            return None
-        return str(queue.route_destinations)
-
-    def _takes(self, name: str, asked: Dict[str, str]) -> bool:
-        """False only where the queue's limits surely keep the job out."""
-        queue = self._queue(name)
-        if queue is None:
-            return True
-        # PBS puts the totals of a default select in place of the job's own.
-        chunks = select_advice.parse(self.of(name).select)
-        replaced = {resource for chunk in chunks for resource in chunk.terms}
-        least, most = (texts_of(k, self.types) for k in (queue.resources_min, queue.resources_max))
-        for resource in asked.keys() - replaced:
-            wanted = quantity(asked[resource])
-            if resource in least and wanted < quantity(least[resource]):
-                return False
-            if resource in most and wanted > quantity(most[resource]):
-                return False
-        return True
-
-    def _merged(self, owners: List[Any], attribute: str) -> Dict[str, str]:
-        """The first owner that has a value wins."""
-        merged: Dict[str, str] = {}
-        for owner in reversed(owners):
-            merged.update(texts_of(getattr(owner, attribute), self.types))
-        return merged
-
-    def _has_gpus(self, texts: Dict[str, str]) -> bool:
-        return any(texts.get(counter, "0") != "0" for counter in self.counters)
-
-
+# How long the vnodes may be searched for a value. The server does nothing else meanwhile.
+_SEARCH_SECONDS = 0.05
 # qsub gives each of these a value. Another client need not, and need send no variables either.
 _FROM_QSUB = ("Checkpoint", "Hold_Types", "Join_Path", "Keep_Files", "Mail_Points", "Rerunable")
 _FINDER = "(env; pwd) | LC_ALL=C.UTF-8 grep -axv '.*'"
@@ -101,9 +23,66 @@ _BOOLEAN_ATTRIBUTES = ("block", "create_resv_from_job", "release_nodes_on_stageo
 _UNKNOWN_TRUTH = "-1"
 
 
-def check_text(job: Any) -> None:
-    """PBS gives a hook None for text that it cannot decode, and then takes that from the job."""
-    if all(getattr(job, name) is not None for name in _FROM_QSUB):
+class Event:
+    """One qsub, qalter, qmove or pbs_rsub."""
+
+    def __init__(
+        self, pbs: Any, server_priv: str, types: ByName[str], pools: Sequence[str]
+    ) -> None:
+        self._pbs = pbs
+        self._server_priv = server_priv
+        self._types = types
+        self._pools = pools
+        self._event = pbs.event()
+        kind = self._event.type
+        self.is_qsub: bool = kind == pbs.QUEUEJOB
+        self.is_qalter: bool = kind == pbs.MODIFYJOB
+        self.is_qmove: bool = kind == pbs.MOVEJOB
+        self.is_reservation: bool = kind == pbs.RESVSUB
+        # At a qalter, this has only what is being changed.
+        self._request = self._event.resv if self.is_reservation else self._event.job
+        self._asked: Optional[Terms] = None
+
+    # The request.
+
+    def asked(self) -> Terms:
+        """Return its `-l` values, as they stand after any `apply`."""
+        if self._asked is None:
+            self._asked = _texts_of(self._request.Resource_List, self._types)
+        return self._asked
+
+    def apply(self, rewrite: Optional[Rewrite]) -> None:
+        if rewrite is None:
+            return
+        self._asked = None
+        resources = self._request.Resource_List
+        for name in rewrite.removed:
+            if self.is_qalter:
+                resources[name] = None
+            else:
+                delattr(resources, name)  # With None, PBS would still take a number for asked.
+        for name, text in rewrite.added.items():
+            if name == "select":
+                resources[name] = self._pbs.select(text)
+            elif name == "place":
+                resources[name] = self._pbs.place(text)
+            else:  # It is the gate's boolean.
+                resources[name] = text == "True"
+
+    def checkpoint(self) -> str:
+        """Return the value of qsub's `-c`."""
+        return str(self._request.Checkpoint or "")
+
+    def set_checkpoint(self, text: str) -> None:
+        self._request.Checkpoint = self._pbs.checkpoint(text)
+
+    # What PBS loses of a request when it hands that to any submit hook.
+
+    def refuse_lost_text(self) -> None:
+        """Refuse a job with text that is not UTF-8. PBS gives a hook None, and then drops it."""
+        job = self._request
+        if any(getattr(job, name) is None for name in _FROM_QSUB):
+            return
         if job.Variable_List is None:
             raise JobError(
                 "a variable or the folder's name is not UTF-8, so PBS would drop all variables; "
@@ -112,32 +91,161 @@ def check_text(job: Any) -> None:
         if job.executable and job.Submit_arguments is None:
             raise JobError("an argument is not UTF-8, so PBS would drop it; put it in a script")
 
+    def refuse_unknown_booleans(self) -> None:
+        booleans = {name: getattr(self._request, name, None) for name in _BOOLEAN_ATTRIBUTES}
+        resources = self._request.Resource_List
+        for name in resources.keys():  # noqa: SIM118
+            if self._types.get(name) == BOOLEAN:
+                booleans[name] = resources[name]
+        for name, value in booleans.items():
+            if str(value) == _UNKNOWN_TRUTH:
+                raise JobError(
+                    f"write {name}=True or {name}=False; PBS hides other forms from a hook"
+                )
 
-def check_booleans(request: Any, types: Dict[str, str]) -> None:
-    """`request` is a job or a reservation."""
-    resources = request.Resource_List
-    values = {name: getattr(request, name, None) for name in _BOOLEAN_ATTRIBUTES}
-    for name in resources.keys():  # noqa: SIM118
-        if types.get(name.lower()) == BOOLEAN:
-            values[name] = resources[name]
-    for name, value in values.items():
-        if str(value) == _UNKNOWN_TRUTH:
-            raise JobError(f"write {name}=True or {name}=False; PBS hides other forms from a hook")
+    # The job that a qalter or a qmove is about, as the server has it.
 
+    def before_qalter(self) -> Terms:
+        """Return its `-l` values."""
+        return _texts_of(self._event.job_o.Resource_List, self._types)
 
-# The server does nothing else meanwhile.
-SEARCH_SECONDS = 0.05
+    def present_defaults(self) -> Defaults:
+        """Return the defaults of the queue that it is in."""
+        queue = self._event.src_queue if self.is_qmove else self._event.job_o.queue
+        return self._queues().defaults_of(str(queue or ""))
 
+    def submit_arguments(self) -> str:
+        return str(self._whole_job().Submit_arguments or "")
 
-def have(server: Any, server_priv: str, name: str, value: str) -> bool:
-    """On a large cluster, the answer can be one period of the server's hook out of date."""
-    seen = record.read(server_priv).values
-    if any(value in texts.get(name, "").split(",") for texts in seen.values()):
-        return True
-    give_up = time.monotonic() + SEARCH_SECONDS
-    for vnode in server.vnodes():
-        if value in str(vnode.resources_available[name]).split(","):
+    def _whole_job(self) -> Any:
+        return self._event.job_o if self.is_qalter else self._request
+
+    # The server's queues and vnodes.
+
+    def destinations(self, asked: Terms) -> List[Defaults]:
+        """List the defaults of each queue in which a request for `asked` can end up."""
+        if self.is_reservation:
+            return [self._queues().defaults_of("")]
+        queue = str(self._whole_job().queue or "")
+        if not self.is_qmove:
+            queue = queue.split("@")[0]  # It is here, whatever its owner has called this server.
+        return self._queues().destinations(queue, asked)
+
+    def _queues(self) -> "_Queues":
+        return _Queues(self._pbs.server(), self._types, self._pools)
+
+    def is_a_node(self, name: str) -> bool:
+        return self._pbs.server().vnode(name) is not None
+
+    def some_vnode_has(self, name: str, value: str) -> bool:
+        """Look for a value, which a host that the hook leaves alone can have by hand.
+
+        On a large cluster, the answer can be one period of the server's hook out of date.
+        """
+        recorded = record.read(self._server_priv).values
+        if any(value in texts.get(name, "").split(",") for texts in recorded.values()):
             return True
-        if time.monotonic() > give_up:
-            return not seen  # With nothing to go by, the job is let in.
-    return False
+        server = self._pbs.server()
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        for vnode in server.vnodes():
+            if value in str(vnode.resources_available[name]).split(","):
+                return True
+            if time.monotonic() > deadline:
+                return not recorded  # With nothing to go by, the job is let in.
+        return False
+
+
+class _Queues:
+    """Reads from the server what its queues add to a job, and where they route it."""
+
+    def __init__(self, server: Any, types: ByName[str], pools: Sequence[str]) -> None:
+        self.server = server
+        self.types = types
+        self.pools = pools
+
+    def destinations(self, queue: str, asked: Terms) -> List[Defaults]:
+        """List the defaults of each queue that a job sent to `queue` can end up in."""
+        first = queue or str(self.server.default_queue or "")
+        routes = list(routing.routes(first, self.onward, str(self.server.name)))
+        if len(routes) > 1:
+            possible = [route for route in routes if self.may_pass(route, asked)]
+            routes = possible or routes
+        defaults = []
+        for name in dict.fromkeys(route[-1] for route in routes):
+            if routing.is_remote(name):
+                defaults.append(Defaults())  # What another server adds cannot be known here.
+            elif self.queue(name) is not None:
+                defaults.append(self.defaults_of(name))
+        return defaults
+
+    def defaults_of(self, name: str) -> Defaults:
+        """Return what that queue and the server add. With no name, it is the server's alone."""
+        queue = self.queue(name)
+        queues_own = self.texts(queue, "default_chunk")
+        of_chunks = {**self.texts(self.server, "default_chunk"), **queues_own}
+        defaults = self.over_the_servers(queue, "resources_default")
+        # For a job with no select, a maximum serves as a default too.
+        without_select = {**self.over_the_servers(queue, "resources_max"), **defaults}
+        return Defaults(
+            select=defaults.get("select"),
+            gives_gpus=self.has_gpus(of_chunks),
+            gives_gpus_without_select=self.has_gpus(without_select),
+            of_chunks=list(queues_own),
+            copied={**of_chunks, **without_select},
+        )
+
+    def has_gpus(self, texts: Terms) -> bool:
+        return any(texts.get(counter, "0") != "0" for counter in (NGPUS, *self.pools))
+
+    def may_pass(self, route: List[str], asked: Terms) -> bool:
+        return not any(self.keeps_out(name, asked) for name in route)
+
+    def keeps_out(self, name: str, asked: Terms) -> bool:
+        """Say whether the queue's limits surely keep the job out."""
+        queue = self.queue(name)
+        if queue is None:
+            return False
+        judged = set(asked)
+        # PBS puts the totals of a default select in place of the job's own.
+        for chunk in select_advice.parse(self.defaults_of(name).select):
+            judged -= chunk.terms.keys()
+        least = self.texts(queue, "resources_min")
+        most = self.texts(queue, "resources_max")
+        for resource in judged:
+            wanted = quantity(asked[resource])
+            if resource in least and wanted < quantity(least[resource]):
+                return True
+            if resource in most and wanted > quantity(most[resource]):
+                return True
+        return False
+
+    def onward(self, name: str) -> Optional[str]:
+        queue = self.queue(name)
+        if queue is None or not queue.route_destinations:
+            return None
+        return str(queue.route_destinations)
+
+    def queue(self, name: str) -> Any:
+        """Return PBS's object, or None if this server has no such queue."""
+        if not name or routing.is_remote(name):
+            return None
+        return self.server.queue(name)
+
+    def over_the_servers(self, queue: Any, attribute: str) -> Terms:
+        return {**self.texts(self.server, attribute), **self.texts(queue, attribute)}
+
+    def texts(self, owner: Any, attribute: str) -> Terms:
+        if owner is None:
+            return {}
+        return _texts_of(getattr(owner, attribute), self.types)
+
+
+def _texts_of(resources: Any, types: ByName[str]) -> Terms:
+    """Return the resources that are set in one of PBS's lists, even to 0 or False."""
+    resources["ncpus"]  # PBS fills a stored list in at the first look, and has no keys before.
+    texts = {}
+    for name in resources.keys():  # noqa: SIM118
+        value = resources[name]
+        if value is not None and str(value):
+            texts[name] = text_of_pbs_value(value, types.get(name, ""))
+    return texts

@@ -1,6 +1,7 @@
-"""Moves into a job's chunks what PBS would refuse or ignore outside them. It knows nothing of PBS.
+"""Works out how a request must change, so that PBS heeds all of it. It uses none of PBS's objects.
 
-A request that names none of our resources, and no GPUs, is left as it is.
+What PBS would refuse or ignore outside a job's chunks goes into them. A request that names none of
+our resources, and no GPUs, is left as it is.
 """
 
 import re
@@ -9,9 +10,12 @@ from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
 from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import GPU_DEGRADED
-from ...model.resources import Resource
+from ...model.resources import NGPUS, ByName, Resource
+from ...model.values import LONG
+from ...pbs import select_spec
+from ...pbs.consumables import is_booked_on_hosts
 from ...requests import select_advice
-from ...requests.select_advice import ChunkFiller, Defaults
+from ...requests.select_advice import ChunkFiller, Defaults, Terms
 from ...system.errors import JobError
 from .checks import our_host_resources
 
@@ -24,7 +28,6 @@ _PBS_OF_HOSTS = (
 # A new `nodes=` says these anew.
 _OF_NODES = ("ncpus", "mpiprocs", "host", "vnode")
 
-Terms = Dict[str, str]
 IsANode = Callable[[str], bool]
 
 
@@ -36,13 +39,20 @@ class Rewrite(NamedTuple):
 
 
 class StoredJob(NamedTuple):
+    """A job that the server has already, and how its select came about."""
+
     select: str
-    # PBS makes the select of such a job anew from its other values, at each change.
+    # Whether its owner wrote no select or `nodes=`, and no default gave one. PBS makes the select
+    # of such a job anew from its other values, at each change.
     is_plain: bool
     has_nodes: bool
     has_default_select: bool
     # What its owner has asked of the hosts outside the chunks.
     outside: Terms
+
+    def has_own_select(self) -> bool:
+        """Say whether its owner has written the select, or this hook has."""
+        return not (self.is_plain or self.has_nodes or self.has_default_select)
 
 
 class Rewriter:
@@ -53,46 +63,94 @@ class Rewriter:
         flags: Dict[str, str],
         heeded: Sequence[str] = (),
     ) -> None:
-        """`types` and `flags` are the server's definitions, by lower-case name.
+        """`types` and `flags` are the server's definitions.
 
         `heeded` also has the resources that an earlier config published. Scripts still name them.
         """
-        self.of_hosts = {*_PBS_OF_HOSTS, *(name for name in flags if "h" in flags[name])}
-        summed = (name for name in flags if "n" in flags[name] or "f" in flags[name])
-        self.consumables = {name: types[name] for name in summed if name in types}
-        published = our_host_resources(config, flags)
-        for name in map(str.lower, heeded):
-            if "h" in flags.get(name, "") and name in types:
-                given_up = CATALOGUE.get(name, Resource(name, types[name]))
-                published.setdefault(name, given_up._replace(flag=flags[name]))
-        self.resources = {k: each for k, each in published.items() if "n" not in each.flag}
+        self.types = ByName(types)
+        self.flags = ByName(flags)
         self.pools = list(config.shared.gpu.pools)
-        self.counters = ["ngpus", *self.pools]
-        self.amounts = self.of_hosts & {"ngpus", *(published.keys() - self.resources.keys())}
-        health_names = config.shared.health_names() if config.has_gate else {}
-        self.gpu_gate = health_names.get(GPU_DEGRADED, "")
+        # The site's name for `gpu_degraded`, if the gate holds GPU jobs by that.
+        self.gpu_gate = ""
+        if config.has_gate:
+            self.gpu_gate = config.shared.health_names().get(GPU_DEGRADED, "")
+
+        # The type of each resource, ours or the site's, of which a chunk takes an amount.
+        self.consumables: Dict[str, str] = {}
+        for name, kind in self.types.items():
+            if is_booked_on_hosts(self.flags.get(name, "")):
+                self.consumables[name] = kind
+        # What must be heeded: our resources that describe a host, and those that jobs use up.
+        self.resources: ByName[Resource] = ByName()
+        self.amounts: ByName[Resource] = ByName()
+        for name, resource in self._published(config, heeded).items():
+            if is_booked_on_hosts(resource.flag):
+                self.amounts[name] = resource
+            else:
+                self.resources[name] = resource
+        if self._is_of_hosts(NGPUS):
+            self.amounts[NGPUS] = Resource(NGPUS, LONG)
+
+    def _published(self, config: Config, heeded: Sequence[str]) -> ByName[Resource]:
+        """Return the resources of hosts that this config publishes, or an earlier one did."""
+        published = our_host_resources(config, self.flags)
+        catalogue = ByName(CATALOGUE)
+        for name in heeded:
+            flags = self.flags.get(name, "")
+            if name not in published and name in self.types and "h" in flags:
+                resource = catalogue.get(name, Resource(name, self.types[name]))
+                published[name] = resource._replace(flag=flags)
+        return published
+
+    # What a request names.
 
     def ours(self, asked: Terms) -> Terms:
-        """Picks our resources, less those that jobs use up."""
-        return {name: text for name, text in asked.items() if name.lower() in self.resources}
+        """Pick our resources, less those that jobs use up."""
+        return {name: text for name, text in asked.items() if name in self.resources}
 
     def _host_terms(self, asked: Terms) -> Terms:
-        return {name: text for name, text in asked.items() if name.lower() in self.of_hosts}
+        """Pick the resources that belong in a chunk, whoever has defined them."""
+        return {name: text for name, text in asked.items() if self._is_of_hosts(name)}
+
+    def _is_of_hosts(self, name: str) -> bool:
+        return name.lower() in _PBS_OF_HOSTS or "h" in self.flags.get(name, "")
 
     def _must_be_heeded(self, terms: Terms) -> bool:
-        return bool(self.ours(terms)) or any(name.lower() in self.amounts for name in terms)
-
-    def _filler(self, destinations: Sequence[Defaults]) -> ChunkFiller:
-        return ChunkFiller(self.resources, destinations, self.pools, self.consumables)
+        return any(name in self.resources or name in self.amounts for name in terms)
 
     def has_misplaced(self, asked: Terms) -> bool:
-        """Beside a select, PBS itself refuses an amount, and says why."""
-        return bool(self.ours(asked)) if "select" in asked else self._must_be_heeded(asked)
+        """Say whether a new request has anything to move. Most have not."""
+        if "select" in asked:
+            return bool(self.ours(asked))  # PBS itself refuses an amount there, and says why.
+        return self._must_be_heeded(asked)
+
+    def changes_the_chunks(self, asked: Terms) -> bool:
+        return "select" in asked or "nodes" in asked or self._must_be_heeded(asked)
+
+    def changes_the_gpus(self, asked: Terms) -> bool:
+        return any(name in asked for name in ("select", "nodes", NGPUS, *self.pools))
+
+    def may_get_gpus(self, asked: Terms, destinations: Sequence[Defaults]) -> bool:
+        """Say whether the job gets GPUs in any of these queues, by its request or by a default."""
+        by_default = any(queue.gives_gpus for queue in destinations)
+        if "select" in asked:
+            return self._selects_gpus(asked["select"], by_default)
+        if any(queue.gives_gpus_without_select for queue in destinations):
+            by_default = True
+        if select_advice.has_gpus(asked, by_default, self.pools):
+            return True
+        return any(self._selects_gpus(queue.select, by_default) for queue in destinations)
+
+    def _selects_gpus(self, select: Optional[str], by_default: bool) -> bool:
+        chunks = select_advice.parse(select)
+        return any(select_advice.has_gpus(chunk.terms, by_default, self.pools) for chunk in chunks)
+
+    # A new job or reservation.
 
     def submission(
         self, asked: Terms, destinations: Sequence[Defaults], is_a_node: IsANode
     ) -> Optional[Rewrite]:
-        """Judges a qsub or a pbs_rsub. Raises JobError, with the fix, where it cannot be mended."""
+        """Judge a qsub or a pbs_rsub. Raises JobError, with the fix, where it cannot be mended."""
         filler = self._filler(destinations)
         if "select" in asked:
             ours = self.ours(asked)
@@ -101,54 +159,57 @@ class Rewriter:
         if "nodes" not in asked:
             return _with_select(filler.under_a_default(terms), terms)
         if "place" in asked:
-            return None  # PBS refuses that.
+            return None  # PBS refuses that beside nodes=.
         return _in_place_of_nodes(filler, asked["nodes"], terms, is_a_node)
 
-    def changes_the_chunks(self, asked: Terms) -> bool:
-        return "select" in asked or "nodes" in asked or self._must_be_heeded(asked)
+    def _filler(self, destinations: Sequence[Defaults]) -> ChunkFiller:
+        return ChunkFiller(self.resources, destinations, self.pools, self.consumables)
+
+    # A job that the server has already.
 
     def stored(self, job: Terms, here: Defaults, arguments: str) -> StoredJob:
-        """Tells what a job's owner has asked for from what PBS has copied in from its queue."""
+        """Tell what a job's owner has asked for from what PBS has copied in from its queue.
+
+        `here` has that queue's defaults, and `arguments` is the job's qsub line.
+        """
         select = job.get("select", "")
-        chunks = select_advice.parse(select)
+        has_nodes = "nodes" in job
         has_default_select = select == here.select
         outside = {}
         for name, text in self._host_terms(job).items():
             if text != here.copied.get(name) or _is_typed(name, arguments):
                 outside[name] = text
-        is_one_chunk = [chunk.copies for chunk in chunks] == [1]
-        is_plain = is_one_chunk and job.get("place") == "pack" and not has_default_select
-        is_plain = is_plain and not _is_typed("select", arguments)
-        if is_plain:  # Then each of ours in the select stands beside it too.
-            is_plain = all(job.get(k) == text for k, text in self.ours(chunks[0].terms).items())
-            outside = {name: text for name, text in outside.items() if name in chunks[0].terms}
-        if not is_plain:
-            # Its amounts are PBS's sums. Beside a select of its own, the rest can only be copies.
-            is_ignored = "nodes" in job or has_default_select
-            outside = self.ours(outside) if is_ignored else {}
-        return StoredJob(select, is_plain, "nodes" in job, has_default_select, outside)
+
+        is_plain = False
+        chunks = select_advice.parse(select)
+        if not has_default_select and _looks_made_by_pbs(job, chunks, arguments):
+            in_chunk = chunks[0].terms
+            outside = {name: text for name, text in outside.items() if name in in_chunk}
+            # If PBS did make it, each of ours in the select stands beside it too.
+            is_plain = all(job.get(name) == text for name, text in self.ours(in_chunk).items())
+
+        if is_plain:
+            return StoredJob(select, is_plain, has_nodes, has_default_select, outside)
+        # The amounts of any other job are PBS's sums. Beside its own select, the rest are copies.
+        ignored_by_pbs = self.ours(outside) if has_nodes or has_default_select else {}
+        return StoredJob(select, is_plain, has_nodes, has_default_select, ignored_by_pbs)
 
     def alteration(
         self, asked: Terms, job: StoredJob, destinations: Sequence[Defaults], is_a_node: IsANode
     ) -> Optional[Rewrite]:
-        """Judges a qalter. A new select or nodes= must not lose what the job has outside it."""
+        """Judge a qalter. A new select or nodes= must not lose what the job has outside it."""
         filler = self._filler(destinations)
         if "select" in asked:
-            ours = {**self.ours(job.outside), **self.ours(asked)}
-            if not ours:
-                return None
-            return _with_select(filler.into(asked["select"], ours, overwrite=False), ours)
+            return self._new_select(asked, job, filler)
         if "nodes" in asked:
             return self._new_nodes(asked, job, filler, is_a_node)
-        if job.is_plain:
+        return self._new_terms(asked, job, filler)
+
+    def _new_select(self, asked: Terms, job: StoredJob, filler: ChunkFiller) -> Optional[Rewrite]:
+        ours = self.ours({**job.outside, **asked})
+        if not ours:
             return None
-        if not (self.ours(asked) or job.has_nodes or job.has_default_select):
-            return None  # PBS refuses an amount beside the job's own select.
-        terms = {**job.outside, **self._host_terms(asked)}
-        rewrite = _with_select(filler.into(job.select, terms, overwrite=True), terms)
-        if rewrite and job.has_nodes:
-            rewrite.removed.append("nodes")
-        return rewrite
+        return _with_select(filler.into(asked["select"], ours, overwrite=False), ours)
 
     def _new_nodes(
         self, asked: Terms, job: StoredJob, filler: ChunkFiller, is_a_node: IsANode
@@ -157,72 +218,97 @@ class Rewriter:
         terms.update(self._host_terms(asked))
         # PBS ignores a new nodes= once we have written the job's select.
         of_each_host: Terms = {}
-        if not (job.is_plain or job.has_nodes or job.has_default_select):
-            for chunk in select_advice.parse(job.select):
-                if self.ours(chunk.terms) and not of_each_host:
-                    of_each_host = chunk.without(*_OF_NODES, *terms).terms
-        if not (of_each_host or self._must_be_heeded(terms)):
+        if job.has_own_select():
+            of_each_host = self._terms_to_keep(job.select, replaced=[*_OF_NODES, *terms])
+        if not of_each_host and not self._must_be_heeded(terms):
             return None
         rewrite = _in_place_of_nodes(filler, asked["nodes"], terms, is_a_node)
         chunks = select_advice.parse(rewrite.added["select"])
         for chunk in chunks:
             chunk.terms.update(of_each_host)
-        rewrite.added["select"] = "+".join(map(str, chunks))
+        rewrite.added["select"] = select_spec.join(chunks)
+        return rewrite
+
+    def _terms_to_keep(self, select: str, replaced: List[str]) -> Terms:
+        """Return the other terms of the first chunk that names a resource of ours, and has some."""
+        for chunk in select_advice.parse(select):
+            others = chunk.without(*replaced).terms
+            if others and self.ours(chunk.terms):
+                return others
+        return {}
+
+    def _new_terms(self, asked: Terms, job: StoredJob, filler: ChunkFiller) -> Optional[Rewrite]:
+        if job.is_plain:
+            return None
+        if job.has_own_select() and not self.ours(asked):
+            return None  # PBS refuses an amount beside the job's own select.
+        terms = {**job.outside, **self._host_terms(asked)}
+        rewrite = _with_select(filler.into(job.select, terms, overwrite=True), terms)
+        if rewrite and job.has_nodes:
+            rewrite.removed.append("nodes")
         return rewrite
 
     def check_move(self, job: StoredJob, destinations: Sequence[Defaults]) -> None:
-        """A plain job's select gives way to the new queue's default. No hook can mend that."""
+        """Raise JobError if a qmove would lose a request.
+
+        A plain job's select gives way to the new queue's default, and no hook can mend that.
+        """
         ours = self.ours(job.outside)
-        if job.is_plain and ours and any(each.select for each in destinations):
+        if job.is_plain and ours and any(queue.select for queue in destinations):
             fix = f"qalter -l select={job.select} first, or submit it there anew"
             raise select_advice.refusal(ours, "under that queue's default select", fix)
 
-    def may_get_gpus(self, asked: Terms, destinations: Sequence[Defaults]) -> bool:
-        by_default = any(each.gives_gpus for each in destinations)
-        selects = [asked.get("select")]
-        if "select" not in asked:
-            selects = [each.select for each in destinations]
-            by_default = by_default or any(each.gives_gpus_without_select for each in destinations)
-            if select_advice.has_gpus(asked, by_default, self.pools):
-                return True
-        chunks = [chunk for select in selects for chunk in select_advice.parse(select)]
-        return any(select_advice.has_gpus(chunk.terms, by_default, self.pools) for chunk in chunks)
+    # The gate.
 
     def gated(
         self, asked: Terms, destinations: Sequence[Defaults], is_a_node: IsANode
     ) -> Optional[Rewrite]:
-        """Keeps the job's GPUs off hosts whose GPUs are degraded."""
-        name = self.gpu_gate
-        if destinations and all(name in each.of_chunks for each in destinations):
+        """Return the change that gives the gate's term to each chunk with GPUs, if it needs one."""
+        if destinations and all(self.gpu_gate in queue.of_chunks for queue in destinations):
             return None
-        gives_gpus = any(each.gives_gpus for each in destinations)
-        selects = {each.select for each in destinations}
+        gives_gpus = any(queue.gives_gpus for queue in destinations)
         if "select" in asked:
-            written: Optional[Rewrite] = Rewrite({"select": asked["select"]})
-        elif "nodes" in asked:
-            written = self.submission(asked, destinations, is_a_node) if gives_gpus else None
-        elif len(selects) == 1 and selects != {None}:
-            written = self.submission(asked, destinations, is_a_node)
-        else:
-            gives_gpus = gives_gpus or any(each.gives_gpus_without_select for each in destinations)
-            needs_term = select_advice.needs_term(asked, name, gives_gpus, self.pools)
-            return Rewrite({name: "False"}) if needs_term else None
-        if written is None:
+            return self._gated_select(Rewrite({"select": asked["select"]}), gives_gpus)
+        if "nodes" in asked and not gives_gpus:
             return None
-        select = select_advice.with_term(written.added["select"], name, gives_gpus, self.pools)
-        if select == written.added["select"]:
+        default_selects = {queue.select for queue in destinations}
+        has_one_default_select = len(default_selects) == 1 and None not in default_selects
+        if "nodes" in asked or has_one_default_select:
+            # PBS would ignore the term beside these, so the request becomes a select.
+            return self._gated_select(self.submission(asked, destinations, is_a_node), gives_gpus)
+        if any(queue.gives_gpus_without_select for queue in destinations):
+            gives_gpus = True
+        if select_advice.needs_term(asked, self.gpu_gate, gives_gpus, self.pools):
+            return Rewrite({self.gpu_gate: "False"})
+        return None
+
+    def _gated_select(self, rewrite: Optional[Rewrite], gives_gpus: bool) -> Optional[Rewrite]:
+        """Add the term to a rewrite's select. Return None if no chunk needs it."""
+        if rewrite is None:
             return None
-        return written._replace(added={**written.added, "select": select})
+        select = rewrite.added["select"]
+        gated = select_advice.with_term(select, self.gpu_gate, gives_gpus, self.pools)
+        if gated == select:
+            return None
+        return Rewrite({**rewrite.added, "select": gated}, rewrite.removed)
+
+
+def _looks_made_by_pbs(job: Terms, chunks: List[select_spec.Chunk], arguments: str) -> bool:
+    """Say whether the job has the one packed chunk that PBS gives a job with no select."""
+    is_one_chunk = len(chunks) == 1 and chunks[0].copies == 1
+    return is_one_chunk and job.get("place") == "pack" and not _is_typed("select", arguments)
 
 
 def _is_typed(name: str, arguments: str) -> bool:
-    """`arguments` is qsub's command line. It lacks what a script's `#PBS` lines ask for."""
+    """Say whether qsub's command line names a resource. It lacks a script's `#PBS` lines."""
     return bool(re.search(rf"(?:[>, ]|-l){re.escape(name)}=", arguments))
 
 
 def _with_select(select: Optional[str], moved: Terms) -> Optional[Rewrite]:
-    """With no select, the request is PBS's to judge."""
-    return Rewrite({"select": select}, sorted(moved)) if select else None
+    """Return the change that puts a select in place of `moved`. With none, PBS is left to judge."""
+    if not select:
+        return None
+    return Rewrite({"select": select}, sorted(moved))
 
 
 def _in_place_of_nodes(

@@ -1,13 +1,13 @@
 """The submit hook's entry point, under the double of PBS."""
 
+import itertools
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
 from res_discovery.discovery.catalogue import CATALOGUE
-from res_discovery.server import record, submit
-from res_discovery.server.submit import event
+from res_discovery.server import record
 
 from ...job_double import JobPbs, ResourceList
 from ...submit_cases import ALTERATIONS, GPU_QUEUES, GPU_REQUESTS, MOVES, QUEUES, SUBMITS, agrees
@@ -16,7 +16,7 @@ from ...support import write_config, write_tree
 
 @pytest.fixture
 def home(tmp_path):
-    lines = [f"{name} type={each.kind} flag=h\n" for name, each in CATALOGUE.items()]
+    lines = [f"{name} type={resource.kind} flag=h\n" for name, resource in CATALOGUE.items()]
     lines.append("ngpus type=long flag=nh\n")
     return write_tree(tmp_path, {"server_priv": {"resourcedef": "".join(lines), "hooks": {}}})
 
@@ -30,7 +30,8 @@ def job(request, queue="", stored=False):
 
 
 def result(pbs, holder):
-    assert (pbs.log, pbs.accepted) == ([], not pbs.refusal)
+    assert pbs.log == []
+    assert pbs.accepted == (not pbs.refusal)
     return pbs.refusal, holder.Resource_List["select"]
 
 
@@ -56,7 +57,8 @@ def test_qalter_leaves_a_plain_job_to_pbs(home, select):
     earlier = {"select": select, "place": "pack", **({"os": "el8"} if "os" in select else {})}
     new, old = job("os=el9", None), job(earlier, "workq", stored=True)
     pbs = JobPbs(home, "MODIFYJOB", job=new, job_o=old).run("submit.py")
-    assert (result(pbs, new), new.Resource_List["os"]) == (("", None), "el9")
+    assert result(pbs, new) == ("", None)
+    assert new.Resource_List["os"] == "el9"
 
 
 @pytest.mark.parametrize(("stored", "source", "_", "queue", "expected"), MOVES)
@@ -69,6 +71,27 @@ def test_qmove(home, stored, source, _, queue, expected):
 def test_a_refusal_is_one_printable_line(home):
     refusal = JobPbs(home, "QUEUEJOB", job=job("gpu_cap=\x1b\n\u00e9")).run("submit.py").refusal
     assert refusal.startswith(r"""gpu_cap="\x1b \xe9" can never match""")
+
+
+@pytest.mark.parametrize("asked", ["ncpus=1", "select=2:ncpus=4:gpu_cap=sm_70,walltime=60"])
+def test_a_plain_qsub_asks_the_server_nothing(home, asked):
+    new = job(asked)
+    pbs = JobPbs(home, "QUEUEJOB", job=new)
+    pbs.server = None
+    pbs.run("submit.py")
+    assert pbs.log == []
+    assert pbs.accepted
+
+
+@pytest.mark.parametrize(
+    ("flags", "each_host"), [("nh", "2"), ("fh", "2"), ("qh", "4"), ("h", "4")]
+)
+def test_only_what_is_booked_on_hosts_is_shared_among_them(home, flags, each_host):
+    with open(home / "server_priv/resourcedef", "a") as file:
+        file.write(f"Units type=long flag={flags}\n")
+    new = job("nodes=2,Units=4,os=el9")
+    pbs = JobPbs(home, "QUEUEJOB", job=new).run("submit.py")
+    assert result(pbs, new) == ("", f"2:ncpus=1:Units={each_host}:os=el9")
 
 
 def test_pbs_rsub(home):
@@ -88,7 +111,8 @@ def test_another_servers_queue_does_not_have_the_defaults_of_its_namesake(home):
         queues, new = {**QUEUES, "a": {"route_destinations": destination}}, job("os=el9", "a")
         return result(JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py"), new)[1]
 
-    assert (select("fixed@head"), select("fixed@elsewhere")) == ("1:ncpus=1:ngpus=1:os=el9", None)
+    assert select("fixed@head") == "1:ncpus=1:ngpus=1:os=el9"
+    assert select("fixed@elsewhere") is None
 
 
 def test_it_follows_the_config_and_a_fault_costs_no_job(home):
@@ -102,14 +126,15 @@ def test_it_follows_the_config_and_a_fault_costs_no_job(home):
     assert qsub().accepted
     config.write_text("{")
     done = qsub()
-    assert (done.accepted, "config is invalid" in done.log[0]) == (True, True)
+    assert done.accepted
+    assert "config is invalid" in done.log[0]
 
 
-def test_an_invalid_config_is_read_once_and_the_last_one_stands_in(home, monkeypatch):
+def test_an_invalid_config_is_read_once_and_the_last_one_stands_in(home):
     write_tree(home / "server_priv", {"hooks/res_discovery.CF": "{"})
     write_tree(home / "server_priv", {"res_discovery/last_config.json": "{}"})
     assert JobPbs(home, "QUEUEJOB", job=job("ncpus=1")).run("submit.py").log
-    monkeypatch.setattr(submit, "Config", None)
+    write_config(home / "server_priv/res_discovery/last_config.json", publish=[])  # Never read.
     new = job("nodes=1,os=el9")
     assert result(JobPbs(home, "QUEUEJOB", job=new).run("submit.py"), new)[1] == "1:ncpus=1:os=el9"
 
@@ -126,7 +151,7 @@ def test_a_value_that_was_set_by_hand_can_be_asked_for(home):
 
 
 def test_on_a_large_cluster_the_servers_hook_says_what_there_is(home, monkeypatch):
-    monkeypatch.setattr(event, "SEARCH_SECONDS", -1)
+    monkeypatch.setattr("time.monotonic", itertools.count().__next__)  # Each vnode takes a second.
     assert refusal_beside(home, "A100") == ""
     for seen, is_refused in (("A100", True), ("V100", False)):
         record.write(f"{home}/server_priv", record.Record({"excluded": {"gpu_model": seen}}))
@@ -145,7 +170,8 @@ def test_a_name_that_the_site_has_kept_is_not_judged(novelty, home):
     def refusal(**names):
         return JobPbs(home, "QUEUEJOB", job=job("novelty=a b")).run("submit.py", **names).refusal
 
-    assert (bool(refusal()), refusal(SITE={"kept": ["novelty"]})) == (True, "")
+    assert refusal()
+    assert refusal(SITE={"kept": ["novelty"]}) == ""
 
 
 @pytest.mark.parametrize(
@@ -175,7 +201,8 @@ def gated_chunks(home, kind, holder, has_gate=True, **event):
     config = home / "server_priv/hooks/res_discovery.CF"
     write_config(config, health={"gpu_faults_hold": "gpu_jobs"})
     pbs = JobPbs(home, kind, GPU_QUEUES, **event).run("submit.py", SITE={"has_gate": has_gate})
-    assert (pbs.log, pbs.accepted) == ([], True)
+    assert pbs.log == []
+    assert pbs.accepted
     asked = holder.Resource_List
     if asked["select"]:
         return ["gpu_degraded=False" in part for part in asked["select"].split("+")]
@@ -244,7 +271,8 @@ def test_a_chunk_that_asks_for_a_pool_has_gpus(home, queue, asked, select, besid
         file.write("nt4 type=long flag=nh\n")
     new, queues = job(asked, queue), {"small": {"default_chunk.nt4": "1"}}
     pbs = JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py", SITE={"has_gate": True})
-    assert (result(pbs, new), new.Resource_List["gpu_degraded"]) == (("", select), beside)
+    assert result(pbs, new) == ("", select)
+    assert new.Resource_List["gpu_degraded"] == beside
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@
 import time
 from typing import Any, List, Optional, Sequence
 
-from ...model.resources import NGPUS, ByName
+from ...model.resources import ByName
 from ...model.values import BOOLEAN, text_of_pbs_value
 from ...pbs import routing
 from ...pbs.select_spec import quantity
 from ...requests import select_advice
-from ...requests.select_advice import Defaults, Terms
+from ...requests.select_advice import Defaults, Terms, has_gpus
 from ...system.errors import JobError
 from .. import record
 from .rewriting import Rewrite
@@ -188,14 +188,11 @@ class _Queues:
         without_select = {**self.over_the_servers(queue, "resources_max"), **defaults}
         return Defaults(
             select=defaults.get("select"),
-            gives_gpus=self.has_gpus(of_chunks),
-            gives_gpus_without_select=self.has_gpus(without_select),
+            gives_gpus=has_gpus(of_chunks, False, self.pools),
+            gives_gpus_without_select=has_gpus(without_select, False, self.pools),
             of_chunks=list(queues_own),
             copied={**of_chunks, **without_select},
         )
-
-    def has_gpus(self, texts: Terms) -> bool:
-        return any(texts.get(counter, "0") != "0" for counter in (NGPUS, *self.pools))
 
     def may_pass(self, route: List[str], asked: Terms) -> bool:
         return not any(self.keeps_out(name, asked) for name in route)

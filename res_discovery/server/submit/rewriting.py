@@ -128,7 +128,8 @@ class Rewriter:
         return "select" in asked or "nodes" in asked or self._must_be_heeded(asked)
 
     def changes_the_gpus(self, asked: Terms) -> bool:
-        return any(name in asked for name in ("select", "nodes", NGPUS, *self.pools))
+        changed = ByName(asked)
+        return any(name in changed for name in ("select", "nodes", NGPUS, *self.pools))
 
     def may_get_gpus(self, asked: Terms, destinations: Sequence[Defaults]) -> bool:
         """Say whether the job gets GPUs in any of these queues, by its request or by a default."""

@@ -275,6 +275,25 @@ def test_a_chunk_that_asks_for_a_pool_has_gpus(home, queue, asked, select, besid
     assert new.Resource_List["gpu_degraded"] == beside
 
 
+def test_so_too_where_the_server_spells_the_pool_in_another_case(home):
+    gpu = {"assign": True, "pools": {"NT4": {"gpu_model": "t4"}}}
+    config = home / "server_priv/hooks/res_discovery.CF"
+    write_config(config, gpu=gpu, health={"gpu_faults_hold": "gpu_jobs"})
+    with open(home / "server_priv/resourcedef", "a") as file:
+        file.write("nt4 type=long flag=nh\n")
+    site = {"has_gate": True}
+
+    new = job("select=2", "small")
+    queues = {"small": {"default_chunk.nt4": "1"}}
+    JobPbs(home, "QUEUEJOB", queues, job=new).run("submit.py", SITE=site)
+    assert new.Resource_List["select"] == "2:gpu_degraded=False"
+
+    change = job("nt4=1", None)
+    stored = job({"select": "1:ncpus=1", "place": "pack"}, "workq", stored=True)
+    JobPbs(home, "MODIFYJOB", job=change, job_o=stored).run("submit.py", SITE=site)
+    assert change.Resource_List["gpu_degraded"] is False
+
+
 @pytest.mark.parametrize(
     ("queue", "asked", "wish", "expected"),
     [

@@ -3,7 +3,10 @@
 tests/pbs/test_server_contract.py holds it against the real one.
 """
 
+import ctypes
+import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +23,7 @@ NEW_HOOK = {
     **{"order": "1", "debug": "false", "fail_action": "none"},
 }
 AVAILABLE = "resources_available."
+PROGRAMS = ("qmgr", "pbsnodes", "qstat", "qalter", "pbs_rstat")
 
 
 class Refused(Exception):
@@ -29,6 +33,22 @@ class Refused(Exception):
 def pairs(text):
     parts = (part.strip().partition("=") for part in select_spec.split(text, ",") if part.strip())
     return {name: select_spec.unquote(value) for name, _, value in parts}
+
+
+def replace_programs(monkeypatch, run):
+    """Have PBS's programs be found, and call `run(name, *arguments, **options)` in their place."""
+    real_which, real_run = shutil.which, subprocess.run
+
+    def which(name, *more, **options):
+        return name if name in PROGRAMS else real_which(name, *more, **options)
+
+    def run_any(argv, **options):
+        if isinstance(argv, list) and os.path.basename(argv[0]) in PROGRAMS:
+            return run(os.path.basename(argv[0]), *argv[1:], **options)
+        return real_run(argv, **options)
+
+    monkeypatch.setattr(shutil, "which", which)
+    monkeypatch.setattr(subprocess, "run", run_any)
 
 
 class Server:
@@ -42,6 +62,7 @@ class Server:
         self.attributes.update(default_queue="workq", server_host="head.example.org")
         self.scheduler = {"only_explicit_psets": "False", "do_not_span_psets": "False"}
         self.unalterable = set()  # Jobs for which a hook refuses qalter.
+        self.has_library = True  # Whether libpbs loads.
         self.forgotten = set()  # The resources of which the MoMs have dropped their values.
         self.log = []  # Each command that changed something.
         self.interrupt_at = None  # A pattern for the command at which qmgr is interrupted.
@@ -342,10 +363,21 @@ class Server:
                 attributes[key] = text
 
     def take_over(self, monkeypatch):
-        """Stands in for the programs in this process, and makes waiting take no time."""
-        monkeypatch.setattr("res_discovery.pbs.libpbs._library", lambda: self)
-        monkeypatch.setattr("res_discovery.pbs.server._run", self.run)
-        monkeypatch.setattr("res_discovery.pbs.server.find_program", lambda name: name)
+        """Stand in for PBS's programs and library in this process, and make waiting take no time.
+
+        To watch the programs, a test can replace `run` afterwards.
+        """
+        real_load = ctypes.CDLL
+
+        def load(path, *more, **options):
+            if not str(path).endswith("/libpbs.so.0"):
+                return real_load(path, *more, **options)
+            if not self.has_library:
+                raise OSError(f"{path}: cannot open shared object file")
+            return self
+
+        monkeypatch.setattr(ctypes, "CDLL", load)
+        replace_programs(monkeypatch, lambda *argv, **options: self.run(*argv, **options))
         monkeypatch.setattr("time.sleep", lambda _: None)
         monkeypatch.setattr(sys, "argv", ["res-discovery", "install"])
         monkeypatch.setenv("PBS_HOME", str(self.home))

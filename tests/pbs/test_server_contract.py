@@ -7,7 +7,7 @@ from res_discovery.admin.deploy import hooks
 from res_discovery.pbs import server, workload
 from res_discovery.system.errors import CommandError
 
-from ..server_double import Server
+from ..server_double import Server, replace_programs
 from .cluster import USER, wait_for
 
 NAMES = ("word", "list", "mem2", "free", "held", "spare")
@@ -102,7 +102,8 @@ def test_each_step(site, tmp_path, monkeypatch):
     for step in STEPS:
         results = []
         for run in (real, double.run):
-            monkeypatch.setattr(server, "_run", run)
-            results.append(seen(step))
+            with monkeypatch.context() as patch:
+                replace_programs(patch, run)
+                results.append(seen(step))
         for part in results[0]:
             assert results[0][part] == results[1][part], step

@@ -4,7 +4,7 @@ import pytest
 
 from res_discovery.bundle import builder
 
-from ..pbs_texts.test_nodes_spec import CASES
+from ..pbs_texts.test_select_spec import CASES
 from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
 from ..support import COMMAND, write_tree
 from .cluster import USER
@@ -42,7 +42,8 @@ def test_a_request_beside_select_moves_into_the_chunks(hooked):
     job = hooked.submit("-h", "-l", select, "-l", "gpu_cap=sm_70,singularity=false,gpu_mem=1gb")
     moved = "1:ncpus=1:singularity=False+2:ngpus=1:gpu_cap=sm_70:gpu_mem=1gb:singularity=False"
     found = hooked.job(job)
-    assert (found["Resource_List.select"], "Resource_List.gpu_cap" in found) == (moved, False)
+    assert found["Resource_List.select"] == moved
+    assert "Resource_List.gpu_cap" not in found
     assert qalter(hooked, job, "gpu_cap=sm_80").returncode == 0
     assert hooked.job(job)["Resource_List.select"] == moved.replace("sm_70", "sm_80")
     assert hooked.placement("-l", "select=1:host=node2", "-l", "cpu_flag=sse2") == {"node2"}
@@ -89,7 +90,8 @@ def test_doctor_install_and_uninstall_know_the_job_hooks(hooked):
     def hooks():
         return set(hooked.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}
 
-    assert (len(hooks()), hooked.json("install")["changed"]) == (5, False)
+    assert len(hooks()) == 5
+    assert not hooked.json("install")["changed"]
     assert hooked.json("doctor")["ok"]
     hooked.qmgr("set hook res_discovery_gpu_start order=1")
     (fault,) = (check for check in hooked.json("doctor")["checks"] if check["status"] == "fail")
@@ -98,7 +100,8 @@ def test_doctor_install_and_uninstall_know_the_job_hooks(hooked):
     assert hooks() == {"res_discovery", "res_discovery_server"}
     hooked.command("install", "--job-hooks")
     hooked.command("uninstall", "--purge")
-    assert (hooks(), set(hooked.listing("qmgr", "-c", "list resource"))) == (set(), {"ngpus"})
+    assert hooks() == set()
+    assert set(hooked.listing("qmgr", "-c", "list resource")) == {"ngpus"}
 
 
 def test_each_case_that_the_double_is_given(site):
@@ -152,7 +155,8 @@ def test_our_reading_of_nodes_is_pbss_own(site):
     for text, ncpus, select, place in CASES:
         total = ["-l", f"ncpus={ncpus}"] if ncpus else []
         job = site.job(site.submit("-h", "-l", f"nodes={text}", *total))
-        assert (job["Resource_List.select"], job["Resource_List.place"]) == (select, place)
+        assert job["Resource_List.select"] == select
+        assert job["Resource_List.place"] == place
 
 
 def test_a_value_on_a_host_that_is_left_out_can_be_asked_for(site):
@@ -164,7 +168,7 @@ def test_a_value_on_a_host_that_is_left_out_can_be_asked_for(site):
 
 BARE_CLIENT = """
 import ctypes, sys
-from res_discovery.admin.pbs import libpbs
+from res_discovery.pbs import libpbs
 library = libpbs._library()
 library.pbs_submit.restype = ctypes.c_char_p
 checkpoint = ctypes.pointer(libpbs._attribute("Checkpoint", "u"))

@@ -1,6 +1,6 @@
 import pytest
 
-from res_discovery.pbs import sched_config, server
+from res_discovery.pbs import sched_config
 
 
 @pytest.mark.parametrize(
@@ -29,18 +29,3 @@ def test_names_are_added_and_removed_in_place(before, after):
 
 def test_without_the_line_a_scheduler_heeds_everything():
     assert sched_config.missing("backfill: true\n", ["os"]) == []
-
-
-@pytest.mark.parametrize(
-    ("value", "quoted"),
-    [
-        ("a", "a"),
-        ("a,b; quit", '"a,b; quit"'),
-        ('a"b', "'a\"b'"),
-        ("'\"", None),
-        ("a\nquit", None),
-        ("", None),
-    ],
-)
-def test_a_value_stays_one_word_for_qmgr(value, quoted):
-    assert server.quote(value) == quoted

@@ -1,13 +1,13 @@
 """The server's periodic hook, under the double of PBS."""
 
 import os
+import shutil
 import signal
 import subprocess
 
 import pytest
 
-from res_discovery.pbs.sched_config import Scheduler
-from res_discovery.server import news, periodic, record, schedulers
+from res_discovery.server import news, record
 
 from ..job_double import HOOKS
 from ..pbs_double import Pbs
@@ -25,13 +25,24 @@ STOCK = 'resources: "ncpus, mem"\n'
 WHOLE = 'resources: "ncpus, mem, sick, gpu_degraded, node_faults, os"\n'
 
 
+@pytest.fixture(scope="module")
+def scheduler_pid(tmp_path_factory):
+    """A process that is called pbs_sched. It ends with its input."""
+    program = tmp_path_factory.mktemp("bin") / "pbs_sched"
+    program.symlink_to(shutil.which("cat"))
+    with subprocess.Popen(["cat"], executable=program, stdin=subprocess.PIPE) as process:
+        yield process.pid
+
+
 @pytest.fixture
-def period(tmp_path, monkeypatch):
+def period(tmp_path, monkeypatch, scheduler_pid):
     """Runs the hook on twelve vnodes, of which those given have these values."""
     defined = {**TYPES, "discovery_install": "string"}
     lines = "".join(f"{name} type={kind}\n" for name, kind in defined.items())
     write_tree(tmp_path / "server_priv", {"resourcedef": lines, "hooks/res_discovery.HK": ""})
-    write_tree(tmp_path, {"sched_priv/sched_config": WHOLE})
+    write_tree(
+        tmp_path, {"sched_priv": {"sched_config": WHOLE, "sched.lock": f"{scheduler_pid}\n"}}
+    )
 
     def qmgr(argv, **_):
         run.commands.append(argv[2])
@@ -62,8 +73,7 @@ def period(tmp_path, monkeypatch):
     monkeypatch.setattr(subprocess, "check_output", qmgr)
     monkeypatch.setattr(os.path, "samefile", lambda *_: True)
     monkeypatch.setattr(os, "kill", lambda *call: run.signals.append(call))
-    monkeypatch.setattr(schedulers, "SETTLING_SECONDS", 0)
-    monkeypatch.setattr(Scheduler, "pid", lambda each: 77 if "stopped" not in each.folder else None)
+    monkeypatch.setattr("time.sleep", lambda _: None)
     return run
 
 
@@ -77,7 +87,10 @@ def test_with_nothing_to_do_it_writes_and_logs_nothing_and_gives_no_answer(perio
     period(values)
     before = files(tmp_path)
     done = period(values)
-    assert (done.log, done.saved, period.commands, files(tmp_path)) == ([], [], [], before)
+    assert done.log == []
+    assert done.saved == []
+    assert period.commands == []
+    assert files(tmp_path) == before
     assert period.signals == [(os.getpid(), signal.SIGKILL)]
 
 
@@ -90,7 +103,9 @@ def test_it_never_ends_a_process_that_is_not_a_copy_of_its_parent(period, monkey
 def test_a_changed_vnode_is_saved_and_logged_and_starts_a_cycle(period):
     period({"n1": {"os": "el8"}, "n1[0]": {"os": "el8"}, "n2": {"os": "el8"}})
     done = period({"n1": {"os": "el9"}, "n1[0]": {"os": "el9"}, "n2": {"os": "el8"}})
-    assert (done.saved, done.accepted, period.signals) == (["n1", "n1[0]"], True, [])
+    assert done.saved == ["n1", "n1[0]"]
+    assert done.accepted
+    assert period.signals == []
     assert done.log == ["n1 has changed: os: el8 -> el9"]
     assert period.commands[-1] == "set sched default scheduling=True"
 
@@ -98,35 +113,39 @@ def test_a_changed_vnode_is_saved_and_logged_and_starts_a_cycle(period):
 def test_a_saving_that_pbs_may_have_dropped_is_asked_for_again(period, monkeypatch):
     values = {"n1": {"os": "el9"}}
     period(values)
-    monkeypatch.setattr(periodic.os, "getppid", os.getpid)
+    monkeypatch.setattr(os, "getppid", os.getpid)
     assert [period(values).saved for _ in range(2)] == [["n1"], []]
 
 
-def test_the_changes_of_many_hosts_are_summed_up(period, monkeypatch):
-    monkeypatch.setattr(news, "HOSTS_LOGGED", 2)
-    period({f"n{n}": {"os": "a" * 500} for n in range(5)})
-    log = period({f"n{n}": {"os": "b"} for n in range(5)}).log
-    assert (len(log[0]) < 120, log[2:]) == (True, ["and 3 more hosts have changed"])
+def test_the_changes_of_many_hosts_are_summed_up(period):
+    hosts = [f"n{n}" for n in range(news.HOSTS_LOGGED + 3)]
+    period(dict.fromkeys(hosts, {"os": "a" * 500}))
+    log = period(dict.fromkeys(hosts, {"os": "b"})).log
+    assert len(log[0]) < 120
+    assert log[news.HOSTS_LOGGED :] == ["and 3 more hosts have changed"]
 
 
 def test_with_no_safe_place_for_its_record_it_still_saves(period, tmp_path):
     tmp_path.chmod(0o777)
     done = period({"n1": LOST})
-    assert (done.saved, done.accepted) == (["n1"], True)
+    assert done.saved == ["n1"]
+    assert done.accepted
     assert "not writable by root alone" in done.log[-1]
 
 
-def test_names_that_have_left_sched_config_are_put_back(period):
+def test_names_that_have_left_sched_config_are_put_back(period, scheduler_pid):
     period.sched_config.write_text(STOCK)
     (line,) = period().log
     assert line.endswith("sched_config: sick, gpu_degraded, node_faults, os")
-    assert (period.sched_config.read_text(), period.signals[0]) == (WHOLE, (77, signal.SIGHUP))
+    assert period.sched_config.read_text() == WHOLE
+    assert period.signals[0] == (scheduler_pid, signal.SIGHUP)
     assert period().log == []
 
 
-def test_so_too_for_a_scheduler_that_has_been_started_since(period, tmp_path):
+def test_so_too_for_a_scheduler_that_has_been_started_since(period, tmp_path, scheduler_pid):
     for name in ("gpu", "stopped"):
         write_tree(tmp_path, {f"sched_priv_{name}/sched_config": STOCK})
+    write_tree(tmp_path, {"sched_priv_gpu/sched.lock": f"{scheduler_pid}\n"})
     period()
     assert (tmp_path / "sched_priv_gpu/sched_config").read_text() == WHOLE
     assert (tmp_path / "sched_priv_stopped/sched_config").read_text() == STOCK
@@ -140,11 +159,15 @@ def test_a_file_that_is_being_written_is_left_for_the_next_run(period, monkeypat
 
 
 def test_a_file_out_of_reach_is_logged_once_with_what_is_missing(period, monkeypatch):
-    def refuse(*_):
-        raise OSError(30, "Read-only file system")
+    replace = os.replace
+
+    def refuse(draft, path):
+        if path.endswith("sched_config"):
+            raise OSError(30, "Read-only file system")
+        replace(draft, path)
 
     period.sched_config.write_text(WHOLE.replace(", os", ""))
-    monkeypatch.setattr(Scheduler, "write", refuse)
+    monkeypatch.setattr(os, "replace", refuse)
     (line,) = period().log
     assert "Read-only file system" in line
     assert line.endswith("line lacks: os")
@@ -199,8 +222,25 @@ def test_a_failed_qmgr_is_tried_again(period):
     period.fails = True
     assert "cannot start a scheduling cycle" in period().log[-1]
     period.fails = False
-    assert (period().log, len(period.commands)) == ([], 2)
-    assert (period().log, period.commands) == ([], [])
+    assert period().log == []
+    assert len(period.commands) == 2
+    assert period().log == []
+    assert period.commands == []
+
+
+def test_a_failed_qmgr_is_logged_once_and_stops_no_later_step(period, tmp_path):
+    record.add_earlier_gpu_jobs(str(tmp_path / "server_priv"), "gpu_degraded", ["1.head"])
+    period.on_server = {}
+    period.fails = True
+    failure = "Command 'qmgr' returned non-zero exit status 1."
+    assert period({"n1": {"os": "@n2"}}).log == [
+        f"cannot tell the hosts of a new indirect value: {failure}",
+        f"cannot set discovery_install, without which no host publishes: {failure}",
+        f"cannot unset default_chunk.gpu_degraded: {failure}",
+        f"cannot start a scheduling cycle: {failure}",
+    ]
+    assert period({"n1": {"os": "@n2"}}).log == []
+    assert "unset server default_chunk.gpu_degraded" in period.commands
 
 
 def test_no_vnodes_name_reaches_qmgr(period):

@@ -134,7 +134,9 @@ def test_mps_cannot_work_on_a_prohibited_gpu():
 )
 def test_moving_into_chunks(select, beside, expected):
     site = rules(custom={"rack": {"type": "string", "file": "/x"}})
-    assert tuple(site.rewrite({"select": select, **beside})) == ({"select": expected}, list(beside))
+    rewrite = site.rewrite({"select": select, **beside})
+    assert rewrite.added == {"select": expected}
+    assert rewrite.removed == list(beside)
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,9 @@ CASES = [
 
 @pytest.mark.parametrize(("text", "ncpus", "select", "place"), CASES)
 def test_the_select_is_the_one_that_pbs_makes(text, ncpus, select, place):
-    found = select_spec.parse_nodes(text, lambda name: name == "node1", ncpus)
-    assert ("+".join(map(str, found.chunks)), found.place) == (select, place)
+    made = select_spec.parse_nodes(text, lambda name: name == "node1", ncpus)
+    assert select_spec.join(made.chunks) == select
+    assert made.place == place
 
 
 @pytest.mark.parametrize(

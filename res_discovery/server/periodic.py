@@ -132,15 +132,21 @@ class _Run:
 
         A host must know of one before the server is next down, when it sends without asking.
         """
+        cannot_tell = "cannot tell the hosts of a new indirect value"
+        vnodes = self.changed
+        told = self.last.values
+        if any(problem.startswith(cannot_tell) for problem in self.last.problems):
+            vnodes = list(self.values)
+            told = {}
         new = []
-        for vnode in self.changed:
-            before = self.last.values.get(vnode, {})
+        for vnode in vnodes:
+            before = told.get(vnode, {})
             for name, text in self.values[vnode].items():
                 if is_indirect(text) and before.get(name) != text:
                     new.append(f"{name} on {vnode}")
         if not new:
             return
-        with self.if_qmgr_fails("cannot tell the hosts of a new indirect value"):
+        with self.if_qmgr_fails(cannot_tell):
             # Any change to the discovery hook has each host ask, and this one changes nothing.
             self.qmgr(f"set hook {paths.HOOK_NAME} user=pbsadmin")
             self.log(f"the hosts will leave these indirect values alone: {', '.join(new)}")

@@ -285,6 +285,18 @@ def test_a_new_indirect_value_has_the_hosts_ask_the_server_once(period):
     assert touch not in period.commands
 
 
+def test_and_is_told_again_if_qmgr_has_failed(period):
+    touch = "set hook res_discovery user=pbsadmin"
+    values = {"n1": {"os": "@n2"}}
+    period.fails = True
+    period(values)
+    period.fails = False
+    assert period(values).log == ["the hosts will leave these indirect values alone: os on n1"]
+    assert touch in period.commands
+    period(values)
+    assert touch not in period.commands
+
+
 def test_the_default_for_earlier_gpu_jobs_goes_with_the_last_of_them(period, tmp_path):
     unset = "unset server default_chunk.gpu_degraded"
     record.add_earlier_gpu_jobs(str(tmp_path / "server_priv"), "gpu_degraded", ["1.head", "2.head"])

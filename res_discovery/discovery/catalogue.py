@@ -3,11 +3,11 @@
 from ..health import judge
 from ..model.resources import ERRORS, NGPUS, Resource
 from ..model.values import ARRAY, LONG
-from ..probes import cgroups, cpu, cpu_model, gpu, network, os, pbs_server, place, singularity, spec
+from ..probes import cgroups, containers, cpu, cpu_model, gpu, network, os, pbs_server, place, spec
 from ..system.hints import Dict, Sequence
 
 # The modules that have a PROBE. A new one is listed here.
-_QUICK = (cgroups, cpu, cpu_model, os, singularity, spec, pbs_server, network, place)
+_QUICK = (cgroups, cpu, cpu_model, os, containers, spec, pbs_server, network, place)
 # These wait for a driver. They run last, so that they hold up no others.
 _SLOW = (gpu,)
 

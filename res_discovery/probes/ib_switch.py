@@ -11,7 +11,7 @@ from typing import Any, Optional
 from ..host.live import Host
 from ..system.errors import ProbeError
 from . import Settings
-from .links import Port
+from .network import Port
 from .search_path import find_program
 
 LIBRARY = "libibumad.so.3"

@@ -5,7 +5,7 @@ from ..model.values import KIB
 from ..system.hints import Dict, Iterable, Optional
 from ..system.text import spans, whole_number
 from . import Host
-from .links import rdma_ports
+from .network import rdma_ports
 
 ONLINE_CPUS = "/sys/devices/system/cpu/online"
 KEPT_LINES = {"/proc/meminfo": "MemTotal:"}

@@ -3,7 +3,7 @@
 from ..model.values import STRING, Value
 from ..system.hints import Dict, Optional
 from . import Finding, Host, Probe, Resource, Settings
-from .links import ADAPTERS, Port, planes_of, rdma_ports, slingshot_adapters
+from .network import ADAPTERS, Port, planes_of, rdma_ports, slingshot_adapters
 
 # A Slingshot address on a dragonfly, from the low end: port, switch, group.
 _PORT_BITS, _SWITCH_BITS, _GROUP_BITS = 6, 5, 9

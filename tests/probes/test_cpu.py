@@ -4,7 +4,7 @@ from res_discovery.config.schema import Settings
 from res_discovery.discovery.catalogue import PROBES
 from res_discovery.discovery.runner import run_probe
 from res_discovery.host.live import Host
-from res_discovery.probes import cpu_targets, cpuinfo, microarchitecture
+from res_discovery.probes import cpuinfo, microarchitecture
 from res_discovery.probes.cpu_model import model_name
 
 from ..support import CASES, needs_cases
@@ -84,11 +84,11 @@ def test_the_fallback_runs_once_a_boot(monkeypatch):
     assert len(calls) == 2
 
 
-TARGETS = cpu_targets.targets()
+TARGETS = microarchitecture.targets()
 X86_CORES = [
     name
     for name, target in TARGETS.items()
-    if target.vendor != "generic" and "x86_64_v2" in cpu_targets.ancestors(name)
+    if target.vendor != "generic" and "x86_64_v2" in microarchitecture.ancestors(name)
 ]
 # From Linux's intel-family.h and amd.c.
 FAMILY_AND_MODEL = {
@@ -111,7 +111,7 @@ def x86_lineage(target, masked=(), ids=(None, None)):
 @pytest.mark.parametrize("target", X86_CORES)
 def test_a_cpu_with_just_a_targets_flags_has_its_name_and_no_newer_one(target):
     assert x86_lineage(target)[0] == target
-    assert set(x86_lineage(target)[1:]) == set(cpu_targets.ancestors(target))
+    assert set(x86_lineage(target)[1:]) == set(microarchitecture.ancestors(target))
 
 
 @pytest.mark.parametrize("target", X86_CORES)

@@ -3,13 +3,13 @@
 from ...model.minimums import cuda_versions, gpu_memories
 from ...model.values import ARRAY, BOOLEAN, LONG, SIZE, STRING
 from .. import Finding, Host, Probe, Resource, Settings
-from . import expected_cards, pci
+from . import pci
 from .vendors import VENDORS, Vendor
 
 
 def discover(host: Host, settings: Settings) -> Finding:
     on_bus = pci.scan(host)
-    expected = expected_cards.expected(host, on_bus)
+    expected = pci.expected(host, on_bus)
     surveys = []
     for vendor in VENDORS:
         cards = [card for card in expected if card.vendor == vendor.name]
@@ -25,7 +25,7 @@ def discover(host: Host, settings: Settings) -> Finding:
     from . import naming
 
     answered = [pci.Device(g.vendor, g.address, g.name, None) for s in surveys for g in s.gpus]
-    expected_cards.remember(host, expected + answered)
+    pci.remember(host, expected + answered)
     finding = naming.conclude(
         surveys, settings.gpu.exclude, host, settings.health.ignore, settings.gpu.assign
     )

@@ -7,7 +7,7 @@ from ...model.gpus import Survey
 from ...system.errors import DriverError, ProbeError, ProbeTimeout
 from ...system.hints import List
 from .. import Settings
-from . import expected_cards, pci
+from . import pci
 from .pci import Device
 
 
@@ -21,7 +21,7 @@ def take(
     except ProbeTimeout:
         raise
     except ProbeError as error:
-        wanted = expected_cards.not_excluded(expected, settings)
+        wanted = pci.not_excluded(expected, settings)
         if expected and not wanted:  # A driver may fail where all its cards are excluded.
             return Survey()
         code = error.code if isinstance(error, DriverError) else "failed"
@@ -31,7 +31,7 @@ def take(
     missing = _missing(host, survey, expected)
     if not missing:  # The back end may still report a lost card that was never seen.
         return survey
-    silent = [card.address for card in expected_cards.not_excluded(missing, settings)]
+    silent = [card.address for card in pci.not_excluded(missing, settings)]
     if not silent:
         return survey._replace(problems=[], faults=[])
     if on_bus and not survey.gpus and not survey.problems and not any(d.driver for d in on_bus):

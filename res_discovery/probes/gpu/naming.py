@@ -6,7 +6,7 @@ from ...model.gpus import FoundGpu, Gpu, Survey
 from ...model.values import MIB, Value
 from ...system.hints import Dict, Iterable, List, Optional, Sequence
 from .. import Finding
-from . import capability, expected_cards, faults, pci
+from . import capability, faults, pci
 from .models import is_excluded, model_names, with_profile
 from .vendors import TARGET_PREFIXES, VENDORS
 
@@ -15,7 +15,7 @@ def conclude(
     surveys: List[Survey], exclude: List[str], host: Host, ignored: List[str], assigns: bool
 ) -> Finding:
     gpus = sorted((gpu for survey in surveys for gpu in survey.gpus), key=lambda gpu: gpu.address)
-    gpus = expected_cards.with_widest_link(host, gpus)
+    gpus = pci.with_widest_link(host, gpus)
     wanted = [gpu for gpu in gpus if not is_excluded(exclude, gpu.address, gpu.name)]
     usable = [gpu for gpu in wanted if faults.is_usable(gpu, ignored)]
     of_cards = [fault for gpu in wanted for fault in faults.faults(gpu, ignored, wanted)]

@@ -10,7 +10,7 @@ from res_discovery.config import Config
 from res_discovery.gpu_jobs import allocate
 from res_discovery.model.gpus import Gpu
 from res_discovery.probes.gpu import faults as gpu_faults
-from res_discovery.probes.gpu import nvidia_smi, nvml_health, smi_health
+from res_discovery.probes.gpu import nvidia_smi, nvml_health
 
 from ...standins.gpus import A100, ANY, H100, T4, V100, Card, address, pci_device
 from ...support import CORPUS, needs_corpus, write_tree
@@ -122,7 +122,7 @@ def test_cuda_needs_nvidia_uvm_or_the_helper_that_sets_it_up(gpus, tmp_path):
     ],
 )
 def test_nvidia_smi_shows_those_states_too(report, check):
-    card = Gpu("nvidia", "a", health=smi_health.facts(report))
+    card = Gpu("nvidia", "a", health=nvidia_smi.facts(report))
     assert [fault.check for fault in gpu_faults.faults(card, [])] == [check]
 
 
@@ -302,7 +302,7 @@ REPORT = """
 def checks(report):
     return [
         fault.check
-        for fault in gpu_faults.faults(Gpu("nvidia", "a", health=smi_health.facts(report)), [])
+        for fault in gpu_faults.faults(Gpu("nvidia", "a", health=nvidia_smi.facts(report)), [])
     ]
 
 
@@ -341,7 +341,7 @@ def test_real_cards():
     found = {}
     for path in CORPUS.glob("nvidia-smi/*.q.txt"):
         cards = nvidia_smi.by_card(path.read_text()).values()
-        assert all({"link_width", "slowdown"} <= smi_health.facts(card).keys() for card in cards)
+        assert all({"link_width", "slowdown"} <= nvidia_smi.facts(card).keys() for card in cards)
         found[path.name] = [check for card in cards for check in checks(card)]
     assert found.pop("gpud-8x-h100.q.txt") == ["gpu_slowdown"] * 8
     assert list(found.values()) == [[]] * 6
@@ -358,7 +358,7 @@ def test_real_cards():
 def test_the_nvlink_domain_in_nvidia_smis_report(cluster, domain):
     fields = {"State": "Completed", "Status": "Success", "CliqueId": 32766, "ClusterUUID": cluster}
     report = "    Fabric\n" + "".join(f"        {k}     : {v}\n" for k, v in fields.items())
-    assert smi_health.domain(report) == domain
+    assert nvidia_smi.domain(report) == domain
 
 
 def answer(*problems, **more):

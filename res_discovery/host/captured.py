@@ -1,11 +1,11 @@
-"""A capture is a folder with a copy of what the probes read on a machine. This replays one."""
+"""Replays a capture, which is a folder with a copy of what the probes read on a machine."""
 
 import json
 import os
 import re
+from typing import Any, Callable, Dict, List, Optional
 
 from ..system.errors import DriverError, ProbeError, ProbeTimeout
-from ..system.hints import Any, Callable, Dict, List, Optional
 from ..system.text import system_path
 from .live import Host
 
@@ -22,9 +22,10 @@ class CapturedHost(Host):
         self.root = os.fsencode(os.path.realpath(root))
 
     def locate(self, path: str) -> bytes:
-        """Follows links as if the tree were the root, so that none can lead out of it."""
+        """Follow links as if the tree were the root, so that none can lead out of it."""
         resolved: List[bytes] = []
-        pending, links = system_path(path).split(b"/"), 0
+        pending = system_path(path).split(b"/")
+        links_followed = 0
         while pending:
             step = pending.pop(0)
             here = os.path.join(self.root, *resolved, step)
@@ -33,27 +34,33 @@ class CapturedHost(Host):
             elif step in (b"", b"."):
                 continue
             elif b"\0" not in step and os.path.islink(here):
-                links += 1
-                if links > _LINK_LIMIT:
-                    return b""
+                links_followed += 1
+                if links_followed > _LINK_LIMIT:
+                    return b""  # The links form a loop, and no file has this path.
                 target = os.readlink(here)
-                resolved = [] if target.startswith(b"/") else resolved
+                if target.startswith(b"/"):
+                    resolved = []
                 pending = target.split(b"/") + pending
             else:
                 resolved.append(step)
         return os.path.join(self.root, *resolved)
 
     def link_name(self, path: str) -> Optional[str]:
-        name: Optional[str] = super().link_name(path) or self.ask(link_question(path), str)
+        """Return what the tree's own link says, or else the answer that `capture` stored."""
+        name: Optional[str] = super().link_name(path) or self._stored(link_question(path))
         return name
 
     def begin(self, probe: str) -> None:
-        self.ask(failure_question(probe), str)
+        self._stored(failure_question(probe))
 
     def has_answer(self, question: str) -> bool:
         return self.exists(answer_path(question))
 
     def ask(self, question: str, answer: Callable[[], Any]) -> Any:
+        return self._stored(question)
+
+    def _stored(self, question: str) -> Any:
+        """Return the stored answer or None, or raise the stored error."""
         record = json.loads(self.read(answer_path(question)) or "{}")
         if question == "nvidia":
             _add_codes_to_old_record(record)
@@ -67,18 +74,24 @@ class CapturedHost(Host):
 
 
 def _add_codes_to_old_record(record: Dict[str, Any]) -> None:
-    """Captures of 1.0.0 and 1.1.0 hold only the text of a driver's errors, so that is parsed."""
-    error, answer = record.get("error", ""), record.get("answer")
-    number = re.search(r"(NVML error|nvidia-smi exited with status) ([0-9]+)", error)
+    """Add the codes and faults that a capture of 1.0.0 or 1.1.0 holds only as text."""
+    error = record.get("error", "")
+    status = re.search(r"(NVML error|nvidia-smi exited with status) ([0-9]+)", error)
     if "no nvidia-smi" in error:
         record.setdefault("code", "no_library")
-    elif number:
-        prefix = "nvml_error_" if number[1] == "NVML error" else "smi_status_"
-        record.setdefault("code", prefix + number[2])
+    elif status:
+        prefix = "nvml_error_" if status[1] == "NVML error" else "smi_status_"
+        record.setdefault("code", prefix + status[2])
+
+    answer = record.get("answer")
     if answer and "faults" not in answer:
-        loss = re.compile(r"GPU ([0-9]+): |.*(Unable to determine|GPU is lost|GPU requires reset)")
-        lost = filter(None, map(loss.match, answer["problems"]))
-        answer["faults"] = [("gpu_missing", f"index_{m[1]}" if m[1] else "") for m in lost]
+        answer["faults"] = []
+        for problem in answer["problems"]:
+            index = re.match("GPU ([0-9]+): ", problem)
+            if index:
+                answer["faults"].append(("gpu_missing", f"index_{index[1]}"))
+            elif re.match(".*(Unable to determine|GPU is lost|GPU requires reset)", problem):
+                answer["faults"].append(("gpu_missing", ""))
 
 
 def answer_path(question: str) -> str:

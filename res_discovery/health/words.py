@@ -9,6 +9,7 @@ class Cause(NamedTuple):
     advice: str
 
 
+# By check. The card's name goes in the braces.
 _OF_A_CARD = {
     "gpu_missing": Cause(
         "{} does not answer, or has gone",
@@ -44,6 +45,7 @@ _OF_A_CARD = {
     ),
     "gpu_slowdown": Cause("{} is slowed by heat or by its power supply", "check cooling and power"),
 }
+# By the detail of `gpu_driver`.
 _OF_THE_DRIVER = {
     "nvml_error_9": Cause(
         "the NVIDIA driver is not loaded", "load it, or build it for this kernel"
@@ -65,40 +67,41 @@ _OF_THE_DRIVER = {
     ),
     "crashed": Cause("the GPU driver's library crashes", "install the driver again"),
 }
+# By the whole element.
+_OF_THE_HOST = {
+    "gpu_not_ready.no_uvm": Cause(
+        "CUDA needs the module nvidia-uvm and its device file, which no user can set up here",
+        "run `nvidia-modprobe -u -c 0` at boot, or make that program setuid",
+    ),
+    "probe.fence": Cause(
+        "jobs cannot be fenced in, so CUDA_VISIBLE_DEVICES is only advice; "
+        "a host where that has worked since its boot gives no GPUs",
+        "mount cgroup v2, and let the MoM write to its own group",
+    ),
+    "probe.pools": Cause(
+        "some GPU meets two pools, or its pool cannot be told, so no job gets it",
+        "`res-discovery show` on the host names it; mend gpu.pools",
+    ),
+}
 _SHORTFALL = "mend the host, or change what `expect` asks of it"
 
 
 def explain(element: str) -> Cause:
+    """Say what an element such as `gpu_ecc.0000_1a_00.0` means, and what to do about it."""
+    if element in _OF_THE_HOST:
+        return _OF_THE_HOST[element]
     check, _, detail = element.partition(".")
     if check == "gpu_driver" and detail in _OF_THE_DRIVER:
         return _OF_THE_DRIVER[detail]
-    if element == "gpu_not_ready.no_uvm":
-        what = "CUDA needs the module nvidia-uvm and its device file, which no user can set up here"
-        return Cause(what, "run `nvidia-modprobe -u -c 0` at boot, or make that program setuid")
-    if element == "probe.fence":
-        what = (
-            "jobs cannot be fenced in, so CUDA_VISIBLE_DEVICES is only advice; "
-            "a host where that has worked since its boot gives no GPUs"
-        )
-        return Cause(what, "mount cgroup v2, and let the MoM write to its own group")
-    if element == "probe.pools":
-        what = "some GPU meets two pools, or its pool cannot be told, so no job gets it"
-        return Cause(what, "`res-discovery show` on the host names it; mend gpu.pools")
     if check == "probe":
         return Cause(f"probe {detail} has failed", "the host's report.json has the error")
     if check == "link_speed" and "_port_" in detail:
-        what = f"{detail.replace('_port_', ' port ')} is slower than the host's similar adapters"
         return Cause(
-            what, "check its cable and its switch's port; if it is meant, use health.ignore"
+            f"{detail.replace('_port_', ' port ')} is slower than the host's similar adapters",
+            "check its cable and its switch's port; if it is meant, use health.ignore",
         )
-    have, of, wanted = detail.partition("_of_")
-    if check == "gpu_missing" and of:
-        what = f"its ngpus is {wanted}, and it has {have} usable GPUs"
-        return Cause(what, "mend the host or lower ngpus; if that is meant, use health.ignore")
-    if detail.startswith("not_"):
-        return Cause(f"{check}={detail[4:]} is expected, but the host does not have it", _SHORTFALL)
-    if of:
-        return Cause(f"{check} is {have}, and {wanted} is expected", _SHORTFALL)
+    if detail.startswith("not_") or "_of_" in detail:
+        return _shortfall(check, detail)
     if check == "gpu_driver":
         what = f"the GPU driver fails ({detail.replace('_', ' ')})"
         return Cause(what, "see `dmesg`, and reboot")
@@ -108,14 +111,29 @@ def explain(element: str) -> Cause:
     return Cause(element, "this command is too old to know that fault")
 
 
+def _shortfall(check: str, detail: str) -> Cause:
+    """Explain a detail such as `3_of_4` or `not_a100`."""
+    actual, is_an_amount, expected = detail.partition("_of_")
+    if check == "gpu_missing" and is_an_amount:
+        what = f"its ngpus is {expected}, and it has {actual} usable GPUs"
+        return Cause(what, "mend the host or lower ngpus; if that is meant, use health.ignore")
+    if detail.startswith("not_"):
+        word = detail[len("not_") :]
+        return Cause(f"{check}={word} is expected, but the host does not have it", _SHORTFALL)
+    return Cause(f"{check} is {actual}, and {expected} is expected", _SHORTFALL)
+
+
 def _card(detail: str) -> str:
-    if re.fullmatch("index_[0-9]+", detail):
-        return f"GPU {detail[6:]}"
-    return f"the GPU at {detail.replace('_', ':')}" if detail else "a GPU"
+    if not detail:
+        return "a GPU"
+    index = re.fullmatch("index_([0-9]+)", detail)
+    if index:
+        return f"GPU {index[1]}"
+    return f"the GPU at {detail.replace('_', ':')}"
 
 
 def are_many(held: int, hosts: int) -> bool:
-    """So many at once are more likely a mistake in the config than broken hardware."""
+    """Say whether so many hosts are held that a mistake in the config is the likelier cause."""
     return held > 1 and 4 * held > hosts
 
 

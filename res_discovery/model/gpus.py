@@ -1,11 +1,11 @@
-"""These records are what a GPU back end, which is the module for one vendor, returns."""
+"""The records that describe GPUs. Each vendor's module in `probes/gpu/` returns a `Survey`."""
 
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from .resources import NGPUS
 
 
 class Gpu(NamedTuple):
-    """This describes one card. A field that the driver does not report is None."""
+    """One card. A field that the driver does not report is None."""
 
     vendor: str
     address: str
@@ -16,32 +16,35 @@ class Gpu(NamedTuple):
     slices_mib: Optional[List[int]] = None
     driver: Optional[str] = None
     cuda: Optional[str] = None
-    # The signals that its driver supports, under the names that `health.gpu_faults` reads.
+    # The signals that its driver supports, under the names that `probes/gpu/faults.py` reads.
     health: Dict[str, int] = {}
     nvlink_domain: Optional[str] = None
-    # Whether its back end can name it to a job. Only on a Host that `identifies` does it list
-    # the `units`: the card or each of its slices.
+    # Whether the driver gives what it takes to name the card to a job.
     can_be_given: bool = False
+    # The card or each of its slices. They are listed only on a Host that `identifies`.
     units: List["Unit"] = []
     # For each MIG instance, such as "1g.10gb". One is empty where the driver does not name it.
     profiles: List[str] = []
 
     def parts(self) -> List["Gpu"]:
-        """Gives the card itself, or one record for each slice, as if that were the only one."""
+        """Return the card itself, or one record for each slice, as if that were its only one."""
         if self.slices_mib is None:
             return [self]
         return [
-            self._replace(slices_mib=[size], profiles=self.profiles[n : n + 1])
-            for n, size in enumerate(self.slices_mib)
+            self._replace(slices_mib=[size], profiles=self.profiles[index : index + 1])
+            for index, size in enumerate(self.slices_mib)
         ]
 
 
+# A device file's path. In case it is not made yet, the driver's name and the minor number follow.
+DeviceFile = Tuple[str, str, int]
+
+
 class Unit(NamedTuple):
-    """A unit is what a job gets for one of its `ngpus`: a whole card, or a slice of one."""
+    """What a job gets for one of its `ngpus`: a whole card, or a slice of one."""
 
     uuid: str  # Empty if it has none of its own.
-    # Each is a path, and for where that is not made yet, the driver's name and the minor number.
-    files: List[Tuple[str, str, int]]
+    files: List[DeviceFile]
     # The cards that it has a direct link to, by address.
     peers: List[str] = []
     # Whether one of its `processes` still runs. That is filled in when a job is given GPUs.
@@ -54,7 +57,7 @@ class Unit(NamedTuple):
     processes: List[int] = []
 
     def name(self) -> str:
-        """Returns the name that the jobs' records use for this unit."""
+        """Return the name that the jobs' records use: its UUID, or else its first file's path."""
         return self.uuid or self.files[0][0]
 
 
@@ -84,18 +87,20 @@ class FoundGpu(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """This is what a card or slice is doing now. What was not measured is None."""
+    """What a card or slice is doing now. What was not measured is None."""
 
     busy_percent: Optional[int] = None
     memory_percent: Optional[float] = None
     joules: Optional[float] = None  # The card's counter, which starts again with its driver.
     watts: Optional[float] = None
     faults: List[str] = []
-    # The GPU whose energy cannot be told from this one's, if there is one.
+    # The GPU whose energy cannot be told from this one's, if there is one. Empty if it is unknown.
     shares_meter: Optional[str] = None
 
 
 class Survey(NamedTuple):
+    """What one vendor's driver says of its cards."""
+
     gpus: List[Gpu] = []
     problems: List[str] = []
     # A check and a detail each, for what is wrong beyond the cards that answer.
@@ -106,6 +111,8 @@ class Survey(NamedTuple):
 
 
 def domain_name(cluster: str, clique: int) -> Optional[str]:
-    """Names an NVLink domain. A board that is in none has a cluster of 32 zeros, and gets None."""
+    """Name an NVLink domain. A board that is in none has a cluster of 32 zeros, and gets None."""
+    if not cluster.strip("0"):
+        return None
     parts = (cluster[:8], cluster[8:12], cluster[12:16], cluster[16:20], cluster[20:])
-    return f"{'-'.join(parts)}.{clique}" if cluster.strip("0") else None
+    return f"{'-'.join(parts)}.{clique}"

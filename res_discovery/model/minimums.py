@@ -14,29 +14,36 @@ OLDEST_GLIBC_MINOR = 17
 
 
 def version_pair(text: Optional[str]) -> Tuple[int, int]:
-    """Returns (12, 4) for `12.4` or `12.4.1`, and (0, 0) for text that is no version."""
-    numbers = (text or "").split(".")
-    major, minor = whole_number(numbers[0]), whole_number(numbers[1]) if numbers[1:] else 0
-    return (0, 0) if major is None or minor is None or max(major, minor) > 99 else (major, minor)
+    """Return (12, 4) for `12.4` or `12.4.1`, (12, 0) for `12`, and (0, 0) for any other text."""
+    numbers = f"{text or ''}.0".split(".")
+    major = whole_number(numbers[0])
+    minor = whole_number(numbers[1])
+    if major is None or minor is None or max(major, minor) > 99:
+        return 0, 0
+    return major, minor
 
 
 def gpu_memories(size: int) -> List[str]:
+    """List each whole GiB up to `size`, which is in bytes and is rounded to the nearest."""
     top = min((size + GIB // 2) // GIB, GPU_MEMORY_LIMIT_GIB)
     return [f"{gib}gb" for gib in range(1, top + 1)]
 
 
 def cuda_versions(version: str) -> List[str]:
+    """List each version up to this one. An earlier major is taken to have the minors 0 to 9."""
     top_major, top_minor = version_pair(version)
-    return [
-        f"{major}.{minor}"
-        for major in range(OLDEST_CUDA_MAJOR, top_major + 1)
-        for minor in range(top_minor + 1 if major == top_major else 10)
-    ]
+    versions = []
+    for major in range(OLDEST_CUDA_MAJOR, top_major + 1):
+        last_minor = top_minor if major == top_major else 9
+        versions += [f"{major}.{minor}" for minor in range(last_minor + 1)]
+    return versions
 
 
 def glibc_versions(version: Optional[str]) -> List[str]:
-    major, top = version_pair(version)
-    return [f"2.{minor}" for minor in range(OLDEST_GLIBC_MINOR, top + 1)] if major == 2 else []
+    major, top_minor = version_pair(version)
+    if major != 2:
+        return []
+    return [f"2.{minor}" for minor in range(OLDEST_GLIBC_MINOR, top_minor + 1)]
 
 
 def ratings(spec: float) -> List[str]:

@@ -23,7 +23,7 @@ else:  # The schema imports the probes, so they cannot import it when they run.
     Settings = Options
 
 # These are what every probe is written with.
-__all__ = ["Finding", "Host", "Probe", "Resource", "Settings"]
+__all__ = ["Finding", "Host", "Probe", "Resource", "Settings", "find_program"]
 
 
 class Finding(NamedTuple):
@@ -51,3 +51,12 @@ class Probe(NamedTuple):
     # For files that also hold serial numbers or addresses: patterns for the path, and for the
     # lines that a capture keeps.
     kept_lines: Dict[str, str] = {}
+
+
+def find_program(host: Host, settings: Settings, name: str) -> Optional[str]:
+    """Find a program that is to be run, on `PATH` and then on the config's `search_path`."""
+    from ..system.programs import program_folders
+
+    if "/" in name:
+        return name
+    return host.which(name, program_folders(settings.search_path))

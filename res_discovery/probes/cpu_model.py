@@ -2,8 +2,7 @@
 
 from ..model.values import STRING
 from ..system.hints import Optional
-from . import Finding, Host, Probe, Resource, Settings, cpuinfo
-from .cpuinfo import first
+from . import Finding, Host, Probe, Resource, Settings, cpu
 
 _NOISE = r"""
     \((r|tm|c|raw|architected)\) | @.* | ,\ altivec.* | \ (with|w/)\ .*
@@ -12,15 +11,16 @@ _NOISE = r"""
 
 
 def discover(host: Host, settings: Settings) -> Finding:
-    fields = cpuinfo.read(host)
-    brand = first(fields, "model name") or first(fields, "cpu")
+    ids = cpu.first_values(cpu.read_cpuinfo(host))
+    brand = ids.get("model name") or ids.get("cpu")
     # Arm kernels give 32-bit programs this in place of a model.
     if not brand or brand.startswith("ARMv"):
-        brand = first(fields, "uarch") or first(cpuinfo.from_library(host), "model name")
+        brand = ids.get("uarch") or cpu.first_values(cpu.ask_py_cpuinfo(host)).get("model name")
     return Finding({"cpu_model": host.remember("cpu_model", brand, lambda: model_name(brand))})
 
 
 def model_name(brand: Optional[str]) -> Optional[str]:
+    """Return `amd_epyc_7543` for `AMD EPYC 7543 32-Core Processor`."""
     import re
 
     plain = re.sub(_NOISE, " ", (brand or "")[:200].lower(), flags=re.VERBOSE)

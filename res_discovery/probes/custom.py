@@ -1,19 +1,20 @@
 """A custom resource is one that the site defines in the config. Each is a probe of its own."""
 
 from ..model.resources import CUSTOM
-from ..model.values import BOOLEAN, STRING, parse
+from ..model.values import BOOLEAN, STRING, Value, parse
 from ..system.errors import ProbeError
-from ..system.hints import TYPE_CHECKING, Any, Dict, List, Optional
+from ..system.hints import TYPE_CHECKING, Dict, Optional
 from ..system.text import decode_saved
-from . import Finding, Host, Probe, Resource, Settings, measures
-from .search_path import find_program
+from . import Finding, Host, Probe, Resource, Settings, find_program, measures
 
 if TYPE_CHECKING:
     from ..config.custom import Source
+    from ..system.programs import Output
 
 
 def probes_for(settings: Settings) -> Dict[str, Probe]:
-    return {CUSTOM + name: _probe(CUSTOM + name, way) for name, way in settings.custom.items()}
+    probes = [_probe(CUSTOM + name, source) for name, source in settings.custom.items()]
+    return {probe.name: probe for probe in probes}
 
 
 def _probe(name: str, source: "Source") -> Probe:
@@ -33,13 +34,13 @@ def _discover(name: str, source: "Source", host: Host, settings: Settings) -> Fi
     if source.way == "file":
         return _parsed(name, source.kind, source.path, _file_text(host, source.path))
     if source.way == "command":
-        answer = host.ask(name, lambda: _run(host, settings, source.command))
-        text = _command_text(source, *answer) if answer else None
+        text = _command_text(name, source, host, settings)
         return _parsed(name, source.kind, source.command[0], text)
     return Finding({name: _of_storage(name, source, host)})
 
 
 def _parsed(name: str, kind: str, origin: str, text: Optional[str]) -> Finding:
+    """Parse the text that `origin` gave. It is None if `origin` is missing."""
     if text is None:
         return Finding(remark=f"{origin} is not on this host")
     if not text:
@@ -57,14 +58,13 @@ def _file_text(host: Host, path: str) -> Optional[str]:
     if data is None:
         return None
     # Decoding imports `json`, which would make a steady run a fifth slower.
-    text: str = host.remember("text of " + path, data, lambda: decode_saved(data).strip())
-    return text
+    return host.remember("text of " + path, data, lambda: decode_saved(data).strip())
 
 
-def _of_storage(name: str, source: "Source", host: Host) -> Any:
+def _of_storage(name: str, source: "Source", host: Host) -> Value:
     from . import storage
 
-    def look() -> Any:
+    def look() -> Value:
         if source.way == "mounted":
             return storage.mounted(host, source.path, source.read_only)
         if source.way == "capacity":
@@ -72,19 +72,22 @@ def _of_storage(name: str, source: "Source", host: Host) -> Any:
         return storage.disk_type(host, source.path)
 
     value = host.deduce(name, look)
-    if source.kind == STRING:
-        return next(iter(value), None)
+    if source.kind == STRING and isinstance(value, list):  # It takes the most exact disk type.
+        return value[0] if value else None
     return value
 
 
-def _run(host: Host, settings: Settings, argv: List[str]) -> Optional[List[Any]]:
-    program = find_program(host, settings, argv[0])
-    if not program or not host.exists(program):
+def _command_text(name: str, source: "Source", host: Host, settings: Settings) -> Optional[str]:
+    def run() -> "Optional[Output]":
+        program = find_program(host, settings, source.command[0])
+        if not program or not host.exists(program):
+            return None
+        return host.run([program, *source.command[1:]])
+
+    output = host.ask(name, run)
+    if not output:
         return None
-    return list(host.run([program, *argv[1:]]))
-
-
-def _command_text(source: "Source", status: int, printed: str, errors: str) -> str:
+    status, printed, errors = output  # A capture gives these as a list.
     if source.kind == BOOLEAN and not printed.strip() and status in (0, 1):
         return str(status == 0)  # A test such as `grep -q` answers with its status.
     if status:

@@ -13,23 +13,24 @@ KEPT_LINES = {"/proc/meminfo": "MemTotal:"}
 
 def take(host: Host, named: Iterable[str]) -> Dict[str, Optional[int]]:
     """Measure those that are among the ids in `named`."""
-    ways = {MEMORY: memory, CPUS: online_cpus, ROCE_PORTS: roce_ports}
-    return {name: measure(host) for name, measure in ways.items() if name in named}
+    functions = {MEMORY: _memory, CPUS: _online_cpus, ROCE_PORTS: _roce_ports}
+    return {name: measure(host) for name, measure in functions.items() if name in named}
 
 
-def memory(host: Host) -> Optional[int]:
-    for words in map(str.split, (host.read("/proc/meminfo") or "").split("\n")):
-        if words[:1] == ["MemTotal:"] and len(words) > 1:
-            return (whole_number(words[1]) or 0) * KIB or None
-    return None
+def _memory(host: Host) -> Optional[int]:
+    total = host.read_fields("/proc/meminfo", ":").get("MemTotal", "")
+    kib = whole_number(total.partition(" ")[0])
+    return kib * KIB if kib else None
 
 
-def online_cpus(host: Host) -> Optional[int]:
-    """Counts the hardware threads that are online, which are what PBS calls CPUs."""
-    count = sum(map(len, spans(host.read(ONLINE_CPUS))))
-    lines = [] if count else (host.read_once("/proc/cpuinfo") or "").split("\n")
-    return count or sum(line.startswith("processor") for line in lines) or None
+def _online_cpus(host: Host) -> Optional[int]:
+    """Count the hardware threads that are online, which are what PBS calls CPUs."""
+    count = sum(len(span) for span in spans(host.read(ONLINE_CPUS)))
+    if count:
+        return count
+    lines = (host.read_once("/proc/cpuinfo") or "").split("\n")
+    return sum(line.startswith("processor") for line in lines) or None
 
 
-def roce_ports(host: Host) -> int:
+def _roce_ports(host: Host) -> int:
     return sum(port.fabric == "roce" and port.is_physical for port in rdma_ports(host))

@@ -22,14 +22,14 @@ _FAMILIES = {
 def discover(host: Host, settings: Settings) -> Finding:
     release = host.read("/etc/os-release") or host.read("/usr/lib/os-release") or ""
     lines = [line for line in release.splitlines() if line.split("=")[0].strip() in _KEYS]
-    fields = host.remember("os-release", lines, lambda: parse(lines))
-    values = names(fields, settings.os_aliases)
+    fields = host.remember("os-release", lines, lambda: _parse(lines))
+    values = _names(fields, settings.os_aliases)
     values["os_kernel"] = host.read("/proc/sys/kernel/osrelease")
     values["glibc_min"] = glibc_versions(host.ask("glibc", _glibc_version))
     return Finding(values)
 
 
-def parse(lines: List[str]) -> Dict[str, str]:
+def _parse(lines: List[str]) -> Dict[str, str]:
     """Calls distro's private parser, as its public one renames distributions and needs UTF-8."""
     import io
 
@@ -44,19 +44,20 @@ def parse(lines: List[str]) -> Dict[str, str]:
     return fields
 
 
-def names(fields: Dict[str, str], aliases: Dict[str, str]) -> Dict[str, Value]:
-    distribution, version = fields.get("id"), fields.get("version_id", "")
+def _names(fields: Dict[str, str], aliases: Dict[str, str]) -> Dict[str, Value]:
+    distribution = fields.get("id")
     if not distribution:
         return {}
+    version = fields.get("version_id", "")
     major = version.split(".")[0]
     relatives = {distribution, *fields.get("id_like", "").split()}
     name = distribution + major
     os_names = [aliases.get(name, name), name, distribution + version]
     if relatives & _ENTERPRISE_LINUX and whole_number(major) in _ENTERPRISE_VERSIONS:
         os_names.append(f"el{major}")
-    own = "redhat" if distribution in ("rhel", "centos") else distribution
+    own_family = "redhat" if distribution in ("rhel", "centos") else distribution
     families = [family for family, members in _FAMILIES.items() if relatives & members]
-    return {"os": os_names, "osfamily": [own, *families]}
+    return {"os": os_names, "osfamily": [own_family, *families]}
 
 
 def _glibc_version() -> Optional[str]:

@@ -6,7 +6,7 @@ from . import Finding, Host, Probe, Resource, Settings
 
 def discover(host: Host, settings: Settings) -> Finding:
     server = host.ask("pbs_server", lambda: host.pbs_conf.get("PBS_SERVER", ""))
-    if server is None:
+    if server is None:  # A tree with no stored answer may have the file.
         from ..pbs import paths
 
         server = paths.parse_conf(host.read(paths.CONF_FILE) or "").get("PBS_SERVER", "")

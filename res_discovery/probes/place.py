@@ -1,46 +1,50 @@
-"""A host's place is the switch, and on Slingshot the group of switches, that it is cabled to."""
+"""Finds the switch that a host is cabled to, and on Slingshot the group of switches too."""
 
 from ..model.values import STRING, Value
-from ..system.hints import Dict, Optional
+from ..system.hints import Dict, Optional, Tuple
 from . import Finding, Host, Probe, Resource, Settings
 from .network import ADAPTERS, Port, planes_of, rdma_ports, slingshot_adapters
 
 # A Slingshot address on a dragonfly, from the low end: port, switch, group.
 _PORT_BITS, _SWITCH_BITS, _GROUP_BITS = 6, 5, 9
-_LEAF = "infiniband leaf"
+_LEAF = "infiniband leaf"  # a key of `Host.memory`
 
 
 def discover(host: Host, settings: Settings) -> Finding:
-    for folder in slingshot_adapters(host):
-        place = _on_slingshot(host.read(folder + "/device/properties/nic_addr") or "")
+    for adapter in slingshot_adapters(host):
+        place = _on_slingshot(host, adapter)
         if place:
             return Finding(place)
-    ports = rdma_ports(host) if settings.topology.infiniband else []
-    ports = [port for port in ports if port.fabric == "infiniband"]
+    ports = []
+    if settings.topology.infiniband:
+        ports = [port for port in rdma_ports(host) if port.fabric == "infiniband"]
     if not ports:
         if _LEAF in host.memory:  # It may come back on another switch.
             host.memory[_LEAF] = (None, None)
         return Finding()
-    # With several rails, every host goes by the same one: its first among the fastest.
-    port = min(
-        ports, key=lambda p: (not p.is_physical, -p.speed, len(p.adapter), p.adapter, p.number)
-    )
-    guid = host.ask("infiniband_leaf", lambda: _leaf(host, settings, port))
+    port = min(ports, key=_rail_order)
+    guid = host.ask("infiniband_leaf", lambda: _leaf_guid(host, settings, port))
     return Finding({"fabric_switch": f"ib_{guid}" if guid else None})
 
 
-def _on_slingshot(text: str) -> Dict[str, Value]:
+def _on_slingshot(host: Host, adapter: str) -> Optional[Dict[str, Value]]:
+    text = host.read(adapter + "/device/properties/nic_addr") or ""
     try:
         address = int(text[:20], 0)
     except ValueError:
-        return {}
+        return None
     switch = (address >> _PORT_BITS) % 2**_SWITCH_BITS
     group = (address >> (_PORT_BITS + _SWITCH_BITS)) % 2**_GROUP_BITS
     return {"fabric_switch": f"g{group}_s{switch}", "fabric_group": f"g{group}"}
 
 
-def _leaf(host: Host, settings: Settings, port: Port) -> Optional[str]:
-    """Returns the switch's GUID. It asks again only if the link was down or has a new address."""
+def _rail_order(port: Port) -> Tuple[bool, int, int, str, str]:
+    """Sort the ports so that every host goes by the same rail: its first among the fastest."""
+    return not port.is_physical, -port.speed, len(port.adapter), port.adapter, port.number
+
+
+def _leaf_guid(host: Host, settings: Settings, port: Port) -> Optional[str]:
+    """Return the switch's GUID. Ask again only if the link was down or has a new address."""
 
     def query() -> Optional[str]:
         from . import ib_switch
@@ -48,12 +52,12 @@ def _leaf(host: Host, settings: Settings, port: Port) -> Optional[str]:
         sender = planes_of(host, port.adapter) or port.adapter
         return ib_switch.switch_guid(host, settings, port._replace(adapter=sender))
 
-    folder = f"{ADAPTERS}/{port.adapter}"
-    signs = [f"ports/{port.number}/{name}" for name in ("lid", "sm_lid", "counters/link_downed")]
-    signs += [f"device/net/{name}/carrier_changes" for name in host.list(folder + "/device/net")]
-    link = (host.boot_id(), tuple(port), [host.read(f"{folder}/{sign}") for sign in signs])
-    guid: Optional[str] = host.remember(_LEAF, link, query)
-    return guid
+    adapter = f"{ADAPTERS}/{port.adapter}"
+    names = ("lid", "sm_lid", "counters/link_downed")
+    signs = [host.read(f"{adapter}/ports/{port.number}/{name}") for name in names]
+    for interface in host.paths_in(adapter + "/device/net"):
+        signs.append(host.read(interface + "/carrier_changes"))
+    return host.remember(_LEAF, (host.boot_id(), tuple(port), signs), query)
 
 
 PROBE = Probe(

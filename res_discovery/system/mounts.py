@@ -14,38 +14,57 @@ class Mount(NamedTuple):
     options: List[str]  # the mount's own, then those of its file system
     root: str = "/"  # the folder of that file system that appears at `path`
 
+    def covers(self, path: str) -> bool:
+        """Say whether `path` is the mount point or lies under it."""
+        return f"{path}/".startswith(self.path.rstrip("/") + "/")
+
 
 def parse(lines: Iterable[str]) -> List[Mount]:
-    """Takes the lines of mountinfo or of the older /proc/mounts, and skips any other line."""
-    return list(filter(None, map(_mount, lines)))
+    """Parse the lines of mountinfo or of the older /proc/mounts, and skip any other line."""
+    return [mount for mount in map(_parse_line, lines) if mount]
 
 
 def of_cgroups(table: str) -> List[Mount]:
-    """Returns the cgroup mounts of either version, with those under /sys/fs/cgroup first."""
+    """List the cgroup mounts of either version, with those under /sys/fs/cgroup first."""
     # A host can have thousands of mounts, so the other lines are not parsed.
     likely = parse(line for line in table.split("\n") if " cgroup" in line or " cpuset " in line)
-    found = (mount for mount in likely if mount.filesystem in ("cgroup", "cgroup2", "cpuset"))
-    return sorted(found, key=lambda mount: not mount.path.startswith("/sys/fs/cgroup"))
+    cgroups = [mount for mount in likely if mount.filesystem in ("cgroup", "cgroup2", "cpuset")]
+    return sorted(cgroups, key=lambda mount: not mount.path.startswith("/sys/fs/cgroup"))
 
 
-def _mount(line: str) -> Optional[Mount]:
+def leading_to(path: str, table: str) -> List[Mount]:
+    """List the mounts on the way to `path`, which has no link in it. The last one holds it."""
+    covering = [mount for mount in parse(table.split("\n")) if mount.covers(path)]
+    # Of two mounts at one path, the later hides the earlier, and the sort keeps their order.
+    return sorted(covering, key=lambda mount: len(mount.path))
+
+
+def _parse_line(line: str) -> Optional[Mount]:
+    head, _, tail = line.rstrip().partition(" - ")
     # Single spaces part the fields, because the source can be empty.
-    before, after = (part.split(" ") for part in line.rstrip().partition(" - ")[::2])
-    if len(before) >= 6 and len(after) >= 3:
-        device, root, path, filesystem, source = map(_unescape, before[2:5] + after[:2])
-        return Mount(device, path, filesystem, source, f"{before[5]},{after[2]}".split(","), root)
-    if len(before) == 6 and after == [""]:
+    before = head.split(" ")
+    after = tail.split(" ")
+    if len(before) >= 6 and len(after) >= 3:  # mountinfo
+        device, root, path = map(_unescape, before[2:5])
+        filesystem, source = map(_unescape, after[:2])
+        options = before[5].split(",") + after[2].split(",")
+        return Mount(device, path, filesystem, source, options, root)
+    if len(before) == 6 and not tail:  # /proc/mounts
         source, path, filesystem = map(_unescape, before[:3])
         return Mount("", path, filesystem, source, before[3].split(","))
     return None
 
 
 def _unescape(field: str) -> str:
-    """The kernel writes a space, a backslash and the like as a backslash and three octal digits."""
+    """Undo the kernel's escapes. It writes a space and the like as a backslash and octal digits."""
     if "\\" not in field:
         return field
-    plain, *escaped = system_path(field).split(b"\\")
-    for piece in escaped:
-        is_octal = len(piece) >= 3 and piece < b"4" and not piece[:3].strip(b"01234567")
-        plain += bytes([int(piece[:3], 8)]) + piece[3:] if is_octal else b"\\" + piece
+    plain, *pieces = system_path(field).split(b"\\")
+    for piece in pieces:
+        digits = piece[:3]
+        is_octal = len(digits) == 3 and not digits.strip(b"01234567")
+        if is_octal and int(digits, 8) < 256:
+            plain += bytes([int(digits, 8)]) + piece[3:]
+        else:
+            plain += b"\\" + piece
     return plain.decode("utf-8", "surrogateescape")

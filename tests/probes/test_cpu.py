@@ -1,10 +1,11 @@
 import pytest
+from cpuinfo import cpuinfo
 
 from res_discovery.config.schema import Settings
 from res_discovery.discovery.catalogue import PROBES
 from res_discovery.discovery.runner import run_probe
 from res_discovery.host.live import Host
-from res_discovery.probes import cpuinfo, microarchitecture
+from res_discovery.probes import microarchitecture
 from res_discovery.probes.cpu_model import model_name
 
 from ..support import CASES, needs_cases
@@ -77,7 +78,12 @@ def test_the_real_fallback_describes_this_cpu(show):
 
 def test_the_fallback_runs_once_a_boot(monkeypatch):
     calls = []
-    monkeypatch.setattr(cpuinfo, "_run_library", lambda: calls.append(1) or {"model name": ["A 1"]})
+
+    def describe():
+        calls.append(1)
+        return {"brand_raw": "A 1"}
+
+    monkeypatch.setattr(cpuinfo, "_get_cpu_info_internal", describe)
     host = WithoutCpuinfo()
     for host.boot in ("first", "first", "second"):
         assert run_probe(PROBES["cpu_model"], host, Settings()).values == {"cpu_model": "a_1"}
@@ -103,8 +109,8 @@ FAMILY_AND_MODEL = {
 
 def x86_lineage(target, masked=(), ids=(None, None)):
     flags = [flag for flag in TARGETS[target].flags if flag not in masked]
-    fields = {"vendor_id": [TARGETS[target].vendor]}
-    fields.update({"cpu family": [str(ids[0])], "model": [str(ids[1])]})
+    family, model = map(str, ids)
+    fields = {"vendor_id": TARGETS[target].vendor, "cpu family": family, "model": model}
     return microarchitecture.lineage(fields, flags, "x86_64")
 
 

@@ -30,17 +30,19 @@ def discover(host: Host, settings: Settings) -> Finding:
 
 
 def _parse(lines: List[str]) -> Dict[str, str]:
-    """Calls distro's private parser, as its public one renames distributions and needs UTF-8."""
-    import io
+    """Read the lines of os-release, which are a shell's assignments. The keys get lower case."""
+    import shlex
 
-    from distro import LinuxDistribution
-
-    fields: Dict[str, str] = {}
+    fields = {}
     for line in lines[-100:]:
         try:
-            fields.update(LinuxDistribution._parse_os_release_content(io.StringIO(line[:1000])))
+            words = shlex.split(line[:1000], comments=True)
         except ValueError:  # An unclosed quote costs only its own line.
             continue
+        for word in words:
+            key, is_assignment, value = word.partition("=")
+            if is_assignment:
+                fields[key.lower()] = value
     return fields
 
 

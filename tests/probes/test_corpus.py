@@ -104,7 +104,7 @@ def test_trees(replay, name, expected):
 def test_nvidia_smi(name, show, tmp_path):
     header, cells = csv.reader((CORPUS / name).read_text().splitlines(), skipinitialspace=True)
     cell = {title.split()[0]: text for title, text in zip(header, cells)}
-    row = ", ".join(cell[field] for field in nvidia_smi._ALWAYS + nvidia_smi._NEWER)
+    row = ", ".join(cell[field] for field in nvidia_smi.COLUMNS)
     details = str(CORPUS / name).replace("query-gpu.csv", "q.txt")
     script = f'[ "$1" = -q ] && exec cat {details}; [ "$1" = -L ] && exec cat {details[:-5]}L.txt'
     write_program(tmp_path / "bin/nvidia-smi", f'{script}; echo "{row}"')

@@ -1,41 +1,116 @@
-"""Finds GPUs. Each vendor's back end returns records, and `naming` turns them into resources."""
+"""Finds GPUs. Each vendor's module returns records, and `naming` turns them into resources.
+
+A host without GPUs loads only `pci` and `vendors`, so the other modules are imported in functions.
+"""
+
+import sys
 
 from ...model.minimums import cuda_versions, gpu_memories
 from ...model.values import ARRAY, BOOLEAN, LONG, SIZE, STRING
+from ...system.errors import ProbeError, ProbeTimeout
+from ...system.hints import TYPE_CHECKING, List
 from .. import Finding, Host, Probe, Resource, Settings
 from . import pci
 from .vendors import VENDORS, Vendor
 
+if TYPE_CHECKING:
+    from ...model.gpus import Gpu, Survey
+
 
 def discover(host: Host, settings: Settings) -> Finding:
     on_bus = pci.scan(host)
-    expected = pci.expected(host, on_bus)
+    expected = pci.expected_cards(host, on_bus)
     surveys = []
     for vendor in VENDORS:
+        devices = [device for device in on_bus if device.vendor == vendor.name]
         cards = [card for card in expected if card.vendor == vendor.name]
         if cards or _has_a_sign(vendor, host, settings):
-            from . import census
+            surveys.append(_survey(vendor, host, settings, devices, cards))
+    finding = _conclude(host, settings, surveys, expected) if surveys else Finding()
 
-            devices = [device for device in on_bus if device.vendor == vendor.name]
-            surveys.append(census.take(vendor.name, host, settings, devices, cards))
     others = ", ".join(pci.other_accelerators(host))
-    remark = f"left out, as this release does not know the accelerator: {others}" if others else ""
-    if not surveys:
-        return Finding(remark=remark)
-    from . import naming
-
-    answered = [pci.Device(g.vendor, g.address, g.name, None) for s in surveys for g in s.gpus]
-    pci.remember(host, expected + answered)
-    finding = naming.conclude(
-        surveys, settings.gpu.exclude, host, settings.health.ignore, settings.gpu.assign
-    )
-    return finding._replace(remark="; ".join(filter(None, [finding.remark, remark])))
+    if others:
+        remark = f"left out, as this release does not know the accelerator: {others}"
+        finding = finding._replace(remark="; ".join(filter(None, [finding.remark, remark])))
+    return finding
 
 
 def _has_a_sign(vendor: Vendor, host: Host, settings: Settings) -> bool:
-    if vendor.name == "nvidia" and settings.gpu.nvml_library:
+    if vendor.config_key and settings.values.get(vendor.config_key):
         return True
     return host.has_answer(vendor.name) or any(map(host.exists, vendor.signs))
+
+
+def _survey(
+    vendor: Vendor,
+    host: Host,
+    settings: Settings,
+    on_bus: List[pci.Device],
+    expected: List[pci.Device],
+) -> "Survey":
+    """Ask the vendor's module for its cards, and compare them with those expected."""
+    from . import faults
+
+    module = f"{__name__}.{vendor.name}"
+    if host.identifies and vendor.given_through:
+        module += "_jobs"
+    __import__(module)
+    try:
+        survey = sys.modules[module].survey(host, settings, on_bus)
+    except ProbeTimeout:
+        raise
+    except ProbeError as error:
+        return faults.of_failed_driver(error, expected, settings)
+    return faults.with_missing_cards(survey, vendor.name, host, settings, on_bus, expected)
+
+
+def _conclude(
+    host: Host, settings: Settings, surveys: List["Survey"], expected: List[pci.Device]
+) -> Finding:
+    """Make one finding of all the vendors' surveys, and remember the cards for later runs."""
+    from ...model.gpus import FoundGpu
+    from . import faults, naming
+
+    gpus = [gpu for survey in surveys for gpu in survey.gpus]
+    pci.remember_cards(host, expected, gpus)
+    gpus = pci.with_widest_link(host, sorted(gpus, key=lambda gpu: gpu.address))
+
+    ignored = settings.health.ignore
+    wanted = [gpu for gpu in gpus if not naming.is_excluded(settings, gpu.address, gpu.name)]
+    usable = [gpu for gpu in wanted if faults.is_usable(gpu, ignored)]
+    devices = []
+    for gpu in gpus:
+        numa_node = host.read_number(f"{pci.DEVICES}/{gpu.address}/numa_node")
+        local_cpus = host.read(f"{pci.DEVICES}/{gpu.address}/local_cpulist")
+        can_run_jobs = gpu in usable and gpu.slices_mib != []
+        devices.append(FoundGpu(gpu, numa_node, local_cpus, gpu not in wanted, can_run_jobs))
+
+    all_faults = [fault for survey in surveys for fault in survey.faults]
+    for gpu in wanted:
+        for fault in faults.of_card(gpu, ignored, beside=wanted):
+            all_faults.append((fault.check, fault.detail))
+
+    problems = [problem for survey in surveys for problem in survey.problems]
+    if settings.gpu.assign:
+        problems += _cannot_be_given(usable)
+
+    remarks = [survey.remark for survey in surveys if survey.remark]
+    unlisted = sorted(
+        {gpu.name for gpu in wanted if gpu.name and gpu.name.startswith(pci.UNLISTED)}
+    )
+    if unlisted:
+        remarks.insert(0, f"this release has no name for {', '.join(unlisted)}; override gpu_model")
+    return Finding(naming.resources(usable), problems, "; ".join(remarks), devices, all_faults)
+
+
+def _cannot_be_given(gpus: List["Gpu"]) -> List[str]:
+    problems = []
+    for vendor in VENDORS:
+        need = vendor.given_through
+        for gpu in gpus:
+            if need and gpu.vendor == vendor.name and not gpu.can_be_given:
+                problems.append(f"no job can be given the GPU at {gpu.address}: that needs {need}")
+    return problems
 
 
 PROBE = Probe(

@@ -1,10 +1,9 @@
 """Finds Intel's data-centre cards on the PCI bus."""
 
-from ...host.live import Host
 from ...model.gpus import Gpu, Survey
 from ...model.values import MIB
 from ...system.hints import List
-from .. import Settings
+from .. import Host, Settings
 from . import pci
 
 _MOST_TILES = 4
@@ -22,7 +21,7 @@ def _works(host: Host, device: pci.Device) -> bool:
 
 def _card(host: Host, device: pci.Device) -> Gpu:
     folder = f"{pci.DEVICES}/{device.address}"
-    sizes = [_memory_of_a_tile(host, f"{folder}/drm/{card}") for card in host.list(folder + "/drm")]
+    sizes = [_memory_of_a_tile(host, card) for card in host.paths_in(folder + "/drm")]
     return Gpu(
         vendor="intel",
         address=device.address,
@@ -33,7 +32,7 @@ def _card(host: Host, device: pci.Device) -> Gpu:
 
 
 def _memory_of_a_tile(host: Host, card: str) -> int:
-    """A program sees each tile of a card as a device, with its share of the memory."""
+    """Return one tile's share of the memory, since a program sees each tile as a device."""
     total = host.read_number(card + "/lmem_total_bytes")  # Only Intel's own build of i915 has it.
     if not total:
         return 0

@@ -1,21 +1,21 @@
-"""Reads nvidia-smi. It prints errors among its results, so the form of each cell is checked."""
+"""Finds NVIDIA cards through nvidia-smi, for a host on which NVML cannot be loaded.
+
+It prints errors among its results, so the form of everything that it says is checked.
+"""
 
 import re
 
-from ...host.live import Host
 from ...model.gpus import Gpu, Survey, domain_name
 from ...system.errors import DriverError
 from ...system.hints import Dict, List, Optional, Tuple
+from .. import Host
 from .faults import HARDWARE_SLOWDOWN, HOSTS_VGPUS, POWER_BRAKE, PROHIBITED, THERMAL_SLOWDOWN
-from .models import profile_in
+from .naming import profile_in
 from .pci import sysfs_address
 
-_ALWAYS = ("pci.bus_id", "name", "memory.total", "driver_version")
-# A driver that lacks a field refuses the whole query. These are dropped from the right.
-_NEWER = ("mig.mode.current", "compute_cap")
-_INVALID_ARGUMENT = 2
 _BUS_ID = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
-_FORMS = {
+# The columns to ask for, each with the form of a valid cell. A group is the part that counts.
+COLUMNS = {
     "pci.bus_id": _BUS_ID,
     "name": r"(?!N/A|ERR!|Unknown Error)[^\[].*",
     "memory.total": r"([0-9]{1,9})(?: MiB)?",
@@ -23,107 +23,11 @@ _FORMS = {
     "mig.mode.current": r"Enabled",
     "compute_cap": r"[0-9]{1,2}\.[0-9]",
 }
+# A driver that lacks a column refuses the whole query. These are then dropped from the right.
+_NEWER_COLUMNS = ("mig.mode.current", "compute_cap")
+_INVALID_ARGUMENT = 2  # an exit status
 _LOST = re.compile(r"Unable to determine|GPU is lost|GPU requires reset")
 _ERROR = re.compile(_LOST.pattern + "|Unknown Error")
-
-
-def survey(host: Host, program: str) -> Survey:
-    for dropped in range(len(_NEWER) + 1):
-        fields = [*_ALWAYS, *_NEWER[: len(_NEWER) - dropped]]
-        query = ["--query-gpu=" + ",".join(fields), "--format=csv,noheader,nounits"]
-        table = host.run([program, *query])
-        if table.status != _INVALID_ARGUMENT:
-            break
-    rows = parse_table(table.text, fields)
-    said = (table.errors or table.text)[:200] if table.status else ""
-    complaint = f"nvidia-smi exited with status {table.status}: {said}"
-    if not rows:
-        if table.status and "No devices were found" not in table.text:
-            raise DriverError(f"smi_status_{table.status}", complaint)
-        return Survey()
-    details = host.run([program, "-q"]).text
-    cuda, slices, cards = cuda_version(details), parse_slices(details), by_card(details)
-    errors = [line.strip() for line in table.text.splitlines() if _ERROR.search(line)]
-    listed = host.run([program, "-L"]).text if slices else ""
-    gpus = [_gpu(row, cuda, slices, cards) for row in rows]
-    return Survey(
-        [gpu._replace(profiles=_profiles(cards.get(gpu.address, ""), listed)) for gpu in gpus],
-        problems=errors or ([complaint] if table.status else []),
-        faults=[("gpu_missing", "") for k in errors or said.split("\n")[:1] if _LOST.search(k)],
-    )
-
-
-def parse_table(text: str, fields: List[str]) -> List[Dict[str, str]]:
-    rows = []
-    for line in text.splitlines():
-        cells = [cell.strip() for cell in line.split(",")]
-        extra = len(cells) - len(fields)
-        if extra < 0 or _ERROR.search(line):
-            continue
-        cells[1 : 2 + extra] = [" ".join(cells[1 : 2 + extra])]  # Only a name can hold a comma.
-        matches = {field: re.fullmatch(_FORMS[field], cell) for field, cell in zip(fields, cells)}
-        if matches["pci.bus_id"]:
-            rows.append({field: m.group(m.lastindex or 0) for field, m in matches.items() if m})
-    return rows
-
-
-def _gpu(
-    row: Dict[str, str], cuda: Optional[str], slices: Dict[str, List[int]], cards: Dict[str, str]
-) -> Gpu:
-    address = sysfs_address(row["pci.bus_id"])
-    return Gpu(
-        vendor="nvidia",
-        address=address,
-        name=row.get("name"),
-        capability=row.get("compute_cap"),
-        memory_mib=int(row.get("memory.total", 0)) or None,
-        slices_mib=slices.get(address, [] if "mig.mode.current" in row else None),
-        driver=row.get("driver_version"),
-        cuda=cuda,
-        health=facts(cards.get(address, "")),
-        nvlink_domain=domain(cards.get(address, "")),
-    )
-
-
-def cuda_version(details: str) -> Optional[str]:
-    match = re.search(r"^CUDA (?:UMD )?Version *: ([0-9]{1,2}\.[0-9]{1,2})\b", details, re.M)
-    return match.group(1) if match else None
-
-
-def by_card(details: str) -> Dict[str, str]:
-    """Splits the output of `nvidia-smi -q` into the text of each card, by its address."""
-    parts = re.split(rf"^GPU ({_BUS_ID})[ \r]*$", details, flags=re.M)
-    return dict(zip(map(sysfs_address, parts[1::2]), parts[2::2]))
-
-
-def parse_slices(details: str) -> Dict[str, List[int]]:
-    """Reads from `nvidia-smi -q` the memory of each MIG GPU instance, by card."""
-
-    def memory(device: str) -> int:
-        found = re.search(r"FB Memory Usage\s+Total *: (?:([0-9]{1,9}) MiB)?", device)
-        return int(found.group(1) or 0) if found else 0
-
-    slices = {k: list(map(memory, _instances(card))) for k, card in by_card(details).items()}
-    return {address: sizes for address, sizes in slices.items() if sizes}
-
-
-def _instances(card: str) -> List[str]:
-    """Gives the text of one MIG device of each GPU instance."""
-    devices = re.split(r"^ *MIG Device[ \r]*$", card, flags=re.M)[1:]
-    numbered = ((re.search(r"GPU Instance ID *: ([0-9]+)", each), each) for each in devices)
-    return list({number.group(1): device for number, device in numbered if number}.values())
-
-
-def _profiles(card: str, listed: str) -> List[str]:
-    """Only `nvidia-smi -L` names the profiles. It has a card's UUID, and each device's index."""
-    uuid = re.search(r"GPU UUID *: (\S+)", card)
-    own = listed.partition(uuid.group(1))[2].partition("\nGPU ")[0] if uuid else ""
-    names = {index: name for name, index in re.findall(r"MIG (\S+) +Device +([0-9]+):", own)}
-    indices = (re.search(r"Index *: ([0-9]+)", device) for device in _instances(card))
-    return [profile_in(index and names.get(index.group(1))) for index in indices]
-
-
-# Reads a card's health facts from its part of the output of `nvidia-smi -q`.
 
 _YES = {"Yes": 1, "No": 0}
 # For each fact: a pattern for the titles that lead to it, and NVML's number for each word.
@@ -141,6 +45,7 @@ _WORDS = {
     "compute_mode": ("Compute Mode", {"Prohibited": PROHIBITED}),
     "virtualization": ("GPU Virtualization Mode/Virtualization Mode", {"Host VGPU": HOSTS_VGPUS}),
 }
+# For each fact: a pattern for the titles of the numbers that add up to it.
 _SUMS = {
     "retired_pages": "Retired Pages/(Single|Double) Bit ECC",
     "volatile_uncorrectable": "ECC Errors/Volatile/([DS]RAM Uncorrectable.*|Double Bit/Total)",
@@ -152,48 +57,162 @@ _SLOWDOWNS = {
     "HW Thermal Slowdown": THERMAL_SLOWDOWN,
     "HW Power Brake Slowdown": POWER_BRAKE,
 }
-_UNKNOWN_ERROR = 999
+_UNKNOWN_ERROR = 999  # NVML's number
 
 
-def facts(card: str) -> Dict[str, int]:
-    fields = _fields(card)
+def survey(host: Host, program: str) -> Survey:
+    columns = list(COLUMNS)
+    while True:
+        query = "--query-gpu=" + ",".join(columns)
+        table = host.run([program, query, "--format=csv,noheader,nounits"])
+        if table.status != _INVALID_ARGUMENT or columns[-1] not in _NEWER_COLUMNS:
+            break
+        columns.pop()
+    rows = _parse_table(table.text, columns)
+    said = (table.errors or table.text)[:200]
+    complaint = f"nvidia-smi exited with status {table.status}: {said}"
+    if not rows:
+        if table.status and "No devices were found" not in table.text:
+            raise DriverError(f"smi_status_{table.status}", complaint)
+        return Survey()
 
-    def at(pattern: str) -> List[str]:
+    errors = [line.strip() for line in table.text.splitlines() if _ERROR.search(line)]
+    problems = errors
+    if table.status and not errors:
+        errors = [said.partition("\n")[0]]
+        problems = [complaint]
+    faults = [("gpu_missing", "") for error in errors if _LOST.search(error)]
+    return Survey(_cards(host, program, rows), problems, faults)
+
+
+def _parse_table(text: str, columns: List[str]) -> List[Dict[str, str]]:
+    """Return each card's valid cells by their columns."""
+    rows = []
+    for line in text.splitlines():
+        cells = [cell.strip() for cell in line.split(",")]
+        extra = len(cells) - len(columns)
+        if extra < 0 or _ERROR.search(line):
+            continue
+        cells[1 : 2 + extra] = [" ".join(cells[1 : 2 + extra])]  # Only a name can hold a comma.
+        row = {}
+        for column, cell in zip(columns, cells):
+            match = re.fullmatch(COLUMNS[column], cell)
+            if match:
+                row[column] = match[match.lastindex or 0]
+        if "pci.bus_id" in row:
+            rows.append(row)
+    return rows
+
+
+def _cards(host: Host, program: str, rows: List[Dict[str, str]]) -> List[Gpu]:
+    """Describe each row's card, with what only `nvidia-smi -q` and `nvidia-smi -L` tell."""
+    details = host.run([program, "-q"]).text
+    cuda = _search(r"(?m)^CUDA (?:UMD )?Version *: ([0-9]{1,2}\.[0-9]{1,2})\b", details)
+    reports = by_card(details)
+    has_slices = any(map(_instances, reports.values()))
+    listing = host.run([program, "-L"]).text if has_slices else ""
+    gpus = []
+    for row in rows:
+        address = sysfs_address(row["pci.bus_id"])
+        report = reports.get(address, "")
+        sizes = [_memory_mib(device) for device in _instances(report)]
+        gpu = Gpu(
+            vendor="nvidia",
+            address=address,
+            name=row.get("name"),
+            capability=row.get("compute_cap"),
+            memory_mib=int(row.get("memory.total", 0)) or None,
+            slices_mib=sizes if sizes or "mig.mode.current" in row else None,
+            driver=row.get("driver_version"),
+            cuda=cuda,
+            health=health_facts(report),
+            nvlink_domain=domain(report),
+            profiles=_profiles(report, listing),
+        )
+        gpus.append(gpu)
+    return gpus
+
+
+def _search(pattern: str, text: str) -> Optional[str]:
+    """Return what the pattern's group matches, or None."""
+    match = re.search(pattern, text)
+    return match[1] if match else None
+
+
+def by_card(details: str) -> Dict[str, str]:
+    """Split the output of `nvidia-smi -q` into the report of each card, by its address."""
+    parts = re.split(rf"(?m)^GPU ({_BUS_ID})[ \r]*$", details)
+    return dict(zip(map(sysfs_address, parts[1::2]), parts[2::2]))
+
+
+def _instances(report: str) -> List[str]:
+    """Return the text of one MIG device of each GPU instance."""
+    instances = {}
+    for device in re.split(r"(?m)^ *MIG Device[ \r]*$", report)[1:]:
+        number = _search(r"GPU Instance ID *: ([0-9]+)", device)
+        if number:
+            instances[number] = device
+    return list(instances.values())
+
+
+def _memory_mib(device: str) -> int:
+    return int(_search(r"FB Memory Usage\s+Total *: (?:([0-9]{1,9}) MiB)?", device) or 0)
+
+
+def _profiles(report: str, listing: str) -> List[str]:
+    """Find each instance's profile in `nvidia-smi -L`, by its card's UUID and its own index."""
+    uuid = _search(r"GPU UUID *: (\S+)", report)
+    own_lines = listing.partition(uuid)[2].partition("\nGPU ")[0] if uuid else ""
+    names = {index: name for name, index in re.findall(r"MIG (\S+) +Device +([0-9]+):", own_lines)}
+    indices = [_search(r"Index *: ([0-9]+)", device) for device in _instances(report)]
+    return [profile_in(names.get(index)) for index in indices]
+
+
+def health_facts(report: str) -> Dict[str, int]:
+    """Read a card's health facts from its report, with the names and numbers of NVML's."""
+    fields = _fields(report)
+
+    def texts_at(pattern: str) -> List[str]:
         return [text for path, text in fields.items() if re.fullmatch(pattern, path)]
 
-    found = {}
+    facts = {}
     for name, (pattern, numbers) in _WORDS.items():
-        known = [numbers[text] for text in at(pattern) if text in numbers]
+        known = [numbers[text] for text in texts_at(pattern) if text in numbers]
         if known:
-            found[name] = max(known)
+            facts[name] = max(known)
     for name, pattern in _SUMS.items():
-        counts = [text for text in at(pattern) if re.fullmatch("[0-9]{1,18}x?", text)]
+        counts = [text for text in texts_at(pattern) if re.fullmatch("[0-9]{1,18}x?", text)]
         if counts:
-            found[name] = sum(int(text.rstrip("x")) for text in counts)
+            facts[name] = sum(int(text.rstrip("x")) for text in counts)
     for title, bit in _SLOWDOWNS.items():
-        for text in at(f"Clocks (Event|Throttle) Reasons/(.*/)?{title}"):
-            found["slowdown"] = found.get("slowdown", 0) | (bit if text == "Active" else 0)
-    if not re.search("(?i)^$|success|n/a|supported|permission", fields.get("Fabric/Status", "")):
-        found["fabric_status"] = _UNKNOWN_ERROR
+        for text in texts_at(f"Clocks (Event|Throttle) Reasons/(.*/)?{title}"):
+            facts.setdefault("slowdown", 0)
+            if text == "Active":
+                facts["slowdown"] |= bit
+    status = fields.get("Fabric/Status")
+    if status and not re.search("(?i)success|n/a|supported|permission", status):
+        facts["fabric_status"] = _UNKNOWN_ERROR
     # Each run of nvidia-smi then starts the registration afresh, and cannot wait for its end.
     if fields.get("Persistence Mode") == "Disabled" and fields.get("Fabric/State") != "Completed":
-        found.pop("fabric_state", None)
-    return found
+        facts.pop("fabric_state", None)
+    return facts
 
 
-def domain(card: str) -> Optional[str]:
-    fields = _fields(card)
-    texts = (fields.get(f"Fabric/{k}", "") for k in ("State", "Status", "ClusterUUID", "CliqueId"))
-    match = re.fullmatch(r"Completed Success ([0-9a-fA-F-]{36}) ([0-9]{1,10})", " ".join(texts))
+def domain(report: str) -> Optional[str]:
+    fields = _fields(report)
+    titles = ("State", "Status", "ClusterUUID", "CliqueId")
+    text = " ".join(fields.get(f"Fabric/{title}", "") for title in titles)
+    match = re.fullmatch(r"Completed Success ([0-9a-fA-F-]{36}) ([0-9]{1,10})", text)
     return domain_name(match[1].lower().replace("-", ""), int(match[2])) if match else None
 
 
-def _fields(card: str) -> Dict[str, str]:
-    """Returns each value under the path of the titles above it, such as `Fabric/State`."""
+def _fields(report: str) -> Dict[str, str]:
+    """Return each value under the path of the titles above it, such as `Fabric/State`."""
     fields = {}
-    titles: List[Tuple[int, str]] = []
-    for line in filter(str.strip, card.splitlines()):
-        indent, (title, _, text) = len(line) - len(line.lstrip()), line.partition(" : ")
+    titles: List[Tuple[int, str]] = []  # each with its indent
+    for line in filter(str.strip, report.splitlines()):
+        indent = len(line) - len(line.lstrip())
+        title, _, text = line.partition(" : ")
         titles = [(depth, above) for depth, above in titles[:9] if depth < indent]
         titles.append((indent, title.strip()))
         fields["/".join(title for _, title in titles)] = text.strip()

@@ -1,9 +1,14 @@
-"""A vendor is a maker of GPUs. Each has a record here, and a module of its name beside this one
-with `survey(host, settings, devices) -> Survey`."""
+"""The makers of GPUs.
+
+Each has a record here, and a module of its name with `survey(host, settings, devices) -> Survey`.
+One whose cards are given to jobs also has NAME_jobs.py, whose `survey` lists each card's units.
+"""
 
 from ...system.hints import Dict, NamedTuple, Optional, Sequence, Tuple
 
-DISPLAY, ACCELERATOR = "0x03", "0x12"
+# PCI classes.
+DISPLAY = "0x03"
+ACCELERATOR = "0x12"
 
 
 class Vendor(NamedTuple):
@@ -16,15 +21,16 @@ class Vendor(NamedTuple):
     # Where one id stands for several cards, the revision can tell them apart.
     revisions: Dict[Tuple[int, int], str] = {}
     integrated_at: Optional[str] = None  # the address of what is of such a class, and no GPU
-    # Its module is loaded only for a GPU on the bus, or for one of these paths.
+    # Its module is loaded only for a GPU on the bus, for one of these paths, or if this key is set.
     signs: Sequence[str] = ()
+    config_key: Optional[str] = None
     # Words that nobody says when they name a card.
     brands: Sequence[str] = ()
     # What its compiler targets start with, if a card runs only its own.
     target_prefix: str = ""
-    kept_lines: Dict[str, str] = {}
-    is_given_to_jobs: bool = False
-    given_through: str = ""
+    kept_lines: Dict[str, str] = {}  # as in `Probe`
+    # What it takes to give one of its cards to a job. None if they are never given.
+    given_through: Optional[str] = None
 
 
 VENDORS = (
@@ -33,9 +39,9 @@ VENDORS = (
         "0x10de",
         classes=[DISPLAY],
         signs=["/proc/driver/nvidia/gpus", "/dev/nvidiactl"],
+        config_key="gpu.nvml_library",
         brands=["tesla", "geforce", "quadro", "grid"],
         kept_lines={r"/proc/driver/nvidia/.*": r"Model:"},
-        is_given_to_jobs=True,
         given_through="its UUID and minor number from NVML",
     ),
     Vendor(
@@ -78,7 +84,6 @@ VENDORS = (
         brands=["radeon", "instinct"],
         target_prefix="gfx",
         kept_lines={r"/sys/class/kfd/.*/properties": r"(?!unique_id|hive_id)"},
-        is_given_to_jobs=True,
         given_through="a render node in the kernel's KFD topology",
     ),
     Vendor(
@@ -101,4 +106,4 @@ VENDORS = (
         },
     ),
 )
-TARGET_PREFIXES = tuple(each.target_prefix for each in VENDORS if each.target_prefix)
+TARGET_PREFIXES = tuple(vendor.target_prefix for vendor in VENDORS if vendor.target_prefix)

@@ -10,7 +10,7 @@ from res_discovery.config import Config
 from res_discovery.gpu_jobs import allocate
 from res_discovery.model.gpus import Gpu
 from res_discovery.probes.gpu import faults as gpu_faults
-from res_discovery.probes.gpu import nvidia_smi, nvml_health
+from res_discovery.probes.gpu import nvidia, nvidia_smi
 
 from ...standins.gpus import A100, ANY, H100, T4, V100, Card, address, pci_device
 from ...support import CORPUS, needs_corpus, write_tree
@@ -122,8 +122,8 @@ def test_cuda_needs_nvidia_uvm_or_the_helper_that_sets_it_up(gpus, tmp_path):
     ],
 )
 def test_nvidia_smi_shows_those_states_too(report, check):
-    card = Gpu("nvidia", "a", health=nvidia_smi.facts(report))
-    assert [fault.check for fault in gpu_faults.faults(card, [])] == [check]
+    card = Gpu("nvidia", "a", health=nvidia_smi.health_facts(report))
+    assert [fault.check for fault in gpu_faults.of_card(card, [])] == [check]
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def clock(monkeypatch):
     """The wait for the fabric takes no real time. Returns how long it has lasted."""
     waits = []
     fake = SimpleNamespace(monotonic=lambda: sum(waits), sleep=lambda s: waits.append(max(s, 1e-6)))
-    monkeypatch.setattr(nvml_health, "time", fake)
+    monkeypatch.setattr(nvidia, "time", fake)
     return fake.monotonic
 
 
@@ -152,7 +152,7 @@ def test_a_card_that_never_registers_blocks(gpus, clock, state):
 )
 def test_the_wait_for_the_fabric_ends_before_the_deadline(clock, state, deadline, seconds):
     card = Gpu("nvidia", "a", health={"fabric_state": state})
-    assert nvml_health.once_registered(None, [(None, card)] * 8, deadline) == [card] * 8
+    assert nvidia.once_registered(None, [(None, card)] * 8, deadline) == [card] * 8
     assert clock() == pytest.approx(seconds, abs=0.01)
 
 
@@ -302,7 +302,9 @@ REPORT = """
 def checks(report):
     return [
         fault.check
-        for fault in gpu_faults.faults(Gpu("nvidia", "a", health=nvidia_smi.facts(report)), [])
+        for fault in gpu_faults.of_card(
+            Gpu("nvidia", "a", health=nvidia_smi.health_facts(report)), []
+        )
     ]
 
 
@@ -341,7 +343,9 @@ def test_real_cards():
     found = {}
     for path in CORPUS.glob("nvidia-smi/*.q.txt"):
         cards = nvidia_smi.by_card(path.read_text()).values()
-        assert all({"link_width", "slowdown"} <= nvidia_smi.facts(card).keys() for card in cards)
+        assert all(
+            {"link_width", "slowdown"} <= nvidia_smi.health_facts(card).keys() for card in cards
+        )
         found[path.name] = [check for card in cards for check in checks(card)]
     assert found.pop("gpud-8x-h100.q.txt") == ["gpu_slowdown"] * 8
     assert list(found.values()) == [[]] * 6

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from res_discovery.model.gpus import Gpu
-from res_discovery.probes.gpu import capability, naming
-from res_discovery.probes.gpu.models import model_names
+from res_discovery.probes.gpu import naming
+from res_discovery.probes.gpu.naming import model_names
 
 MODELS = {
     "NVIDIA A100-SXM4-80GB": "a100_sxm4_80gb,a100",
@@ -64,8 +64,8 @@ def test_the_name_that_people_say_selects_the_card(name):
     ],
 )
 def test_compatibility(cards, binaries, newest_ptx):
-    older = [f"compute_{t}" for t in reversed(capability.KNOWN_TARGETS) if t < newest_ptx]
-    answers = [each for each in capability.answers(cards) if each != "compute_130"]
+    older = [f"compute_{t}" for t in reversed(naming.KNOWN_TARGETS) if t < newest_ptx]
+    answers = [each for each in naming.answers(cards) if each != "compute_130"]
     assert answers == [*binaries.split(), f"compute_{newest_ptx}", *older]
 
 
@@ -103,7 +103,7 @@ def test_a_host_promises_only_what_each_of_its_cards_would(gpus):
 
 @pytest.mark.parametrize("card", [101, 110])
 def test_jetson_thor_answers_to_its_old_and_its_new_name(card):
-    found = capability.answers([card])
+    found = naming.answers([card])
     assert found[0] == f"sm_{card}"
     assert {"sm_101", "sm_101a", "sm_110", "sm_110f", "compute_101", "compute_110"} <= set(found)
     assert not {"sm_100", "sm_103", "sm_100f"} & set(found)
@@ -111,7 +111,7 @@ def test_jetson_thor_answers_to_its_old_and_its_new_name(card):
 
 def test_ptx_for_jetson_thor_runs_where_ptxas_compiles_it():
     def cards_with(target):
-        return [card for card in (90, 100, 103, 120, 121) if target in capability.answers([card])]
+        return [card for card in (90, 100, 103, 120, 121) if target in naming.answers([card])]
 
     assert cards_with("compute_101") == [103, 120, 121]
     assert cards_with("compute_110") == [120, 121]

@@ -10,12 +10,13 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from res_discovery.config import Config
 from res_discovery.config.schema import Settings
 from res_discovery.discovery.catalogue import PROBES
 from res_discovery.discovery.runner import run_probe
+from res_discovery.host import Host
 from res_discovery.host.captured import CapturedHost
-from res_discovery.model.gpus import Gpu, Unit
-from res_discovery.probes.gpu import nvml
+from res_discovery.probes.gpu import nvidia_jobs
 from res_discovery.requests import spelling
 from res_discovery.system.supervisor import run_tasks
 
@@ -186,10 +187,11 @@ def identified(driver):
     """In a helper, because pynvml keeps the first library that it loads."""
 
     def ask():
-        return tuple(nvml.survey(driver.config["nvml_library"], identify=True).gpus[0])
+        settings = Config({"gpu": driver.config}).shared
+        return nvidia_jobs.survey(Host(), settings, []).gpus[0]
 
-    card = Gpu(*run_tasks([ask], time.monotonic() + 60)[0])
-    return card, Unit(*card.units[0])
+    (card,) = run_tasks([ask], time.monotonic() + 60)
+    return card, card.units[0]
 
 
 def test_each_driver_tells_a_cards_uuid_and_who_uses_it(each_driver):

@@ -12,7 +12,8 @@ HIDDEN = (
     *(b"/dev/kfd", b"/dev/dri", b"/proc/devices", b"/proc/sys/user"),
     *(b"/proc/sys/kernel/unprivileged_userns", b"/proc/sys/kernel/apparmor"),
 )
-FILES = os.fsencode(os.path.dirname(os.path.abspath(__file__))) + b"/standins/machine"
+HERE = os.path.dirname(os.path.abspath(__file__))
+FILES = os.fsencode(HERE) + b"/standins/machine"
 
 
 def _shown(path):
@@ -21,7 +22,9 @@ def _shown(path):
     if path.startswith(b"/proc/") and os.path.basename(path) in (b"cpuinfo", b"meminfo"):
         return FILES + path
     tree = os.environb.get(b"STANDIN_MACHINE", b"/no/such/machine")
-    return tree + path if path.startswith(HIDDEN) or path == b"/dev" else path
+    if path.startswith(HIDDEN) or path == b"/dev":
+        return tree + path
+    return path
 
 
 def hide():
@@ -31,8 +34,9 @@ def hide():
     for name in ("open", "listdir", "stat", "readlink"):
         original = getattr(os, name)
         setattr(os, name, redirected(original))
-        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            able.update([getattr(os, name)] if original in able else [])
+        for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if original in functions:
+                functions.add(getattr(os, name))
     os.environ.setdefault("PBS_CONF_FILE", "/no/such/pbs.conf")
 
 
@@ -41,5 +45,6 @@ if __name__ == "__main__":
 
     hide()
     del sys.argv[0]
-    sys.path[:] = [each for each in sys.path if each != os.path.dirname(os.path.abspath(__file__))]
-    (runpy.run_path if "/" in sys.argv[0] else runpy.run_module)(sys.argv[0], run_name="__main__")
+    sys.path[:] = [folder for folder in sys.path if folder != HERE]
+    run = runpy.run_path if "/" in sys.argv[0] else runpy.run_module
+    run(sys.argv[0], run_name="__main__")

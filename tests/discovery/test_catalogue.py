@@ -58,4 +58,6 @@ def test_a_vendor_needs_one_record_and_one_module(package, tmp_path):
     )
     card = {"sys/bus/pci/devices/0000:01:00.0": {"vendor": "0xac3e", "class": "0x120000"}}
     found = resources(package, "show", "--root", write_tree(tmp_path / "root", card))
-    assert [found[f"gpu_{k}"] for k in ("vendor", "model", "cap")] == ["acme", ["z9"], ["ax100"]]
+    assert found["gpu_vendor"] == "acme"
+    assert found["gpu_model"] == ["z9"]
+    assert found["gpu_cap"] == ["ax100"]

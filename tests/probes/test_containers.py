@@ -16,10 +16,8 @@ def test_apptainer_alone_counts_as_singularity(show, tmp_path):
     write_program(tmp_path / "root/usr/local/bin/apptainer", "")
     write_program(tmp_path / "root/bin/ch-run", "")
     found = show({"usr/bin/docker": "not executable", "usr/bin/podman": {}})["resources"]
-    assert (found["singularity"], found["container_runtime"]) == (
-        True,
-        ["apptainer", "charliecloud"],
-    )
+    assert found["singularity"] is True
+    assert found["container_runtime"] == ["apptainer", "charliecloud"]
 
 
 def test_the_search_path_decides(show, tmp_path):
@@ -149,20 +147,25 @@ def runtime(mom, public):
 
 
 def test_it_runs_once_a_boot_and_when_the_runtime_changes(runtime, public, monkeypatch):
-    assert [runtime(), runtime()] == [(True, 1), (True, 1)]
+    assert runtime() == (True, 1)
+    assert runtime() == (True, 1)
     with (public / "bin/apptainer").open("a") as program:
         program.write("# a later version\n")
-    assert [runtime(), runtime()] == [(True, 2), (True, 2)]
+    assert runtime() == (True, 2)
+    assert runtime() == (True, 2)
     monkeypatch.setattr(Host, "boot_id", lambda _: "another")
     assert runtime() == (True, 3)
 
 
 def test_a_failure_names_its_cause_and_is_tried_again(runtime, public, mom):
     (public / "broken").touch()
-    assert (runtime(), "status 255: FATAL: no user namespaces" in runtime.log) == ((False, 1), True)
-    assert (runtime(), mom.memory["node1"]["container_runtime"]) == ((False, 2), "None")
+    assert runtime() == (False, 1)
+    assert "status 255: FATAL: no user namespaces" in runtime.log
+    assert runtime() == (False, 2)
+    assert mom.memory["node1"]["container_runtime"] == "None"
     (public / "broken").unlink()
-    assert [runtime(), runtime()] == [(True, 3), (True, 3)]
+    assert runtime() == (True, 3)
+    assert runtime() == (True, 3)
 
 
 @needs_root
@@ -184,9 +187,11 @@ def test_it_is_never_run_as_root(runtime, mom, public, monkeypatch):
         Config(b'{"container_test": {"image": "/a", "user": "root"}}')
     test = {"image": "/a", "user": "no-such-user"}
     mom.configure(search_path=str(public / "bin"), container_test=test)
-    assert (runtime(), "does not know user" in runtime.log) == ((False, 0), True)
+    assert runtime() == (False, 0)
+    assert "does not know user" in runtime.log
     monkeypatch.setattr(pwd, "getpwnam", lambda _: pwd.getpwuid(0))
-    assert (runtime(), "root's id" in runtime.log) == ((False, 0), True)
+    assert runtime() == (False, 0)
+    assert "root's id" in runtime.log
 
 
 def test_with_a_real_apptainer_and_from_its_capture(public):
@@ -209,4 +214,6 @@ def test_with_a_real_apptainer_and_from_its_capture(public):
     assert look() == (True, "")
     (public / "image/bin/true").unlink()
     works, cause = look()
-    assert (works, "nobody cannot run" in cause, "not found" in cause) == (False, True, True)
+    assert works is False
+    assert "nobody cannot run" in cause
+    assert "not found" in cause

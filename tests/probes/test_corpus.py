@@ -112,15 +112,19 @@ def test_nvidia_smi(name, show, tmp_path):
     report = show(host=Host(), **config)
     found, expected = report["resources"], EXPECTED[name]
     assert found["gpu_cap"][0] == "sm_" + expected["compute_cap"].replace(".", "")
-    assert (found["gpu_driver"], found["cuda_version"][:3]) == (expected["driver_version"], "13.")
+    assert found["gpu_driver"] == expected["driver_version"]
+    assert found["cuda_version"][:3] == "13."
     profiles = report["probes"]["gpu"]["devices"][0]["profiles"]
     if "h100-mig" in name:
-        assert (found["gpu_mem"], found["gpu_count"]) == ("9984mb", 4)
+        assert found["gpu_mem"] == "9984mb"
+        assert found["gpu_count"] == 4
         assert profiles == ["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"]
     elif "mig" in name:  # Its first instance has two compute instances.
-        assert (found["gpu_count"], profiles) == (4, ["3g.71gb", "2g.35gb", "1g.18gb", "1g.18gb"])
+        assert found["gpu_count"] == 4
+        assert profiles == ["3g.71gb", "2g.35gb", "1g.18gb", "1g.18gb"]
     else:
-        assert (found["gpu_mem"], found["gpu_count"]) == (expected["memory_total_mib"] + "mb", 1)
+        assert found["gpu_mem"] == expected["memory_total_mib"] + "mb"
+        assert found["gpu_count"] == 1
 
 
 @pytest.mark.parametrize("name", having("fb_total"))
@@ -160,7 +164,8 @@ def test_no_report_of_nvidia_smi_has_a_false_fault(name, show, tmp_path):
     checks = [fault.split(".")[0] for fault in found["node_faults"] or []]
     # That host's power brake was on.
     assert checks == (["gpu_slowdown"] * 8 if "gpud-8x-h100" in name else [])
-    assert (found["degraded"], found["gpu_count"] > 0) == (False, True)
+    assert found["degraded"] is False
+    assert found["gpu_count"] > 0
 
 
 IN_XML = {
@@ -189,4 +194,5 @@ def test_no_card_from_xml_has_a_fault(name, show, driver):
     cards = list(map(card, ElementTree.parse(CORPUS / name).iter("gpu")))
     driver.has(*cards)
     found = show(gpu=driver.config)["resources"]
-    assert (found["node_faults"], found["gpu_count"]) == (None, len(cards))
+    assert found["node_faults"] is None
+    assert found["gpu_count"] == len(cards)

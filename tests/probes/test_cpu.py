@@ -32,11 +32,9 @@ ARM = "Features\t: {}\nCPU implementer\t: {}\nCPU part\t: 0x001\n\n"
 )
 def test_flags_and_vendor(show, text, vendor, flags):
     found = show({"proc/cpuinfo": text})["resources"]
-    assert (found["cpu_vendor"], found["cpu_flag"], found["discovery_errors"]) == (
-        vendor,
-        flags,
-        None,
-    )
+    assert found["cpu_vendor"] == vendor
+    assert found["cpu_flag"] == flags
+    assert found["discovery_errors"] is None
 
 
 def test_the_filter_narrows_the_flags_and_not_the_microarchitecture(show):
@@ -171,7 +169,8 @@ def test_an_arm_core_is_named_by_its_ids_and_has_the_levels_of_its_flags(
 )
 def test_this_years_cpus(show, case, vendor, first, among):
     found = show(root=CASES / case)["resources"]
-    assert (found["cpu_vendor"], found["cpu_arch"][0]) == (vendor, first)
+    assert found["cpu_vendor"] == vendor
+    assert found["cpu_arch"][0] == first
     assert set(among) <= set(found["cpu_arch"])
     assert "neoverse_v3ae" not in found["cpu_arch"]
 

@@ -57,7 +57,9 @@ def test_a_commands_status(custom):
     value, status, detail = custom(
         type="string", command=["sh", "-c", "echo x; echo why >&2; exit 3"]
     )
-    assert (value, status, detail) == (None, "failed", "sh exited with status 3: why")
+    assert value is None
+    assert status == "failed"
+    assert detail == "sh exited with status 3: why"
 
 
 def test_endless_input_is_refused(custom):

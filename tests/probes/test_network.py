@@ -31,7 +31,8 @@ def adapter(rate, layer="InfiniBand", state="4: ACTIVE"):
 )
 def test_only_links_that_are_up_and_physical_count(show, other):
     found = show({"sys/class/net": {"a": other, "b": link(25000)}})["resources"]
-    assert (found["ethernet_speed"], found["discovery_errors"]) == (25000, None)
+    assert found["ethernet_speed"] == 25000
+    assert found["discovery_errors"] is None
     assert found["interconnect"] == ["eth_1g", "eth_10g", "eth_25g"]
 
 
@@ -64,13 +65,15 @@ def test_only_links_that_are_up_and_physical_count(show, other):
 )
 def test_rdma_ports(show, name, files, speed, interconnect):
     found = show({"sys/class/infiniband": {name: files}})["resources"]
-    assert (found["infiniband_speed"], found["interconnect"]) == (speed, interconnect)
+    assert found["infiniband_speed"] == speed
+    assert found["interconnect"] == interconnect
 
 
 @pytest.mark.parametrize(("state", "expected"), [("up", ["slingshot"]), ("down", None)])
 def test_slingshot(show, state, expected):
     found = show({"sys/class/cxi/cxi0/device/net/hsn0/operstate": state})["resources"]
-    assert (found["interconnect"], found["infiniband_ports"]) == (expected, 0)
+    assert found["interconnect"] == expected
+    assert found["infiniband_ports"] == 0
 
 
 @needs_cases
@@ -102,7 +105,8 @@ def captured(tmp_path):
 @pytest.mark.parametrize("planes", ["smi1", "any_name"])
 def test_an_xdr_cable_is_one_port(captured, planes):
     found = captured(xdr_cable("mlx5_0", planes, 7))
-    assert (found["infiniband_ports"], found["infiniband_speed"]) == (1, 800000)
+    assert found["infiniband_ports"] == 1
+    assert found["infiniband_speed"] == 800000
 
 
 def test_planes_are_known_by_their_name_in_a_capture_of_an_earlier_release(show):
@@ -127,7 +131,8 @@ def test_a_port_is_compared_with_those_of_like_adapters(captured, other, is_slow
     model = {"hca_type": "MT4129", "board_id": "one"}
     found = captured({"mlx5_0": {**model, **adapter("400 Gb/sec")}, "mlx5_1": {**model, **other}})
     faults = ["link_speed.mlx5_1_port_1"] if is_slow else None
-    assert (found["node_faults"], found["degraded"]) == (faults, False)
+    assert found["node_faults"] == faults
+    assert found["degraded"] is False
 
 
 @pytest.mark.parametrize(("name", "layer"), [("mlx5", "Ethernet"), ("hfi1", "InfiniBand")])
@@ -154,12 +159,15 @@ def test_expect_and_rules_count_roce_ports(captured, tmp_path, up, faults):
     rule = {"type": "boolean", "rules": [{"unless": {"roce_ports": 1}, "then": True}]}
     keys = {"expect": {".": {"roce_ports": 2}}, "custom": {"no_roce": rule}}
     found = captured(adapters, "--config", write_config(tmp_path / "config", **keys))
-    assert (found["node_faults"], found["degraded"]) == (faults, bool(faults))
-    assert (found["no_roce"], "roce_ports" in found) == (up == 0, False)
+    assert found["node_faults"] == faults
+    assert found["degraded"] == bool(faults)
+    assert found["no_roce"] == (up == 0)
+    assert "roce_ports" not in found
 
 
 @pytest.mark.parametrize(("text", "faults"), [("a", None), ("b", ["roce_ports.not_a"])])
 def test_a_sites_own_roce_ports_keeps_its_meaning(show, text, faults):
     own = {"roce_ports": {"type": "string", "file": "/ports"}}
     found = show({"ports": text}, custom=own, expect={".": {"roce_ports": "a"}})["resources"]
-    assert (found["roce_ports"], found["node_faults"]) == (text, faults)
+    assert found["roce_ports"] == text
+    assert found["node_faults"] == faults

@@ -23,7 +23,8 @@ import pytest
 @pytest.mark.parametrize("path", ["etc/os-release", "usr/lib/os-release"])
 def test_names(show, path, release, names, family):
     found = show({path: release})["resources"]
-    assert (found["os"], found["osfamily"]) == (names.split(","), family.split(","))
+    assert found["os"] == names.split(",")
+    assert found["osfamily"] == family.split(",")
     assert found["discovery_errors"] is None
 
 
@@ -54,4 +55,5 @@ def test_kernel_and_server(show):
         "etc/pbs.conf": "PBS_SERVER=head:15001\r\n",
     }
     found = show(files)["resources"]
-    assert (found["os_kernel"], found["pbs_server"]) == ("5.14.0-1.el9_x", "head")
+    assert found["os_kernel"] == "5.14.0-1.el9_x"
+    assert found["pbs_server"] == "head"

@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import subprocess
@@ -6,14 +7,16 @@ import uuid
 
 import pytest
 
+from res_discovery.host import Host
 from res_discovery.probes import ib_switch
-from res_discovery.system.errors import ProbeError
 
 from ..standins import fabric
-from ..support import BARE_MACHINE, PROJECT, cli, write_config, write_tree
+from ..support import BARE_MACHINE, PROJECT, cli, write_config, write_program, write_tree
 
 ASK = {"topology": {"infiniband": True}}
 PORT = "class/infiniband/ibsim0/ports/1"
+LEAF_A = "ib_000000000000000a"
+LEAF_B = "ib_000000000000000b"
 
 
 def slingshot(address, **link):
@@ -33,24 +36,32 @@ def slingshot(address, **link):
 )
 def test_slingshot(show, adapters, switch, group):
     found = show({f"sys/class/cxi/cxi{n}": each for n, each in enumerate(adapters)})["resources"]
-    assert (found["fabric_switch"], found["fabric_group"]) == (switch, group)
+    assert found["fabric_switch"] == switch
+    assert found["fabric_group"] == group
     assert found["discovery_errors"] is None
 
 
 @pytest.fixture
-def cabled(mom, tmp_path, monkeypatch):
-    """A host whose switch answers with what is in a file, and notes each port that asks."""
-    asked, answer = tmp_path / "asked", tmp_path / "answer"
+def without_libibumad(monkeypatch):
+    load = ctypes.CDLL
 
-    def switch_guid(host, settings, port):
-        with asked.open("a") as file:
-            print(port.adapter, file=file)
-        if not answer.read_text():
-            raise ProbeError("no answer")
-        return answer.read_text()
+    def load_others(name, *more, **named):
+        if name == ib_switch.LIBRARY:
+            raise OSError("no such library")
+        return load(name, *more, **named)
+
+    monkeypatch.setattr(ctypes, "CDLL", load_others)
+
+
+@pytest.fixture
+def cabled(mom, tmp_path, monkeypatch, without_libibumad):
+    """A host whose smpquery answers with what is in a file, and notes each adapter that asks."""
+    asked, answer = tmp_path / "asked", tmp_path / "answer"
+    write_program(tmp_path / "bin/smpquery", f'echo "$2" >>{asked}; cat {answer}')
 
     def period(leaf, files=None, kind="EXECHOST_PERIODIC"):
-        answer.write_text(leaf)
+        """`leaf` is the last digit of the switch's GUID. With none, the switch does not answer."""
+        answer.write_text(f"NodeType:....Switch\nGuid:....0x{leaf:0>16}\n" if leaf else "")
         write_tree(tmp_path / "machine/sys", files or {})
         mom.run(kind)
         return mom.memory["node1"].get("fabric_switch")
@@ -59,35 +70,41 @@ def cabled(mom, tmp_path, monkeypatch):
     period.asked = lambda: asked.read_text().split()
     write_tree(tmp_path / "machine/sys", fabric.PORT)
     monkeypatch.setenv("STANDIN_MACHINE", str(tmp_path / "machine"))
-    monkeypatch.setattr(ib_switch, "switch_guid", switch_guid)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:/usr/bin:/bin")
     mom.configure(**ASK)
     return period
 
 
 def test_no_packet_is_sent_unless_the_site_asks(cabled, mom):
     mom.configure()
-    assert (cabled("a"), cabled.asked()) == (None, [])
+    assert cabled("a") is None
+    assert cabled.asked() == []
     assert not {"fabric_switch", "fabric_group", "nvlink_domain"} & set(mom.memory["node1"])
 
 
 @pytest.mark.parametrize("sign", ["lid", "sm_lid", "counters/link_downed"])
 def test_the_switch_is_asked_again_only_when_the_link_has_changed(cabled, sign):
-    assert [cabled("a"), cabled("b"), len(cabled.asked())] == ["ib_a", "ib_a", 1]
-    assert cabled("b", {f"{PORT}/{sign}": 9}) == "ib_b"
-    assert [cabled("c"), len(cabled.asked())] == ["ib_b", 2]
+    assert cabled("a") == LEAF_A
+    assert cabled("b") == LEAF_A
+    assert len(cabled.asked()) == 1
+    assert cabled("b", {f"{PORT}/{sign}": 9}) == LEAF_B
+    assert cabled("c") == LEAF_B
+    assert len(cabled.asked()) == 2
 
 
 def test_the_last_place_stands_while_the_link_is_down_and_is_sent_with_the_rest(cabled, mom):
     cabled("a")
-    assert cabled("b", {f"{PORT}/state": "1: DOWN"}) == "ib_a"
+    assert cabled("b", {f"{PORT}/state": "1: DOWN"}) == LEAF_A
     mom.configure(**ASK, timeout=9)
-    assert mom.run().values["fabric_switch"] == "ib_a"
-    assert cabled("b", {f"{PORT}/state": "4: ACTIVE"}) == "ib_b"
+    assert mom.run().values["fabric_switch"] == LEAF_A
+    assert cabled("b", {f"{PORT}/state": "4: ACTIVE"}) == LEAF_B
 
 
 def test_a_query_that_fails_is_an_error_and_is_tried_again(cabled, mom):
-    assert (cabled(""), mom.memory["node1"]["discovery_errors"]) == (None, "place")
-    assert (cabled("a"), cabled("", {f"{PORT}/lid": 9})) == ("ib_a", "ib_a")
+    assert cabled("") is None
+    assert mom.memory["node1"]["discovery_errors"] == "place"
+    assert cabled("a") == LEAF_A
+    assert cabled("", {f"{PORT}/lid": 9}) == LEAF_A
 
 
 def test_of_several_rails_it_is_the_first_of_the_fastest(cabled):
@@ -99,22 +116,30 @@ def test_of_several_rails_it_is_the_first_of_the_fastest(cabled):
 
 def test_an_xdr_adapter_asks_through_its_own_planes(cabled):
     cables = {**fabric.xdr_cable("mlx5_0", "smi1", 7), **fabric.xdr_cable("mlx5_1", "smi0", 8)}
-    assert (cabled("a", {"class/infiniband": cables}), cabled.asked()) == ("ib_a", ["smi1"])
+    assert cabled("a", {"class/infiniband": cables}) == LEAF_A
+    assert cabled.asked() == ["smi1"]
 
 
 def test_the_packet_only_reads_and_goes_one_hop():
     packet = ib_switch.request(2)
     get, node_info = 1, b"\0\x11"
-    assert (packet[3], packet[7], packet[16:18], packet[128:131]) == (get, 1, node_info, b"\0\2\0")
+    assert packet[3] == get
+    assert packet[7] == 1
+    assert packet[16:18] == node_info
+    assert packet[128:131] == b"\0\2\0"
 
 
-def test_with_no_library_and_no_program_it_says_what_to_install(tmp_path, monkeypatch):
+def test_with_no_library_and_no_program_it_says_what_to_install(
+    show, tmp_path, monkeypatch, without_libibumad
+):
+    class WithoutPrograms(Host):
+        def is_executable(self, path):
+            return False
+
     write_tree(tmp_path / "sys", fabric.PORT)
-    monkeypatch.setattr(ib_switch, "LIBRARY", "no-such-library.so")
-    monkeypatch.setattr("res_discovery.host.live.Host.which", lambda *_: None)
-    config = write_config(tmp_path / "config", **ASK)
-    done = cli("show", "--config", config, env={"STANDIN_MACHINE": str(tmp_path)})
-    assert "install infiniband-diags" in " ".join(done.stdout.split())
+    monkeypatch.setenv("STANDIN_MACHINE", str(tmp_path))
+    report = show(host=WithoutPrograms(), **ASK)
+    assert "install infiniband-diags" in report["probes"]["place"]["detail"]
 
 
 @pytest.fixture(params=[ib_switch.LIBRARY, "no-such-library.so"], ids=["libibumad", "smpquery"])

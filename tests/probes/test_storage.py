@@ -180,18 +180,20 @@ def test_the_live_machine_and_its_capture(tmp_path):
     live = json.loads(cli("capture", "-o", tmp_path / "c.tgz", *options).stdout)["resources"]
     root = os.statvfs("/")
     assert live["size"] == f"{root.f_blocks * root.f_frsize >> 20}mb"
-    assert (live["not_there"], live["no_size"], live["rack"]) == (False, None, "x12")
+    assert live["not_there"] is False
+    assert live["no_size"] is None
+    assert live["rack"] == "x12"
     assert (
         json.loads(cli("show", "--root", tmp_path / "c.tgz", "--json").stdout)["resources"] == live
     )
 
 
 def test_a_dead_mount_costs_its_own_value_and_then_holds_the_host(mom, monkeypatch):
-    monkeypatch.setattr(storage, "mounted", lambda *_: True)
     mom.define(nfs="boolean")
-    mom.configure(timeout=1, custom={"nfs": {"mounted": "/home"}}, expect={".": {"nfs": True}})
+    source = {"mounted": "/proc", "read_only": True}
+    mom.configure(timeout=1, custom={"nfs": source}, expect={".": {"nfs": True}})
     mom.run()
-    monkeypatch.setattr(storage, "mounted", lambda *_: time.sleep(1000))
+    monkeypatch.setattr(os, "statvfs", lambda *_: time.sleep(1000))
     found, seen = mom.memory["node1"], []
     for _ in range(3):
         mom.run()

@@ -138,7 +138,8 @@ def clock(monkeypatch):
 def test_a_card_that_is_registering_is_asked_again_in_the_same_start(show, driver, clock):
     driver.has(*(H100.having(registering=n, cluster=1) for n in (0, 9, 50)))
     found = show(gpu=driver.config)["resources"]
-    assert (found["node_faults"], driver.inits()) == (None, 1)
+    assert found["node_faults"] is None
+    assert driver.inits() == 1
     assert found["nvlink_domain"]
 
 
@@ -186,7 +187,8 @@ def test_virtual_functions_are_no_cards_though_an_earlier_release_saw_them(show,
         "res-discovery/answers/gpus_seen.json": '{"answer": {"0000:1a:00.4": ["nvidia", null]}}',
     }
     found = show(files, gpu=driver.config)["resources"]
-    assert (found["node_faults"], found["gpu_count"]) == (None, 1)
+    assert found["node_faults"] is None
+    assert found["gpu_count"] == 1
 
 
 def test_lanes_are_compared_only_with_like_cards_in_as_wide_a_slot(gpus):
@@ -262,10 +264,8 @@ def test_an_amd_card(show, files, faults, count):
             "0x1002", "0x038000", "0x740c", uevent="DRIVER=amdgpu", **files
         )
     found = show({BUS: bus, NODES: {"1": node()}})["resources"]
-    assert (found["node_faults"], found["gpu_count"]) == (
-        [f"{faults}.0000_03_00.0"] if faults else None,
-        count,
-    )
+    assert found["node_faults"] == ([f"{faults}.0000_03_00.0"] if faults else None)
+    assert found["gpu_count"] == count
 
 
 REPORT = """
@@ -327,7 +327,8 @@ def checks(report):
 )
 def test_nvidia_smi(title, text, check):
     changed, count = re.subn(f"({title} *: ).*", rf"\g<1>{text}", REPORT, count=1)
-    assert (count, checks(changed)) == (1, [check] if check else [])
+    assert count == 1
+    assert checks(changed) == ([check] if check else [])
 
 
 @pytest.mark.parametrize(("mode", "found"), [("Enabled", ["gpu_fabric"]), ("Disabled", [])])

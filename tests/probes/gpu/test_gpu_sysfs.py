@@ -26,8 +26,12 @@ def test_an_amd_card(show):
     device = {"mem_info_vram_total": 64 * GIB, "product_name": "AMD INSTINCT MI200 (MCM) OAM"}
     files = {NODES: {"0": CPU, "1": node()}, "sys/class/drm/renderD128/device": device}
     found = show({**files, "sys/module/amdgpu/version": "6.8.5\n"})["resources"]
-    assert (found["gpu_cap"], found["gpu_mem"], found["gpu_count"]) == (["gfx90a"], "65536mb", 1)
-    assert (found["gpu_vendor"], found["gpu_driver"], found["cuda_min"]) == ("amd", "6.8.5", None)
+    assert found["gpu_cap"] == ["gfx90a"]
+    assert found["gpu_mem"] == "65536mb"
+    assert found["gpu_count"] == 1
+    assert found["gpu_vendor"] == "amd"
+    assert found["gpu_driver"] == "6.8.5"
+    assert found["cuda_min"] is None
     assert "mi250x" in found["gpu_model"]
 
 
@@ -78,14 +82,16 @@ def amd_card_with_drm(tmp_path, kind, device_id):
 def test_an_instinct_card_that_kfd_does_not_have_is_a_fault(show, tmp_path, kfd, fault):
     amd_card_with_drm(tmp_path, "0x038000", "0x740f")
     found = show(kfd)["resources"]
-    assert (found["node_faults"], found["gpu_count"]) == ([fault], 0)
+    assert found["node_faults"] == [fault]
+    assert found["gpu_count"] == 0
 
 
 @pytest.mark.parametrize("kfd", [{}, {NODES: {"0": CPU}}])
 def test_a_radeon_that_kfd_does_not_have_is_left_out_and_holds_no_host(show, tmp_path, kfd):
     amd_card_with_drm(tmp_path, "0x030000", "0x67df")
     report = show(kfd)
-    assert (report["resources"]["node_faults"], report["resources"]["gpu_count"]) == (None, 0)
+    assert report["resources"]["node_faults"] is None
+    assert report["resources"]["gpu_count"] == 0
     assert "KFD does not list the card: 0000:03:00.0" in report["probes"]["gpu"]["detail"]
 
 
@@ -100,7 +106,9 @@ def test_partitions_are_slices(show):
     nodes = {str(n): node(90402, 0x300 + n, 128 + n, 24 * GIB, 0x74A1) for n in range(8)}
     report = show({NODES: nodes})
     found = report["resources"]
-    assert (found["gpu_cap"], found["gpu_mem"], found["gpu_count"]) == (["gfx942"], "24576mb", 8)
+    assert found["gpu_cap"] == ["gfx942"]
+    assert found["gpu_mem"] == "24576mb"
+    assert found["gpu_count"] == 8
     assert [gpu["address"] for gpu in report["probes"]["gpu"]["devices"]] == ["0000:03:00.0"]
 
 
@@ -134,29 +142,31 @@ def test_display_adapters_and_other_devices_are_not_gpus(show):
 )
 def test_a_gpu_with_no_driver_is_a_failure(show, device):
     report = show({BUS: {"0000:03:00.0": device}})
-    assert (report["probes"]["gpu"]["status"], report["resources"]["gpu_count"]) == ("failed", 0)
+    assert report["probes"]["gpu"]["status"] == "failed"
+    assert report["resources"]["gpu_count"] == 0
     assert "0000:03:00.0" in report["probes"]["gpu"]["detail"]
 
 
 def test_a_live_host_with_a_card_and_no_library(show, tmp_path, monkeypatch):
     write_tree(tmp_path, {BUS: {"0000:03:00.0": pci_device()}})
-    monkeypatch.setattr("res_discovery.probes.gpu.pci.DEVICES", str(tmp_path / BUS))
+    monkeypatch.setenv("STANDIN_MACHINE", str(tmp_path))
     monkeypatch.setenv("PATH", "")
     probe = show(host=Host(), search_path=[], gpu={"nvml_library": "missing.so"})["probes"]["gpu"]
-    assert (probe["status"], "has no driver" in probe["detail"]) == ("failed", True)
+    assert probe["status"] == "failed"
+    assert "has no driver" in probe["detail"]
 
 
 def test_an_intel_card_alone_and_beside_another_vendors(show):
     card = pci_device("0x8086", "0x038000", "0x0bda", uevent="DRIVER=i915\n")
     files = {BUS: {"0000:29:00.0": {**card, "drm/card1/lmem_total_bytes": 48 * GIB}}}
     found = show(files)["resources"]
-    assert (found["gpu_vendor"], found["gpu_model"], found["gpu_mem"]) == (
-        "intel",
-        ["max_1100"],
-        "49152mb",
-    )
+    assert found["gpu_vendor"] == "intel"
+    assert found["gpu_model"] == ["max_1100"]
+    assert found["gpu_mem"] == "49152mb"
     found = show({**files, NODES: {"1": node(bank=64 * GIB)}})["resources"]
-    assert (found["gpu_vendor"], found["gpu_cap"], found["gpu_count"]) == (None, None, 2)
+    assert found["gpu_vendor"] is None
+    assert found["gpu_cap"] is None
+    assert found["gpu_count"] == 2
 
 
 def test_two_whole_cards_in_one_slot(show):
@@ -164,7 +174,8 @@ def test_two_whole_cards_in_one_slot(show):
     probe = show({BUS: bus, NODES: {str(n): node(location=0x300 + n) for n in range(2)}})["probes"][
         "gpu"
     ]
-    assert (probe["status"], len(probe["devices"])) == ("ok", 2)
+    assert probe["status"] == "ok"
+    assert len(probe["devices"]) == 2
 
 
 @pytest.mark.parametrize("driver", [{}, {"uevent": "DRIVER=amdgpu\n"}])
@@ -174,7 +185,8 @@ def test_a_dead_card_beside_a_working_one_of_another_kind(show, driver):
         "0000:83:00.0": pci_device("0x1002", "0x038000", "0x740f", **driver),
     }
     probe = show({BUS: bus, NODES: {"1": node(110000, device_id=0x744C)}})["probes"]["gpu"]
-    assert (probe["status"], "0000:83:00.0" in probe["detail"]) == ("partial", True)
+    assert probe["status"] == "partial"
+    assert "0000:83:00.0" in probe["detail"]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +196,8 @@ def test_a_dead_card_beside_a_working_one_of_another_kind(show, driver):
 def test_an_intel_data_centre_card_is_never_passed_over(show, device, model):
     card = pci_device("0x8086", "0x038000", device, uevent="DRIVER=i915\n")
     report = show({BUS: {"0000:29:00.0": card, "0000:00:02.0": {**card, "device": "0x46a6"}}})
-    assert (report["resources"]["gpu_model"][0], report["resources"]["gpu_count"]) == (model, 1)
+    assert report["resources"]["gpu_model"][0] == model
+    assert report["resources"]["gpu_count"] == 1
     assert ("override gpu_model" in report["probes"]["gpu"]["detail"]) == ("device" in model)
 
 
@@ -202,10 +215,12 @@ def test_a_virtual_function_from_the_field(show):
 @needs_cases
 def test_a_sleeping_card_from_the_field(show):
     found = show(root=CASES / "amd-asleep")["resources"]
-    assert (found["node_faults"], found["gpu_count"]) == (None, 1)
+    assert found["node_faults"] is None
+    assert found["gpu_count"] == 1
 
 
 def test_a_tree_without_the_drivers_answers_says_nothing_of_health(show):
     report = show({BUS: {"0000:1a:00.0": pci_device(uevent="DRIVER=nvidia")}})
-    assert (report["resources"]["node_faults"], report["resources"]["gpu_count"]) == (None, 1)
+    assert report["resources"]["node_faults"] is None
+    assert report["resources"]["gpu_count"] == 1
     assert "health is not known" in report["probes"]["gpu"]["detail"]

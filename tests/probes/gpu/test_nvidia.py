@@ -33,6 +33,7 @@ from ...standins.gpus import (
     sliced,
     uuid,
 )
+from .test_gpu_sysfs import NODES, node
 
 
 @pytest.fixture
@@ -50,16 +51,19 @@ def test_one_card_with_one_init(gpu, driver, monkeypatch):
     place = {f"sys/bus/pci/devices/{address(0)}": pci_device(numa_node=1, local_cpulist="8-15")}
     found = gpu(H100, files=place)
     assert found["gpu_cap"][:3] == ["sm_90", "sm_90a", "compute_90"]
-    assert (found["gpu_mem"], found["gpu_mem_min"][-1], found["gpu_count"]) == (
-        "81559mb",
-        "80gb",
-        1,
-    )
-    assert (found["cuda_version"], found["cuda_min"][-1]) == ("12.4", "12.4")
-    assert (found["gpu_vendor"], found["gpu_driver"]) == ("nvidia", "550.54.15")
+    assert found["gpu_mem"] == "81559mb"
+    assert found["gpu_mem_min"][-1] == "80gb"
+    assert found["gpu_count"] == 1
+    assert found["cuda_version"] == "12.4"
+    assert found["cuda_min"][-1] == "12.4"
+    assert found["gpu_vendor"] == "nvidia"
+    assert found["gpu_driver"] == "550.54.15"
     device = found["devices"][0]
-    assert (device["address"], device["numa_node"], device["local_cpus"]) == (address(0), 1, "8-15")
-    assert (found["status"], driver.inits()) == ("ok", 1)
+    assert device["address"] == address(0)
+    assert device["numa_node"] == 1
+    assert device["local_cpus"] == "8-15"
+    assert found["status"] == "ok"
+    assert driver.inits() == 1
 
 
 def test_with_no_device_nothing_is_imported_or_started(tmp_path, monkeypatch):
@@ -71,13 +75,12 @@ def test_with_no_device_nothing_is_imported_or_started(tmp_path, monkeypatch):
 @pytest.mark.parametrize("quirk", ["init_error 9", "init_error 18", "crash"])
 def test_a_broken_driver_fails_and_costs_no_other_value(gpu, quirk):
     found = gpu(T4, quirks=[quirk], files={"etc/os-release": "ID=arch"}, spec={".": 2})
-    assert (found["status"], found["discovery_errors"]) == ("failed", ["gpu"])
-    assert (found["gpu_cap"], found["gpu_count"], found["os"], found["spec"]) == (
-        None,
-        0,
-        ["arch"],
-        2,
-    )
+    assert found["status"] == "failed"
+    assert found["discovery_errors"] == ["gpu"]
+    assert found["gpu_cap"] is None
+    assert found["gpu_count"] == 0
+    assert found["os"] == ["arch"]
+    assert found["spec"] == 2
     assert quirk.replace("init_", "") in found["detail"]
 
 
@@ -88,78 +91,82 @@ def test_what_the_library_prints_goes_nowhere(gpu, capfd):
 
 def test_a_time_out_means_unknown(gpu):
     found = gpu(T4, quirks=["init_ms 100000000"], timeout=1, overrides={".": {"gpu_mem": "2gb"}})
-    assert (found["status"], found["discovery_errors"]) == ("timeout", ["gpu"])
+    assert found["status"] == "timeout"
+    assert found["discovery_errors"] == ["gpu"]
     assert "gpu_cap" not in found
     assert found["gpu_mem_min"] == ["1gb", "2gb"]
 
 
 def test_one_lost_card_of_eight(gpu):
     found = gpu(*[A100] * 3, A100._replace(error=15), *[A100] * 4)
-    assert (found["status"], found["gpu_count"], found["discovery_errors"]) == (
-        "partial",
-        7,
-        ["gpu"],
-    )
+    assert found["status"] == "partial"
+    assert found["gpu_count"] == 7
+    assert found["discovery_errors"] == ["gpu"]
 
 
 def test_a_card_on_the_bus_that_the_driver_does_not_list(gpu):
     bus = {"sys/bus/pci/devices": {address(n): pci_device() for n in range(2)}}
     found = gpu(A100, files=bus)
-    assert (found["status"], address(1) in found["detail"]) == ("partial", True)
+    assert found["status"] == "partial"
+    assert address(1) in found["detail"]
     assert gpu(A100, files=bus, config={"exclude": address(1)})["status"] == "ok"
 
 
 def test_mig(gpu):
     sliced = A100._replace(slices=[(1, 19968), (1, 19968), (9, 4864)])
     found = gpu(sliced, A100._replace(slices=[]), A100)
-    assert (found["gpu_mem"], found["gpu_count"]) == ("4864mb", 3)
+    assert found["gpu_mem"] == "4864mb"
+    assert found["gpu_count"] == 3
     assert gpu(A100._replace(slices=[]))["gpu_cap"] is None
 
 
 @pytest.mark.parametrize("mib", [-1, 0])
 def test_a_card_that_shares_the_hosts_memory(gpu, mib):
     found = gpu(Card("NVIDIA GB10", "12.1", mib))
-    assert (found["gpu_cap"][0], found["cuda_version"], found["gpu_mem"]) == (
-        "sm_121",
-        "12.4",
-        None,
-    )
+    assert found["gpu_cap"][0] == "sm_121"
+    assert found["cuda_version"] == "12.4"
+    assert found["gpu_mem"] is None
     assert found["status"] == "ok"
 
 
 def test_mixed_cards(gpu):
     found = gpu(Card("Tesla V100-SXM2-32GB", "7.0", 32768), V100)
-    assert (found["gpu_mem"], found["gpu_model"], found["gpu_cap"][0]) == (
-        "16384mb",
-        ["v100"],
-        "sm_70",
-    )
+    assert found["gpu_mem"] == "16384mb"
+    assert found["gpu_model"] == ["v100"]
+    assert found["gpu_cap"][0] == "sm_70"
     found = gpu(A100, V100)
-    assert (found["gpu_model"], found["gpu_cap"][0]) == (None, "compute_70")
+    assert found["gpu_model"] is None
+    assert found["gpu_cap"][0] == "compute_70"
 
 
 @pytest.mark.parametrize("pattern", ["T400", "^t400$", address(0), "00000000:1A:00.0"])
 def test_a_display_card_is_left_out(gpu, pattern):
     cards = [Card("NVIDIA T400 4GB", "7.5", 4096), *[A100] * 4]
     found = gpu(*cards, config={"exclude": pattern, "set_ngpus": True})
-    assert (found["gpu_cap"][0], found["gpu_count"], found["ngpus"]) == ("sm_80", 4, 4)
+    assert found["gpu_cap"][0] == "sm_80"
+    assert found["gpu_count"] == 4
+    assert found["ngpus"] == 4
 
 
 def test_an_old_driver_loses_only_the_fields_that_it_lacks(gpu, standins):
     found = gpu(T4, config={"nvml_library": str(standins / "libnvidia-ml-old.so")})
-    assert (found["gpu_mem"], found["gpu_cap"], found["cuda_version"]) == ("15360mb", None, None)
+    assert found["gpu_mem"] == "15360mb"
+    assert found["gpu_cap"] is None
+    assert found["cuda_version"] is None
     assert found["status"] == "ok"
 
 
 def test_a_name_that_is_not_utf8(gpu):
     found = gpu(T4._replace(name="Tesla \xff T4"))
-    assert (found["gpu_mem"], found["gpu_model"]) == ("15360mb", ["t4"])
+    assert found["gpu_mem"] == "15360mb"
+    assert found["gpu_model"] == ["t4"]
 
 
 def test_a_lost_card_that_is_excluded_is_no_fault(gpu):
     bus = {"sys/bus/pci/devices": {address(n): pci_device() for n in range(2)}}
     found = gpu(A100, A100._replace(error=15), files=bus, config={"exclude": address(1)})
-    assert (found["status"], found["gpu_count"]) == ("ok", 1)
+    assert found["status"] == "ok"
+    assert found["gpu_count"] == 1
 
 
 def test_a_model_is_not_taken_for_an_address(gpu):
@@ -197,7 +204,9 @@ def identified(driver):
 def test_each_driver_tells_a_cards_uuid_and_who_uses_it(each_driver):
     each_driver.has(A100.having(busy=4242))
     card, unit = identified(each_driver)
-    assert (card.can_be_given, unit.uuid, unit.processes) == (True, uuid(0), [4242])
+    assert card.can_be_given is True
+    assert unit.uuid == uuid(0)
+    assert unit.processes == [4242]
 
 
 @pytest.mark.parametrize("error", [pynvml.NVMLLibraryMismatchError, TypeError])
@@ -211,7 +220,8 @@ def test_a_query_that_is_not_needed_may_raise_anything(driver, monkeypatch, erro
             monkeypatch.setattr(pynvml, name, fail)
     driver.has(A100)
     card, unit = identified(driver)
-    assert (card.health, unit.uuid) == ({}, uuid(0))
+    assert card.health == {}
+    assert unit.uuid == uuid(0)
 
 
 @pytest.mark.parametrize("release", LACKED)
@@ -267,3 +277,13 @@ def test_a_misspelt_profile(asked, meant):
 
 def test_no_gpu_has_two_profiles():
     assert spelling.implied_by("gpu_model", ["a100", "1g.5gb", "3g.20gb"]) is None
+
+
+def test_a_host_that_gives_no_gpus_to_jobs_loads_nothing_of_the_job_hooks(
+    show, driver, monkeypatch
+):
+    for module in ("nvidia_jobs", "amd_jobs", "readings"):
+        monkeypatch.setitem(sys.modules, f"res_discovery.probes.gpu.{module}", None)
+    driver.has(T4)
+    report = show({NODES: {"1": node()}}, gpu=driver.config)
+    assert report["resources"]["gpu_count"] == 2

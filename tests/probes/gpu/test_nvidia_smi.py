@@ -37,7 +37,9 @@ def test_an_old_driver_that_refuses_newer_fields(smi):
     found = smi(
         f'case "$1" in *mig*|*compute_cap*) echo Field is not valid; exit 2;; esac; echo "{ROW}"'
     )
-    assert (found["status"], found["gpu_mem"], found["gpu_cap"]) == ("ok", "15360mb", None)
+    assert found["status"] == "ok"
+    assert found["gpu_mem"] == "15360mb"
+    assert found["gpu_cap"] is None
 
 
 @pytest.mark.parametrize(
@@ -45,26 +47,30 @@ def test_an_old_driver_that_refuses_newer_fields(smi):
 )
 def test_a_cell_that_is_no_value(smi, cell):
     found = smi(f'echo "00000000:1A:00.0, {", ".join([cell] * 5)}"')
-    assert (found["status"], found["gpu_count"]) == ("ok", 1)
+    assert found["status"] == "ok"
+    assert found["gpu_count"] == 1
     assert not any(found[name] for name in ("gpu_model", "gpu_mem", "gpu_driver", "gpu_cap"))
 
 
 def test_errors_on_standard_output(smi):
     found = smi("echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18")
-    assert (found["status"], found["gpu_count"], "mismatch" in found["detail"]) == (
-        "failed",
-        0,
-        True,
-    )
+    assert found["status"] == "failed"
+    assert found["gpu_count"] == 0
+    assert "mismatch" in found["detail"]
     lost = "Unable to determine the device handle for GPU1: 0000:1B:00.0: Unknown Error"
     found = smi(f'echo "{lost}"; echo "{ROW}, [N/A], 7.5"')
-    assert (found["status"], found["gpu_count"], found["gpu_cap"][0]) == ("partial", 1, "sm_75")
+    assert found["status"] == "partial"
+    assert found["gpu_count"] == 1
+    assert found["gpu_cap"][0] == "sm_75"
 
 
-def test_an_error_carries_its_code_whatever_its_text(monkeypatch):
-    monkeypatch.setattr(Host, "run", lambda *_: Output(9, "NVML error 1", ""))
+def test_an_error_carries_its_code_whatever_its_text():
+    class Failing(Host):
+        def run(self, argv):
+            return Output(9, "NVML error 1", "")
+
     with pytest.raises(DriverError, match="status 9: NVML error 1") as raised:
-        nvidia_smi.survey(Host(), "nvidia-smi")
+        nvidia_smi.survey(Failing(), "nvidia-smi")
     assert raised.value.code == "smi_status_9"
 
 
@@ -82,4 +88,5 @@ def test_a_lost_card_beside_one_that_answers(smi, script, fault):
 
 def test_a_hang(smi):
     found = smi("sleep 1000", timeout=1)
-    assert (found["status"], bool(found["cpu_flag"])) == ("timeout", True)
+    assert found["status"] == "timeout"
+    assert found["cpu_flag"]

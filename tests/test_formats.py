@@ -25,21 +25,17 @@ def test_state(tmp_path):
     store = Store(str(tmp_path), "node1")
     put("state-1", store.folder + "/state")
     state = store.load()
-    assert (state.delivery.assigned, state.probing.timeouts_in_a_row) == (
-        {"node1": {"gpu_mem": "15360mb"}},
-        {"gpu": 2},
-    )
+    assert state.delivery.assigned == {"node1": {"gpu_mem": "15360mb"}}
+    assert state.probing.timeouts_in_a_row == {"gpu": 2}
 
 
 def test_a_jobs_record(tmp_path):
     records = Records(str(tmp_path), "node1")
     put("job-1", records.folder + "/7.head.job")
     (record,) = records.all()
-    assert (record.earlier_modes, record.user, record.mps_folder) == (
-        {"GPU-1": 3},
-        "ann",
-        "/tmp/pbs-mps-0",
-    )
+    assert record.earlier_modes == {"GPU-1": 3}
+    assert record.user == "ann"
+    assert record.mps_folder == "/tmp/pbs-mps-0"
 
 
 def test_a_backup(tmp_path, monkeypatch):

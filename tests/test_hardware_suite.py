@@ -80,14 +80,16 @@ def nvidia(tmp_path, machine, driver, standins, monkeypatch):
 
 def test_with_no_gpu_every_test_skips_and_says_why(run):
     done = run()
-    assert (done.returncode, "passed" in done.stdout) == (0, False)
+    assert done.returncode == 0
+    assert "passed" not in done.stdout
     assert "no GPU here" in done.stdout
 
 
 def test_sound_cards_pass_and_are_left_as_they_were(run, nvidia, tmp_path):
     before = set(os.listdir(nvidia.folder))
     done = run()
-    assert (done.returncode, "12 passed, 1 skipped" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "12 passed, 1 skipped" in done.stdout
     assert f"The capture is {tmp_path}/capture.tar.gz" in done.stdout
     assert set(os.listdir(nvidia.folder)) - before == {"inits"}  # A mode would be a file there.
 
@@ -108,7 +110,8 @@ def test_amd_cards_get_the_checks_that_need_no_nvidia_smi(run, machine):
     write_tree(machine, {NODES: {"0": CPU, "1": node(minor=3, bank=2**36)}})
     (machine / "dev/dri/renderD3").symlink_to("/dev/null")
     done = run()
-    assert (done.returncode, "5 passed" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "5 passed" in done.stdout
     assert "no NVIDIA GPU answers here" in done.stdout
 
 

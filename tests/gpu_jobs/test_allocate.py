@@ -22,13 +22,17 @@ from .gpu_host import CUDA, HIP, ROCR, is_put_off
 def test_each_job_gets_its_own_and_one_too_many_is_put_off(host):
     host.driver.has(A100.having(minor=5), A100.having(minor=4), A100)
     one, two, late, plain = host.start(), host.start(2), host.start(), host.start(0)
-    assert (one.env, two.env) == ({CUDA: uuid(0)}, {CUDA: f"{uuid(1)}\\,{uuid(2)}"})
-    assert (plain.env, host.driver.inits()) == ({CUDA: "theirs"}, 1)
+    assert one.env == {CUDA: uuid(0)}
+    assert two.env == {CUDA: f"{uuid(1)}\\,{uuid(2)}"}
+    assert plain.env == {CUDA: "theirs"}
+    assert host.driver.inits() == 1
     assert [host.fenced[job.id] for job in (one, plain)] == [
         (os.getppid(), [(195, 5)]),
         (os.getppid(), []),
     ]
-    assert (late.reruns, late.deleted, late.run_count) == (False, False, 0)
+    assert not late.reruns
+    assert not late.deleted
+    assert late.run_count == 0
     assert "0 of 3 are free" in late.refusal
     host.event("EXECJOB_END", one)
     assert host.start().env == one.env
@@ -44,11 +48,14 @@ def test_never_one_that_is_excluded_or_not_usable(host, show):
     )
     host.driver.has(*cards)
     host.configure(exclude=["T400"])
-    assert (host.start().env, host.start().env) == ({CUDA: uuid(4)}, None)
+    assert host.start().env == {CUDA: uuid(4)}
+    assert host.start().env is None
     intel = {"0000:29:00.0": pci_device("0x8086", "0x038000", "0x0bda", uevent="DRIVER=i915")}
     gpu = {**host.driver.config, "assign": True, "exclude": "T400"}
     found = show({BUS: intel}, gpu=gpu)["resources"]
-    assert (found["ngpus"], found["gpu_count"], found["gpu_sliced"]) == (1, 2, False)
+    assert found["ngpus"] == 1
+    assert found["gpu_count"] == 2
+    assert found["gpu_sliced"] is False
     assert show({}, gpu=gpu, overrides={".": {"gpu_count": 9}})["resources"]["ngpus"] == 1
 
 
@@ -56,7 +63,8 @@ def test_never_one_that_is_excluded_or_not_usable(host, show):
 def test_a_driver_that_fails_puts_off_only_the_jobs_that_need_it(host, quirk):
     host.driver.has(A100, quirks=[quirk])
     host.configure(timeout=0.5)
-    assert (is_put_off(host.start()), host.start(0).refusal) == (True, "")
+    assert is_put_off(host.start())
+    assert host.start(0).refusal == ""
 
 
 def test_mig_slices(host, show):
@@ -73,9 +81,11 @@ def test_mig_slices(host, show):
     first, second = host.start(), host.start()
     assert [job.env[CUDA].count("MIG-") for job in (first, second)] == [2, 1]
     assert host.fenced[first.id][1] == [(195, 3), (511, 12), (511, 13), (511, 14)]
-    assert (host.fenced[second.id][1], host.start().env) == ([(195, 3), (511, 21), (511, 22)], None)
+    assert host.fenced[second.id][1] == [(195, 3), (511, 21), (511, 22)]
+    assert host.start().env is None
     found = show({}, gpu={**host.driver.config, "assign": True})["resources"]
-    assert (found["ngpus"], found["gpu_sliced"]) == (2, True)
+    assert found["ngpus"] == 2
+    assert found["gpu_sliced"] is True
 
 
 def amd(host, *ids):
@@ -91,10 +101,8 @@ def amd(host, *ids):
 def test_amd_cards(host):
     amd(host, 2**64 - 2, 7)
     job = host.start()
-    assert (job.env, host.fenced[job.id][1]) == (
-        {ROCR: "GPU-fffffffffffffffe"},
-        [(226, 1), (226, 129)],
-    )
+    assert job.env == {ROCR: "GPU-fffffffffffffffe"}
+    assert host.fenced[job.id][1] == [(226, 1), (226, 129)]
     assert "for NVIDIA's GPUs" in host.start(gpu_cmode="exclusive").refusal
     assert gpu_files.of_all_gpus()[3:] == [(226, n, n) for n in (1, 2, 129, 130)]
 
@@ -119,10 +127,12 @@ def test_a_card_whose_mode_is_not_restored_is_withheld_and_the_others_are_not(ho
     job = host.start(2, gpu_cmode="prohibited")
     host.driver.has(A100._replace(set_mode_error=999), A100)
     host.event("EXECJOB_END", job)
-    assert (host.start().env, host.start().env) == ({CUDA: uuid(1)}, None)
+    assert host.start().env == {CUDA: uuid(1)}
+    assert host.start().env is None
     host.driver.has(A100, A100)
     host.event("EXECHOST_PERIODIC", job_list={})
-    assert (host.start().env, host.driver.mode(0)) == ({CUDA: uuid(0)}, 0)
+    assert host.start().env == {CUDA: uuid(0)}
+    assert host.driver.mode(0) == 0
 
 
 @pytest.mark.parametrize("is_admitted", [True, False])
@@ -147,13 +157,15 @@ def test_an_attached_process_is_fenced_in(host, monkeypatch, is_admitted):
 )
 def test_limits_that_would_kill_the_launch_hook_are_refused(host, asked, cause):
     job = host.start(0, **asked)
-    assert (job.refusal.rpartition(", ")[2], job.deleted) == (cause, bool(cause))
+    assert job.refusal.rpartition(", ")[2] == cause
+    assert job.deleted == bool(cause)
 
 
 @pytest.mark.parametrize("keys", [{"log_only": True}, {"exclude_hosts": "node"}])
 def test_a_host_that_the_config_leaves_out(host, keys):
     host.configure(**keys)
-    assert (host.start().env, host.fenced) == ({CUDA: "theirs"}, {})
+    assert host.start().env == {CUDA: "theirs"}
+    assert host.fenced == {}
 
 
 def test_an_invalid_config_lets_no_job_out(host):
@@ -241,7 +253,8 @@ def test_a_job_that_is_put_off_is_given_no_time_to_wait_for(host, job_id):
     assert host.event("EXECJOB_BEGIN", here).refusal
     host.event("EXECJOB_ABORT", elsewhere)
     for job in (here, elsewhere):
-        assert (job.run_count, job.Execution_Time) == (0, None)
+        assert job.run_count == 0
+        assert job.Execution_Time is None
 
 
 @pytest.mark.parametrize("kind", ["EXECJOB_BEGIN", "EXECJOB_LAUNCH", "EXECJOB_PRERESUME"])
@@ -251,7 +264,8 @@ def test_a_fault_of_ours_stops_only_a_job_with_gpus(host, monkeypatch, kind, ter
     job.exec_vnode, has_gpus = f"(node1:{terms})", terms.startswith("ngpus=1")
     monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
     done = host.event(kind, job)
-    assert (done.accepted, job.deleted) == (not has_gpus, False)
+    assert done.accepted == (not has_gpus)
+    assert not job.deleted
     assert job.reruns == (has_gpus and kind == "EXECJOB_LAUNCH")
     assert job.run_count == (0 if has_gpus and kind == "EXECJOB_BEGIN" else 1)
 
@@ -260,14 +274,16 @@ def test_a_fault_at_a_later_task_does_not_start_the_job_again(host, monkeypatch)
     job = host.start()
     job.substate = RUNNING
     monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
-    assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (False, False)
+    assert not host.event("EXECJOB_LAUNCH", job).accepted
+    assert not job.reruns
 
 
 def test_a_job_without_gpus_has_its_variables_changed_only_where_there_is_no_fence(host):
     host.can_fence = False
     assert host.start(0).env == {CUDA: "", ROCR: "", HIP: ""}
     write_tree(host.root, {"proc/devices": ""})
-    assert (host.start(0).env, host.records()) == ({CUDA: "theirs"}, ["1.head"])
+    assert host.start(0).env == {CUDA: "theirs"}
+    assert host.records() == ["1.head"]
 
 
 @pytest.mark.parametrize(("can_fence", "seen"), [(True, "0\\,1"), (False, "2\\,3")])
@@ -300,7 +316,8 @@ def test_of_the_capabilities_only_slices_and_their_config_are_denied(host):
 def test_the_vmem_of_the_chunks_here_is_a_limit_too(host, sizes, runs):
     vnodes = "+".join([*(f"(node1:vmem={size})" for size in sizes), "(node2:vmem=9gb)"])
     job = running_job("1.head", "root", exec_vnode=vnodes, vmem="10gb")
-    assert (host.event("EXECJOB_BEGIN", job).accepted, job.deleted) == (runs, not runs)
+    assert host.event("EXECJOB_BEGIN", job).accepted == runs
+    assert job.deleted == (not runs)
 
 
 def test_it_stands_down_where_the_jobs_cgroup_filters_gpus_already(host, monkeypatch):
@@ -312,6 +329,8 @@ def test_it_stands_down_where_the_jobs_cgroup_filters_gpus_already(host, monkeyp
     host.event("EXECJOB_BEGIN", job)
     monkeypatch.setattr(os, "access", lambda path, _: not str(path).endswith("nvidia0"))
     launch = host.event("EXECJOB_LAUNCH", job)
-    assert (launch.accepted, launch.env) == (True, {CUDA: "theirs"})
+    assert launch.accepted
+    assert launch.env == {CUDA: "theirs"}
     assert host.start().env == {CUDA: "theirs"}
-    assert (host.fenced, host.records()) == ({}, [])
+    assert host.fenced == {}
+    assert host.records() == []

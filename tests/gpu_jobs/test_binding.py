@@ -50,7 +50,8 @@ def start(host, monkeypatch):
 )
 def test_a_job_within_its_share_starts_on_the_local_cpus(start, terms, expected):
     mask, log = start(terms)
-    assert (mask, "not bound" in log) == (expected, False)
+    assert mask == expected
+    assert "not bound" not in log
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,8 @@ def test_a_job_within_its_share_starts_on_the_local_cpus(start, terms, expected)
 )
 def test_any_other_is_left_as_it_is_and_the_log_says_why(start, terms, more, reason):
     mask, log = start(terms, **more)
-    assert (mask, reason in log) == (more.get("mask", ALL), True)
+    assert mask == more.get("mask", ALL)
+    assert reason in log
 
 
 def test_a_card_with_no_local_cpus(start, host):

@@ -32,16 +32,19 @@ def test_a_job_that_the_moms_list_lacks_is_alive_while_it_has_a_file(host, job, 
     host.forget(job)
     host.has_file(job, suffix)
     period(host, started=next(CLOCK) + TOO_LONG)
-    assert (host.killed, host.records()) == ([], [job.id])
+    assert host.killed == []
+    assert host.records() == [job.id]
 
 
 def test_a_job_that_has_gone_is_killed_only_by_a_period_whose_list_lacks_it(host, job):
     host.forget(job)
     host.event("EXECHOST_STARTUP")
     period(host, job.id)
-    assert (is_put_off(host.start()), host.killed) == (True, [])
+    assert is_put_off(host.start())
+    assert host.killed == []
     period(host)
-    assert (host.killed, host.records()) == ([job.id], [])
+    assert host.killed == [job.id]
+    assert host.records() == []
 
 
 def test_the_gpus_of_one_that_has_left_no_process_come_back_at_once(host):
@@ -79,20 +82,24 @@ def test_a_job_that_never_arrives_whole_gives_its_gpus_back_and_cannot_start_on_
     assert is_put_off(host.start())
     period(host, started=next(CLOCK) + TOO_LONG)
     assert host.start().env
-    assert (host.event("EXECJOB_LAUNCH", job).accepted, job.reruns) == (False, True)
+    assert not host.event("EXECJOB_LAUNCH", job).accepted
+    assert job.reruns
 
 
 def test_a_job_that_was_running_before_gpus_were_assigned_goes_on(host):
     job = running_job("9.head", "root")
     job.substate = RUNNING
-    assert (host.event("EXECJOB_LAUNCH", job).accepted, host.fenced) == (True, {})
+    assert host.event("EXECJOB_LAUNCH", job).accepted
+    assert host.fenced == {}
 
 
 def test_a_record_from_before_a_reboot_holds_nothing_and_kills_nothing(host, job, monkeypatch):
     monkeypatch.setattr(Host, "boot_id", lambda _: "another")
     later = host.start(2)
     period(host, job.id, later.id)
-    assert (bool(later.env), host.killed, host.records()) == (True, [], [later.id])
+    assert later.env
+    assert host.killed == []
+    assert host.records() == [later.id]
 
 
 def test_a_suspended_job_from_before_a_reboot_is_no_reason_to_avoid_a_card(host, monkeypatch):
@@ -110,24 +117,25 @@ def test_the_late_end_of_one_try_leaves_the_next_alone(host, job):
     host.event("EXECJOB_LAUNCH", again)
     host.populated.add(job.id)
     host.event("EXECJOB_END", job)
-    assert (host.killed, host.records()) == ([job.id], [job.id])
+    assert host.killed == [job.id]
+    assert host.records() == [job.id]
     host.event("EXECJOB_END", again)
-    assert (host.killed, host.records()) == ([job.id] * 2, [])
+    assert host.killed == [job.id] * 2
+    assert host.records() == []
 
 
 def test_a_task_that_was_killed_as_it_started_does_not_bring_init_into_the_fence(host, job):
     del host.fenced[job.id]
-    assert (host.event("EXECJOB_LAUNCH", job, parent_started=1).accepted, host.fenced) == (
-        False,
-        {},
-    )
+    assert not host.event("EXECJOB_LAUNCH", job, parent_started=1).accepted
+    assert host.fenced == {}
 
 
 def test_what_cannot_be_killed_keeps_its_gpus_and_holds_up_no_other_job(host, job):
     host.can_kill = False
     host.event("EXECJOB_END", job)
     host.forget(job)
-    assert (is_put_off(host.start()), host.start(0).refusal) == (True, "")
+    assert is_put_off(host.start())
+    assert host.start(0).refusal == ""
     assert "cannot be killed" in host.event("EXECJOB_BEGIN", job).refusal
     host.can_kill = True
     period(host)

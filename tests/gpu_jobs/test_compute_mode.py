@@ -97,9 +97,11 @@ def test_a_mode_is_made_to_hold_without_persistence_mode(host, driver, later_job
     if later_job:
         host.apply("2", "exclusive", started=2)
         host.restore("1")
-    assert (host.modes(), persistence(driver)) == ([3, 3], "1")
+    assert host.modes() == [3, 3]
+    assert persistence(driver) == "1"
     host.restore("2" if later_job else "1")
-    assert (host.modes(), persistence(driver)) == ([0, 0], "0")
+    assert host.modes() == [0, 0]
+    assert persistence(driver) == "0"
 
 
 def test_or_is_refused_with_the_reason(host, driver):
@@ -115,6 +117,7 @@ def test_a_lost_card_blocks_no_other(host, driver):
     driver.has(A100._replace(error=15), A100)
     with pytest.raises(JobError, match=f"{UUIDS[0]} does not answer"):
         host.restore("1")
-    assert (host.modes(), list(host.records.get("1").earlier_modes)) == ([3, 0], UUIDS[:1])
+    assert host.modes() == [3, 0]
+    assert list(host.records.get("1").earlier_modes) == UUIDS[:1]
     host.apply("2", "prohibited", started=2, gpus=UUIDS[1:])
     assert host.modes() == [3, 2]

@@ -36,7 +36,8 @@ def test_a_new_mig_layout_is_noticed_and_asked_for_once(host, period, change):
 def test_a_card_that_the_config_has_just_excluded_is_not_given(host, period):
     period()
     host.configure(exclude=["00:1a:00"])
-    assert (host.start().env[CUDA], host.start().env) == (uuid(1), None)
+    assert host.start().env[CUDA] == uuid(1)
+    assert host.start().env is None
 
 
 def test_a_process_that_has_ended_since_the_period_makes_no_card_busy(host, period):
@@ -53,7 +54,9 @@ def test_a_hung_driver_is_waited_for_once_until_a_period_hears_from_it(host, per
     host.driver.has(A100, A100, quirks=HUNG)
     before = host.driver.inits()
     assert [is_put_off(host.start(**asked)) for _ in range(4)] == [True] * 4
-    assert (host.driver.inits() - before, host.records(), host.start(0).refusal) == (1, [], "")
+    assert host.driver.inits() - before == 1
+    assert host.records() == []
+    assert host.start(0).refusal == ""
     host.driver.has(A100, A100)
     period()
     assert host.start(**asked).env
@@ -72,10 +75,13 @@ def test_a_host_whose_driver_fails_offers_no_gpus_from_that_period_on(host, peri
     host.configure(timeout=1)
     period()
     host.driver.has(A100, A100, quirks=quirks)
-    assert (period(), "gpu: " in period.log) == ((0, "gpu"), True)
-    assert (is_put_off(host.start()), host.driver.inits()) == (True, 2)
+    assert period() == (0, "gpu")
+    assert "gpu: " in period.log
+    assert is_put_off(host.start())
+    assert host.driver.inits() == 2
     host.driver.has(A100, A100)
-    assert (period(), bool(host.start().env)) == ((2, "None"), True)
+    assert period() == (2, "None")
+    assert host.start().env
 
 
 def test_nor_does_one_that_has_only_nvidia_smi(host, period, standins, monkeypatch):
@@ -97,7 +103,8 @@ def test_both_hooks_apply_the_config_to_the_same_name(host, period, mom, key):
 
 def test_nor_one_that_cannot_keep_its_jobs_records(host, period, monkeypatch):
     monkeypatch.setattr(assignable, "save", lambda *_: False)
-    assert (period(), "not writable" in period.log) == ((0, "assign"), True)
+    assert period() == (0, "assign")
+    assert "not writable" in period.log
 
 
 def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom):
@@ -107,7 +114,8 @@ def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom
     assert period() == (2, "None")
     host.event("EXECJOB_END", job)
     host.forget(job)
-    assert (period(), mom.memory["node1"]["node_faults"]) == ((1, "assign"), "None")
+    assert period() == (1, "assign")
+    assert mom.memory["node1"]["node_faults"] == "None"
     assert f"{uuid(0)} is kept back after job {job.id}: cannot remove its fence" in period.log
     host.can_kill = True
     host.event("EXECHOST_PERIODIC", job_list={})
@@ -125,10 +133,13 @@ def test_with_a_slow_driver_the_mom_waits_once_and_each_launch_sets_its_own_mode
     host.driver.has(A100, A100, quirks=["init_ms 1500"])
     jobs = [running_job(f"{n}.head", "root", gpu_cmode="exclusive") for n in "12"]
     assert all(host.event("EXECJOB_BEGIN", job).accepted for job in jobs)
-    assert (host.driver.inits(), host.driver.mode(0)) == (2, 0)
+    assert host.driver.inits() == 2
+    assert host.driver.mode(0) == 0
     host.driver.has(A100, A100)
     assert all(host.event("EXECJOB_LAUNCH", job).accepted for job in jobs * 2)
-    assert (host.driver.inits(), host.driver.mode(0), host.driver.mode(1)) == (4, 3, 3)
+    assert host.driver.inits() == 4
+    assert host.driver.mode(0) == 3
+    assert host.driver.mode(1) == 3
 
 
 def test_and_if_it_turns_out_to_be_hung_only_one_job_loses_a_try(host, period):
@@ -136,7 +147,9 @@ def test_and_if_it_turns_out_to_be_hung_only_one_job_loses_a_try(host, period):
     period()
     host.driver.has(A100, A100, quirks=HUNG)
     first, second = (host.start(gpu_cmode="exclusive") for _ in "12")
-    assert (first.reruns, is_put_off(second), host.driver.inits()) == (True, True, 3)
+    assert first.reruns
+    assert is_put_off(second)
+    assert host.driver.inits() == 3
 
 
 def test_a_card_that_is_lost_between_periods_costs_a_job_with_a_mode_one_try(host, period):
@@ -151,7 +164,9 @@ def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
     host.start()
     monkeypatch.setattr(records, "save", lambda *_: False)
     with_gpus, without = (host.start(count, primary=primary) for count in (1, 0))
-    assert (bool(with_gpus.refusal), with_gpus.deleted, without.refusal) == (True, False, "")
+    assert with_gpus.refusal
+    assert not with_gpus.deleted
+    assert without.refusal == ""
 
 
 @pytest.mark.parametrize("primary", [True, False])
@@ -176,14 +191,16 @@ def test_a_checkpoint_that_fails_kills_nothing(host):
     job = host.start(primary=False)
     host.populated.add(job.id)
     job.substate = RUNNING
-    assert (host.event("EXECJOB_BEGIN", job).accepted, host.killed) == (True, [])
+    assert host.event("EXECJOB_BEGIN", job).accepted
+    assert host.killed == []
 
 
 def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
     job = running_job("1.head", "root", file="1kb")
     job.Error_Path = "head:/no/such/folder/errors"
     job.refusal = host.event("EXECJOB_BEGIN", job).refusal
-    assert (is_put_off(job), "must be at least" in job.refusal) == (True, True)
+    assert is_put_off(job)
+    assert "must be at least" in job.refusal
 
 
 @pytest.mark.parametrize("ngpus", [0, 1])
@@ -191,7 +208,8 @@ def test_a_job_that_has_ended_starts_no_task_outside_its_fence(host, ngpus):
     job = host.start(ngpus)
     job.substate = EXITING
     host.event("EXECJOB_END", job)
-    assert ("has ended" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, False)
+    assert "has ended" in host.event("EXECJOB_LAUNCH", job).refusal
+    assert not job.reruns
 
 
 @pytest.mark.parametrize("primary", [True, False])
@@ -201,7 +219,8 @@ def test_on_openpbs_20_only_the_begin_of_a_new_try_kills(host, monkeypatch, prim
     job = host.start(primary=primary)
     job.substate, job.run_version, job.session_id = 0, run, 77 if primary else None
     host.populated.add(job.id)
-    assert (host.event("EXECJOB_BEGIN", job).accepted, bool(host.killed)) == (True, kills)
+    assert host.event("EXECJOB_BEGIN", job).accepted
+    assert bool(host.killed) == kills
     assert host.records() == [job.id]
 
 
@@ -210,7 +229,8 @@ def test_a_new_try_is_prepared_though_the_mom_has_kept_the_last_ones_session(hos
     job = host.start(ngpus)
     host.event("EXECJOB_END", job)
     job.substate, job.run_version, job.session_id = 0, 2, 77  # PBS begins each job with 0.
-    assert (host.event("EXECJOB_BEGIN", job).accepted, host.records()) == (True, [job.id])
+    assert host.event("EXECJOB_BEGIN", job).accepted
+    assert host.records() == [job.id]
 
 
 def test_on_a_pbs_that_tells_no_substate(host):
@@ -219,7 +239,8 @@ def test_on_a_pbs_that_tells_no_substate(host):
     assert host.event("EXECJOB_LAUNCH", job).accepted
     host.event("EXECJOB_END", job)
     job.session_id = None
-    assert ("not prepared" in host.event("EXECJOB_LAUNCH", job).refusal, job.reruns) == (True, True)
+    assert "not prepared" in host.event("EXECJOB_LAUNCH", job).refusal
+    assert job.reruns
 
 
 def test_a_host_that_keeps_putting_jobs_off_offers_no_gpu_for_a_period(host, period, mom):
@@ -230,9 +251,11 @@ def test_a_host_that_keeps_putting_jobs_off_offers_no_gpu_for_a_period(host, per
 
     period()
     host.start(2)
-    assert (begin(), period()) == (2, (2, "None"))
+    assert begin() == 2
+    assert period() == (2, "None")
     mom.monkeypatch.setattr(refusals, "PATIENCE_SECONDS", 0)
-    assert (begin(), period()) == (0, (0, "assign"))
+    assert begin() == 0
+    assert period() == (0, "assign")
     assert "has sent back job 9.head" in period.log
     assert period() == (2, "None")
 

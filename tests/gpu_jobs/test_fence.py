@@ -65,10 +65,8 @@ def test_each_job_opens_its_own_and_what_is_no_gpu(home, tmp_path):
     for shell, fence in jobs:
         fence.remove(is_this_boot=True)
         assert shell.process.wait(60) == -9
-    assert (
-        [entry for entry in os.scandir(home) if entry.is_dir()],
-        list(tmp_path.glob("*.fence")),
-    ) == ([], [])
+    assert [entry for entry in os.scandir(home) if entry.is_dir()] == []
+    assert list(tmp_path.glob("*.fence")) == []
 
 
 def test_a_jobs_tasks_share_one_fence(home, tmp_path):
@@ -95,10 +93,8 @@ def test_a_group_that_a_cgroups_hook_made_for_the_job_is_used_and_left(home, tmp
     control_groups.move(shell.process.pid, theirs)
     fence = Fence(str(tmp_path), "7.head")
     fence.enclose(shell.process.pid, Record("7.head", "", 0, devices=[RANDOM]))
-    assert (shell.opens(), control_groups.of_process(shell.process.pid)) == (
-        ["random", "null"],
-        theirs,
-    )
+    assert shell.opens() == ["random", "null"]
+    assert control_groups.of_process(shell.process.pid) == theirs
     fence.remove(is_this_boot=True)
     assert shell.process.poll() is None
 

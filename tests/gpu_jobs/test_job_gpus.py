@@ -72,7 +72,8 @@ def test_a_job_that_asks_for_nothing_touches_nothing(host):
     job = host.job()
     for kind in ("EXECJOB_BEGIN", "EXECJOB_LAUNCH", "EXECJOB_END", "EXECHOST_PERIODIC"):
         assert host.event(kind, job).accepted
-    assert (host.driver.inits(), (host.home / "mom_priv/res_discovery").exists()) == (0, False)
+    assert host.driver.inits() == 0
+    assert not (host.home / "mom_priv/res_discovery").exists()
 
 
 @pytest.mark.parametrize("end", ["EXECJOB_EPILOGUE", "EXECJOB_END", "EXECJOB_ABORT"])
@@ -86,7 +87,8 @@ def test_a_mode_lasts_while_the_job_runs(host, end):
         (end, 0),
     ):
         assert host.event(kind, job).accepted
-        assert (host.driver.mode(0), host.driver.mode(1)) == (0, mode), kind
+        assert host.driver.mode(0) == 0, kind
+        assert host.driver.mode(1) == mode, kind
     assert host.records() == []
 
 
@@ -111,7 +113,8 @@ def test_another_host_of_the_job_refuses_at_once_and_writes_as_the_owner(host, p
     job.Error_Path = f"head:{public}/home"
     refusal = host.event("EXECJOB_BEGIN", job).refusal
     written = public / "home/7.head.ER"
-    assert (job.deleted, written.read_text()) == (True, refusal + "\n")
+    assert job.deleted
+    assert written.read_text() == refusal + "\n"
     assert written.stat().st_uid == OWNER.pw_uid
 
 
@@ -123,11 +126,13 @@ def test_a_restore_that_fails_is_tried_again_but_not_under_a_live_job(host, monk
     host.event("EXECHOST_PERIODIC", job_list={"7.head": job})
     host.driver.has(A100, A100, quirks=["init_error 9"])
     assert "will be tried again" in host.event("EXECJOB_END", job).log[0]
-    assert (host.driver.mode(1), host.records()) == (EXCLUSIVE, ["7.head.job"])
+    assert host.driver.mode(1) == EXCLUSIVE
+    assert host.records() == ["7.head.job"]
     host.driver.has(A100, A100)
     (host.home / "mom_priv/jobs/7.head.JB").unlink()
     host.event("EXECHOST_STARTUP")
-    assert (host.driver.mode(1), host.records()) == (0, [])
+    assert host.driver.mode(1) == 0
+    assert host.records() == []
 
 
 @pytest.mark.parametrize("deaf", [False, True])
@@ -138,13 +143,15 @@ def test_an_mps_daemon_runs_as_the_owner_and_ends_with_the_job(host, public, dea
     host.event("EXECJOB_BEGIN", job)
     pipes = {host.event("EXECJOB_LAUNCH", job).env["CUDA_MPS_PIPE_DIRECTORY"] for _ in range(2)}
     (pipe,) = map(Path, pipes)
-    assert (pipe.stat().st_uid, pipe.stat().st_mode & 0o777) == (OWNER.pw_uid, 0o700)
+    assert pipe.stat().st_uid == OWNER.pw_uid
+    assert pipe.stat().st_mode & 0o777 == 0o700
     assert pipe.parent.stat().st_uid == os.geteuid()
     daemon = int((pipe / "nvidia-cuda-mps-control.pid").read_text())
     assert os.stat(f"/proc/{daemon}").st_uid == OWNER.pw_uid
     host.event("EXECJOB_END", job)
     assert host.diary.read_text().splitlines() == [f"start {UUID} {pipe}", "quit"][: 2 - deaf]
-    assert (processes_with(public / mps.PROGRAM), os.listdir(host.temporary)) == ([], [])
+    assert processes_with(public / mps.PROGRAM) == []
+    assert os.listdir(host.temporary) == []
     assert os.listdir(public / "links") == []
 
 
@@ -154,7 +161,8 @@ def test_a_daemon_that_does_not_start_stops_the_job(host, public):
     host.event("EXECJOB_BEGIN", job)
     assert "already running" in host.event("EXECJOB_LAUNCH", job).refusal
     host.event("EXECJOB_END", job)
-    assert (host.driver.mode(1), os.listdir(host.temporary)) == (0, [])
+    assert host.driver.mode(1) == 0
+    assert os.listdir(host.temporary) == []
 
 
 @needs_root
@@ -193,7 +201,8 @@ def test_an_mps_job_keeps_its_gpus_and_its_daemon_finds_a_server_in_sbin(host):
     daemon = Path(variables["CUDA_MPS_PIPE_DIRECTORY"], "nvidia-cuda-mps-control.pid").read_text()
     environment = Path(f"/proc/{int(daemon)}/environ").read_bytes()
     host.event("EXECJOB_END", job)
-    assert (variables["CUDA_VISIBLE_DEVICES"], b":/usr/sbin" in environment) == (UUID, True)
+    assert variables["CUDA_VISIBLE_DEVICES"] == UUID
+    assert b":/usr/sbin" in environment
 
 
 @pytest.mark.parametrize("primary", [True, False])
@@ -213,7 +222,8 @@ def test_an_mps_folder_that_is_no_longer_roots_is_not_removed(host):
     folder = folder.resolve()
     os.chown(folder, OWNER.pw_uid, -1)
     host.event("EXECJOB_END", job)
-    assert (sorted(os.listdir(folder)), host.records()) == (["log", "pipe"], [])
+    assert sorted(os.listdir(folder)) == ["log", "pipe"]
+    assert host.records() == []
 
 
 def test_a_program_gets_a_session_of_its_own(public):

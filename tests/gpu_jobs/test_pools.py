@@ -44,15 +44,19 @@ def test_each_counter_gives_its_own_units(host, offered, after_a_period):
     assert not after_a_period or offered() == [2, 1, 2, 1]
     whole, several = start(host, "ngpus=2"), start(host, "NT4=1:mig_5gb=1")
     large, small = start(host, "mig_20gb=1:ngpus=0"), start(host, "mig_5gb=1")
-    assert (gpus(whole), gpus(several)) == ([uuid(0), uuid(3)], [uuid(1), slice_of(2, 1)])
-    assert (gpus(large), gpus(small)) == ([slice_of(2, 3)], [slice_of(2, 2)])
-    assert (host.fenced[several.id][1], host.driver.inits()) == ([(195, 1), (195, 2)], 1)
+    assert gpus(whole) == [uuid(0), uuid(3)]
+    assert gpus(several) == [uuid(1), slice_of(2, 1)]
+    assert gpus(large) == [slice_of(2, 3)]
+    assert gpus(small) == [slice_of(2, 2)]
+    assert host.fenced[several.id][1] == [(195, 1), (195, 2)]
+    assert host.driver.inits() == 1
 
 
 def test_a_full_pool_takes_nothing_from_another(host, offered):
     start(host, "nt4=1")
     late = start(host, "ngpus=1:nt4=1")
-    assert (is_put_off(late), "1 of nt4 here, and 0 of 1 are free" in late.refusal) == (True, True)
+    assert is_put_off(late)
+    assert "1 of nt4 here, and 0 of 1 are free" in late.refusal
     assert len(gpus(start(host, "ngpus=2"))) == 2
 
 
@@ -65,7 +69,8 @@ def test_a_pools_card_gets_its_compute_mode(host, offered):
 
 def test_a_fault_of_the_hook_lets_no_job_of_a_pool_start(host, offered, monkeypatch):
     monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
-    assert (is_put_off(start(host, "nt4=1")), start(host, "nt4=0").refusal) == (True, "")
+    assert is_put_off(start(host, "nt4=1"))
+    assert start(host, "nt4=0").refusal == ""
 
 
 def test_a_gpu_that_changes_its_pool_under_a_job_is_not_offered_or_given_again(host, offered):
@@ -102,4 +107,5 @@ def test_a_card_that_is_cut_anew_under_a_job_goes_to_no_other(
     assert offered() == [0, int("1.1.0" not in state), 0, 0]
     assert f"job {job.id} got its card, whose slices have changed" in period.log
     host.event("EXECJOB_END", job)
-    assert (sum(offered()), start(host, other).refusal) == (2, "")
+    assert sum(offered()) == 2
+    assert start(host, other).refusal == ""

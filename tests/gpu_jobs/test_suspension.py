@@ -19,7 +19,8 @@ def test_no_other_job_gets_them_and_the_resume_asks_no_driver(host, primary):
     job.substate = SUSPEND  # Its hosts resume one by one, so a task can arrive first.
     assert host.event("EXECJOB_LAUNCH", job).accepted
     assert host.event("EXECJOB_PRERESUME", job).accepted
-    assert (host.driver.mode(0), host.driver.inits()) == (3, asked)
+    assert host.driver.mode(0) == 3
+    assert host.driver.inits() == asked
 
 
 def rewrite(host, job, **fields):

@@ -52,11 +52,13 @@ def test_the_figures_are_added_over_the_cards(each_driver, host):
         host.driver.reads(1, 10, 10240, 6 * WATT_HOUR)
         sample(host, job, other)
     peak = 78 if each_driver.release == "R470" else 75  # It cannot tell what is reserved.
-    assert (numbers(job), numbers(other)[::2]) == ([70, peak, 3.0], [100, 0.0])
+    assert numbers(job) == [70, peak, 3.0]
+    assert numbers(other)[::2] == [100, 0.0]
     assert host.driver.inits() == before + 2
     host.driver.reads(0, 0, 40960, 8 * WATT_HOUR)
     host.event("EXECJOB_EPILOGUE", job)
-    assert (numbers(job), "gpu_faults" in used(job)) == ([70, peak, 4.0], False)
+    assert numbers(job) == [70, peak, 4.0]
+    assert "gpu_faults" not in used(job)
     host.event("EXECJOB_END", other)
     assert list(host.folder.glob("*.usage")) == []
 
@@ -75,7 +77,8 @@ def test_a_slice_is_not_charged_for_its_card(host):
     host.driver.reads(0, 80, 30000, 9000, 300)
     host.driver.reads(0, mib=2432, instance=1)
     sample(host, job)
-    assert (numbers(job), used(job)["gpu_ids"]["node1"][0][:4]) == ([None, 50, None], "MIG-")
+    assert numbers(job) == [None, 50, None]
+    assert used(job)["gpu_ids"]["node1"][0][:4] == "MIG-"
 
 
 def test_energy_goes_by_the_power_where_the_counter_is_missing_or_has_started_again():
@@ -219,7 +222,8 @@ def test_amd_cards_are_read_from_sysfs(host):
     sample(host, job)
     write_tree(card, {"power/runtime_status": "suspended"})
     sample(host, job)
-    assert (numbers(job), used(job)["gpu_ids"]) == ([40, 25, 2.0], {"node1": [f"GPU-{7:016x}"]})
+    assert numbers(job) == [40, 25, 2.0]
+    assert used(job)["gpu_ids"] == {"node1": [f"GPU-{7:016x}"]}
 
 
 def test_but_not_for_a_partition(host):
@@ -240,8 +244,11 @@ def test_the_gpus_can_come_from_a_cgroups_hook(host):
     host.driver.reads(1, 60)
     job, unrecorded = host.start(), host.start()
     sample(host, job, unrecorded)
-    assert (used(job)["gpu_ids"], numbers(job)[0], host.records()) == ({"node1": [uuid(1)]}, 60, [])
-    assert (unrecorded.refusal, used(unrecorded)) == ("", {})
+    assert used(job)["gpu_ids"] == {"node1": [uuid(1)]}
+    assert numbers(job)[0] == 60
+    assert host.records() == []
+    assert unrecorded.refusal == ""
+    assert used(unrecorded) == {}
 
 
 def test_a_hung_driver_is_waited_for_once_and_puts_no_job_off(host, period, monkeypatch):
@@ -251,9 +258,12 @@ def test_a_hung_driver_is_waited_for_once_and_puts_no_job_off(host, period, monk
     before = host.driver.inits()
     first, second = host.start(), host.start()
     host.event("EXECJOB_EPILOGUE", first)
-    assert (host.driver.inits() - before, first.refusal, list(used(second))) == (1, "", ["gpu_ids"])
+    assert host.driver.inits() - before == 1
+    assert first.refusal == ""
+    assert list(used(second)) == ["gpu_ids"]
     host.driver.has(A100, A100)
-    assert (host.start(gpu_cmode="exclusive").refusal, host.driver.mode(0)) == ("", 3)
+    assert host.start(gpu_cmode="exclusive").refusal == ""
+    assert host.driver.mode(0) == 3
 
 
 def test_a_fault_in_this_code_touches_no_job(host, monkeypatch):
@@ -261,8 +271,10 @@ def test_a_fault_in_this_code_touches_no_job(host, monkeypatch):
     job = host.start()
     for event in ("EXECJOB_POSTSUSPEND", "EXECJOB_PRERESUME", "EXECJOB_END"):
         done = host.event(event, job)
-        assert (done.accepted, "usage is not recorded" in done.log[0]) == (True, True)
-    assert (job.refusal, host.records()) == ("", [])
+        assert done.accepted
+        assert "usage is not recorded" in done.log[0]
+    assert job.refusal == ""
+    assert host.records() == []
 
 
 def test_only_the_names_that_install_has_found_free_are_set(host):

@@ -47,7 +47,8 @@ def test_slices(cards, devices):
         sizes = None if card.slices is None else [about(each.mib or 0) for each in card.slices]
         profiles = [each.profile for each in card.slices or ()]
         found = devices[card.address]
-        assert (found["slices_mib"], found["profiles"]) == (sizes, profiles), card.address
+        assert found["slices_mib"] == sizes, card.address
+        assert found["profiles"] == profiles, card.address
 
 
 def test_the_resources(cards, devices, shown):
@@ -60,7 +61,8 @@ def test_the_resources(cards, devices, shown):
     if in_use:
         assert int((found["gpu_mem"] or "0mb").removesuffix("mb")) == about(min(sizes))
         assert found["gpu_vendor"] == "nvidia"
-        assert (found["gpu_driver"], found["cuda_version"]) == (cards[0].driver, cards[0].cuda)
+        assert found["gpu_driver"] == cards[0].driver
+        assert found["cuda_version"] == cards[0].cuda
     if len({card.name for card in in_use}) == 1:
         words = re.findall(r"[a-z0-9]+", in_use[0].name.lower())
         assert set(found["gpu_model"][0].split("_")) <= set(words)

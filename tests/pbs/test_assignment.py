@@ -125,7 +125,8 @@ def test_two_jobs_get_different_cards_and_a_third_waits(site):
     site.qmgr("set server scheduling=true")
     had = saw(site, first)
     assert {had, saw(site, second)} == {seen(0), seen(1)}
-    assert (saw(site, plain), site.job(third)["job_state"]) == (f"sees node1 [{uuid(0)}] []", "Q")
+    assert saw(site, plain) == f"sees node1 [{uuid(0)}] []"
+    assert site.job(third)["job_state"] == "Q"
     assert site.nodes()["node1"]["cgroups"].split(",")[-1] == "v2"
     assert site.findings() == {}
     site.head.run("qdel", first)
@@ -266,7 +267,8 @@ def test_a_rerun_on_a_host_that_has_kept_the_last_try_is_fenced(site, cards):
     wait_for(lambda: site.job(job)["job_state"] == "Q", "the rerun")
     time.sleep(4)
     site.qmgr("set server scheduling=true")
-    assert (saw(site, job), site.job(job)["run_count"]) == (expected, "2")
+    assert saw(site, job) == expected
+    assert site.job(job)["run_count"] == "2"
 
 
 def test_with_doctors_advice_an_express_job_takes_a_running_jobs_gpus(site):
@@ -293,7 +295,8 @@ def test_with_too_few_gpus_a_job_is_never_held_and_qrun_does_no_harm(site, selec
     job = site.submit("-l", "select=" + select, "-r", "n", "-W", "run_count=19", script=script)
     wait_for(lambda: site.mom.log().count(f"{job}: goes back") > 5, "some refusals")
     site.head.run("qrun", job, check=False)
-    assert (site.job(job)["Hold_Types"], "Execution_Time" in site.job(job)) == ("n", False)
+    assert site.job(job)["Hold_Types"] == "n"
+    assert "Execution_Time" not in site.job(job)
     site.mom.driver.has(A100, A100)
     site.output(job)
     assert (site.work / f"{job}.runs").read_text() == "ran\n"
@@ -314,7 +317,8 @@ def test_a_mom_that_is_killed_in_mid_job(site):
     site.mom.stop("mom", signal.SIGKILL)
     site.mom.run("pbs_mom", "-p")
     site.wait_until_up()
-    assert (saw(site, submit(site)), site.job(job)["job_state"]) == (seen(1), "R")
+    assert saw(site, submit(site)) == seen(1)
+    assert site.job(job)["job_state"] == "R"
     site.head.run("qdel", job)
     assert saw(site, submit(site)) == seen(0)
 
@@ -363,13 +367,12 @@ def test_compute_mode_and_mps(site):
         perl -e 'mkdir "a" and chdir "a" for 1..1500'"""
     request = "select=1:ngpus=1:host=node1,gpu_cmode=exclusive,gpu_mps=true"
     output = site.output(site.submit("-l", request, script=script))
-    assert (sightings(output), "mode 3\ninside\n" in output) == ([seen(0)], True), output
+    assert sightings(output) == [seen(0)], output
+    assert "mode 3\ninside\n" in output, output
     wait_until_clean(site)
     assert not Path(re.search(r"folder (\S+)", output).group(1)).parent.exists()
-    assert (site.mom.driver.mode(0), (site.mom.driver.folder / "persistence.0").read_text()) == (
-        0,
-        "0",
-    )
+    assert site.mom.driver.mode(0) == 0
+    assert (site.mom.driver.folder / "persistence.0").read_text() == "0"
 
 
 def test_a_host_whose_cgroups_turn_read_only_gives_no_gpus_until_they_are_mended(site):
@@ -432,7 +435,8 @@ def test_a_host_with_a_hung_driver_stops_offering_gpus_and_runs_other_jobs(site)
     site.mom.driver.has(A100, A100, quirks=["init_ms 100000000"])
     site.wait_for_value("node1", "ngpus", "0")
     waiting = submit(site)
-    assert (saw(site, submit(site, 0)), site.job(waiting)["job_state"]) == (seen(), "Q")
+    assert saw(site, submit(site, 0)) == seen()
+    assert site.job(waiting)["job_state"] == "Q"
     site.mom.driver.has(A100.having(minor=1), A100.having(minor=0))
     site.wait_for_value("node1", "ngpus", "2")
     site.qmgr("set server scheduling=true")
@@ -559,7 +563,8 @@ def test_a_job_with_gpus_is_not_checkpointed(site):
     job = held_job(site, 'pkill -KILL -s "$1"; exit 0', "1:ngpus=1:host=node1", script)
     site.head.run("qalter", "-c", "s", job, check=False, user=USER)
     site.count_periods(site.mom, 3)
-    assert (site.job(job)["job_state"], site.job(job)["Checkpoint"]) == ("R", "n")
+    assert site.job(job)["job_state"] == "R"
+    assert site.job(job)["Checkpoint"] == "n"
     assert "drop -c" in site.qsub("-l", "ngpus=1", "-c", "w=5", check=False).stderr
 
 

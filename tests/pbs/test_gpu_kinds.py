@@ -101,7 +101,8 @@ def work_on_two_hosts(site, job):
     site.moms[1].driver.has(A100, A100.having(remap_pending=1))
     wait_for_samples(*site.moms)
     used = stop(site, job)
-    assert (figures(used), used["gpu_faults"]) == ([90, 75, 6], {"node2": ["gpu_ecc.0000_1b_00.0"]})
+    assert figures(used) == [90, 75, 6]
+    assert used["gpu_faults"] == {"node2": ["gpu_ecc.0000_1b_00.0"]}
     return used["gpu_ids"]
 
 
@@ -124,7 +125,8 @@ def test_the_e_record_of_a_job_on_two_hosts_and_the_sites_epilogue_script(site, 
     job, _ = start(site, "1:host=node1+1:ngpus=1:host=node2")
     wait_for_samples(site.moms[1])
     used = stop(site, job)
-    assert (figures(used), list(used["gpu_ids"])) == ([None] * 3, ["node2"])
+    assert figures(used) == [None] * 3
+    assert list(used["gpu_ids"]) == ["node2"]
     assert figures(used["gpu_use"]["node2"]) == [30, 25, 0]
     site.qmgr(
         "set hook res_discovery_gpu_end enabled=false", "set hook res_discovery_gpu_end freq=999"
@@ -132,7 +134,8 @@ def test_the_e_record_of_a_job_on_two_hosts_and_the_sites_epilogue_script(site, 
     site.qmgr("set hook res_discovery_gpu_end enabled=true")
     time.sleep(5)
     used = stop(site, start(site, "1:ngpus=1:host=node1")[0])
-    assert (figures(used), used["gpu_ids"]) == ([None, None, 0], {"node1": [uuid(0)]})
+    assert figures(used) == [None, None, 0]
+    assert used["gpu_ids"] == {"node1": [uuid(0)]}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +165,8 @@ def test_the_sites_epilogue_gets_what_pbs_would_give_it(site, install, options):
         given[4] = int(given[4]) > 1
         given[5] = set(given[5].split(","))
         given[6] = set(re.findall(r"(\w+)=", given[6]))
-    assert (by_us, printed_by_us) == (by_pbs, printed)
+    assert by_us == by_pbs
+    assert printed_by_us == printed
 
 
 def test_the_same_under_pbs_cgroups(gpu_site):  # noqa: F811

@@ -92,17 +92,21 @@ def test_gpu_assign_leaves_a_host_to_the_cgroups_hook(gpu_site):
     assert "by this hook on node2, and by pbs_cgroups on node1" in printed
     site.count_periods(site.mom, 3)
     job, (gpu,) = start(site, "gpu_cmode=exclusive")
-    assert (modes(site)[gpu], site.nodes()["node1"].get("ngpus", "0")) == (EXCLUSIVE, "0")
-    assert (f"{job}: has GPU" in site.mom.log(), site.json("doctor")["ok"]) == (False, True)
+    assert modes(site)[gpu] == EXCLUSIVE
+    assert site.nodes()["node1"].get("ngpus", "0") == "0"
+    assert f"{job}: has GPU" not in site.mom.log()
+    assert site.json("doctor")["ok"] is True
 
 
 def test_two_jobs_with_different_modes_and_qdel(gpu_site):
     site = gpu_site
     first, (one,) = start(site, "gpu_cmode=exclusive")
-    assert (modes(site)[one], modes(site)[1 - one]) == (EXCLUSIVE, SHARED)
+    assert modes(site)[one] == EXCLUSIVE
+    assert modes(site)[1 - one] == SHARED
     (site.mom.driver.folder / f"mode.{1 - one}").write_text(str(EXCLUSIVE))
     second, (other,) = start(site, "gpu_cmode=prohibited")
-    assert (modes(site)[one], modes(site)[other]) == (EXCLUSIVE, PROHIBITED)
+    assert modes(site)[one] == EXCLUSIVE
+    assert modes(site)[other] == PROHIBITED
     site.head.run("qdel", first)
     wait_for(lambda: modes(site)[one] == SHARED, "the first job's mode to go")
     assert modes(site)[other] == PROHIBITED
@@ -119,7 +123,8 @@ def test_the_user_cannot_choose_the_gpus(gpu_site):
     output = gpu_site.output(
         gpu_site.submit(*options, "-v", f"CUDA_VISIBLE_DEVICES={both}", script=script)
     )
-    assert (f"modes: {EXCLUSIVE}\n" in output, "denied" in output) == (True, True)
+    assert f"modes: {EXCLUSIVE}\n" in output
+    assert "denied" in output
     wait_until_clean(gpu_site, [SHARED, SHARED])
 
 
@@ -143,7 +148,8 @@ def test_mps_runs_as_the_user_inside_the_job(gpu_site):
     ]
     wait_until_clean(site, [SHARED, SHARED])
     started, ended = site.diary.read_text().splitlines()
-    assert (started.count("GPU-"), ended) == (2, "quit")
+    assert started.count("GPU-") == 2
+    assert ended == "quit"
 
 
 def test_a_daemon_that_ignores_quit_is_killed(gpu_site):

@@ -1,8 +1,13 @@
-"""A host with gpu.assign and two cards, under the double of PBS. Its fences are only noted."""
+"""A host with gpu.assign and two cards, under the double of PBS.
 
-from res_discovery.gpu_jobs import fence, refusals
-from res_discovery.system import control_groups
-from res_discovery.system.files import save
+The kernel's cgroups and device filters are stood in for, so a fence is a plain folder.
+"""
+
+import errno
+import os
+
+from res_discovery.gpu_jobs import refusals
+from res_discovery.system import control_groups, device_filter
 
 from ..job_double import JobPbs, running_job
 from ..standins.gpus import A100
@@ -20,28 +25,45 @@ def _job_of(group):
 
 class GpuHost:
     def __init__(self, folder, driver, monkeypatch):
-        self.home, self.root, self.driver, self.count = folder / "home", folder / "root", driver, 0
+        self.home = folder / "home"
+        self.root = folder / "root"
+        self.driver = driver
+        self.count = 0
         self.folder = self.home / "mom_priv/res_discovery/jobs/node1"
         write_tree(self.root, {"proc/devices": MAJORS})
         monkeypatch.setenv("STANDIN_MACHINE", str(self.root))
         write_tree(self.home, {"mom_priv/hooks": {}, "mom_priv/jobs": {}})
-        self.fenced, self.can_fence = {}, True
-        # The groups that have a process, by job, and the jobs whose processes were killed.
-        self.populated, self.killed, self.can_kill = set(), [], True
-        monkeypatch.setattr(fence.Fence, "enclose", self._enclose)
-        monkeypatch.setattr(control_groups, "is_empty", lambda k: _job_of(k) not in self.populated)
+        self.cgroups = write_tree(folder / "cgroups", {"mom": {}}) / "mom"
+        self.can_fence = True
+        self.can_kill = True
+        self.filters = {}  # By group: the devices that it allows.
+        self.fenced = {}  # By job: the first process that was moved, and its devices.
+        self.populated = set()  # The jobs whose groups have a process.
+        self.killed = []
+        monkeypatch.setattr(control_groups, "of_process", self._group_of)
+        monkeypatch.setattr(control_groups, "move", self._move)
+        monkeypatch.setattr(control_groups, "is_empty", self._is_empty)
         monkeypatch.setattr(control_groups, "remove", self._remove)
+        monkeypatch.setattr(device_filter, "load", lambda _: os.open(os.devnull, os.O_RDONLY))
+        monkeypatch.setattr(device_filter, "attach", self._attach)
         monkeypatch.setattr(refusals, "PATIENCE_SECONDS", 10**6)
         driver.has(A100, A100)
         self.site = {"assigns_gpus": True}
         self.configure()
 
-    def _enclose(self, pid, record, _):
+    def _group_of(self, pid):
         if not self.can_fence:
             raise OSError("no cgroup v2")
-        save(f"{self.folder}/{record.job}.fence", {f"/res_discovery.node1.{record.job}": True})
-        self.fenced[record.job] = (pid, record.devices)
-        return True
+        return str(self.cgroups)
+
+    def _attach(self, group, allowed, denied):
+        self.filters[group] = allowed
+
+    def _move(self, pid, group):
+        self.fenced.setdefault(_job_of(group), (pid, self.filters[group]))
+
+    def _is_empty(self, group):
+        return _job_of(group) not in self.populated
 
     def _remove(self, group):
         if _job_of(group) in self.populated:
@@ -49,6 +71,13 @@ class GpuHost:
                 raise OSError("Device or resource busy")
             self.populated.remove(_job_of(group))
             self.killed.append(_job_of(group))
+        if os.path.isdir(group):
+            os.rmdir(group)
+
+    def break_the_hook(self):
+        """Make each run of the job hook end in an error that it does not expect."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.chmod(0o777)
 
     def records(self):
         return sorted(path.stem for path in self.folder.glob("*.job"))
@@ -81,22 +110,33 @@ class GpuHost:
         pbs.run("job_gpus.py", started, parent_started, SITE=self.site).env = env
         return pbs
 
-    def start(self, ngpus=1, exec_vnode=None, **asked):
-        """The job, with the variables that its task gets, or None if it was put off."""
+    def start(self, ngpus=1, exec_vnode=None, user="root", **asked):
+        """Return a new job. Its `env` has its task's variables, or is None after a requeue."""
         self.count += 1
         exec_vnode = exec_vnode or f"(node1:ngpus={ngpus})"
-        job = running_job(f"{self.count}.head", "root", exec_vnode=exec_vnode, **asked)
-        job.env, job.refusal = None, self.event("EXECJOB_BEGIN", job).refusal
+        job = running_job(f"{self.count}.head", user, exec_vnode=exec_vnode, **asked)
+        job.env = None
+        job.refusal = self.event("EXECJOB_BEGIN", job).refusal
         if not job.refusal:
             self.has_file(job, "TK")
             self.has_file(job, "JB")
             launch = self.event("EXECJOB_LAUNCH", job)
-            job.env, job.refusal = (
-                {k: v for k, v in launch.env.items() if v is not None},
-                launch.refusal,
-            )
+            job.env = {name: value for name, value in launch.env.items() if value is not None}
+            job.refusal = launch.refusal
         return job
 
 
-def is_put_off(job):
+def fill_the_disk(monkeypatch, ending):
+    """Let no file be written whose path has this ending."""
+    replace = os.replace
+
+    def replace_unless_full(draft, path):
+        if path.endswith(ending):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(draft, path)
+
+    monkeypatch.setattr(os, "replace", replace_unless_full)
+
+
+def is_requeued(job):
     return bool(job.refusal) and not job.deleted and job.run_count == 0

@@ -1,11 +1,13 @@
 """A job's own GPUs, under the double of PBS."""
 
 import os
+import pwd
 import stat
+import subprocess
 
 import pytest
 
-from res_discovery.gpu_jobs import events, fence, gpu_files
+from res_discovery.gpu_jobs import gpu_files
 from res_discovery.gpu_jobs.allocate import Offered, choose
 from res_discovery.host import Host
 from res_discovery.model.gpus import Unit
@@ -16,10 +18,10 @@ from ..job_double import RUNNING, running_job
 from ..probes.gpu.test_gpu_sysfs import BUS, NODES, node
 from ..standins.gpus import A100, pci_device, uuid
 from ..support import needs_root, write_tree
-from .gpu_host import CUDA, HIP, ROCR, is_put_off
+from .gpu_host import CUDA, HIP, ROCR, is_requeued
 
 
-def test_each_job_gets_its_own_and_one_too_many_is_put_off(host):
+def test_each_job_gets_its_own_and_one_too_many_is_requeued(host):
     host.driver.has(A100.having(minor=5), A100.having(minor=4), A100)
     one, two, late, plain = host.start(), host.start(2), host.start(), host.start(0)
     assert one.env == {CUDA: uuid(0)}
@@ -60,10 +62,10 @@ def test_never_one_that_is_excluded_or_not_usable(host, show):
 
 
 @pytest.mark.parametrize("quirk", ["crash", "init_error 9", "init_ms 100000000"])
-def test_a_driver_that_fails_puts_off_only_the_jobs_that_need_it(host, quirk):
+def test_a_driver_that_fails_requeues_only_the_jobs_that_need_it(host, quirk):
     host.driver.has(A100, quirks=[quirk])
     host.configure(timeout=0.5)
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     assert host.start(0).refusal == ""
 
 
@@ -136,14 +138,14 @@ def test_a_card_whose_mode_is_not_restored_is_withheld_and_the_others_are_not(ho
 
 
 @pytest.mark.parametrize("is_admitted", [True, False])
-def test_an_attached_process_is_fenced_in(host, monkeypatch, is_admitted):
-    job = host.start()
-    write_tree(host.home, {"mom_priv/mom.lock": "77\n"})
-    monkeypatch.setattr(
-        fence.Fence, "admits", lambda _, *given: given == (4242, 0, 77) and is_admitted
-    )
-    host.event("EXECJOB_ATTACH", job, pid=4242)
-    assert (host.fenced[job.id] == (4242, [(195, 0)])) == is_admitted
+def test_an_attached_process_is_fenced_in(host, is_admitted):
+    """A process that descends from the MoM belongs to some job already."""
+    job = host.start(user=pwd.getpwuid(os.geteuid()).pw_name)
+    host.fenced.clear()
+    write_tree(host.home, {"mom_priv/mom.lock": f"{2**22 if is_admitted else os.getpid()}\n"})
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as process:
+        host.event("EXECJOB_ATTACH", job, pid=process.pid)
+    assert host.fenced == ({job.id: (process.pid, [(195, 0)])} if is_admitted else {})
 
 
 @pytest.mark.parametrize(
@@ -239,7 +241,7 @@ def test_what_the_chunks_here_ask_for(exec_vnode, exec_host, count):
 
 
 @pytest.mark.parametrize(("elsewhere", "run_count"), [(1, 0), (0, 1)])
-def test_the_first_host_forgives_a_start_that_another_may_have_put_off(host, elsewhere, run_count):
+def test_the_first_host_counts_no_try_that_another_may_have_requeued(host, elsewhere, run_count):
     job = running_job("1.head", "root", exec_vnode=f"(node1:ngpus=1)+(node2:ngpus={elsewhere})")
     for kind in ("EXECJOB_BEGIN", "EXECJOB_ABORT"):
         assert host.event(kind, job).accepted
@@ -247,7 +249,7 @@ def test_the_first_host_forgives_a_start_that_another_may_have_put_off(host, els
 
 
 @pytest.mark.parametrize("job_id", ["1.head", "1[7].head"])
-def test_a_job_that_is_put_off_is_given_no_time_to_wait_for(host, job_id):
+def test_a_job_that_is_requeued_is_given_no_time_to_wait_for(host, job_id):
     here = running_job(job_id, "root", exec_vnode="(node1:ngpus=3)")
     elsewhere = running_job(job_id, "root", exec_vnode="(node1:ncpus=1)+(node2:ngpus=1)")
     assert host.event("EXECJOB_BEGIN", here).refusal
@@ -259,10 +261,10 @@ def test_a_job_that_is_put_off_is_given_no_time_to_wait_for(host, job_id):
 
 @pytest.mark.parametrize("kind", ["EXECJOB_BEGIN", "EXECJOB_LAUNCH", "EXECJOB_PRERESUME"])
 @pytest.mark.parametrize("terms", ["ngpus=0", "my_ngpus=4", "ncpus=1", "ngpus=10:ncpus=1"])
-def test_a_fault_of_ours_stops_only_a_job_with_gpus(host, monkeypatch, kind, terms):
+def test_a_fault_of_ours_stops_only_a_job_with_gpus(host, kind, terms):
     job = host.start()
     job.exec_vnode, has_gpus = f"(node1:{terms})", terms.startswith("ngpus=1")
-    monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
+    host.break_the_hook()
     done = host.event(kind, job)
     assert done.accepted == (not has_gpus)
     assert not job.deleted
@@ -270,10 +272,10 @@ def test_a_fault_of_ours_stops_only_a_job_with_gpus(host, monkeypatch, kind, ter
     assert job.run_count == (0 if has_gpus and kind == "EXECJOB_BEGIN" else 1)
 
 
-def test_a_fault_at_a_later_task_does_not_start_the_job_again(host, monkeypatch):
+def test_a_fault_at_a_later_task_does_not_start_the_job_again(host):
     job = host.start()
     job.substate = RUNNING
-    monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
+    host.break_the_hook()
     assert not host.event("EXECJOB_LAUNCH", job).accepted
     assert not job.reruns
 

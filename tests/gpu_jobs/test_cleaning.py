@@ -1,6 +1,7 @@
 """Nothing is killed, and no GPU is taken back, without proof that its job has ended."""
 
 import copy
+import fcntl
 import os
 
 import pytest
@@ -10,7 +11,7 @@ from res_discovery.gpu_jobs.records import Records
 from res_discovery.host import Host
 
 from ..job_double import CLOCK, RUNNING, running_job
-from .gpu_host import is_put_off
+from .gpu_host import is_requeued
 
 TOO_LONG = (cleaning.ARRIVAL_SECONDS + 1) * os.sysconf("SC_CLK_TCK")
 
@@ -40,7 +41,7 @@ def test_a_job_that_has_gone_is_killed_only_by_a_period_whose_list_lacks_it(host
     host.forget(job)
     host.event("EXECHOST_STARTUP")
     period(host, job.id)
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     assert host.killed == []
     period(host)
     assert host.killed == [job.id]
@@ -62,12 +63,12 @@ def test_a_job_that_has_begun_since_the_list_was_made_is_left(host):
 
 
 def test_the_proof_is_checked_again_under_the_jobs_lock(host, job, monkeypatch):
-    def locked_late(records, job_id, seconds):
+    def flock_late(descriptor, operation):
         host.has_file(job, "TK")
-        return job_locked(records, job_id, seconds)
+        flock(descriptor, operation)
 
-    job_locked = Records.job_locked
-    monkeypatch.setattr(Records, "job_locked", locked_late)
+    flock = fcntl.flock
+    monkeypatch.setattr(fcntl, "flock", flock_late)
     host.forget(job)
     period(host)
     assert host.killed == []
@@ -79,7 +80,7 @@ def test_a_job_that_never_arrives_whole_gives_its_gpus_back_and_cannot_start_on_
     host.event("EXECJOB_BEGIN", job)
     host.event("EXECHOST_STARTUP")
     period(host)
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     period(host, started=next(CLOCK) + TOO_LONG)
     assert host.start().env
     assert not host.event("EXECJOB_LAUNCH", job).accepted
@@ -134,7 +135,7 @@ def test_what_cannot_be_killed_keeps_its_gpus_and_holds_up_no_other_job(host, jo
     host.can_kill = False
     host.event("EXECJOB_END", job)
     host.forget(job)
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     assert host.start(0).refusal == ""
     assert "cannot be killed" in host.event("EXECJOB_BEGIN", job).refusal
     host.can_kill = True

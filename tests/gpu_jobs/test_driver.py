@@ -2,14 +2,13 @@
 
 import pytest
 
-from res_discovery.gpu_jobs import assignable, records, refusals
 from res_discovery.gpu_jobs import driver as asking
-from res_discovery.system.errors import ProbeError
+from res_discovery.gpu_jobs import refusals
 
 from ..job_double import EXITING, RUNNING, JobPbs, running_job
 from ..standins.gpus import A100, uuid
-from ..support import write_tree
-from .gpu_host import CUDA, is_put_off
+from ..support import needs_root, write_tree
+from .gpu_host import CUDA, fill_the_disk, is_requeued
 
 HUNG = ["init_ms 100000000"]
 
@@ -53,7 +52,7 @@ def test_a_hung_driver_is_waited_for_once_until_a_period_hears_from_it(host, per
         period()
     host.driver.has(A100, A100, quirks=HUNG)
     before = host.driver.inits()
-    assert [is_put_off(host.start(**asked)) for _ in range(4)] == [True] * 4
+    assert [is_requeued(host.start(**asked)) for _ in range(4)] == [True] * 4
     assert host.driver.inits() - before == 1
     assert host.records() == []
     assert host.start(0).refusal == ""
@@ -65,7 +64,7 @@ def test_a_hung_driver_is_waited_for_once_until_a_period_hears_from_it(host, per
 def test_or_until_a_while_has_passed(host, period, monkeypatch):
     monkeypatch.setattr(asking, "PAUSE_SECONDS", 0)
     host.driver.has(A100, A100, quirks=HUNG)
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     host.driver.has(A100, A100)
     assert host.start().env
 
@@ -77,7 +76,7 @@ def test_a_host_whose_driver_fails_offers_no_gpus_from_that_period_on(host, peri
     host.driver.has(A100, A100, quirks=quirks)
     assert period() == (0, "gpu")
     assert "gpu: " in period.log
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     assert host.driver.inits() == 2
     host.driver.has(A100, A100)
     assert period() == (2, "None")
@@ -102,7 +101,7 @@ def test_both_hooks_apply_the_config_to_the_same_name(host, period, mom, key):
 
 
 def test_nor_one_that_cannot_keep_its_jobs_records(host, period, monkeypatch):
-    monkeypatch.setattr(assignable, "save", lambda *_: False)
+    fill_the_disk(monkeypatch, "/gpus")
     assert period() == (0, "assign")
     assert "not writable" in period.log
 
@@ -148,21 +147,21 @@ def test_and_if_it_turns_out_to_be_hung_only_one_job_loses_a_try(host, period):
     host.driver.has(A100, A100, quirks=HUNG)
     first, second = (host.start(gpu_cmode="exclusive") for _ in "12")
     assert first.reruns
-    assert is_put_off(second)
+    assert is_requeued(second)
     assert host.driver.inits() == 3
 
 
 def test_a_card_that_is_lost_between_periods_costs_a_job_with_a_mode_one_try(host, period):
     period()
     host.driver.has(A100._replace(error=15), A100)
-    assert is_put_off(host.start(gpu_cmode="exclusive"))
+    assert is_requeued(host.start(gpu_cmode="exclusive"))
     assert host.start(gpu_cmode="exclusive").env == {CUDA: uuid(1)}
 
 
 @pytest.mark.parametrize("primary", [True, False])
 def test_a_full_disk_deletes_no_job(host, monkeypatch, primary):
     host.start()
-    monkeypatch.setattr(records, "save", lambda *_: False)
+    fill_the_disk(monkeypatch, ".job")
     with_gpus, without = (host.start(count, primary=primary) for count in (1, 0))
     assert with_gpus.refusal
     assert not with_gpus.deleted
@@ -199,7 +198,7 @@ def test_a_job_is_not_deleted_while_its_owner_cannot_be_told_why(host):
     job = running_job("1.head", "root", file="1kb")
     job.Error_Path = "head:/no/such/folder/errors"
     job.refusal = host.event("EXECJOB_BEGIN", job).refusal
-    assert is_put_off(job)
+    assert is_requeued(job)
     assert "must be at least" in job.refusal
 
 
@@ -243,7 +242,7 @@ def test_on_a_pbs_that_tells_no_substate(host):
     assert job.reruns
 
 
-def test_a_host_that_keeps_putting_jobs_off_offers_no_gpu_for_a_period(host, period, mom):
+def test_a_host_that_keeps_requeueing_jobs_offers_no_gpu_for_a_period(host, period, mom):
     def begin():
         done = host.event("EXECJOB_BEGIN", running_job("9.head", "root"))
         mom.memory["node1"].update(done.written["node1"])
@@ -260,19 +259,14 @@ def test_a_host_that_keeps_putting_jobs_off_offers_no_gpu_for_a_period(host, per
     assert period() == (2, "None")
 
 
-def test_a_host_that_could_fence_gives_no_gpu_while_it_cannot(host, period, monkeypatch):
-    def can_fence():
-        if not host.can_fence:
-            raise ProbeError("it is not writable")
-        return True
-
-    monkeypatch.setattr("res_discovery.discovery.gpu_assign._can_fence", can_fence)
+@needs_root
+def test_a_host_that_could_fence_gives_no_gpu_while_it_cannot(host, period):
     period()
     assert period() == (2, "None")
     host.can_fence = False
     first = host.start()
     assert first.reruns
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     assert host.start(0).refusal == ""
     assert period() == (0, "fence")
     host.can_fence = True

@@ -122,7 +122,8 @@ def test_discovery_says_where_no_fence_can_be_made(home, show, tmp_path, monkeyp
     keys = {"host": Host(), "gpu": {"assign": True, "nvml_library": "no.so"}, "search_path": []}
     monkeypatch.setenv("PATH", "")
     assert show(**keys)["probes"]["fence"]["status"] == "ok"
-    monkeypatch.setattr(device_filter, "_SYSCALLS", {})
+    unknown_machine = os.uname_result([*os.uname()[:4], "vax"])
+    monkeypatch.setattr(os, "uname", lambda: unknown_machine)
     assert "probe.fence" in show(**keys)["resources"]["node_faults"]
 
 

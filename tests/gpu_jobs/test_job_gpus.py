@@ -14,6 +14,7 @@ from res_discovery.system.errors import JobError
 from ..job_double import JobPbs, running_job
 from ..standins.gpus import A100
 from ..support import needs_root, processes_with, write_config, write_tree
+from .gpu_host import fill_the_disk
 
 UUID = "GPU-00000000-0000-0000-0000-000000000001"
 NOBODY = pwd.getpwnam("nobody")
@@ -96,7 +97,7 @@ def test_a_job_with_another_hooks_gpus_always_resumes(host, monkeypatch):
     job = host.job(gpu_cmode="exclusive")
     for kind in ("EXECJOB_BEGIN", "EXECJOB_POSTSUSPEND"):
         host.event(kind, job)
-    monkeypatch.setattr("res_discovery.gpu_jobs.records.save", lambda *_: False)
+    fill_the_disk(monkeypatch, ".job")
     assert host.event("EXECJOB_PRERESUME", job).accepted
 
 

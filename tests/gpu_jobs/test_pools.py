@@ -2,13 +2,12 @@
 
 import pytest
 
-from res_discovery.gpu_jobs import events
 from res_discovery.system.files import load, save
 
 from ..discovery.test_pools import MIXED, POOLS
 from ..standins.gpus import A100, T4, sliced, uuid
 from ..support import write_tree
-from .gpu_host import CUDA, is_put_off
+from .gpu_host import CUDA, is_requeued
 
 MIG = "proc/driver/nvidia/capabilities/gpu0/mig/gi1/ci0/access"
 
@@ -55,7 +54,7 @@ def test_each_counter_gives_its_own_units(host, offered, after_a_period):
 def test_a_full_pool_takes_nothing_from_another(host, offered):
     start(host, "nt4=1")
     late = start(host, "ngpus=1:nt4=1")
-    assert is_put_off(late)
+    assert is_requeued(late)
     assert "1 of nt4 here, and 0 of 1 are free" in late.refusal
     assert len(gpus(start(host, "ngpus=2"))) == 2
 
@@ -67,9 +66,9 @@ def test_a_pools_card_gets_its_compute_mode(host, offered):
     assert host.driver.mode(1) == 0
 
 
-def test_a_fault_of_the_hook_lets_no_job_of_a_pool_start(host, offered, monkeypatch):
-    monkeypatch.setattr(events, "run", lambda *_, **__: 1 / 0)
-    assert is_put_off(start(host, "nt4=1"))
+def test_a_fault_of_the_hook_lets_no_job_of_a_pool_start(host, offered):
+    host.break_the_hook()
+    assert is_requeued(start(host, "nt4=1"))
     assert start(host, "nt4=0").refusal == ""
 
 
@@ -78,7 +77,7 @@ def test_a_gpu_that_changes_its_pool_under_a_job_is_not_offered_or_given_again(h
     job = start(host, "nt4=1")
     host.configure(gpu={"pools": {k: POOLS[k] for k in ("mig_5gb", "mig_20gb")}})
     assert offered() == [2, 0, 2, 1]
-    assert is_put_off(start(host, "ngpus=3"))
+    assert is_requeued(start(host, "ngpus=3"))
     host.event("EXECJOB_END", job)
     assert offered() == [3, 0, 2, 1]
 
@@ -103,7 +102,7 @@ def test_a_card_that_is_cut_anew_under_a_job_goes_to_no_other(
         save(path, {k: v for k, v in load(path).items() if k not in ("cards", "counters")})
     write_tree(host.root, {MIG: ""})
     host.driver.has(after, T4)
-    assert is_put_off(start(host, other))
+    assert is_requeued(start(host, other))
     assert offered() == [0, int("1.1.0" not in state), 0, 0]
     assert f"job {job.id} got its card, whose slices have changed" in period.log
     host.event("EXECJOB_END", job)

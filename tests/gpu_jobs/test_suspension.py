@@ -7,7 +7,7 @@ from res_discovery.system.files import load, save
 from ..job_double import SUSPEND
 from ..standins.gpus import A100, uuid
 from ..support import write_tree
-from .gpu_host import is_put_off
+from .gpu_host import is_requeued
 
 
 @pytest.mark.parametrize("primary", [True, False])
@@ -15,7 +15,7 @@ def test_no_other_job_gets_them_and_the_resume_asks_no_driver(host, primary):
     job = host.start(2, primary=primary, gpu_cmode="exclusive")
     asked = host.driver.inits()
     host.event("EXECJOB_POSTSUSPEND", job)
-    assert is_put_off(host.start())
+    assert is_requeued(host.start())
     job.substate = SUSPEND  # Its hosts resume one by one, so a task can arrive first.
     assert host.event("EXECJOB_LAUNCH", job).accepted
     assert host.event("EXECJOB_PRERESUME", job).accepted

@@ -8,6 +8,7 @@ from res_discovery.gpu_jobs import usage
 from res_discovery.gpu_jobs.tally import Tally
 from res_discovery.model.gpus import Reading
 from res_discovery.model.resources import USAGE_RESOURCES
+from res_discovery.system.files import save
 
 from ..job_double import RUNNING, SUSPEND, running_job
 from ..probes.gpu.test_gpu_sysfs import NODES, node
@@ -251,7 +252,7 @@ def test_the_gpus_can_come_from_a_cgroups_hook(host):
     assert used(unrecorded) == {}
 
 
-def test_a_hung_driver_is_waited_for_once_and_puts_no_job_off(host, period, monkeypatch):
+def test_a_hung_driver_is_waited_for_once_and_requeues_no_job(host, period, monkeypatch):
     period()
     monkeypatch.setattr(usage, "BRIEF_SECONDS", 0.5)
     host.driver.has(A100, A100, quirks=HUNG)
@@ -266,9 +267,18 @@ def test_a_hung_driver_is_waited_for_once_and_puts_no_job_off(host, period, monk
     assert host.driver.mode(0) == 3
 
 
-def test_a_fault_in_this_code_touches_no_job(host, monkeypatch):
-    monkeypatch.setattr(usage.Usage, "__init__", lambda *_: 1 / 0)
+def test_a_fault_in_this_code_at_a_jobs_begin_does_not_stop_it(host):
+    job = running_job("1.head", "root")
+    job.resources_used = None
+    done = host.event("EXECJOB_BEGIN", job)
+    assert done.accepted
+    assert "usage is not recorded" in done.log[-1]
+    assert host.event("EXECJOB_LAUNCH", job).accepted
+
+
+def test_nor_does_a_later_one_touch_the_job(host):
     job = host.start()
+    save(f"{host.folder}/{job.id}.usage", {})
     for event in ("EXECJOB_POSTSUSPEND", "EXECJOB_PRERESUME", "EXECJOB_END"):
         done = host.event(event, job)
         assert done.accepted

@@ -399,7 +399,7 @@ def test_where_no_fence_has_ever_worked_the_variable_is_advice(site):
 
 
 @pytest.mark.parametrize("select", ["1:ngpus=1:host=node1", "1:host=node2+1:ngpus=1:host=node1"])
-def test_subjobs_that_are_put_off_run_later_and_before_the_job_that_waits_for_them(site, select):
+def test_subjobs_that_are_requeued_run_later_and_before_the_job_that_waits_for_them(site, select):
     set_ngpus_by_hand(site)
     site.mom.driver.has(A100, A100, quirks=["init_error 9"])
     site.count_periods(site.mom, 1)

@@ -12,8 +12,9 @@ from ..probes.gpu import PROBE as gpu_probe
 from ..probes.gpu import pci
 from ..system.errors import NotNow
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Sequence
-from . import assignable, gpu_files, variables
+from . import assignable, gpu_files
 from .records import Record
+from .steps import variables
 
 _FAR = 1000
 

@@ -7,8 +7,8 @@ from ..config.schema import Settings
 from ..pbs import paths
 from ..system.errors import JobError, NotNow
 from ..system.hints import Any, Callable, Optional
-from .fence import Fence
 from .records import Record, Records, new_record
+from .steps.fence import Fence
 
 # How long the server may take to send the rest of a job, after the begin hook has run.
 ARRIVAL_SECONDS = 120
@@ -49,7 +49,7 @@ class Cleaner:
         return not (record.earlier_modes and self._restore(record))
 
     def _restore(self, record: Record) -> str:
-        from . import compute_mode
+        from .steps import compute_mode
 
         records, settings = self.records, self.settings
         return self._attempt(record.job, lambda: compute_mode.restore(record, records, settings))
@@ -91,7 +91,7 @@ class Cleaner:
         """The driver may have failed when the job was suspended, or when it was resumed."""
 
         def change() -> None:
-            from . import compute_mode
+            from .steps import compute_mode
 
             with self.records.job_locked(job, 0):
                 record = self.records.get(job)
@@ -131,6 +131,6 @@ def _has_wrong_mode(record: Record) -> bool:
 
 
 def _stop_mps(record: Record) -> None:
-    from . import mps
+    from .steps import mps
 
     mps.stop(record)

@@ -14,7 +14,7 @@ from ..model.resources import EPILOGUE_SECONDS
 from ..pbs import hook_files, paths
 from ..system import processes
 from ..system.text import printable, whole_number
-from . import as_user
+from . import owner
 
 USUAL_SECONDS = 30
 # PBS requeues a job that has a checkpoint if its epilogue ends with this status.
@@ -69,7 +69,7 @@ def _run_script(script: str, job: Any, seconds: int) -> int:
     home = pwd.getpwnam(str(job.euser)).pw_dir
     variables = dict(os.environ, PBS_JOBDIR=home)
     variables.pop("PBS_HOOK_CONFIG_FILE", None)
-    uid, gid = as_user.ids(str(job.euser), str(job.egroup))
+    uid, gid = owner.ids(str(job.euser), str(job.egroup))
     folder = home
     if str(job.sandbox).upper() == "PRIVATE":
         folder = str(job.jobdir)

@@ -1,9 +1,9 @@
 """The host's job hook. It hands each of PBS's events to the step that deals with it."""
 
 from ..system.hints import Any, List, Sequence
+from .begin import StartAndEnd
 from .job_run import JobRun
 from .records import new_record
-from .start_and_end import StartAndEnd
 from .suspension import Suspension
 from .tasks import Tasks
 
@@ -40,7 +40,7 @@ def _is_begun_again(pbs: Any, job: Any) -> bool:
 
 
 def _record_usage(pbs: Any, names: List[str]) -> None:
-    from .usage import Usage
+    from .steps.usage import Usage
 
     event, usage = pbs.event(), Usage(pbs, names)
     if event.type == pbs.EXECHOST_PERIODIC:

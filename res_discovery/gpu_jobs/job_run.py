@@ -68,7 +68,7 @@ class JobRun:
                 raise NotNow(f"job {other.job} has its GPUs")
 
     def set_mode(self, record: Record, seconds: float) -> None:
-        from . import compute_mode
+        from .steps import compute_mode
 
         settings = self.settings.with_value(Settings.timeout, seconds)
         compute_mode.apply(record.mode, record, self.records, settings)

@@ -10,7 +10,7 @@ from ..system.files import load, save
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from ..system.locks import Lock
 from .assignable import folder_of
-from .variables import Variables
+from .steps.variables import Variables
 
 FORMAT = 1
 LOCK_SECONDS = 2

@@ -7,10 +7,11 @@ from ..pbs import paths
 from ..system import processes
 from ..system.errors import JobError, NotNow
 from ..system.hints import Any, Callable, Optional
-from . import assignable, variables
-from .fence import Fence
+from . import assignable
 from .job_run import PRERUN, JobRun, asked
 from .records import LOCK_SECONDS, Record
+from .steps import variables
+from .steps.fence import Fence
 
 _DAMAGED_TEXT = (
     "PBS would damage an argument or a variable of this task, such as one that has a line break "
@@ -88,7 +89,7 @@ class Tasks(JobRun):
 
     def stand_down(self, job: Any) -> None:
         from . import gpu_duty
-        from .usage import Usage
+        from .steps.usage import Usage
 
         self.log(job.id, "its cgroup has a filter for GPUs already, so that gives them from now on")
         gpu_duty.leave_to_another_hook(self.cleaner.mom_priv, self.node, self.records.folder)
@@ -128,7 +129,7 @@ class Tasks(JobRun):
 
     def bind(self, record: Record, pid: int) -> None:
         if record.cpus:
-            from . import binding
+            from .steps import binding
 
             try:
                 binding.bind(pid, record.cpus)
@@ -148,7 +149,7 @@ class Tasks(JobRun):
             return False
 
     def give_mps(self, record: Record) -> None:
-        from . import mps
+        from .steps import mps
 
         if not record.mps_folder:
             record = mps.start(record, self.records, self.settings)

@@ -3,9 +3,9 @@
 import pytest
 
 from res_discovery.config import Config
-from res_discovery.gpu_jobs import compute_mode
 from res_discovery.gpu_jobs.cgroups_record import job_gpus
 from res_discovery.gpu_jobs.records import Record, Records
+from res_discovery.gpu_jobs.steps import compute_mode
 from res_discovery.system.errors import JobError, NotNow
 
 from ..standins.gpus import A100

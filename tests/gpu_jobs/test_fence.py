@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from res_discovery.gpu_jobs.fence import Fence
 from res_discovery.gpu_jobs.records import Record
+from res_discovery.gpu_jobs.steps.fence import Fence
 from res_discovery.system import control_groups, device_filter
 from res_discovery.system.errors import JobError
 

@@ -1,6 +1,6 @@
 import os
 
-from res_discovery.gpu_jobs.mps import remove_tree
+from res_discovery.gpu_jobs.steps.mps import remove_tree
 
 from ..support import write_tree
 

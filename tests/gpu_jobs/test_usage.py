@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from res_discovery.gpu_jobs import usage
+from res_discovery.gpu_jobs.steps import usage
 from res_discovery.gpu_jobs.tally import Tally
 from res_discovery.model.gpus import Reading
 from res_discovery.model.resources import USAGE_RESOURCES

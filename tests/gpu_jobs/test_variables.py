@@ -2,7 +2,7 @@
 
 import pytest
 
-from res_discovery.gpu_jobs import variables
+from res_discovery.gpu_jobs.steps import variables
 from res_discovery.model.gpus import Unit
 
 from ..job_double import JobPbs

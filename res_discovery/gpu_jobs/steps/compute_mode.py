@@ -3,13 +3,13 @@
 import time
 from typing import Any, Callable, Dict, List, Tuple
 
-from ..config.schema import Settings
-from ..model.resources import COMPUTE_MODES
-from ..probes.gpu import nvml as library
-from ..system.errors import JobError, NotNow, ProbeError
-from ..system.locks import ProbeLock
-from . import driver
-from .records import Record, Records
+from ...config.schema import Settings
+from ...model.resources import COMPUTE_MODES
+from ...probes.gpu import nvml as library
+from ...system.errors import JobError, NotNow, ProbeError
+from ...system.locks import ProbeLock
+from .. import driver
+from ..records import Record, Records
 
 _DEFAULT = COMPUTE_MODES["shared"]
 # NVML's errors that a later try would get too: a bad argument, not supported, and no permission.

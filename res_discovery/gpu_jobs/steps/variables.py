@@ -4,8 +4,8 @@ Inside a fence a program sees only the job's GPUs, and numbers them from 0. Thos
 on each of the job's hosts, which matters because MPICH gives every rank the first host's variables.
 """
 
-from ..model.gpus import Unit
-from ..system.hints import Dict, List, Optional, Sequence
+from ...model.gpus import Unit
+from ...system.hints import Dict, List, Optional, Sequence
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 # Without it, CUDA numbers mixed cards by their speed, and not as `nvidia-smi` does.

@@ -7,19 +7,19 @@ import contextlib
 import os
 import time
 
-from ..host.live import Host
-from ..model.gpus import Reading
-from ..pbs import paths
-from ..system import supervisor
-from ..system.errors import NotNow, ProbeError
-from ..system.files import load, save
-from ..system.hints import Any, Dict, List, Optional
-from ..system.locks import Lock, ProbeLock
-from . import driver
-from .cleaning import ARRIVAL_SECONDS
-from .job_run import SUSPENDED, JobRun
-from .records import LOCK_SECONDS
-from .tally import Tally
+from ...host.live import Host
+from ...model.gpus import Reading
+from ...pbs import paths
+from ...system import supervisor
+from ...system.errors import NotNow, ProbeError
+from ...system.files import load, save
+from ...system.hints import Any, Dict, List, Optional
+from ...system.locks import Lock, ProbeLock
+from .. import driver
+from ..cleaning import ARRIVAL_SECONDS
+from ..job_run import SUSPENDED, JobRun
+from ..records import LOCK_SECONDS
+from ..tally import Tally
 
 # For a reading while the MoM or a job waits. A helper's grace and its end keep this under 1 s.
 BRIEF_SECONDS = 0.5
@@ -51,7 +51,7 @@ class Usage(JobRun):
         record = self.records.get(job.id)
         if self.settings.gpu.assign:
             return record.gpus if record else []
-        from . import cgroups_record
+        from .. import cgroups_record
 
         home = paths.mom_home(self.pbs.pbs_conf)
         return cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), count)
@@ -138,7 +138,7 @@ class Usage(JobRun):
         return self.unpack(answer)
 
     def take(self, gpus: List[str]) -> Dict[str, Any]:
-        from ..probes.gpu import readings
+        from ...probes.gpu import readings
 
         try:
             return {

@@ -6,11 +6,11 @@ the reason, where binding does not apply.
 
 import os
 
-from ..host.live import Host
-from ..probes.measures import ONLINE_CPUS
-from ..system.hints import List, Optional
-from ..system.text import spans
-from .allocate import Offered
+from ...host.live import Host
+from ...probes.measures import ONLINE_CPUS
+from ...system.hints import List, Optional
+from ...system.text import spans
+from ..allocate import Offered
 
 
 class Unbound(Exception):

@@ -6,9 +6,10 @@ from ..pbs import exec_vnode, host_name, paths
 from ..system.errors import JobError, NotNow
 from ..system.hints import Any, Dict, List
 from ..system.text import printable
-from . import allocate, assignable, gpu_files, limits, refusals, variables
+from . import allocate, assignable, gpu_files, limits, refusals
 from .job_run import JobRun, asked
 from .records import LOCK_SECONDS, CannotRecord, Record, new_record
+from .steps import variables
 
 # Slows PBS's tries where the host cannot stop offering what the job has asked for.
 PAUSE_SECONDS = 0.25
@@ -132,7 +133,7 @@ class StartAndEnd(JobRun):
         return counts
 
     def with_cpus(self, record: Record, offered: List[allocate.Offered]) -> Record:
-        from . import binding
+        from .steps import binding
 
         job = self.event.job
         ncpus = exec_vnode.counts(exec_vnode.terms_here(*self.where(job)), ["ncpus"]).get(
@@ -176,7 +177,7 @@ class StartAndEnd(JobRun):
 
     def refuse_now(self, job: Any, error: JobError) -> None:
         """Where no launch would stop the job. Its error file is the one way to reach the owner."""
-        from . import as_user
+        from . import owner
 
         message = self.explain(job, error)
         joined = str(job.Join_Path) == "oe"
@@ -184,7 +185,7 @@ class StartAndEnd(JobRun):
         script = '[ -d "$1" ] && set -- "$1/$2"; cat >> "$1"'
         argv = ["/bin/sh", "-c", script, "sh", path, job.id + (".OU" if joined else ".ER")]
         try:
-            as_user.run(str(job.euser), str(job.egroup), argv, {}, message + "\n", 5)
+            owner.run(str(job.euser), str(job.egroup), argv, {}, message + "\n", 5)
         except JobError:  # It must not vanish with no reason, and another host may take it.
             self.put_off(job, error)
         job.delete()

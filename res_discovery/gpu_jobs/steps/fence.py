@@ -6,12 +6,12 @@ site's limits stay as they are. Whoever makes or removes one holds the job's loc
 
 import os
 
-from ..system import control_groups, processes
-from ..system.errors import JobError
-from ..system.files import is_trusted, load, save
-from ..system.hints import Callable, Dict, Iterable, List
-from . import gpu_files
-from .records import Record
+from ...system import control_groups, processes
+from ...system.errors import JobError
+from ...system.files import is_trusted, load, save
+from ...system.hints import Callable, Dict, Iterable, List
+from .. import gpu_files
+from ..records import Record
 
 _PREFIX = "res_discovery."
 _SWEEPS = 10
@@ -51,7 +51,7 @@ class Fence:
         denied = gpu_files.of_all_gpus()
         if not denied:
             return False
-        from ..system import device_filter
+        from ...system import device_filter
 
         present = control_groups.of_process(pid)
         theirs = self._made_for_the_job(present)

@@ -177,7 +177,7 @@ class StartAndEnd(JobRun):
 
     def refuse_now(self, job: Any, error: JobError) -> None:
         """Where no launch would stop the job. Its error file is the one way to reach the owner."""
-        from . import owner
+        from .owner import find_owner
 
         message = self.explain(job, error)
         joined = str(job.Join_Path) == "oe"
@@ -185,7 +185,7 @@ class StartAndEnd(JobRun):
         script = '[ -d "$1" ] && set -- "$1/$2"; cat >> "$1"'
         argv = ["/bin/sh", "-c", script, "sh", path, job.id + (".OU" if joined else ".ER")]
         try:
-            owner.run(str(job.euser), str(job.egroup), argv, {}, message + "\n", 5)
+            find_owner(str(job.euser), str(job.egroup)).run(argv, 5, message + "\n")
         except JobError:  # It must not vanish with no reason, and another host may take it.
             self.put_off(job, error)
         job.delete()

@@ -1,38 +1,40 @@
-"""Runs the site's `mom_priv/epilogue`, which PBS no longer does once any hook has that event.
+"""Runs the site's `mom_priv/epilogue`, which PBS stops doing once any hook has that event.
 
 It gets what PBS would give it: ten arguments, the job's output files, and `$prologalarm` seconds.
 """
 
 import os
 import pwd
-import signal
 import stat
-import subprocess
-from typing import Any, List
+import time
 
 from ..model.resources import EPILOGUE_SECONDS
 from ..pbs import hook_files, paths
-from ..system import processes
+from ..system import processes, programs
+from ..system.hints import Any, List
 from ..system.text import printable, whole_number
-from . import owner
+from .owner import find_owner
 
 USUAL_SECONDS = 30
 # PBS requeues a job that has a checkpoint if its epilogue ends with this status.
 _REQUEUE = 2
-_APPENDING = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK
 
 
 def run(pbs: Any) -> None:
-    job, mom_priv = pbs.event().job, paths.mom_priv(pbs.pbs_conf)
+    """Run the script for the event's job, if PBS would have run it but for our hook."""
+    from subprocess import SubprocessError
+
+    job = pbs.event().job
+    mom_priv = paths.mom_priv(pbs.pbs_conf)
     script = paths.epilogue(mom_priv)
     if not job.in_ms_mom() or not os.path.exists(script):
         return
     if hook_files.others_with("execjob_epilogue", mom_priv):
         return  # PBS would not run it without our hook either, and that other hook may.
     try:
-        _require_roots_alone(script)
-        status = _run_script(script, job, _seconds(mom_priv))
-    except (OSError, subprocess.SubprocessError) as error:
+        _require_safe_program(script)
+        status = _run_script(script, job, _time_limit(mom_priv))
+    except (OSError, SubprocessError) as error:
         _log(pbs, f"the epilogue failed: {error}")
         return
     if status:
@@ -45,14 +47,16 @@ def _log(pbs: Any, line: str) -> None:
     pbs.logmsg(pbs.LOG_WARNING, printable(f"res_discovery_gpu: {pbs.event().job.id}: {line}"))
 
 
-def _require_roots_alone(script: str) -> None:
+def _require_safe_program(script: str) -> None:
     status = os.stat(script)
     is_a_program = stat.S_ISREG(status.st_mode) and status.st_mode & 0o500 == 0o500
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022 or not is_a_program:
+    others_can_change_it = status.st_uid != os.geteuid() or status.st_mode & 0o022
+    if others_can_change_it or not is_a_program:
         raise PermissionError(f"{script} must be a program that only root can change")
 
 
-def _seconds(mom_priv: str) -> int:
+def _time_limit(mom_priv: str) -> int:
+    """Return the MoM's `$prologalarm`, but no more than the hook's own alarm leaves room for."""
     seconds = USUAL_SECONDS
     try:
         with open(mom_priv + "/config", encoding="utf-8", errors="replace") as config:
@@ -66,35 +70,39 @@ def _seconds(mom_priv: str) -> int:
 
 
 def _run_script(script: str, job: Any, seconds: int) -> int:
+    """Run the script as root, and return its exit status. What it leaves running is killed."""
+    from subprocess import DEVNULL
+
     home = pwd.getpwnam(str(job.euser)).pw_dir
     variables = dict(os.environ, PBS_JOBDIR=home)
     variables.pop("PBS_HOOK_CONFIG_FILE", None)
-    uid, gid = owner.ids(str(job.euser), str(job.egroup))
+    owner = find_owner(str(job.euser), str(job.egroup))
     folder = home
     if str(job.sandbox).upper() == "PRIVATE":
         folder = str(job.jobdir)
-    outputs = _output_paths(job)
+    output_paths = _output_paths(job)
 
     def prepare_child() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # It would inherit those that PBS blocks.
-        _redirect_as_owner(outputs, str(job.euser), uid, gid)
+        # The owner chooses those paths, so root must not open them. Under PBS too, the script
+        # runs even if they cannot be opened.
+        owner.redirect_output(output_paths)
         try:
             os.chdir(folder)
         except OSError:
             os.chdir("/")
 
-    process = subprocess.Popen(
-        [os.fsencode(script), *_arguments(job)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+    process = programs.start(
+        [script, *_arguments(job)],
+        prepare_child,
+        stdin=DEVNULL,
+        stdout=DEVNULL,
+        stderr=DEVNULL,
         env=variables,
         start_new_session=True,
-        preexec_fn=prepare_child,
     )
     try:
-        return process.wait(seconds)
-    except subprocess.TimeoutExpired:
+        return programs.wait(process, time.monotonic() + seconds).status
+    except TimeoutError:
         raise TimeoutError(f"it did not finish in {seconds} s") from None
     finally:
         processes.kill(-process.pid)
@@ -104,46 +112,28 @@ def _output_paths(job: Any) -> List[bytes]:
     """Return where the script's output and its errors go."""
     if job.interactive:
         return []
-    output, errors = str(job.stdout_file()).encode(), str(job.stderr_file()).encode()
+    output = str(job.stdout_file()).encode()
+    errors = str(job.stderr_file()).encode()
     joined = {"oe": [output, output], "eo": [errors, errors]}
     return joined.get(str(job.Join_Path), [output, errors])
 
 
-def _redirect_as_owner(paths: List[bytes], user: str, uid: int, gid: int) -> None:
-    """The owner chooses those paths, so root must not open them."""
-    own_uid, own_gid, own_groups = os.geteuid(), os.getegid(), os.getgroups()
-    is_another_user = uid != own_uid
-    if is_another_user:
-        os.initgroups(user, gid)
-        os.setegid(gid)
-        os.seteuid(uid)
-    for descriptor, path in enumerate(paths, start=1):
-        try:
-            os.dup2(os.open(path, _APPENDING), descriptor)
-        except OSError:  # The script runs all the same, as it does under PBS.
-            continue
-    if is_another_user:
-        os.seteuid(own_uid)
-        os.setegid(own_gid)
-        os.setgroups(own_groups)
-
-
-def _arguments(job: Any) -> List[bytes]:
-    texts = [
+def _arguments(job: Any) -> List[str]:
+    values = [
         job.id,
         job.euser,
         job.egroup,
         job.Job_Name,
         job.session_id or 0,
-        _listed(job.Resource_List),
-        _listed(job.resources_used),
+        _resources_as_text(job.Resource_List),
+        _resources_as_text(job.resources_used),
         job.queue,
         job.Account_Name or "null",
         job.Exit_status,
     ]
-    return [str(text).encode() for text in texts]
+    return [str(value) for value in values]
 
 
-def _listed(resources: Any) -> str:
+def _resources_as_text(resources: Any) -> str:
     names = [name for name in resources.keys() if resources[name] is not None]  # noqa: SIM118
     return ",".join(f"{name}={resources[name]}" for name in names)

@@ -5,8 +5,6 @@ import os
 from .hints import List, NamedTuple, Optional
 
 SIGKILL = 9
-# The PATH of a program that runs as a user. Debian puts the MPS server in /usr/sbin.
-SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
 
 class Process(NamedTuple):
@@ -16,10 +14,11 @@ class Process(NamedTuple):
 
 
 def describe(pid: int) -> Optional[Process]:
+    """Return the process, or None if it has gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
-        return Process(pid, int(fields[1]), int(fields[19]))
+        return Process(pid, parent=int(fields[1]), started=int(fields[19]))
     except (OSError, IndexError):
         return None
 
@@ -30,7 +29,7 @@ def running() -> List[Process]:
 
 
 def kill(pid: int) -> None:
-    """Kills a process, or a group if `pid` is negative. One that has gone already is no error."""
+    """Kill a process, or a group if `pid` is negative. One that has gone already is no error."""
     try:
         os.kill(pid, SIGKILL)
     except ProcessLookupError:
@@ -38,7 +37,7 @@ def kill(pid: int) -> None:
 
 
 def become_user(name: str, uid: int, gid: int) -> None:
-    """Makes this process that user's for good. It is for a child that is about to run a program."""
+    """Make this process that user's for good. It is for a child that is about to run a program."""
     if uid != os.geteuid():
         os.initgroups(name, gid)
         os.setgid(gid)

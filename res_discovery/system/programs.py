@@ -1,17 +1,24 @@
-"""Runs a program from inside a helper process, with no shell, bounded output, and a deadline."""
+"""Runs a program, with no shell, bounded output, and a deadline.
+
+`subprocess` is slow to import, so that waits until a program is really run.
+"""
 
 import os
 import select
 import time
-from subprocess import PIPE, Popen
 
 from .errors import ProbeError, ProbeTimeout
 from .files import is_trusted
-from .hints import Any, Dict, NamedTuple, Sequence
-from .processes import SYSTEM_PATH, become_user
+from .hints import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+from .processes import become_user
 from .text import system_path
 
+if TYPE_CHECKING:
+    from subprocess import Popen
+
 OUTPUT_LIMIT = 4 * 2**20
+# The PATH of a program that runs as a user. Debian puts the MPS server in /usr/sbin.
+SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -21,45 +28,74 @@ class Output(NamedTuple):
     errors: str
 
 
-def program_folders(search_path: Sequence[str]) -> Sequence[str]:
-    """Lists PATH before `search_path`, so that a dead mount in the latter delays less."""
-    path = os.environ.get("PATH", "").split(":")
-    return [folder for folder in path if folder.startswith("/")] + list(search_path)
+class TooMuchOutput(Exception):
+    """A program has printed more than OUTPUT_LIMIT."""
 
 
-def require_trusted(path: str) -> None:
-    if os.geteuid() == 0 and not is_trusted(os.fsdecode(system_path(path))):
-        raise ProbeError(f"{path} is not used, because users other than root can change it")
+def start(
+    argv: Sequence[str], prepare_child: Optional[Callable[[], None]] = None, **options: Any
+) -> "Popen[bytes]":
+    """Start the program, with Popen's `options`. `prepare_child` runs first in its process."""
+    import signal
+    import subprocess
+
+    if prepare_child is not None:
+
+        def prepare() -> None:
+            signal.pthread_sigmask(
+                signal.SIG_SETMASK, []
+            )  # It would inherit those that PBS blocks.
+            prepare_child()
+
+        options["preexec_fn"] = prepare
+    return subprocess.Popen([system_path(word) for word in argv], **options)
 
 
-def _adopt_orphans() -> None:
-    """Whatever the program leaves running becomes our child, so the helper can end it."""
+def wait(process: "Popen[bytes]", deadline: float) -> Output:
+    """Return how the program has ended, with what it wrote to pipes. Its daemons live on.
+
+    Kill it and raise TimeoutError at `deadline`, on the monotonic clock, or raise TooMuchOutput.
+    """
+    import subprocess
+
+    text, errors = bytearray(), bytearray()
+    pipes = {}
+    for stream, received in ((process.stdout, text), (process.stderr, errors)):
+        if stream:
+            pipes[stream.fileno()] = received
     try:
-        import ctypes
-    except ImportError:
-        return
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _read_until_exit(process, pipes, deadline)
+        status = process.wait(max(deadline - time.monotonic(), 0))
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
+    finally:
+        process.kill()
+    return Output(status, text.decode("utf-8", "replace"), errors.decode("utf-8", "replace"))
 
 
-def _options_for_user(user: str) -> Dict[str, Any]:
-    """Returns Popen's options for running as that user, who must not be root."""
-    import pwd
-
-    try:
-        account = pwd.getpwnam(user) if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
-    except KeyError:
-        raise ProbeError(f"this host does not know user {user}") from None
-    if account.pw_uid == 0 or account.pw_gid == 0:
-        raise ProbeError(f"user {user} has root's id or group, so nothing is run")
-    variables = {"PATH": SYSTEM_PATH, "LC_ALL": "C", "HOME": account.pw_dir}
-    return {
-        "env": dict(variables, USER=account.pw_name),
-        "cwd": "/",
-        "preexec_fn": lambda: become_user(user, account.pw_uid, account.pw_gid),
-    }
+def _read_until_exit(process: "Popen[bytes]", pipes: Dict[int, bytearray], deadline: float) -> None:
+    """Fill each pipe's buffer. The exit ends that, since a daemon may hold the pipes open."""
+    while pipes:
+        has_exited = process.poll() is not None
+        patience = 0 if has_exited else 0.05
+        ready, _, _ = select.select(list(pipes), [], [], patience)
+        if has_exited and not ready:
+            return
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        for pipe in ready:
+            chunk = os.read(pipe, 65536)
+            pipes[pipe] += chunk
+            if len(pipes[pipe]) > OUTPUT_LIMIT:
+                raise TooMuchOutput
+            if not chunk:
+                del pipes[pipe]
 
 
 def run(argv: Sequence[str], deadline: float, user: str = "") -> Output:
+    """Run a probe's program from its helper process, as `user` if given. Raises ProbeError."""
+    from subprocess import PIPE
+
     if user:
         options = _options_for_user(user)
     else:
@@ -68,30 +104,55 @@ def run(argv: Sequence[str], deadline: float, user: str = "") -> Output:
         options = {"env": dict(os.environ, LC_ALL="C"), "close_fds": False}
     _adopt_orphans()
     try:
-        process = Popen(list(map(system_path, argv)), stdout=PIPE, stderr=PIPE, **options)
+        process = start(argv, stdout=PIPE, stderr=PIPE, **options)
     except OSError as error:
         raise ProbeError(f"cannot run {argv[0]}: {error.strerror}") from None
-    streams = [stream.fileno() for stream in (process.stdout, process.stderr) if stream]
-    received: Dict[int, bytearray] = {stream: bytearray() for stream in streams}
     try:
-        while True:
-            # Its exit counts, not the end of its output, which a daemon may hold open.
-            status = process.poll()
-            patience = 0 if status is not None else 0.05 if streams else 0.001
-            ready = select.select(streams, [], [], patience)[0]
-            if status is not None and not ready:
-                return Output(
-                    status, *(data.decode("utf-8", "replace") for data in received.values())
-                )
-            if time.monotonic() > deadline:
-                raise ProbeTimeout(f"{argv[0]} did not finish in time")
-            for stream in ready:
-                chunk = os.read(stream, 65536)
-                received[stream] += chunk
-                if len(received[stream]) > OUTPUT_LIMIT:
-                    limit = f"{OUTPUT_LIMIT >> 20} MiB"
-                    raise ProbeError(f"{argv[0]} printed past the limit of {limit}")
-                if not chunk:
-                    streams.remove(stream)
-    finally:
-        process.kill()
+        return wait(process, deadline)
+    except TimeoutError:
+        raise ProbeTimeout(f"{argv[0]} did not finish in time") from None
+    except TooMuchOutput:
+        raise ProbeError(f"{argv[0]} printed past the limit of {OUTPUT_LIMIT >> 20} MiB") from None
+
+
+def _options_for_user(user: str) -> Dict[str, Any]:
+    """Return the options of `start` for running as that user, who must not be root."""
+    import pwd
+
+    try:
+        account = pwd.getpwnam(user) if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+    except KeyError:
+        raise ProbeError(f"this host does not know user {user}") from None
+    if account.pw_uid == 0 or account.pw_gid == 0:
+        raise ProbeError(f"user {user} has root's id or group, so nothing is run")
+    return {
+        "env": {
+            "PATH": SYSTEM_PATH,
+            "LC_ALL": "C",
+            "HOME": account.pw_dir,
+            "USER": account.pw_name,
+        },
+        "cwd": "/",
+        "prepare_child": lambda: become_user(user, account.pw_uid, account.pw_gid),
+    }
+
+
+def _adopt_orphans() -> None:
+    """Make whatever the program leaves running our child, so that the helper can end it."""
+    try:
+        import ctypes
+    except ImportError:
+        return
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def program_folders(search_path: Sequence[str]) -> List[str]:
+    """List PATH before `search_path`, so that a dead mount in the latter delays less."""
+    path = os.environ.get("PATH", "").split(":")
+    return [folder for folder in path if folder.startswith("/")] + list(search_path)
+
+
+def require_trusted(path: str) -> None:
+    """Raise ProbeError if we are root, and another user could change this program or library."""
+    if os.geteuid() == 0 and not is_trusted(os.fsdecode(system_path(path))):
+        raise ProbeError(f"{path} is not used, because users other than root can change it")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from res_discovery.gpu_jobs import owner
+from res_discovery.gpu_jobs.owner import find_owner
 from res_discovery.gpu_jobs.steps import mps
 from res_discovery.system.errors import JobError
 
@@ -175,7 +175,7 @@ def test_a_program_has_nothing_of_roots(public, monkeypatch):
     groups = os.getgroups()
     os.setgroups([0])
     try:
-        owner.run("nobody", "-default-", ["/bin/sh", "-c", script], {}, "", 10)
+        find_owner("nobody", "-default-").run(["/bin/sh", "-c", script], 10)
     finally:
         os.setgroups(groups)
     uid, gid = str(NOBODY.pw_uid), str(NOBODY.pw_gid)
@@ -193,7 +193,7 @@ def test_a_program_has_nothing_of_roots(public, monkeypatch):
 )
 def test_a_program_that_cannot_run(user, argv, cause):
     with pytest.raises(JobError, match=cause):
-        owner.run(user, "-default-", argv, {}, "", 0.2)
+        find_owner(user, "-default-").run(argv, 0.2)
 
 
 def test_an_mps_job_keeps_its_gpus_and_its_daemon_finds_a_server_in_sbin(host):
@@ -231,6 +231,6 @@ def test_an_mps_folder_that_is_no_longer_roots_is_not_removed(host):
 def test_a_program_gets_a_session_of_its_own(public):
     """The MoM kills the hook's process group, and an MPS daemon must outlive that."""
     script = f'cut -d" " -f1,6 /proc/$$/stat > {public}/home/ids'
-    owner.run(OWNER.pw_name, "-default-", ["/bin/sh", "-c", script], {}, "", 60)
+    find_owner(OWNER.pw_name, "-default-").run(["/bin/sh", "-c", script], 60)
     pid, session = (public / "home/ids").read_text().split()
     assert pid == session

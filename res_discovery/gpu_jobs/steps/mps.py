@@ -12,7 +12,7 @@ from ...host.live import Host
 from ...probes.search_path import find_program
 from ...system import processes
 from ...system.errors import JobError
-from .. import owner
+from ..owner import find_owner
 from ..records import Record, Records
 
 _AS_A_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -81,7 +81,7 @@ def _control(record: Record, *options: str, command: str = "", seconds: float) -
     variables = {**client_variables(record), "CUDA_VISIBLE_DEVICES": ",".join(record.gpus)}
     variables[_MARK] = record.mps_folder
     argv = [record.mps_program, *options]
-    owner.run(record.user, record.group, argv, variables, command, seconds)
+    find_owner(record.user, record.group).run(argv, seconds, command, variables)
 
 
 def start(record: Record, records: Records, settings: Settings) -> Record:
@@ -99,7 +99,7 @@ def start(record: Record, records: Records, settings: Settings) -> Record:
     _make_link(record)
     for private in client_variables(record).values():
         os.mkdir(private, 0o700)
-        os.chown(private, *owner.ids(record.user, record.group))
+        os.chown(private, *find_owner(record.user, record.group)[1:])
     _control(record, "-d", seconds=settings.timeout)
     records.change(record.job, mps_is_running=True)
     return record
@@ -127,7 +127,7 @@ def stop(record: Record) -> None:
 
 def _daemons(record: Record) -> List[int]:
     mark = f"{_MARK}={record.mps_folder}".encode()
-    uid, found = owner.ids(record.user, record.group)[0], []
+    uid, found = find_owner(record.user, record.group).uid, []
     for process in processes.running():
         path = f"/proc/{process.pid}/environ"
         with contextlib.suppress(OSError):

@@ -13,8 +13,9 @@ DEBUG2_EVENTS = 0x100
 
 event = pbs.event()
 # The bundle has set these: mom_priv, and what `install` knew.
-private, site = globals()["PRIVATE"], globals().get("SITE") or {}
-records = f"{private}/res_discovery/jobs/{pbs.get_local_nodename()}"
+mom_priv = globals()["PRIVATE"]
+site = globals().get("SITE") or {}
+records = f"{mom_priv}/res_discovery/jobs/{pbs.get_local_nodename()}"
 
 
 def wants_a_mode_or_mps() -> bool:
@@ -22,36 +23,54 @@ def wants_a_mode_or_mps() -> bool:
 
 
 def has_gpus() -> bool:
-    terms = str(event.job.exec_vnode).lower().replace(")", ":").replace("+", ":").split(":")
+    """Say whether the job has GPUs on any of its hosts."""
     counters = ["ngpus", *site.get("pools", ())]
-    return any(k in counters and n.strip("0") for k, _, n in (t.partition("=") for t in terms))
+    terms = str(event.job.exec_vnode).lower().replace(")", ":").replace("+", ":").split(":")
+    for term in terms:
+        name, _, amount = term.partition("=")
+        if name in counters and amount.strip("0"):
+            return True
+    return False
 
 
 def wants_gpus() -> bool:
-    return (bool(site.get("assigns_gpus")) and has_gpus()) or wants_a_mode_or_mps()
+    """Say whether the job must not start without this hook."""
+    if site.get("assigns_gpus") and has_gpus():
+        return True
+    return wants_a_mode_or_mps()
 
 
 def substate() -> int:
-    """At a launch. OpenPBS 20 does not tell it, but only a job that has run has a session."""
-    return int(event.job.substate or (RUNNING if event.job.session_id else PRERUN))
+    """Return it at a launch. OpenPBS 20 gives none, but only a job that has run has a session."""
+    if event.job.substate:
+        return int(event.job.substate)
+    return RUNNING if event.job.session_id else PRERUN
 
 
 def has_work() -> bool:
-    records_usage = bool(site.get("usage")) and event.type != pbs.EXECJOB_LAUNCH
-    suffixes = (".job", ".usage") if records_usage else (".job",)
-    if event.type in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):
-        return os.path.isdir(records) and any(n.endswith(suffixes) for n in os.listdir(records))
-    if event.type == pbs.PERIODIC:
+    """Say whether this event is worth loading the package."""
+    if event.type == pbs.PERIODIC:  # It is the server that runs us.
         return False
     if event.type == pbs.EXECJOB_BEGIN:
-        # PBS begins a job again after a checkpoint, even a failed one. A refusal would end it.
-        is_old = event.job.is_checkpointed() or event.job.substate == RUNNING
-        is_ours = (
-            site.get("assigns_gpus") or wants_a_mode_or_mps() or (records_usage and has_gpus())
-        )
-        return bool(is_ours and not is_old)
-    has_a_record = any(os.path.exists(f"{records}/{event.job.id}{each}") for each in suffixes)
-    return has_a_record or (event.type in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ABORT) and wants_gpus())
+        return has_work_at_begin()
+    suffixes = [".job"]
+    if site.get("usage") and event.type != pbs.EXECJOB_LAUNCH:
+        suffixes.append(".usage")
+    if event.type in (pbs.EXECHOST_STARTUP, pbs.EXECHOST_PERIODIC):
+        names = os.listdir(records) if os.path.isdir(records) else []
+        return any(name.endswith(tuple(suffixes)) for name in names)
+    if any(os.path.exists(f"{records}/{event.job.id}{suffix}") for suffix in suffixes):
+        return True
+    return event.type in (pbs.EXECJOB_LAUNCH, pbs.EXECJOB_ABORT) and wants_gpus()
+
+
+def has_work_at_begin() -> bool:
+    # PBS begins a job again after a checkpoint, even a failed one. A refusal would end it.
+    if event.job.is_checkpointed() or event.job.substate == RUNNING:
+        return False
+    if site.get("assigns_gpus") or wants_a_mode_or_mps():
+        return True
+    return bool(site.get("usage")) and has_gpus()
 
 
 def is_first_task() -> bool:
@@ -59,7 +78,7 @@ def is_first_task() -> bool:
 
 
 def stop_the_job(reason: str) -> None:
-    """After a fault of ours. The package may not even load, so this does without it."""
+    """Requeue the job after a fault of ours. The package may not load, so this does without it."""
     if event.type == pbs.EXECJOB_BEGIN and event.job.in_ms_mom():
         event.job.run_count = max(int(event.job.run_count or 1) - 1, 0)
     elif event.type == pbs.EXECJOB_LAUNCH and is_first_task():
@@ -68,7 +87,7 @@ def stop_the_job(reason: str) -> None:
 
 
 def keep_the_task_out_of_the_log() -> None:
-    """Any user can read the MoM's log. It is this process that would write there, as it ends."""
+    """Stop this process from writing it to the MoM's log as it ends. Any user can read that."""
     try:
         import ctypes
 
@@ -95,7 +114,7 @@ def act() -> None:
     if event.type == pbs.EXECJOB_LAUNCH and hasattr(event, "progname"):
         from res_discovery.gpu_jobs import task_text
 
-        is_bypassed = task_text.needs_a_bypass(event, private, is_first_task())
+        is_bypassed = task_text.needs_a_bypass(event, mom_priv, is_first_task())
     if has_work():
         from res_discovery.gpu_jobs import events
 
@@ -116,10 +135,10 @@ except Exception as fault:
     if event.type in starts and wants_gpus():
         stop_the_job(f"res_discovery_gpu: {fault!a}")
 finally:
-    if event.type == pbs.EXECJOB_EPILOGUE and os.path.exists(f"{private}/epilogue"):
+    if event.type == pbs.EXECJOB_EPILOGUE and os.path.exists(f"{mom_priv}/epilogue"):
         run_the_sites_epilogue()
     if event.type == pbs.EXECJOB_LAUNCH:
         keep_the_task_out_of_the_log()
-if sys.version_info[:2] != (3, 6):
+if sys.version_info[:2] != (3, 6):  # That has no `freeze`.
     gc.freeze()
 event.accept()

@@ -7,21 +7,32 @@ A pool is a counter beside `ngpus`, for the cards or slices that meet its condit
 
 import os
 
-from ..model.gpus import Gpu
+from ..model.gpus import FoundGpu
 from ..model.report import OK, PARTIAL, Report
 from ..model.resources import NGPUS
+from ..model.values import Value
 from ..probes import Finding, Host, Settings, measures
 from ..probes.gpu import expected_cards
 from ..system.errors import ProbeError
-from ..system.hints import Dict, List, Tuple
+from ..system.hints import Dict, List, NamedTuple, Optional, Tuple
 from .resolve import resolve_report
 
 # A job in a pool asks for these too, so they stay even where no GPU is left for `ngpus`.
 _OF_THE_HOST = ("gpu_driver", "cuda_version", "nvlink_domain")
+# In a card's `counted_in`, for a part that no job gets.
+_UNCOUNTED = ""
+
+
+class _Verdict(NamedTuple):
+    counter: str
+    problem: Optional[str] = None  # Why it is uncounted.
 
 
 def measure_for_pools(host: Host, settings: Settings) -> Finding:
-    inputs = [name for pool in settings.gpu.pools.values() for name in pool.inputs]
+    """Measure what the pools' conditions read beside resources, such as the host's memory."""
+    inputs: List[str] = []
+    for pool in settings.gpu.pools.values():
+        inputs += pool.inputs
     return Finding(measures=measures.take(host, inputs))
 
 
@@ -32,51 +43,69 @@ def with_pools(report: Report, settings: Settings) -> Report:
     from ..probes.gpu import naming
 
     outcome = report.probes["gpu"]
-    devices, problems = [], []
-    in_no_pool: List[Gpu] = []
-    verdicts: Dict[str, Tuple[str, str]] = {}  # A host has few kinds of GPU, and many of each.
-    for card in outcome.devices:
-        counters = []
-        for part in card.gpu.parts() if card.usable else ():
-            values = naming.resources([part])
-            if str(values) not in verdicts:
-                alone = report.with_outcome("gpu", outcome._replace(values=values))
-                verdicts[str(values)] = _counter(with_counts(alone, settings), settings)
-            counter, problem = verdicts[str(values)]
-            counters.append(counter)
-            if problem:
-                what = " ".join(["the GPU at", part.address, *filter(None, part.profiles)])
-                problems.append(f"{what} {problem}, so no job gets it")
+    cards, problems = _sort_into_pools(report, settings)
+    in_no_pool = []
+    for card in cards:
+        for part, counter in zip(card.gpu.parts(), card.counted_in or ()):
             if counter == NGPUS:
                 in_no_pool.append(part)
-        devices.append(card._replace(counted_in=counters))
 
     values = {name: outcome.values[name] for name in _OF_THE_HOST}
     values.update(naming.resources(in_no_pool))
     values["gpu_count"] = outcome.values["gpu_count"]
-    report = report.with_outcome("gpu", outcome._replace(values=values, devices=devices))
-    status, detail = PARTIAL if problems else OK, "; ".join(dict.fromkeys(problems))
-    own = report.probes["pools"]._replace(status=status, detail=detail)
-    return report.with_outcome("pools", own)
+    report = report.with_outcome("gpu", outcome._replace(values=values, devices=cards))
+
+    status = PARTIAL if problems else OK
+    detail = "; ".join(dict.fromkeys(problems))
+    return report.with_outcome(
+        "pools", report.probes["pools"]._replace(status=status, detail=detail)
+    )
 
 
-def _counter(alone: Report, settings: Settings) -> Tuple[str, str]:
-    """Return the counter of the only GPU in that report, or else the reason why it has none."""
-    resolution = resolve_report(alone, settings)
-    met, unsure = [], []
+def _sort_into_pools(report: Report, settings: Settings) -> Tuple[List[FoundGpu], List[str]]:
+    """Return the cards with their `counted_in`, and a line for each part that no job gets."""
+    from ..probes.gpu import naming
+
+    cards = []
+    problems = []
+    verdicts: Dict[str, _Verdict] = {}  # A host has few kinds of GPU, and many of each.
+    for card in report.probes["gpu"].devices:
+        parts = card.gpu.parts() if card.usable else []
+        counters = []
+        for part in parts:
+            values = naming.resources([part])
+            kind = str(values)
+            if kind not in verdicts:
+                verdicts[kind] = _judge_alone(values, report, settings)
+            counter, problem = verdicts[kind]
+            counters.append(counter)
+            if problem:
+                place = " ".join([part.address, *filter(None, part.profiles)])
+                problems.append(f"the GPU at {place} {problem}, so no job gets it")
+        cards.append(card._replace(counted_in=counters))
+    return cards, problems
+
+
+def _judge_alone(gpu_values: Dict[str, Value], report: Report, settings: Settings) -> _Verdict:
+    """Find the counter of a GPU with these values, as if it were the host's only one."""
+    alone = report.with_outcome("gpu", report.probes["gpu"]._replace(values=gpu_values))
+    resolution = resolve_report(with_counts(alone, settings), settings)
+    met = []
+    unsure = []
     for name, pool in settings.gpu.pools.items():
-        verdict = pool.apply(resolution.inputs_of(pool))
-        if not verdict.is_sure:
+        result = pool.apply(resolution.inputs_of(pool))
+        if not result.is_sure:
             unsure.append(name)
-        elif verdict.value:
+        elif result.value:
             met.append(name)
     if unsure:
-        return "", f"may be in {' or '.join(unsure)}, but a value for that is not known"
+        pools = " or ".join(unsure)
+        return _Verdict(_UNCOUNTED, f"may be in {pools}, but a value for that is not known")
     if len(met) > 1:
-        return "", f"is in both {met[0]} and {met[1]}"
+        return _Verdict(_UNCOUNTED, f"is in both {met[0]} and {met[1]}")
     if met:
-        return met[0], ""
-    return NGPUS, ""
+        return _Verdict(met[0])
+    return _Verdict(NGPUS)
 
 
 def with_counts(report: Report, settings: Settings) -> Report:
@@ -95,7 +124,7 @@ def with_counts(report: Report, settings: Settings) -> Report:
 
 
 def try_a_fence(host: Host, settings: Settings) -> Finding:
-    """A fence keeps a job from the GPUs of others. Fail on a GPU host where none would work."""
+    """Fail on a GPU host where no fence, which keeps a job from others' GPUs, would work."""
     if expected_cards.has_cards(host, settings) and host.ask("fence", _can_fence):
         return Finding(measures={"works": True})
     return Finding()

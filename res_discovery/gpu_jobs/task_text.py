@@ -6,7 +6,8 @@ whatever is not UTF-8, cuts an argument at a line break, and strips its spaces a
 
 from ..system.hints import Any, List, Optional
 
-_VARIABLES_START, _VARIABLES_END = b'pbs.event().env="""', b'"""\n'
+_VARIABLES_START = b'pbs.event().env="""'
+_VARIABLES_END = b'"""\n'
 
 
 def needs_a_bypass(event: Any, mom_priv: str, is_first_task: bool) -> bool:
@@ -34,8 +35,8 @@ def is_whole(written: Optional[bytes], program: str, arguments: List[str]) -> bo
     lines = [f"pbs.event().progname={program}\n"]
     for number, argument in enumerate(arguments):
         lines.append(f"pbs.event().argv[{number}]={argument}\n")
-    _, found, rest = written.partition("".join(lines).encode())
-    if not found:
+    _, command, rest = written.partition("".join(lines).encode())
+    if not command:
         return False
     if rest.startswith(_VARIABLES_START):
         rest = rest[len(_VARIABLES_START) :].partition(_VARIABLES_END)[2]
@@ -43,6 +44,7 @@ def is_whole(written: Optional[bytes], program: str, arguments: List[str]) -> bo
 
 
 def _input_of_this_hook() -> Optional[bytes]:
+    """Return the file that the MoM has written for this run, which `pbs_python -i` names."""
     with open("/proc/self/cmdline", "rb") as file:
         words = file.read().split(b"\0")
     if b"--hook" not in words or b"-i" not in words:

@@ -12,6 +12,7 @@ _CONDITION = re.compile(r"\s*(host|vntype) (not )?in\s*:(.*)", re.IGNORECASE | r
 
 
 def parsed(data: bytes) -> Dict[str, Any]:
+    """Return a hook's config, which is empty unless the file has a JSON object."""
     try:
         config = json.loads(decode_saved(data))
     except (ValueError, RecursionError):
@@ -20,12 +21,14 @@ def parsed(data: bytes) -> Dict[str, Any]:
 
 
 def is_of_a_cgroups_hook(name: str, events: str, config: Dict[str, Any]) -> bool:
-    """Sites give it other names."""
+    """Say whether this is a cgroups hook. Sites give it other names, so its keys count too."""
     has_its_keys = "cgroup_prefix" in config or bool(_section(config, "cgroup"))
     return "execjob_begin" in events and (name == USUAL_NAME or has_its_keys)
 
 
 class OnHost(NamedTuple):
+    """A cgroups hook's config, on the host that has these names and this `vntype`."""
+
     config: Dict[str, Any]
     names: List[str]
     vntype: str
@@ -38,32 +41,37 @@ class OnHost(NamedTuple):
         return self.runs() and self._is_enabled(section, default=False)
 
     def finds_gpus(self) -> bool:
-        """It then sets `ngpus` there and gives jobs their GPUs, but only NVIDIA's."""
-        return self._truth(self.config.get("discover_gpus", True)) and self.controls("devices")
+        """Say whether it sets `ngpus` and gives jobs their GPUs. It knows only NVIDIA's."""
+        return self._is_true(self.config.get("discover_gpus", True)) and self.controls("devices")
 
     def _vntypes(self) -> List[str]:
         return [self.vntype or "__UNKNOWN__"]
 
     def _is_enabled(self, section: Dict[str, Any], default: bool) -> bool:
-        """In the order in which that hook applies its lists."""
-        enabled = self._truth(section.get("enabled", default))
-        if _lists(section.get("exclude_vntypes"), self._vntypes()):
+        """Apply the section's lists of hosts, in the order in which that hook does."""
+        enabled = self._is_true(section.get("enabled", default))
+        if _any_matches(section.get("exclude_vntypes"), self._vntypes()):
             enabled = False
-        if _lists(section.get("exclude_hosts"), self.names):
+        if _any_matches(section.get("exclude_hosts"), self.names):
             enabled = False
-        if _lists(section.get("include_hosts"), self.names):
+        if _any_matches(section.get("include_hosts"), self.names):
             enabled = True
-        only = section.get("run_only_on_hosts")
-        return enabled and (not only or _lists(only, self.names))
+        only_on = section.get("run_only_on_hosts")
+        if only_on and not _any_matches(only_on, self.names):
+            enabled = False
+        return enabled
 
-    def _truth(self, value: Any) -> bool:
-        """Any boolean may be a condition, such as `host not in: gpu*, smp1`."""
+    def _is_true(self, value: Any) -> bool:
+        """Read a boolean. Any may be a condition, such as `host not in: gpu*, smp1`."""
         condition = _CONDITION.fullmatch(value) if isinstance(value, str) else None
         if not condition:
             return bool(value)
-        subject, negated, patterns = condition.groups()
+        subject, negation, listed = condition.groups()
+        patterns = [pattern.strip() for pattern in listed.split(",")]
         words = self.names if subject.lower() == "host" else self._vntypes()
-        return _lists([each.strip() for each in patterns.split(",")], words) != bool(negated)
+        if negation:
+            return not _any_matches(patterns, words)
+        return _any_matches(patterns, words)
 
 
 def _section(config: Dict[str, Any], key: str) -> Dict[str, Any]:
@@ -71,6 +79,7 @@ def _section(config: Dict[str, Any], key: str) -> Dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
-def _lists(patterns: Any, words: List[str]) -> bool:
-    listed = patterns if isinstance(patterns, list) else []
-    return any(fnmatchcase(word, str(pattern)) for pattern in listed for word in words)
+def _any_matches(patterns: object, words: List[str]) -> bool:
+    if not isinstance(patterns, list):
+        return False
+    return any(fnmatchcase(word, str(pattern)) for pattern in patterns for word in words)

@@ -8,10 +8,10 @@ from . import paths
 
 def others_with(event: str, mom_priv: str) -> Dict[str, str]:
     """Return the enabled hooks that have `event` and are not ours, each with all its events."""
-    found: Dict[str, str] = {}
+    hooks: Dict[str, str] = {}
     folder = mom_priv + "/hooks"
     if not os.path.isdir(folder):
-        return found
+        return hooks
     for file_name in sorted(os.listdir(folder)):
         name, _, suffix = file_name.rpartition(".")
         if suffix != "HK" or name.startswith(paths.HOOK_NAME):
@@ -19,8 +19,8 @@ def others_with(event: str, mom_priv: str) -> Dict[str, str]:
         attributes = _attributes(paths.hook_file(mom_priv, "HK", name))
         events = attributes.get("event", "")
         if attributes.get("enabled") != "false" and event in events:
-            found[name] = events
-    return found
+            hooks[name] = events
+    return hooks
 
 
 def _attributes(path: str) -> Dict[str, str]:

@@ -118,7 +118,7 @@ def act() -> None:
     if has_work():
         from res_discovery.gpu_jobs import events
 
-        events.run(pbs, site.get("usage", ()), can_set_variables=not is_bypassed)
+        events.handle(pbs, site.get("usage", ()), can_set_variables=not is_bypassed)
     if is_bypassed:
         os._exit(0)  # With no answer from its hook, PBS starts the task with its own text.
 

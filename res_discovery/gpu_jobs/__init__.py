@@ -1,1 +1,5 @@
-"""The optional hooks that act on jobs. `mom` has those on the hosts."""
+"""The optional hooks that give jobs their GPUs.
+
+`events` handles each event of a job, and `steps` lists what is done for one. The discovery hook
+uses only `for_discovery`.
+"""

@@ -1,205 +1,244 @@
-"""A job's begin, which gives it GPUs or puts it off, and its end, which takes them back."""
+"""A job's begin, which gives it its GPUs, requeues it, or refuses it."""
 
 import time
 
-from ..pbs import exec_vnode, host_name, paths
+from ..model.values import MIB, SIZE, parse, to_text
+from ..pbs import exec_vnode, host_name
 from ..system.errors import JobError, NotNow
-from ..system.hints import Any, Dict, List
+from ..system.hints import List
 from ..system.text import printable
-from . import allocate, assignable, gpu_files, limits, refusals
-from .job_run import JobRun, asked
-from .records import LOCK_SECONDS, CannotRecord, Record, new_record
-from .steps import variables
+from . import allocate, cleaning, host_state, steps
+from .host_state import Offered
+from .job_run import BRIEF_LOCK_SECONDS, Job, JobRun
+from .records import ENDED, RUNNING, CannotRecord, Record
+from .steps import fence
 
 # Slows PBS's tries where the host cannot stop offering what the job has asked for.
 PAUSE_SECONDS = 0.25
+# What the launch hook needs of a job's limits.
+_LEAST_MEMORY = 256 * MIB
+_LEAST_FILE = MIB
+_LEAST_CPU_SECONDS = 5
+# Appends its input to the file $1, or to the file $2 if $1 is a folder.
+_APPEND = '[ -d "$1" ] && set -- "$1/$2"; cat >> "$1"'
+_APPEND_SECONDS = 5
 
 
-def _forgive(job: Any) -> None:
-    """PBS holds a job after 21 tries. This one does not count."""
-    job.run_count = max(int(job.run_count or 1) - 1, 0)
+class Begin:
+    def __init__(self, run: JobRun, job: Job) -> None:
+        self.run = run
+        self.job = job
+        self.records = run.records
+        self.settings = run.settings
+        self.wanted = job.gpus_here()
 
-
-class StartAndEnd(JobRun):
-    def begin(self, job: Any) -> None:
-        wanted = self.gpus_here(job)
-        needs_a_fence = self.settings.gpu.assign and (wanted or gpu_files.of_all_gpus())
-        if not (needs_a_fence or asked(job, "gpu_cmode") or asked(job, "gpu_mps")):
+    def begin(self) -> None:
+        # A job without GPUs is fenced in too, if the host has any.
+        needs_a_fence = self.settings.gpu.assign and (self.wanted or fence.all_gpu_devices())
+        if not (needs_a_fence or steps.are_requested(self.job)):
             return
         try:
             if needs_a_fence:
-                limits.require_room_for_the_hook(job, exec_vnode.terms_here(*self.where(job)))
+                _require_room_for_the_hook(self.job)
         except JobError as error:
-            self.refuse_now(job, error)
+            self.refuse_now(error)
         try:
-            with self.locked(job):
-                self.prepare(job, wanted)
+            with self.records.lock(self.job.id, BRIEF_LOCK_SECONDS):
+                self.prepare()
+        except CannotRecord as error:
+            if self.wanted:
+                self.requeue(error)
+            self.run.log(self.job.id, f"not kept from other jobs' GPUs: {error}")
         except NotNow as error:
-            if wanted or not isinstance(error, CannotRecord):
-                self.put_off(job, error)
-            self.log(job.id, f"not kept from other jobs' GPUs: {error}")
+            self.requeue(error)
 
-    def fresh_record(self, job: Any) -> Record:
-        """That the MoM begins this job proves that an earlier try of it here has ended."""
-        record = new_record(job.id)._replace(
-            user=str(job.euser), group=str(job.egroup), run=int(job.run_version or 0)
+    def prepare(self) -> None:
+        """Give the job its GPUs and begin its steps. After a failure, undo what has been done."""
+        record = self.new_record()
+        try:
+            record = self.planned(record)
+            for step in steps.steps_for(self.run, record, self.job):
+                step.begin(self.job, record)
+        except NotNow:
+            cleaning.release(self.run, self.job.id, may_wait_for_driver=False)
+            raise
+        except JobError as error:
+            cleaning.release(self.run, self.job.id)
+            if not self.job.is_led_here():
+                self.refuse_now(error)
+            self.refuse_at_launch(record, error)
+
+    def new_record(self) -> Record:
+        """Clean up after an earlier try of the job here, which this begin proves to have ended."""
+        job = self.job
+        record = self.run.new_record(job.id)._replace(
+            user=str(job.in_pbs.euser), group=str(job.in_pbs.egroup), run=job.run_version()
         )
-        left = self.records.get(job.id)
-        if not (left and left.left_undone):  # The MoM must not wait again for what would not die.
-            self.cleaner.release(job.id, asks_driver=False)
-            left = self.records.get(job.id)
-        if left and left.gpus and not left.has_ended:
+        earlier = self.records.get(job.id)
+        if not (
+            earlier and earlier.leftover
+        ):  # The MoM must not wait again for what would not die.
+            cleaning.release(self.run, job.id, may_wait_for_driver=False)
+            earlier = self.records.get(job.id)
+        if earlier is None:
+            return record
+        if earlier.gpus and earlier.phase != ENDED:
             raise NotNow("processes of its last run here cannot be killed")
-        if left and left.boot == record.boot:
-            return record._replace(
-                earlier_modes=left.earlier_modes, made_persistent=left.made_persistent
-            )
+        if earlier.boot == record.boot:  # This try is to restore what that one could not.
+            return record.with_mode_changes(earlier.mode_changes())
         return record
 
-    def prepare(self, job: Any, wanted: Dict[str, int]) -> None:
-        record = self.fresh_record(job)
-        try:
-            record = self.with_gpus(job, record, wanted)
-            if record.mode:
-                self.set_mode_at_begin(job, record)
-        except NotNow:
-            self.cleaner.release(job.id, asks_driver=False)
-            raise
-        except JobError as error:
-            self.cleaner.release(job.id)
-            if not job.in_ms_mom():
-                self.refuse_now(job, error)
-            # PBS shows the owner no reason for a refusal now, but does at launch.
-            left = self.records.get(job.id) or record._replace(earlier_modes={}, gpus=[])
-            self.records.put(left._replace(refusal=str(error), has_ended=False))
+    # The job's GPUs.
 
-    def set_mode_at_begin(self, job: Any, record: Record) -> None:
-        """The MoM waits for this hook, but not for the launch of a job's first task."""
-        from . import driver
-
-        timeout = self.settings.timeout
-        seconds = min(timeout, driver.BRIEF_SECONDS) if job.in_ms_mom() else timeout
-        try:
-            self.set_mode(record, seconds)
-        except driver.TimedOut as silence:
-            if silence.waited >= timeout:
-                raise
-            self.records.change(job.id, mode_is_pending=True)
-        except NotNow:
-            assignable.forget(self.records.folder)  # The card may have been lost since.
-            raise
-
-    def with_gpus(self, job: Any, record: Record, wanted: Dict[str, int]) -> Record:
-        home = paths.mom_home(self.pbs.pbs_conf)
-        mode, wants_mps = str(asked(job, "gpu_cmode") or ""), asked(job, "gpu_mps")
-        has_gpus = wanted or self.has_gpus_elsewhere(job)
-        if self.settings.gpu.assign and (has_gpus or not (mode or wants_mps)):
-            record = self.assigned(record, wanted)
-            if record.gpus and (mode or wants_mps) and record.variables.get(variables.ROCR):
-                raise JobError("gpu_cmode and gpu_mps are for NVIDIA's GPUs")
+    def planned(self, record: Record) -> Record:
+        """Store and return the record with the job's GPUs, and with what each step plans."""
+        offered = []
+        if self.is_ours_to_assign():
+            if self.wanted:
+                offered = allocate.offered_gpus(self.settings, self.run.folder)
+            record = self.assigned(record, offered)
         else:
-            from . import cgroups_record
-
-            count = sum(wanted.values())
-            gpus = cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), count)
-            record = record._replace(gpus=gpus)
-        record = record._replace(mode=mode if record.gpus else "")
+            record = record._replace(gpus=self.job.gpus_from_cgroups_hook())
+        for step in steps.steps_for(self.run, record, self.job):
+            record = step.plan(self.job, record, offered)
+        steps.require_suitable_gpus(self.job, record)
         self.records.put(record)
         return record
 
-    def assigned(self, record: Record, wanted: Dict[str, int]) -> Record:
-        offered = allocate.usable_now(self.settings, self.records.folder) if wanted else []
-        if wanted and allocate.shortage(wanted, offered, self.others(record)):
-            self.cleaner.repair()
-        form, counts = self.settings.gpu.visible_as, self.counts_on_its_hosts(self.event.job)
-        with self.records.locked(time.monotonic() + LOCK_SECONDS):
-            others = self.others(record) if wanted else []
-            chosen = allocate.pick(wanted, offered, others)
-            record = allocate.give(record, chosen, offered, form, counts)
+    def is_ours_to_assign(self) -> bool:
+        if not self.settings.gpu.assign:
+            return False
+        # One that asks for a step and has no GPUs at all is refused, as under a cgroups hook.
+        has_gpus = bool(self.wanted) or self.job.has_gpus_elsewhere()
+        return has_gpus or not steps.are_requested(self.job)
+
+    def assigned(self, record: Record, offered: List[Offered]) -> Record:
+        """Pick the job's GPUs, and store and return the record that has them."""
+        if self.wanted and allocate.shortage(self.wanted, offered, self.records.others(record)):
+            cleaning.repair(self.run)
+        gpus_per_host = self.gpus_per_host()
+        with self.records.lock_all():
+            chosen = []
+            if self.wanted:
+                chosen = allocate.pick(self.wanted, offered, self.records.others(record))
+            record = record._replace(
+                gpus=[gpu.name for gpu in chosen],
+                assignment=allocate.assignment(chosen, offered, self.settings, gpus_per_host),
+            )
             self.records.put(record)
         if record.gpus:
-            self.log(record.job, "has " + ", ".join(record.gpus))
-        return self.with_cpus(record, offered) if self.settings.gpu.bind and record.gpus else record
+            self.run.log(record.job, "has " + ", ".join(record.gpus))
+        return record
 
-    def counts_on_its_hosts(self, job: Any) -> List[int]:
-        """Only on the job's first host, which is where `mpiexec` reads the variables."""
-        if not self.is_first_host(job):
+    def gpus_per_host(self) -> List[int]:
+        """Count the job's GPUs on each host to which a task here may pass its variables.
+
+        Only the first host passes any on, since that is where `mpiexec` reads them.
+        """
+        if not self.job.is_first_host():
             return []
-        hosts, counters = str(job.exec_host2), self.settings.counters()
+        exec_host = self.job.exec_host()
         counts = []
-        for host in dict.fromkeys(exec_vnode.host_names(hosts)):
-            terms = exec_vnode.terms_here(str(job.exec_vnode), hosts, [host])
-            counts.append(sum(exec_vnode.counts(terms, counters).values()))
+        for host in dict.fromkeys(exec_vnode.host_names(exec_host)):
+            terms = exec_vnode.terms_here(self.job.exec_vnode(), exec_host, [host])
+            counts.append(sum(exec_vnode.counts(terms, self.settings.counters()).values()))
         return counts
 
-    def with_cpus(self, record: Record, offered: List[allocate.Offered]) -> Record:
-        from .steps import binding
+    # A job that cannot start. `requeue` and `refuse_now` end the run.
 
-        job = self.event.job
-        ncpus = exec_vnode.counts(exec_vnode.terms_here(*self.where(job)), ["ncpus"]).get(
-            "ncpus", 0
-        )
-        try:
-            cpus = binding.cpus_for(record.gpus, offered, ncpus, self.is_exclusive(job))
-        except binding.Unbound as reason:
-            self.log(job.id, f"not bound to its GPUs' CPUs: {reason}")
-            return record
-        return record._replace(cpus=cpus)
-
-    def is_exclusive(self, job: Any) -> bool:
-        place = str(asked(job, "place"))
-        sharing = host_name.sharing_on_server(self.cleaner.mom_priv, self.node)
-        vnodes = exec_vnode.vnode_names(str(job.exec_vnode))
-        for vnode, kind in sharing.items():
-            applies = vnode in vnodes or kind.endswith("host")
-            if applies and (kind.startswith("force") or "shared" not in place):
-                return True
-        return "excl" in place
-
-    def put_off(self, job: Any, error: JobError) -> None:
-        self.log(job.id, f"goes back to its queue: {error}")
-        if job.in_ms_mom():
-            _forgive(job)
-        counters = list(self.gpus_here(job))
-        if refusals.note(self.records.folder, counters, f"job {job.id}: {error}"):
+    def requeue(self, error: JobError) -> None:
+        job = self.job
+        self.run.log(job.id, f"goes back to its queue: {error}")
+        if job.is_led_here():
+            job.do_not_count_this_try()
+        counters = list(self.wanted)
+        if host_state.note_requeue(self.run.folder, counters, f"job {job.id}: {error}"):
             self.stop_offering(counters)
         # That alone requeues it. After `job.rerun()` here, PBS would rerun it at each later end.
-        self.event.reject(printable(f"res-discovery: {self.node}: {error}"))
+        self.run.event.reject(printable(f"res-discovery: {self.run.node}: {error}"))
 
     def stop_offering(self, counters: List[str]) -> None:
-        natural = host_name.last_used(self.cleaner.mom_priv, self.node)
-        ours = [name for name in counters if name in self.settings.published()]
-        if not ours or natural not in self.event.vnode_list:
+        natural = host_name.last_used(self.run.mom_priv, self.run.node)
+        published = [name for name in counters if name in self.settings.published()]
+        if not published or natural not in self.run.event.vnode_list:
             time.sleep(PAUSE_SECONDS)
             return
-        for name in ours:
-            self.event.vnode_list[natural].resources_available[name] = 0
+        for name in published:
+            self.run.event.vnode_list[natural].resources_available[name] = 0
 
-    def refuse_now(self, job: Any, error: JobError) -> None:
-        """Where no launch would stop the job. Its error file is the one way to reach the owner."""
-        from .owner import find_owner
+    def refuse_at_launch(self, record: Record, error: JobError) -> None:
+        """Note the refusal. PBS shows the owner its reason at a launch, but not at a begin."""
+        refused = self.records.get(self.job.id)  # It is still there if something was not undone.
+        if refused is None:
+            refused = record._replace(gpus=[], undo=[])
+        self.records.put(refused._replace(refusal=str(error), phase=RUNNING))
 
-        message = self.explain(job, error)
-        joined = str(job.Join_Path) == "oe"
-        path = str(job.Output_Path if joined else job.Error_Path).split(":", 1)[-1]
-        script = '[ -d "$1" ] && set -- "$1/$2"; cat >> "$1"'
-        argv = ["/bin/sh", "-c", script, "sh", path, job.id + (".OU" if joined else ".ER")]
+    def refuse_now(self, error: JobError) -> None:
+        """Delete a job that no launch would stop. Its error file is the one way to its owner."""
+        message = self.job.log_refusal(error)
         try:
-            find_owner(str(job.euser), str(job.egroup)).run(argv, 5, message + "\n")
+            _append_to_error_file(self.job, message)
         except JobError:  # It must not vanish with no reason, and another host may take it.
-            self.put_off(job, error)
-        job.delete()
-        self.event.reject(message)
+            self.requeue(error)
+        self.job.in_pbs.delete()
+        self.run.event.reject(message)
 
-    def abort(self, job: Any) -> None:
-        """Only the first host can alter a job, and it is not told why another has refused it."""
-        if job.in_ms_mom() and self.has_gpus_elsewhere(job):
-            _forgive(job)
-        self.end(job)
 
-    def end(self, job: Any) -> None:
-        """PBS runs this in the background, so the job's next try may have begun here already."""
-        with self.locked(job):
-            record = self.records.get(job.id)
-            if not (record and record.run > int(job.run_version or record.run)):
-                self.cleaner.release(job.id)
+def _append_to_error_file(job: Job, line: str) -> None:
+    from .owner import find_owner
+
+    if str(job.in_pbs.Join_Path) == "oe":
+        destination = job.in_pbs.Output_Path
+        name = job.id + ".OU"
+    else:
+        destination = job.in_pbs.Error_Path
+        name = job.id + ".ER"
+    path = str(destination).split(":", 1)[-1]  # Less the host.
+    owner = find_owner(str(job.in_pbs.euser), str(job.in_pbs.egroup))
+    owner.run(["/bin/sh", "-c", _APPEND, "sh", path, name], _APPEND_SECONDS, stdin=line + "\n")
+
+
+def _require_room_for_the_hook(job: Job) -> None:
+    """Raise JobError for limits by which a job could slip its fence.
+
+    The launch hook runs under the job's own limits, and if it dies PBS starts the task anyway.
+    """
+    # PBS writes the job's variables to a file for the hook, and the hook writes them back.
+    length = len(str(getattr(job.in_pbs, "Variable_List", "")))
+    for_variables = 8 * length // MIB * MIB
+    least_file = _LEAST_FILE + for_variables
+    least_memory = _LEAST_MEMORY + 8 * for_variables
+
+    if job.asked("file") is not None and _bytes(job.asked("file")) < least_file:
+        raise _too_low("file", to_text(SIZE, least_file))
+    # For the others, 0 is no limit.
+    if 0 < _bytes(job.asked("pvmem")) < least_memory:
+        raise _too_low("pvmem", to_text(SIZE, least_memory))
+    if 0 < _vmem_here(job) < least_memory:
+        raise _too_low("vmem", to_text(SIZE, least_memory))
+    for name in ("cput", "pcput"):
+        if job.asked(name) is not None and 0 < int(job.asked(name)) < _LEAST_CPU_SECONDS:
+            raise _too_low(name, f"{_LEAST_CPU_SECONDS} s")
+
+
+def _too_low(name: str, least: str) -> JobError:
+    return JobError(f"on a host with GPUs, {name} must be at least {least}")
+
+
+def _vmem_here(job: Job) -> int:
+    """Return the `vmem` of the job's chunks on this host, or else that of the whole job."""
+    total = 0
+    for term in job.terms_here():
+        name, _, size = term.partition("=")
+        if name == "vmem":
+            total += _bytes(size)
+    return total or _bytes(job.asked("vmem"))
+
+
+def _bytes(size: object) -> int:
+    if size is None:
+        return 0
+    try:
+        return int(str(parse(SIZE, str(size))))
+    except ValueError:  # It is past all limits.
+        return 2**63

@@ -1,79 +1,271 @@
-"""What every event of the host's job hook starts from."""
+"""What each event of the job hook works with: the run, its job, a task, and the base of a step."""
 
 import os
 
+from .. import BUILD
+from ..config.file import Config, read_config_file
 from ..config.schema import Settings
-from ..pbs import exec_vnode, paths
-from ..system.errors import NotNow
-from ..system.hints import Any, Dict, List, Tuple
-from ..system.locks import Lock
+from ..host.live import Host
+from ..pbs import exec_vnode, host_name, paths
+from ..system import packing, processes
+from ..system.errors import ConfigError, JobError
+from ..system.files import load, save
+from ..system.hints import Any, Callable, Dict, List, Optional, Sequence
 from ..system.text import printable
-from . import job_settings
-from .cleaning import Cleaner
-from .records import Record, Records
+from . import cgroups_hook
+from .host_state import Offered
+from .records import Record, Records, fence_file
 
-# How long a launch or an end waits for another run of the same job. The MoM seldom waits for them.
-PATIENT_SECONDS = 20
+# How long the server may take to send the rest of a job, after the begin hook has run.
+ARRIVAL_SECONDS = 120
+# How long a run waits for another run of the same job: while the MoM waits too, and otherwise.
+BRIEF_LOCK_SECONDS = 0.5
+PATIENT_LOCK_SECONDS = 20
 # Two of a job's substates. OpenPBS 20 has no names for them, and gives a hook 0 for each.
-PRERUN, SUSPENDED = 41, 43
-
-
-def asked(job: Any, name: str) -> Any:
-    return getattr(job.Resource_List, name, None)
+SUBSTATE_PRERUN = 41
+SUBSTATE_SUSPENDED = 43
 
 
 class JobRun:
-    def __init__(self, pbs: Any) -> None:
-        self.pbs, self.event = pbs, pbs.event()
-        self.node, mom_priv = str(pbs.get_local_nodename()), paths.mom_priv(pbs.pbs_conf)
-        self.records = Records(mom_priv, self.node)
-        self.settings = job_settings.current(mom_priv, self.node, self.records.folder)
-        self.cleaner = Cleaner(self.records, self.settings, mom_priv, self.log)
+    """One run of the job hook. `usage_names` are those of `resources_used` that it may set."""
+
+    def __init__(self, pbs: Any, usage_names: Sequence[str]) -> None:
+        self.pbs = pbs
+        self.event = pbs.event()
+        self.usage_names = usage_names
+        self.node = str(pbs.get_local_nodename())
+        self.mom_priv = paths.mom_priv(pbs.pbs_conf)
+        self.records = Records(self.mom_priv, self.node)
+        self.folder = self.records.folder
+        self.settings = self._effective_settings()
+        self.boot = Host().boot_id()
+        this_process = processes.describe(os.getpid())
+        self.started = this_process.started if this_process else 0  # In clock ticks since boot.
+        self.is_startup: bool = self.event.type == pbs.EXECHOST_STARTUP
+        self.is_periodic: bool = self.event.type == pbs.EXECHOST_PERIODIC
+        # The MoM's jobs as this run started, by id. Only a periodic run is told them.
+        self.listed_jobs: Dict[str, Any] = {}
+        if self.is_periodic:
+            self.listed_jobs = self.event.job_list or {}
+
+    def _effective_settings(self) -> Settings:
+        settings = _discovery_settings(self.mom_priv, self.node, self.folder)
+        if not settings.is_active():
+            return settings.without_assigning()
+        if settings.gpu.assign and cgroups_hook.gives_gpus(self.mom_priv, self.node, self.folder):
+            return settings.without_assigning()
+        return settings
 
     def log(self, job_id: str, line: str) -> None:
         self.pbs.logmsg(self.pbs.LOG_WARNING, printable(f"res_discovery_gpu: {job_id}: {line}"))
 
-    def locked(self, job: Any) -> Lock:
-        is_patient = self.event.type in (self.pbs.EXECJOB_LAUNCH, self.pbs.EXECJOB_END)
-        return self.records.job_locked(job.id, PATIENT_SECONDS if is_patient else 0.5)
+    def log_retry(self, job_id: str, error: JobError) -> None:
+        self.log(job_id, f"{error}; it will be tried again")
 
-    def where(self, job: Any) -> Tuple[str, str, List[str]]:
-        """The job's vnodes and hosts, and the names that this host may have among them."""
-        hosts = str(job.exec_host2)  # A MoM is not sent `exec_host`.
-        first = exec_vnode.host_names(hosts)[:1] if job.in_ms_mom() else []
-        return str(job.exec_vnode), hosts, [self.node, os.uname().nodename, *first]
+    def new_record(self, job_id: str) -> Record:
+        return Record(job_id, self.boot, self.started)
 
-    def is_first_host(self, job: Any) -> bool:
-        """At a begin, `in_ms_mom` is False on a first host that still has the job's last try."""
-        _, hosts, own_names = self.where(job)
-        return bool(job.in_ms_mom()) or exec_vnode.is_first_host(hosts, own_names)
+    def mom_has_dropped(self, job_id: str, last_seen: int) -> bool:
+        """Say whether a job has left this host. `last_seen` is when its last hook started.
 
-    def gpus_here(self, job: Any) -> Dict[str, int]:
-        """Gives how many GPUs the job has asked for on this host, by counter."""
-        return exec_vnode.counts(exec_vnode.terms_here(*self.where(job)), self.settings.counters())
+        The proof is that the MoM has no file of the job. Its list can only speak against that,
+        since it was made when this run started, and lacks jobs that were arriving.
+        """
+        if job_id in self.listed_jobs or os.path.exists(paths.job_file(self.mom_priv, job_id)):
+            return False
+        seconds_unseen = (self.started - last_seen) / os.sysconf("SC_CLK_TCK")
+        if self.is_periodic and seconds_unseen <= 0:
+            return False  # On its other hosts, a job has no file at first.
+        if not os.path.exists(paths.job_file(self.mom_priv, job_id, "TK")):
+            return True
+        if os.path.exists(fence_file(self.folder, job_id)):  # It did arrive.
+            return self.is_startup
+        # A server that dies while it sends a job leaves it half arrived for good.
+        return seconds_unseen > ARRIVAL_SECONDS
 
-    def has_gpus_elsewhere(self, job: Any) -> bool:
-        in_all = exec_vnode.gpus_in_all(str(job.exec_vnode), self.settings.gpu.pools)
-        return in_all > sum(self.gpus_here(job).values())
 
-    def others(self, record: Record) -> List[Record]:
-        return [r for r in self.records.all() if r.job != record.job and r.boot == record.boot]
+def _discovery_settings(mom_priv: str, node: str, folder: str) -> Settings:
+    """Return the discovery hook's settings. They are cached, or each job would pay for parsing.
 
-    def require_own_gpus(self, record: Record) -> None:
-        """Raise NotNow if release 1 has lent this suspended job's GPUs, and they are not back."""
-        if not (record.is_assigned and record.is_suspended):
-            return
-        for other in self.others(record):
-            if not other.is_suspended and set(record.gpus) & set(other.held_gpus()):
-                raise NotNow(f"job {other.job} has its GPUs")
+    Under an invalid config the last good one stands, so that jobs stay fenced in.
+    """
+    cache = folder + "/settings"
+    cached = load(cache)
+    if not isinstance(cached, tuple):
+        cached = ((b"{}", node, None), b"")
+    (last_good_config, last_name, last_build), packed_values = cached
+    name = host_name.last_used(mom_priv, node)
+    try:
+        config = read_config_file(paths.hook_file(mom_priv, "CF"))
+        if (config, name, BUILD) == (last_good_config, last_name, last_build):
+            return Settings(packing.unpack(packed_values))
+        settings = Config(config).for_host(name)
+    except ConfigError:  # The discovery hook reports that.
+        # It is parsed again at each event, since another build may have packed the values.
+        return Config(last_good_config).for_host(last_name)
+    save(cache, ((config, name, BUILD), packing.pack(settings.values)))
+    return settings
 
-    def set_mode(self, record: Record, seconds: float) -> None:
-        from .steps import compute_mode
 
-        settings = self.settings.with_value(Settings.timeout, seconds)
-        compute_mode.apply(record.mode, record, self.records, settings)
-        self.log(record.job, f"compute mode {record.mode} on {', '.join(record.gpus)}")
+class Job:
+    """The event's job, as this host sees it. `in_pbs` is PBS's own object."""
 
-    def explain(self, job: Any, error: object) -> str:
-        self.log(job.id, f"refused: {error}")
-        return printable(f"res-discovery: job {job.id} cannot start on {self.node}: {error}")
+    def __init__(self, run: JobRun) -> None:
+        self._run = run
+        self.in_pbs = run.event.job
+        self.id: str = self.in_pbs.id
+
+    def asked(self, resource: str) -> Any:
+        """Return the job's request for a job-wide resource, or None."""
+        return getattr(self.in_pbs.Resource_List, resource, None)
+
+    def exec_vnode(self) -> str:
+        return str(self.in_pbs.exec_vnode)
+
+    def exec_host(self) -> str:
+        return str(self.in_pbs.exec_host2)  # A MoM is not sent `exec_host`.
+
+    def run_version(self) -> int:
+        """Return the number of this try of the job, or 0 if that is not known."""
+        return int(self.in_pbs.run_version or 0)
+
+    def is_before(self, run_version: int) -> bool:
+        """Say whether this event is of an earlier try than that one.
+
+        PBS runs a job's end hooks in the background, so its next try may have begun here already.
+        """
+        return 0 < self.run_version() < run_version
+
+    def is_led_here(self) -> bool:
+        """Say whether PBS takes this for the job's first host. Only that one can alter the job."""
+        return bool(self.in_pbs.in_ms_mom())
+
+    def is_first_host(self) -> bool:
+        """Say whether it is, even where PBS denies it: at a begin, with the last try still here."""
+        return self.is_led_here() or exec_vnode.is_first_host(self.exec_host(), self._own_names())
+
+    def is_first_task(self) -> bool:
+        """Say whether this launch is that of the job's script."""
+        if not self.is_led_here():
+            return False
+        if self.in_pbs.substate:
+            return bool(self.in_pbs.substate == SUBSTATE_PRERUN)
+        return not self.in_pbs.session_id
+
+    def _own_names(self) -> List[str]:
+        """List the names that this host may have among the job's."""
+        names = [self._run.node, os.uname().nodename]
+        if self.is_led_here():
+            names += exec_vnode.host_names(self.exec_host())[:1]
+        return names
+
+    def terms_here(self) -> List[str]:
+        """Return what the job's chunks on this host ask for, such as `ncpus=4`."""
+        return exec_vnode.terms_here(self.exec_vnode(), self.exec_host(), self._own_names())
+
+    def gpus_here(self) -> Dict[str, int]:
+        """Return how many GPUs the job has asked for on this host, by counter."""
+        return exec_vnode.counts(self.terms_here(), self._run.settings.counters())
+
+    def has_gpus_elsewhere(self) -> bool:
+        in_all = exec_vnode.gpus_in_all(self.exec_vnode(), self._run.settings.gpu.pools)
+        return in_all > sum(self.gpus_here().values())
+
+    def gpus_from_cgroups_hook(self) -> List[str]:
+        """Return the GPUs that a cgroups hook has given the job here. Raises JobError."""
+        home = paths.mom_home(self._run.pbs.pbs_conf)
+        count = sum(self.gpus_here().values())
+        return cgroups_hook.job_gpus(home, self.id, self.exec_vnode(), count)
+
+    def do_not_count_this_try(self) -> None:
+        """Take one off the job's `run_count`, since PBS holds a job after 21 tries."""
+        self.in_pbs.run_count = max(int(self.in_pbs.run_count or 1) - 1, 0)
+
+    def log_refusal(self, error: JobError) -> str:
+        """Log why the job cannot start, and return the message for its owner."""
+        self._run.log(self.id, f"refused: {error}")
+        return printable(f"res-discovery: job {self.id} cannot start on {self._run.node}: {error}")
+
+
+class Task:
+    """A process that PBS is launching for a job. The hook runs as its child."""
+
+    def __init__(self, job: Job, record: Record, event: Any, can_set_variables: bool) -> None:
+        self.job = job
+        self.record = record
+        self._event = event
+        # It cannot where PBS must get no answer from the hook. See `task_text`.
+        self.can_set_variables = can_set_variables
+        self.is_fenced = False
+        self._pid: Optional[int] = None
+
+    def pid(self) -> int:
+        """Return the task's process. Raises JobError if the MoM has killed it."""
+        if self._pid is None:
+            parent = processes.describe(os.getppid())
+            # The hook's parent is then init, which is the parent of everything.
+            if parent is None or parent.started < self.record.started:
+                raise JobError("its task was killed while it started")
+            self._pid = parent.pid
+        return self._pid
+
+    def require_variables(self) -> None:
+        """Raise JobError if the task would start without our variables."""
+        if not self.can_set_variables:
+            raise JobError(
+                "PBS would damage an argument or a variable of this task, such as one that has a "
+                "line break or is not UTF-8; put it in a script"
+            )
+
+    def has_variable(self, name: str) -> bool:
+        return name in self._event.env
+
+    def set_variable(self, name: str, value: Optional[str]) -> None:
+        """Set a variable of the task. None removes it."""
+        if value is not None:
+            self._event.env[name] = value.replace(",", "\\,")  # PBS would split it there.
+        elif self.has_variable(name):
+            self._event.env[name] = None
+
+
+class Step:
+    """One thing that is done for a job with a record. A step overrides the methods that it needs.
+
+    Raising NotNow requeues a job that is starting, and raising another JobError refuses it.
+    """
+
+    def __init__(self, run: JobRun) -> None:
+        self.run = run
+
+    def plan(self, job: Job, record: Record, offered: List[Offered]) -> Record:
+        """Return the new record with what the job is to have. `offered` are the host's GPUs."""
+        return record
+
+    def begin(self, job: Job, record: Record) -> None:
+        """Act on the plan, which has been stored. The MoM waits for this."""
+
+    def launch(self, task: Task) -> None:
+        """Set up each of the job's tasks on this host."""
+
+    def attach(self, record: Record, pid: int, admits: Callable[[int], bool]) -> None:
+        """Set up a process that `pbs_attach` brings in, and each descendant that `admits` takes."""
+
+    def suspend(self, record: Record) -> None:
+        """Make the job's GPUs fit for others, to whom a cgroups hook may give them."""
+
+    def resume(self, record: Record) -> None:
+        """Take back the GPUs after that."""
+
+    def period(self, record: Record) -> None:
+        """Catch up on what has failed earlier, for a job that is still here."""
+
+    def end(self, record: Record, may_wait_for_driver: bool) -> None:
+        """Undo the step. After a JobError, this is called again in each period."""
+
+
+class CannotKill(JobError):
+    """From a step's `end`: the job may still have processes, so it keeps all its GPUs."""
+
+
+class Postponed(JobError):
+    """From a step's `end`: nothing has failed, but the work would have to wait for the driver."""

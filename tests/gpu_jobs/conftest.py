@@ -1,6 +1,6 @@
 import pytest
 
-from res_discovery.gpu_jobs import driver as asking
+from res_discovery.gpu_jobs import host_state
 
 from .gpu_host import GpuHost
 
@@ -14,7 +14,7 @@ def host(tmp_path, driver, monkeypatch):
 def period(host, mom, monkeypatch):
     """A run of the discovery hook on the same host, under the same config."""
     monkeypatch.setenv("PBS_HOOK_CONFIG_FILE", f"{host.home}/mom_priv/hooks/res_discovery.CF")
-    monkeypatch.setattr(asking, "BRIEF_SECONDS", 0.5)
+    monkeypatch.setattr(host_state, "BRIEF_SECONDS", 0.5)
     mom.define(ngpus="long")
 
     def run():

@@ -6,7 +6,7 @@ The kernel's cgroups and device filters are stood in for, so a fence is a plain 
 import errno
 import os
 
-from res_discovery.gpu_jobs import refusals
+from res_discovery.gpu_jobs import host_state
 from res_discovery.system import control_groups, device_filter
 
 from ..job_double import JobPbs, running_job
@@ -46,7 +46,7 @@ class GpuHost:
         monkeypatch.setattr(control_groups, "remove", self._remove)
         monkeypatch.setattr(device_filter, "load", lambda _: os.open(os.devnull, os.O_RDONLY))
         monkeypatch.setattr(device_filter, "attach", self._attach)
-        monkeypatch.setattr(refusals, "PATIENCE_SECONDS", 10**6)
+        monkeypatch.setattr(host_state, "PATIENCE_SECONDS", 10**6)
         driver.has(A100, A100)
         self.site = {"assigns_gpus": True}
         self.configure()

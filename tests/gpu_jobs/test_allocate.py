@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from res_discovery.gpu_jobs import gpu_files
-from res_discovery.gpu_jobs.allocate import Offered, choose
+from res_discovery.gpu_jobs.allocate import choose
+from res_discovery.gpu_jobs.host_state import Offered
+from res_discovery.gpu_jobs.steps import fence
 from res_discovery.host import Host
 from res_discovery.model.gpus import Unit
 from res_discovery.pbs.exec_vnode import counts, terms_here
@@ -106,7 +107,7 @@ def test_amd_cards(host):
     assert job.env == {ROCR: "GPU-fffffffffffffffe"}
     assert host.fenced[job.id][1] == [(226, 1), (226, 129)]
     assert "for NVIDIA's GPUs" in host.start(gpu_cmode="exclusive").refusal
-    assert gpu_files.of_all_gpus()[3:] == [(226, n, n) for n in (1, 2, 129, 130)]
+    assert fence.all_gpu_devices()[3:] == [(226, n, n) for n in (1, 2, 129, 130)]
 
 
 def test_amd_units_with_no_id_of_their_own_go_by_number(host):
@@ -195,7 +196,7 @@ def test_a_files_own_numbers_count(host):
     os.makedirs(host.root / "dev")
     for name, minor in (("nvidia0", 7), ("nvidiactl", 3), ("nvidia-uvm", 5)):
         os.mknod(host.root / "dev" / name, stat.S_IFCHR, os.makedev(1, minor))
-    assert gpu_files.of_all_gpus() == [(195, 0, 253), (511, 1, 1), (511, 3, 4322), (1, 7, 7)]
+    assert fence.all_gpu_devices() == [(195, 0, 253), (511, 1, 1), (511, 3, 4322), (1, 7, 7)]
     assert host.fenced[host.start().id][1] == [(1, 7)]
 
 
@@ -311,7 +312,7 @@ def test_of_the_capabilities_only_slices_and_their_config_are_denied(host):
         "config 1\nmonitor 2\ngpu0/gi0/access 3\ngpu0/gi0/ci0/access 4\ngpu63/gi0/access 8000\n"
     )
     write_tree(host.root, {"proc/driver/nvidia-caps/mig-minors": listed})
-    assert gpu_files.of_all_gpus() == [(195, 0, 253), (511, 1, 1), (511, 3, 8000)]
+    assert fence.all_gpu_devices() == [(195, 0, 253), (511, 1, 1), (511, 3, 8000)]
 
 
 @pytest.mark.parametrize(("sizes", "runs"), [(["200mb"], False), (["200mb", "100mb"], True)])

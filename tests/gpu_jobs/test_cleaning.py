@@ -6,14 +6,14 @@ import os
 
 import pytest
 
-from res_discovery.gpu_jobs import cleaning
+from res_discovery.gpu_jobs.job_run import ARRIVAL_SECONDS
 from res_discovery.gpu_jobs.records import Records
 from res_discovery.host import Host
 
 from ..job_double import CLOCK, RUNNING, running_job
 from .gpu_host import is_requeued
 
-TOO_LONG = (cleaning.ARRIVAL_SECONDS + 1) * os.sysconf("SC_CLK_TCK")
+TOO_LONG = (ARRIVAL_SECONDS + 1) * os.sysconf("SC_CLK_TCK")
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ def test_what_cannot_be_killed_keeps_its_gpus_and_holds_up_no_other_job(host, jo
 
 def test_no_job_waits_for_the_clean_up_of_another(host):
     job = host.start()
-    with Records(f"{host.home}/mom_priv", "node1").job_locked(job.id, 0):
+    with Records(f"{host.home}/mom_priv", "node1").lock(job.id, 0):
         assert host.start().env
         host.forget(job)
         period(host)

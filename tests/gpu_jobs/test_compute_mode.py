@@ -3,7 +3,7 @@
 import pytest
 
 from res_discovery.config import Config
-from res_discovery.gpu_jobs.cgroups_record import job_gpus
+from res_discovery.gpu_jobs.cgroups_hook import job_gpus
 from res_discovery.gpu_jobs.records import Record, Records
 from res_discovery.gpu_jobs.steps import compute_mode
 from res_discovery.system.errors import JobError, NotNow
@@ -118,6 +118,6 @@ def test_a_lost_card_blocks_no_other(host, driver):
     with pytest.raises(JobError, match=f"{UUIDS[0]} does not answer"):
         host.restore("1")
     assert host.modes() == [3, 0]
-    assert list(host.records.get("1").earlier_modes) == UUIDS[:1]
+    assert host.records.get("1").changed_gpus() == UUIDS[:1]
     host.apply("2", "prohibited", started=2, gpus=UUIDS[1:])
     assert host.modes() == [3, 2]

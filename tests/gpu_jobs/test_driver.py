@@ -2,8 +2,7 @@
 
 import pytest
 
-from res_discovery.gpu_jobs import driver as asking
-from res_discovery.gpu_jobs import refusals
+from res_discovery.gpu_jobs import host_state
 
 from ..job_double import EXITING, RUNNING, JobPbs, running_job
 from ..standins.gpus import A100, uuid
@@ -62,7 +61,7 @@ def test_a_hung_driver_is_waited_for_once_until_a_period_hears_from_it(host, per
 
 
 def test_or_until_a_while_has_passed(host, period, monkeypatch):
-    monkeypatch.setattr(asking, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(host_state, "SILENCE_SECONDS", 0)
     host.driver.has(A100, A100, quirks=HUNG)
     assert is_requeued(host.start())
     host.driver.has(A100, A100)
@@ -252,7 +251,7 @@ def test_a_host_that_keeps_requeueing_jobs_offers_no_gpu_for_a_period(host, peri
     host.start(2)
     assert begin() == 2
     assert period() == (2, "None")
-    mom.monkeypatch.setattr(refusals, "PATIENCE_SECONDS", 0)
+    mom.monkeypatch.setattr(host_state, "PATIENCE_SECONDS", 0)
     assert begin() == 0
     assert period() == (0, "assign")
     assert "has sent back job 9.head" in period.log

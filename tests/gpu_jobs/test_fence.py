@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from res_discovery.gpu_jobs.records import Record
 from res_discovery.gpu_jobs.steps.fence import Fence
 from res_discovery.system import control_groups, device_filter
 from res_discovery.system.errors import JobError
@@ -54,7 +53,7 @@ class Shell:
 
 def enclosed(folder, job, *devices):
     shell, fence = Shell(), Fence(str(folder), job)
-    assert fence.enclose(shell.process.pid, Record(job, "", 0, devices=list(devices)))
+    assert fence.enclose(shell.process.pid, list(devices))
     return shell, fence
 
 
@@ -78,9 +77,7 @@ def test_the_sites_own_filter_still_holds(home, tmp_path):
     device_filter.attach(home, [], [(1, 3, 3)])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     task = subprocess.Popen(["sh"], **pipes)
-    Fence(str(tmp_path), "1.head").enclose(
-        task.pid, Record("1.head", "", 0, devices=[FULL, (1, 3)])
-    )
+    Fence(str(tmp_path), "1.head").enclose(task.pid, [FULL, (1, 3)])
     assert (
         task.communicate("for d in full random null; do (: </dev/$d) && echo $d; done", 60)[0]
         == "full\n"
@@ -92,7 +89,7 @@ def test_a_group_that_a_cgroups_hook_made_for_the_job_is_used_and_left(home, tmp
     os.mkdir(theirs)
     control_groups.move(shell.process.pid, theirs)
     fence = Fence(str(tmp_path), "7.head")
-    fence.enclose(shell.process.pid, Record("7.head", "", 0, devices=[RANDOM]))
+    fence.enclose(shell.process.pid, [RANDOM])
     assert shell.opens() == ["random", "null"]
     assert control_groups.of_process(shell.process.pid) == theirs
     fence.remove(is_this_boot=True)
@@ -109,7 +106,7 @@ def test_nothing_is_killed_by_a_record_from_before_a_reboot_or_from_inside(home,
 
 
 def test_a_host_without_gpus_gets_no_fence(tmp_path):
-    assert not Fence(str(tmp_path), "1.head").enclose(os.getpid(), Record("1.head", "", 0))
+    assert not Fence(str(tmp_path), "1.head").enclose(os.getpid(), [])
 
 
 def test_discovery_says_where_no_fence_can_be_made(home, show, tmp_path, monkeypatch):
@@ -131,11 +128,11 @@ def test_only_the_owners_own_loose_process_can_be_attached(home, tmp_path):
     ours, theirs = (
         subprocess.Popen(["sleep", "60"], user=61000, start_new_session=True) for _ in "12"
     )
-    Fence(str(tmp_path), "1.head").enclose(theirs.pid, Record("1.head", "", 0))
+    Fence(str(tmp_path), "1.head").enclose(theirs.pid, [])
     fence, no_mom = Fence(str(tmp_path), "2.head"), 0
     assert fence.admits(ours.pid, 61000, no_mom)
     assert not fence.admits(ours.pid, 61001, no_mom)
-    assert not fence.admits(ours.pid, 61000, mom=os.getpid())
+    assert not fence.admits(ours.pid, 61000, mom_pid=os.getpid())
     assert not any(
         fence.admits(pid, 61000, no_mom) for pid in (theirs.pid, os.getpid(), 1, 0, 2**22)
     )
@@ -143,9 +140,7 @@ def test_only_the_owners_own_loose_process_can_be_attached(home, tmp_path):
 
 def test_a_child_that_is_not_admitted_stays_where_it_is(home, tmp_path):
     shell = Shell()
-    Fence(str(tmp_path), "1.head").enclose(
-        shell.process.pid, Record("1.head", "", 0), lambda _: False
-    )
+    Fence(str(tmp_path), "1.head").enclose(shell.process.pid, [], lambda _: False)
     assert shell.opens() == ["full", "random", "null"]
 
 
@@ -155,7 +150,7 @@ def test_a_users_group_does_not_pass_for_the_jobs(home, tmp_path):
     os.chown(theirs, 61000, 0)
     control_groups.move(shell.process.pid, theirs)
     fence = Fence(str(tmp_path), "7.head")
-    fence.enclose(shell.process.pid, Record("7.head", "", 0))
+    fence.enclose(shell.process.pid, [])
     fence.remove(is_this_boot=True)
     assert shell.process.wait(60) == -9
 
@@ -167,7 +162,7 @@ def test_a_process_stays_within_pbs_professionals_group_of_its_job(home, tmp_pat
     for shell, task in zip(shells, tasks):
         os.makedirs(task)
         control_groups.move(shell.process.pid, task)
-        fence.enclose(shell.process.pid, Record(job, "", 0, devices=[RANDOM]))
+        fence.enclose(shell.process.pid, [RANDOM])
     assert [control_groups.of_process(shell.process.pid) for shell in shells] == tasks
     assert [shell.opens() for shell in shells] == [["random", "null"]] * 2
     assert not fence.is_empty()

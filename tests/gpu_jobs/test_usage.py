@@ -5,7 +5,7 @@ import json
 import pytest
 
 from res_discovery.gpu_jobs.steps import usage
-from res_discovery.gpu_jobs.tally import Tally
+from res_discovery.gpu_jobs.steps.usage import Tally
 from res_discovery.model.gpus import Reading
 from res_discovery.model.resources import USAGE_RESOURCES
 from res_discovery.system.files import save
@@ -304,3 +304,12 @@ def test_the_figures_of_a_job_that_never_arrived_whole_are_dropped(host):
     assert path.exists()
     host.event("EXECHOST_PERIODIC", job_list={}, started=10**12)
     assert not path.exists()
+
+
+def test_but_those_of_one_that_has_started_a_task_last_as_long_as_its_record(host):
+    job = host.start()
+    host.forget(job)
+    host.has_file(job, "TK")
+    host.event("EXECHOST_PERIODIC", job_list={}, started=10**12)
+    assert host.records() == [job.id]
+    assert (host.folder / f"{job.id}.usage").exists()

@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from res_discovery.gpu_jobs import gpu_files
+from res_discovery.gpu_jobs.steps import fence
 from res_discovery.host.live import Host
 
 
@@ -23,7 +23,7 @@ def majors_of(driver):
 
 def is_fenced(number):
     major, minor = number
-    return any(n == major and first <= minor <= last for n, first, last in gpu_files.of_all_gpus())
+    return any(n == major and first <= minor <= last for n, first, last in fence.all_gpu_devices())
 
 
 def files_of(card, part):
@@ -57,7 +57,7 @@ def test_each_device_file_is_there_and_is_kept_from_other_jobs(units):
         number = (majors[0], minor) if is_unmade else number_of(path)
         # A container may hide /proc/devices.
         assert number[1] == minor and (number[0] in majors or not majors), path
-        assert gpu_files.numbers([(path, driver, minor)]) == [number], path
+        assert fence.device_numbers([(path, driver, minor)]) == [number], path
         assert is_fenced(number), path
 
 

@@ -5,25 +5,72 @@ site's limits stay as they are. Whoever makes or removes one holds the job's loc
 """
 
 import os
+import stat
 
+from ...host.live import Host
 from ...system import control_groups, processes
-from ...system.errors import JobError
+from ...system.errors import JobError, NotNow
 from ...system.files import is_trusted, load, save
-from ...system.hints import Callable, Dict, Iterable, List
-from .. import gpu_files
-from ..records import Record
+from ...system.hints import Callable, Dict, Iterable, List, Optional, Tuple
+from .. import host_state
+from ..job_run import CannotKill, Step, Task
+from ..records import FENCE_SUFFIX, Record, fence_file, jobs_with_a_file
 
 _PREFIX = "res_discovery."
 _SWEEPS = 10
+# /dev/nvidiactl and /dev/nvidia-modeset come after it, and every job may have those.
+_LAST_CARD = 253
+_MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
+# What that file says on every driver so far.
+_USUAL_MIG_MINORS = "config 1\ngpu0/gi0/access 3\ngpu31/gi14/ci7/access 4322"
+
+# A path, and for where that is not made yet, the driver's name and the minor number.
+DeviceFile = Tuple[str, str, int]
+# A device is a major and a minor number. A span is a major with its first and last minor.
+Device = Tuple[int, int]
+Span = Tuple[int, int, int]
+
+
+def _admit_all(pid: int) -> bool:
+    return True
+
+
+class FenceIn(Step):
+    def launch(self, task: Task) -> None:
+        task.is_fenced = self._enclose(task.record, task.pid(), _admit_all)
+
+    def attach(self, record: Record, pid: int, admits: Callable[[int], bool]) -> None:
+        self._enclose(record, pid, admits)
+
+    def _enclose(self, record: Record, pid: int, admits: Callable[[int], bool]) -> bool:
+        """Return whether the process is fenced in. Raises NotNow if it must be, and cannot."""
+        if record.assignment is None:
+            return False
+        folder = self.run.folder
+        try:
+            return Fence(folder, record.job).enclose(pid, record.assignment.devices, admits)
+        except (ImportError, JobError, OSError) as error:
+            if record.gpus and host_state.fences_have_worked(folder):
+                host_state.withdraw_gpus(folder, f"jobs cannot be fenced in: {error}")
+                raise NotNow(f"it cannot be fenced in: {error}") from None
+            self.run.log(record.job, f"not kept from other jobs' GPUs: {error}")
+            return False
+
+    def end(self, record: Record, may_wait_for_driver: bool) -> None:
+        Fence(self.run.folder, record.job).remove(is_this_boot=record.boot == self.run.boot)
 
 
 class Fence:
+    """One job's fence. Its file in `folder` names its cgroups, so that they can be removed."""
+
     def __init__(self, folder: str, job: str) -> None:
-        self.job, self.path = job, f"{folder}/{job}.fence"
-        self.name = f"{_PREFIX}{os.path.basename(folder)}.{job}"
+        self.folder = folder
+        self.job = job
+        self.path = fence_file(folder, job)
+        self.own_group_name = f"{_PREFIX}{os.path.basename(folder)}.{job}"
 
     def _groups(self) -> Dict[str, bool]:
-        """For each, whether its filter is attached."""
+        """Return the job's cgroups, and for each whether its filter is attached."""
         stored = load(self.path)
         return stored if isinstance(stored, dict) else {}
 
@@ -31,86 +78,135 @@ class Fence:
         if not save(self.path, {**self._groups(), group: is_attached}):
             raise OSError(f"cannot write {self.path}")
 
-    def admits(self, pid: int, uid: int, mom: int) -> bool:
-        """For `pbs_attach`. Its hook runs before PBS looks at the process, and the job's owner
-        can name any: one of another user, or of another job."""
+    def has_a_rival(self, open_files: List[str]) -> bool:
+        """Say whether another filter keeps this process from GPU files that were open at the begin.
+
+        PBS Professional fences GPUs itself. Two fences could leave the job no GPU at all.
+        """
+        if os.path.exists(self.path):  # The filter may be ours.
+            return False
+        return any(Host().exists(path) and not os.access(path, os.R_OK) for path in open_files)
+
+    def admits(self, pid: int, uid: int, mom_pid: int) -> bool:
+        """Say whether `pbs_attach` may bring in this process: the owner's, and of no other job.
+
+        The hook runs before PBS looks at the process, and the job's owner can name any.
+        """
         try:
-            family = list(_ancestry(pid))
-            owner, session = _owner(pid), os.getsid(pid)
-            group = control_groups.of_process(pid) + "/"
+            ancestry = _ancestry(pid)
+            owner = _owner(pid)
+            session = os.getsid(pid)
+            group = control_groups.of_process(pid)
         except OSError:
             return False
-        folder = os.path.dirname(self.path)
-        jobs = {name[: -len(".fence")] for name in os.listdir(folder) if name.endswith(".fence")}
-        taken = [each for job in jobs - {self.job} for each in Fence(folder, job)._groups()]
-        is_free = mom not in family and not any(group.startswith(each + "/") for each in taken)
-        return owner == uid and session > 1 and is_free
+        if owner != uid or session <= 1 or mom_pid in ancestry:
+            return False
+        return not any(_is_within(group, taken) for taken in self._groups_of_other_jobs())
 
-    def enclose(self, pid: int, record: Record, admits: Callable[[int], bool] = bool) -> bool:
-        """With all that it has started. False if the host has no GPU files. Raises OSError."""
-        denied = gpu_files.of_all_gpus()
+    def _groups_of_other_jobs(self) -> List[str]:
+        groups: List[str] = []
+        for job in jobs_with_a_file(self.folder, FENCE_SUFFIX):
+            if job != self.job:
+                groups += Fence(self.folder, job)._groups()
+        return groups
+
+    def enclose(
+        self, pid: int, allowed: List[Device], admits: Callable[[int], bool] = _admit_all
+    ) -> bool:
+        """Move `pid` into the job's cgroup, with each descendant that `admits` takes.
+
+        Return False if the host has no GPU device files. Raises OSError.
+        """
+        denied = all_gpu_devices()
         if not denied:
             return False
-        from ...system import device_filter
-
-        present = control_groups.of_process(pid)
-        theirs = self._made_for_the_job(present)
-        group = theirs or self._own_group()
-        if not (self._groups().get(group) and os.path.isdir(group)):
-            self._note(group, False)
-            os.makedirs(group, exist_ok=True)
-            device_filter.attach(group, record.devices, denied)
-            self._note(group, True)
-        _move_family(pid, present if theirs else group, admits)
+        present_group = control_groups.of_process(pid)
+        jobs_group = self._jobs_group_around(present_group)
+        if jobs_group:
+            # It may have the job's limits, so the process stays where it is. And a cgroups hook
+            # could not remove its group with one of ours inside.
+            self._attach_filter(jobs_group, allowed, denied)
+            _move_family(pid, present_group, admits)
+        else:
+            own_group = self._own_group()
+            self._attach_filter(own_group, allowed, denied)
+            _move_family(pid, own_group, admits)
         return True
 
-    def _made_for_the_job(self, group: str) -> str:
-        """The job's group at or above this one. It may have the job's limits, so a process stays
-        in it. And a cgroups hook could not remove it with a group of ours inside."""
+    def _attach_filter(self, group: str, allowed: List[Device], denied: List[Span]) -> None:
+        """Make the group and put the filter on it, unless an earlier task has."""
+        if self._groups().get(group) and os.path.isdir(group):
+            return
+        from ...system import device_filter
+
+        self._note(group, is_attached=False)
+        os.makedirs(group, exist_ok=True)
+        device_filter.attach(group, allowed, denied)
+        self._note(group, is_attached=True)
+
+    def _jobs_group_around(self, group: str) -> Optional[str]:
+        """Return the group at or above this one that has been made for the job, if any has."""
         while group != "/":
             if self._is_named_for_the_job(group) and is_trusted(group):  # Users name groups too.
                 return group
             group = os.path.dirname(group)
-        return ""
+        return None
+
+    def _is_named_for_the_job(self, group: str) -> bool:
+        above, name = os.path.split(group)
+        number = self.job.split(".")[0]
+        stem, _, suffix = name.partition(".")
+        # PBS Professional calls that of job 9025, or of a subjob of it, `jobs/9025.1`.
+        if above.endswith("/jobs") and suffix.isdigit():
+            return stem in (number, number.partition("[")[0])
+        if name in (self.own_group_name, self.job, number):
+            return True
+        return name.endswith(("-" + self.job, "_" + self.job))
 
     def _own_group(self) -> str:
         # The hook is where the MoM puts a job. A process that is attached comes from elsewhere.
         parent = control_groups.of_process(os.getpid())
         while os.path.basename(parent).startswith(_PREFIX):
             parent = os.path.dirname(parent)
-        return f"{parent}/{self.name}"
-
-    def _is_named_for_the_job(self, group: str) -> bool:
-        """PBS Professional calls that of job 9025, or of a subjob of it, `jobs/9025.1`."""
-        above, name = os.path.split(group)
-        number, (stem, _, suffix) = self.job.split(".")[0], name.partition(".")
-        if above.endswith("/jobs") and suffix.isdigit():
-            return stem in (number, number.partition("[")[0])
-        endings = ("-" + self.job, "_" + self.job)
-        return name in (self.name, self.job, number) or name.endswith(endings)
+        return f"{parent}/{self.own_group_name}"
 
     def is_empty(self) -> bool:
-        return all(map(control_groups.is_empty, self._groups()))
+        return all(control_groups.is_empty(group) for group in self._groups())
 
     def remove(self, is_this_boot: bool) -> None:
-        """What the job has left running could still use its GPUs, so that is killed."""
-        ours = [group for group in self._groups() if os.path.basename(group) == self.name]
-        try:
-            for group in ours if is_this_boot else ():
-                if (control_groups.of_process(os.getpid()) + "/").startswith(group + "/"):
-                    raise OSError("this hook is inside it")
-                control_groups.remove(group)
-        except OSError as error:
-            raise JobError(f"cannot remove its fence: {error}") from None
+        """Remove the fence, and kill what is left in it, which could still use the job's GPUs."""
+        if is_this_boot:
+            try:
+                self._remove_own_groups()
+            except OSError as error:
+                raise CannotKill(f"cannot remove its fence: {error}") from None
         if os.path.exists(self.path):
             os.unlink(self.path)
 
+    def _remove_own_groups(self) -> None:
+        for group in self._groups():
+            if os.path.basename(group) != self.own_group_name:
+                continue  # It is a cgroups hook's.
+            if _is_within(control_groups.of_process(os.getpid()), group):
+                raise OSError("this hook is inside it")
+            control_groups.remove(group)
 
-def _ancestry(pid: int) -> Iterable[int]:
+
+def _is_within(group: str, outer: str) -> bool:
+    return (group + "/").startswith(outer + "/")
+
+
+# Processes.
+
+
+def _ancestry(pid: int) -> List[int]:
+    """List the process, its parent, and so on."""
+    pids = []
     process = processes.describe(pid)
     while process:
-        yield process.pid
+        pids.append(process.pid)
         process = processes.describe(process.parent)
+    return pids
 
 
 def _owner(pid: int) -> int:
@@ -119,31 +215,99 @@ def _owner(pid: int) -> int:
 
 
 def _move_family(pid: int, group: str, admits: Callable[[int], bool]) -> None:
-    """A process can fork while it is being moved, so this looks until it finds no new one."""
+    """Move a process and its descendants. One can fork meanwhile, so look until none is new."""
     control_groups.move(pid, group)
-    moved = {pid}
+    seen = {pid}
     for _ in range(_SWEEPS):
-        new = [child for parent in moved for child in _children(parent) if child not in moved]
-        if not new:
+        waiting = []
+        for parent in seen:
+            waiting += [child for child in _children(parent) if child not in seen]
+        if not waiting:
             return
-        while new:
-            child = new.pop()
-            moved.add(child)
+        while waiting:
+            child = waiting.pop()
+            seen.add(child)
             if not admits(child):
                 continue
             try:
                 control_groups.move(child, group)
             except ProcessLookupError:
                 continue
-            new += _children(child)
+            waiting += _children(child)
 
 
 def _children(pid: int) -> List[int]:
+    children: List[int] = []
     try:
-        found: List[int] = []
         for thread in os.listdir(f"/proc/{pid}/task"):
-            with open(f"/proc/{pid}/task/{thread}/children") as children:
-                found += map(int, children.read().split())
-        return found
+            with open(f"/proc/{pid}/task/{thread}/children") as listed:
+                children += map(int, listed.read().split())
     except OSError:  # It has gone, or the kernel has no such lists.
-        return [each.pid for each in processes.running() if each.parent == pid]
+        return [process.pid for process in processes.running() if process.parent == pid]
+    return children
+
+
+# The device numbers of the host's GPUs.
+
+
+def device_numbers(files: Iterable[DeviceFile]) -> List[Device]:
+    """Return the devices of these files, in order and each once."""
+    host = Host()
+    majors = _majors(host)
+    devices = set()
+    for path, driver, minor in files:
+        try:
+            status = os.stat(host.locate(path))
+        except OSError:  # It is made on first use, with its driver's major number.
+            if driver in majors:
+                devices.add((majors[driver], minor))
+            continue
+        if stat.S_ISCHR(status.st_mode):
+            devices.add((os.major(status.st_rdev), os.minor(status.st_rdev)))
+    return sorted(devices)
+
+
+def all_gpu_devices() -> List[Span]:
+    """Return what a fence denies. No driver is asked, so a job without GPUs never waits for one."""
+    host = Host()
+    majors = _majors(host)
+    spans = []
+    if "nvidia" in majors:
+        spans.append((majors["nvidia"], 0, _LAST_CARD))
+    if "nvidia-caps" in majors:
+        spans += _mig_devices(host, majors["nvidia-caps"])
+    for major, minor in device_numbers(_card_files(host)):
+        if major != majors.get("nvidia"):
+            spans.append((major, minor, minor))
+    return spans
+
+
+def _card_files(host: Host) -> List[DeviceFile]:
+    files = []
+    for name in host.list("/dev"):
+        if name.startswith("nvidia") and name[len("nvidia") :].isdigit():
+            files.append((f"/dev/{name}", "", 0))
+    if host.exists("/sys/class/kfd"):
+        from ...probes.gpu import amd
+
+        files += amd.device_files(host)
+    return files
+
+
+def _mig_devices(host: Host, major: int) -> List[Span]:
+    """Return those that change slices or open one. The rest, such as for monitoring, stay open."""
+    words = (host.read(_MIG_MINORS) or _USUAL_MIG_MINORS).split()
+    minors = {name: int(minor) for name, minor in zip(words[::2], words[1::2])}
+    of_slices = [minor for name, minor in minors.items() if name.startswith("gpu")]
+    return [(major, minors["config"], minors["config"]), (major, min(of_slices), max(of_slices))]
+
+
+def _majors(host: Host) -> Dict[str, int]:
+    """Return the major number of each character driver, by its name."""
+    table = (host.read("/proc/devices") or "").partition("Block devices")[0]
+    majors = {}
+    for line in table.replace("nvidia-frontend", "nvidia").split("\n"):
+        words = line.split()
+        if len(words) == 2 and words[0].isdigit():
+            majors[words[1]] = int(words[0])
+    return majors

@@ -1,173 +1,302 @@
-"""With `gpu.usage`, this records in `resources_used` which GPUs a job had, and what they did.
+"""With `gpu.usage`: records in `resources_used` which GPUs a job had, and what they did.
 
 It keeps files of its own, apart from the records, so that no failure here can touch a job.
 """
 
-import contextlib
 import os
 import time
 
 from ...host.live import Host
 from ...model.gpus import Reading
-from ...pbs import paths
 from ...system import supervisor
 from ...system.errors import NotNow, ProbeError
 from ...system.files import load, save
-from ...system.hints import Any, Dict, List, Optional
+from ...system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from ...system.locks import Lock, ProbeLock
-from .. import driver
-from ..cleaning import ARRIVAL_SECONDS
-from ..job_run import SUSPENDED, JobRun
-from ..records import LOCK_SECONDS
-from ..tally import Tally
+from .. import host_state
+from ..job_run import SUBSTATE_SUSPENDED, Job, JobRun
+from ..records import jobs_with_a_file
 
 # For a reading while the MoM or a job waits. A helper's grace and its end keep this under 1 s.
 BRIEF_SECONDS = 0.5
-_SUFFIX, _SILENT = ".usage", "silent_for_usage"
+_LOCK_SECONDS = 0.2
+_SUFFIX = ".usage"
+_SILENCE = "silent_for_usage"
+_JOULES_A_WATT_HOUR = 3600
+
+# The time of a reading, with the card's energy counter and its power.
+_Meter = Tuple[float, Optional[float], Optional[float]]
+Readings = Dict[str, Reading]
 
 
-class Usage(JobRun):
-    def __init__(self, pbs: Any, names: List[str]) -> None:
-        """`names` leaves out those that the site's own hooks set."""
-        super().__init__(pbs)
-        self.names, self.this_run = names, self.cleaner.this_run
+class Tally(NamedTuple):
+    """The sum of the readings of one job's GPUs on this host. It is stored by its fields' names."""
 
-    def begin(self, job: Any) -> None:
+    boot: Optional[str]
+    run: int  # PBS's `run_version`.
+    gpus: List[str]
+    # When the hook started that last began, suspended or resumed the job, in clock ticks.
+    changed: int
+    is_paused: bool = False
+    # Whether the job has GPUs on other hosts, and this is its first.
+    adds_up_others: bool = False
+    is_on_a_later_host: bool = False
+    # For each GPU: the sum and the number of its samples of use, and its peak of memory.
+    busy: Dict[str, Tuple[int, int]] = {}
+    peaks: Dict[str, float] = {}
+    meters: Dict[str, _Meter] = {}
+    joules: Optional[float] = None
+    faults: List[str] = []
+
+    def _own(self, readings: Readings) -> Readings:
+        return {gpu: readings[gpu] for gpu in self.gpus if gpu in readings}
+
+    def metered(self, readings: Readings, now: float) -> "Tally":
+        """Add the energy since each GPU's last reading, and its faults."""
+        joules = self.joules
+        meters = dict(self.meters)
+        faults = list(self.faults)
+        for gpu, reading in self._own(readings).items():
+            faults += [fault for fault in reading.faults if fault not in faults]
+            if reading.shares_meter is not None and reading.shares_meter not in self.gpus:
+                continue
+            if reading.joules is None and reading.watts is None:
+                continue
+            meters[gpu] = (now, reading.joules, reading.watts)
+            used = _energy(self.meters.get(gpu), meters[gpu])
+            if used is not None:
+                joules = (joules or 0) + used
+        return self._replace(joules=joules, meters=meters, faults=faults)
+
+    def sampled(self, readings: Readings) -> "Tally":
+        """Add a period's sample. As a job starts or ends, its GPUs are not at its work."""
+        busy = dict(self.busy)
+        peaks = dict(self.peaks)
+        for gpu, reading in self._own(readings).items():
+            if reading.busy_percent is not None:
+                total, samples = busy.get(gpu, (0, 0))
+                busy[gpu] = (total + reading.busy_percent, samples + 1)
+            if reading.memory_percent is not None:
+                peaks[gpu] = max(reading.memory_percent, peaks.get(gpu, 0))
+        return self._replace(busy=busy, peaks=peaks)
+
+    def paused(self) -> "Tally":
+        return self._replace(is_paused=True, meters={})
+
+    def resumed(self) -> "Tally":
+        return self._replace(is_paused=False)
+
+    def figures(self, host: str) -> Dict[str, object]:
+        """Return the values for `resources_used`. What was not measured is left out."""
+        numbers = self._numbers()
+        figures: Dict[str, object] = dict(numbers)
+        if self.adds_up_others:  # PBS takes the other hosts' values only for names that this has.
+            figures.update(gpu_ids={}, gpu_faults={}, gpu_use={})
+        if self.gpus:  # A MIG slice is named by a list, with a UUID for each compute instance.
+            figures["gpu_ids"] = {host: ",".join(self.gpus).split(",")}
+        if self.faults:
+            figures["gpu_faults"] = {host: self.faults}
+        if numbers and (self.adds_up_others or self.is_on_a_later_host):
+            figures["gpu_use"] = {host: numbers}
+        return figures
+
+    def _numbers(self) -> Dict[str, float]:
+        numbers: Dict[str, float] = {}
+        if self.busy:
+            numbers["gpupercent"] = round(sum(total / count for total, count in self.busy.values()))
+        if self.peaks:
+            numbers["gpumemmaxpercent"] = round(sum(self.peaks.values()))
+        if self.joules is not None:
+            numbers["gpupowerusage"] = round(self.joules / _JOULES_A_WATT_HOUR, 4)
+        return numbers
+
+
+def _energy(earlier: Optional[_Meter], later: _Meter) -> Optional[float]:
+    """Return the joules by the counter, or by the power if that is missing or has restarted."""
+    if earlier is None:
+        return None
+    start, first_count, first_watts = earlier
+    end, last_count, last_watts = later
+    if first_count is not None and last_count is not None and last_count >= first_count:
+        return last_count - first_count
+    if first_watts is None or last_watts is None:
+        return None
+    return (first_watts + last_watts) / 2 * (end - start)
+
+
+class Usage:
+    """Keeps the tallies of a host's jobs, and sets each job's `resources_used` from its own."""
+
+    def __init__(self, run: JobRun) -> None:
+        self.run = run
+
+    def on_event(self) -> None:
+        pbs = self.run.pbs
+        kind = self.run.event.type
+        if kind == pbs.EXECHOST_PERIODIC:
+            self.period()
+        elif kind == pbs.EXECJOB_BEGIN:
+            self.begin(Job(self.run))
+        elif kind == pbs.EXECJOB_POSTSUSPEND:
+            self.pause(Job(self.run))
+        elif kind == pbs.EXECJOB_PRERESUME:
+            self.resume(Job(self.run))
+        elif kind == pbs.EXECJOB_EPILOGUE:  # It is the last event whose values reach the server.
+            self.pause(Job(self.run))
+            self.end(Job(self.run))
+        elif kind in (pbs.EXECJOB_END, pbs.EXECJOB_ABORT):
+            self.end(Job(self.run))
+
+    def begin(self, job: Job) -> None:
         self.forget(job.id)
-        wanted = sum(self.gpus_here(job).values())
-        adds_up_others = job.in_ms_mom() and self.has_gpus_elsewhere(job)
-        if not (
-            self.settings.gpu.usage and self.settings.is_active() and (wanted or adds_up_others)
-        ):
+        settings = self.run.settings
+        if not (settings.gpu.usage and settings.is_active()):
             return
-        gpus = self.given_to(job, wanted) if wanted else []
-        tally = Tally(self.this_run.boot, int(job.run_version or 0), gpus, self.this_run.started)
-        tally = tally._replace(
-            adds_up_others=bool(adds_up_others), is_on_a_later_host=not job.in_ms_mom()
+        adds_up_others = job.is_led_here() and job.has_gpus_elsewhere()
+        if not (job.gpus_here() or adds_up_others):
+            return
+        tally = Tally(
+            boot=self.run.boot,
+            run=job.run_version(),
+            gpus=self._gpus_of(job),
+            changed=self.run.started,
+            adds_up_others=adds_up_others,
+            is_on_a_later_host=not job.is_led_here(),
         )
-        self.keep(job, tally.metered(self.read_briefly(gpus), time.monotonic()))
+        readings = self._read_briefly(tally.gpus)
+        self._keep(job.in_pbs, tally.metered(readings, time.monotonic()))
 
-    def given_to(self, job: Any, count: int) -> List[str]:
-        record = self.records.get(job.id)
-        if self.settings.gpu.assign:
-            return record.gpus if record else []
-        from .. import cgroups_record
+    def _gpus_of(self, job: Job) -> List[str]:
+        if not job.gpus_here():
+            return []
+        if not self.run.settings.gpu.assign:
+            return job.gpus_from_cgroups_hook()
+        record = self.run.records.get(job.id)
+        return record.gpus if record else []
 
-        home = paths.mom_home(self.pbs.pbs_conf)
-        return cgroups_record.job_gpus(home, job.id, str(job.exec_vnode), count)
+    def pause(self, job: Job) -> None:
+        tally = self._get(job.id)
+        if tally and not tally.is_paused:
+            self._meter_and_switch(job, tally, pauses=True)
 
-    def switch(self, job: Any, runs: bool) -> None:
-        """Takes a reading as the job resumes, or as it is suspended or ends."""
-        tally = self.get(job.id)
-        if tally and tally.is_paused == runs:
-            readings, now = self.read_briefly(tally.gpus), time.monotonic()
-            with self.tallies_locked():
-                tally = (self.get(job.id) or tally).metered(readings, now)
-                tally = tally._replace(is_paused=False, changed=self.this_run.started)
-                self.keep(job, tally if runs else tally.paused())
+    def resume(self, job: Job) -> None:
+        tally = self._get(job.id)
+        if tally and tally.is_paused:
+            self._meter_and_switch(job, tally, pauses=False)
 
-    def finish(self, job: Any) -> None:
-        """The epilogue is the last event whose values reach the server."""
-        self.switch(job, runs=False)
-        self.end(job)
+    def _meter_and_switch(self, job: Job, tally: Tally, pauses: bool) -> None:
+        readings = self._read_briefly(tally.gpus)
+        now = time.monotonic()
+        with self._lock():
+            tally = self._get(job.id) or tally  # A period may have added to it meanwhile.
+            tally = tally.metered(readings, now)._replace(changed=self.run.started)
+            self._keep(job.in_pbs, tally.paused() if pauses else tally.resumed())
 
-    def end(self, job: Any) -> None:
-        """PBS runs this in the background, so the job's next try may have begun here already."""
-        with self.tallies_locked():
-            tally = self.get(job.id)
-            if not (tally and tally.run > int(job.run_version or tally.run)):
+    def end(self, job: Job) -> None:
+        with self._lock():
+            tally = self._get(job.id)
+            if tally is None or not job.is_before(tally.run):
                 self.forget(job.id)
 
-    def period(self, listed: Any) -> None:
-        names = (name for name in os.listdir(self.records.folder) if name.endswith(_SUFFIX))
-        jobs = [name[: -len(_SUFFIX)] for name in names]
-        running = [job for job in jobs if job in listed and self.is_running(listed[job])]
-        gpus = [gpu for tally in filter(None, map(self.get, running)) for gpu in tally.gpus]
-        readings, now = self.read_at_leisure(gpus), time.monotonic()
-        with self.tallies_locked():
-            for job in jobs:
-                tally = self.get(job)
-                if tally and tally.changed >= self.this_run.started:  # The list is older than it.
+    def period(self) -> None:
+        """Sample the GPUs of all running jobs at once, and drop the tallies of departed jobs."""
+        listed = self.run.listed_jobs
+        job_ids = jobs_with_a_file(self.run.folder, _SUFFIX)
+        running = []
+        gpus = []
+        for job_id in job_ids:
+            tally = self._get(job_id)
+            if tally and job_id in listed and _is_running(listed[job_id], tally):
+                running.append(job_id)
+                gpus += tally.gpus
+        readings = self._read_at_leisure(gpus)
+        now = time.monotonic()
+        with self._lock():
+            for job_id in job_ids:
+                tally = self._get(job_id)
+                if tally is None:
+                    self.forget(job_id)
+                elif tally.changed >= self.run.started:  # The MoM's list is older than it.
                     continue
-                if tally and job in running:
-                    tally = tally._replace(is_paused=False).metered(readings, now)
-                    self.keep(listed[job], tally.sampled(readings))
-                elif tally and job in listed:
-                    self.keep(listed[job], tally.paused())
-                elif not (tally and self.is_known_to_the_mom(job, tally)):
-                    self.forget(job)
+                elif job_id in running:
+                    self._keep(
+                        listed[job_id], tally.resumed().metered(readings, now).sampled(readings)
+                    )
+                elif job_id in listed:
+                    self._keep(listed[job_id], tally.paused())
+                elif self.run.mom_has_dropped(job_id, last_seen=tally.changed):
+                    self.forget(job_id)
 
-    def is_running(self, job: Any) -> bool:
-        """PBS can suspend or resume a job without the hook, so any word of its own counts."""
-        tally = self.get(job.id)
-        return bool(job.substate < SUSPENDED if job.substate else tally and not tally.is_paused)
+    # The driver.
 
-    def is_known_to_the_mom(self, job: str, tally: Tally) -> bool:
-        """A job whose sending was cut short stays half arrived for good, and does not count."""
-        mom_priv = self.cleaner.mom_priv
-        if os.path.exists(paths.job_file(mom_priv, job)):
-            return True
-        seconds = (self.this_run.started - tally.changed) / os.sysconf("SC_CLK_TCK")
-        is_arriving = os.path.exists(paths.job_file(mom_priv, job, "TK"))
-        return is_arriving and seconds <= ARRIVAL_SECONDS
-
-    def read_briefly(self, gpus: List[str]) -> Dict[str, Reading]:
-        """After one time-out, no job waits again until a period has had an answer."""
+    def _read_briefly(self, gpus: List[str]) -> Readings:
+        """Read while a job waits. After a time-out, none does until a period has had an answer."""
+        if not gpus:
+            return {}
+        folder = self.run.folder
         try:
-            ask, folder = driver.ask, self.records.folder
-            return (
-                self.unpack(ask(lambda: self.take(gpus), folder, BRIEF_SECONDS, _SILENT))
-                if gpus
-                else {}
-            )
+            return host_state.ask_driver(lambda: self._read(gpus), folder, BRIEF_SECONDS, _SILENCE)
         except NotNow:
             return {}
 
-    def read_at_leisure(self, gpus: List[str]) -> Dict[str, Reading]:
-        deadline = time.monotonic() + self.settings.timeout
+    def _read_at_leisure(self, gpus: List[str]) -> Readings:
+        if not gpus:
+            return {}
+        deadline = time.monotonic() + self.run.settings.timeout
 
-        def alone() -> Any:
-            with ProbeLock(self.records.folder, "readings", deadline):
-                return self.take(gpus)
+        def read_alone() -> Readings:
+            with ProbeLock(self.run.folder, "readings", deadline):
+                return self._read(gpus)
 
-        (answer,) = supervisor.run_tasks([alone], deadline) if gpus else [{}]
-        if not answer or isinstance(answer, supervisor.Unfinished):
-            return {}  # Discovery reports a driver that is in trouble.
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{self.records.folder}/{_SILENT}")
-        return self.unpack(answer)
+        (readings,) = supervisor.run_tasks([read_alone], deadline)
+        if not readings or isinstance(readings, supervisor.Unfinished):
+            return {}  # The discovery hook reports a driver that is in trouble.
+        host_state.end_silence(self.run.folder, _SILENCE)
+        return readings
 
-    def take(self, gpus: List[str]) -> Dict[str, Any]:
+    def _read(self, gpus: List[str]) -> Readings:
         from ...probes.gpu import readings
 
         try:
-            return {
-                k: tuple(each) for k, each in readings.take(Host(), self.settings, gpus).items()
-            }
+            return readings.take(Host(), self.run.settings, gpus)
         except ProbeError:
             return {}
 
-    def unpack(self, answer: Dict[str, Any]) -> Dict[str, Reading]:
-        return {gpu: Reading(*fields) for gpu, fields in answer.items()}
+    # The tallies' files.
 
-    def tallies_locked(self) -> Lock:
-        return self.records.job_locked("usage", LOCK_SECONDS / 10)
+    def _lock(self) -> Lock:
+        return self.run.records.lock("usage", _LOCK_SECONDS)
 
-    def get(self, job: str) -> Optional[Tally]:
-        stored = load(f"{self.records.folder}/{job}{_SUFFIX}")
-        if not isinstance(stored, dict) or stored["boot"] != self.this_run.boot:
+    def _path(self, job_id: str) -> str:
+        return f"{self.run.folder}/{job_id}{_SUFFIX}"
+
+    def _get(self, job_id: str) -> Optional[Tally]:
+        stored = load(self._path(job_id))
+        if not isinstance(stored, dict) or stored["boot"] != self.run.boot:
             return None
-        return Tally(**{key: stored[key] for key in Tally._fields if key in stored})
+        return Tally(**{name: stored[name] for name in Tally._fields if name in stored})
 
-    def keep(self, job: Any, tally: Tally) -> None:
+    def _keep(self, pbs_job: Any, tally: Tally) -> None:
+        """Store the tally, and set those of its figures that none of the site's own hooks sets."""
         import json
 
-        save(f"{self.records.folder}/{job.id}{_SUFFIX}", dict(tally._asdict()))
-        for name, value in tally.figures(self.node).items():
-            if name in self.names:
-                text = isinstance(value, dict) and json.dumps(value, separators=(",", ":"))
-                job.resources_used[name] = text or value
+        save(self._path(pbs_job.id), dict(tally._asdict()))
+        for name, value in tally.figures(self.run.node).items():
+            if name not in self.run.usage_names:
+                continue
+            if isinstance(value, dict):
+                value = json.dumps(value, separators=(",", ":"))
+            pbs_job.resources_used[name] = value
 
-    def forget(self, job: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{self.records.folder}/{job}{_SUFFIX}")
+    def forget(self, job_id: str) -> None:
+        try:
+            os.unlink(self._path(job_id))
+        except FileNotFoundError:
+            pass
+
+
+def _is_running(pbs_job: Any, tally: Tally) -> bool:
+    """Go by PBS's word where it gives one, as it can suspend or resume a job without the hook."""
+    if pbs_job.substate:
+        return bool(pbs_job.substate < SUBSTATE_SUSPENDED)
+    return not tally.is_paused

@@ -5,76 +5,109 @@ on each of the job's hosts, which matters because MPICH gives every rank the fir
 """
 
 from ...model.gpus import Unit
-from ...system.hints import Dict, List, Optional, Sequence
+from ...system.hints import List, Sequence
+from ..job_run import Step, Task
+from ..records import Variables
 
-CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+CUDA = "CUDA_VISIBLE_DEVICES"
+ROCR = "ROCR_VISIBLE_DEVICES"
+HIP = "HIP_VISIBLE_DEVICES"
 # Without it, CUDA numbers mixed cards by their speed, and not as `nvidia-smi` does.
 CUDA_ORDER = "CUDA_DEVICE_ORDER"
 
-# Changes to a task's environment. None removes a variable.
-Variables = Dict[str, Optional[str]]
+
+class NameGpus(Step):
+    def launch(self, task: Task) -> None:
+        assignment = task.record.assignment
+        if assignment is None:
+            return
+        if task.record.gpus and not task.is_fenced:  # Nothing else keeps it to its own GPUs.
+            task.require_variables()
+        if not task.can_set_variables:
+            return
+        changes = assignment.fenced_variables if task.is_fenced else assignment.unfenced_variables
+        for name, value in changes.items():
+            if name == CUDA_ORDER and task.has_variable(name):
+                continue  # The job has chosen its own.
+            task.set_variable(name, value)
+
+
+def in_a_fence(
+    nvidia: List[Unit], amd: List[Unit], visible_as: str, gpus_per_host: List[int]
+) -> Variables:
+    """Return the variables for a task that can open only these GPUs.
+
+    `gpus_per_host` has the job's number of GPUs on each host to which the task may pass them on.
+    """
+    if visible_as == "uuid":
+        return _by_uuid(nvidia, amd)
+    variables = _by_index(nvidia, amd)
+    differs_by_host = _has_slices(nvidia) or len(set(gpus_per_host)) > 1
+    if len(gpus_per_host) > 1 and differs_by_host:
+        # With no list, a program takes all the GPUs inside its fence, however many its host has.
+        for name in variables.keys() - {CUDA_ORDER}:
+            variables[name] = None
+    return variables
 
 
 def without_a_fence(nvidia: List[Unit], amd: List[Unit], vendors_here: Sequence[str]) -> Variables:
-    """Only these hide the GPUs of other jobs, so each names its GPUs among all of the host's."""
+    """Return variables that name the GPUs among all of the host's, and so hide those of others."""
     has_gpus = bool(nvidia or amd)
-    found: Variables = {}
+    variables: Variables = {}
     if "nvidia" in vendors_here or not has_gpus:
-        found[CUDA] = ""
+        variables[CUDA] = ""
     if "amd" in vendors_here or not has_gpus:
-        found.update({ROCR: "", HIP: ""})
-    if amd:
-        found.update(_of_amd(ROCR, _uuids(amd) or ",".join(str(unit.rank) for unit in amd)))
+        variables.update({ROCR: "", HIP: ""})
+    if amd and _all_have_uuids(amd):
+        variables.update(_only(ROCR, _uuids(amd)))
+    elif amd:
+        variables.update(_only(ROCR, ",".join(str(unit.rank) for unit in amd)))
     if nvidia:
-        found[CUDA] = _uuids(nvidia)
-    return found
+        variables[CUDA] = _uuids(nvidia)
+    return variables
 
 
-def by_index(nvidia: List[Unit], amd: List[Unit]) -> Variables:
-    found: Variables = {}
+def _by_index(nvidia: List[Unit], amd: List[Unit]) -> Variables:
+    variables: Variables = {}
     if amd:
-        found.update(_of_amd(HIP, indices(amd)))
-    if any(unit.is_slice for unit in nvidia):  # CUDA has no index for a MIG slice.
-        found[CUDA] = _uuids(nvidia)
+        variables.update(_only(HIP, _indices(amd)))
+    if _has_slices(nvidia):  # CUDA has no index for a MIG slice.
+        variables[CUDA] = _uuids(nvidia)
     elif nvidia:
-        found.update({CUDA: indices(nvidia), CUDA_ORDER: "PCI_BUS_ID"})
-    return found
+        variables.update({CUDA: _indices(nvidia), CUDA_ORDER: "PCI_BUS_ID"})
+    return variables
 
 
-def by_uuid(nvidia: List[Unit], amd: List[Unit]) -> Variables:
-    found = by_index([], amd)
-    if _uuids(amd):
-        found.update(_of_amd(ROCR, _uuids(amd)))
+def _by_uuid(nvidia: List[Unit], amd: List[Unit]) -> Variables:
+    variables: Variables = {}
+    if amd and _all_have_uuids(amd):
+        variables.update(_only(ROCR, _uuids(amd)))
+    elif amd:
+        variables.update(_only(HIP, _indices(amd)))
     if nvidia:
-        found[CUDA] = _uuids(nvidia)
-    return found
+        variables[CUDA] = _uuids(nvidia)
+    return variables
 
 
-def without_lists(found: Variables) -> Variables:
-    """With no list, a program takes all the GPUs inside its fence, however many its host has."""
-    return {name: value if name == CUDA_ORDER else None for name, value in found.items()}
-
-
-def _of_amd(name: str, value: str) -> Variables:
-    """HIP reads all three variables, and PyTorch and verl fail where two of them are set."""
+def _only(name: str, value: str) -> Variables:
+    """Set one variable for AMD's GPUs. HIP reads all three, and PyTorch and verl fail with two."""
     return {CUDA: None, ROCR: None, HIP: None, name: value}
 
 
+def _has_slices(units: List[Unit]) -> bool:
+    return any(unit.is_slice for unit in units)
+
+
+def _all_have_uuids(units: List[Unit]) -> bool:
+    return all(unit.uuid for unit in units)
+
+
 def _uuids(units: List[Unit]) -> str:
-    """Return an empty text unless each has a UUID."""
-    if not all(unit.uuid for unit in units):
+    """List the UUIDs. If one is missing the list is empty, which hides every GPU."""
+    if not _all_have_uuids(units):
         return ""
     return ",".join(unit.uuid for unit in units)
 
 
-def indices(units: Sequence[object]) -> str:
-    return ",".join(map(str, range(len(units))))
-
-
-def as_the_job_sees(value: str, is_fenced: bool) -> str:
-    """A record of release 1.1.0 has `#` before a list of units that go by number."""
-    if not value.startswith("#"):
-        return value
-    if is_fenced:
-        return indices(value.split(","))
-    return value[1:]
+def _indices(units: List[Unit]) -> str:
+    return ",".join(str(index) for index in range(len(units)))

@@ -12,7 +12,7 @@ from ..model.report import OK, PARTIAL, Report
 from ..model.resources import NGPUS
 from ..model.values import Value
 from ..probes import Finding, Host, Settings, measures
-from ..probes.gpu import expected_cards
+from ..probes.gpu import pci
 from ..system.errors import ProbeError
 from ..system.hints import Dict, List, NamedTuple, Optional, Tuple
 from .resolve import resolve_report
@@ -125,7 +125,7 @@ def with_counts(report: Report, settings: Settings) -> Report:
 
 def try_a_fence(host: Host, settings: Settings) -> Finding:
     """Fail on a GPU host where no fence, which keeps a job from others' GPUs, would work."""
-    if expected_cards.has_cards(host, settings) and host.ask("fence", _can_fence):
+    if pci.has_cards(host, settings) and host.ask("fence", _can_fence):
         return Finding(measures={"works": True})
     return Finding()
 

@@ -5,6 +5,7 @@ import time
 
 from ..config.schema import Settings
 from ..host.live import Host
+from ..model.gpus import DeviceFile
 from ..model.report import Outcome
 from ..model.resources import CUSTOM, NGPUS
 from ..probes.gpu import PROBE as GPU_PROBE
@@ -214,7 +215,7 @@ def assignment(
     )
 
 
-def _files_of(gpus: List[Offered]) -> List[fence.DeviceFile]:
+def _files_of(gpus: List[Offered]) -> List[DeviceFile]:
     files = []
     for gpu in gpus:
         files += gpu.unit.files

@@ -142,7 +142,7 @@ class _Failure(NamedTuple):
 
 def _with_nvml(work: Callable[[Any], None], aim: str, folder: str, settings: Settings) -> None:
     """Call `work` with pynvml in a helper process. Raises JobError, or NotNow if that may pass."""
-    from ...probes.gpu import nvml as library
+    from ...probes.gpu import nvidia
 
     deadline = time.monotonic() + settings.timeout
 
@@ -156,10 +156,10 @@ def _with_nvml(work: Callable[[Any], None], aim: str, folder: str, settings: Set
 
     def task() -> Optional[_Failure]:
         try:
-            work_alone(library.start(settings.gpu.nvml_library))
+            work_alone(nvidia.start(settings.gpu.nvml_library))
         except NotNow as error:
             return _Failure(str(error), is_lasting=False)
-        except (JobError, library.Unavailable) as error:
+        except (JobError, nvidia.Unavailable) as error:
             return _Failure(str(error), is_lasting=True)
         except ProbeError as error:
             return _Failure(str(error), is_lasting=False)
@@ -180,7 +180,7 @@ class _Cards:
     """The NVIDIA cards that answer, by UUID."""
 
     def __init__(self, nvml: Any) -> None:
-        from ...probes.gpu.nvml import handles_by_uuid
+        from ...probes.gpu.nvidia_jobs import handles_by_uuid
 
         self.nvml = nvml
         self.handles = handles_by_uuid(nvml)
@@ -191,7 +191,7 @@ class _Cards:
         return self.handles[gpu]
 
     def require_whole(self, gpus: Iterable[str]) -> None:
-        from ...probes.gpu.nvml import is_in_mig_mode
+        from ...probes.gpu.nvidia import is_in_mig_mode
 
         handles = [self.handle(gpu) for gpu in gpus]
         if any(is_in_mig_mode(self.nvml, handle) for handle in handles):
@@ -275,7 +275,7 @@ def _store_changes(records: Records, job_id: str, changes: Dict[str, ModeChange]
 
 
 def _job_error(subject: str, nvml_error: Any) -> JobError:
-    from ...probes.gpu.nvml import explain
+    from ...probes.gpu.nvidia import explain
 
     message = f"{subject}: {explain(nvml_error)}"
     if nvml_error.value in _LASTING_ERRORS:

@@ -8,6 +8,7 @@ import os
 import stat
 
 from ...host.live import Host
+from ...model.gpus import DeviceFile
 from ...system import control_groups, processes
 from ...system.errors import JobError, NotNow
 from ...system.files import is_trusted, load, save
@@ -24,8 +25,6 @@ _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 # What that file says on every driver so far.
 _USUAL_MIG_MINORS = "config 1\ngpu0/gi0/access 3\ngpu31/gi14/ci7/access 4322"
 
-# A path, and for where that is not made yet, the driver's name and the minor number.
-DeviceFile = Tuple[str, str, int]
 # A device is a major and a minor number. A span is a major with its first and last minor.
 Device = Tuple[int, int]
 Span = Tuple[int, int, int]
@@ -288,9 +287,9 @@ def _card_files(host: Host) -> List[DeviceFile]:
         if name.startswith("nvidia") and name[len("nvidia") :].isdigit():
             files.append((f"/dev/{name}", "", 0))
     if host.exists("/sys/class/kfd"):
-        from ...probes.gpu import amd
+        from ...probes.gpu import amd_jobs
 
-        files += amd.device_files(host)
+        files += amd_jobs.device_files(host)
     return files
 
 

@@ -6,6 +6,7 @@ import time
 import zlib
 
 from ...host.live import Host
+from ...probes import find_program
 from ...system import processes
 from ...system.errors import JobError
 from ...system.hints import Dict, List
@@ -45,8 +46,6 @@ class StartMps(Step):
             task.set_variable(CUDA, ",".join(record.gpus))
 
     def _start(self, record: Record) -> MpsDaemon:
-        from ...probes.search_path import find_program
-
         program = find_program(Host(), self.run.settings, PROGRAM)
         if not program:
             raise JobError(f"{PROGRAM} is not installed, or not on search_path")

@@ -15,7 +15,7 @@ from ..probes.gpu.test_gpu_sysfs import NODES, node
 from ..standins.gpus import A100, H100, sliced, uuid
 from ..support import write_tree
 from .test_allocate import amd
-from .test_driver import HUNG
+from .test_host_state import HUNG
 
 WATT_HOUR = 3600
 

@@ -115,14 +115,19 @@ class Churn:
         job = job._replace(counter=choose(["ngpus", "ngpus", "ngpus", "small"]))
         select = select.replace("ngpus", job.counter)
         options = ["-l", f"select={select},place=scatter"]
-        options += ["-l", "gpu_cmode=exclusive"] * job.is_exclusive
-        options += ["-l", "gpu_mps=true"] * job.has_mps
+        if job.is_exclusive:
+            options += ["-l", "gpu_cmode=exclusive"]
+        if job.has_mps:
+            options += ["-l", "gpu_mps=true"]
         size = choose([1] * 6 + [4, 12])
-        options += ["-J", f"1-{size}" + choose(["", "%2"])] if size > 1 else []
+        if size > 1:
+            options += ["-J", f"1-{size}" + choose(["", "%2"])]
         earlier = choose(list(self.groups)[-4:]) if self.groups and chance() < 0.15 else None
         leaves = len(gpus) == 1 and any(gpus) and chance() < 0.1 and self.is_ours
         command = ["/usr/bin/python3", "-IS", str(self.task), "job", choose(["0", "0.2", "1.5"])]
-        command += [str(len(gpus) if len(gpus) > 1 else 0), *["leave"] * leaves]
+        command.append(str(len(gpus) if len(gpus) > 1 else 0))
+        if leaves:
+            command.append("leave")
         variables = f"PBSDSH={self.site.head.pbs_exec}/bin/pbsdsh,TOKEN={SECRET}"
         if self.hooks != "empty" and not job.has_mps and chance() < 0.3:
             variables += ",AWKWARD=1"
@@ -132,12 +137,14 @@ class Churn:
         if earlier in self.states():
             options += ["-W", f"depend=afterok:{earlier}"]
             job = job._replace(after=tuple(self.groups[earlier]))
-        options += [] if has_script else ["--", *command]
+        if not has_script:
+            options += ["--", *command]
         name = self.site.qsub(*options, script=" ".join(command), check=False).stdout.strip()
         if name:  # PBS refuses a dependency on a job that has just ended.
             ids = [name.replace("[]", f"[{n + 1}]") for n in range(size)]
             self.groups[name] = ids
-            self.waits_for.update({name: earlier} if job.after else {})
+            if job.after:
+                self.waits_for[name] = earlier
             self.jobs += [job._replace(id=each) for each in ids]
 
     def states(self):
@@ -258,7 +265,7 @@ class Churn:
         return states[job] in "RES"
 
     def has_missed_its_start(self, job):
-        """The server stopped as it sent the job to a host, or as that host put it off."""
+        """The server stopped as it sent the job to a host, or as that host requeued it."""
         recovery = rf";{re.escape(job)};enqueuing into \w+, state R hop"
         since = re.split(rf";{re.escape(job)};Job Run at", self.site.head.log("server"))[-1]
         is_starting = self.site.listing("qstat", "-fw", job).get(job, {}).get("substate") == "41"
@@ -300,7 +307,8 @@ class Churn:
         keys["gpu"].update(pools={"small": [{"gpu_model": each} for each in models]}, usage=True)
         variables = {"PYTHONPATH": str(self.random.choice(self.builds))}
         options = ["--job-hooks", "--freq", "2", "--config", self.site.config(**keys)]
-        options += ["--gate"] if self.holds else []
+        if self.holds:
+            options.append("--gate")
         self.site.command("install", *options, environment=variables)
 
     def break_driver(self):
@@ -397,7 +405,8 @@ class Churn:
             found += [f"{mom.name}: {k}" for k in faults if "script is not whole" not in k]
         logs = self.site.head.log("server"), self.site.head.log("sched")
         self.done["holds"] = logs[0].count(" is held, ")
-        found += ["no host was ever held"] if self.holds and not self.done["holds"] else []
+        if self.holds and not self.done["holds"]:
+            found.append("no host was ever held")
         found += verdict.starts_on_held_hosts(*logs)
         found += verdict.stalled_cycles(logs[1])
         for path in self.site.folder.glob("*/home/*_logs/*"):
@@ -448,10 +457,12 @@ def run(arguments):
             state = site.head.run("sh", "-c", "pbsnodes -av; qstat -xtfw", check=False).stdout
             (arguments.logs / "state").write_text(state)
             shutil.copy(site.work / "diary", arguments.logs)
-    put_off = sum(mom.log().count("goes back to its queue") for mom in site.moms)
+    requeued = sum(mom.log().count("goes back to its queue") for mom in site.moms)
     print(*problems, sep="\n")
     excused = sum(job.id in churn.excused for job in churn.jobs)
-    print(f"seed {arguments.seed}: {len(churn.jobs)} jobs; {put_off} starts were put off;", end=" ")
+    print(
+        f"seed {arguments.seed}: {len(churn.jobs)} jobs; {requeued} starts were put off;", end=" "
+    )
     print(f"{excused} jobs were deleted or lost their MoM")
     print(", ".join(f"{name} {count}" for name, count in sorted(churn.done.items())))
     print(f"{len(problems)} problems")

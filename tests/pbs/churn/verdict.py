@@ -29,7 +29,8 @@ def problems(jobs, excused, diary):
         entries[entry["job"]].append(entry)
     excused = set(excused)
     for job in jobs:  # In the order of submission. PBS deletes a job whose dependency has failed.
-        excused.update([job.id] if excused.intersection(job.after) else [])
+        if excused.intersection(job.after):
+            excused.add(job.id)
     ends = {job.id: end_of(job, entries[job.id]) for job in jobs}
     for job in jobs:
         starts = [entry for entry in entries[job.id] if entry["what"] == "start"]
@@ -139,10 +140,9 @@ def starts_on_held_hosts(server_log, scheduler_log):
             # Times are whole seconds, so the job's cycle began no earlier than this one.
             began = max((each for each in cycles if each < now), default="")
             for part in re.split(r"[()+]+", run[2].strip("()")):
-                holds = [
-                    "degraded",
-                    *["gpu_degraded"] * bool(re.search(":(ngpus|small)=[1-9]", part)),
-                ]
+                holds = ["degraded"]
+                if re.search(":(ngpus|small)=[1-9]", part):
+                    holds.append("gpu_degraded")
                 vnode = part.partition(":")[0]
                 if any(held_since.get((vnode, hold), now) < began for hold in holds):
                     found.append(f"{run[1]} was started on {vnode} at {now}, while that was held")

@@ -28,9 +28,7 @@ class SiteNames:
     ) -> None:
         settings = settings or Settings()
         self._outward = {
-            key: settings.names.name_of(key) or "hook:" + key
-            for key in (*CATALOGUE, "ngpus")
-            if settings.names.name_of(key) or key in map(str.lower, settings.custom)
+            key: settings.names.name_of(key) or "hook:" + key for key in (*CATALOGUE, "ngpus")
         }
         self._ruled = {name for name, each in settings.published().items() if each.rule_words}
         self._ruled_by_gpus = {

@@ -82,3 +82,12 @@ def test_with_the_config_every_name_that_rules_make_counts(ask, admin):
         False,
     )
     assert "called bigmem=True class=huge cpu_type=milan" in ask.text
+
+
+def test_a_name_that_the_site_has_kept_is_not_read_as_the_hooks(admin, server):
+    server.qmgr("create resource degraded type=boolean,flag=h")
+    server.report("node1", degraded="True")
+    server.reserve("1:ncpus=1")
+    server.reservations["R0.head"]["resv_nodes"] = "(node1:ncpus=1)"
+    assert admin.json("install")["kept"] == ["degraded"]
+    assert "reservations" not in admin.findings()

@@ -31,7 +31,7 @@ def on_server(node: Node, published: Dict[str, Resource]) -> Facts:
     natural = node.natural()
     troubled = natural.value(ERRORS).split(",")
     facts = {
-        each.id: natural.available[name]
+        each.id: natural.value(name)
         for name, each in published.items()
         if name in natural.available and each.probe not in troubled
     }

@@ -59,3 +59,19 @@ def test_inventory_and_expect_give_a_host_the_memory_that_match_does(tmp_path, t
     (expected,) = json.loads(run("expect").stdout)["expect"].values()
     assert kind["resources"]["mem"] == expected["mem"] == f"{gb}gb"
     assert [run("match", f"1:host=n2:mem={n}gb").returncode for n in (gb, gb + 1)] == [0, 1]
+
+
+def test_learn_reads_a_shared_value(tmp_path):
+    labelled = with_gpus(gpu_type="A100")
+    plain = save(tmp_path / "a", {"n1": labelled, "n2": labelled})
+    shared = save(tmp_path / "b", {"n1": labelled, "n2": dict.fromkeys(labelled, "@n1")})
+    expected = cli("learn", "gpu_type", "--from", plain).stdout
+    assert cli("learn", "gpu_type", "--from", shared).stdout == expected
+
+
+def test_install_names_a_shared_value_that_expect_reads(admin, server):
+    admin.install()
+    server.report("node2", gpu_mem="@node1")
+    status, printed = admin.run("install", *admin.config(expect={".": {"gpu_mem": "8gb"}}))
+    assert status == 1
+    assert "gpu_mem on node2" in printed

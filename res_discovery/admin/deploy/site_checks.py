@@ -138,13 +138,15 @@ def _is_met(cluster: Columns, demands: List[Demand]) -> bool:
 
 
 def _offered(cluster: Columns, name: str) -> List[str]:
-    elements = {element for text in cluster.offered(name) for element in text.split(",")}
+    elements = {
+        element for text in cluster.offered(cluster.spelt(name)) for element in text.split(",")
+    }
     return sorted(elements - BLANK, key=natural_order)
 
 
 def _meant(cluster: Columns, demand: Demand, offered: List[str]) -> Optional[str]:
     """The one value on offer that is this one spelt another way."""
-    origin, value = cluster.site.to_catalogue(demand.resource), demand.value or ""
+    origin, value = cluster.site.to_catalogue(cluster.spelt(demand.resource)), demand.value or ""
     if cluster.kind(demand.resource) not in (values.STRING, values.ARRAY):
         return None
     mistake = spelling.check(origin, value)

@@ -412,3 +412,13 @@ def test_a_job_that_pbs_has_lost_at_its_start_is_named(admin, server):
         job = server.jobs[server.submit("1", state="R")]
         job.update(substate=substate, stime=time.ctime(time.time() - seconds_ago))
     assert admin.findings()["stuck jobs"]["fix"][1] == "qrerun -W force 0.head"
+
+
+def test_advice_for_a_resource_with_capitals_in_its_name(admin, server):
+    admin.install(rename={"gpu_model": "Card"})
+    for vnode in server.nodes:
+        server.report(vnode, Card="v100")
+    job = server.submit("1:Card=V100")
+    assert admin.findings()["waiting jobs"]["fix"] == [
+        f"qalter -l select=1:Card=v100:ncpus=1 {job}"
+    ]

@@ -27,7 +27,7 @@ COMMANDS = {
     "expect": "cluster.expect",
     "learn": "cluster.learn",
     "match": "cluster.match",
-    "offers": "cluster.offers_command",
+    "offers": "cluster.offers",
     "capture": "local.capture",
 }
 SUMMARY = "Finds out what PBS nodes have, and publishes it as vnode resources."

@@ -8,8 +8,8 @@ from ...model import values
 from ...pbs.select_spec import Chunk, term
 from ...requests import spelling
 from .equivalents import equivalents
-from .pool import Pool
-from .profiles import BLANK, TOTALS
+from .model import BLANK, TOTALS
+from .placement import Pool
 
 Terms = Dict[str, str]
 _COMBINATIONS_TRIED = 50

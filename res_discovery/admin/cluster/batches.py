@@ -10,7 +10,7 @@ from typing import Dict, Iterable, List, NamedTuple, Optional, Set
 from ...model.faults import FAULTS
 from ...model.resources import ERRORS
 from ...pbs.node_sets import natural_order
-from .profiles import Profile, amount, grouped
+from .model import Profile, amount, grouped
 
 LOSES_CARDS = re.compile(r"\bgpu_(missing|driver|memory|reset|count)\b")
 _GPUS, _MEMORY, _CPUS, _NETWORK = "GPUs", "memory", "CPUs", "network"

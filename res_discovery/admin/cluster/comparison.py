@@ -7,7 +7,7 @@ from ...pbs.node_sets import compact
 from ...pbs.nodes import Node
 from ...system import terminal
 from ..command import FINDING, SUCCESS, Result
-from .profiles import Profile, SiteNames, grouped, profile
+from .model import Profile, SiteNames, grouped, profile
 
 _Change = Tuple[str, Optional[str], Optional[str]]  # A resource, with its old and its new value.
 

@@ -5,7 +5,7 @@ from typing import Iterable, Iterator, List, NamedTuple
 
 from . import batches
 from .batches import Batch
-from .profiles import Profile, amount, grouped, headline
+from .model import Profile, amount, grouped, headline
 
 _WATCHED = (
     *("gpu_count", "gpu_model", "gpu_mem", "gpu_driver", "cuda_version"),

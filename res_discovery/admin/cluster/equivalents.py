@@ -8,9 +8,9 @@ from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model.values import GIB
 from ...probes.gpu.models import model_names
 from ...requests import spelling
-from .columns import Columns
-from .pool import Pool
-from .profiles import BLANK, amount
+from .model import BLANK, amount
+from .placement import Pool
+from .site_resources import Columns
 
 Term = Tuple[str, str]
 _AT_LEAST = {source: name for name, (source, _) in DERIVED.items() if name.endswith("_min")}

@@ -10,7 +10,8 @@ from ...pbs.node_sets import compact, few
 from ..command import FINDING, SUCCESS, Result
 from ..local import this_host
 from ..wording import as_config_lines, count
-from . import expectations, profiles
+from . import expectations
+from . import model as profiles
 from .inventory import add_source_argument
 
 SUMMARY = "draft the config's expect section from what the hosts have now"

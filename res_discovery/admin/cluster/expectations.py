@@ -12,7 +12,7 @@ from ...model.values import BOOLEAN, GIB, LONG, SIZE
 from ...pbs import node_sets
 from ...pbs.nodes import Node
 from . import batches
-from .profiles import Profile, SiteNames, amount, grouped, total
+from .model import Profile, SiteNames, amount, grouped, total
 
 _AMOUNTS = ("gpu_count", MEMORY, CPUS, "infiniband_ports", "infiniband_speed")
 _KINDS = {**dict.fromkeys(_AMOUNTS, LONG), MEMORY: SIZE}

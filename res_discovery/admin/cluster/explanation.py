@@ -12,8 +12,8 @@ from ...requests.select_advice import TOTALS, share
 from . import lost_gpus, placement_sets, verdict
 from .advice import Adviser, Obstacle
 from .equivalents import as_a_minimum
-from .pool import Pool
-from .profiles import grouped
+from .model import grouped
+from .placement import Pool
 from .request import Request, Submission, of_hosts, read_place, read_select
 from .verdict import BUSY, FREE, NEVER, UNAVAILABLE, Judgement
 

@@ -15,9 +15,17 @@ from ...system.terminal import RED, YELLOW, plain, section, wrap
 from ..command import FINDING, SUCCESS, Result, as_json
 from ..local import this_host
 from ..wording import count
-from . import comparison, drift, profiles, prometheus, summary, trouble, wordless
+from . import (
+    comparison,
+    drift,
+    summary,
+    trouble,
+    wordless,
+)
+from . import exports as prometheus
+from . import model as profiles
 from .drift import Drift
-from .profiles import Profile, SiteNames, grouped
+from .model import Profile, SiteNames, grouped
 from .reservations import Stuck, on_degraded_hosts
 
 SUMMARY = "group the hosts that are alike, and point out the odd ones"

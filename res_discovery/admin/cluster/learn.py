@@ -14,10 +14,10 @@ from ...system.errors import CommandError
 from ..command import FINDING, SUCCESS, Result, as_json
 from ..local import this_host
 from ..wording import as_config_lines
-from .columns import Columns
 from .inventory import add_source_argument
 from .lessons import Fleet, Lesson
-from .profiles import grouped
+from .model import grouped
+from .site_resources import Columns
 
 SUMMARY = "draft rules that give your hand-set resources their values from the hardware"
 EXAMPLES = ["learn gpu_type cpu_type", "learn gpu_type --from nodes.txt > draft.json"]

@@ -7,7 +7,7 @@ from ...model.conditions import meets, requests_in
 from ...model.resources import Resource
 from ...model.values import ARRAY, BOOLEAN, FLOAT, LONG, STRING, parse
 from . import traits
-from .profiles import grouped
+from .model import grouped
 from .rule_inputs import Facts
 from .rule_search import Condition, Cover, Term, cover, size
 from .traits import Meaning, Trait

@@ -16,7 +16,7 @@ from ...system.errors import CommandError, ConfigError
 from . import learning, rule_inputs, traits, wordless
 from .expectations import host_pattern
 from .learning import Hardware, Rule
-from .profiles import BLANK, grouped
+from .model import BLANK, grouped
 
 _OF_HARDWARE = {"exists", "disk_type", "capacity"}  # Among the sources of `custom`.
 _TRIAL_NAME = "learnt_resource"

@@ -9,8 +9,8 @@ from ...requests import spelling
 from ...system.text import whole_number
 from .batches import LOSES_CARDS
 from .equivalents import spellings
-from .pool import Pool
-from .profiles import BLANK
+from .model import BLANK
+from .placement import Pool
 
 _OF_GPUS = [name for name, resource in CATALOGUE.items() if resource.probe == "gpu"]
 _MOST_CARDS_IN_A_HOST = 16

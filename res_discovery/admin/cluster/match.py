@@ -15,10 +15,10 @@ from ...system.text import decode_saved
 from ..command import FINDING, SUCCESS, Result
 from ..local import this_host
 from . import explanation, wording
-from .columns import Columns
 from .inventory import add_source_argument
-from .profiles import SiteNames
+from .model import SiteNames
 from .request import Submission, read_options
+from .site_resources import Columns
 
 SUMMARY = "say which hosts could run a job, a script or a request, or why none can"
 EXAMPLES = [

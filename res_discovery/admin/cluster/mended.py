@@ -9,7 +9,7 @@ from ...pbs import nodes
 from ...pbs.nodes import Node, Vnode
 from ...server.record import Values
 from . import batches
-from .profiles import Profile, SiteNames, amount, profiles
+from .model import Profile, SiteNames, amount, profiles
 from .trouble import faults_of, is_degraded
 
 

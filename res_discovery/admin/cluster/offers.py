@@ -1,223 +1,129 @@
-"""An offer is a request that anyone could run: one for each kind of node, and for each value."""
+"""`offers`: what a user can ask for here."""
 
+import argparse
+import itertools
 import re
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
+import shlex
+from typing import Any, Dict, Iterator, List, Tuple
 
-from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...model import values
-from ...model.faults import DEGRADED, GPU_DEGRADED
-from ...model.resources import STAMP
-from ...pbs.node_sets import natural_order
-from ...pbs.qsub_options import Options
-from ...pbs.select_spec import Chunk
-from ...requests.select_advice import TOTALS
-from . import verdict
-from .columns import remembered
-from .pool import Pool
-from .profiles import BLANK, Profile, grouped, profiles
+from ...pbs.node_sets import few
+from ...server.record import Values
+from ...system import terminal
+from ...system.errors import CommandError
+from ..command import Result
+from ..local import this_host
+from ..wording import count
+from . import mended, summary
+from .inventory import add_source_argument
+from .match import submission
+from .offer_search import Choice, Kind, Offers
 from .request import Submission
-from .verdict import Judgement
+from .site_resources import Columns
 
-Term = Tuple[str, str]
-# What matters to a job. A kernel or a driver that differs makes no other kind.
-_OF_A_KIND = (
-    *("ncpus", "mem", "cpu_model", "cpu_arch", "os", "interconnect"),
-    *("ngpus", "gpu_count", "gpu_model", "gpu_cap", "gpu_mem"),
-)
-_WORTH_ASKING = (
-    *("gpu_vendor", "gpu_model", "gpu_cap", "gpu_mem_min", "gpu_sliced", "cuda_min"),
-    *("cpu_vendor", "cpu_arch", "cpu_model", "cpu_flag", "os", "glibc_min", "interconnect"),
-    *("singularity", "container_runtime", "spec_min"),
-)
-_RARELY_ASKED = ("gpu_vendor", "cpu_model", "cpu_flag", "glibc_min", "container_runtime")
-_PBS_OWN = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe", STAMP.name}
-# It needs no quotes, in a shell, a select or Markdown.
-_PLAIN = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
-_VECTOR_FLAGS = ("avx", "amx", "sve", "sme")
+SUMMARY = "list the types of node, each with a qsub line that asks for it"
+EXAMPLES = ["offers", "offers --markdown > nodes.md"]
+_VALUES_SHOWN = 16
+_VALUES_TITLE = "Add any of these to a select"
 
 
-class Kind(NamedTuple):
-    hosts: List[Profile]
-    select: Optional[str]  # None where no job could run there now
-    queues: List[str]
-    queue: str  # the one to name, or none where the default will do
-    free: int
-    also_reaches: List[str]
-    site_words: List[str] = []  # Such as gpu_type=A40.
-    of_pools: List[Tuple[str, Chunk]] = []  # A queue and a chunk for each other pool of GPUs.
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_argument(parser)
+    parser.add_argument("--markdown", action="store_true", help="a page for the site's user guide")
+    parser.add_argument("--all", action="store_true", help="list rarely wanted values too")
 
 
-class Choice(NamedTuple):
-    name: str
-    value: str
-    hosts: int
-    queue: str
-    select: str  # the least that it runs in
+def run(arguments: argparse.Namespace) -> Result:
+    if arguments.json and arguments.markdown:
+        raise CommandError("choose one of --markdown and --json")
+    site = submission(arguments, asks_the_server=not arguments.source)
+    if arguments.markdown:
+        site = _once_mended(site, {} if arguments.source else this_host.values_before_faults())
+    menu = Offers(site)
+    in_full = arguments.all or arguments.json
+    kinds, choices = menu.kinds(), list(menu.choices(in_full))
+    document = {"kinds": list(map(_kind_json, kinds)), "values": list(map(_choice_json, choices))}
+    write = _markdown if arguments.markdown else _describe
+    return Result(document, write(kinds, choices, in_full))
 
 
-class Offers:
-    def __init__(self, submission: Submission) -> None:
-        self.submission, self.columns = submission, submission.columns
-        self.everything, policy = submission.everything, submission.policy
-        if not policy.queues:  # There is no telling whether a gate holds them.
-            for name in map(self.columns.site.to_server, (DEGRADED, GPU_DEGRADED)):
-                self.everything = self.everything.having(name, "False")
-        self.default = policy.queue().name
-        self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
-        self.site_hardware = list(filter(self.columns.site.tells_hardware, self._sites_own()))
-
-    def kinds(self) -> List[Kind]:
-        """Lists the kinds of node, the one with the most hosts first."""
-        nodes, site = self.columns.nodes, self.columns.site
-        facts = [*_OF_A_KIND, *map(site.to_catalogue, self.site_hardware), *site.pools]
-        ties = {node.name: frozenset(vnode.queue for vnode in node.current()) for node in nodes}
-        groups = grouped(((*map(h.get, facts), ties[h.name]), h) for h in profiles(nodes, site))
-        return [self._kind(hosts) for hosts in sorted(groups.values(), key=len, reverse=True)]
-
-    def _kind(self, hosts: List[Profile]) -> Kind:
-        names = {host.name for host in hosts}
-        own = self.everything.of_hosts(names)
-        words = [f"{name}={word}" for name, word in self._sites_words(own, self.site_hardware)]
-        way = self._first_way(own, dict(self._headline(own)) or {"ncpus": "1"})
-        if way is None:
-            return Kind(hosts, None, [], "", 0, [], words)
-        first, chunk = way
-        reached = self._reached(str(chunk), first) - names
-        for name, text in self._marks(own):
-            # A term that all the other hosts meet too is not worth a whole judgement.
-            if reached <= self._hosts_with(name, text):
-                continue
-            more = Chunk(chunk.copies, {**chunk.terms, name: text})
-            left = reached & self._reached(str(more), first)
-            if len(left) < len(reached) and self._prospect(own, str(more), first):
-                chunk, reached = more, left
-        prospects = {queue: self._prospect(own, str(chunk), queue) for queue in self.queues}
-        working = {queue: each for queue, each in prospects.items() if each}
-        free = {h for each in working.values() for h in each.free_hosts(each.request.chunks[0])}
-        queues, to_name = list(filter(None, working)), "" if first == self.default else first
-        pools = (k for k in hosts[0].pools if k not in chunk.terms)
-        ways = filter(None, (self._first_way(own, {name: "1"}) for name in pools))
-        of_pools = [("" if queue == self.default else queue, each) for queue, each in ways]
-        return Kind(hosts, str(chunk), queues, to_name, len(free), sorted(reached), words, of_pools)
-
-    def _prospect(self, pool: Pool, select: str, queue: str) -> Optional[Judgement]:
-        # Saved text names no default queue, but shows which nodes are closed to it.
-        pool = pool if queue else pool.tied_to("")
-        return verdict.if_it_runs(Options({"select": select}, queue), self.submission, pool)
-
-    def _first_way(self, pool: Pool, terms: Dict[str, str]) -> Optional[Tuple[str, Chunk]]:
-        """Finds a queue and a chunk that run with these terms, and any that a queue demands."""
-        policy = self.submission.policy
-        ways = [(queue, Chunk(1, terms)) for queue in self.queues]
-        for more in ({}, {"ngpus": "1"}):
-            for queue in self.queues:
-                for way in policy.destinations(policy.queue(queue)):
-                    least = policy.values(way[-1], "resources_min")
-                    amounts = {k: text for k, text in least.items() if self.submission.is_summed(k)}
-                    copies = int(least.get("nodect", "1")) or 1
-                    ways.append((queue, Chunk(copies, {**more, **terms, **amounts})))
-        distinct = {(str(chunk), queue): (queue, chunk) for queue, chunk in ways}
-        return next((way for key, way in distinct.items() if self._prospect(pool, *key)), None)
-
-    @remembered
-    def _reached(self, select: str, queue: str) -> Set[str]:
-        prospect = self._prospect(self.everything, select, queue)
-        return set(prospect.usable.hosts(prospect.request.chunks[0]) if prospect else ())
-
-    @remembered
-    def _hosts_with(self, name: str, text: str) -> Set[str]:
-        return set(self.everything.hosts(Chunk(1, {name: text})))
-
-    def _shared(self, own: Pool, name: str) -> List[str]:
-        """Lists the elements that every host of the kind has."""
-        texts = self.columns.texts(name)
-        lists = [text.split(",") for text in dict.fromkeys(texts[row] for row in own.rows) if text]
-        common = set(lists[0]).intersection(*lists) if lists else set()
-        return [word for word in (lists or [[]])[0] if word in common and _PLAIN.fullmatch(word)]
-
-    def _sites_words(self, own: Pool, names: Iterable[str]) -> List[Term]:
-        """Gives, for each name, the word of the kind that the fewest other hosts have."""
-        terms = ([(k, word) for word in self._shared(own, k) if word not in BLANK] for k in names)
-        return [min(each, key=self._breadth) for each in terms if each]
-
-    def _breadth(self, term: Term) -> int:
-        return len(self._hosts_with(*term))
-
-    def _ours(self, own: Pool, origin: str, end: int) -> List[Term]:
-        name = self.columns.site.to_server(origin)
-        is_ours = self.columns.site.to_catalogue(name) == origin
-        words = [word for word in self._shared(own, name) if word != "None"]
-        return [(name, words[end])] if is_ours and words else []
-
-    def _least(self, own: Pool, name: str) -> float:
-        return min((own.total(rows, name) for _, rows in own.by_holder(own.rows, False)), default=0)
-
-    def _headline(self, own: Pool) -> Iterator[Term]:
-        """Yields the terms that anyone who wants this kind's GPUs would write."""
-        counters = (k for k in ("ngpus", *self.submission.pools) if self._least(own, k))
-        yield from [(name, "1") for name in counters][:1]
-        of_gpus = (k for k in self.site_hardware if "gpu" in k.lower())
-        sites = self._sites_words(own, filter(self.columns.holds_words, of_gpus))
-        sites = sorted(sites, key=self._breadth)[:1]
-        yield from sites or self._ours(own, "gpu_model", -1) or self._ours(own, "gpu_cap", 0)
-        yield from [] if sites else self._ours(own, "gpu_mem_min", -1)
-
-    def _marks(self, own: Pool) -> Iterator[Term]:
-        """Yields terms that may set the kind apart. Amounts come last, since a job takes them."""
-        yield from self._sites_words(own, filter(self.columns.holds_words, self.site_hardware))
-        yield from self._ours(own, "gpu_mem_min", -1)
-        for origin in ("cpu_arch", "os", "gpu_model", "gpu_cap", "cpu_model"):
-            yield from self._ours(own, origin, 0)
-        links = self.columns.site.to_server("interconnect")
-        yield from ((links, word) for word in self._shared(own, links))
-        for name in map(self.columns.site.to_server, ("gpu_vendor", "gpu_cap")):
-            yield from [(name, "None")] if self._shared(own, name) == ["None"] else []
-        for name in self._sites_own():
-            if self.columns.kind(name) not in values.NUMBERS:
-                yield from ((name, word) for word in self._shared(own, name)[:1])
-        amounts = {name: int(self._least(own, name)) for name in ("ngpus", "ncpus", "mem")}
-        amounts["mem"] //= values.GIB
-        yield from ((k, f"{n}gb" if k == "mem" else str(n)) for k, n in amounts.items() if n)
-
-    @remembered
-    def _sites_own(self) -> List[str]:
-        flags, to_catalogue = self.submission.flags, self.columns.site.to_catalogue
-        others = self.columns.names.difference(_PBS_OWN, self.submission.pools)
-        names = [k for k in others if to_catalogue(k) not in CATALOGUE]
-        # With i or r, users may not ask for it.
-        asked = (k for k in names if set(flags.get(k.lower(), "h")) & set("hir") == {"h"})
-        return sorted(filter(_PLAIN.fullmatch, asked))
-
-    def choices(self, in_full: bool) -> Iterator[Choice]:
-        """Yields the values that some hosts have and others lack, and that a job could run with."""
-        site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
-        origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)
-        ours = [site.to_server(k) for k in origins if site.to_catalogue(site.to_server(k)) == k]
-        for name in dict.fromkeys([*self.site_hardware, *ours, *self._sites_own()]):
-            for value in self._values(name, in_full):
-                pool = self.everything.only(self.everything.seats(Chunk(1, {name: value})))
-                hosts = len({self.columns.hosts[row] for row in pool.rows})
-                way = self._first_way(pool, {name: value}) if 0 < hosts < everywhere else None
-                if way:
-                    queue = "" if way[0] == self.default else way[0]
-                    yield Choice(name, value, hosts, queue, str(way[1]))
-
-    def _values(self, name: str, in_full: bool) -> List[str]:
-        origin, texts = self.columns.site.to_catalogue(name), self.columns.offered(name)
-        named = {word for text in texts for word in _worth_naming(origin, text.split(","), in_full)}
-        words = filter(_PLAIN.fullmatch, named - BLANK)
-        if self.columns.kind(name) in values.NUMBERS:
-            return sorted(words, key=lambda word: -self.columns.number(name, word))[:12]
-        return sorted(words, key=natural_order)
+def _once_mended(site: Submission, before_fault: Values) -> Submission:
+    columns = site.columns
+    hosts = mended.cluster(columns.nodes, columns.site, before_fault)
+    return Submission(Columns(hosts, columns.kinds, columns.site), site.policy)
 
 
-def _worth_naming(origin: str, elements: List[str], in_full: bool) -> List[str]:
-    if origin in DERIVED or (origin == "gpu_model" and not in_full):
-        return elements[-1:]
-    if origin == "gpu_cap":
-        return [elements[0], *[each for each in elements if each.startswith("compute_")][:1]]
-    if origin == "cpu_flag":
-        return [each for each in elements if each.startswith(_VECTOR_FLAGS)]
-    if origin in CATALOGUE and not in_full:  # The later ones are ancestors and other names.
-        return elements[:1] + [each for each in elements if each in ("x86_64_v3", "x86_64_v4")]
-    return elements
+def _qsubs(kind: Kind) -> List[str]:
+    """Gives the line that reaches the kind, and then one for each of its other pools."""
+    ways = [(kind.queue, kind.select), *kind.of_pools] if kind.select else []
+    return [f"qsub{queue and ' -q ' + shlex.quote(queue)} -l select={each}" for queue, each in ways]
+
+
+def _description(kind: Kind) -> str:
+    return ", ".join([summary.in_brief(kind.hosts[0]), *kind.site_words])
+
+
+def _kind_json(kind: Kind) -> Dict[str, Any]:
+    return {
+        "count": len(kind.hosts),
+        "free": kind.free,
+        "hosts": [host.name for host in kind.hosts],
+        "description": _description(kind),
+        "queues": kind.queues,
+        "select": kind.select,
+        "qsub": next(iter(_qsubs(kind)), None),
+        "pools": _qsubs(kind)[1:],
+        "also_reaches": kind.also_reaches,
+    }
+
+
+def _choice_json(choice: Choice) -> Dict[str, Any]:
+    keys = ("resource", "value", "count", "queue", "select")
+    return dict(zip(keys, choice), queue=choice.queue or None)
+
+
+def _values(choices: List[Choice], form: str, in_full: bool) -> Iterator[Tuple[str, List[str]]]:
+    """Yields each resource's name, with its values written in that form."""
+    for name, group in itertools.groupby(choices, lambda each: each.name):
+        found = []
+        for each in group:
+            queue = f", -q {each.queue}" if each.queue else ""
+            found.append(form.format(re.sub("^1:", "", each.select)) + f" ({each.hosts:,}{queue})")
+        if len(found) > _VALUES_SHOWN and not in_full:
+            found[_VALUES_SHOWN:] = [f"and {len(found) - _VALUES_SHOWN:,} more"]
+        yield name, found
+
+
+def _describe(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterator[str]:
+    for kind in kinds:
+        size, hosts = count(len(kind.hosts), "host"), few([host.name for host in kind.hosts], 60)
+        rows = [("has", _description(kind)), ("queues", ", ".join(kind.queues))]
+        rows.append(("may land on", few(kind.also_reaches, 60)))
+        yield from terminal.heading(f"{size}, {kind.free:,} free: {hosts}")
+        yield from terminal.table([row for row in rows if row[1]], 2)
+        # It is never wrapped, so that it can be pasted.
+        lines = _qsubs(kind) or ["(down, degraded, or in no open queue)"]
+        yield from ("  " + terminal.plain(line) for line in lines)
+        yield ""
+    if choices:
+        more = "" if in_full else "; --all lists more"
+        yield from terminal.heading(f"{_VALUES_TITLE} (and the hosts that have it){more}")
+        for _, values in _values(choices, "{}", in_full):
+            yield from terminal.side_by_side(values, 2)
+
+
+def _markdown(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterator[str]:
+    yield from ["# Nodes, and how to ask for them", ""]
+    yield from ["| hosts | each has | queues | request |", "|---|---|---|---|"]
+    for kind in (each for each in kinds if each.select):
+        cells = [f"{len(kind.hosts):,}", _description(kind), ", ".join(kind.queues)]
+        code = "` or `".join(re.sub(r"[`|]", "", terminal.plain(line)) for line in _qsubs(kind))
+        yield f"| {' | '.join(map(_escaped, cells))} | `{code}` |"
+    if choices:
+        yield from ["", f"## {_VALUES_TITLE}", ""]
+        yield from ["| resource | values (and the hosts that have each) |", "|---|---|"]
+        for name, values in _values(choices, "`{}`", in_full):
+            yield f"| `{name}` | {', '.join(values)} |"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*|<>\[\]&])", r"\\\1", terminal.plain(text))

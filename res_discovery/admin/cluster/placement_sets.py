@@ -4,8 +4,8 @@ from typing import List
 
 from ...pbs.policy import Queue
 from ...pbs.select_spec import Chunk
-from .pool import Pool
-from .profiles import grouped
+from .model import grouped
+from .placement import Pool
 from .request import Request, Submission
 
 

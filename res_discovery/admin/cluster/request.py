@@ -16,8 +16,8 @@ from ...pbs.select_spec import Chunk, quantity, term
 from ...requests import select_advice
 from ...requests.select_advice import ChunkFiller, Defaults
 from ...system.errors import CommandError
-from .columns import OF_CHUNKS_ONLY, Columns
-from .pool import Pool, sums
+from .placement import Pool, sums
+from .site_resources import OF_CHUNKS_ONLY, Columns
 
 _TIMES = ("walltime", "min_walltime", "max_walltime", "soft_walltime", "cput", "pcput")
 _JOB_WIDE = (

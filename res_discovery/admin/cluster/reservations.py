@@ -7,7 +7,7 @@ from ...model.faults import DEGRADED, GPU_DEGRADED
 from ...pbs import exec_vnode, server
 from ...pbs.node_sets import few
 from ...pbs.nodes import Node
-from .profiles import SiteNames
+from .model import SiteNames
 
 
 class Stuck(NamedTuple):

@@ -8,7 +8,7 @@ from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import values
 from ...model.resources import CPUS, ERRORS, MEMORY, WHOLE_AS_STRING, Resource
 from ...pbs.nodes import Node
-from .profiles import total
+from .model import total
 
 # The text of each value that is known, by id.
 Facts = Dict[str, str]

@@ -3,7 +3,7 @@
 from typing import Dict, Iterator, List, Tuple
 
 from ...model import minimums
-from .profiles import Profile, amount, headline
+from .model import Profile, amount, headline
 
 _ROWS = {
     "CPU": ("cpu_vendor", "cpu_model", "cpu_arch", "ncpus", "mem"),

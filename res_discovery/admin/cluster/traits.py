@@ -11,7 +11,7 @@ from typing import Any, Dict, FrozenSet, List, NamedTuple, Set, Tuple
 from ...model.conditions import MEMORY_TOLERANCE
 from ...model.resources import CPUS, MEMORY
 from ...model.values import GIB
-from .profiles import amount, headline
+from .model import amount, headline
 
 GPU, CPU, NETWORK, SYSTEM, STORAGE = "gpu", "cpu", "network", "system", "storage"
 # For each fact, its subject and the cost of its traits.

@@ -9,7 +9,7 @@ from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.minimums import gpu_memories
 from ...model.values import GIB, LONG
 from ...probes.gpu.models import PROFILE, model_names
-from .profiles import Profile, amount, grouped
+from .model import Profile, amount, grouped
 
 NGPUS_ABOVE_COUNT, HIDDEN_GPUS = "ngpus_above_gpu_count", "hidden_gpus"
 _EXCLUDE = "if jobs should not get it, put its model or address in gpu.exclude"

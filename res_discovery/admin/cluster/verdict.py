@@ -9,7 +9,7 @@ from ...pbs.qsub_options import Options
 from ...pbs.select_spec import Chunk
 from ...system.errors import CommandError
 from . import lost_gpus, placement_sets
-from .pool import Pool
+from .placement import Pool
 from .request import Request, Submission
 
 FREE, BUSY, UNAVAILABLE, NEVER = "free", "busy", "unavailable", "never"

@@ -7,7 +7,7 @@ from ...config.schema import Settings
 from ...model.conditions import RuleSet
 from ...model.values import ARRAY, STRING
 from ...pbs.node_sets import few
-from .profiles import BLANK, Profile, SiteNames, grouped
+from .model import BLANK, Profile, SiteNames, grouped
 from .trouble import Trouble, is_degraded
 
 NO_WORD = "no_word"

@@ -10,7 +10,7 @@ from ...model.resources import ERRORS
 from ...pbs import policy, server
 from ...pbs.node_sets import compact
 from ...pbs.nodes import Node
-from ..cluster.profiles import Profile
+from ..cluster.model import Profile
 from ..wording import abridge
 from . import cgroups_hook, gpu_assign, hooks, job_hooks, ownership, suspension
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict

@@ -7,7 +7,7 @@ from ...pbs import node_sets, server, workload
 from ...pbs.nodes import Vnode
 from ...pbs.workload import Demand
 from .. import wording
-from ..cluster.profiles import BLANK, grouped
+from ..cluster.model import BLANK, grouped
 from .ownership import Values
 from .plan import Plan
 

@@ -14,7 +14,7 @@ from ...pbs.node_sets import few
 from ...pbs.nodes import Node
 from ...system import terminal
 from ...system.text import whole_number
-from ..cluster.profiles import BLANK, grouped
+from ..cluster.model import BLANK, grouped
 from ..wording import count
 from . import forecast, ownership
 

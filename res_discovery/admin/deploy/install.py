@@ -23,7 +23,7 @@ from ...model.site_facts import SiteFacts
 from ...pbs import definitions, sched_config, server, workload
 from ...system import terminal
 from ...system.errors import CommandError, ConfigError
-from ..cluster.profiles import BLANK
+from ..cluster.model import BLANK
 from ..command import FINDING, Result, add_dry_run, load_config, parse_config, say_unless_json
 from ..wording import count
 from . import (

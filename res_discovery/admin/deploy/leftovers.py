@@ -9,7 +9,7 @@ from ...model.values import is_indirect
 from ...pbs import node_sets
 from ...pbs.nodes import Node
 from ...system.errors import ConfigError
-from ..cluster.profiles import BLANK, grouped
+from ..cluster.model import BLANK, grouped
 from . import cgroups_hook, ownership
 from .backup import Backup
 from .hooks import DISCOVERY, Hook, of_others

@@ -4,7 +4,7 @@ from typing import Iterator, List
 
 from ...pbs import server, workload
 from ...pbs.node_sets import few
-from ..cluster import profiles
+from ..cluster import model as profiles
 from .situation import FAIL, OK, WARN, Check, Situation, qmgr
 
 _TITLE = "placement"

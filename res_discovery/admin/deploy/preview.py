@@ -11,7 +11,7 @@ from ...pbs.nodes import Vnode, fold
 from ...pbs.workload import Demand
 from ...system import terminal
 from ...system.text import decode_saved
-from ..cluster.profiles import BLANK, grouped
+from ..cluster.model import BLANK, grouped
 from . import stranding
 from .hooks import Hook
 from .node_values import Changes

@@ -13,9 +13,9 @@ from ...pbs.select_spec import Chunk, term
 from ...pbs.workload import Demand
 from ...probes.gpu.models import model_names
 from ...requests import spelling
-from ..cluster.columns import Columns
-from ..cluster.pool import Pool
-from ..cluster.profiles import BLANK, grouped
+from ..cluster.model import BLANK, grouped
+from ..cluster.placement import Pool
+from ..cluster.site_resources import Columns
 from ..wording import abridge
 from . import absent_hosts, confirmation, indirect, leftovers, node_values, preview
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr

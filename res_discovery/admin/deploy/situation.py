@@ -8,8 +8,8 @@ from typing import Any, List, NamedTuple, Sequence
 from ...config.file import Config
 from ...pbs import server
 from ...system.errors import ConfigError
-from ..cluster import profiles
-from ..cluster.profiles import SiteNames
+from ..cluster import model as profiles
+from ..cluster.model import SiteNames
 from . import gate, hooks, indirect, ownership
 from .backup import last_config_path
 from .site import Site

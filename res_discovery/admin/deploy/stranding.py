@@ -11,10 +11,10 @@ from ...pbs.workload import Demand
 from ...requests import spelling
 from ...system.errors import CommandError
 from ..cluster import placement_sets
-from ..cluster.columns import Columns
-from ..cluster.pool import Pool
-from ..cluster.profiles import grouped
+from ..cluster.model import grouped
+from ..cluster.placement import Pool
 from ..cluster.request import read_place, read_select
+from ..cluster.site_resources import Columns
 from .node_values import Changes
 
 # As a new value: whatever the host will find.

@@ -9,7 +9,7 @@ from ...pbs import server
 from ...pbs.workload import Demand
 from ...system import terminal
 from .. import wording
-from ..cluster.profiles import BLANK
+from ..cluster.model import BLANK
 from . import mom_memory, node_values, ownership, preview
 from .node_values import Changes
 from .ownership import Values

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from res_discovery.admin.cluster import explanation, wording
-from res_discovery.admin.cluster.columns import Columns
 from res_discovery.admin.cluster.request import Submission
+from res_discovery.admin.cluster.site_resources import Columns
 from res_discovery.config.file import Config
 from res_discovery.pbs import listing, nodes
 from res_discovery.pbs.policy import Policy

@@ -9,7 +9,7 @@ from ...model import conditions, values
 from ...pbs.nodes import Node, Vnode
 from ...pbs.select_spec import Chunk
 from ...system.errors import CommandError
-from .profiles import SiteNames, amount
+from .model import SiteNames, amount
 
 _KINDS = {
     **{name: resource.kind for name, resource in CATALOGUE.items()},

@@ -5,7 +5,7 @@ from typing import Dict, Iterator, List
 from ...model.resources import ERRORS
 from ...system.terminal import plain
 from . import drift, trouble
-from .profiles import Profile, SiteNames, amount
+from .model import Profile, SiteNames, amount
 
 _PREFIX = "res_discovery_host_"
 _GAUGES = {

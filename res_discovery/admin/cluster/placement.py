@@ -7,7 +7,7 @@ from typing import Callable, Collection, Dict, Iterable, Iterator, List, Optiona
 
 from ...pbs.nodes import Vnode
 from ...pbs.select_spec import Chunk
-from .columns import Columns, remembered
+from .site_resources import Columns, remembered
 
 Needs = Dict[str, float]
 _Spent = Dict[Tuple[str, Vnode], float]  # By resource, and by the vnode that holds it.

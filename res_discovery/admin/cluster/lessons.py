@@ -119,7 +119,8 @@ class Fleet:
         self, installed: Dict[str, Any], learnt: List[Rule], words_of: Dict[str, List[str]]
     ) -> Dict[str, Any]:
         """Keeps every installed rule, and adds learnt ones for the words that those do not give."""
-        kind, given = installed["type"], self._applied(installed, words_of)
+        given = self._applied(installed, words_of)
+        kind = values.ARRAY if installed["type"] == "array" else installed["type"]
         missing = set()
         for host, words in words_of.items():
             if kind == values.ARRAY or not given[host]:
@@ -157,8 +158,8 @@ class Fleet:
             if case not in verdicts:
                 here = custom.for_host(read, node.natural().name) if reads_names else read
                 verdicts[case] = (here[_TRIAL_NAME].rules or rules).apply(inputs)
-            text = values.to_text(source["type"], verdicts[case].value)
-            found[host] = _words(source["type"], text) if verdicts[case].is_sure else words_of[host]
+            text = values.to_text(rules.kind, verdicts[case].value)
+            found[host] = _words(rules.kind, text) if verdicts[case].is_sure else words_of[host]
         return found
 
     def _by_name(self, kind: str, word: str, hosts: List[str]) -> Rule:

@@ -327,3 +327,12 @@ def test_doctor_and_inventory_name_a_gpu_host_with_no_word_until_their_rule_is_a
     assert labeller(custom)(hardware(card="v100")) == {"gpu_type": "V100"}
     admin.install(custom=custom)
     assert "rules" not in admin.findings()
+
+
+def test_installed_rules_whose_type_is_written_as_array(learn, admin):
+    rules = [when(["V100"], gpu_model="v100")]
+    config = admin.config(custom={"word": {"type": "array", "rules": rules}})
+    site = [some(3, "V100", card="v100"), some(3, "T4", card="t4"), some(3)]
+    found = learn(site, "word", *config)
+    assert rules_of(found) == [*rules, when(["T4"], gpu_model="t4")]
+    assert found["disagree"] == []

@@ -222,7 +222,7 @@ class Submission:
 
     def _consumables(self) -> Dict[str, str]:
         names = (name for name, flag in self.flags.items() if "n" in flag or "f" in flag)
-        return {name: self.columns.kind(name) for name in names}
+        return {name: self.columns.kind(self.columns.spelt(name)) for name in names}
 
     def _is_moved(self, plain: Dict[str, str], beside_select: bool) -> bool:
         """Says whether our submit hook puts these terms, which stand outside, into the chunks."""

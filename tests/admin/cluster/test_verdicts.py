@@ -437,3 +437,9 @@ def test_advice_for_nodes_says_when_what_was_meant_can_never_run(site, admin, sy
     found = admin.json("match", "-l", "nodes=2:ppn=2", "-l", f"os={system}")
     assert f"os={system}" in found["instead"]["select"]
     assert any("can never run" in note for note in found["notes"]) == warns
+
+
+def test_a_total_is_shared_out_whatever_the_case_of_its_name(site, admin, server):
+    server.qmgr("create resource Scratch type=size,flag=nh")
+    found = admin.json("match", "select=2:ncpus=1", "Scratch=2gb")
+    assert found["instead"] == {"select": "2:ncpus=1:Scratch=1024mb"}

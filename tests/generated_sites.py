@@ -5,7 +5,7 @@ import random
 
 from res_discovery.config.file import Config
 from res_discovery.model import minimums, values
-from res_discovery.probes.gpu.capability import answers
+from res_discovery.probes.gpu.naming import answers
 from res_discovery.requests.spelling import implied_by
 
 from . import listings

@@ -1,18 +1,32 @@
-"""An obstacle is a term that keeps a chunk from fitting. Its fix is a term that would fit."""
+"""Says which terms keep a chunk from fitting, and how else to ask for the same thing.
 
+An obstacle is such a term. An equivalent is another way to write a term, as `h100` is for `H100`,
+and an obstacle's fix is an equivalent with which the chunk fits.
+"""
+
+import difflib
 import itertools
-from typing import Dict, List, NamedTuple, Optional
+import re
+from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...model import values
+from ...model.values import GIB
 from ...pbs.select_spec import Chunk, term
+from ...probes.gpu.naming import model_names
 from ...requests import spelling
-from .equivalents import equivalents
-from .model import BLANK, TOTALS
-from .placement import Pool
+from .model import BLANK, MINIMUMS, Cluster
+from .placement import VnodeSet
+from .request import Terms
+from .site_resources import AMOUNTS, SiteResources, amount
 
-Terms = Dict[str, str]
+# A resource's name, and the value that is asked for.
+Term = Tuple[str, str]
+
 _COMBINATIONS_TRIED = 50
+_MINIMUM_OF = {source: minimum for minimum, source in MINIMUMS.items()}
+# ECC and the driver take a share of a card.
+_LEAST_OF_A_BOX_SIZE = 0.915
+_LEAST_WHEN_ROUNDED = 0.98
 
 
 class Obstacle(NamedTuple):
@@ -22,69 +36,290 @@ class Obstacle(NamedTuple):
 
 
 class Adviser:
-    """Works out why a chunk does not fit the pool. A term that no host meets is hopeless."""
+    """Works out why a chunk does not fit on some vnodes."""
 
-    def __init__(self, pool: Pool, chunk: Chunk, arrangement: Optional[str]) -> None:
-        self.pool, self.chunk, self.arrangement = pool, chunk, arrangement
-        self.hopeless = [k for k, text in chunk.terms.items() if not self._seats({k: text})]
-
-    def _seats(self, terms: Terms) -> List[int]:
-        return self.pool.seats(Chunk(1, terms), self.arrangement == "vscatter")
-
-    def _fits(self, terms: Terms) -> bool:
-        return self.pool.fits([Chunk(self.chunk.copies, terms)], self.arrangement)
+    def __init__(self, vnodes: VnodeSet, chunk: Chunk, arrangement: Optional[str]) -> None:
+        self.vnodes = vnodes
+        self.chunk = chunk
+        self.arrangement = arrangement
+        # The terms that no host meets, even alone.
+        self.unmet = [name for name, text in chunk.terms.items() if not self._rows({name: text})]
 
     def conflict(self) -> List[str]:
-        """Lists the fewest terms that each suit some host, and together suit none."""
-        if self.hopeless or self._seats(self.chunk.terms):
+        """Return the fewest terms that each suit some host, and together suit none."""
+        if self.unmet or self._rows(self.chunk.terms):
             return []
         least = self.chunk
         for name in reversed(list(least.terms)):
-            if not self._seats(least.without(name).terms):
+            if not self._rows(least.without(name).terms):
                 least = least.without(name)
-        return [term(*pair) for pair in least.terms.items()]
+        return [term(name, text) for name, text in least.terms.items()]
 
     def obstacles(self) -> List[Obstacle]:
-        """Lists the terms that no host has, or else those without which the chunk would fit."""
-        if self.hopeless:
-            fixes = self._fixes(self.hopeless)
-            return [self._obstacle(name, self.pool, fixes) for name in self.hopeless]
-        # Too few CPUs in all is a want of room, and no fault of the term.
-        choosy = [k for k in self.chunk.terms if k not in TOTALS or self.chunk.copies == 1]
-        rests = {name: self.chunk.without(name).terms for name in choosy}
-        seats = {name: self._seats(rest) for name, rest in rests.items() if self._fits(rest)}
-        return [self._obstacle(k, self.pool.only(seats[k]), self._fixes([k])) for k in seats]
+        """Return the terms that no host has, or else those without which the chunk would fit."""
+        if self.unmet:
+            fixes = self._fixes(self.unmet)
+            return [self._obstacle(name, self.vnodes, fixes) for name in self.unmet]
+        obstacles = []
+        for name in self.chunk.terms:
+            if name in AMOUNTS and self.chunk.copies > 1:
+                continue  # Too few CPUs in all is a want of room, and no fault of the term.
+            rest = self.chunk.without(name).terms
+            if self._fits(rest):
+                suiting_the_rest = self.vnodes.only(self._rows(rest))
+                obstacles.append(self._obstacle(name, suiting_the_rest, self._fixes([name])))
+        return obstacles
 
     def hints(self) -> List[str]:
-        """Says what the terms that no host has expect of PBS in vain, such as a NOT."""
-        columns, terms = self.pool.columns, self.chunk.terms
-        found = [spelling.lacking(k + terms[k]) for k in self.hopeless if columns.holds_words(k)]
-        ours = (k for k in self.hopeless if columns.site.to_catalogue(k) in CATALOGUE)
-        found += [f"This site does not publish {k}." for k in ours if k not in columns.names]
-        return list(dict.fromkeys(filter(None, found)))
+        """Say what the unmet terms expect in vain of PBS, such as a NOT, or of this site."""
+        resources = self.vnodes.cluster.resources
+        hints = []
+        for name in self.unmet:
+            missing_operator = spelling.lacking(name + self.chunk.terms[name])
+            if missing_operator and resources.holds_words(name):
+                hints.append(missing_operator)
+        for name in self.unmet:
+            if resources.is_built_in(name) and name not in resources.on_hosts:
+                hints.append(f"This site does not publish {name}.")
+        return list(dict.fromkeys(hints))
 
-    def _obstacle(self, name: str, among: Pool, fixes: Terms) -> Obstacle:
-        return Obstacle(term(name, self.chunk.terms[name]), offered(among, name), fixes.get(name))
+    def _rows(self, terms: Terms) -> List[int]:
+        return self.vnodes.rows_for(Chunk(1, terms), self.arrangement == "vscatter")
 
-    def _fixes(self, names: List[str]) -> Terms:
-        """Finds a replacement for each of these terms so that the chunk fits, or none at all."""
+    def _fits(self, terms: Terms) -> bool:
+        return self.vnodes.fits([Chunk(self.chunk.copies, terms)], self.arrangement)
+
+    def _obstacle(self, name: str, among: VnodeSet, fixes: Dict[str, str]) -> Obstacle:
+        return Obstacle(term(name, self.chunk.terms[name]), _on_offer(among, name), fixes.get(name))
+
+    def _fixes(self, names: List[str]) -> Dict[str, str]:
+        """Find a replacement for each of these terms so that the chunk fits, or none at all."""
         rest = self.chunk.without(*names).terms
-        choices = [list(equivalents(self.pool, k, self.chunk.terms[k])) for k in names]
+        choices = [_equivalents(self.vnodes, name, self.chunk.terms[name]) for name in names]
         for chosen in itertools.islice(itertools.product(*choices), _COMBINATIONS_TRIED):
             terms = {**rest, **dict(chosen)}
-            if len(terms) == len(self.chunk.terms) and self._fits(terms):
-                return {name: term(*pair) for name, pair in zip(names, chosen)}
+            keeps_every_term = len(terms) == len(self.chunk.terms)
+            if keeps_every_term and self._fits(terms):
+                return {name: term(*replacement) for name, replacement in zip(names, chosen)}
         return {}
 
 
-def offered(pool: Pool, name: str) -> List[str]:
-    """Lists the values on offer, starting with the most exact or the highest of each host."""
-    columns = pool.columns
-    texts = set(map(columns.texts(name).__getitem__, pool.rows)) - BLANK
-    if columns.kind(name) in values.NUMBERS:
-        return sorted(texts, key=lambda text: -columns.number(name, text))
-    lists = [text.split(",") for text in texts]
-    if columns.site.to_catalogue(name) in DERIVED:
-        return list(dict.fromkeys(each[-1] for each in sorted(lists, key=len, reverse=True)))
-    firsts = sorted(each[0] for each in lists)
-    return list(dict.fromkeys([*firsts, *(word for each in sorted(lists) for word in each)]))
+def _on_offer(vnodes: VnodeSet, name: str) -> List[str]:
+    """Return the values on offer, starting with the most exact or the highest of each host."""
+    resources = vnodes.cluster.resources
+    column = vnodes.cluster.column(name)
+    texts = {column[row] for row in vnodes.rows} - BLANK
+    if resources.holds_numbers(name):
+        return sorted(texts, key=lambda text: -resources.number(name, text))
+    arrays = sorted(text.split(",") for text in texts)
+    if resources.id_of(name) in DERIVED:
+        words = [array[-1] for array in sorted(arrays, key=len, reverse=True)]
+    else:
+        words = [array[0] for array in arrays]
+        for array in arrays:
+            words += array
+    return list(dict.fromkeys(words))
+
+
+# Equivalents.
+
+
+def _equivalents(vnodes: VnodeSet, name: str, text: str) -> List[Term]:
+    """Return other terms that mean the same, the likeliest first."""
+    resources = vnodes.cluster.resources
+    if spelling.OPERATOR.search(name):  # As in gpu_type!=V100, which PBS splits at the =.
+        if name.endswith("!") and name[:-1] in resources.on_hosts:
+            return _sites_words(vnodes, name[:-1], "!" + text)
+        return []
+    if name.lower() in resources.known:  # A resource that no host has is no typo: vmem is not mem.
+        meant_names = [name]
+    else:
+        meant_names = [known for known in sorted(resources.on_hosts) if _is_a_typo(name, known)]
+    equivalents = []
+    for meant in meant_names:
+        candidates = [*_other_values(vnodes, meant, text), *_sites_words(vnodes, meant, text)]
+        for candidate in dict.fromkeys(candidates):
+            if candidate != (name, text) and resources.accepts(*candidate):
+                equivalents.append(candidate)
+    return equivalents
+
+
+def _is_a_typo(name: str, known: str) -> bool:
+    return (
+        difflib.SequenceMatcher(None, name.lower(), known.lower()).ratio() >= 0.85
+        and name[:2].lower() == known[:2].lower()
+        and abs(len(name) - len(known)) < 2
+        and re.findall("[0-9]+", name) == re.findall("[0-9]+", known)
+    )
+
+
+def _other_values(vnodes: VnodeSet, name: str, text: str) -> Iterator[Term]:
+    """Yield the term itself, the hosts' spellings of its value, and what it is often meant as."""
+    resources = vnodes.cluster.resources
+    resource_id = resources.id_of(name)
+    is_built_in = resource_id in CATALOGUE
+    yield name, text
+    if spelling.OPERATOR.search(text) or ("|" in text and not is_built_in):
+        return
+    if resources.holds_words(name):
+        parts = spelling.parts(resource_id, text)
+        spellings = [_spellings(vnodes.cluster, name, part) for part in parts]
+        means_all = resource_id in spelling.ALL_OF or not is_built_in
+        if len(parts) > 1 and means_all:
+            if all(spellings):
+                yield from _terms_implying(vnodes, name, [words[0] for words in spellings])
+            return
+        words = [word for of_a_part in spellings for word in of_a_part]
+        if len(parts) > 1:
+            words = _words_covering_all(vnodes, name, words)
+        for word in words:
+            yield name, word
+    published_form = spelling.respelt(resource_id, text)
+    if resource_id == "gpu_cap" and re.fullmatch("sm_[0-9]+", published_form):
+        yield name, published_form.replace("sm_", "compute_")  # It is often taken for "or newer".
+    minimum = as_a_minimum(resources, name, text)
+    if minimum:
+        yield minimum
+    if resource_id in ("gpu_mem", "gpu_mem_min"):
+        yield from _real_sizes(vnodes.cluster, *(minimum or (name, text)))
+
+
+def _words_covering_all(vnodes: VnodeSet, name: str, alternatives: List[str]) -> List[str]:
+    """Keep the alternatives that reach every host that the others do."""
+    reached = {word: _rows_with(vnodes, name, word) for word in alternatives}
+    wanted: Set[int] = set()
+    wanted.update(*reached.values())
+    return [word for word, rows in reached.items() if rows == wanted]
+
+
+def _terms_implying(vnodes: VnodeSet, name: str, words: List[str]) -> List[Term]:
+    """Return single terms that reach only hosts with all these words, the widest first."""
+    cluster = vnodes.cluster
+    wanted = set.intersection(*(_rows_with(vnodes, name, word) for word in words))
+    candidates = [(name, word) for word in words]
+    if cluster.resources.id_of(name) == "cpu_flag":
+        cpu_arch = cluster.resources.name_of("cpu_arch")
+        column = cluster.column(cpu_arch)
+        targets = {target for row in wanted for target in column[row].split(",")}
+        candidates += [(cpu_arch, target) for target in sorted(targets) if target]
+    reached = {candidate: _rows_with(vnodes, *candidate) for candidate in candidates}
+    implying = [candidate for candidate in candidates if reached[candidate] <= wanted]
+    return sorted(implying, key=lambda candidate: -len(reached[candidate]))
+
+
+def as_a_minimum(resources: SiteResources, name: str, text: str) -> Optional[Term]:
+    """Return the term that means "at least that", such as cuda_min for cuda_version."""
+    resource_id = resources.id_of(name)
+    if resource_id not in _MINIMUM_OF or "," in text:
+        return None
+    minimum = _MINIMUM_OF[resource_id]
+    if not resources.name_of(minimum):
+        return None
+    if resource_id == "gpu_mem":
+        text = f"{int(resources.number(name, text))}b"
+    return resources.name_of(minimum), spelling.respelt(minimum, text)
+
+
+def _real_sizes(cluster: Cluster, name: str, text: str) -> Iterator[Term]:
+    """Yield the sizes of cards that were sold with the asked one. An L40S of "48 GB" has 45."""
+    asked = amount(spelling.respelt("gpu_mem_min", text)) / GIB
+    share = _LEAST_OF_A_BOX_SIZE if asked % 4 == 0 else _LEAST_WHEN_ROUNDED
+    sizes = {offer.rpartition(",")[2] for offer in cluster.offered(name)}
+    for size in sorted(sizes, key=amount, reverse=True):
+        if asked * share <= amount(size) / GIB < asked:
+            yield name, size
+
+
+def _sites_words(vnodes: VnodeSet, name: str, text: str) -> List[Term]:
+    """Return the site's words that reach just the hosts that an OR, an AND or a NOT would.
+
+    If the hosts do not publish this resource, those that are spelt like the value come first.
+    """
+    cluster = vnodes.cluster
+    resources = cluster.resources
+    if not resources.holds_words(name):
+        return []
+    own_names = []
+    for own in sorted(resources.on_hosts):
+        is_related = own == name or resources.names_hardware(own)
+        if is_related and resources.holds_words(own) and not resources.is_built_in(own):
+            own_names.append(own)
+
+    terms = []
+    if resources.is_built_in(name) and not cluster.offered(name):
+        for own in own_names:
+            terms += [(own, word) for word in _spellings(cluster, own, text)]
+    meant = _rows_meant_by(vnodes, name, text) if spelling.lacking(text) else None
+    if not meant:
+        return terms
+    for own in own_names:
+        for word in cluster.words(own):
+            if word not in BLANK and _rows_with(vnodes, own, word) == meant:
+                terms.append((own, word))
+    return terms
+
+
+def _rows_meant_by(vnodes: VnodeSet, name: str, expression: str) -> Set[int]:
+    """Return the rows that someone means by an OR, an AND or a NOT."""
+    cluster = vnodes.cluster
+    resource_id = cluster.resources.id_of(name)
+    by_part = []
+    for part in spelling.parts(resource_id, expression.lstrip("^!").replace("&", ",")):
+        spellings = _spellings(cluster, name, part) or [part]
+        by_part.append(_rows_with(vnodes, name, spellings[0]))
+    if expression.startswith(("^", "!")):
+        column = cluster.column(name)
+        with_a_value = {row for row in vnodes.rows if column[row] not in BLANK}
+        return with_a_value.difference(*by_part)
+    comma_means_or = resource_id in CATALOGUE and resource_id not in spelling.ALL_OF
+    if "|" in expression or (comma_means_or and "&" not in expression):
+        return set.union(*by_part)
+    return set.intersection(*by_part)
+
+
+def _rows_with(vnodes: VnodeSet, name: str, word: str) -> Set[int]:
+    return set(vnodes.having(name, word).rows)
+
+
+# Spellings.
+
+
+def is_misspelt(cluster: Cluster, name: str, text: str) -> bool:
+    """Say whether no host could ever publish that word, or the hosts spell it another way."""
+    resources = cluster.resources
+    if not resources.holds_words(name):
+        return False
+    if resources.is_built_in(name) and spelling.check(resources.id_of(name), text):
+        return True
+    spellings = _spellings(cluster, name, text)
+    return bool(spellings) and text not in spellings
+
+
+def _spellings(cluster: Cluster, name: str, text: str) -> List[str]:
+    """Return this value as the hosts spell it. Another letter or number would be another thing."""
+    resource_id = cluster.resources.id_of(name)
+    published_form = spelling.respelt(resource_id, text)
+    bare = _bare(published_form)
+    words = cluster.words(name)
+    spellings = [word for word in (text, published_form) if word in words]
+    spellings += [word for word in words if _bare(word) == bare]
+    if resource_id == "gpu_model":
+        spellings += [word for word in words if published_form in model_names(word)]
+    if len(bare) >= 5 and name not in ("host", "vnode"):
+        spellings += [word for word in words if _are_transposed(_bare(word), bare)]
+    return spellings
+
+
+def _bare(text: str) -> str:
+    """Drop the case, and any punctuation that does not part two numbers."""
+    with_underscores = re.sub(r"[\W_]+", "_", text.lower())
+    return re.sub(r"(?<![0-9])_|_(?![0-9])", "", with_underscores)
+
+
+def _are_transposed(one: str, other: str) -> bool:
+    """Say whether they differ only in that two adjacent letters have changed places."""
+    differing = [index for index, (a, b) in enumerate(zip(one, other)) if a != b]
+    if len(one) != len(other) or len(differing) != 2:
+        return False
+    pair = slice(differing[0], differing[0] + 2)
+    return one[pair].isalpha() and one[pair] == other[pair][::-1]

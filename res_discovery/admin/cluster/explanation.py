@@ -1,7 +1,11 @@
 """The answer of `match`: a verdict on a request or a job, with what each chunk finds and why."""
 
+from collections import defaultdict
 from typing import Any, Dict, List, NamedTuple, Optional
 
+from ...health.words import explain
+from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
+from ...model.resources import NGPUS
 from ...model.values import LONG
 from ...pbs.jobs import Job
 from ...pbs.node_sets import few
@@ -9,15 +13,15 @@ from ...pbs.policy import Queue
 from ...pbs.qsub_options import Options
 from ...pbs.select_spec import Chunk, quantity, term, unquote
 from ...requests.select_advice import TOTALS, share
-from . import lost_gpus, placement_sets, verdict
-from .advice import Adviser, Obstacle
-from .equivalents import as_a_minimum
-from .model import grouped
-from .placement import Pool
-from .request import Request, Submission, of_hosts, read_place, read_select
-from .verdict import BUSY, FREE, NEVER, UNAVAILABLE, Judgement
+from . import verdict
+from .advice import Adviser, Obstacle, as_a_minimum
+from .placement import VnodeSet
+from .request import Request, Submission, Terms, read_place, read_select
+from .verdict import BUSY, FREE, NEVER, UNAVAILABLE, Judgement, judge, judge_suggestion
 
+# Beside the verdicts on hardware.
 OTHER, RUNNING, ENDED = "other", "running", "ended"
+# With pools, these describe only the GPUs that `ngpus` counts.
 _DESCRIBING_NGPUS = ("gpu_model", "gpu_cap", "gpu_mem", "gpu_mem_min", "gpu_vendor", "gpu_sliced")
 
 
@@ -37,7 +41,7 @@ class ChunkAnswer(NamedTuple):
         return self.room == self.copies
 
     def to_json(self) -> Dict[str, Any]:
-        obstacles = [each._asdict() for each in self.obstacles]
+        obstacles = [obstacle._asdict() for obstacle in self.obstacles]
         return dict(self._asdict(), fits=self.fits(), count=len(self.hosts), obstacles=obstacles)
 
 
@@ -62,11 +66,12 @@ class Answer(NamedTuple):
     reasons: List[str]  # The causes that are not hardware.
     job: Optional[JobSummary] = None
     warning: str = ""  # What PBS would ignore. It is the first of the notes too.
-    instead: Dict[str, str] = {}  # The -l values that mean what was asked for.
+    instead: Terms = {}  # The -l values that mean what was asked for.
 
     def to_json(self) -> Dict[str, Any]:
-        chunks = [each.to_json() for each in self.chunks]
-        return dict(self._asdict(), chunks=chunks, job=self.job and self.job._asdict())
+        chunks = [chunk.to_json() for chunk in self.chunks]
+        job = self.job._asdict() if self.job else None
+        return dict(self._asdict(), chunks=chunks, job=job)
 
 
 def explain_request(options: Options, submission: Submission) -> Answer:
@@ -75,91 +80,98 @@ def explain_request(options: Options, submission: Submission) -> Answer:
         return answer._replace(verdict=OTHER, chunks=[], causes={}, other_queues=[], instead={})
     if answer.warning and answer.instead:
         meant = submission.submit(options._replace(resources=answer.instead))
-        if verdict.judge(meant, submission.everything, submission).verdict == NEVER:
+        if judge(meant, submission).verdict == NEVER:
             answer.notes.append("what you meant can never run here; `match` on it says why")
     if answer.verdict == NEVER:
         return answer._replace(instead=answer.instead or _spread_over_hosts(options, submission))
-    return answer._replace(verdict=OTHER) if answer.reasons else answer
+    if answer.reasons:
+        return answer._replace(verdict=OTHER)
+    return answer
 
 
-def _spread_over_hosts(options: Options, submission: Submission) -> Dict[str, str]:
-    """Finds the select that has these totals in the fewest equal chunks, if one would run."""
+def _spread_over_hosts(options: Options, submission: Submission) -> Terms:
+    """Find the select that has these totals in the fewest equal chunks, if one would run."""
     asked = options.resources
-    plain = of_hosts(asked, submission.is_of_hosts)
-    pools = submission.pools
-    counts = [int(quantity(plain[name])) for name in ("ncpus", "ngpus", *pools) if name in plain]
+    of_hosts = submission.of_hosts(asked)
+    pools = submission.resources.pools
+    counters = [name for name in ("ncpus", NGPUS, *pools) if name in of_hosts]
+    counts = [int(quantity(of_hosts[name])) for name in counters]
     if not any(counts) or "select" in asked or "nodes" in asked:
         return {}
-    rest = {name: text for name, text in asked.items() if name not in plain}
-    totals = {**TOTALS, **dict.fromkeys(pools, LONG)}
-    for copies in range(2, min(max(counts), len(submission.columns.rows)) + 1):
-        if not any(count % copies for count in counts):
-            terms = {k: share(unquote(text), copies, totals.get(k)) for k, text in plain.items()}
-            instead = {"select": str(Chunk(copies, terms))}
-            if verdict.if_it_runs(options._replace(resources={**rest, **instead}), submission):
-                return instead
+    job_wide = {name: text for name, text in asked.items() if name not in of_hosts}
+    kinds_of_totals = {**TOTALS, **dict.fromkeys(pools, LONG)}
+    most_copies = min(max(counts), len(submission.cluster.vnodes))
+    for copies in range(2, most_copies + 1):
+        if any(count % copies for count in counts):
+            continue
+        terms = {}
+        for name, text in of_hosts.items():
+            terms[name] = share(unquote(text), copies, kinds_of_totals.get(name))
+        instead = {"select": str(Chunk(copies, terms))}
+        if judge_suggestion(options._replace(resources={**job_wide, **instead}), submission):
+            return instead
     return {}
 
 
 def explain_job(job: Job, submission: Submission) -> Answer:
     queue = submission.policy.queues.get(job.get("queue")) or Queue(job.get("queue"))
-    asked = {k: text for k, text in job.resources().items() if k in ("select", "place", "walltime")}
+    asked = {}
+    for name, text in job.resources().items():
+        if name in ("select", "place", "walltime"):  # PBS has put the rest into the select.
+            asked[name] = text
     options = Options(asked, queue.name)
     answer = _explain(_as_queued(job, options, queue, submission), options, submission)
     summary = JobSummary(job.name, job.get("job_state"), job.get("comment"))
     answer = answer._replace(job=summary, queue=queue.name)
-    if job.runs() or job.has_ended():
-        stage = RUNNING if job.runs() else ENDED
-        return answer._replace(verdict=stage, reasons=[], other_queues=[])
-    reasons = [*job.impediments(), *_stoppages(queue, submission), *answer.reasons]
+    if job.runs():
+        return answer._replace(verdict=RUNNING, reasons=[], other_queues=[])
+    if job.has_ended():
+        return answer._replace(verdict=ENDED, reasons=[], other_queues=[])
+
+    reasons = job.impediments()
+    if queue.lacks("started") and not queue.reserved:  # PBS starts a reservation's queue.
+        reasons.append(f"queue {queue.name} is stopped")
+    if submission.policy.server.get("scheduling") == "False" and not queue.partition():
+        reasons.append("the server's scheduling is off")
+    reasons += answer.reasons
     if queue.reserved and answer.matches:
         reasons.append(f"it runs within reservation {queue.name}")
-    is_other = answer.verdict == FREE or (reasons and answer.verdict != NEVER)
-    return answer._replace(verdict=OTHER if is_other else answer.verdict, reasons=reasons)
+    if answer.verdict == FREE or (reasons and answer.verdict != NEVER):
+        answer = answer._replace(verdict=OTHER)
+    return answer._replace(reasons=reasons)
 
 
 def _as_queued(job: Job, options: Options, queue: Queue, submission: Submission) -> Request:
-    """Only a manager sees the chunks that the scheduler has. Others must add today's defaults."""
+    """Return the job's request. Only a manager sees its chunks; others get today's defaults."""
     if queue.routes():
         return submission.submit(options)
     request = submission.in_queue(options, queue)
-    if not job.get("schedselect"):
+    select = job.get("schedselect")
+    if not select:
         return request
-    chunks = submission.as_heeded(read_select(job.get("schedselect")), queue, [])
-    kept = [each for each in request.defaults if each in job.get("schedselect")]
+    chunks, _ = submission.as_heeded(read_select(select), queue)
+    defaults = [default for default in request.defaults if default in select]
     place = read_place(options.resources.get("place", "free"))
-    return Request(chunks, place, queue, kept, request.notes)
-
-
-def _stoppages(queue: Queue, submission: Submission) -> List[str]:
-    is_stopped = queue.lacks("started") and not queue.reserved  # PBS starts a reservation's queue.
-    found = [f"queue {queue.name} is stopped"] if is_stopped else []
-    is_off = submission.policy.server.get("scheduling") == "False" and not queue.partition()
-    return found + (["the server's scheduling is off"] if is_off else [])
+    return Request(chunks, place, queue, defaults, request.notes)
 
 
 def _explain(request: Request, options: Options, submission: Submission) -> Answer:
-    prospect = verdict.judge(request, submission.everything, submission)
-    ailing, hosts = verdict.host_troubles(prospect.reachable), submission.columns.hosts
-    ailing_pool = prospect.reachable.of_hosts(ailing)
-    chunks = [_explain_chunk(chunk, prospect, ailing_pool) for chunk in request.chunks]
-    named = {host for each in chunks for host in each.unavailable + each.degraded}
-    ungated = list({host for each in chunks for host in ailing.keys() & each.hosts})
-    notes = [f"these hosts count, though they report a fault: {few(ungated)}"] if ungated else []
-    notes += _note_on_pools(request, prospect.verdict, submission)
-    if prospect.verdict == BUSY:
-        notes += _note_on_minimums(request, submission)
+    judgement = judge(request, submission)
+    troubles = _troubles_by_host(judgement.reachable)
+    troubled = judgement.reachable.of_hosts(troubles)
+    chunks = [_explain_chunk(chunk, judgement, troubled) for chunk in request.chunks]
+    other_hosts = submission.all_vnodes.host_names() - judgement.reachable.host_names()
     answer = Answer(
-        matches=prospect.can_run(),
-        verdict=prospect.verdict,
+        matches=judgement.can_run(),
+        verdict=judgement.verdict,
         chunks=chunks,
         queue=request.queue.name or None,
         defaults=request.defaults,
-        group_by=placement_sets.group_keys(request, submission),
-        causes=grouped(("; ".join(ailing[host]), host) for host in ailing if host in named),
-        other_hosts=len(set(hosts)) - len({hosts[row] for row in prospect.reachable.rows}),
-        other_queues=[] if prospect.can_run() else _other_queues(options, request, submission),
-        notes=list(filter(None, [request.warning, *request.notes, *notes])),
+        group_by=verdict.group_keys(request, submission),
+        causes=_causes(chunks, troubles),
+        other_hosts=len(other_hosts),
+        other_queues=[] if judgement.can_run() else _other_queues(options, request, submission),
+        notes=_notes(judgement, chunks, troubles, submission),
         unknown=request.unknown,
         reasons=[request.refusal] if request.refusal else [],
         warning=request.warning,
@@ -170,56 +182,120 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     return answer
 
 
-def _note_on_pools(request: Request, outcome: str, submission: Submission) -> List[str]:
-    pools, to_catalogue = submission.pools, submission.columns.site.to_catalogue
-    for chunk in request.chunks if pools else ():
-        described = [name for name in chunk.terms if to_catalogue(name) in _DESCRIBING_NGPUS]
-        if described and (outcome == NEVER or chunk.terms.keys() & pools):
-            remedy = f"to get one of a pool, ask only for its count: {', '.join(pools)}"
-            return [f"{described[0]} describes only the GPUs that ngpus gives; {remedy}"]
-    return []
+def _explain_chunk(chunk: Chunk, judgement: Judgement, troubled: VnodeSet) -> ChunkAnswer:
+    """`troubled` has the queue's hosts that are down, offline or degraded."""
+    usable = judgement.usable
+    arrangement = judgement.request.place.arrangement
+    hosts = usable.hosts_for(chunk)
+    ungated = verdict.without_the_gate(chunk, usable.cluster.resources)
+    left_out = set(troubled.hosts_for(ungated)).difference(hosts)
+    held = set()
+    if ungated != chunk:
+        held = left_out.intersection(troubled.usable().hosts_for(ungated))
+    answer = ChunkAnswer(
+        chunk=str(chunk),
+        copies=chunk.copies,
+        room=usable.room_for(chunk, arrangement),
+        hosts=hosts,
+        free=len(judgement.free_hosts(chunk)),
+        unavailable=sorted(left_out - held),
+        degraded=sorted(held),
+    )
+    if answer.fits():
+        return answer
+    if judgement.reachable.fits([ungated], arrangement):
+        if not hosts:
+            return answer
+        # It only has to wait. Written another way, it may not have to.
+        obstacles = Adviser(usable, chunk, arrangement).obstacles()
+        return answer._replace(obstacles=[obstacle for obstacle in obstacles if obstacle.fix])
+    if judgement.verdict == UNAVAILABLE:
+        broken = verdict.hosts_that_might_suit(ungated, judgement.reachable)
+        answer = answer._replace(degraded=sorted({*held, *broken}))
+    adviser = Adviser(judgement.reachable, ungated, arrangement)
+    return answer._replace(
+        obstacles=adviser.obstacles(), conflict=adviser.conflict(), hints=adviser.hints()
+    )
 
 
-def _note_on_minimums(request: Request, submission: Submission) -> List[str]:
-    """Looks for an "at least" that would spare a busy request its wait."""
-    for name, text in dict.fromkeys(k for chunk in request.chunks for k in chunk.terms.items()):
-        minimum = as_a_minimum(submission.columns, name, text)
-        if not minimum:
+def _troubles_by_host(vnodes: VnodeSet) -> Dict[str, str]:
+    """Say what is wrong with each host that is down, offline or degraded."""
+    cluster = vnodes.cluster
+    degraded = cluster.column_of(DEGRADED)
+    gpu_degraded = cluster.column_of(GPU_DEGRADED)
+    faults = cluster.column_of(FAULTS)
+    troubles = {}
+    for row in vnodes.rows:
+        vnode = cluster.vnodes[row]
+        causes = []
+        if not vnode.is_usable():
+            comment = f" ({vnode.comment[:200]})" if vnode.comment else ""
+            causes.append(vnode.state + comment)
+        if "True" in (degraded[row], gpu_degraded[row]):
+            explained = [explain(fault).what for fault in faults[row].split(",") if "." in fault]
+            causes += explained or ["degraded"]
+        if causes:
+            troubles[cluster.host_names[row]] = "; ".join(causes)
+    return troubles
+
+
+def _causes(chunks: List[ChunkAnswer], troubles: Dict[str, str]) -> Dict[str, List[str]]:
+    """Group by their trouble the hosts that some chunk could otherwise use."""
+    missed = {host for chunk in chunks for host in chunk.unavailable + chunk.degraded}
+    causes = defaultdict(list)
+    for host, trouble in troubles.items():
+        if host in missed:
+            causes[trouble].append(host)
+    return dict(causes)
+
+
+def _other_queues(options: Options, request: Request, submission: Submission) -> List[str]:
+    others = [name for name in submission.open_queues() if name not in ("", request.queue.name)]
+    return [name for name in others if judge_suggestion(options._replace(queue=name), submission)]
+
+
+def _notes(
+    judgement: Judgement,
+    chunks: List[ChunkAnswer],
+    troubles: Dict[str, str],
+    submission: Submission,
+) -> List[str]:
+    request = judgement.request
+    notes: List[Optional[str]] = [request.warning, *request.notes]
+    counted = {host for chunk in chunks for host in troubles.keys() & chunk.hosts}
+    if counted:
+        notes.append(f"these hosts count, though they report a fault: {few(list(counted))}")
+    notes.append(_note_on_pools(judgement, submission))
+    if judgement.verdict == BUSY:
+        notes.append(_note_on_minimums(request, submission))
+    return [note for note in notes if note]
+
+
+def _note_on_pools(judgement: Judgement, submission: Submission) -> Optional[str]:
+    resources = submission.resources
+    if not resources.pools:
+        return None
+    for chunk in judgement.request.chunks:
+        described = [name for name in chunk.terms if resources.id_of(name) in _DESCRIBING_NGPUS]
+        asks_for_a_pool = any(name in resources.pools for name in chunk.terms)
+        if described and (asks_for_a_pool or judgement.verdict == NEVER):
+            remedy = f"to get one of a pool, ask only for its count: {', '.join(resources.pools)}"
+            return f"{described[0]} describes only the GPUs that ngpus gives; {remedy}"
+    return None
+
+
+def _note_on_minimums(request: Request, submission: Submission) -> Optional[str]:
+    """Look for an "at least" that would spare a busy request its wait."""
+    terms = [pair for chunk in request.chunks for pair in chunk.terms.items()]
+    for name, text in dict.fromkeys(terms):
+        minimum = as_a_minimum(submission.resources, name, text)
+        if minimum is None:
             continue
         chunks = []
         for chunk in request.chunks:
             if chunk.terms.get(name) == text:
-                chunk = Chunk(chunk.copies, {**chunk.without(name).terms, minimum[0]: minimum[1]})
+                chunk = Chunk(chunk.copies, dict([*chunk.without(name).terms.items(), minimum]))
             chunks.append(chunk)
-        wider = verdict.judge(request._replace(chunks=chunks), submission.everything, submission)
-        if wider.verdict == FREE:
-            return [f"with {term(*minimum)} in place of {term(name, text)}, it would start now"]
-    return []
-
-
-def _other_queues(options: Options, request: Request, submission: Submission) -> List[str]:
-    others = (name for name in submission.open_queues() if name not in ("", request.queue.name))
-    return [k for k in others if verdict.if_it_runs(options._replace(queue=k), submission)]
-
-
-def _explain_chunk(chunk: Chunk, prospect: Judgement, ailing: Pool) -> ChunkAnswer:
-    """`ailing` has the queue's hosts that are down, offline or degraded."""
-    usable, place, up = prospect.usable, prospect.request.place, ailing.usable()
-    hosts, room = usable.hosts(chunk), usable.room(chunk, place.arrangement)
-    mended, free = verdict.ungated(chunk, usable), len(prospect.free_hosts(chunk))
-    left_out = set(ailing.hosts(mended)).difference(hosts)
-    held = left_out.intersection(up.hosts(mended)) if mended != chunk else set()
-    unavailable, degraded = sorted(left_out - held), sorted(held)
-    answer = ChunkAnswer(str(chunk), chunk.copies, room, hosts, free, unavailable, degraded)
-    if answer.fits():
-        return answer
-    if prospect.reachable.fits([mended], place.arrangement):
-        # It only has to wait. Written another way, it may not have to.
-        obstacles = Adviser(usable, chunk, place.arrangement).obstacles() if hosts else []
-        return answer._replace(obstacles=[each for each in obstacles if each.fix])
-    adviser = Adviser(prospect.reachable, mended, place.arrangement)
-    obstacles = adviser.obstacles()
-    if prospect.verdict == UNAVAILABLE:
-        broken = lost_gpus.hosts_that_might_suit(mended, prospect.reachable)
-        answer = answer._replace(degraded=sorted({*held, *broken}))
-    return answer._replace(obstacles=obstacles, conflict=adviser.conflict(), hints=adviser.hints())
+        if judge(request._replace(chunks=chunks), submission).verdict == FREE:
+            return f"with {term(*minimum)} in place of {term(name, text)}, it would start now"
+    return None

@@ -1,11 +1,13 @@
-"""Writes the inventory in Prometheus's text format, for node_exporter's textfile collector."""
+"""The inventory for other programs: CSV for a spreadsheet, and metrics for Prometheus."""
 
+import functools
 from typing import Dict, Iterator, List
 
+from ...discovery.catalogue import CATALOGUE
 from ...model.resources import ERRORS
 from ...system.terminal import plain
-from . import drift, trouble
-from .model import Profile, SiteNames, amount
+from . import batches, trouble
+from .model import DESCRIBING, Cluster
 
 _PREFIX = "res_discovery_host_"
 _GAUGES = {
@@ -22,44 +24,83 @@ _GAUGES = {
     "infiniband_ports": "Active ports that reach a fabric.",
     "info": "What the host is. The value is always 1.",
 }
+# The gauges that are a resource's number, by the resource's id.
 _GAUGE_OF = {
-    **{"ncpus": "cpus", "mem": "memory_bytes", "infiniband_ports": "infiniband_ports"},
-    **{"gpu_count": "gpus", "gpu_mem": "gpu_memory_bytes"},
+    "ncpus": "cpus",
+    "mem": "memory_bytes",
+    "infiniband_ports": "infiniband_ports",
+    "gpu_count": "gpus",
+    "gpu_mem": "gpu_memory_bytes",
 }
 _INFO_LABELS = ("cpu_model", "gpu_model", "gpu_driver", "os", "os_kernel")
 
 
-def metrics(hosts: List[Profile], names: SiteNames) -> Iterator[str]:
+def csv(cluster: Cluster) -> Iterator[str]:
+    """Write one row for each host."""
+    resources = cluster.resources
+    present = {resource_id for host in cluster.hosts for resource_id in host.values}
+    others = sorted(present.difference(DESCRIBING), key=resources.sort_key)
+    # Those that a later release adds come last, so that the others keep their places.
+    newer = [name for name in DESCRIBING if name in CATALOGUE and CATALOGUE[name].is_new]
+    older = [name for name in DESCRIBING if name not in newer]
+    ids = [*older, *others, *newer]
+    # A column stays, empty, where the site has taken its name.
+    titles = [resources.name_of(resource_id) or f"hook:{resource_id}" for resource_id in ids]
+    yield _csv_row(["host", "available", *titles])
+    for host in cluster.hosts:
+        cells = [host.values.get(resource_id, "") for resource_id in ids]
+        yield _csv_row([host.name, str(host.is_usable), *cells])
+
+
+def _csv_row(cells: List[str]) -> str:
+    return ",".join(map(_csv_cell, cells))
+
+
+@functools.lru_cache(maxsize=1000)
+def _csv_cell(text: str) -> str:
+    """Quote a cell, so that no spreadsheet splits it at a semicolon or runs it as a formula."""
+    text = plain(text).replace('"', '""')
+    if text.lstrip().startswith(("=", "+", "-", "@")):
+        text = "'" + text
+    return f'"{text}"'
+
+
+def prometheus(cluster: Cluster) -> Iterator[str]:
+    """Write metrics in Prometheus's text format, for node_exporter's textfile collector."""
     samples: Dict[str, List[str]] = {gauge: [] for gauge in _GAUGES}
 
     def add(gauge: str, value: float, **labels: str) -> None:
-        pairs = ",".join(f'{label}="{_escaped(text)}"' for label, text in labels.items())
+        pairs = ",".join(f'{label}="{_label_value(text)}"' for label, text in labels.items())
         samples[gauge].append(f"{_PREFIX}{gauge}{{{pairs}}} {int(value)}")
 
-    for host in hosts:
-        add("available", host.usable, host=host.name)
+    for host in cluster.hosts:
+        add("available", host.is_usable, host=host.name)
         add("reporting", host.reports, host=host.name)
-        for fact in _GAUGE_OF.keys() & host.facts.keys():
-            add(_GAUGE_OF[fact], amount(host.facts[fact]), host=host.name)
-    reporting = [host for host in hosts if host.reports]
+        for resource_id, gauge in _GAUGE_OF.items():
+            if resource_id in host.values:
+                add(gauge, host.amount(resource_id), host=host.name)
+    reporting = cluster.reporting_hosts()
     for host in reporting:
-        add("degraded", trouble.is_degraded(host), host=host.name)
+        add("degraded", host.is_degraded(), host=host.name)
         add("info", 1, host=host.name, **{label: host.headline(label) for label in _INFO_LABELS})
         for probe in dict.fromkeys(host.elements(ERRORS)):
             add("probe_error", 1, host=host.name, probe=probe)
-    for each in (*trouble.reported(reporting), *trouble.suspected(reporting)):
-        check, _, detail = each.fault.partition(".")
-        for name in dict.fromkeys(each.hosts if check else ()):
-            add("fault", 1, host=name, check=check, detail=detail)
-    for odd in drift.find(reporting):
-        for name in odd.hosts:
-            add("drift", 1, host=name, resource=names.to_server(odd.resource))
+    for problem in trouble.reported(reporting) + trouble.suspected(reporting):
+        check, _, detail = problem.fault.partition(".")
+        if check:
+            for name in dict.fromkeys(problem.hosts):
+                add("fault", 1, host=name, check=check, detail=detail)
+    for drift in batches.find_drift(reporting):
+        for name in drift.hosts:
+            add("drift", 1, host=name, resource=cluster.resources.name_of(drift.resource))
+
     for gauge, meaning in _GAUGES.items():
-        yield from (f"# HELP {_PREFIX}{gauge} {meaning}", f"# TYPE {_PREFIX}{gauge} gauge")
+        yield f"# HELP {_PREFIX}{gauge} {meaning}"
+        yield f"# TYPE {_PREFIX}{gauge} gauge"
         yield from samples[gauge]
 
 
-def _escaped(text: str) -> str:
+def _label_value(text: str) -> str:
     # Prometheus would refuse the backslash escapes that `say` prints for what is not ASCII.
     text = plain(text).encode("ascii", "replace").decode()
     return text.replace("\\", "\\\\").replace('"', '\\"')

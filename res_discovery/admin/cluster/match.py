@@ -1,24 +1,25 @@
 """`match`: which hosts could run a request, a script or a job, and if none can, why."""
 
 import argparse
+import functools
 import os
 import re
 import sys
-from typing import List
+from typing import Iterator, List, Tuple
 
-from ...pbs import jobs, nodes, policy, server
-from ...pbs.node_sets import compact
-from ...pbs.qsub_options import SCRIPT_LIMIT, Options, of_script
+from ...pbs import jobs, policy, qsub_options
+from ...pbs.node_sets import compact, few
+from ...pbs.qsub_options import Options
+from ...requests.select_advice import as_options
+from ...system import terminal
 from ...system.errors import CommandError
-from ...system.terminal import plain
 from ...system.text import decode_saved
 from ..command import FINDING, SUCCESS, Result
-from ..local import this_host
-from . import explanation, wording
-from .inventory import add_source_argument
-from .model import SiteNames
-from .request import Submission, read_options
-from .site_resources import Columns
+from ..wording import abridge, count
+from . import source
+from .explanation import ENDED, OTHER, RUNNING, Answer, ChunkAnswer, explain_job, explain_request
+from .request import Submission, reading_a_request
+from .verdict import BUSY, FREE, NEVER, UNAVAILABLE
 
 SUMMARY = "say which hosts could run a job, a script or a request, or why none can"
 EXAMPLES = [
@@ -27,6 +28,11 @@ EXAMPLES = [
     "match 'select=1:ngpus=1:gpu_cap=sm_70'",
     "match gpu_model=a100 --hosts",
 ]
+_COLOURS = {"ruled out by": terminal.RED, "try": terminal.GREEN}
+_CAUSES_SHOWN = 12
+_QUEUES_SHOWN = 4
+# A title and its text.
+_Row = Tuple[str, str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,48 +48,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--hosts", action="store_true", help="print only the hosts, for clush -w or pdsh -w"
     )
-    add_source_argument(parser)
+    source.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    words: List[str] = arguments.request
-    scripts = [word for word in words if os.path.isfile(word) and not word.isdigit()]
-    ids = [w for w in words if jobs.JOB_ID.fullmatch(w) and not w.isdigit()]
-    ids = [each for each in [*ids, arguments.job] if each and each not in scripts]
-    if ids:
-        if len(words) + bool(arguments.job) > 1 or arguments.l or arguments.queue:
+    scripts, job_ids, words = [], [], []
+    for word in arguments.request:
+        if word.isdigit():  # It is a number of chunks, even if a file or a job has that name.
+            words.append(word)
+        elif os.path.isfile(word):
+            scripts.append(word)
+        elif jobs.JOB_ID.fullmatch(word):
+            job_ids.append(word)
+        else:
+            words.append(word)
+    if arguments.job:
+        job_ids.append(arguments.job)
+
+    if job_ids:
+        if len(job_ids) > 1 or scripts or words or arguments.l or arguments.queue:
             raise CommandError("give one job alone, or a script or a request")
-        answer = explanation.explain_job(jobs.read(ids[0]), submission(arguments, True))
+        job = jobs.read(job_ids[0])
+        answer = explain_job(job, _submission(arguments, policy.read()))
     else:
-        options = _options(scripts, [word for word in words if word not in scripts], arguments)
-        site = submission(arguments, not arguments.source)
-        answer = explanation.explain_request(options, site)
-        if arguments.hosts and answer.warning:  # More hosts than were meant would get the command.
-            meant = explanation.explain_request(options._replace(resources=answer.instead), site)
-            answer = meant._replace(unknown=answer.unknown)
-    lines = _only_hosts(answer) if arguments.hosts else wording.lines(answer)
+        answer = _answer_to_request(_options(scripts, words, arguments), arguments)
+    lines = _only_hosts(answer) if arguments.hosts else describe(answer)
     return Result(answer.to_json(), lines, SUCCESS if answer.matches else FINDING)
 
 
-def submission(arguments: argparse.Namespace, asks_the_server: bool) -> Submission:
-    rules = policy.read() if asks_the_server else policy.Policy()
-    kinds = {name: found.get("type", "") for name, found in rules.definitions.items()}
-    settings = this_host.site_config(arguments.config).shared
-    cluster = nodes.fold(server.read_vnodes(arguments.source))
-    names = SiteNames(settings, cluster, rules.definitions)
-    return Submission(Columns(cluster, kinds, names), rules)
+def _submission(arguments: argparse.Namespace, rules: policy.Policy) -> Submission:
+    config = source.site_config(arguments.config)
+    return Submission(source.read_cluster(arguments.source, config, rules.definitions), rules)
+
+
+def _answer_to_request(options: Options, arguments: argparse.Namespace) -> Answer:
+    submission = _submission(arguments, source.read_policy(arguments.source))
+    answer = explain_request(options, submission)
+    if arguments.hosts and answer.warning:  # More hosts than were meant would get the command.
+        meant = explain_request(options._replace(resources=answer.instead), submission)
+        return meant._replace(unknown=answer.unknown)
+    return answer
 
 
 def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace) -> Options:
     for word in words:
         if re.fullmatch(r"[\w./~-]*[./][\w./-]*", word):
             raise CommandError(f"there is no script {word}")
-    options = read_options([*words, *arguments.l])
-    options = options._replace(queue=arguments.queue or options.queue)
+    with reading_a_request():
+        options = qsub_options.typed([*words, *arguments.l])
+    if arguments.queue:
+        options = options._replace(queue=arguments.queue)
     if len(scripts) > 1:
         raise CommandError("give one script")
     if scripts:
-        return options.over(of_script(_read_script(scripts[0])))
+        return options.over(qsub_options.of_script(_read_script(scripts[0])))
     if not options.resources and not options.queue:
         raise CommandError("give a job, a script, or a request such as select=1:gpu_cap=sm_70")
     if len(words) == 1 and words[0].isdigit():
@@ -94,7 +112,7 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
 
 def _read_script(path: str) -> str:
     with open(path, "rb") as file:
-        text = decode_saved(file.read(SCRIPT_LIMIT))
+        text = decode_saved(file.read(qsub_options.SCRIPT_LIMIT))
     # A script can have an archive after its commands, so only its first line tells.
     first_line = text[:4096].partition("\n")[0]
     if re.search("[\x00-\x08\x0e-\x19\x7f]", first_line):
@@ -102,15 +120,113 @@ def _read_script(path: str) -> str:
     return text
 
 
-def _only_hosts(answer: explanation.Answer) -> List[str]:
+def _only_hosts(answer: Answer) -> List[str]:
+    """Return the hosts as a node set. Anything else goes to standard error."""
     if answer.unknown:  # More hosts than were meant would get the command.
         raise CommandError(f"no host has a resource named {', '.join(answer.unknown)}")
     hosts = {host for chunk in answer.chunks for host in chunk.hosts}
     for host in sorted(hosts):
         if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII):
             raise CommandError(f"{host!r} is not a name that can go into a node set")
-    if not answer.matches:
-        print(*wording.lines(answer), sep="\n", file=sys.stderr)
+    if answer.matches:
+        remarks = [f"note: {terminal.plain(note)}" for note in answer.notes]
     else:
-        sys.stderr.writelines(f"note: {plain(note)}\n" for note in answer.notes)
+        remarks = list(describe(answer))
+    for line in remarks:
+        print(line, file=sys.stderr)
     return [compact(hosts)] if hosts else []
+
+
+def describe(answer: Answer) -> Iterator[str]:
+    """Put the answer into words."""
+    node_set = functools.lru_cache(maxsize=None)(few)  # Many chunks have the same hosts.
+    if answer.warning:
+        yield from terminal.heading(f"{answer.warning}. This is what it would run:")
+        yield ""
+    for chunk in answer.chunks:
+        hosts = (count(len(chunk.hosts), "host"), node_set(tuple(chunk.hosts), 2000))
+        yield from terminal.heading(chunk.chunk)
+        yield from terminal.table([hosts, *_rows_of_chunk(chunk)], 2, _COLOURS)
+        yield ""
+    yield from terminal.heading(_conclusion(answer))
+    yield from terminal.table(_remarks(answer), 2, _COLOURS)
+    if answer.instead:  # It is never wrapped, so that it can be pasted.
+        yield "  to get what you meant, use " + terminal.plain(as_options(answer.instead))
+
+
+def _rows_of_chunk(chunk: ChunkAnswer) -> Iterator[_Row]:
+    if chunk.hosts:
+        yield "with room now", f"{chunk.free:,}"
+    if chunk.unavailable:
+        yield "down or offline", few(chunk.unavailable)
+    if chunk.degraded:
+        yield "degraded", few(chunk.degraded)
+    if chunk.hosts and not chunk.fits():
+        yield "but", f"there is room for {chunk.room} of its {chunk.copies} copies"
+    if chunk.conflict:
+        *others, last = chunk.conflict
+        which = "both" if len(others) == 1 else "all of"
+        yield "ruled out by", f"no host has {which} {', '.join(others)} and {last}"
+    for obstacle in chunk.obstacles:
+        offered = abridge(obstacle.offered, 12) or "nothing"
+        if chunk.conflict:
+            yield "with the rest", f"{obstacle.term.partition('=')[0]} is {offered}"
+        else:
+            yield "ruled out by", obstacle.term
+            yield "on offer", offered
+        if obstacle.fix and "=compute_" in obstacle.fix and "=sm" in obstacle.term.lower():
+            yield "try", f"{obstacle.fix}, if your program carries PTX"
+        elif obstacle.fix:
+            yield "try", obstacle.fix
+    for hint in chunk.hints:
+        yield "note", hint
+
+
+def _conclusion(answer: Answer) -> str:
+    subject = f"Job {answer.job.id}" if answer.job else "The request"
+    if answer.queue:
+        subject += f", in queue {answer.queue},"
+        if "@" in answer.queue:
+            return f"{subject} is for another server to judge."
+    endings = {
+        FREE: "can run, and hosts have room for it now",
+        BUSY: "can run, once those hosts are free: they are busy now",
+        UNAVAILABLE: "cannot run now: hosts that it needs are down, offline or degraded",
+        NEVER: f"cannot run: {_why_never(answer)}",
+        OTHER: "is not waiting for hardware" if answer.job else "would be refused",
+        RUNNING: "is running",
+        ENDED: "has ended",
+    }
+    return f"{subject} {endings[answer.verdict]}."
+
+
+def _why_never(answer: Answer) -> str:
+    if all(chunk.fits() for chunk in answer.chunks):
+        if answer.group_by:
+            return f"no group of hosts with one {' or '.join(answer.group_by)} can hold it"
+        return "its chunks fit one at a time, but not together"
+    if all(chunk.hosts or chunk.unavailable for chunk in answer.chunks):
+        return "there will never be room for all of it"
+    if answer.other_hosts:
+        return "no host of that queue could ever run it"
+    return "no host could ever run it"
+
+
+def _remarks(answer: Answer) -> Iterator[_Row]:
+    job = answer.job
+    for reason in answer.reasons:
+        yield "because", reason
+    if not answer.matches:
+        for cause, hosts in list(answer.causes.items())[:_CAUSES_SHOWN]:
+            yield "why", f"{few(hosts)}: {cause}"
+        if answer.defaults:
+            yield "defaults", ", ".join(answer.defaults)
+    if answer.verdict == NEVER and answer.other_hosts and not answer.other_queues:
+        yield "not counted", f"{count(answer.other_hosts, 'host')} of other queues"
+    for queue in answer.other_queues[:_QUEUES_SHOWN]:
+        yield "try", f"qmove {queue} '{job.id}'" if job else f"-q {queue}"
+    if job and job.comment and answer.verdict in (OTHER, BUSY):
+        yield "PBS says", job.comment
+    for note in answer.notes:
+        if note != answer.warning:
+            yield "note", note

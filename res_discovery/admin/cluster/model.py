@@ -1,180 +1,381 @@
-"""A profile is a host's values as one row. A kind is the hosts that describe the same machine."""
+"""The cluster as every command sees it: its hosts, and a column of values for each resource.
 
+`Host` is for describing a machine. The columns, which have a row for each vnode, are for judging
+requests on tens of thousands of vnodes. Both get a vnode's values from `values_of`, and one term of
+a request is judged in `Cluster.needs` and `Cluster.texts_meeting`. `placement.py` builds on those.
+"""
+
+import contextlib
+import copy
+import functools
 import re
-from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
+from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional, Set, TypeVar, cast
 
 from ...config.schema import Settings
 from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...model import values
-from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ...model.resources import ERRORS, STAMP
-from ...pbs.nodes import Node, Vnode
+from ...model import conditions, values
+from ...model.faults import CHECKS, DEGRADED, GPU_DEGRADED, Fault
+from ...model.minimums import gpu_memories
+from ...model.resources import CPUS, ERRORS, MEMORY, NGPUS, WHOLE_AS_STRING, ByName, Resource
+from ...pbs.nodes import Node, Vnode, fold
+from ...pbs.select_spec import Chunk
 from ...pbs.server import Listing
-from . import pool_guess
+from .site_resources import AMOUNTS, BOOKKEEPING, SiteResources, Values, amount
 
-_Key = TypeVar("_Key")
-_Item = TypeVar("_Item")
-_SITE_PREFIX = "site:"  # No resource's name has a colon.
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-class SiteNames:
-    """Translates between the names on the server, which `rename` sets, and the catalogue's."""
-
-    def __init__(
-        self,
-        settings: Optional[Settings] = None,
-        nodes: Sequence[Node] = (),
-        defined: Optional[Listing] = None,
-    ) -> None:
-        settings = settings or Settings()
-        self._outward = {
-            key: settings.names.name_of(key) or "hook:" + key for key in (*CATALOGUE, "ngpus")
-        }
-        self._ruled = {name for name, each in settings.published().items() if each.rule_words}
-        self._ruled_by_gpus = {
-            k for k, each in settings.names.by_name.items() if each.rules_read_gpus
-        }
-        self._custom = list(settings.custom)
-        self._inward = {
-            **{name: _SITE_PREFIX + name for name in CATALOGUE},
-            **{name: origin for origin, name in self._outward.items()},
-        }
-        self.pools = list(settings.gpu.pools) or pool_guess.among(
-            nodes, self.to_server("gpu_count"), self._is_sites_own, defined or {}
-        )
-
-    def _is_sites_own(self, name: str) -> bool:
-        return self.to_catalogue(name) not in (*CATALOGUE, *TOTALS, *_PBS_OWN)
-
-    def is_published(self, name: str) -> bool:
-        """Says whether it is a resource of ours that jobs do not use up."""
-        return self.to_catalogue(name) in CATALOGUE or name in self._custom
-
-    def to_catalogue(self, name: str) -> str:
-        """Gives the catalogue's name. A site's own resource of such a name gets a prefix."""
-        return self._inward.get(name, name)
-
-    def to_server(self, key: str) -> str:
-        return self._outward.get(key) or key.rpartition(":")[2]
-
-    def tells_hardware(self, name: str) -> bool:
-        """Says whether it is the site's own word for hardware, as a rack or an owner is not.
-
-        A user cannot read the config, so a name such as gpu_type counts even without rules.
-        """
-        is_own = self._is_sites_own(name) and name not in self.pools
-        return name in self._ruled or (is_own and bool(_NAMES_HARDWARE.search(name)))
-
-    def tells_gpus(self, name: str) -> bool:
-        """Says whether it is the site's own word for a host's GPUs."""
-        return name in self._ruled_by_gpus or (self.tells_hardware(name) and "gpu" in name.lower())
-
-    def translate(self, values: Dict[str, str]) -> Dict[str, str]:
-        return {self.to_catalogue(name): text for name, text in values.items()}
-
-
-TOTALS = ("ncpus", "mem", "ngpus")
-# The `_min` arrays say nothing that their sources do not.
-FACTS = [*TOTALS, *(name for name in CATALOGUE if name not in (*DERIVED, GPU_DEGRADED))]
-_PLACES = [name for name, resource in CATALOGUE.items() if resource.is_place]
-_NOT_OF_THE_MACHINE = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED, *_PLACES)
-_OF_THE_MACHINE = [name for name in FACTS if name not in _NOT_OF_THE_MACHINE]
-_PBS_OWN = ("host", "vnode", "arch", "vmem", "hpmem", STAMP.name)
-_NAMES_HARDWARE = re.compile("gpu|cpu|model|type|arch", re.IGNORECASE)
 # The texts that advertise nothing.
 BLANK = {"", "0kb", *values.NEUTRAL.values()}
+# The `_min` arrays, each with its source. They say nothing that their sources do not.
+MINIMUMS = {name: source for name, (source, _) in DERIVED.items() if name != NGPUS}
+# The ids of what describes a host, in the order in which it is printed.
+DESCRIBING = [*AMOUNTS, *(name for name in CATALOGUE if name not in (*MINIMUMS, GPU_DEGRADED))]
+_NOT_DESCRIBING = {*BOOKKEEPING, *MINIMUMS}
+# Only the hook sets these. A site may have values of its own under a newer name.
+_SIGNS_OF_THE_HOOK = {name for name, resource in CATALOGUE.items() if not resource.is_new}
 # Identical machines report slightly different totals.
 _MEMORY_TOLERANCE = 1.02
+MOST_CARDS_IN_A_HOST = 16
+_CHECKS_OF_LOST_CARDS = ("gpu_missing", "gpu_driver", "gpu_memory", "gpu_reset", "gpu_count")
+_PHRASES = {
+    "ncpus": "{} CPUs",
+    "gpu_count": "{} GPUs",
+    "gpu_driver": "driver {}",
+    "cuda_version": "CUDA {}",
+    "os_kernel": "kernel {}",
+    "infiniband_speed": "InfiniBand {}",
+    "ethernet_speed": "Ethernet {}",
+}
 
 
-class Profile(NamedTuple):
-    name: str
-    usable: bool
-    reports: bool  # Whether it has values from the hook.
-    facts: Dict[str, str]
-    pools: Dict[str, int] = {}  # How many GPUs it has in each pool, if any.
-    threads: int = 0  # Its real CPUs, since `ncpus` is often set by hand.
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> Dict[Key, List[Item]]:
+    """Gather items under their keys, in the order in which they come."""
+    groups: Dict[Key, List[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
-    def get(self, name: str) -> str:
-        """Gives a value, or an empty text if it is unset or neutral."""
-        text = self.facts.get(name, "")
+
+def cached(method: Method) -> Method:
+    """Make a method keep each result for as long as its object lives."""
+
+    @functools.wraps(method)
+    def recall(self: Any, *arguments: Any) -> Any:
+        results = vars(self).setdefault("_results", {})
+        key = (method, arguments)
+        if key not in results:
+            results[key] = method(self, *arguments)
+        return results[key]
+
+    return cast(Method, recall)
+
+
+def values_of(vnode: Vnode) -> Values:
+    """Return the vnode's values as the scheduler sees them. Do not change the result."""
+    texts = "".join(vnode.available.values())
+    if "@" not in texts and " " not in texts:  # No value is indirect or padded, as is usual.
+        return vnode.available
+    return {name: vnode.value(name) for name in vnode.available}
+
+
+class Host:
+    """A host, with its vnodes counted together. Its values go by id."""
+
+    def __init__(self, node: Node, by_vnode: Dict[Vnode, Values], resources: SiteResources) -> None:
+        self.name = node.name
+        self.vnodes = node.vnodes
+        self.natural = node.natural()
+        self.current = node.current()  # Its vnodes that are not stale.
+        self.is_usable = node.is_usable()
+        self._by_vnode = by_vnode
+        self._resources = resources
+        self.memory_bytes = self.total(MEMORY)
+        self.values = self._combined_values()
+        # The cluster makes this the same for all hosts that have nearly the same memory.
+        self.memory = self.values.get(MEMORY, "")
+        self.reports = not _SIGNS_OF_THE_HOOK.isdisjoint(self.values)
+        # Its real CPUs, since `ncpus` is often set by hand.
+        self.threads = self.natural.physical_cpus or int(self.amount("ncpus"))
+
+    def _combined_values(self) -> Dict[str, str]:
+        by_name: Values = {}
+        for vnode in reversed(self.current or self.vnodes):  # The natural vnode's value wins.
+            by_name.update(self.on(vnode))
+        combined = {self._resources.id_of(name): text for name, text in by_name.items()}
+        for resource_id in _NOT_DESCRIBING:
+            combined.pop(resource_id, None)
+        for name in ("ncpus", NGPUS):
+            if name in combined:
+                combined[name] = str(self.total(name))
+        if MEMORY in combined:
+            combined[MEMORY] = f"{round(self.memory_bytes / values.GIB)}gb"
+        return combined
+
+    def on(self, vnode: Vnode) -> Values:
+        """Return the values of one of its vnodes, by name."""
+        return self._by_vnode[vnode]
+
+    def get(self, resource_id: str) -> str:
+        """Return a value, or an empty text if it is unset or neutral."""
+        text = self.memory if resource_id == MEMORY else self.values.get(resource_id, "")
         return "" if text in BLANK else text
 
-    def elements(self, name: str) -> List[str]:
-        return [element for element in self.get(name).split(",") if element]
+    def elements(self, resource_id: str) -> List[str]:
+        return [element for element in self.get(resource_id).split(",") if element]
 
-    def headline(self, name: str) -> str:
-        return headline(name, self.get(name))
+    def amount(self, resource_id: str) -> float:
+        return amount(self.get(resource_id))
+
+    def headline(self, resource_id: str) -> str:
+        return headline(resource_id, self.get(resource_id))
+
+    def total(self, name: str) -> int:
+        """Add up a resource over its vnodes. An amount that several of them share counts once."""
+        texts = {}
+        for vnode in self.current or self.vnodes:
+            texts[vnode.holder(name)] = self.on(vnode).get(name, "0")
+        return int(sum(map(amount, texts.values())))
+
+    def pools(self) -> Dict[str, int]:
+        """Return its number of GPUs in each pool where it has any."""
+        return {name: self.total(name) for name in self._resources.pools if self.total(name)}
+
+    def is_degraded(self) -> bool:
+        """Say whether the gate would keep all jobs, or GPU jobs, off it."""
+        return "True" in (self.get(DEGRADED), self.get(GPU_DEGRADED))
+
+    def facts(self, published: Dict[str, Resource]) -> Dict[str, str]:
+        """Return by id what a rule would read on this host, as far as the server has it.
+
+        `published` has the resources to go by. The values of a probe that reports trouble are not
+        known. `mem` and `cpus` are PBS's own.
+        """
+        natural = self.on(self.natural)
+        troubled = natural.get(ERRORS, "").split(",")
+        facts = {}
+        for name, resource in published.items():
+            if name in natural and resource.probe not in troubled:
+                facts[resource.id] = natural[name]
+        for minimum, source in MINIMUMS.items():
+            if minimum not in facts and source in facts:
+                facts[minimum] = _derived_text(minimum, facts[source])
+        for name, number in ((MEMORY, self.memory_bytes), (CPUS, self.natural.physical_cpus)):
+            if number:
+                facts[name] = str(number)
+        return facts
 
 
-def grouped(pairs: Iterable[Tuple[_Key, _Item]]) -> Dict[_Key, List[_Item]]:
-    """Gathers the items of (key, item) pairs under their keys, in the order in which they come."""
-    found: Dict[_Key, List[_Item]] = {}
-    for key, item in pairs:
-        found.setdefault(key, []).append(item)
-    return found
+class Cluster:
+    def __init__(
+        self, vnodes: Iterable[Vnode], settings: Settings, definitions: Optional[Listing] = None
+    ) -> None:
+        """`settings` gives the site's names. Without `definitions`, types are guessed."""
+        self._nodes = fold(vnodes)
+        self._definitions = definitions or {}
+        self._values = {vnode: values_of(vnode) for node in self._nodes for vnode in node.vnodes}
+        on_hosts: Set[str] = set()
+        on_hosts.update(*self._values.values())
+        self.resources = SiteResources(settings, self._definitions, on_hosts, self.offered)
+
+        # These three lists have a row for each vnode that is not stale, in the order of the hosts.
+        self.vnodes: List[Vnode] = []
+        self.host_names: List[str] = []
+        for node in self._nodes:
+            for vnode in node.current():
+                self.vnodes.append(vnode)
+                self.host_names.append(node.name)
+        self._rows = [self._values[vnode] for vnode in self.vnodes]
+        self.has_split_hosts = len(set(self.host_names)) < len(self.vnodes)
+        # The queues that have vnodes. An empty name stands for the vnodes of no queue.
+        self.queues = {vnode.queue for vnode in self.vnodes}
+
+    @property
+    @cached
+    def hosts(self) -> List[Host]:
+        """The hosts in the order of their names. `match` needs only the columns, and is spared."""
+        hosts = [Host(node, self._values, self.resources) for node in self._nodes]
+        _level_memory(hosts)
+        return hosts
+
+    def natural_values(self) -> List[Values]:
+        """Return the values of each host's natural vnode, which has all that the hook sets."""
+        return [self._values[node.natural()] for node in self._nodes]
+
+    def reporting_hosts(self) -> List[Host]:
+        """Return the hosts that have values from the hook."""
+        return [host for host in self.hosts if host.reports]
+
+    def with_vnodes(self, vnodes: Iterable[Vnode]) -> "Cluster":
+        """Return the same site with other vnodes, such as `changed_copy` makes."""
+        other = Cluster(vnodes, self.resources.settings, self._definitions)
+        other.resources.pools = self.resources.pools
+        return other
+
+    # The columns.
+
+    @cached
+    def column(self, name: str) -> List[str]:
+        """Return the resource's text in each row. It is empty where the vnode has no value."""
+        return [row.get(name, "") for row in self._rows]
+
+    def column_of(self, resource_id: str) -> List[str]:
+        return self.column(self.resources.name_of(resource_id))
+
+    @cached
+    def offered(self, name: str) -> Set[str]:
+        return set(self.column(name)) - {""}
+
+    @cached
+    def words(self, name: str) -> List[str]:
+        """Return every element that some vnode has, in order."""
+        return sorted({word for text in self.offered(name) for word in text.split(",")})
+
+    @cached
+    def amounts(self, name: str, less_assigned: bool) -> List[float]:
+        """Return the resource's number in each row, with or without what jobs have taken."""
+        kind = self.resources.kind(name)
+        amounts = [amount(text, kind) for text in self.column(name)]
+        for row, vnode in enumerate(self.vnodes):
+            if name in ("ncpus", MEMORY) and name not in self._rows[row] and vnode.is_down():
+                amounts[row] = values.NUMBER_LIMIT  # Until its MoM reports, it may have any.
+            if less_assigned:
+                amounts[row] -= amount(vnode.holder(name).assigned.get(name, "0"), kind)
+        return amounts
+
+    @cached
+    def is_shared(self, name: str) -> bool:
+        """Say whether some vnode points at another's value, as in `mem=@node1`."""
+        return any(vnode.holder(name) is not vnode for vnode in self.vnodes)
+
+    # The terms of a chunk. A number is used up, and any other term picks the vnodes that meet it.
+
+    def needs(self, chunk: Chunk) -> Dict[str, float]:
+        """Return the amounts that one copy of the chunk uses up."""
+        needs = {}
+        for name, text in chunk.terms.items():
+            kind = self.resources.kind(name)
+            if kind in values.NUMBERS:
+                needs[name] = amount(text, kind)
+        return needs
+
+    @cached
+    def texts_meeting(self, name: str, wanted: str) -> Set[str]:
+        """Return the texts in that column that meet a request for a word or a boolean."""
+        texts = ["", *self.offered(name)]
+        if name == "host":  # PBS ignores a host's case and its domain.
+            host = wanted.lower()
+            return {text for text in texts if host in (text.lower(), text.lower().split(".")[0])}
+        kind = self.resources.kind(name)
+        meeting = set()
+        for text in texts:
+            with contextlib.suppress(ValueError):  # As for a value that points at no vnode.
+                if conditions.meets(kind, text, wanted):
+                    meeting.add(text)
+        return meeting
 
 
-def amount(text: str, kind: str = values.SIZE) -> float:
-    try:
-        return float(str(values.parse(kind, text)))
-    except ValueError:
-        return 0
+def changed_copy(vnode: Vnode, changes: Mapping[str, Optional[str]]) -> Vnode:
+    """Return a copy of the vnode with some other values. None or an empty text unsets one."""
+    changed = copy.copy(vnode)
+    changed.available = dict(vnode.available)
+    for name, text in changes.items():
+        if text:
+            changed.available[name] = text
+        else:
+            changed.available.pop(name, None)
+    return changed
 
 
-def total(vnodes: List[Vnode], name: str) -> int:
-    """Adds up a resource over vnodes. An amount that several of them share counts once."""
-    holders = {vnode.holder(name) for vnode in vnodes}
-    return int(sum(amount(holder.available.get(name, "0")) for holder in holders))
-
-
-def profile(node: Node, names: SiteNames) -> Profile:
-    facts: Dict[str, str] = {}
-    vnodes = node.current() or node.vnodes
-    for vnode in reversed(vnodes):
-        facts.update({names.to_catalogue(name): vnode.value(name) for name in vnode.available})
-    for name in (*_PBS_OWN, *DERIVED.keys() - TOTALS):
-        facts.pop(name, None)
-    for name in facts.keys() & TOTALS:
-        added = total(vnodes, name)
-        facts[name] = f"{round(added / values.GIB)}gb" if name == "mem" else str(added)
-    # A site may have values of its own under a new name.
-    reports = any(name in CATALOGUE and not CATALOGUE[name].is_new for name in facts)
-    pools = {name: total(vnodes, name) for name in names.pools if total(vnodes, name)}
-    threads = node.natural().physical_cpus or int(amount(facts.get("ncpus", "0")))
-    return Profile(node.name, node.is_usable(), reports, facts, pools, threads)
-
-
-def profiles(nodes: List[Node], names: SiteNames) -> List[Profile]:
-    """Gives each host's profile, with nearly equal memory sizes made equal."""
-    hosts, level = [profile(node, names) for node in nodes], "0gb"
-    by_size = grouped((host.facts["mem"], host) for host in hosts if "mem" in host.facts)
+def _level_memory(hosts: List[Host]) -> None:
+    by_size = group_by([host for host in hosts if host.memory], lambda host: host.memory)
+    level = "0gb"
     for size in sorted(by_size, key=amount):
-        level = size if amount(size) > amount(level) * _MEMORY_TOLERANCE else level
+        if amount(size) > amount(level) * _MEMORY_TOLERANCE:
+            level = size
         for host in by_size[size]:
-            host.facts["mem"] = level
-    return hosts
+            host.memory = level
 
 
-def kinds(hosts: List[Profile], own: Sequence[str] = ()) -> List[List[Profile]]:
-    """Sorts hosts into kinds of the same hardware, software and `own` words, the largest first."""
-    found = grouped((tuple(map(host.get, (*_OF_THE_MACHINE, *own))), host) for host in hosts)
-    return sorted(found.values(), key=len, reverse=True)
+def published_whole(settings: Settings, types: ByName[str]) -> Dict[str, Resource]:
+    """Return what is published, less each array of which the server has only the first element."""
+    whole = {}
+    for name, resource in settings.published().items():
+        is_single = resource.id in settings.single_value or types.get(name) == values.STRING
+        can_be_cut = resource.kind == values.ARRAY and resource.id not in WHOLE_AS_STRING
+        if not (is_single and can_be_cut):
+            whole[name] = resource
+    return whole
 
 
-def groups(hosts: List[Profile], name: str) -> Dict[str, List[str]]:
-    """Gives the hosts with each value, the largest group first. An empty key means no value."""
-    found = grouped((host.get(name), host.name) for host in hosts)
-    return dict(sorted(found.items(), key=lambda pair: (not pair[0], -len(pair[1]), pair[0])))
+@functools.lru_cache(maxsize=None)
+def _derived_text(resource_id: str, text_of_source: str) -> str:
+    source, derive = DERIVED[resource_id]
+    try:
+        value = values.parse(CATALOGUE[source].kind, text_of_source)
+    except ValueError:  # It was set by hand.
+        value = None
+    return values.to_text(values.ARRAY, value and derive(value))
 
 
-def machine_facts(host: Profile, own: Sequence[str]) -> Dict[str, str]:
-    return {name: host.get(name) for name in (*_OF_THE_MACHINE, *own) if host.get(name)}
+# What the texts of the hook's resources say.
 
 
-def headline(name: str, text: str) -> str:
-    """Picks the most specific element of an array, such as rocky9.4 from rocky9,rocky9.4,el9."""
+def parse_faults(text: str) -> List[Fault]:
+    """Read a value of `node_faults`. It does not say which probe a shortfall is of."""
+    faults = []
+    for element in text.split(","):
+        if element in BLANK:
+            continue
+        check, _, detail = element.partition(".")
+        # `gpu_driver` is both a check and a resource that `expect` can name.
+        is_about_a_version = check == "gpu_driver" and re.match("not_(?!loaded)", detail)
+        if check not in CHECKS or is_about_a_version:
+            faults.append(Fault(check, detail, probe="", is_shortfall=True))
+        elif check == "probe":
+            faults.append(Fault(check, detail, probe=detail))
+        else:
+            faults.append(Fault(check, detail, probe=check.partition("_")[0]))
+    return faults
+
+
+@functools.lru_cache(maxsize=None)
+def lost_cards(node_faults: str) -> int:
+    """Return how many cards a host with these faults may have lost."""
+    lost = 0
+    for fault in parse_faults(node_faults):
+        if fault.check not in _CHECKS_OF_LOST_CARDS:
+            continue
+        left, _, expected = fault.detail.partition("_of_")
+        if left.isdigit() and expected.isdigit():
+            lost = max(lost, int(expected) - int(left))
+        elif fault.detail and fault.check != "gpu_driver":  # It names one card.
+            lost += 1
+        else:
+            return MOST_CARDS_IN_A_HOST
+    return lost
+
+
+def headline(resource_id: str, text: str) -> str:
+    """Pick the most specific element of an array, such as rocky9.4 from rocky9,rocky9.4,el9."""
     elements = text.split(",")
-    if name == "os":
+    if resource_id == "os":
         return next((element for element in elements if "." in element), elements[0])
-    return elements[0] if name in ("gpu_cap", "gpu_model", "cpu_arch", "osfamily") else text
+    if resource_id in ("gpu_cap", "gpu_model", "cpu_arch", "osfamily"):
+        return elements[0]
+    return text
+
+
+def phrase(resource_id: str, text: str) -> str:
+    """Put a value into a few words, such as `64 CPUs` or `InfiniBand 200 Gb/s`."""
+    if resource_id == "gpu_mem":  # A user can then ask for this size with gpu_mem_min.
+        sizes = gpu_memories(int(amount(text)))
+        if sizes:
+            text = sizes[-1]
+    elif resource_id.endswith("_speed") and text.isdigit():
+        text = f"{int(text) / 1000:g} Gb/s"
+    form = _PHRASES.get(resource_id, "{}")
+    if text == "1":
+        form = form.rstrip("s")
+    return form.format(headline(resource_id, text))

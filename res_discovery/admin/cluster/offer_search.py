@@ -1,24 +1,25 @@
-"""An offer is a request that anyone could run: one for each kind of node, and for each value."""
+"""Finds the requests that `offers` prints: one for each kind of host, and one for each value.
+
+Each is submitted and judged as `match` would, so that only those that anyone could run are shown.
+"""
 
 import re
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Iterable, Iterator, List, NamedTuple, Optional, Set
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...model import values
 from ...model.faults import DEGRADED, GPU_DEGRADED
-from ...model.resources import STAMP
+from ...model.resources import MEMORY, NGPUS, STAMP
+from ...model.values import GIB
 from ...pbs.node_sets import natural_order
 from ...pbs.qsub_options import Options
 from ...pbs.select_spec import Chunk
 from ...requests.select_advice import TOTALS
-from . import verdict
-from .model import BLANK, Profile, grouped, profiles
-from .placement import Pool
-from .request import Submission
-from .site_resources import remembered
-from .verdict import Judgement
+from .advice import Term
+from .model import BLANK, Host, cached, group_by
+from .placement import VnodeSet
+from .request import Submission, Terms
+from .verdict import Judgement, judge_suggestion
 
-Term = Tuple[str, str]
 # What matters to a job. A kernel or a driver that differs makes no other kind.
 _OF_A_KIND = (
     *("ncpus", "mem", "cpu_model", "cpu_arch", "os", "interconnect"),
@@ -30,194 +31,278 @@ _WORTH_ASKING = (
     *("singularity", "container_runtime", "spec_min"),
 )
 _RARELY_ASKED = ("gpu_vendor", "cpu_model", "cpu_flag", "glibc_min", "container_runtime")
-_PBS_OWN = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe", STAMP.name}
-# It needs no quotes, in a shell, a select or Markdown.
+_NEVER_OFFERED = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe", STAMP.name}
+# Such a word needs no quotes, in a shell, a select or Markdown.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
 _VECTOR_FLAGS = ("avx", "amx", "sve", "sme")
+_NUMBERS_SHOWN = 12
+# The ends of an array. Its first element is the most exact, and its last the shortest or highest.
+_FIRST, _LAST = 0, -1
+
+
+class Offer(NamedTuple):
+    """A request that runs."""
+
+    queue: str
+    chunk: Chunk
 
 
 class Kind(NamedTuple):
-    hosts: List[Profile]
-    select: Optional[str]  # None where no job could run there now
-    queues: List[str]
-    queue: str  # the one to name, or none where the default will do
-    free: int
-    also_reaches: List[str]
-    site_words: List[str] = []  # Such as gpu_type=A40.
-    of_pools: List[Tuple[str, Chunk]] = []  # A queue and a chunk for each other pool of GPUs.
+    hosts: List[Host]
+    site_words: List[Term]  # Such as gpu_type=A40.
+    # The request that reaches it, and then one for each of its other pools. It has none if no job
+    # could run there now.
+    offers: List[Offer] = []
+    queues: List[str] = []  # Those in which the first offer runs.
+    free: int = 0
+    also_reaches: List[str] = []
 
 
 class Choice(NamedTuple):
+    """A value that some hosts have and others lack."""
+
     name: str
     value: str
     hosts: int
-    queue: str
-    select: str  # the least that it runs in
+    offer: Offer  # The least that it runs in.
 
 
-class Offers:
+class OfferSearch:
     def __init__(self, submission: Submission) -> None:
-        self.submission, self.columns = submission, submission.columns
-        self.everything, policy = submission.everything, submission.policy
-        if not policy.queues:  # There is no telling whether a gate holds them.
-            for name in map(self.columns.site.to_server, (DEGRADED, GPU_DEGRADED)):
-                self.everything = self.everything.having(name, "False")
-        self.default = policy.queue().name
-        self.queues = sorted(submission.open_queues(), key=lambda k: k != self.default)
-        self.site_hardware = list(filter(self.columns.site.tells_hardware, self._sites_own()))
+        self.submission = submission
+        self.cluster = submission.cluster
+        self.resources = submission.resources
+        self.vnodes = submission.all_vnodes
+        if not submission.policy.queues:  # There is no telling whether a gate holds them.
+            for resource_id in (DEGRADED, GPU_DEGRADED):
+                name = self.resources.name_of(resource_id)
+                if name:
+                    self.vnodes = self.vnodes.having(name, "False")
+        self.default_queue = submission.policy.queue().name
+        self.queues = sorted(submission.open_queues(), key=lambda name: name != self.default_queue)
+        self.own_names = sorted(filter(self._is_own_and_open, self.resources.on_hosts))
+        self.hardware_names = list(filter(self.resources.names_hardware, self.own_names))
+
+    def _is_own_and_open(self, name: str) -> bool:
+        """Say whether it is a resource of the site's that users can ask hosts for."""
+        resources = self.resources
+        if name in _NEVER_OFFERED or name in resources.pools or resources.is_built_in(name):
+            return False
+        flags = resources.flags(name)
+        if flags is not None and ("h" not in flags or "i" in flags or "r" in flags):
+            return False
+        return bool(_PLAIN.fullmatch(name))
+
+    # Kinds.
 
     def kinds(self) -> List[Kind]:
-        """Lists the kinds of node, the one with the most hosts first."""
-        nodes, site = self.columns.nodes, self.columns.site
-        facts = [*_OF_A_KIND, *map(site.to_catalogue, self.site_hardware), *site.pools]
-        ties = {node.name: frozenset(vnode.queue for vnode in node.current()) for node in nodes}
-        groups = grouped(((*map(h.get, facts), ties[h.name]), h) for h in profiles(nodes, site))
-        return [self._kind(hosts) for hosts in sorted(groups.values(), key=len, reverse=True)]
+        """Return the kinds of host, the one with the most hosts first."""
+        own_ids = map(self.resources.id_of, [*self.hardware_names, *self.resources.pools])
+        ids = [*_OF_A_KIND, *own_ids]
 
-    def _kind(self, hosts: List[Profile]) -> Kind:
+        def signature(host: Host) -> object:
+            queues = frozenset(vnode.queue for vnode in host.current)
+            return queues, tuple(map(host.get, ids))
+
+        groups = group_by(self.cluster.hosts, signature).values()
+        return [self._kind(hosts) for hosts in sorted(groups, key=len, reverse=True)]
+
+    def _kind(self, hosts: List[Host]) -> Kind:
         names = {host.name for host in hosts}
-        own = self.everything.of_hosts(names)
-        words = [f"{name}={word}" for name, word in self._sites_words(own, self.site_hardware)]
-        way = self._first_way(own, dict(self._headline(own)) or {"ncpus": "1"})
-        if way is None:
-            return Kind(hosts, None, [], "", 0, [], words)
-        first, chunk = way
-        reached = self._reached(str(chunk), first) - names
-        for name, text in self._marks(own):
-            # A term that all the other hosts meet too is not worth a whole judgement.
-            if reached <= self._hosts_with(name, text):
+        own = self.vnodes.of_hosts(names)
+        kind = Kind(hosts, self._narrowest_words(own, self.hardware_names))
+        offer = self._first_offer(own, self._gpu_terms(own) or {"ncpus": "1"})
+        if offer is None:
+            return kind
+
+        # Add each term that keeps the job off some other hosts, and still lets it run on these.
+        others = self._hosts_reached(str(offer.chunk), offer.queue) - names
+        for name, text in self._distinguishing_terms(own):
+            if others <= self._hosts_with(name, text):  # It is not worth a whole judgement.
                 continue
-            more = Chunk(chunk.copies, {**chunk.terms, name: text})
-            left = reached & self._reached(str(more), first)
-            if len(left) < len(reached) and self._prospect(own, str(more), first):
-                chunk, reached = more, left
-        prospects = {queue: self._prospect(own, str(chunk), queue) for queue in self.queues}
-        working = {queue: each for queue, each in prospects.items() if each}
-        free = {h for each in working.values() for h in each.free_hosts(each.request.chunks[0])}
-        queues, to_name = list(filter(None, working)), "" if first == self.default else first
-        pools = (k for k in hosts[0].pools if k not in chunk.terms)
-        ways = filter(None, (self._first_way(own, {name: "1"}) for name in pools))
-        of_pools = [("" if queue == self.default else queue, each) for queue, each in ways]
-        return Kind(hosts, str(chunk), queues, to_name, len(free), sorted(reached), words, of_pools)
+            narrower = Chunk(offer.chunk.copies, {**offer.chunk.terms, name: text})
+            left = others & self._hosts_reached(str(narrower), offer.queue)
+            if len(left) < len(others) and self._judge(own, str(narrower), offer.queue):
+                offer = Offer(offer.queue, narrower)
+                others = left
 
-    def _prospect(self, pool: Pool, select: str, queue: str) -> Optional[Judgement]:
-        # Saved text names no default queue, but shows which nodes are closed to it.
-        pool = pool if queue else pool.tied_to("")
-        return verdict.if_it_runs(Options({"select": select}, queue), self.submission, pool)
+        queues = []
+        free_hosts: Set[str] = set()
+        for queue in self.queues:
+            judgement = self._judge(own, str(offer.chunk), queue)
+            if judgement:
+                free_hosts.update(judgement.free_hosts(judgement.request.chunks[0]))
+                queues.append(queue)
+        return kind._replace(
+            offers=[offer, *self._offers_of_other_pools(own, hosts[0], offer)],
+            queues=[queue for queue in queues if queue],
+            free=len(free_hosts),
+            also_reaches=sorted(others),
+        )
 
-    def _first_way(self, pool: Pool, terms: Dict[str, str]) -> Optional[Tuple[str, Chunk]]:
-        """Finds a queue and a chunk that run with these terms, and any that a queue demands."""
-        policy = self.submission.policy
-        ways = [(queue, Chunk(1, terms)) for queue in self.queues]
-        for more in ({}, {"ngpus": "1"}):
-            for queue in self.queues:
-                for way in policy.destinations(policy.queue(queue)):
-                    least = policy.values(way[-1], "resources_min")
-                    amounts = {k: text for k, text in least.items() if self.submission.is_summed(k)}
-                    copies = int(least.get("nodect", "1")) or 1
-                    ways.append((queue, Chunk(copies, {**more, **terms, **amounts})))
-        distinct = {(str(chunk), queue): (queue, chunk) for queue, chunk in ways}
-        return next((way for key, way in distinct.items() if self._prospect(pool, *key)), None)
+    def _offers_of_other_pools(self, own: VnodeSet, host: Host, first: Offer) -> Iterator[Offer]:
+        for pool in host.pools():
+            if pool not in first.chunk.terms:
+                offer = self._first_offer(own, {pool: "1"})
+                if offer:
+                    yield offer
 
-    @remembered
-    def _reached(self, select: str, queue: str) -> Set[str]:
-        prospect = self._prospect(self.everything, select, queue)
-        return set(prospect.usable.hosts(prospect.request.chunks[0]) if prospect else ())
+    def _gpu_terms(self, own: VnodeSet) -> Terms:
+        """Return the terms that anyone who wants this kind's GPUs would write."""
+        terms: List[Term] = []
+        for counter in (NGPUS, *self.resources.pools):
+            if _least_on_a_host(own, counter):
+                terms.append((counter, "1"))
+                break
+        of_gpus = [name for name in self.hardware_names if "gpu" in name.lower()]
+        site_words = self._narrowest_words(own, filter(self.resources.holds_words, of_gpus))
+        if site_words:
+            terms.append(min(site_words, key=self._breadth))
+        else:
+            model = self._built_in_term(own, "gpu_model", _LAST)
+            terms += model or self._built_in_term(own, "gpu_cap", _FIRST)
+            terms += self._built_in_term(own, "gpu_mem_min", _LAST)
+        return dict(terms)
 
-    @remembered
-    def _hosts_with(self, name: str, text: str) -> Set[str]:
-        return set(self.everything.hosts(Chunk(1, {name: text})))
+    def _distinguishing_terms(self, own: VnodeSet) -> Iterator[Term]:
+        """Yield terms that may set the kind apart. Amounts come last, since a job takes them."""
+        resources = self.resources
+        yield from self._narrowest_words(own, filter(resources.holds_words, self.hardware_names))
+        yield from self._built_in_term(own, "gpu_mem_min", _LAST)
+        for resource_id in ("cpu_arch", "os", "gpu_model", "gpu_cap", "cpu_model"):
+            yield from self._built_in_term(own, resource_id, _FIRST)
+        interconnect = resources.name_of("interconnect")
+        for word in _shared_words(own, interconnect):
+            yield interconnect, word
+        for name in (resources.name_of("gpu_vendor"), resources.name_of("gpu_cap")):
+            if _shared_words(own, name) == ["None"]:
+                yield name, "None"
+        for name in self.own_names:
+            words = [] if resources.holds_numbers(name) else _shared_words(own, name)
+            if words:
+                yield name, words[0]
+        for name in (NGPUS, "ncpus"):
+            number = int(_least_on_a_host(own, name))
+            if number:
+                yield name, str(number)
+        gib = int(_least_on_a_host(own, MEMORY)) // GIB
+        if gib:
+            yield MEMORY, f"{gib}gb"
 
-    def _shared(self, own: Pool, name: str) -> List[str]:
-        """Lists the elements that every host of the kind has."""
-        texts = self.columns.texts(name)
-        lists = [text.split(",") for text in dict.fromkeys(texts[row] for row in own.rows) if text]
-        common = set(lists[0]).intersection(*lists) if lists else set()
-        return [word for word in (lists or [[]])[0] if word in common and _PLAIN.fullmatch(word)]
+    def _built_in_term(self, own: VnodeSet, resource_id: str, end: int) -> List[Term]:
+        """Return the term for that end of the words that the whole kind has, or none."""
+        name = self.resources.name_of(resource_id)
+        words = [word for word in _shared_words(own, name) if word != "None"]
+        return [(name, words[end])] if words else []
 
-    def _sites_words(self, own: Pool, names: Iterable[str]) -> List[Term]:
-        """Gives, for each name, the word of the kind that the fewest other hosts have."""
-        terms = ([(k, word) for word in self._shared(own, k) if word not in BLANK] for k in names)
-        return [min(each, key=self._breadth) for each in terms if each]
+    def _narrowest_words(self, own: VnodeSet, names: Iterable[str]) -> List[Term]:
+        """Return, for each name, the word of the kind that the fewest other hosts have."""
+        narrowest = []
+        for name in names:
+            terms = [(name, word) for word in _shared_words(own, name) if word not in BLANK]
+            if terms:
+                narrowest.append(min(terms, key=self._breadth))
+        return narrowest
 
     def _breadth(self, term: Term) -> int:
         return len(self._hosts_with(*term))
 
-    def _ours(self, own: Pool, origin: str, end: int) -> List[Term]:
-        name = self.columns.site.to_server(origin)
-        is_ours = self.columns.site.to_catalogue(name) == origin
-        words = [word for word in self._shared(own, name) if word != "None"]
-        return [(name, words[end])] if is_ours and words else []
-
-    def _least(self, own: Pool, name: str) -> float:
-        return min((own.total(rows, name) for _, rows in own.by_holder(own.rows, False)), default=0)
-
-    def _headline(self, own: Pool) -> Iterator[Term]:
-        """Yields the terms that anyone who wants this kind's GPUs would write."""
-        counters = (k for k in ("ngpus", *self.submission.pools) if self._least(own, k))
-        yield from [(name, "1") for name in counters][:1]
-        of_gpus = (k for k in self.site_hardware if "gpu" in k.lower())
-        sites = self._sites_words(own, filter(self.columns.holds_words, of_gpus))
-        sites = sorted(sites, key=self._breadth)[:1]
-        yield from sites or self._ours(own, "gpu_model", -1) or self._ours(own, "gpu_cap", 0)
-        yield from [] if sites else self._ours(own, "gpu_mem_min", -1)
-
-    def _marks(self, own: Pool) -> Iterator[Term]:
-        """Yields terms that may set the kind apart. Amounts come last, since a job takes them."""
-        yield from self._sites_words(own, filter(self.columns.holds_words, self.site_hardware))
-        yield from self._ours(own, "gpu_mem_min", -1)
-        for origin in ("cpu_arch", "os", "gpu_model", "gpu_cap", "cpu_model"):
-            yield from self._ours(own, origin, 0)
-        links = self.columns.site.to_server("interconnect")
-        yield from ((links, word) for word in self._shared(own, links))
-        for name in map(self.columns.site.to_server, ("gpu_vendor", "gpu_cap")):
-            yield from [(name, "None")] if self._shared(own, name) == ["None"] else []
-        for name in self._sites_own():
-            if self.columns.kind(name) not in values.NUMBERS:
-                yield from ((name, word) for word in self._shared(own, name)[:1])
-        amounts = {name: int(self._least(own, name)) for name in ("ngpus", "ncpus", "mem")}
-        amounts["mem"] //= values.GIB
-        yield from ((k, f"{n}gb" if k == "mem" else str(n)) for k, n in amounts.items() if n)
-
-    @remembered
-    def _sites_own(self) -> List[str]:
-        flags, to_catalogue = self.submission.flags, self.columns.site.to_catalogue
-        others = self.columns.names.difference(_PBS_OWN, self.submission.pools)
-        names = [k for k in others if to_catalogue(k) not in CATALOGUE]
-        # With i or r, users may not ask for it.
-        asked = (k for k in names if set(flags.get(k.lower(), "h")) & set("hir") == {"h"})
-        return sorted(filter(_PLAIN.fullmatch, asked))
+    # Values.
 
     def choices(self, in_full: bool) -> Iterator[Choice]:
-        """Yields the values that some hosts have and others lack, and that a job could run with."""
-        site, everywhere = self.columns.site, len(self.everything.hosts(Chunk(1, {})))
-        origins = (k for k in _WORTH_ASKING if in_full or k not in _RARELY_ASKED)
-        ours = [site.to_server(k) for k in origins if site.to_catalogue(site.to_server(k)) == k]
-        for name in dict.fromkeys([*self.site_hardware, *ours, *self._sites_own()]):
-            for value in self._values(name, in_full):
-                pool = self.everything.only(self.everything.seats(Chunk(1, {name: value})))
-                hosts = len({self.columns.hosts[row] for row in pool.rows})
-                way = self._first_way(pool, {name: value}) if 0 < hosts < everywhere else None
-                if way:
-                    queue = "" if way[0] == self.default else way[0]
-                    yield Choice(name, value, hosts, queue, str(way[1]))
+        """Yield the values that some hosts have and others lack, and that a job could run with."""
+        ids = [name for name in _WORTH_ASKING if in_full or name not in _RARELY_ASKED]
+        built_in = [name for name in map(self.resources.name_of, ids) if name]
+        all_hosts = len(self.vnodes.host_names())
+        for name in dict.fromkeys([*self.hardware_names, *built_in, *self.own_names]):
+            for value in self._values_to_offer(name, in_full):
+                having = self.vnodes.only(self.vnodes.rows_for(Chunk(1, {name: value})))
+                hosts = len(having.host_names())
+                if hosts in (0, all_hosts):
+                    continue
+                offer = self._first_offer(having, {name: value})
+                if offer:
+                    yield Choice(name, value, hosts, offer)
 
-    def _values(self, name: str, in_full: bool) -> List[str]:
-        origin, texts = self.columns.site.to_catalogue(name), self.columns.offered(name)
-        named = {word for text in texts for word in _worth_naming(origin, text.split(","), in_full)}
-        words = filter(_PLAIN.fullmatch, named - BLANK)
-        if self.columns.kind(name) in values.NUMBERS:
-            return sorted(words, key=lambda word: -self.columns.number(name, word))[:12]
+    def _values_to_offer(self, name: str, in_full: bool) -> List[str]:
+        resource_id = self.resources.id_of(name)
+        named = set()
+        for text in self.cluster.offered(name):
+            named.update(_worth_naming(resource_id, text.split(","), in_full))
+        words = [word for word in named - BLANK if _PLAIN.fullmatch(word)]
+        if self.resources.holds_numbers(name):
+            words.sort(key=lambda word: -self.resources.number(name, word))
+            return words[:_NUMBERS_SHOWN]
         return sorted(words, key=natural_order)
 
+    # Trying a request.
 
-def _worth_naming(origin: str, elements: List[str], in_full: bool) -> List[str]:
-    if origin in DERIVED or (origin == "gpu_model" and not in_full):
-        return elements[-1:]
-    if origin == "gpu_cap":
-        return [elements[0], *[each for each in elements if each.startswith("compute_")][:1]]
-    if origin == "cpu_flag":
-        return [each for each in elements if each.startswith(_VECTOR_FLAGS)]
-    if origin in CATALOGUE and not in_full:  # The later ones are ancestors and other names.
-        return elements[:1] + [each for each in elements if each in ("x86_64_v3", "x86_64_v4")]
+    def _first_offer(self, vnodes: VnodeSet, terms: Terms) -> Optional[Offer]:
+        """Find a queue and a chunk that run there with these terms."""
+        tried = set()
+        for offer in self._possible_offers(terms):
+            attempt = (str(offer.chunk), offer.queue)
+            if attempt not in tried and self._judge(vnodes, *attempt):
+                return offer
+            tried.add(attempt)
+        return None
+
+    def _possible_offers(self, terms: Terms) -> Iterator[Offer]:
+        """Yield the terms alone in each queue, and then with what a queue may demand."""
+        policy = self.submission.policy
+        for queue in self.queues:
+            yield Offer(queue, Chunk(1, terms))
+        for gpus in ({}, {NGPUS: "1"}):
+            for queue in self.queues:
+                for route in policy.destinations(policy.queue(queue)):
+                    least = policy.values(route[-1], "resources_min")
+                    summed = filter(self.submission.is_summed, least)
+                    amounts = {name: least[name] for name in summed}
+                    copies = int(least.get("nodect", "1")) or 1
+                    yield Offer(queue, Chunk(copies, {**gpus, **terms, **amounts}))
+
+    def _judge(self, vnodes: VnodeSet, select: str, queue: str) -> Optional[Judgement]:
+        if not queue:  # Saved text names no default queue, but shows which nodes are closed to it.
+            vnodes = vnodes.tied_to("")
+        return judge_suggestion(Options({"select": select}, queue), self.submission, vnodes)
+
+    @cached
+    def _hosts_reached(self, select: str, queue: str) -> Set[str]:
+        judgement = self._judge(self.vnodes, select, queue)
+        if judgement is None:
+            return set()
+        return set(judgement.usable.hosts_for(judgement.request.chunks[0]))
+
+    @cached
+    def _hosts_with(self, name: str, text: str) -> Set[str]:
+        return set(self.vnodes.hosts_for(Chunk(1, {name: text})))
+
+
+def _shared_words(vnodes: VnodeSet, name: str) -> List[str]:
+    """Return the elements that are in every value that these vnodes have."""
+    column = vnodes.cluster.column(name)
+    texts = dict.fromkeys(column[row] for row in vnodes.rows)
+    arrays = [text.split(",") for text in texts if text]
+    if not arrays:
+        return []
+    shared = set(arrays[0]).intersection(*arrays)
+    return [word for word in arrays[0] if word in shared and _PLAIN.fullmatch(word)]
+
+
+def _least_on_a_host(vnodes: VnodeSet, name: str) -> float:
+    return min((vnodes.total(rows, name) for _, rows in vnodes.by_host(vnodes.rows)), default=0)
+
+
+def _worth_naming(resource_id: str, elements: List[str], in_full: bool) -> List[str]:
+    """Pick the elements of one host's value that a user might ask for."""
+    if resource_id in DERIVED or (resource_id == "gpu_model" and not in_full):
+        return [elements[_LAST]]
+    if resource_id == "gpu_cap":
+        or_newer = [element for element in elements if element.startswith("compute_")]
+        return [elements[_FIRST], *or_newer[:1]]
+    if resource_id == "cpu_flag":
+        return [element for element in elements if element.startswith(_VECTOR_FLAGS)]
+    if resource_id in CATALOGUE and not in_full:  # The later ones are ancestors and other names.
+        levels = [element for element in elements if element in ("x86_64_v3", "x86_64_v4")]
+        return [elements[_FIRST], *levels]
     return elements

@@ -1,24 +1,25 @@
 """`offers`: what a user can ask for here."""
 
 import argparse
-import itertools
 import re
 import shlex
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List, Optional
 
+from ...discovery.catalogue import CATALOGUE
+from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
+from ...model.resources import MEMORY, NGPUS
 from ...pbs.node_sets import few
-from ...server.record import Values
+from ...pbs.nodes import Vnode
+from ...server import record
 from ...system import terminal
 from ...system.errors import CommandError
 from ..command import Result
-from ..local import this_host
 from ..wording import count
-from . import mended, summary
-from .inventory import add_source_argument
-from .match import submission
-from .offer_search import Choice, Kind, Offers
+from . import batches, source
+from .model import Cluster, Host, changed_copy, group_by, phrase
+from .offer_search import Choice, Kind, Offer, OfferSearch
 from .request import Submission
-from .site_resources import Columns
+from .site_resources import SiteResources, Values, amount
 
 SUMMARY = "list the types of node, each with a qsub line that asks for it"
 EXAMPLES = ["offers", "offers --markdown > nodes.md"]
@@ -27,7 +28,7 @@ _VALUES_TITLE = "Add any of these to a select"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_source_argument(parser)
+    source.add_arguments(parser)
     parser.add_argument("--markdown", action="store_true", help="a page for the site's user guide")
     parser.add_argument("--all", action="store_true", help="list rarely wanted values too")
 
@@ -35,95 +36,217 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and arguments.markdown:
         raise CommandError("choose one of --markdown and --json")
-    site = submission(arguments, asks_the_server=not arguments.source)
+    policy = source.read_policy(arguments.source)
+    config = source.site_config(arguments.config)
+    cluster = source.read_cluster(arguments.source, config, policy.definitions)
     if arguments.markdown:
-        site = _once_mended(site, {} if arguments.source else this_host.values_before_faults())
-    menu = Offers(site)
-    in_full = arguments.all or arguments.json
-    kinds, choices = menu.kinds(), list(menu.choices(in_full))
-    document = {"kinds": list(map(_kind_json, kinds)), "values": list(map(_choice_json, choices))}
-    write = _markdown if arguments.markdown else _describe
-    return Result(document, write(kinds, choices, in_full))
+        before_faults = {} if arguments.source else source.values_before_faults()
+        cluster = _once_mended(cluster, before_faults)
+    menu = _Menu(OfferSearch(Submission(cluster, policy)), in_full=arguments.all or arguments.json)
+    return Result(menu.to_json(), menu.markdown() if arguments.markdown else menu.lines())
 
 
-def _once_mended(site: Submission, before_fault: Values) -> Submission:
-    columns = site.columns
-    hosts = mended.cluster(columns.nodes, columns.site, before_fault)
-    return Submission(Columns(hosts, columns.kinds, columns.site), site.policy)
+class _Menu:
+    """The answer, in each of its forms."""
 
+    def __init__(self, search: OfferSearch, in_full: bool) -> None:
+        self.default_queue = search.default_queue
+        self.in_full = in_full
+        self.kinds = search.kinds()
+        self.choices = list(search.choices(in_full))
 
-def _qsubs(kind: Kind) -> List[str]:
-    """Gives the line that reaches the kind, and then one for each of its other pools."""
-    ways = [(kind.queue, kind.select), *kind.of_pools] if kind.select else []
-    return [f"qsub{queue and ' -q ' + shlex.quote(queue)} -l select={each}" for queue, each in ways]
+    def to_json(self) -> Dict[str, Any]:
+        return {
+            "kinds": [self._kind_json(kind) for kind in self.kinds],
+            "values": [self._choice_json(choice) for choice in self.choices],
+        }
+
+    def _kind_json(self, kind: Kind) -> Dict[str, Any]:
+        qsubs = self._qsubs(kind)
+        return {
+            "count": len(kind.hosts),
+            "free": kind.free,
+            "hosts": [host.name for host in kind.hosts],
+            "description": _description(kind),
+            "queues": kind.queues,
+            "select": str(kind.offers[0].chunk) if kind.offers else None,
+            "qsub": qsubs[0] if qsubs else None,
+            "pools": qsubs[1:],
+            "also_reaches": kind.also_reaches,
+        }
+
+    def _choice_json(self, choice: Choice) -> Dict[str, Any]:
+        return {
+            "resource": choice.name,
+            "value": choice.value,
+            "count": choice.hosts,
+            "queue": self._queue_to_name(choice.offer),
+            "select": str(choice.offer.chunk),
+        }
+
+    def lines(self) -> Iterator[str]:
+        for kind in self.kinds:
+            hosts = few([host.name for host in kind.hosts], 60)
+            size = count(len(kind.hosts), "host")
+            yield from terminal.heading(f"{size}, {kind.free:,} free: {hosts}")
+            rows = [
+                ("has", _description(kind)),
+                ("queues", ", ".join(kind.queues)),
+                ("may land on", few(kind.also_reaches, 60)),
+            ]
+            yield from terminal.table([(title, text) for title, text in rows if text], 2)
+            # These are never wrapped, so that they can be pasted.
+            for line in self._qsubs(kind) or ["(down, degraded, or in no open queue)"]:
+                yield "  " + terminal.plain(line)
+            yield ""
+        if self.choices:
+            title = f"{_VALUES_TITLE} (and the hosts that have it)"
+            if not self.in_full:
+                title += "; --all lists more"
+            yield from terminal.heading(title)
+            for values in self._values_by_name(quote="").values():
+                yield from terminal.side_by_side(values, 2)
+
+    def markdown(self) -> Iterator[str]:
+        yield "# Nodes, and how to ask for them"
+        yield ""
+        yield "| hosts | each has | queues | request |"
+        yield "|---|---|---|---|"
+        for kind in self.kinds:
+            if kind.offers:
+                texts = [f"{len(kind.hosts):,}", _description(kind), ", ".join(kind.queues)]
+                requests = " or ".join(map(_as_code, self._qsubs(kind)))
+                yield f"| {' | '.join(map(_escaped, texts))} | {requests} |"
+        if self.choices:
+            yield ""
+            yield f"## {_VALUES_TITLE}"
+            yield ""
+            yield "| resource | values (and the hosts that have each) |"
+            yield "|---|---|"
+            for name, values in self._values_by_name(quote="`").items():
+                yield f"| `{name}` | {', '.join(values)} |"
+
+    def _queue_to_name(self, offer: Offer) -> Optional[str]:
+        return None if offer.queue in ("", self.default_queue) else offer.queue
+
+    def _qsubs(self, kind: Kind) -> List[str]:
+        lines = []
+        for offer in kind.offers:
+            queue = self._queue_to_name(offer)
+            option = f" -q {shlex.quote(queue)}" if queue else ""
+            lines.append(f"qsub{option} -l select={offer.chunk}")
+        return lines
+
+    def _values_by_name(self, quote: str) -> Dict[str, List[str]]:
+        """Write each choice as `gpu_model=a100 (12, -q gpu)`, with its terms between quotes."""
+        by_name = {}
+        for name, choices in group_by(self.choices, lambda choice: choice.name).items():
+            values = []
+            for choice in choices:
+                terms = re.sub("^1:", "", str(choice.offer.chunk))
+                queue = self._queue_to_name(choice.offer)
+                option = f", -q {queue}" if queue else ""
+                values.append(f"{quote}{terms}{quote} ({choice.hosts:,}{option})")
+            if len(values) > _VALUES_SHOWN and not self.in_full:
+                values[_VALUES_SHOWN:] = [f"and {len(values) - _VALUES_SHOWN:,} more"]
+            by_name[name] = values
+        return by_name
 
 
 def _description(kind: Kind) -> str:
-    return ", ".join([summary.in_brief(kind.hosts[0]), *kind.site_words])
+    site_words = [f"{name}={word}" for name, word in kind.site_words]
+    return ", ".join([_in_brief(kind.hosts[0]), *site_words])
 
 
-def _kind_json(kind: Kind) -> Dict[str, Any]:
-    return {
-        "count": len(kind.hosts),
-        "free": kind.free,
-        "hosts": [host.name for host in kind.hosts],
-        "description": _description(kind),
-        "queues": kind.queues,
-        "select": kind.select,
-        "qsub": next(iter(_qsubs(kind)), None),
-        "pools": _qsubs(kind)[1:],
-        "also_reaches": kind.also_reaches,
-    }
+def _in_brief(host: Host) -> str:
+    """Describe a host in a few words, such as `4 x a100 40gb, 64 CPUs (zen3), 251gb`."""
 
+    def words_for(resource_id: str) -> str:
+        text = host.get(resource_id)
+        return phrase(resource_id, text) if text else ""
 
-def _choice_json(choice: Choice) -> Dict[str, Any]:
-    keys = ("resource", "value", "count", "queue", "select")
-    return dict(zip(keys, choice), queue=choice.queue or None)
-
-
-def _values(choices: List[Choice], form: str, in_full: bool) -> Iterator[Tuple[str, List[str]]]:
-    """Yields each resource's name, with its values written in that form."""
-    for name, group in itertools.groupby(choices, lambda each: each.name):
-        found = []
-        for each in group:
-            queue = f", -q {each.queue}" if each.queue else ""
-            found.append(form.format(re.sub("^1:", "", each.select)) + f" ({each.hosts:,}{queue})")
-        if len(found) > _VALUES_SHOWN and not in_full:
-            found[_VALUES_SHOWN:] = [f"and {len(found) - _VALUES_SHOWN:,} more"]
-        yield name, found
-
-
-def _describe(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterator[str]:
-    for kind in kinds:
-        size, hosts = count(len(kind.hosts), "host"), few([host.name for host in kind.hosts], 60)
-        rows = [("has", _description(kind)), ("queues", ", ".join(kind.queues))]
-        rows.append(("may land on", few(kind.also_reaches, 60)))
-        yield from terminal.heading(f"{size}, {kind.free:,} free: {hosts}")
-        yield from terminal.table([row for row in rows if row[1]], 2)
-        # It is never wrapped, so that it can be pasted.
-        lines = _qsubs(kind) or ["(down, degraded, or in no open queue)"]
-        yield from ("  " + terminal.plain(line) for line in lines)
-        yield ""
-    if choices:
-        more = "" if in_full else "; --all lists more"
-        yield from terminal.heading(f"{_VALUES_TITLE} (and the hosts that have it){more}")
-        for _, values in _values(choices, "{}", in_full):
-            yield from terminal.side_by_side(values, 2)
-
-
-def _markdown(kinds: List[Kind], choices: List[Choice], in_full: bool) -> Iterator[str]:
-    yield from ["# Nodes, and how to ask for them", ""]
-    yield from ["| hosts | each has | queues | request |", "|---|---|---|---|"]
-    for kind in (each for each in kinds if each.select):
-        cells = [f"{len(kind.hosts):,}", _description(kind), ", ".join(kind.queues)]
-        code = "` or `".join(re.sub(r"[`|]", "", terminal.plain(line)) for line in _qsubs(kind))
-        yield f"| {' | '.join(map(_escaped, cells))} | `{code}` |"
-    if choices:
-        yield from ["", f"## {_VALUES_TITLE}", ""]
-        yield from ["| resource | values (and the hosts that have each) |", "|---|---|"]
-        for name, values in _values(choices, "`{}`", in_full):
-            yield f"| `{name}` | {', '.join(values)} |"
+    pools = host.pools()
+    # What is said of the GPUs holds for those in `ngpus`, and others may be in pools.
+    counters = [NGPUS] if pools else [NGPUS, "gpu_count"]
+    counts = [host.get(counter) for counter in counters if host.get(counter)]
+    parts = []
+    if counts:
+        model = words_for("gpu_model") or words_for("gpu_cap") or "GPU"
+        parts.append(f"{min(counts, key=amount)} x {model} {words_for('gpu_mem')}")
+    parts += [f"{number} x {pool}" for pool, number in pools.items()]
+    cpu = words_for("cpu_model") or words_for("cpu_arch")
+    parts.append(f"{words_for('ncpus')} ({cpu})" if cpu else words_for("ncpus"))
+    parts += [words_for(MEMORY), words_for("infiniband_speed"), words_for("os")]
+    return ", ".join(part.strip() for part in parts if part.strip())
 
 
 def _escaped(text: str) -> str:
     return re.sub(r"([\\`*|<>\[\]&])", r"\\\1", terminal.plain(text))
+
+
+def _as_code(text: str) -> str:
+    return "`" + re.sub(r"[`|]", "", terminal.plain(text)) + "`"
+
+
+# The Markdown page is to last, so it shows the cluster as it will be once its hosts are mended.
+
+
+def _once_mended(cluster: Cluster, before_faults: record.Values) -> Cluster:
+    """Bring every host up, and give one with a fault its earlier values, or else its batch's."""
+    resources = cluster.resources
+    no_holds = {resources.name_of(DEGRADED): "False", resources.name_of(GPU_DEGRADED): "False"}
+    mended = []
+    for batch in batches.find(cluster.hosts):
+        sound = [host for host in batch.whole if not _has_a_fault(host)]
+        for host in batch.hosts:
+            values = {}
+            peer = None
+            if _has_a_fault(host):
+                peer = _first_peer(host, sound, resources)
+                values = before_faults.get(host.natural.name, {})
+            if peer and not values:
+                values = _hardware_values(peer, resources)
+            mended += _mended_vnodes(host, {**values, **no_holds}, peer)
+    return cluster.with_vnodes(mended)
+
+
+def _has_a_fault(host: Host) -> bool:
+    return host.is_degraded() or bool(host.elements(FAULTS))
+
+
+def _first_peer(host: Host, sound: List[Host], resources: SiteResources) -> Optional[Host]:
+    """Find a sound host of its batch to which the site's own words do not give other GPUs."""
+    words = {}
+    for resource_id in host.values:
+        if host.get(resource_id) and resources.names_gpus(resources.name_of(resource_id)):
+            words[resource_id] = host.get(resource_id)
+    for peer in sound:
+        if all(peer.get(resource_id) in ("", word) for resource_id, word in words.items()):
+            return peer
+    return None
+
+
+def _hardware_values(host: Host, resources: SiteResources) -> Values:
+    """Return the values that a fault can take away: those of the GPUs and the network."""
+    values = {}
+    for name, text in host.on(host.natural).items():
+        built_in = CATALOGUE.get(resources.id_of(name))
+        is_probed = built_in and built_in.probe in ("gpu", "network")
+        if is_probed or resources.names_gpus(name) or name in (NGPUS, *resources.pools):
+            values[name] = text
+    return values
+
+
+def _mended_vnodes(host: Host, values: Values, peer: Optional[Host]) -> List[Vnode]:
+    vnodes = []
+    for index, vnode in enumerate(host.current):
+        changes = {}
+        if peer and len(peer.current) == len(host.current):
+            peers_memory = peer.current[index].available.get(MEMORY, "")
+            if amount(peers_memory) > amount(vnode.available.get(MEMORY, "")):
+                changes[MEMORY] = peers_memory
+        changes.update((name, text) for name, text in values.items() if name in vnode.available)
+        mended = changed_copy(vnode, changes)
+        mended.state = "free"
+        vnodes.append(mended)
+    return vnodes

@@ -1,202 +1,278 @@
-"""A pool is some of the cluster's vnodes. It fits chunks onto them by the scheduler's rules."""
+"""Fits the chunks of a request onto some of the cluster's vnodes, by the scheduler's rules.
+
+Whether some host satisfies a request is decided in one place, `VnodeSet.rows_for`. `match`,
+`offers`, `doctor` and the preview of `install` all come down to it.
+"""
 
 import itertools
 import sys
 from collections import Counter, defaultdict
-from typing import Callable, Collection, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
+from typing import Callable, Collection, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
 from ...pbs.nodes import Vnode
+from ...pbs.policy import Queue
 from ...pbs.select_spec import Chunk
-from .site_resources import Columns, remembered
+from .model import Cluster, cached
 
-Needs = Dict[str, float]
-_Spent = Dict[Tuple[str, Vnode], float]  # By resource, and by the vnode that holds it.
-_ONE_EACH = ("scatter", "vscatter")
+# A number for each resource, by name.
+Amounts = Dict[str, float]
+# What earlier chunks have taken, by the resource and the vnode that holds it.
+_Taken = Dict[Tuple[str, Vnode], float]
+# With these, no two chunks share a host, or for the second a vnode.
+SCATTERED = ("scatter", "vscatter")
 _ROUNDING = 1e-9
-_SEATS_KEPT = 100
+_CHUNKS_CACHED = 100
 
 
-class Pool:
-    """It holds row numbers of `columns`. The vnodes count as idle, unless `now` made the pool."""
+class VnodeSet:
+    """Some rows of the cluster. The vnodes count as idle, unless `free_now` made the set."""
 
     def __init__(
-        self, columns: Columns, rows: Optional[List[int]] = None, is_of_now: bool = False
+        self, cluster: Cluster, rows: Optional[List[int]] = None, less_assigned: bool = False
     ) -> None:
-        self.columns, self.is_of_now = columns, is_of_now
-        self.rows = list(range(len(columns.rows))) if rows is None else rows
-        self._seats: Dict[Tuple[str, bool], List[int]] = {}
+        self.cluster = cluster
+        self.rows = list(range(len(cluster.vnodes))) if rows is None else rows
+        self._less_assigned = less_assigned
+        self._rows_by_chunk: Dict[Tuple[str, bool], List[int]] = {}
 
-    def only(self, rows: Iterable[int]) -> "Pool":
-        """Narrows it to some of its rows. If that is all of them, it keeps what it knows."""
+    # Parts of the set.
+
+    def only(self, rows: Iterable[int]) -> "VnodeSet":
+        """Narrow it to some of its rows. If that is all of them, it keeps what it has cached."""
         rows = list(rows)
-        return self if len(rows) == len(self.rows) else Pool(self.columns, rows, self.is_of_now)
+        if len(rows) == len(self.rows):
+            return self
+        return VnodeSet(self.cluster, rows, self._less_assigned)
 
-    def where(self, test: Callable[[Vnode], bool]) -> "Pool":
-        return self.only(row for row in self.rows if test(self.columns.rows[row]))
+    def where(self, test: Callable[[Vnode], bool]) -> "VnodeSet":
+        return self.only(row for row in self.rows if test(self.cluster.vnodes[row]))
 
-    @remembered
-    def usable(self) -> "Pool":
+    def of_hosts(self, hosts: Collection[str]) -> "VnodeSet":
+        return self.only(row for row in self.rows if self.cluster.host_names[row] in hosts)
+
+    @cached
+    def usable(self) -> "VnodeSet":
         return self.where(Vnode.is_usable)
 
-    @remembered
-    def tied_to(self, queue: str, partition: Optional[str] = None) -> "Pool":
-        """Keeps the vnodes of that queue, or for "" those of none, and of any partition given."""
-        return self.where(lambda v: v.queue == queue and partition in (None, v.partition))
+    @cached
+    def tied_to(self, queue: str, partition: Optional[str] = None) -> "VnodeSet":
+        """Keep the vnodes of that queue, or for "" those of none, and of any partition given."""
+        return self.where(
+            lambda vnode: vnode.queue == queue and partition in (None, vnode.partition)
+        )
 
-    def of_hosts(self, hosts: Collection[str]) -> "Pool":
-        return self.only(row for row in self.rows if self.columns.hosts[row] in hosts)
+    def open_to(self, queue: Queue) -> "VnodeSet":
+        """Keep what the queue can use: its own vnodes if it has any, or else those of no queue."""
+        if queue.reserved:
+            reserved = set(queue.reserved)
+            return self.where(lambda vnode: vnode.name in reserved)
+        if not queue.name:
+            return self
+        owner = queue.name if queue.name in self.cluster.queues else ""
+        if not queue.attributes:  # The server could not be asked for its partition.
+            return self.tied_to(owner)
+        return self.tied_to(owner, queue.partition())
 
-    @remembered
-    def now(self, sharing: str = "") -> "Pool":
-        """Gives what running jobs have left for a job with that `place` sharing."""
-        vnodes, hosts = self.columns.rows, self.columns.hosts
+    @cached
+    def free_now(self, sharing: str) -> "VnodeSet":
+        """Return what running jobs have left for a job with that `place` sharing."""
+        vnodes = self.cluster.vnodes
+        hosts = self.cluster.host_names
         rows = [row for row in self.rows if vnodes[row].is_free()]
         if sharing == "excl":
             rows = [row for row in rows if not vnodes[row].has_jobs]
         elif sharing == "exclhost":
             in_use = {host for host, vnode in zip(hosts, vnodes) if vnode.has_jobs}
             rows = [row for row in rows if hosts[row] not in in_use]
-        return Pool(self.columns, rows, is_of_now=True)
+        return VnodeSet(self.cluster, rows, less_assigned=True)
 
-    def having(self, name: str, wanted: str) -> "Pool":
-        """Keeps the vnodes that meet a request for a word or a boolean."""
-        texts, good = self.columns.texts(name), self.columns.satisfying(name, wanted)
-        return self.only([row for row in self.rows if texts[row] in good] if good else [])
+    def having(self, name: str, wanted: str) -> "VnodeSet":
+        """Keep the vnodes that meet a request for a word or a boolean."""
+        meeting = self.cluster.texts_meeting(name, wanted)
+        if not meeting:
+            return self.only([])
+        texts = self.cluster.column(name)
+        return self.only([row for row in self.rows if texts[row] in meeting])
 
-    def seats(self, chunk: Chunk, by_vnode: bool = False) -> List[int]:
-        """Lists the rows with the chunk's words, on hosts where those rows have its amounts."""
-        key = (str(chunk.terms), by_vnode)
-        if key not in self._seats:
-            if len(self._seats) == _SEATS_KEPT:
-                self._seats.clear()
-            self._seats[key] = self._find_seats(chunk, by_vnode)
-        return self._seats[key]
+    def host_names(self) -> Set[str]:
+        return {self.cluster.host_names[row] for row in self.rows}
 
-    def _find_seats(self, chunk: Chunk, by_vnode: bool) -> List[int]:
-        pool, needs = self, self.columns.needs(chunk)
-        for name in chunk.terms.keys() - needs.keys():
-            pool = pool.having(name, chunk.terms[name])
-        rows = pool.rows
+    def by_host(self, rows: List[int]) -> Iterator[Tuple[str, List[int]]]:
+        """Group some of its rows under their hosts' names. A host's rows must be adjacent."""
+        for host, members in itertools.groupby(rows, self.cluster.host_names.__getitem__):
+            yield host, list(members)
+
+    def total(self, rows: List[int], name: str) -> float:
+        amounts = self.cluster.amounts(name, self._less_assigned)
+        return sum(amounts[row] for row in self._counted_once(rows, name))
+
+    def _counted_once(self, rows: List[int], name: str) -> Iterable[int]:
+        """Drop all but one of a host's vnodes that share an amount."""
+        if not self.cluster.is_shared(name):
+            return rows
+        hosts = self.cluster.host_names
+        vnodes = self.cluster.vnodes
+        return {(hosts[row], vnodes[row].holder(name)): row for row in rows}.values()
+
+    # Where one copy of a chunk can go.
+
+    def rows_for(self, chunk: Chunk, on_one_vnode: bool = False) -> List[int]:
+        """Return the rows that have the chunk's words, on hosts where those have its amounts."""
+        key = (str(chunk.terms), on_one_vnode)
+        if key not in self._rows_by_chunk:
+            if len(self._rows_by_chunk) == _CHUNKS_CACHED:
+                self._rows_by_chunk.clear()
+            self._rows_by_chunk[key] = self._find_rows(chunk, on_one_vnode)
+        return self._rows_by_chunk[key]
+
+    def _find_rows(self, chunk: Chunk, on_one_vnode: bool) -> List[int]:
+        needs = self.cluster.needs(chunk)
+        suitable = self
+        for name, wanted in chunk.terms.items():
+            if name not in needs:
+                suitable = suitable.having(name, wanted)
+        rows = suitable.rows
         for name, need in needs.items():
-            rows = self._with_enough(rows, name, need, by_vnode) if need > 0 else rows
+            if need > 0:
+                rows = self._with_enough(rows, name, need, on_one_vnode)
         return rows
 
-    def _with_enough(self, rows: List[int], name: str, need: float, by_vnode: bool) -> List[int]:
-        amounts, hosts = self.columns.amounts(name, self.is_of_now), self.columns.hosts
+    def _with_enough(
+        self, rows: List[int], name: str, need: float, on_one_vnode: bool = False
+    ) -> List[int]:
+        amounts = self.cluster.amounts(name, self._less_assigned)
         least = need * (1 - _ROUNDING)
-        if by_vnode or not self.columns.has_split_hosts:
+        if on_one_vnode or not self.cluster.has_split_hosts:
             return [row for row in rows if amounts[row] >= least]
-        totals: Dict[str, float] = defaultdict(float)
+        hosts = self.cluster.host_names
+        totals: Amounts = defaultdict(float)
         for row in self._counted_once(rows, name):
             totals[hosts[row]] += amounts[row]
         return [row for row in rows if totals[hosts[row]] >= least]
 
-    def _counted_once(self, rows: Sequence[int], name: str) -> Iterable[int]:
-        """A host's vnodes that point at one shared amount have it once between them."""
-        if not self.columns.pointers(name):
-            return rows
-        hosts, vnodes = self.columns.hosts, self.columns.rows
-        return {(hosts[row], vnodes[row].holder(name)): row for row in rows}.values()
+    def hosts_for(self, chunk: Chunk) -> List[str]:
+        """Return the hosts that have room for at least one copy of the chunk."""
+        hosts = self.cluster.host_names
+        return list(dict.fromkeys([hosts[row] for row in self.rows_for(chunk)]))
 
-    def total(self, rows: Sequence[int], name: str) -> float:
-        amounts = self.columns.amounts(name, self.is_of_now)
-        return sum(amounts[row] for row in self._counted_once(rows, name))
+    def satisfies(self, terms: Dict[str, str]) -> bool:
+        """Say whether some host, up or not, has all of this. The names may be in any case."""
+        spelling = self.cluster.resources.spelling
+        chunk = Chunk(1, {spelling(name): text for name, text in terms.items()})
+        return bool(self.rows_for(chunk))
 
-    def hosts(self, chunk: Chunk) -> List[str]:
-        """Lists the hosts with room for at least one copy of the chunk."""
-        return list(dict.fromkeys(map(self.columns.hosts.__getitem__, self.seats(chunk))))
+    # Whether whole chunks fit. Every number is used up, whatever its flags.
 
-    def by_holder(self, rows: List[int], by_vnode: bool) -> Iterator[Tuple[str, List[int]]]:
-        """Groups the rows by host, or by vnode, under that one's name."""
-        if by_vnode:
-            return ((self.columns.rows[row].name, [row]) for row in rows)
-        groups = itertools.groupby(rows, self.columns.hosts.__getitem__)
-        return ((host, list(members)) for host, members in groups)
-
-    def room(self, chunk: Chunk, arrangement: Optional[str] = None) -> int:
-        """Counts how many of the chunk's copies fit at once."""
-        by_vnode, needs, found = arrangement == "vscatter", self.columns.needs(chunk), 0
-        for _, rows in self.by_holder(self.seats(chunk, by_vnode), by_vnode):
-            here = 1 if arrangement in _ONE_EACH else copies_in(self, rows, needs)
-            found = max(found, here) if arrangement == "pack" else found + here
-            if found >= chunk.copies:
+    def room_for(self, chunk: Chunk, arrangement: Optional[str] = None) -> int:
+        """Count how many of the chunk's copies fit at once."""
+        needs = self.cluster.needs(chunk)
+        rows = self.rows_for(chunk, arrangement == "vscatter")
+        room = 0
+        for _, rows_here in self._places(rows, arrangement):
+            if arrangement in SCATTERED:
+                room += 1
+            elif arrangement == "pack":
+                room = max(room, self._copies_in(rows_here, needs))
+            else:
+                room += self._copies_in(rows_here, needs)
+            if room >= chunk.copies:
                 return chunk.copies
-        return found
+        return room
 
     def fits(self, chunks: List[Chunk], arrangement: Optional[str] = None) -> bool:
-        """Says whether all chunks fit at once. Every number is used up, whatever its flags."""
+        """Say whether all the chunks fit at once."""
         if len(chunks) == 1:
-            return self.room(chunks[0], arrangement) == chunks[0].copies
+            return self.room_for(chunks[0], arrangement) == chunks[0].copies
         if arrangement == "pack":
-            hosts = self.by_holder(self._large_enough(chunks), by_vnode=False)
+            hosts = self.by_host(self._large_enough(chunks))
             return any(self.only(rows).fits(chunks) for _, rows in hosts)
-        if arrangement in _ONE_EACH and len(self.rows) < sum(chunk.copies for chunk in chunks):
+        if arrangement in SCATTERED and len(self.rows) < sum(chunk.copies for chunk in chunks):
             return False
-        for name, need in sums(self.columns, chunks).items():
+        for name, need in total_needs(self.cluster, chunks).items():
             if self.total(self.rows, name) < need * (1 - _ROUNDING):
                 return False
         return self._all_find_room(chunks, arrangement)
 
+    def _places(
+        self, rows: List[int], arrangement: Optional[str]
+    ) -> Iterator[Tuple[str, List[int]]]:
+        """Group rows by what a chunk cannot span: a host, or under `vscatter` a vnode."""
+        if arrangement == "vscatter":
+            return ((self.cluster.vnodes[row].name, [row]) for row in rows)
+        return self.by_host(rows)
+
+    def _copies_in(self, rows: List[int], needs: Amounts) -> int:
+        return _copies({name: self.total(rows, name) for name in needs}, needs)
+
     def _large_enough(self, chunks: List[Chunk]) -> List[int]:
-        """Lists the rows of hosts that suit every chunk, and have the sum of their numbers."""
+        """Return the rows of hosts that suit every chunk, and have the sum of their numbers."""
         rows = self.rows
-        for name, need in sums(self.columns, chunks).items():
-            rows = self._with_enough(rows, name, need, by_vnode=False)
-        pool = self.only(rows)
+        for name, need in total_needs(self.cluster, chunks).items():
+            rows = self._with_enough(rows, name, need)
+        suitable = self.only(rows)
         for chunk in chunks:
-            pool = pool.of_hosts(set(pool.hosts(chunk)))
-        return pool.rows
+            suitable = suitable.of_hosts(set(suitable.hosts_for(chunk)))
+        return suitable.rows
 
     def _all_find_room(self, chunks: List[Chunk], arrangement: Optional[str]) -> bool:
-        """The choosiest chunk goes first, onto the hosts that the fewest others could use."""
-        hosts, by_vnode, taken = self.columns.hosts, arrangement == "vscatter", set()
-        seats = [self.seats(chunk, by_vnode) for chunk in chunks]
-        spent: _Spent = defaultdict(float)
-        demand = Counter(host for rows in seats for host in {hosts[row] for row in rows})
-        wanted = {row: demand[hosts[row]] for row in self.rows}
-        for chunk, own in sorted(zip(chunks, seats), key=lambda pair: len(pair[1])):
-            needs, left = self.columns.needs(chunk), chunk.copies
-            own = sorted(own, key=wanted.__getitem__)
-            for holder, rows in self.by_holder(own, by_vnode):
-                if arrangement not in _ONE_EACH:
-                    left -= self._take(rows, needs, left, spent)
-                elif holder not in taken and self._take(rows, needs, 1, spent):
-                    taken.add(holder)
-                    left -= 1
-                if not left:
+        """Place the choosiest chunk first, on the hosts that the fewest other chunks could use."""
+        hosts = self.cluster.host_names
+        choices = [self.rows_for(chunk, arrangement == "vscatter") for chunk in chunks]
+        chunks_by_host: "Counter[str]" = Counter()
+        for rows in choices:
+            chunks_by_host.update({hosts[row] for row in rows})
+        contention = {row: chunks_by_host[hosts[row]] for row in self.rows}
+
+        taken: _Taken = defaultdict(float)
+        occupied = set()
+        for chunk, rows in sorted(zip(chunks, choices), key=lambda pair: len(pair[1])):
+            needs = self.cluster.needs(chunk)
+            copies_left = chunk.copies
+            least_wanted_first = sorted(rows, key=contention.__getitem__)
+            for place, rows_here in self._places(least_wanted_first, arrangement):
+                if arrangement not in SCATTERED:
+                    copies_left -= self._take(rows_here, needs, copies_left, taken)
+                elif place not in occupied and self._take(rows_here, needs, 1, taken):
+                    occupied.add(place)
+                    copies_left -= 1
+                if not copies_left:
                     break
-            if left:
+            if copies_left:
                 return False
         return True
 
-    def _take(self, rows: List[int], needs: Needs, most: int, spent: _Spent) -> int:
-        """Takes as many copies as these vnodes still have room for, and adds them to `spent`."""
+    def _take(self, rows: List[int], needs: Amounts, most: int, taken: _Taken) -> int:
+        """Book in `taken` as many copies as these rows still have room for. Return that number."""
         spare: Dict[str, Dict[Vnode, float]] = {}
         for name in needs:
-            amounts = self.columns.amounts(name, self.is_of_now)
-            owned = {self.columns.rows[row].holder(name): amounts[row] for row in rows}
-            spare[name] = {owner: has - spent[name, owner] for owner, has in owned.items()}
-        copies = min(most, _copies({k: sum(each.values()) for k, each in spare.items()}, needs))
+            amounts = self.cluster.amounts(name, self._less_assigned)
+            spare[name] = {}
+            for row in rows:
+                holder = self.cluster.vnodes[row].holder(name)
+                spare[name][holder] = amounts[row] - taken[name, holder]
+        totals = {name: sum(by_holder.values()) for name, by_holder in spare.items()}
+        copies = min(most, _copies(totals, needs))
         for name, need in needs.items():
             due = need * copies
-            for owner, has in spare[name].items():
-                spent[name, owner] += min(due, has)
-                due -= min(due, has)
+            for holder, available in spare[name].items():
+                share = min(due, available)
+                taken[name, holder] += share
+                due -= share
         return copies
 
 
-def sums(columns: Columns, chunks: List[Chunk]) -> Needs:
-    found: Needs = defaultdict(float)
+def total_needs(cluster: Cluster, chunks: List[Chunk]) -> Amounts:
+    """Add up what all the copies of all the chunks use up."""
+    totals: Amounts = defaultdict(float)
     for chunk in chunks:
-        for name, need in columns.needs(chunk).items():
-            found[name] += need * chunk.copies
-    return dict(found)
+        for name, need in cluster.needs(chunk).items():
+            totals[name] += need * chunk.copies
+    return dict(totals)
 
 
-def copies_in(pool: Pool, rows: List[int], needs: Needs) -> int:
-    return _copies({name: pool.total(rows, name) for name in needs}, needs)
-
-
-def _copies(amounts: Needs, needs: Needs) -> int:
-    counts = (int(amounts[name] / need + _ROUNDING) for name, need in needs.items() if need > 0)
-    return max(min(counts, default=sys.maxsize), 0)
+def _copies(available: Amounts, needs: Amounts) -> int:
+    copies = sys.maxsize
+    for name, need in needs.items():
+        if need > 0:
+            copies = min(copies, int(available[name] / need + _ROUNDING))
+    return max(copies, 0)

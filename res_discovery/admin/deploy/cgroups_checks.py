@@ -10,7 +10,7 @@ from ...model.resources import ERRORS
 from ...pbs import policy, server
 from ...pbs.node_sets import compact
 from ...pbs.nodes import Node
-from ..cluster.model import Profile
+from ..cluster.model import Host
 from ..wording import abridge
 from . import cgroups_hook, gpu_assign, hooks, job_hooks, ownership, suspension
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
@@ -19,7 +19,7 @@ from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
 _STARTING = "41"
 
 
-def _nvidia_hosts(now: Situation) -> List[Tuple[Node, Profile]]:
+def _nvidia_hosts(now: Situation) -> List[Tuple[Node, Host]]:
     """A cgroups hook knows no other GPUs. Where no host shows any GPU, each may have some."""
     pairs = list(zip(now.nodes, now.hosts))
     makers = [host.get("gpu_vendor") or host.get("gpu_cap") for host in now.hosts]

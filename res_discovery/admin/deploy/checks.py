@@ -192,7 +192,7 @@ def hosts(now: Situation) -> Iterator[Check]:
     errors: Dict[str, List[str]] = defaultdict(list)
     silent = []
     for node, host in zip(now.nodes, now.hosts):
-        written = set(map(now.names.to_catalogue, ownership.written_by(now.config, node)))
+        written = set(map(now.names.id_of, ownership.written_by(now.config, node)))
         # These have checks of their own. What a fault says of the GPUs needs no look at the host.
         explained = {"", "fence"}
         explained.update(["gpu"] if re.search("gpu_(driver|missing)", host.get(FAULTS)) else [])
@@ -201,7 +201,7 @@ def hosts(now: Situation) -> Iterator[Check]:
             errors[",".join(unexplained)].append(host.name)
         # Values without discovery_errors may be an older hook's.
         proof = {ERRORS} & written or written
-        if proof and proof.isdisjoint(host.facts) and host.usable:
+        if proof and proof.isdisjoint(host.values) and host.is_usable:
             silent.append(host.name)
     for probes, names in errors.items():
         script = f"{SHELL_SETUP}; cat {SHELL_MOM_PRIV}/res_discovery/hosts/*/report.json"

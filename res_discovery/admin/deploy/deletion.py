@@ -7,9 +7,9 @@ from ...pbs import node_sets, server, workload
 from ...pbs.nodes import Vnode
 from ...pbs.workload import Demand
 from .. import wording
-from ..cluster.model import BLANK, grouped
+from ..cluster.model import BLANK
 from .ownership import Values
-from .plan import Plan
+from .plan import Plan, grouped
 
 
 def obstacles(

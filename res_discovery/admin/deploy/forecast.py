@@ -7,10 +7,11 @@ from ...config.schema import KEYS, Settings
 from ...discovery.catalogue import CATALOGUE, PROBES
 from ...model import values
 from ...model.key import Key
-from ...model.resources import CUSTOM, Resource
+from ...model.resources import CUSTOM, ByName, Resource
 from ...pbs import definitions, server
 from ...pbs.nodes import Node
-from ..cluster import rule_inputs
+from ..cluster.model import Host, published_whole, values_of
+from ..cluster.site_resources import SiteResources
 from . import ownership
 from .node_values import Changes
 from .stranding import FOUND
@@ -121,12 +122,14 @@ class _Forecast:
         coming = after.known
         lasting = {
             name: each
-            for name, each in rule_inputs.published_whole(before.settings, self.types).items()
+            for name, each in published_whole(before.settings, ByName(self.types)).items()
             if name in self.written
             and each.id in coming
             and before.basis(each) == after.basis(coming[each.id])
         }
-        inputs = rule_inputs.on_server(self.node, lasting)
+        resources = SiteResources(before.settings, {}, set(), lambda _: set())
+        by_vnode = {vnode: values_of(vnode) for vnode in self.node.vnodes}
+        inputs = Host(self.node, by_vnode, resources).facts(lasting)
         for name, value in after.fixed.items():
             kind = after.known[name].kind
             inputs[name] = values.to_text(kind, values.clean(kind, value))

@@ -6,7 +6,7 @@ from ...health import words
 from ...model.faults import DEGRADED, GPU_DEGRADED
 from ...pbs import server
 from ...pbs.node_sets import compact
-from ..cluster import reservations, trouble, wordless
+from ..cluster import trouble
 from ..wording import abridge, count
 from . import cyclecloud, gate_cover, job_hooks, ownership
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
@@ -14,7 +14,7 @@ from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
 
 def many_held(now: Situation) -> Iterator[Check]:
     """It comes first, since users then see only that their jobs do not start."""
-    held = [host for host in now.hosts if trouble.is_degraded(host)]
+    held = [host for host in now.hosts if host.is_degraded()]
     if now.gate and words.are_many(len(held), len(now.hosts)):
         commonest = max(trouble.reported(held), key=lambda each: len(each.hosts))
         detail = f"{words.many_held(len(held), len(now.hosts))}; on most, {commonest.cause}"
@@ -31,12 +31,14 @@ def hosts(now: Situation) -> Iterator[Check]:
     for each in trouble.suspected(ours):
         is_too_many = each.fault == trouble.NGPUS_ABOVE_COUNT
         check = _check("ngpus", FAIL, each) if is_too_many else _check("mixed GPUs", WARN, each)
-        more = (f"# {line}" for line in trouble.advice_on_pools([each], bool(now.names.pools)))
+        more = (
+            f"# {line}" for line in trouble.advice_on_pools([each], bool(now.names.pools)) or ()
+        )
         found.append(check._replace(fix=[*check.fix, *more]))
     yield from found or [Check("health", OK, "no host has a fault")]
-    for each in wordless.troubles(ours, now.config.shared, now.names):
+    for each in trouble.without_a_word(ours, now.config.shared):
         yield _check("rules", WARN, each)
-    for stuck in reservations.on_degraded_hosts(now.nodes, now.names):
+    for stuck in trouble.stuck_reservations(now.cluster):
         yield Check("reservations", WARN, str(stuck), stuck.fix)
 
 
@@ -45,7 +47,7 @@ def _check(title: str, status: str, found: trouble.Trouble) -> Check:
 
 
 def the_gate(now: Situation) -> Iterator[Check]:
-    degraded = [node for node, host in zip(now.nodes, now.hosts) if trouble.is_degraded(host)]
+    degraded = [node for node, host in zip(now.nodes, now.hosts) if host.is_degraded()]
     if not now.gate:
         if degraded:
             fix = [f"{INSTALL} --gate --dry-run", "# if that looks right, drop --dry-run"]
@@ -53,7 +55,7 @@ def the_gate(now: Situation) -> Iterator[Check]:
             yield Check("gate", WARN, detail, fix)
         return
     yield Check("gate", OK, f"on, and holds {count(len(degraded), 'host')} back from jobs")
-    if now.gate != now.names.to_server(DEGRADED) or now.gate not in now.config.published():
+    if now.gate != now.names.name_of(DEGRADED) or now.gate not in now.config.published():
         detail = f"it goes by {now.gate}, which the config does not publish"
         yield Check("gate", FAIL, detail, [f"{INSTALL} --no-gate"])
     if GPU_DEGRADED in now.config.shared.health_names() and not job_hooks.installed(now.hooks):

@@ -14,9 +14,10 @@ from ...pbs.node_sets import few
 from ...pbs.nodes import Node
 from ...system import terminal
 from ...system.text import whole_number
-from ..cluster.model import BLANK, grouped
+from ..cluster.model import BLANK
 from ..wording import count
 from . import forecast, ownership
+from .plan import grouped
 
 _CAUSES_SHOWN = 12
 

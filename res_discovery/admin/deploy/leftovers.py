@@ -9,11 +9,12 @@ from ...model.values import is_indirect
 from ...pbs import node_sets
 from ...pbs.nodes import Node
 from ...system.errors import ConfigError
-from ..cluster.model import BLANK, grouped
+from ..cluster.model import BLANK
 from . import cgroups_hook, ownership
 from .backup import Backup
 from .hooks import DISCOVERY, Hook, of_others
 from .ownership import Values
+from .plan import grouped
 
 COMMANDS = [
     "res-discovery clear",

@@ -4,7 +4,6 @@ from typing import Iterator, List
 
 from ...pbs import server, workload
 from ...pbs.node_sets import few
-from ..cluster import model as profiles
 from .situation import FAIL, OK, WARN, Check, Situation, qmgr
 
 _TITLE = "placement"
@@ -35,8 +34,8 @@ def _commands_to_turn_on(attribute: str, schedulers: server.Listing) -> List[str
 
 
 def _of_one(now: Situation, name: str, explicit_only: List[str]) -> Iterator[Check]:
-    key = now.names.to_catalogue(name)
-    if not any(profiles.groups(now.hosts, key)):
+    key = now.names.id_of(name)
+    if not any(host.get(key) for host in now.hosts):
         advice = "# see `res-discovery show` on a host"
         if key == "fabric_switch":
             advice += '; InfiniBand needs "topology": {"infiniband": true}'
@@ -47,7 +46,7 @@ def _of_one(now: Situation, name: str, explicit_only: List[str]) -> Iterator[Che
         writable = filter(server.is_plain_name, vnodes)
         fix = [qmgr(f"unset node {vnode} resources_available.{name}") for vnode in writable]
         yield Check(_TITLE, FAIL, f"{name}=None makes one false group of {few(vnodes)}", fix)
-    unplaced = [host.name for host in now.hosts if key not in host.facts]
+    unplaced = [host.name for host in now.hosts if key not in host.values]
     if unplaced and server.is_openpbs_20():
         detail = (
             f"OpenPBS 20 takes all hosts with no {name} for one group, either for node_group_key "

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from typing import Any, Callable, Dict, List, NamedTuple, Union
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Tuple, Union
 
 from ...pbs import sched_config, server
 from ...pbs.sched_config import Scheduler
@@ -166,3 +166,10 @@ class Plan:
 
 def _editing(scheduler: Scheduler) -> str:
     return f"edit `resources:` in {scheduler.path}"
+
+
+def grouped(pairs: Iterable[Tuple[Any, Any]]) -> Dict[Any, List[Any]]:
+    groups: Dict[Any, List[Any]] = {}
+    for key, item in pairs:
+        groups.setdefault(key, []).append(item)
+    return groups

@@ -4,17 +4,19 @@ import difflib
 from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from ...bundle import builder
+from ...config.schema import Settings
 from ...model.resources import Resource
 from ...pbs import node_sets, server, workload
 from ...pbs.node_sets import compact
-from ...pbs.nodes import Vnode, fold
+from ...pbs.nodes import Vnode
 from ...pbs.workload import Demand
 from ...system import terminal
 from ...system.text import decode_saved
-from ..cluster.model import BLANK, grouped
+from ..cluster.model import BLANK, Cluster
 from . import stranding
 from .hooks import Hook
 from .node_values import Changes
+from .plan import grouped
 from .stranding import FOUND
 
 _VALUES_SHOWN = 12
@@ -55,7 +57,7 @@ class Preview:
             for name, new in changes.get(vnode.name, {}).items()
         )
         ordered = sorted(groups, key=lambda key: (key[0], -len(groups[key])))
-        found = [ValueChange(*key, groups[key]) for key in ordered]
+        found = [ValueChange(key[0], key[1], key[2], groups[key]) for key in ordered]
         ruled = {name for name, each in resources.items() if each.rule_words}
         self.unchanged = [k for k in found if k.old == k.new and k.resource in ruled]
         found = [each for each in found if each.old != each.new]
@@ -67,17 +69,9 @@ class Preview:
         names = {name.lower(): name for name in (*also, *(each.resource for each in found))}
         # PBS has no job or default that names a resource which it does not know.
         self.dependents = workload.demands(names.keys() & definitions.keys())
-        types, offers = server.types_in(definitions), {}
-        for demand in self.dependents:
-            name, kind = names[demand.resource], types[demand.resource]
-            if name not in offers:
-                ours = resources.get(name)
-                offers[name] = stranding.Offer(name, kind, ours, fold(vnodes), changes)
-            if demand.value and demand.state != "R" and offers[name].loses(demand.value):
-                self.stranded[demand] = offers[name].correction(demand.value)
-        blamed = {each.owner for each in self.stranded}
-        others = [each for each in self.dependents if each.owner not in blamed]
-        self.stranded.update(dict.fromkeys(stranding.without_room(others, vnodes, changes, types)))
+        if self.dependents:
+            cluster = Cluster(vnodes, Settings(), definitions)
+            self.stranded = stranding.find(self.dependents, cluster, changes, resources)
 
     def task(self) -> List[str]:
         """For the administrator, if anything is stranded."""

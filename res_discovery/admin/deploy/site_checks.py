@@ -1,7 +1,7 @@
 """`doctor`'s checks of the site's own values and defaults."""
 
 import os
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Iterator, List, Optional, Tuple
 
 from ...bundle import builder
 from ...model import values
@@ -9,15 +9,15 @@ from ...model.faults import FAULTS
 from ...model.resources import JOB_RESOURCES, STAMP
 from ...pbs import server, workload
 from ...pbs.node_sets import compact, natural_order
-from ...pbs.select_spec import Chunk, term
+from ...pbs.select_spec import term
 from ...pbs.workload import Demand
-from ...probes.gpu.models import model_names
+from ...probes.gpu.naming import model_names
 from ...requests import spelling
-from ..cluster.model import BLANK, grouped
-from ..cluster.placement import Pool
-from ..cluster.site_resources import Columns
+from ..cluster.model import BLANK, Cluster
+from ..cluster.placement import VnodeSet
 from ..wording import abridge
 from . import absent_hosts, confirmation, indirect, leftovers, node_values, preview
+from .plan import grouped
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr
 
 
@@ -60,7 +60,7 @@ def _access_list(now: Situation) -> Iterator[Check]:
 def defaults(now: Situation) -> Iterator[Check]:
     if not now.nodes:
         return
-    cluster = Columns(now.nodes, server.types_in(now.definitions), now.names)
+    cluster = now.cluster
     of_hosts = {k for k, found in now.definitions.items() if "h" in found.get("flag", "")}
     ours = {name.lower() for name in now.config.published()}
     has_lost_gpus = any("gpu_" in host.get(FAULTS) for host in now.hosts)
@@ -88,7 +88,7 @@ def defaults(now: Situation) -> Iterator[Check]:
 
 def waiting_jobs(now: Situation) -> Iterator[Check]:
     """A value that the hosts have withdrawn leaves a job waiting, and PBS tells nobody."""
-    cluster = Columns(now.nodes, server.types_in(now.definitions), now.names)
+    cluster = now.cluster
     ours = {*now.config.published(), *now.backup.added_resources}
     # A host's hold ends by itself, and has checks of its own.
     ours -= {*now.config.shared.health_names().values(), *JOB_RESOURCES}
@@ -114,7 +114,7 @@ def _of_chunks(demands: List[Demand]) -> List[Demand]:
 
 
 def _unmet(
-    cluster: Columns, demands: List[Demand], inherited: List[Demand]
+    cluster: Cluster, demands: List[Demand], inherited: List[Demand]
 ) -> Iterator[Tuple[Demand, str, List[str]]]:
     unmet = [each for each in demands if not _is_met(cluster, [each])]
     for demand in unmet:
@@ -129,25 +129,27 @@ def _unmet(
         yield together[0], f"no one host satisfies all of default_chunk: {terms}", ["# change one"]
 
 
-def _is_met(cluster: Columns, demands: List[Demand]) -> bool:
+def _is_met(cluster: Cluster, demands: List[Demand]) -> bool:
     """A host that is down counts, since it may come back."""
-    spelt = {name.lower(): name for name in cluster.names}
-    terms: Dict[str, str] = {spelt.get(d.resource, d.resource): d.value or "" for d in demands}
-    cluster.kinds.update((name, cluster.kind(name.lower())) for name in terms)
-    return bool(Pool(cluster).seats(Chunk(1, terms), by_vnode=False))
+    return VnodeSet(cluster).satisfies({d.resource: d.value or "" for d in demands})
 
 
-def _offered(cluster: Columns, name: str) -> List[str]:
+def _offered(cluster: Cluster, name: str) -> List[str]:
     elements = {
-        element for text in cluster.offered(cluster.spelt(name)) for element in text.split(",")
+        element
+        for text in cluster.offered(cluster.resources.spelling(name))
+        for element in text.split(",")
     }
     return sorted(elements - BLANK, key=natural_order)
 
 
-def _meant(cluster: Columns, demand: Demand, offered: List[str]) -> Optional[str]:
+def _meant(cluster: Cluster, demand: Demand, offered: List[str]) -> Optional[str]:
     """The one value on offer that is this one spelt another way."""
-    origin, value = cluster.site.to_catalogue(cluster.spelt(demand.resource)), demand.value or ""
-    if cluster.kind(demand.resource) not in (values.STRING, values.ARRAY):
+    origin, value = (
+        cluster.resources.id_of(cluster.resources.spelling(demand.resource)),
+        demand.value or "",
+    )
+    if cluster.resources.kind(demand.resource) not in (values.STRING, values.ARRAY):
         return None
     mistake = spelling.check(origin, value)
     right = mistake.fix if mistake and mistake.fix else value

@@ -8,8 +8,7 @@ from typing import Any, List, NamedTuple, Sequence
 from ...config.file import Config
 from ...pbs import server
 from ...system.errors import ConfigError
-from ..cluster import model as profiles
-from ..cluster.model import SiteNames
+from ..cluster.model import Cluster
 from . import gate, hooks, indirect, ownership
 from .backup import last_config_path
 from .site import Site
@@ -61,8 +60,9 @@ class Situation(Site):
         # With an invalid config, advice must not touch what the intended one protects.
         self.config = self.in_force or self.config
         self.last_config = last_config_path() if os.path.exists(last_config_path()) else None
-        self.names = SiteNames(self.config.shared)
-        self.hosts = [profiles.profile(node, self.names) for node in self.nodes]
+        self.cluster = Cluster(self.vnodes, self.config.shared, self.definitions)
+        self.names = self.cluster.resources
+        self.hosts = self.cluster.hosts
         self.gate = gate.in_force(self.in_force, self.backup)
         self.indirect = indirect.within_reach(self.nodes, self.config) if self.in_force else {}
 

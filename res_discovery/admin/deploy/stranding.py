@@ -1,108 +1,101 @@
 """A request is stranded if the hosts can run it now, and could not after a change of values."""
 
-import copy
-from typing import Any, Dict, List, Optional, Set, Tuple
+from typing import Dict, List, Optional
 
-from ...model import conditions, values
-from ...model.resources import Resource
+from ...model.resources import ByName, Resource
 from ...pbs import policy
-from ...pbs.nodes import Node, Vnode, fold
+from ...pbs.policy import Queue
 from ...pbs.workload import Demand
 from ...requests import spelling
 from ...system.errors import CommandError
-from ..cluster import placement_sets
-from ..cluster.model import grouped
-from ..cluster.placement import Pool
-from ..cluster.request import read_place, read_select
-from ..cluster.site_resources import Columns
+from ..cluster.model import Cluster, changed_copy, group_by
+from ..cluster.placement import VnodeSet
+from ..cluster.request import normalized, read_place, read_select
 from .node_values import Changes
 
 # As a new value: whatever the host will find.
 FOUND = ""
-# The values of one resource on the vnodes of one host.
-_Texts = Tuple[Optional[str], ...]
+# Each demand that no host will satisfy, with the value to ask for instead where that is known.
+Stranded = Dict[Demand, Optional[str]]
 
 
-class Offer:
-    """What the cluster has of one resource, before and after."""
+def find(
+    demands: List[Demand], cluster: Cluster, changes: Changes, published: Dict[str, Resource]
+) -> Stranded:
+    """Return what the changes would strand. `published` has what the hook publishes after them."""
+    waiting = [demand for demand in demands if demand.state != "R"]
+    if not waiting or not any(changes.values()):
+        return {}
+    outlook = _Outlook(cluster, changes, ByName(published))
+    stranded: Stranded = {}
+    for demand in waiting:
+        if demand.value and outlook.loses(demand.resource, demand.value):
+            stranded[demand] = outlook.correction(demand.resource, demand.value)
 
-    def __init__(
-        self, name: str, kind: str, ours: Optional[Resource], hosts: List[Node], changes: Changes
-    ) -> None:
-        self.kind, self.ours = kind, ours
-        self.before: Set[_Texts] = set()
-        self.after: Set[_Texts] = set()
-        for host in hosts:
-            now = {vnode.name: vnode.value(name) or None for vnode in host.vnodes}
-            self.before.add(tuple(now.values()))
-            self.after.add(tuple(changes.get(k, {}).get(name, text) for k, text in now.items()))
-        self.may_be_found = any(FOUND in texts for texts in self.after)
+    # A value that some host keeps may be on too few, or the wrong ones. So each select is judged
+    # whole too, unless it has a value that only a host can know.
+    blamed = {demand.owner for demand in stranded}
+    selects = [
+        demand for demand in waiting if demand.attribute == "select" and demand.owner not in blamed
+    ]
+    queues = policy.read().queues if selects else {}
+    for alike in group_by(
+        selects, lambda demand: (demand.text, demand.place, demand.queue)
+    ).values():
+        if any(demand.resource in outlook.unknown for demand in alike):
+            continue
+        queue = queues.get(alike[0].queue) or Queue("")
+        if not _fits(alike[0], queue, outlook.after) and _fits(alike[0], queue, outlook.before):
+            stranded.update(dict.fromkeys(alike))
+    return stranded
 
-    def loses(self, wanted: str) -> bool:
-        if self.may_be_found and not self._mistake(wanted):
+
+class _Outlook:
+    """The cluster before and after the changes."""
+
+    def __init__(self, cluster: Cluster, changes: Changes, published: ByName[Resource]) -> None:
+        self.resources = cluster.resources
+        self.published = published
+        # In lower case, the resources of which some host will have what only it can know.
+        self.unknown = set()
+        changed = []
+        for host in cluster.hosts:
+            for vnode in host.vnodes:
+                texts = {}
+                for name, text in changes.get(vnode.name, {}).items():
+                    texts[self.resources.spelling(name)] = text
+                    if text == FOUND:
+                        self.unknown.add(name.lower())
+                changed.append(changed_copy(vnode, texts))
+        self.before = VnodeSet(cluster)
+        self.after = VnodeSet(cluster.with_vnodes(changed))
+
+    def loses(self, name: str, wanted: str) -> bool:
+        if name in self.unknown and not self._mistake(name, wanted):
             return False
-        return self._has(self.before, wanted) and not self._has(self.after, wanted)
+        return self.before.satisfies({name: wanted}) and not self.after.satisfies({name: wanted})
 
-    def correction(self, wanted: str) -> Optional[str]:
-        mistake = self._mistake(wanted)
+    def correction(self, name: str, wanted: str) -> Optional[str]:
+        """Return the hook's spelling of a value, if some host will probably have that."""
+        mistake = self._mistake(name, wanted)
         if not mistake or not mistake.fix:
             return None
         # A plain string gets only the first element, which may be a longer name.
-        is_whole = self.ours is not None and self.ours.kind == self.kind
-        is_likely = is_whole and self.may_be_found
-        return mistake.fix if is_likely or self._has(self.after, mistake.fix) else None
-
-    def _mistake(self, wanted: str) -> Optional[spelling.Mistake]:
-        if self.ours and self.kind in (values.STRING, values.ARRAY):
-            return spelling.of_resource(self.ours, wanted)
+        is_whole = self.published[name].kind == self.resources.kind(name)
+        if (is_whole and name in self.unknown) or self.after.satisfies({name: mistake.fix}):
+            return mistake.fix
         return None
 
-    def _has(self, hosts: Set[_Texts], wanted: str) -> bool:
-        try:
-            offered = (each for texts in hosts for each in self._offered(texts))
-            return any(conditions.meets(self.kind, each, wanted) for each in offered)
-        except ValueError:  # It is of a type that only PBS can judge.
-            return True
-
-    def _offered(self, texts: _Texts) -> List[str]:
-        """A chunk can add a number up over the vnodes of one host."""
-        known = [text or "" for text in texts if text != FOUND]
-        if self.kind not in values.NUMBERS:
-            return known
-        amounts: List[Any] = [values.parse(self.kind, text) for text in known if text]
-        return [values.to_text(self.kind, sum(amounts))]
+    def _mistake(self, name: str, wanted: str) -> Optional[spelling.Mistake]:
+        if name in self.published and self.resources.holds_words(name):
+            return spelling.of_resource(self.published[name], wanted)
+        return None
 
 
-def without_room(
-    demands: List[Demand], vnodes: List[Vnode], changes: Changes, types: Dict[str, str]
-) -> List[Demand]:
-    """Judges each select whole: a value that some host keeps may be on too few, or the wrong ones.
-
-    A select is passed over if it has a value that only a host can know.
-    """
-    unknown = {k.lower() for texts in changes.values() for k in texts if texts[k] == FOUND}
-    waiting = (k for k in demands if k.attribute == "select" and k.state != "R")
-    requests = grouped(((each.text, each.place, each.queue), each) for each in waiting)
-    requests = {k: v for k, v in requests.items() if not unknown & {each.resource for each in v}}
-    if not (requests and any(changes.values())):
-        return []
-    changed = [_changed(vnode, changes.get(vnode.name, {})) for vnode in vnodes]
-    before, after = (Pool(Columns(fold(each), types)) for each in (vnodes, changed))
-    queues = policy.read().queues
-
-    def fits(pool: Pool, select: str, place: str, queue: str) -> bool:
-        pool = placement_sets.of_queue(pool, queues[queue]) if queue in queues else pool
-        try:
-            chunks = list(map(pool.columns.normal, read_select(select)))
-            return pool.fits(chunks, read_place(place or "free").arrangement)
-        except CommandError:  # Only PBS can judge it.
-            return True
-
-    lost = (key for key in requests if not fits(after, *key) and fits(before, *key))
-    return [each for key in lost for each in requests[key]]
-
-
-def _changed(vnode: Vnode, texts: Dict[str, Optional[str]]) -> Vnode:
-    changed = copy.copy(vnode)
-    changed.available = {k: text for k, text in {**vnode.available, **texts}.items() if text}
-    return changed
+def _fits(select: Demand, queue: Queue, vnodes: VnodeSet) -> bool:
+    try:
+        chunks = [normalized(chunk, vnodes.cluster.resources) for chunk in read_select(select.text)]
+        arrangement = read_place(select.place or "free").arrangement
+    except CommandError:  # Only PBS can judge it.
+        return True
+    return vnodes.open_to(queue).fits(chunks, arrangement)

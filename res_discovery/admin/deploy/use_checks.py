@@ -44,7 +44,7 @@ def unused(now: Situation) -> Iterator[Check]:
     asked.update(name.lower() for name in settings.custom if CUSTOM + name in read)
     pools = settings.gpu.pools
     asked.update(settings.names.name_of(k).lower() for pool in pools.values() for k in pool.inputs)
-    asked.update(name.lower() for name in (*pools, now.names.to_server("gpu_count")) if pools)
+    asked.update(name.lower() for name in (*pools, now.names.name_of("gpu_count")) if pools)
     idle = [name for name in resources if name.lower() not in asked]
     idle = [name for name in idle if resources[name].id not in _ALWAYS_USED]
     if not idle:

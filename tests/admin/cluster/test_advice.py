@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from res_discovery.admin.cluster import explanation, wording
+from res_discovery.admin.cluster import explanation, match
+from res_discovery.admin.cluster.model import Cluster
 from res_discovery.admin.cluster.request import Submission
-from res_discovery.admin.cluster.site_resources import Columns
 from res_discovery.config.file import Config
-from res_discovery.pbs import listing, nodes
+from res_discovery.pbs import listing
 from res_discovery.pbs.policy import Policy
 from res_discovery.pbs.qsub_options import Options
 from res_discovery.pbs.select_spec import term
@@ -36,8 +36,8 @@ HOSTS = {
 
 def explain(select, hosts=HOSTS):
     text = "".join(vnode(name, HOSTS[name]) for name in hosts)
-    columns = Columns(nodes.fold(listing.read_stream(io.BytesIO(text.encode()), "text", "")), {})
-    return explanation.explain_request(Options({"select": select}), Submission(columns, Policy()))
+    cluster = Cluster(listing.read_stream(io.BytesIO(text.encode()), "text", ""), Config().shared)
+    return explanation.explain_request(Options({"select": select}), Submission(cluster, Policy()))
 
 
 def ask(select, hosts=HOSTS):
@@ -49,7 +49,7 @@ def fixes(select, hosts=HOSTS):
 
 
 def printed(select):
-    return " ".join(" ".join(wording.lines(explain(select))).split())
+    return " ".join(" ".join(match.describe(explain(select))).split())
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from res_discovery.admin.cli import main
-from res_discovery.admin.local import this_host
 from res_discovery.pbs.node_sets import compact
+from res_discovery.server import record
 
 from ...listings import CPU, vnode, with_gpus
-from ...support import CASES, cli, needs_cases, require
+from ...support import CASES, cli, needs_cases, require, write_config
 
 CLUSTER = "".join(
     [
@@ -392,13 +392,15 @@ def test_the_page_of_offers_stays_as_it_is_while_a_host_is_broken(tmp_path, name
     assert page({**hosts, name: vnode(name, values, state)}) == page(hosts)
 
 
-def test_even_if_the_only_one_of_its_kind_has_withdrawn_its_gpus(admin, server, monkeypatch):
+def test_even_if_the_only_one_of_its_kind_has_withdrawn_its_gpus(admin, server):
     admin.install()
     page = admin.run("offers", "--markdown")
     remembered = {name: dict(node.values) for name, node in server.nodes.items()}
     for host in server.nodes:
         server.report(host, gpu_cap="None", gpu_mem="0b", degraded="True", **NO_CARDS)
-    monkeypatch.setattr(this_host, "values_before_faults", lambda: remembered)
+    private = server.home / "server_priv"
+    (private / "hooks/res_discovery.CF").write_text("{}")
+    record.write(str(private), record.Record(before_fault=remembered))
     assert admin.run("offers", "--markdown") == page
 
 
@@ -415,3 +417,17 @@ def test_and_still_as_one_host(tmp_path):
     request = ["select=2:gpu_mem_min=40gb", "place=scatter"]
     found = cli("match", *request, "--json", "--from", tmp_path / "nodes").stdout
     assert json.loads(found)["verdict"] == "never"
+
+
+def test_the_page_of_offers_mends_a_host_under_the_sites_names_too(tmp_path):
+    def page(*hosts):
+        renamed = [{**host, "cards": host["gpu_count"]} for host in hosts]
+        for host in renamed:
+            del host["gpu_count"]
+        listing = "".join(vnode(f"a{number}", host) for number, host in enumerate(renamed))
+        (tmp_path / "nodes").write_text(listing)
+        config = write_config(tmp_path / "config", rename={"gpu_count": "cards"})
+        return cli("offers", "--markdown", "--from", tmp_path / "nodes", "--config", config).stdout
+
+    sound, broken = with_gpus(), with_gpus(count=3, node_faults="gpu_missing.index_3")
+    assert page(sound, broken, sound) == page(sound, sound, sound)

@@ -147,7 +147,8 @@ def test_a_value_that_the_hook_skips_is_the_sites_and_stays(admin, server, comma
     server.report("node1", gpu_mem="big")
     for command in commands:
         assert admin.run(*command)[0] == 0
-    assert (server.values("gpu_mem")["node1"], server.values("os").get("node1")) == ("big", None)
+    assert server.values("gpu_mem")["node1"] == "big"
+    assert server.values("os").get("node1") is None
 
 
 @pytest.mark.parametrize(
@@ -165,7 +166,8 @@ def test_install_warns_of_each_definition_that_doctor_fails(admin, server, name,
     (warning,) = admin.json("install")["warnings"]
     found = admin.findings()
     detail = (found.get("types") or found["flags"])["detail"]
-    assert (name in detail, warning.startswith(detail)) == (True, True)
+    assert name in detail
+    assert warning.startswith(detail)
 
 
 @pytest.mark.parametrize("with_gpus", ["a_cgroups", "b_cgroups", None])

@@ -60,7 +60,9 @@ def test_inventory_says_what_is_wrong_and_what_to_do(run):
         gpu2=with_gpus(infiniband_ports=2, degraded=False, node_faults="gpu_ecc.0000_3b_00.0"),
     )
     done, found = run("inventory", hosts), json.loads(run("inventory", hosts, "--json").stdout)
-    assert (done.returncode, found["degraded"], len(found["kinds"])) == (1, ["gpu1"], 1)
+    assert done.returncode == 1
+    assert found["degraded"] == ["gpu1"]
+    assert len(found["kinds"]) == 1
     assert re.search(
         r"degraded gpu1: the NVLink .* start nvidia-fabricmanager.* fault gpu2:",
         " ".join(done.stdout.split()),
@@ -104,15 +106,9 @@ def test_a_draft_is_a_config_that_gives_each_host_its_familys_values(run):
         usual,
         {},
     ]
-    assert (
-        done.returncode,
-        warnings_of(config),
-        "gpu2 would fail: gpu_count is 3" in done.stdout,
-    ) == (
-        1,
-        [],
-        True,
-    )
+    assert done.returncode == 1
+    assert warnings_of(config) == []
+    assert "gpu2 would fail: gpu_count is 3" in done.stdout
     failing = json.loads(run("expect", hosts, "--json").stdout)["failing"]
     assert {(*each["hosts"], each["fault"]) for each in failing} == {
         ("gpu2", "gpu_count.3_of_4"),

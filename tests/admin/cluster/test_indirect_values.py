@@ -38,7 +38,8 @@ def save(path, vnodes):
 def test_a_shared_value_reads_as_a_plain_one_and_counts_once(tmp_path, command, target):
     plain = cli(*command.split(), "--from", save(tmp_path / "a", {"n1": PLAIN, "n2": PLAIN}))
     shared = cli(*command.split(), "--from", save(tmp_path / "b", SHARING[target]))
-    assert (shared.stdout, shared.stderr) == (plain.stdout, "")
+    assert shared.stdout == plain.stdout
+    assert shared.stderr == ""
 
 
 def test_making_a_value_indirect_is_no_change(tmp_path):

@@ -44,7 +44,8 @@ def test_vnodes_fold_into_hosts_and_hosts_into_kinds(inventory):
     status, found = inventory(
         HEALTHY + parts[0] + natural + parts[1] + vnode("smp2", CPU), "--json"
     )
-    assert (status, found["hosts"]) == (0, 10)
+    assert status == 0
+    assert found["hosts"] == 10
     assert [(k["count"], k["names"]) for k in found["kinds"]] == [
         (8, "gpu[01-08]"),
         (2, "smp[1-2]"),
@@ -62,7 +63,9 @@ def test_errors_silence_and_drift(inventory):
     }
     text = HEALTHY + "".join(vnode(*host) for host in odd.items())
     status, found = inventory(text, "--json")
-    assert (status, found["errors"], found["no_values"]) == (1, {"gpu": ["gpu10"]}, ["gpu13"])
+    assert status == 1
+    assert found["errors"] == {"gpu": ["gpu10"]}
+    assert found["no_values"] == ["gpu13"]
     assert {(*d["hosts"], d["resource"], d["value"], d["usual"]) for d in found["drift"]} == {
         ("gpu09", "gpu_driver", "535.1", "550.54.15"),
         ("gpu10", "gpu_count", "3", "4"),
@@ -97,12 +100,11 @@ def test_a_file_that_is_no_listing(inventory, text):
 def test_csv_holds_no_formula(inventory):
     text = vnode("n1", {**CPU, "rack": '=HYPERLINK("x")', "os_kernel": "-1+2", "cpu_model": "@a"})
     (row,) = csv.DictReader(inventory(text, "--csv")[1].splitlines())
-    assert (row["host"], row["os"]) == ("n1", CPU["os"])
-    assert (row["rack"], row["os_kernel"], row["cpu_model"]) == (
-        '\'=HYPERLINK("x")',
-        "'-1+2",
-        "'@a",
-    )
+    assert row["host"] == "n1"
+    assert row["os"] == CPU["os"]
+    assert row["rack"] == '\'=HYPERLINK("x")'
+    assert row["os_kernel"] == "'-1+2"
+    assert row["cpu_model"] == "'@a"
 
 
 def test_diff(inventory, tmp_path):
@@ -110,7 +112,8 @@ def test_diff(inventory, tmp_path):
     now = vnode("a", with_gpus(gpu_driver="560.1")) + vnode("b", CPU, "job-busy") + vnode("d", CPU)
     status, found = inventory(now, "--diff", str(tmp_path / "old"), "--json")
     change = {"hosts": ["a"], "resource": "gpu_driver", "old": "550.54.15", "new": "560.1"}
-    assert (status, found) == (1, {"added": ["d"], "removed": ["c"], "changed": [change]})
+    assert status == 1
+    assert found == {"added": ["d"], "removed": ["c"], "changed": [change]}
     assert inventory(now, "--diff", str(tmp_path / "now")) == (0, "Nothing changed.\n")
 
 

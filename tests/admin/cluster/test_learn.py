@@ -45,10 +45,14 @@ def as_sets(values):
 def test_the_rules_give_back_the_values_of_hidden_ones(learn, seed):
     hosts = generated_sites.generate(seed, kinds=4 + seed)
     found = learn(hosts, *(name for name in HIDDEN if any(name in k for k in hosts.values())))
-    assert (found["disagree"], found["unexplained"], found["warnings"]) == ([], [], [])
+    assert found["disagree"] == []
+    assert found["unexplained"] == []
+    assert found["warnings"] == []
     printed = json.loads(learn.printed)["custom"]
-    assert (learn.status, printed) == (0, found["custom"])
-    assert ("os_kernel" in learn.text, "gpu_driver" in learn.text) == (False, False)
+    assert learn.status == 0
+    assert printed == found["custom"]
+    assert "os_kernel" not in learn.text
+    assert "gpu_driver" not in learn.text
     label = labeller(printed)
     for host in hosts.values():
         assert as_sets(label(host)) == as_sets({k: str(v) for k, v in host.items()})
@@ -62,7 +66,9 @@ def test_one_mislabelled_host_is_named_and_changes_no_value_of_another(learn, se
     hosts[host]["cpu_type"] = wrong = "rome" if right == "milan" else "milan"
     found = learn(hosts, "cpu_type")
     said = {"host": host, "resource": "cpu_type", "value": wrong, "usual": right}
-    assert (found["disagree"], found["unexplained"], learn.status) == ([said], [], 1)
+    assert found["disagree"] == [said]
+    assert found["unexplained"] == []
+    assert learn.status == 1
     assert f"cpu_type is {wrong} on {host}, but the other hosts suggest {right}" in learn.text
 
 
@@ -126,7 +132,8 @@ def test_it_writes_what_a_person_would(learn):
 )
 def test_it_prefers_what_holds_for_the_next_host(learn, name, site, rules):
     found = learn([some(count, word, name, **parts) for count, word, parts in site], name)
-    assert (rules_of(found), found["disagree"]) == (rules, [])
+    assert rules_of(found) == rules
+    assert found["disagree"] == []
 
 
 @pytest.mark.parametrize(
@@ -140,7 +147,8 @@ def test_it_prefers_what_holds_for_the_next_host(learn, name, site, rules):
 )
 def test_a_wrong_a_misspelt_and_a_forgotten_value(learn, odd, value, usual):
     found = learn([odd, some(3, "A100", card="a100_40"), some(4)], "word")
-    assert (rules_of(found), found["unexplained"]) == ([when("A100", gpu_model="a100")], [])
+    assert rules_of(found) == [when("A100", gpu_model="a100")]
+    assert found["unexplained"] == []
     assert found["disagree"] == [{"host": "n1", "resource": "word", "value": value, "usual": usual}]
 
 
@@ -153,9 +161,13 @@ def test_of_two_like_hosts_the_one_whose_word_fits_is_right(learn):
 def test_an_owner_is_not_explained_and_can_be_kept_by_host_name(learn, name):
     site = [some(4, "bio", name), some(5, "geo", name), some(3, "geo", name, card="t4")]
     found = learn([*site, some(5, "bio", name, card="t4")], name)
-    assert (found["custom"], found["disagree"], learn.status) == ({}, [], 1)
+    assert found["custom"] == {}
+    assert found["disagree"] == []
+    assert learn.status == 1
     bio, geo = found["unexplained"]
-    assert (bio["value"], len(bio["hosts"]), geo["hosts"][0]) == ("bio", 9, "n5")
+    assert bio["value"] == "bio"
+    assert len(bio["hosts"]) == 9
+    assert geo["hosts"][0] == "n5"
     config = Config(learn.printed.replace("#" + name, name).encode())
     applies = [bool(rule.when) for rule in config.for_host("n13").custom[name].rules.rules]
     assert applies == [True, False]
@@ -169,7 +181,8 @@ def test_an_owner_of_one_purchase_is_no_hardware_either(learn):
 def test_an_array_can_mix_hardware_with_other_words(learn):
     site = [some(3, "T4,bio", card="t4"), some(4, "T4", card="t4"), some(4, "bio"), some(5)]
     found = learn(site, "word")
-    assert (rules_of(found), found["disagree"]) == ([when(["T4"], gpu_model="t4")], [])
+    assert rules_of(found) == [when(["T4"], gpu_model="t4")]
+    assert found["disagree"] == []
     assert [each["value"] for each in found["unexplained"]] == ["bio"]
 
 
@@ -183,7 +196,8 @@ def test_a_kernel_that_goes_with_a_value_does_not_explain_it(learn):
 def test_hosts_whose_hardware_is_not_known_are_left_out(learn):
     broken = {**hardware(), "word": "T4", "discovery_errors": "gpu"}
     found = learn([(1, {"word": "T4"}), (1, broken), some(3, "T4", card="t4"), some(3)], "word")
-    assert (found["no_values"], found["disagree"]) == (["n1", "n2"], [])
+    assert found["no_values"] == ["n1", "n2"]
+    assert found["disagree"] == []
 
 
 def test_it_speaks_the_sites_names_and_reads_its_disks(learn, admin):
@@ -194,10 +208,8 @@ def test_it_speaks_the_sites_names_and_reads_its_disks(learn, admin):
     custom = {"scratch": {"disk_type": "/scratch"}}
     found = learn(site, "gpu_model", *admin.config(rename={"gpu_model": "card"}, custom=custom))
     assert {"card", "gpu_model", "scratch"} <= Config(learn.printed.encode()).published().keys()
-    assert (rules_of(found), found["warnings"]) == (
-        [when("T4", card="t4"), when("ssd", scratch="nvme")],
-        [],
-    )
+    assert rules_of(found) == [when("T4", card="t4"), when("ssd", scratch="nvme")]
+    assert found["warnings"] == []
 
 
 @pytest.mark.parametrize(
@@ -210,7 +222,9 @@ def test_it_speaks_the_sites_names_and_reads_its_disks(learn, admin):
 )
 def test_it_says_what_the_hook_could_not_take_over(learn, name, word, warning):
     found = learn([some(3, word, name, card="t4"), some(3)], name)
-    assert (warning in found["warnings"][0], found["disagree"], learn.status) == (True, [], 1)
+    assert warning in found["warnings"][0]
+    assert found["disagree"] == []
+    assert learn.status == 1
 
 
 def test_wrong_calls(learn):
@@ -246,7 +260,8 @@ def test_a_capability_can_mean_that_or_newer(learn):
 def test_a_gpus_word_never_goes_to_a_host_without_one(learn, word):
     site = [some(5, word, card=card) for card in ("t4", "a40", "a100_40", "h100")]
     label = labeller(learn([*site, some(5, card="v100")], "word")["custom"])
-    assert (label(hardware(card="t4")), label(hardware())) == ({"word": word}, {})
+    assert label(hardware(card="t4")) == {"word": word}
+    assert label(hardware()) == {}
 
 
 def test_a_word_that_names_its_card_outlasts_many_slips(learn):
@@ -254,14 +269,16 @@ def test_a_word_that_names_its_card_outlasts_many_slips(learn):
         some(count, word, card="a100_40") for count, word in ((6, "A100"), (2, "a100"), (2, ""))
     ]
     found = learn(site, "word")
-    assert (rules_of(found), len(found["disagree"])) == ([when("A100", gpu_model="a100")], 4)
+    assert rules_of(found) == [when("A100", gpu_model="a100")]
+    assert len(found["disagree"]) == 4
 
 
 @pytest.mark.parametrize("model", ["A100", None])
 def test_it_says_when_the_server_lacks_the_hooks_model(learn, model):
     host = {**hardware(card="a100_40"), "word": "A100", "gpu_model": model}
     found = learn([(3, {k: value for k, value in host.items() if value is not None})], "word")
-    assert ("no gpu_model from the hook" in found["warnings"][0], learn.status) == (True, 1)
+    assert "no gpu_model from the hook" in found["warnings"][0]
+    assert learn.status == 1
     assert "gpu_model" not in json.dumps(found["custom"])
 
 
@@ -319,7 +336,8 @@ def test_doctor_and_inventory_name_a_gpu_host_with_no_word_until_their_rule_is_a
     server.report("node1", gpu_model="a100", gpu_type="A100")
     server.report("node2", gpu_type="None")
     (suspect,) = admin.json("inventory", "--config", server.home / "site.json")["suspected"]
-    assert (suspect["hosts"], suspect["fault"]) == (["node2"], "no_word")
+    assert suspect["hosts"] == ["node2"]
+    assert suspect["fault"] == "no_word"
     check = admin.findings()["rules"]
     assert check["detail"] == "node2: no rule gives gpu_type a value for gpu_model=v100"
     rules.append(json.loads(re.search(r"\{.*\}", check["fix"][0])[0]))

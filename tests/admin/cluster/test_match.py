@@ -49,7 +49,8 @@ def match(tmp_path, capsys):
 )
 def test_hosts_for_each_chunk(match, request_, hosts):
     found = match(request_)
-    assert (found["status"], [chunk["hosts"] for chunk in found["chunks"]]) == (0, hosts)
+    assert found["status"] == 0
+    assert [chunk["hosts"] for chunk in found["chunks"]] == hosts
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,9 @@ def test_hosts_for_each_chunk(match, request_, hosts):
 def test_the_term_to_blame_and_its_fix(match, request_, term, fix):
     found = match(request_)
     blamed = found["chunks"][0]["obstacles"][0]
-    assert (found["status"], blamed["term"], blamed["fix"]) == (1, term, fix)
+    assert found["status"] == 1
+    assert blamed["term"] == term
+    assert blamed["fix"] == fix
     assert term in found["printed"]
     assert (fix or "") in found["printed"]
 
@@ -81,13 +84,15 @@ def test_the_values_on_offer(match):
 
 def test_hosts_that_are_down_are_named_and_not_counted(match):
     found = match("gpu_cap=sm_90")
-    assert (found["status"], found["chunks"][0]["unavailable"]) == (1, ["h1"])
+    assert found["status"] == 1
+    assert found["chunks"][0]["unavailable"] == ["h1"]
 
 
 def test_a_host_that_is_down_may_have_the_memory_that_it_has_not_reported(match):
     cluster = vnode("up", CPU) + vnode("big", {"ncpus": 8, "os": "el8"}, "state-unknown,down")
     found = match("select=1:mem=1tb", cluster)
-    assert (found["verdict"], found["chunks"][0]["unavailable"]) == ("unavailable", ["big"])
+    assert found["verdict"] == "unavailable"
+    assert found["chunks"][0]["unavailable"] == ["big"]
     for request in ("select=1:mem=1tb:ncpus=9", "select=1:mem=1tb:os=el9"):
         assert match(request, cluster)["verdict"] == "never"
 
@@ -95,7 +100,8 @@ def test_a_host_that_is_down_may_have_the_memory_that_it_has_not_reported(match)
 @needs_cases
 def test_all_hosts_down(match):
     found = match("select=1:mem=1gb", (CASES / "all-hosts-down.txt").read_text())
-    assert (found["verdict"], found["chunks"][0]["obstacles"]) == ("unavailable", [])
+    assert found["verdict"] == "unavailable"
+    assert found["chunks"][0]["obstacles"] == []
 
 
 def test_chunks_must_fit_together(match):
@@ -149,7 +155,8 @@ def test_each_way_to_write_one_request(match, typed):
 
 def test_job_wide_resources_are_passed_over(match):
     found = match("ncpus=4,matlab=1,filesystems=home:work")
-    assert (found["matches"], found["chunks"][0]["chunk"]) == (True, "1:ncpus=4")
+    assert found["matches"] is True
+    assert found["chunks"][0]["chunk"] == "1:ncpus=4"
     assert "matlab, filesystems" in found["printed"]
 
 
@@ -159,16 +166,15 @@ def test_a_boolean_that_no_host_has_is_false(match):
 
 def test_nodes_and_ppn(match):
     found = match("nodes=3:ppn=8,mem=30gb")
-    assert (found["chunks"][0]["chunk"], found["matches"]) == (
-        "3:ncpus=8:mem=10240mb",
-        True,
-    )
+    assert found["chunks"][0]["chunk"] == "3:ncpus=8:mem=10240mb"
+    assert found["matches"] is True
     assert not match("nodes=4")["matches"]
 
 
 def test_a_resource_beside_select_gets_a_verdict(match):
     found = match("select=1:ngpus=1,os=x")
-    assert (found["verdict"], found["instead"]) == ("never", {"select": "1:ngpus=1:os=x"})
+    assert found["verdict"] == "never"
+    assert found["instead"] == {"select": "1:ngpus=1:os=x"}
     assert "PBS refuses os beside select" in found["reasons"][0]
 
 
@@ -179,7 +185,8 @@ def test_the_limit_of_chunks(match):
 
 def test_a_bare_number_is_chunks_and_points_to_the_job(match):
     found = match("7")
-    assert (found["chunks"][0]["copies"], "--job 7" in found["printed"]) == (7, True)
+    assert found["chunks"][0]["copies"] == 7
+    assert "--job 7" in found["printed"]
 
 
 SCRIPT = """\
@@ -209,7 +216,8 @@ def test_a_script(match, tmp_path, saved):
     assert "after the script's first command" in found["notes"][-1]
     assert ("dos2unix" in found["printed"]) == (b"\r" in saved)
     done = cli("match", "7.sh", "-l", "select=3:ngpus=1", "--from", "nodes", cwd=tmp_path)
-    assert (done.returncode, "room for 2 of its 3" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "room for 2 of its 3" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -231,7 +239,9 @@ def test_a_script(match, tmp_path, saved):
 def test_a_script_that_qsub_refuses(match, tmp_path, line, reason):
     (tmp_path / "job").write_text(f"#PBS {line}\n", encoding="utf-8")
     found = match(str(tmp_path / "job"))
-    assert (found["status"], found["verdict"], reason in found["reasons"][0]) == (1, "other", True)
+    assert found["status"] == 1
+    assert found["verdict"] == "other"
+    assert reason in found["reasons"][0]
 
 
 @pytest.mark.parametrize(
@@ -254,7 +264,8 @@ def test_a_line_that_qsub_takes(match, tmp_path, line):
 def test_no_term_is_dropped_from_a_list_of_hosts(match, tmp_path):
     assert not match("bigmem=true:ngpus=1")["matches"]
     done = cli("match", "gpu_type=a100", "--hosts", "--from", tmp_path / "nodes")
-    assert (done.returncode, done.stdout) == (2, "")
+    assert done.returncode == 2
+    assert done.stdout == ""
 
 
 def test_only_the_hosts(match, tmp_path):
@@ -262,7 +273,9 @@ def test_only_the_hosts(match, tmp_path):
     source = ("--hosts", "--from", tmp_path / "nodes")
     assert cli("match", "select=1:rack=r1+1:gpu_cap=sm_80", *source).stdout == "a1,cpu1\n"
     done = cli("match", "gpu_cap=sm_90", *source)
-    assert (done.returncode, done.stdout, "h1: offline" in done.stderr) == (1, "", True)
+    assert done.returncode == 1
+    assert done.stdout == ""
+    assert "h1: offline" in done.stderr
     match("1", vnode("a", {**CPU, "host": "@all"}))
     assert cli("match", "1", *source).returncode == 2
 
@@ -284,7 +297,8 @@ def test_clustershell_reads_the_node_set(names):
 
 def test_the_spaces_in_a_list_do_not_count(match):
     found = match("select=1:qcat=solo", vnode("n1", {**CPU, "qcat": "work, solo , grid"}))
-    assert (found["verdict"], found["chunks"][0]["hosts"]) == ("free", ["n1"])
+    assert found["verdict"] == "free"
+    assert found["chunks"][0]["hosts"] == ["n1"]
 
 
 @needs_cases
@@ -367,7 +381,8 @@ def test_a_binary_file_is_never_read_as_a_script(tmp_path, start):
     (tmp_path / "it").write_bytes(start + b"\r\n#PBS -l ncpus=1\n")
     (tmp_path / "nodes").write_text(CLUSTER)
     done = cli("match", tmp_path / "it", "--from", tmp_path / "nodes")
-    assert (done.returncode, done.stdout) == (2, "")
+    assert done.returncode == 2
+    assert done.stdout == ""
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ def test_match_gives_the_word_that_means_what_pbs_cannot_say(ask, asked, fix):
 
 def test_match_gives_the_sites_word_for_a_resource_that_is_not_published(ask):
     (obstacle,) = ask("match", "gpu_model=h100", trimmed=True)["chunks"][0]["obstacles"]
-    assert (obstacle["fix"], "does not publish gpu_model" in ask.text) == ("gpu_type=H100", True)
+    assert obstacle["fix"] == "gpu_type=H100"
+    assert "does not publish gpu_model" in ask.text
 
 
 @pytest.mark.parametrize("trimmed", [True, False])
@@ -76,11 +77,9 @@ def test_with_the_config_every_name_that_rules_make_counts(ask, admin):
     config = admin.config(custom=CUSTOM)
     assert "class=huge" in of_m(ask("offers", *config))["select"]
     resources = of_m(ask("inventory", *config, trimmed=True))["resources"]
-    assert (resources["class"], resources["cpu_type"], "rack" in resources) == (
-        "huge",
-        "milan",
-        False,
-    )
+    assert resources["class"] == "huge"
+    assert resources["cpu_type"] == "milan"
+    assert "rack" not in resources
     assert "called bigmem=True class=huge cpu_type=milan" in ask.text
 
 

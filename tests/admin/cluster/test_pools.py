@@ -28,8 +28,10 @@ def listing(tmp_path):
 
 def test_inventory_shows_the_pools_and_suspects_nothing(admin, listing):
     status, printed = admin.run("inventory", *listing(CLUSTER))
-    assert (status, "pools 4 in mig_5gb, 3 in ngpus" in printed) == (0, True)
-    assert ("pools 2 in nt4" in printed, "in rack" in printed) == (True, False)
+    assert status == 0
+    assert "pools 4 in mig_5gb, 3 in ngpus" in printed
+    assert "pools 2 in nt4" in printed
+    assert "in rack" not in printed
 
 
 @pytest.mark.parametrize("is_live", [False, True])
@@ -46,11 +48,10 @@ def test_offers_has_a_request_for_each_pool_and_none_that_takes_two_gpus(admin, 
     hosts = {**CLUSTER, "plain": with_gpus(count=3)}
     kinds = {each["hosts"][0]: each for each in admin.json("offers", *listing(hosts))["kinds"]}
     assert kinds["big"]["description"].startswith("3 x a100_sxm4_40gb 40gb, 4 x mig_5gb")
-    assert (kinds["big"]["pools"], "mig" in kinds["big"]["qsub"]) == (
-        ["qsub -l select=1:mig_5gb=1"],
-        False,
-    )
-    assert (kinds["small"]["select"], kinds["small"]["pools"]) == ("1:nt4=1", [])
+    assert kinds["big"]["pools"] == ["qsub -l select=1:mig_5gb=1"]
+    assert "mig" not in kinds["big"]["qsub"]
+    assert kinds["small"]["select"] == "1:nt4=1"
+    assert kinds["small"]["pools"] == []
 
 
 def test_a_user_sees_the_pools_also_while_a_gpu_is_counted_nowhere(admin, server):
@@ -100,16 +101,15 @@ def test_the_pools_that_inventory_prints_part_the_gpus(admin, listing, found, ca
         printed = admin.run("inventory", *listing({"n1.a": texts}))[1]
         advice = json.loads("{" + admin.printed.partition("config:\n")[2] + "}")
         pools.update(advice if pools else advice["pools"])
-    assert ([values[k] for k in (*pools, "ngpus")], "suspect" in printed) == (counts, False)
+    assert [values[k] for k in (*pools, "ngpus")] == counts
+    assert "suspect" not in printed
     assert not any(found(pools, cards, hostname="n1xa")[name] for name in pools)
 
 
 def test_install_defines_the_counters_and_empties_one_that_is_removed(admin, server):
     admin.install("--job-hooks", gpu={"assign": True, "pools": POOLS}, publish=[])
-    assert (server.resources["nt4"], "gpu_count" in server.resources) == (
-        {"type": "long", "flag": "nh"},
-        True,
-    )
+    assert server.resources["nt4"] == {"type": "long", "flag": "nh"}
+    assert "gpu_count" in server.resources
     assert ", mig_5gb, " in server.sched_config.read_text()
     server.report("node1", nt4="2", mig_5gb="1")
     job = server.submit("1:nt4=1")
@@ -127,7 +127,8 @@ def test_install_refuses_pools_where_a_cgroups_hook_gives_the_gpus(admin, server
     )
     before, gpu = server.state(), {"assign": True, "pools": POOLS}
     status, printed = admin.run("install", "--job-hooks", *admin.config(gpu=gpu))
-    assert (status, server.state()) == (2, before)
+    assert status == 2
+    assert server.state() == before
     assert "cannot work on node2, where cgroups gives jobs their GPUs" in printed
     gpu["pools"] = {"nt4": {"gpu_model": "t4", "hostname": "node1"}}
     admin.install("--job-hooks", gpu=gpu)

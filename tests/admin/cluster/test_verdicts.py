@@ -45,7 +45,8 @@ def tie(server):
 
 
 def test_never_unavailable_busy_and_free(site, server):
-    assert (site(GPU), site("select=1:ngpus=3")) == ("free", "never")
+    assert site(GPU) == "free"
+    assert site("select=1:ngpus=3") == "never"
     server.nodes["gpu1"].more["resources_assigned.ngpus"] = "2"
     server.nodes["gpu2"].state = "job-exclusive"
     assert site(GPU) == "busy"
@@ -69,7 +70,8 @@ def test_a_host_that_has_lost_one_card_shows_what_the_others_are(site, admin, se
     def blamed(request):
         return admin.json("match", request)["chunks"][0]["degraded"]
 
-    assert (site("gpu_cap=sm_120"), "gpu2" in site.printed) == ("never", False)
+    assert site("gpu_cap=sm_120") == "never"
+    assert "gpu2" not in site.printed
     assert blamed("select=1:ngpus=3:gpu_cap=sm_70") == ["gpu2"]
     assert blamed("select=1:ngpus=3:gpu_cap=sm_120") == blamed("select=1:ngpus=3:rack=r9") == []
 
@@ -84,30 +86,31 @@ def test_an_exclusive_job_waits_for_empty_hosts(site, server):
 
 def test_queues_tied_to_nodes(site, server):
     tie(server)
-    assert (site(GPU), "try -q gpu" in site.printed) == ("never", True)
-    assert (site(GPU, "-q", "gpu"), site("rack=r1", "-q", "gpu")) == ("free", "never")
+    assert site(GPU) == "never"
+    assert "try -q gpu" in site.printed
+    assert site(GPU, "-q", "gpu") == "free"
+    assert site("rack=r1", "-q", "gpu") == "never"
     assert site(GPU, "-q", "gpus") == "there is no queue gpus; there are workq, gpu"
-    assert (site("--job", server.submit("1:ngpus=1")), "qmove gpu" in site.printed) == (
-        "never",
-        True,
-    )
+    assert site("--job", server.submit("1:ngpus=1")) == "never"
+    assert "qmove gpu" in site.printed
 
 
 def test_defaults(site, server):
     server.qmgr("set queue workq default_chunk.rack=r1")
-    assert (site(GPU), "defaults rack=r1" in site.printed.replace("degraded=False, ", "")) == (
-        *("never", True),
-    )
+    assert site(GPU) == "never"
+    assert "defaults rack=r1" in site.printed.replace("degraded=False, ", "")
     assert site(GPU + ":rack=r2") == "free"
     server.qmgr("unset queue workq default_chunk.rack", "set server resources_default.ngpus=3")
-    assert (site("ncpus=1"), site("select=1"), site("ngpus=1")) == ("never", "free", "free")
+    assert site("ncpus=1") == "never"
+    assert site("select=1") == "free"
+    assert site("ngpus=1") == "free"
     server.qmgr('set queue workq resources_default.select="3:ncpus=1",resources_default.place=pack')
-    assert (site("walltime=9"), site("3,place=scatter")) == ("never", "free")
-    assert (site("place=scatter"), "place needs a select" in site.printed) == ("other", True)
-    assert (site("rack=r1"), "not heed rack=r1 under the default" in site.printed) == (
-        "never",
-        True,
-    )
+    assert site("walltime=9") == "never"
+    assert site("3,place=scatter") == "free"
+    assert site("place=scatter") == "other"
+    assert "place needs a select" in site.printed
+    assert site("rack=r1") == "never"
+    assert "not heed rack=r1 under the default" in site.printed
 
 
 @pytest.mark.parametrize(
@@ -139,11 +142,13 @@ def test_it_judges_what_pbs_would_run_with_the_submit_hook_and_without(
     server.qmgr(*([f'set queue workq resources_default.select="{default}"'] if default else []))
     words = list(map("=".join, asked.items()))
     with_the_hook = admin.json("match", *words)
-    assert (with_the_hook["warning"], with_the_hook["verdict"]) == ("", "free")
+    assert with_the_hook["warning"] == ""
+    assert with_the_hook["verdict"] == "free"
     assert with_the_hook["chunks"] == admin.json("match", advice)["chunks"]
     admin.run("install", "--no-job-hooks")
     assert site(*words) == "free"
-    assert (site.printed.startswith("PBS does not heed"), site.printed.endswith(advice)) == (1, 1)
+    assert site.printed.startswith("PBS does not heed")
+    assert site.printed.endswith(advice)
     chunks = admin.json("match", *words)["chunks"]
     assert [each["chunk"].replace(":degraded=False", "") for each in chunks] == judged
     assert site(advice) == "free"
@@ -172,40 +177,46 @@ def test_gpus_beside_nodes_are_not_given_but_a_list_of_hosts_has_them(site, admi
 def test_the_select_that_was_meant(site, admin, asked, verdict, select):
     admin.run("install", "--no-job-hooks")
     found = admin.json("match", asked)
-    assert (found["verdict"], found["instead"].get("select")) == (verdict, select)
+    assert found["verdict"] == verdict
+    assert found["instead"].get("select") == select
     assert select is None or site(f"select={select}") == "free"
 
 
 def test_what_the_scheduler_ignores(site, server):
     server.sched_config.write_text(server.sched_config.read_text().replace("rack, ", ""))
-    assert (site("rack=r9"), "the scheduler ignores rack" in site.printed) == ("free", True)
+    assert site("rack=r9") == "free"
+    assert "the scheduler ignores rack" in site.printed
     server.qmgr("create resource disk type=size,flag=nh", "set server resources_max.disk=1gb")
-    assert (site("select=1:disk=1gb"), site("select=2:disk=1gb")) == ("free", "other")
+    assert site("select=1:disk=1gb") == "free"
+    assert site("select=2:disk=1gb") == "other"
 
 
 def test_limits_and_routes(site, server):
     tie(server)
     server.qmgr("set queue workq resources_max.ncpus=2,resources_max.walltime=01:00:00")
-    assert (site("select=3"), "at most ncpus=2" in site.printed) == ("other", True)
-    assert (site("walltime=1:00:01"), site("walltime=3600")) == ("other", "free")
+    assert site("select=3") == "other"
+    assert "at most ncpus=2" in site.printed
+    assert site("walltime=1:00:01") == "other"
+    assert site("walltime=3600") == "free"
     server.qmgr('create queue any queue_type=Route,route_destinations="any,workq,gpu"')
     server.qmgr("set queue gpu from_route_only=True")
-    assert (site("select=3", "-q", "any"), "in queue gpu" in site.printed) == ("free", True)
+    assert site("select=3", "-q", "any") == "free"
+    assert "in queue gpu" in site.printed
     assert site("select=3", "-q", "gpu") == "other"
 
 
 def test_a_minimum_counts_a_zero_and_an_undefined_name_is_not_passed_over(site, server):
     tie(server)
     server.qmgr("set queue gpu resources_min.ngpus=1")
-    assert (site("select=1:ngpus=0", "-q", "gpu"), site("select=1", "-q", "gpu")) == (
-        "other",
-        "free",
-    )
-    assert (site("gpu_type=a100"), site("matlab=1")) == ("never", "free")
+    assert site("select=1:ngpus=0", "-q", "gpu") == "other"
+    assert site("select=1", "-q", "gpu") == "free"
+    assert site("gpu_type=a100") == "never"
+    assert site("matlab=1") == "free"
 
 
 def test_a_name_without_a_value_must_be_defined(site, server):
-    assert (site("ncpus=1,wd"), "no resource named wd" in site.printed) == ("other", True)
+    assert site("ncpus=1,wd") == "other"
+    assert "no resource named wd" in site.printed
     server.qmgr("create resource wd type=boolean")
     assert site("ncpus=1,wd") == "free"
 
@@ -232,10 +243,8 @@ def test_groups(site, server):
     assert site("select=3", "place=scatter") == "unavailable"
     server.nodes["gpu1"].state = "free"
     server.qmgr("set sched default do_not_span_psets=True")
-    assert (site(four, grouped), "no group of hosts with one rack" in site.printed) == (
-        "never",
-        True,
-    )
+    assert site(four, grouped) == "never"
+    assert "no group of hosts with one rack" in site.printed
     assert site("select=2", "place=scatter:group=fabric_switch") == "free"
     server.qmgr("set sched default only_explicit_psets=True")
     assert site("select=2", "place=scatter:group=fabric_switch") == "never"
@@ -256,7 +265,8 @@ def test_groups(site, server):
 def test_a_job(site, server, attributes, verdict, said):
     job = server.submit("1:ngpus=1")
     server.jobs[job].update(attributes)
-    assert (site(job), said in site.printed) == (verdict, True)
+    assert site(job) == verdict
+    assert said in site.printed
     assert site("--job", job.split(".")[0]) == verdict
 
 
@@ -264,7 +274,8 @@ def test_a_users_view_of_a_job_and_a_stopped_queue(site, server):
     job = server.submit("1:ngpus=1")
     del server.jobs[job]["schedselect"]
     server.qmgr("set queue workq started=False")
-    assert (site(job), "queue workq is stopped" in site.printed) == ("other", True)
+    assert site(job) == "other"
+    assert "queue workq is stopped" in site.printed
     server.qmgr("set queue workq default_chunk.rack=r1")
     assert site(job) == "never"
 
@@ -302,9 +313,11 @@ def test_a_queue_of_another_server_is_not_the_one_of_that_name_here(site, server
     server.qmgr('create queue home queue_type=Route,route_destinations="workq@head"')
     for select in (GPU, "select=1:ngpus=9"):
         for queue in ("away", "workq@elsewhere", "unheard_of@elsewhere"):
-            assert (site(select, "-q", queue), "another server" in site.printed) == ("other", True)
+            assert site(select, "-q", queue) == "other"
+            assert "another server" in site.printed
     assert site(server.submit("1:ngpus=9", "away")) == "other"
-    assert (site(GPU, "-q", "home"), site(GPU, "-q", "workq@head")) == ("free", "free")
+    assert site(GPU, "-q", "home") == "free"
+    assert site(GPU, "-q", "workq@head") == "free"
 
 
 def test_the_schedulers_config_is_read_once(site, admin, monkeypatch):
@@ -346,7 +359,8 @@ def test_offers_has_a_request_for_each_kind_and_the_values_that_differ(site, adm
         (1, 1, ["gpu"], "qsub -q gpu -l select=1:ngpus=1:gpu_model=a100:gpu_mem_min=40gb"),
     ]
     values = {f"{each['resource']}={each['value']}": each["queue"] for each in found["values"]}
-    assert (values["rack=r1"], values["gpu_model=a100"]) == (None, "gpu")
+    assert values["rack=r1"] is None
+    assert values["gpu_model=a100"] == "gpu"
     assert not {"gpu_model=v100", "os=el9"} & set(values)
     for text, queue in values.items():
         assert site(f"select={text}", "-q", queue or "") in ("free", "busy")
@@ -362,10 +376,12 @@ def test_offers_from_saved_text_and_as_markdown(tmp_path):
     page = cli("offers", "--from", tmp_path / "nodes", "--markdown").stdout
     for select in ("gpu_vendor=None", "gpu_vendor=None:mem=1000gb", "h100:gpu_mem_min=80gb"):
         assert f"{select}` |\n" in page
-    assert (r"\<b\>x\|y" in page, "a|b" in page) == (True, False)
+    assert r"\<b\>x\|y" in page
+    assert "a|b" not in page
     assert "\n  qsub -l select=1:ngpus=1:" in cli("offers", "--from", tmp_path / "nodes").stdout
     said = cli("inventory", "--from", tmp_path / "nodes").stdout
-    assert ("h100, 80gb" in said, "InfiniBand 200 Gb/s" in said) == (True, True)
+    assert "h100, 80gb" in said
+    assert "InfiniBand 200 Gb/s" in said
 
 
 def offers(tmp_path, hosts, *options):
@@ -428,7 +444,8 @@ def test_inventory_says_what_differs_between_kinds_that_read_the_same(tmp_path):
 @needs_cases
 def test_kinds_that_look_alike_from_the_field():
     said = cli("inventory", "--from", CASES / "kinds-that-look-alike.txt").stdout
-    assert ("cpu_flag lacks aes" in said, "ngpus is 3, not 4" in said) == (True, True)
+    assert "cpu_flag lacks aes" in said
+    assert "ngpus is 3, not 4" in said
 
 
 @pytest.mark.parametrize(("system", "warns"), [("el9", False), ("el7", True)])

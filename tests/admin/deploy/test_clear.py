@@ -25,7 +25,9 @@ def test_the_same_install_withdraws_them(admin, server, keys, named, name, after
         server.report("node1", ngpus="4")
     before = server.values(name)
     status, printed = admin.run("install", *admin.config(**keys))
-    assert (status, server.values(name), admin.findings()) == (0, after, {})
+    assert status == 0
+    assert server.values(name) == after
+    assert admin.findings() == {}
     assert named in printed
     assert admin.run("install") == admin.run("clear") == (0, "Nothing to change.")
     (undo,) = server.home.glob("server_priv/res_discovery/cleared-*.qmgr")
@@ -38,7 +40,8 @@ def test_so_it_does_a_place_that_a_pattern_no_longer_gives(admin, server):
     server.report("node1", rack="1")
     server.report("node2", rack="2")
     admin.run("install", *admin.config(custom={"rack": {"hostname": "node(1)"}}))
-    assert (server.values("rack"), "rack" in server.forgotten) == ({"node1": "1"}, True)
+    assert server.values("rack") == {"node1": "1"}
+    assert "rack" in server.forgotten
 
 
 @pytest.mark.parametrize("options", [[], ["--dry-run"]])
@@ -47,7 +50,8 @@ def test_it_stops_first_if_that_strands_a_job(admin, server, options):
     job = server.submit("1:gpu_cap=sm_70")
     before = server.state()
     status, printed = admin.run("install", *admin.config(disable="gpu_cap"), *options)
-    assert (status, server.state()) == (1, before)
+    assert status == 1
+    assert server.state() == before
     assert f"withdraws values of gpu_cap, and would strand job {job}" in printed
     assert "give --keep" in printed
     assert "give --force" in printed
@@ -66,9 +70,11 @@ def test_it_stops_before_it_drops_what_it_took_over(admin, server, option, left)
     rules = [{"if": {"gpu_model": "v100"}, "then": "V100"}]
     admin.install("--adopt", custom={"gpu_type": {"type": "string", "rules": rules}})
     status, printed = admin.run("install", *admin.config())
-    assert (status, "drops gpu_type" in printed) == (1, True)
+    assert status == 1
+    assert "drops gpu_type" in printed
     assert admin.run("install", option, *admin.config())[0] == 0
-    assert (server.values("gpu_type"), admin.findings()) == ({"node1": left}, {})
+    assert server.values("gpu_type") == {"node1": left}
+    assert admin.findings() == {}
     assert admin.run("install") == (0, "Nothing to change.")
     admin.run("uninstall", "--restore")
     assert server.values("gpu_type") == {"node1": "V100"}
@@ -85,7 +91,8 @@ def test_an_interrupted_withdrawal_is_finished_by_the_next_install(admin, server
 def test_log_only_withdraws_what_the_hook_had_published(admin, server):
     admin.install()
     status, printed = admin.run("install", *admin.config(log_only=True))
-    assert (status, set(server.values("gpu_cap").values())) == (0, {"None"})
+    assert status == 0
+    assert set(server.values("gpu_cap").values()) == {"None"}
     assert "without log_only" not in printed
     assert admin.run("install") == (0, "Nothing to change.")
 
@@ -101,8 +108,10 @@ def test_a_value_that_was_set_since_or_is_kept_stays(admin, server):
     admin.run("clear")
     assert server.values("os") == {"node1": "by_hand", "node2": "None"}
     assert "restart" not in admin.run("clear", "--unset")[1]
-    assert (server.values("os"), len(server.values("gpu_cap"))) == ({"node1": "by_hand"}, 2)
-    assert ("os" in server.forgotten, "gpu_cap" in server.forgotten) == (True, False)
+    assert server.values("os") == {"node1": "by_hand"}
+    assert len(server.values("gpu_cap")) == 2
+    assert "os" in server.forgotten
+    assert "gpu_cap" not in server.forgotten
     assert admin.run("clear", "nonesuch")[0] == 2
 
 
@@ -114,7 +123,8 @@ def test_after_a_config_that_came_through_qmgr(admin, server):
     # They may be the site's by now, so they are not overwritten unasked.
     assert list(admin.json("install", *admin.config())["conflicts"]) == ["os"]
     admin.run("clear")
-    assert (set(server.values("os").values()), admin.findings()) == ({"None"}, {})
+    assert set(server.values("os").values()) == {"None"}
+    assert admin.findings() == {}
 
 
 def test_what_another_hook_has_taken_over_is_not_stale(admin, server):
@@ -123,7 +133,8 @@ def test_what_another_hook_has_taken_over_is_not_stale(admin, server):
     server.add_hook("cgroups", "execjob_begin", "", '{"cgroup": {"devices": {"enabled": true}}}')
     server.add_hook("mine", "exechost_periodic", "v.resources_available['os'] = x")
     admin.run("install", *admin.config(disable="os"))
-    assert (server.values("ngpus"), server.values("os")["node1"]) == ({"node1": "4"}, "rocky9,el9")
+    assert server.values("ngpus") == {"node1": "4"}
+    assert server.values("os")["node1"] == "rocky9,el9"
 
 
 def test_it_says_which_job_then_has_no_host(admin, server):
@@ -131,7 +142,8 @@ def test_it_says_which_job_then_has_no_host(admin, server):
     admin.run("uninstall")
     job = server.submit("1:gpu_cap=sm_70")
     status, printed = admin.run("clear")
-    assert (status, f"no host will have, or too few: job {job}" in printed) == (1, True)
+    assert status == 1
+    assert f"no host will have, or too few: job {job}" in printed
 
 
 def test_a_host_that_is_taken_back_in_is_not_judged_by_its_withdrawn_count(admin, server):

@@ -38,12 +38,17 @@ def test_it_reports_what_has_really_changed_and_whom_that_strands(admin, server,
     server.add_vnodes("node3", state="down")
     hosts[0]["node1"] = {"container_runtime": "None"}
     status, printed = admin.run("install", "--wait")
-    assert (status, "have run on 2 hosts" in printed, hosts[1][0]) == (1, True, 1)
+    assert status == 1
+    assert "have run on 2 hosts" in printed
+    assert hosts[1][0] == 1
     assert "Values that have changed container_runtime docker -> None on node1" in printed
-    assert (printed.count(f"job {job}."), "not waited for: node3" in printed) == (1, True)
+    assert printed.count(f"job {job}.") == 1
+    assert "not waited for: node3" in printed
     again = admin.json("install", "--wait")
-    assert (again["changed"], again["wait"]["values"]) == (False, [])
-    assert (again["wait"]["confirmed"], again["wait"]["down"]) == (["node1", "node2"], ["node3"])
+    assert again["changed"] is False
+    assert again["wait"]["values"] == []
+    assert again["wait"]["confirmed"] == ["node1", "node2"]
+    assert again["wait"]["down"] == ["node3"]
 
 
 @pytest.mark.parametrize(("options", "limit"), [([], 300), (["20"], 20)])
@@ -54,11 +59,10 @@ def test_it_restarts_the_hook_for_a_silent_host_and_names_one_that_stays_so(
     del hosts[0]["node2"]
     started = hosts[1][0]
     found = admin.json("install", *admin.config(refresh=99), "--wait", *options)
-    assert (found["wait"]["silent"], found["wait"]["restarted"]) == (["node2"], True)
-    assert (hosts[1][0] - started, f"within {limit} s: node2" in found["manual_steps"][0]) == (
-        limit,
-        True,
-    )
+    assert found["wait"]["silent"] == ["node2"]
+    assert found["wait"]["restarted"] is True
+    assert hosts[1][0] - started == limit
+    assert f"within {limit} s: node2" in found["manual_steps"][0]
     assert server.hooks[HOOK].attributes["enabled"] == "true"
     hosts[0]["node2"] = {}
     admin.paste(admin.findings()["hosts behind"]["fix"])
@@ -76,12 +80,11 @@ def test_the_stamp_exists_only_after_a_wait_and_goes_with_the_rest(admin, server
     admin.run("install", "--wait", "--dry-run")
     assert STAMP not in server.resources
     admin.run("install", "--wait")
-    assert (admin.run("install"), STAMP in server.sched_config.read_text()) == (
-        (0, "Nothing to change."),
-        False,
-    )
+    assert admin.run("install") == (0, "Nothing to change.")
+    assert STAMP not in server.sched_config.read_text()
     assert STAMP not in admin.run("inventory", "--csv")[1]
-    assert (admin.run("uninstall", "--restore")[0], server.state()) == (0, before)
+    assert admin.run("uninstall", "--restore")[0] == 0
+    assert server.state() == before
 
 
 def test_a_resource_of_that_name_stays_the_sites(admin, server):

@@ -31,7 +31,8 @@ HOOK = "res_discovery"
 def test_each_fault_is_found_and_mended(admin, server, name, plant):
     server.add_hook("cgroups", "execjob_begin", "", '{"cgroup": {"devices": {"enabled": true}}}')
     admin.install("--job-hooks")
-    assert (admin.findings(), admin.run("doctor")[0]) == ({}, 0)
+    assert admin.findings() == {}
+    assert admin.run("doctor")[0] == 0
     server.qmgr(plant)
     assert admin.run("doctor")[0] == 1
     admin.paste(admin.findings()[name]["fix"])
@@ -44,7 +45,8 @@ def test_a_hook_that_was_deleted_comes_back_with_its_config(admin, server):
     findings = admin.findings()
     assert "stale values" in findings
     admin.paste([findings["hook"]["fix"][0].replace("--dry-run", "")])
-    assert (admin.findings(), json.loads(server.hooks[HOOK].config)) == ({}, {"disable": "spec"})
+    assert admin.findings() == {}
+    assert json.loads(server.hooks[HOOK].config) == {"disable": "spec"}
 
 
 def test_hosts_with_errors_or_no_values_and_a_scheduler_that_ignores(admin, server):
@@ -134,7 +136,8 @@ def test_a_default_that_no_host_satisfies(admin, server, kind, attribute, wrong,
         server.report(vnode, gpu_model="v100_sxm2_16gb")
     server.qmgr(f'create queue gpu {attribute}="{wrong}"')
     check = admin.findings()["defaults"]
-    assert (check["status"], check["detail"][:10]) == ("fail", "queue gpu:")
+    assert check["status"] == "fail"
+    assert check["detail"][:10] == "queue gpu:"
     admin.paste(check["fix"])
     assert server.queues["gpu"] == {attribute: right}
     assert ("defaults" in admin.findings()) == (right == wrong)
@@ -164,7 +167,8 @@ def narrow(admin, server):
 def test_retyping_keeps_every_value(admin, server, narrow):
     assert "type=string_array" in admin.run("retype", "gpu_cap", "--dry-run")[1]
     admin.paste(admin.findings()["types"]["fix"])
-    assert (server.values("gpu_cap"), admin.findings()) == (narrow, {})
+    assert server.values("gpu_cap") == narrow
+    assert admin.findings() == {}
     assert admin.run("retype", "gpu_cap") == (0, "Nothing to change.")
 
 
@@ -182,7 +186,10 @@ def test_retyping_checks_first(admin, server, narrow, plant, cause):
     before = server.state()
     server.log.clear()
     status, printed = admin.run("retype", "gpu_cap")
-    assert (status, cause in printed, server.state(), server.log) == (1, True, before, [])
+    assert status == 1
+    assert cause in printed
+    assert server.state() == before
+    assert server.log == []
 
 
 def test_a_type_whose_values_would_change_their_meaning(admin, server):
@@ -192,7 +199,8 @@ def test_a_type_whose_values_would_change_their_meaning(admin, server):
     assert admin.findings()["types"]["fix"][0] == "res-discovery retype gpu_mem"
     server.report("node1", gpu_mem="16")
     assert '"rename"' in admin.findings()["types"]["fix"][1]
-    assert (admin.run("retype", "gpu_mem")[0], admin.run("retype", "x")[0]) == (1, 2)
+    assert admin.run("retype", "gpu_mem")[0] == 1
+    assert admin.run("retype", "x")[0] == 2
 
 
 @pytest.mark.parametrize(
@@ -329,7 +337,8 @@ def test_it_names_what_nobody_uses_with_a_line_that_keeps_the_rest(admin, server
     used = ["os", "spec", "fabric_switch", "node_faults", "degraded", "gpu_cap", "gpu_model"]
     line = json.loads("{" + check["fix"][0].partition("install it: ")[2] + "}")
     assert line == {"publish": used}
-    assert ("gpu_mem," in check["detail"], "take ssd out" in check["fix"][1]) == (True, True)
+    assert "gpu_mem," in check["detail"]
+    assert "take ssd out" in check["fix"][1]
     admin.install(rename=keys["rename"], **line)
     assert unused(admin)["fix"] == []
 
@@ -365,7 +374,8 @@ def test_a_script_that_was_edited_is_named_as_such_and_install_mends_it(admin, s
     hook = server.hooks["res_discovery"]
     hook.python = edit(hook.python)
     check = admin.findings()["hook version"]
-    assert (check["status"], check["detail"].count("build")) == ("fail", 1)
+    assert check["status"] == "fail"
+    assert check["detail"].count("build") == 1
     assert "its script has been edited" in check["detail"]
     admin.paste(check["fix"])
     assert admin.findings() == {}

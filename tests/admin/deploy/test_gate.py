@@ -27,21 +27,17 @@ def test_it_is_off_until_asked_for_and_says_what_it_holds(admin, server):
     earlier = [server.submit("1:ncpus=1"), server.submit("1:ncpus=1", state="R")]
     assert "still start on 1 degraded host" in admin.findings()["gate"]["detail"]
     found = admin.json("install", "--gate", "--dry-run")["gate"]
-    assert (found["hosts"], found["earlier_jobs"], DEFAULT in server.attributes) == (
-        ["node1"],
-        earlier,
-        False,
-    )
+    assert found["hosts"] == ["node1"]
+    assert found["earlier_jobs"] == earlier
+    assert DEFAULT not in server.attributes
     printed = admin.run("install", "--gate")[1]
     assert "holds 1 host (node1) now." in printed
     assert gated(server) == earlier
     assert admin.run("install")[1] == "Nothing to change."
     admin.install(timeout=20)
-    assert (server.attributes[DEFAULT], logs_holds(server), admin.findings()) == (
-        "False",
-        True,
-        {},
-    )
+    assert server.attributes[DEFAULT] == "False"
+    assert logs_holds(server) is True
+    assert admin.findings() == {}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +49,9 @@ def test_taking_it_away_frees_the_waiting_jobs(admin, server, command):
         server.jobs[server.submit("1:ncpus=1", state=state)]["Priority"] = "-5"
     assert len(gated(server)) == 4
     assert admin.run(*command)[0] == 0, admin.printed
-    assert (gated(server), DEFAULT in server.attributes, logs_holds(server)) == ([], False, False)
+    assert gated(server) == []
+    assert DEFAULT not in server.attributes
+    assert logs_holds(server) is False
     assert {job["Priority"] for job in server.jobs.values()} == {"-5"}
     assert admin.run(*command)[1] == "Nothing to change."
 
@@ -63,9 +61,12 @@ def test_a_job_that_cannot_be_altered_is_named_and_tried_again(admin, server):
     stuck, own = server.submit("1:ncpus=1"), server.submit("1:degraded=False")
     server.unalterable.add(stuck)
     status, printed = admin.run("install", "--no-gate")
-    assert (status, f"degraded hosts: {stuck}." in printed, "free 1" in printed) == (1, True, False)
+    assert status == 1
+    assert f"degraded hosts: {stuck}." in printed
+    assert "free 1" not in printed
     server.unalterable.clear()
-    assert (admin.run("install")[0], gated(server)) == (0, [own])
+    assert admin.run("install")[0] == 0
+    assert gated(server) == [own]
 
 
 @pytest.mark.parametrize(
@@ -97,10 +98,8 @@ def test_uninstall_leaves_no_host_degraded(admin, server):
     admin.install()
     server.report("node1", **BAD)
     admin.run("uninstall")
-    assert (server.values("degraded")["node1"], server.values("node_faults")["node1"]) == (
-        "False",
-        "None",
-    )
+    assert server.values("degraded")["node1"] == "False"
+    assert server.values("node_faults")["node1"] == "None"
     assert admin.json("install")["kept"] == []
 
 
@@ -108,13 +107,12 @@ def test_it_follows_a_rename_and_needs_its_resource(admin, server):
     admin.install("--gate")
     job = server.submit("1:ncpus=1")
     status, printed = admin.run("install", *admin.config(disable="degraded"))
-    assert (status, "or give --no-gate" in printed) == (2, True)
+    assert status == 2
+    assert "or give --no-gate" in printed
     assert admin.run("install", *admin.config(rename={"degraded": "sick"}))[0] == 0
     assert server.jobs[job]["schedselect"] == "1:ncpus=1:sick=False"
-    assert (DEFAULT in server.attributes, b"'sick'" in server.hooks[SERVER].python) == (
-        False,
-        True,
-    )
+    assert DEFAULT not in server.attributes
+    assert b"'sick'" in server.hooks[SERVER].python
 
 
 def test_a_sites_own_resource_of_that_name_is_no_gate(admin, server):
@@ -123,7 +121,8 @@ def test_a_sites_own_resource_of_that_name_is_no_gate(admin, server):
     assert admin.json("install")["kept"] == ["degraded"]
     assert "host_degraded" in admin.run("install", "--gate")[1]
     admin.run("uninstall", "--restore")
-    assert (server.attributes[DEFAULT], server.values("degraded")) == ("False", {"node1": "True"})
+    assert server.attributes[DEFAULT] == "False"
+    assert server.values("degraded") == {"node1": "True"}
 
 
 def test_a_cluster_that_is_all_held_gets_no_advice_to_change_the_default(admin, server):
@@ -147,10 +146,12 @@ def test_the_gate_brings_health_with_it_whatever_is_published(admin, server, mom
     mom.configure(publish=["gpu_cap"])
     admin.install("--gate", publish=["gpu_cap"])
     assert written() == {"gpu_cap", "discovery_errors", "node_faults", "degraded"}
-    assert (admin.findings(), admin.json("install")["changed"]) == ({}, False)
+    assert admin.findings() == {}
+    assert admin.json("install")["changed"] is False
     server.report("node1", degraded="True")
     admin.run("install", "--no-gate")
-    assert (server.values("degraded")["node1"], written() & {"degraded"}) == ("False", set())
+    assert server.values("degraded")["node1"] == "False"
+    assert written() & {"degraded"} == set()
 
 
 @pytest.mark.parametrize("scheduling", ["True", "False"])
@@ -202,9 +203,11 @@ def test_holding_only_gpu_jobs_needs_the_submit_hook_and_tells_it(admin, server)
     admin.install("--gate")
     assert "gpu_degraded" not in server.resources
     status, printed = admin.run("install", "--no-job-hooks", *admin.config(**GPU_JOBS))
-    assert (status, "--job-hooks=submit" in printed) == (2, True)
+    assert status == 2
+    assert "--job-hooks=submit" in printed
     admin.install("--job-hooks=submit", **GPU_JOBS)
-    assert (server.resources["gpu_degraded"]["type"], admin.findings()) == ("boolean", {})
+    assert server.resources["gpu_degraded"]["type"] == "boolean"
+    assert admin.findings() == {}
     assert builder.read_site(server.hooks["res_discovery_submit"].python).has_gate
     assert "gpu_degraded" in builder.read_site(server.hooks[SERVER].python).health_names
 
@@ -215,7 +218,8 @@ def test_taking_it_away_frees_the_gpu_jobs_too(admin, server, command):
     server.submit("1:ngpus=1:gpu_degraded=False+1:ncpus=2")
     server.submit("1:gpu_degraded=False:ngpus=1", ngpus="1", gpu_degraded="False")
     own = server.submit("1:ngpus=1:gpu_degraded=True")
-    assert (admin.run(*command)[0], gated(server)) == (0, [own])
+    assert admin.run(*command)[0] == 0
+    assert gated(server) == [own]
 
 
 def test_without_that_setting_a_hold_of_gpu_jobs_becomes_a_whole_one_at_once(admin, server):
@@ -241,7 +245,8 @@ def test_with_that_setting_waiting_gpu_jobs_get_the_term_before_hosts_change(adm
         for line in found["changes"]
         if "gpu_d" in line or line.endswith("_discovery")
     ]
-    assert (steps, "held host: 3.head" in found["warnings"][-1]) == (["add", "update"], True)
+    assert steps == ["add", "update"]
+    assert "held host: 3.head" in found["warnings"][-1]
 
 
 def test_a_queue_that_gives_gpus_gets_a_default_which_goes_with_the_gate(admin, server):
@@ -249,11 +254,10 @@ def test_a_queue_that_gives_gpus_gets_a_default_which_goes_with_the_gate(admin, 
     server.queues["gpus"] = {"default_chunk.ngpus": "1"}
     admin.paste(admin.findings()["gate"]["fix"])
     server.submit("1", "gpus")
-    assert ("gate" in admin.findings(), "gpu_degraded" in server.jobs["0.head"]["schedselect"]) == (
-        False,
-        True,
-    )
-    assert (admin.run("install", "--no-gate")[0], gated(server)) == (0, [])
+    assert "gate" not in admin.findings()
+    assert "gpu_degraded" in server.jobs["0.head"]["schedselect"]
+    assert admin.run("install", "--no-gate")[0] == 0
+    assert gated(server) == []
     assert server.queues["gpus"] == {"default_chunk.ngpus": "1"}
 
 
@@ -270,7 +274,8 @@ def test_match_knows_that_only_gpu_jobs_wait(admin, server):
     server.qmgr("create resource ngpus type=long,flag=nh")
     server.report("node1", ngpus="1", gpu_degraded="True", node_faults="gpu_driver.nvml_error_18")
     found = admin.json("match", "select=1:ngpus=1:host=node1")
-    assert (found["verdict"], found["chunks"][0]["degraded"]) == ("unavailable", ["node1"])
+    assert found["verdict"] == "unavailable"
+    assert found["chunks"][0]["degraded"] == ["node1"]
     assert admin.json("match", "select=1:host=node1")["verdict"] == "free"
 
 

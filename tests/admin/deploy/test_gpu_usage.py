@@ -16,7 +16,8 @@ def has_the_epilogue(server):
 def test_it_is_off_by_default_and_needs_the_job_hooks(admin, server):
     assert "gpu.usage needs the job hooks" in admin.run("install", *admin.config(gpu=USAGE))[1]
     admin.install("--job-hooks")
-    assert (recorded(), server.resources.keys() & USAGE_RESOURCES.keys()) == ([], set())
+    assert recorded() == []
+    assert server.resources.keys() & USAGE_RESOURCES.keys() == set()
     admin.install(gpu=USAGE)
     assert recorded() == list(USAGE_RESOURCES)
     assert server.resources["gpupowerusage"] == {"type": "float", "flag": "r"}

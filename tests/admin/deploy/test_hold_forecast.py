@@ -23,13 +23,13 @@ def preview(admin, server):
 def test_a_typo_stops_it_until_it_is_forced(admin, server, preview):
     cause = "gpu_count is 4, and 40 is expected"
     assert preview(**TYPO)["would_hold"] == [{"hosts": HOSTS, "cause": cause}]
-    assert (
-        preview.status,
-        f"4 more hosts would be held by the gate node[1-4] {cause}" in preview.text,
-    ) == (1, True)
+    assert preview.status == 1
+    assert f"4 more hosts would be held by the gate node[1-4] {cause}" in preview.text
     before = server.state()
     status, printed = admin.run("install", *admin.config(**TYPO))
-    assert (status, "give --force" in printed, server.state()) == (1, True, before)
+    assert status == 1
+    assert "give --force" in printed
+    assert server.state() == before
     assert admin.run("install", *admin.config(**TYPO), "--force")[0] == 0
 
 
@@ -64,7 +64,8 @@ def test_a_typo_stops_it_until_it_is_forced(admin, server, preview):
 )
 def test_whom_it_would_hold(preview, options, keys, hosts, status):
     found = preview(*options, **keys)["would_hold"]
-    assert ([host for each in found for host in each["hosts"]], preview.status) == (hosts, status)
+    assert [host for each in found for host in each["hosts"]] == hosts
+    assert preview.status == status
 
 
 def test_a_fault_that_is_made_to_block_and_one_that_is_excused(server, preview):
@@ -72,7 +73,8 @@ def test_a_fault_that_is_made_to_block_and_one_that_is_excused(server, preview):
     for host in HOSTS[1:]:
         server.report(host, node_faults="gpu_ecc.0000_3b_00.0")
     found = preview(health={"block": {"gpu_ecc": True, "gpu_reset": False}})
-    assert (found["would_hold"][0]["hosts"], found["would_free"]) == (HOSTS[1:], ["node1"])
+    assert found["would_hold"][0]["hosts"] == HOSTS[1:]
+    assert found["would_free"] == ["node1"]
 
 
 def test_hosts_that_are_held_already_stop_nothing(admin, server, preview):
@@ -80,7 +82,9 @@ def test_hosts_that_are_held_already_stop_nothing(admin, server, preview):
     for host in HOSTS:
         server.report(host, node_faults="gpu_count.4_of_40", degraded="True")
     found = preview(**TYPO, timeout=20)
-    assert (found["would_hold"], found["would_free"], preview.status) == ([], [], 0)
+    assert found["would_hold"] == []
+    assert found["would_free"] == []
+    assert preview.status == 0
     assert preview(expect={"^node": {"gpu_count": 4}})["would_free"] == HOSTS
 
 
@@ -90,14 +94,16 @@ def test_a_typo_that_was_installed_without_the_gate_stops_the_gate(admin, server
         server.report(host, node_faults="gpu_count.4_of_40", degraded="True")
     before = server.state()
     status, printed = admin.run("install", "--gate")
-    assert (status, server.state()) == (1, before)
+    assert status == 1
+    assert server.state() == before
     assert "node[1-4] gpu_count is 4, and 40 is expected" in printed
     assert admin.run("install", "--gate", "--force")[0] == 0
 
 
 def test_it_says_what_it_cannot_judge(preview):
     found = preview(expect={".": {"infiniband_ports": 2}})
-    assert (found["not_known"], preview.status) == ({"infiniband_ports": HOSTS}, 0)
+    assert found["not_known"] == {"infiniband_ports": HOSTS}
+    assert preview.status == 0
     assert "does not have infiniband_ports for node[1-4]" in preview.text
 
 

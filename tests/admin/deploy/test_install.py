@@ -38,9 +38,11 @@ def test_a_first_install_and_a_second(admin, server):
     assert (
         "create resource gpu_cap type=string_array,flag=h" in admin.run("install", "--dry-run")[1]
     )
-    assert (server.state(), os.listdir(server.home / "server_priv")) == (before, ["hooks"])
+    assert server.state() == before
+    assert os.listdir(server.home / "server_priv") == ["hooks"]
     status, printed = admin.run("install")
-    assert (status, f"Hook: none -> {__version__}" in printed) == (0, True)
+    assert status == 0
+    assert f"Hook: none -> {__version__}" in printed
     assert set(server.resources) == {*CATALOGUE, "discovery_install"} - {"gpu_degraded"}
     assert set(server.hooks) == {HOOK, HOOK + "_submit", HOOK + "_server"}
     assert ", gpu_cap, " in server.sched_config.read_text()
@@ -57,7 +59,8 @@ def test_the_period_changes_only_while_the_hook_is_disabled(admin):
 def test_it_stops_at_the_sites_values_and_shows_who_depends_on_them(admin, in_use):
     before = in_use.state()
     status, printed = admin.run("install")
-    assert (status, in_use.state()) == (1, before)
+    assert status == 1
+    assert in_use.state() == before
     assert "gpu_model V100 -> (what the host finds) on node1" in printed
     found = {tuple(each.values()) for each in admin.json("install")["dependents"]}
     assert found == {
@@ -88,13 +91,17 @@ def test_adopt_shows_the_changes_first_and_leaves_commands_that_mend(admin, in_u
 def test_no_guess_is_given_where_the_new_value_may_be_a_longer_name(admin, in_use):
     in_use.resources["gpu_model"]["type"] = "string"
     (task,) = admin.json("install", "--adopt")["manual_steps"]
-    assert ("queue gpu" in task, "qmgr -c" in task) == (True, False)
+    assert "queue gpu" in task
+    assert "qmgr -c" not in task
 
 
 def test_rename_keeps_the_sites_values_and_strands_nothing(admin, in_use):
     found = admin.json("install", *admin.config(rename={"gpu_model": "gpu_name"}))
-    assert (found["changed"], found["dependents"], found["manual_steps"]) == (True, [], [])
-    assert ("gpu_name" in in_use.resources, in_use.values("gpu_model")) == (True, {"node1": "V100"})
+    assert found["changed"] is True
+    assert found["dependents"] == []
+    assert found["manual_steps"] == []
+    assert "gpu_name" in in_use.resources
+    assert in_use.values("gpu_model") == {"node1": "V100"}
 
 
 def test_a_new_config_shows_its_diff_and_the_values_that_it_gives(admin, server):
@@ -118,12 +125,14 @@ def test_a_downgrade_is_called_one(admin, server):
     hook = server.hooks[HOOK]
     hook.python = hook.python.replace(__version__.encode(), b"99.0.0", 1)
     printed = admin.run("install")[1]
-    assert ("Hook: 99.0.0" in printed, "this is a downgrade" in printed) == (True, True)
+    assert "Hook: 99.0.0" in printed
+    assert "this is a downgrade" in printed
 
 
 def test_log_only_tells_the_administrator_and_the_hosts_what_would_be_overwritten(admin, in_use):
     status, printed = admin.run("install", *admin.config(log_only=True))
-    assert (status, "would change without log_only gpu_model V100 ->" in printed) == (0, True)
+    assert status == 0
+    assert "would change without log_only gpu_model V100 ->" in printed
     assert builder.read_site(in_use.hooks[HOOK].python).values_of("node1") == {"gpu_model": "V100"}
     assert admin.findings()["log_only"]["detail"].endswith("would overwrite gpu_model on node1")
     assert not admin.json("install")["changed"]
@@ -146,7 +155,9 @@ def test_an_indirect_value_stops_it_with_any_option(admin, server, options, keys
     server.report("node2", GPU_mem="@node1")
     before = server.state()
     status, printed = admin.run("install", *admin.config(**keys), *options)
-    assert (status, "GPU_mem on node2" in printed, server.state()) == (1, True, before)
+    assert status == 1
+    assert "GPU_mem on node2" in printed
+    assert server.state() == before
 
 
 @pytest.mark.parametrize(
@@ -198,11 +209,13 @@ def test_an_upgrade_that_adds_a_name_needs_no_option(
         server.report("node1", novelty=value)
     request.getfixturevalue("novelty")
     status, printed = admin.run("install", "--adopt")
-    assert (status, "uses the name novelty already" in printed) == (0, kept)
+    assert status == 0
+    assert ("uses the name novelty already" in printed) == kept
     assert builder.read_site(server.hooks[HOOK].python).kept == ["novelty"] * kept
     assert ("novelty" in server.sched_config.read_text()) != kept
     server.report("node2", novelty="later")
-    assert (admin.json("install")["changed"], admin.findings()) == (False, {})
+    assert admin.json("install")["changed"] is False
+    assert admin.findings() == {}
 
 
 def test_a_kept_name_can_be_handed_over(admin, server, novelty):
@@ -212,7 +225,8 @@ def test_a_kept_name_can_be_handed_over(admin, server, novelty):
     config = admin.config(rename={"novelty": "novelty"})
     assert list(admin.json("install", *config)["conflicts"]) == ["novelty"]
     assert admin.run("install", "--adopt", *config)[0] == 0
-    assert (admin.json("install")["changed"], admin.findings()) == (False, {})
+    assert admin.json("install")["changed"] is False
+    assert admin.findings() == {}
 
 
 def installation(server):
@@ -267,14 +281,18 @@ def test_the_choice_of_job_hooks_is_remembered(admin, server):
         return len(server.hooks), "gpu_mps" in server.resources
 
     admin.install()
-    assert (state(), admin.json("install")["changed"], admin.findings()) == ((3, False), False, {})
+    assert state() == (3, False)
+    assert admin.json("install")["changed"] is False
+    assert admin.findings() == {}
     admin.run("install", "--job-hooks")
-    assert (state(), admin.json("install")["changed"]) == ((5, True), False)
+    assert state() == (5, True)
+    assert admin.json("install")["changed"] is False
     admin.run("install", "--job-hooks=submit")
     assert state() == (3, False)
     admin.run("install", "--no-job-hooks")
     admin.install(timeout=9)
-    assert (state(), admin.findings()) == ((2, False), {})
+    assert state() == (2, False)
+    assert admin.findings() == {}
     admin.run("install", "--job-hooks=submit")
     assert state() == (3, False)
 
@@ -294,7 +312,8 @@ def test_two_commands_never_change_pbs_at_once(admin, server, command):
     with open(server.home / "server_priv/res_discovery.lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         status, printed = admin.run(*command)
-        assert (status, f"install` (process {os.getpid()}) is changing" in printed) == (2, True)
+        assert status == 2
+        assert f"install` (process {os.getpid()}) is changing" in printed
         assert admin.run(*command, "--dry-run")[0] == 0
 
 
@@ -318,7 +337,9 @@ def test_a_pattern_that_takes_for_ever_is_refused_and_can_be_replaced(admin, ser
     server.add_vnodes("a" * 60)
     slow = admin.config(only_hosts="^(a+)+b", timeout=0.05)
     status, printed = admin.run("install", *slow)
-    assert (status, "took too long" in printed, server.log) == (2, True, [])
+    assert status == 2
+    assert "took too long" in printed
+    assert server.log == []
     admin.install()
     server.hooks["res_discovery"].config = b'{"only_hosts": "^(a+)+b", "timeout": 0.05}'
     assert "took too long" in admin.findings()["config"]["detail"]
@@ -335,7 +356,8 @@ def test_what_is_probably_not_meant_is_pointed_out(admin):
 def test_install_says_what_gpu_assign_cannot_do_on_openpbs_20(admin, server, version):
     server.attributes["pbs_version"] = version
     status, printed = admin.run("install", "--job-hooks", *admin.config(gpu={"assign": True}))
-    assert (status, "OpenPBS 20 does not tell" in printed) == (0, version == "20.0.1")
+    assert status == 0
+    assert ("OpenPBS 20 does not tell" in printed) == (version == "20.0.1")
 
 
 def test_gpu_assign_needs_the_job_hooks_and_says_who_gives_the_gpus(admin, server):
@@ -349,16 +371,16 @@ def test_gpu_assign_needs_the_job_hooks_and_says_who_gives_the_gpus(admin, serve
     server.submit("1:ngpus=1", state="R")
     status, printed = admin.run("install", "--job-hooks", *assign)
     who = "by this hook on node1, and by cgroups on node2"
-    assert (status, who in printed, "1 running job started before" in printed) == (0, True, True)
+    assert status == 0
+    assert who in printed
+    assert "1 running job started before" in printed
     assert "execjob_attach" in server.hooks["res_discovery_gpu_start"].attributes["event"]
     server.report("node1", discovery_errors="fence", gpu_vendor="nvidia")
     server.report("node2", discovery_errors="None", gpu_vendor="amd")
     assert who in " ".join(admin.run("doctor")[1].split())
     findings = admin.findings()
-    assert (set(findings), "only advice" in findings["fence"]["detail"]) == (
-        {"fence", "AMD GPUs"},
-        True,
-    )
+    assert set(findings) == {"fence", "AMD GPUs"}
+    assert "only advice" in findings["fence"]["detail"]
 
 
 def test_no_job_can_start_between_the_steps_of_an_install(admin, server):
@@ -382,7 +404,8 @@ def test_the_last_change_to_a_hosts_hook_comes_after_a_pause(admin, server, monk
     lines = [(n, line) for script in scripts for n, line in enumerate(script)]
     lines = [(n, line) for n, line in lines if "_submit" not in line and "_server" not in line]
     enabling = [n for n, line in lines if "enabled=true" in line]
-    assert (len(enabling) > 1, set(enabling)) == (True, {0})
+    assert len(enabling) > 1
+    assert set(enabling) == {0}
 
 
 @pytest.mark.parametrize(

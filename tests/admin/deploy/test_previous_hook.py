@@ -29,10 +29,12 @@ def test_each_step_of_a_roll_out(admin, server, earlier):
     assert PREVIOUS in admin.run("install", *admin.config(log_only=True))[1]
     previous = server.hooks[PREVIOUS]
     assert hosts_where_it_runs(server) == ["node1", "node2"]
-    assert (previous.config, previous.attributes["freq"]) == (b'{"spec": {}}', "7")
+    assert previous.config == b'{"spec": {}}'
+    assert previous.attributes["freq"] == "7"
     assert admin.run("install") == (0, "Nothing to change.")
     admin.install(only_hosts="node1")
-    assert (hosts_where_it_runs(server), admin.findings()) == (["node2"], {})
+    assert hosts_where_it_runs(server) == ["node2"]
+    assert admin.findings() == {}
     admin.run("install", "--adopt", *admin.config())
     assert PREVIOUS not in server.hooks
     admin.run("install", "--force", *admin.config(log_only=True))

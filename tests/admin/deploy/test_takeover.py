@@ -109,7 +109,8 @@ def test_an_input_that_may_differ_from_the_servers_is_not_known(preview, site, r
     site.report("node3", **reported)
     site.submit("1:gpu_type=A100:host=node3")
     found = preview(**keys)
-    assert ("node3" in changes(found)["A100", None], stranded(found)) == (True, [])
+    assert "node3" in changes(found)["A100", None]
+    assert stranded(found) == []
 
 
 def test_a_value_that_was_set_by_hand_is_no_input(admin, server):
@@ -123,14 +124,16 @@ def test_a_value_that_was_set_by_hand_is_no_input(admin, server):
 
 def test_rules_that_stay_as_they_are_change_nothing(admin, site, preview):
     admin.install("--adopt", custom={"gpu_type": {"type": "string", "rules": RULES}})
-    assert (changes(preview()), preview()["unchanged"]) == ({}, [])
+    assert changes(preview()) == {}
+    assert preview()["unchanged"] == []
     assert site.values("gpu_type") == BY_HAND  # They stand until each host sends its own.
 
 
 def test_it_never_advises_another_card_with_a_like_name(preview, site):
     job = site.submit("1:gpu_type=A100")
     found = preview([{"if": {"gpu_model": "a100"}, "then": "H100"}], gpu={"exclude": ["T400"]})
-    assert (stranded(found), "qalter" in preview.text) == ([job], False)
+    assert stranded(found) == [job]
+    assert "qalter" not in preview.text
 
 
 def test_it_stops_before_a_removed_rule_strands_a_job(admin, site):
@@ -144,5 +147,6 @@ def test_it_stops_before_a_removed_rule_strands_a_job(admin, site):
     status, printed = admin.run("install", *config(RULES[:1]))
     assert f"would strand job {job}" in printed
     assert "give --force" in printed
-    assert (status, site.state()) == (1, before)
+    assert status == 1
+    assert site.state() == before
     assert admin.json("install", "--force", *config(RULES[:1]))["changed"]

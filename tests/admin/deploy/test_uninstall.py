@@ -28,7 +28,8 @@ def test_restore_gives_back_what_was_there(admin, server):
     installed = server.state()
     printed = admin.run("uninstall", "--restore", "--dry-run")[1]
     assert "os rocky9,el9 -> by hand; #1 on node2" in printed
-    assert ("-> another program's" in printed, server.state()) == (True, installed)
+    assert "-> another program's" in printed
+    assert server.state() == installed
     assert admin.run("uninstall", "--restore")[0] == 0
     assert server.state() == before
     assert not admin.json("uninstall", "--restore")["changed"]
@@ -37,7 +38,8 @@ def test_restore_gives_back_what_was_there(admin, server):
 def test_a_plain_uninstall_leaves_values_and_says_so(admin, server):
     admin.install()
     printed = admin.run("uninstall")[1]
-    assert (server.hooks, "res-discovery clear" in printed) == ({}, True)
+    assert server.hooks == {}
+    assert "res-discovery clear" in printed
     assert admin.json("install")["conflicts"] == {}
 
 
@@ -51,8 +53,11 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     server.report("node2", cpu_model="mine")
     status, printed = admin.run("uninstall", "--restore")
     left = {"gpu_cap", "os", "gpu_vendor", "cpu_model", "spec"}
-    assert (status, set(server.resources), heeded(server)) == (1, left, left)
-    assert (server.values("gpu_cap"), server.values("cpu_model")) == ({}, {"node2": "mine"})
+    assert status == 1
+    assert set(server.resources) == left
+    assert heeded(server) == left
+    assert server.values("gpu_cap") == {}
+    assert server.values("cpu_model") == {"node2": "mine"}
     assert server.queues["gpu"] == {"default_chunk.gpu_vendor": "nvidia"}
     for part in (
         f"stranded gpu_cap=sm_70: job {waiting}",
@@ -69,7 +74,8 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     server.jobs.clear()
     server.qmgr("unset queue gpu default_chunk.gpu_vendor", "delete resource cpu_model")
     assert admin.run("uninstall", "--restore")[0] == 0
-    assert (set(server.resources), heeded(server)) == ({"spec"}, {"spec"})
+    assert set(server.resources) == {"spec"}
+    assert heeded(server) == {"spec"}
 
 
 @pytest.mark.parametrize("option", ["--purge", "--restore"])
@@ -120,14 +126,17 @@ def test_the_old_hook_is_not_brought_back_over_an_indirect_value(admin, server):
     server.report("node1", os="@node2")
     before = server.state()
     status, printed = admin.run("uninstall", "--restore")
-    assert (status, "os on node1" in printed, server.state()) == (1, True, before)
+    assert status == 1
+    assert "os on node1" in printed
+    assert server.state() == before
 
 
 def test_without_a_record_it_does_not_guess(admin, server):
     admin.install()
     (server.home / "server_priv/res_discovery/backup.json").unlink()
     assert admin.run("uninstall", "--purge")[0] == 2
-    assert (admin.run("uninstall")[0], server.hooks) == (0, {})
+    assert admin.run("uninstall")[0] == 0
+    assert server.hooks == {}
 
 
 @pytest.fixture

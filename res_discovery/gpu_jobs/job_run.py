@@ -10,7 +10,7 @@ from ..pbs import exec_vnode, host_name, paths
 from ..system import packing, processes
 from ..system.errors import ConfigError, JobError
 from ..system.files import load, save
-from ..system.hints import Any, Callable, Dict, List, Optional, Sequence
+from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 from ..system.text import printable
 from . import cgroups_hook
 from .host_state import Offered
@@ -89,22 +89,37 @@ def _discovery_settings(mom_priv: str, node: str, folder: str) -> Settings:
 
     Under an invalid config the last good one stands, so that jobs stay fenced in.
     """
-    cache = folder + "/settings"
-    cached = load(cache)
-    if not isinstance(cached, tuple):
-        cached = ((b"{}", node, None), b"")
-    (last_good_config, last_name, last_build), packed_values = cached
+    path = folder + "/settings"
+    last_good = _read_cached_settings(path, node)
     name = host_name.last_used(mom_priv, node)
     try:
         config = read_config_file(paths.hook_file(mom_priv, "CF"))
-        if (config, name, BUILD) == (last_good_config, last_name, last_build):
-            return Settings(packing.unpack(packed_values))
+        if (config, name, BUILD) == (last_good.config, last_good.host, last_good.build):
+            return Settings(packing.unpack(last_good.packed_values))
         settings = Config(config).for_host(name)
     except ConfigError:  # The discovery hook reports that.
         # It is parsed again at each event, since another build may have packed the values.
-        return Config(last_good_config).for_host(last_name)
-    save(cache, ((config, name, BUILD), packing.pack(settings.values)))
+        return Config(last_good.config).for_host(last_good.host)
+    save(path, ((config, name, BUILD), packing.pack(settings.values)))
     return settings
+
+
+class _CachedSettings(NamedTuple):
+    config: bytes
+    host: str
+    build: Optional[str] = None
+    packed_values: bytes = b""
+
+
+def _read_cached_settings(path: str, node: str) -> _CachedSettings:
+    stored = load(path)
+    if not isinstance(stored, tuple):
+        return _CachedSettings(b"{}", node)
+    source, packed_values = stored
+    if len(source) == 2:  # Release 1.1.0 stored only the config and its build.
+        return _CachedSettings(source[0], node)
+    config, host, build = source
+    return _CachedSettings(config, host, build, packed_values)
 
 
 class Job:

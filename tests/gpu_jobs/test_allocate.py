@@ -177,6 +177,18 @@ def test_an_invalid_config_lets_no_job_out(host):
     assert host.start().env == {CUDA: uuid(1)}
 
 
+@pytest.mark.parametrize("is_valid", [True, False])
+@pytest.mark.parametrize("rest", [["build"], ["node1", "build"]], ids=["1.1.0", "1.2.0"])
+def test_the_settings_that_release_1_has_cached_hold_up_no_job(host, rest, is_valid):
+    host.configure(only_hosts="^node1$")
+    config = host.home / "mom_priv/hooks/res_discovery.CF"
+    host.folder.mkdir(parents=True)
+    save(f"{host.folder}/settings", ((config.read_bytes(), *rest), {"timeout": 15}))
+    if not is_valid:
+        config.write_text("{,}")
+    assert host.start().env == {CUDA: uuid(0)}
+
+
 @pytest.mark.parametrize(
     ("attributes", "devices", "is_ours"),
     [("", "true", False), ("enabled=false\n", "true", True), ("", '"host in: gpu*"', True)],

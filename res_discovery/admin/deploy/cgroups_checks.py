@@ -12,7 +12,8 @@ from ...pbs.node_sets import compact
 from ...pbs.nodes import Node
 from ..cluster.model import Host
 from ..wording import abridge
-from . import cgroups_hook, gpu_assign, hooks, job_hooks, ownership, suspension
+from . import cgroups_hook, gpu_assign, hooks, ownership, suspension
+from . import our_hooks as job_hooks
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, qmgr, verdict
 
 # The substate of a job that the server has sent to its host.

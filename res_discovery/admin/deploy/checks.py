@@ -16,7 +16,15 @@ from ...pbs import sched_config
 from ...pbs.node_sets import compact, few
 from ...pbs.paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ..wording import abridge, count
-from . import gpu_usage, hooks, installation, job_hooks, ownership, resource_types, server_hook
+from . import (
+    gpu_usage,
+    hooks,
+    installation,
+    ownership,
+    server_hook,
+)
+from . import our_hooks as job_hooks
+from . import resource_definitions as resource_types
 from .hooks import DISCOVERY, Hook
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation, export_config, qmgr, verdict
 

@@ -8,7 +8,8 @@ from ...pbs import server
 from ...pbs.node_sets import compact
 from ..cluster import trouble
 from ..wording import abridge, count
-from . import cyclecloud, gate_cover, job_hooks, ownership
+from . import cyclecloud, gate_cover, ownership
+from . import our_hooks as job_hooks
 from .situation import FAIL, INSTALL, OK, WARN, Check, Situation
 
 

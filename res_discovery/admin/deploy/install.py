@@ -40,18 +40,18 @@ from . import (
     hooks,
     indirect,
     installation,
-    job_hooks,
     leftovers,
     mom_memory,
     node_values,
     ownership,
     previous_hook,
-    resource_types,
     server_files,
     server_hook,
     suspension,
     withdrawal,
 )
+from . import our_hooks as job_hooks
+from . import resource_definitions as resource_types
 from .hold_forecast import HoldForecast
 from .hooks import DISCOVERY, Hook
 from .plan import Plan

@@ -15,7 +15,7 @@ from ...pbs import definitions as definition_rules
 from ...pbs.nodes import Node, Vnode
 from ...system import terminal
 from ...system.errors import ConfigError
-from . import resource_types
+from . import resource_definitions as resource_types
 from .backup import Backup
 from .hooks import Hook
 from .stranding import FOUND

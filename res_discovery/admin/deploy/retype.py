@@ -12,7 +12,7 @@ from ..command import FINDING, Result, add_dry_run
 from . import hooks, node_values, ownership, server_files
 from .backup import Backup
 from .plan import Plan
-from .resource_types import RESTART, WIDENINGS
+from .resource_definitions import RESTART, WIDENINGS
 
 SUMMARY = "give a resource the type that the hook needs, keeping its values"
 EXAMPLES = ["retype gpu_cap", "retype os --dry-run"]

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from res_discovery.admin.deploy import cgroups_hook, forecast, ownership
-from res_discovery.admin.deploy.preview import FOUND
-from res_discovery.admin.deploy.site import Site
+from res_discovery.admin.deploy import ownership
+from res_discovery.admin.deploy.forecast import Forecast
+from res_discovery.admin.deploy.site import FOUND, Site
 from res_discovery.config.file import Config
 from res_discovery.gpu_jobs import gpu_duty
 from res_discovery.model import values
@@ -59,7 +59,7 @@ def test_the_forecast_is_what_the_hook_then_writes(mom, server, keys, retyped):
     mom.configure(**keys)
 
     site, written = Site(), mom.run().written
-    expected = forecast.changes(site.nodes, None, config, site.definitions)
+    expected = Forecast(site, config).changes()
     for vnode in mom.memory:
         # This host has no fabric, and an unknown place is not written.
         foreseen = {
@@ -71,7 +71,7 @@ def test_the_forecast_is_what_the_hook_then_writes(mom, server, keys, retyped):
         for name, text in foreseen.items():
             assert text == FOUND or is_same(types[name], str(written[vnode][name]), text)
         server.report(vnode, **dict.fromkeys(types, "by_hand"))
-    claimed = ownership.written_values(Site().nodes, config)
+    claimed = Site().footprint(config).present_values()
     assert {v: claimed[v].keys() for v in claimed} == {
         v: expected.get(v, {}).keys() for v in claimed
     }
@@ -177,9 +177,10 @@ def test_server_and_host_agree_on_who_gives_the_gpus(server, tmp_path, with_gpus
         server.add_hook(name, "execjob_begin", "pass", config, order=str(order))
         files = {f"{name}.HK": "event=execjob_begin\n", f"{name}.CF": config}
         write_tree(tmp_path / "hooks", files)
-    assert cgroups_hook.names(Site().hooks, Site().nodes) == (with_gpus or "")
+    site = Site()
+    assert ownership.gpu_givers(site, None).cgroups_hooks == (with_gpus or "")
     assigning = Config(b'{"gpu": {"assign": true}}')
-    on_server = ownership.settings_on(assigning, Site().nodes[0])
+    on_server = site.footprint(assigning).on(site.hosts[0]).settings
     for _ in ("worked out", "remembered"):
         on_host = gpu_duty.settled(assigning.shared, str(tmp_path), "node1", str(tmp_path))
         assert on_host.gpu.assign == on_server.gpu.assign == (with_gpus is None)

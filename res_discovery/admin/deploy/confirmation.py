@@ -6,16 +6,14 @@ The proof is the host's `discovery_stamp`, which it sends together with its valu
 import time
 from typing import Any, Dict, List, NamedTuple
 
-from ...bundle import builder
 from ...config.file import Config
 from ...model.resources import STAMP
-from ...model.values import NEUTRAL, STRING
-from ...pbs import nodes, server
+from ...pbs import server, workload
 from ...pbs.node_sets import few
-from ...pbs.nodes import Node, Vnode
+from ...pbs.nodes import Vnode, fold
 from ...system.progress import Progress
 from ..wording import count
-from . import hooks, node_values
+from .diff import ChangeHook
 from .hooks import DISCOVERY, Hook
 from .node_values import Changes
 from .plan import Plan
@@ -25,7 +23,7 @@ from .site import Site
 _SPARE_SECONDS = 15
 
 
-class Roll(NamedTuple):
+class RollCall(NamedTuple):
     """The hosts that the config covers, by whether they have run the hook as it is now."""
 
     confirmed: List[str]
@@ -33,94 +31,87 @@ class Roll(NamedTuple):
     down: List[str]
 
 
-def _stamp_of(hook: Hook) -> str:
-    built = builder.read_stamp(hook.script)
-    return builder.read_site(hook.script).stamp(built.build if built else "", hook.config)
-
-
-def plan_removal_of_old_proofs(plan: Plan, site: Site, new: Hook) -> None:
-    """A host that a config has left out still has its stamp, and that config may come back."""
-    stamp = _stamp_of(new)
-    if site.hook and _stamp_of(site.hook) == stamp:
-        return
-    changes: Changes = {}
-    for vnode in site.vnodes:
-        if vnode.available.get(STAMP.name) == stamp:
-            changes[vnode.name] = {STAMP.name: NEUTRAL[STRING]}
-    summary = "forget which hosts have run this config before"
-    node_values.plan_changes(plan, site.vnodes, changes, summary)
-
-
-def roll(cluster: List[Node], hook: Hook, config: Config) -> Roll:
-    stamp = _stamp_of(hook)
-    found = Roll([], [], [])
-    for node in (node for node in cluster if config.for_host(node.natural().name).selected):
-        if node.natural().available.get(STAMP.name) == stamp:
-            found.confirmed.append(node.name)
+def roll_call(vnodes: List[Vnode], hook: Hook, config: Config) -> RollCall:
+    stamp = hook.proof_of_a_run()
+    roll = RollCall([], [], [])
+    for node in fold(vnodes):
+        natural = node.natural()
+        if not config.for_host(natural.name).selected:
+            continue
+        if natural.available.get(STAMP.name) == stamp:
+            roll.confirmed.append(node.name)
+        elif natural.is_down():
+            roll.down.append(node.name)
         else:
-            (found.down if node.natural().is_down() else found.silent).append(node.name)
-    return found
+            roll.silent.append(node.name)
+    return roll
 
 
 class Wait:
-    def __init__(self, old: Hook, new: Hook, config: Config, seconds: int) -> None:
+    def __init__(self, site: Site, hook: Hook, config: Config, seconds: int) -> None:
         """With 0 seconds, it allows for one run before a restart of the hook, and one after."""
-        self.hook, self.config = new, config
+        self._site = site
+        self._hook = hook
+        self._config = config
         # A MoM lets the period that it has begun run out.
-        period = max(old.number("freq"), new.number("freq"))
-        self.one_run = period + config.shared.timeout + _SPARE_SECONDS
-        self.limit = seconds or 2 * self.one_run
-        self.has_restarted = False
-        self.vnodes: List[Vnode] = []
-        self.roll = Roll([], [], [])
+        period = max((site.hook or hook).number("freq"), hook.number("freq"))
+        self._one_run = period + config.shared.timeout + _SPARE_SECONDS
+        self._limit = seconds or 2 * self._one_run
+        self._has_restarted = False
+        self._vnodes: List[Vnode] = []
+        self._roll = RollCall([], [], [])
 
-    def run(self) -> None:
+    def run(self) -> Preview:
+        """Wait, and return what has changed since the site was read."""
         start = time.monotonic()
-        with Progress(f"waiting up to {self.limit:.0f} s for the hosts to run the hook"):
-            self._until(start + min(self.one_run, self.limit / 2))
-        if self.roll.silent:
+        with Progress(f"waiting up to {self._limit:.0f} s for the hosts to run the hook"):
+            self._poll_until(start + min(self._one_run, self._limit / 2))
+        if self._roll.silent:
             # It is sent again in full, since any of its files may be what a host has missed.
-            again, self.has_restarted = Plan(), True
-            hooks.plan_hook(again, DISCOVERY, self.hook._replace(script=b"", config=b""), self.hook)
-            again.apply()
-            with Progress(f"restarted the hook, and waiting for {few(self.roll.silent)}"):
-                self._until(start + self.limit)
+            without_files = self._hook._replace(script=b"", config=b"")
+            Plan([ChangeHook(DISCOVERY, without_files, self._hook)]).apply()
+            self._has_restarted = True
+            with Progress(f"restarted the hook, and waiting for {few(self._roll.silent)}"):
+                self._poll_until(start + self._limit)
+        return self._outcome()
 
-    def _until(self, deadline: float) -> None:
+    def _poll_until(self, deadline: float) -> None:
         while True:
             asked = time.monotonic()
-            self.vnodes = server.read_vnodes()
-            self.roll = roll(nodes.fold(self.vnodes), self.hook, self.config)
+            self._vnodes = server.read_vnodes()
+            self._roll = roll_call(self._vnodes, self._hook, self._config)
             now = time.monotonic()
-            if not self.roll.silent or now >= deadline:
+            if not self._roll.silent or now >= deadline:
                 return
-            time.sleep(min(max(1, 4 * (now - asked)), deadline - now))  # It spares a large server.
+            pause = max(1, 4 * (now - asked))  # It spares a large server.
+            time.sleep(min(pause, deadline - now))
 
-    def outcome(self, before: List[Vnode], definitions: server.Listing) -> Preview:
-        """Compares the values that the hook can set, as they were and as they are."""
-        resources, old = self.config.shared.names.by_name, {each.name: each for each in before}
-        changes: Changes = {
-            vnode.name: {k: vnode.available.get(k) for k in resources}
-            for vnode in self.vnodes
-            if vnode.name in old
-        }
-        found = Preview(None, None)
-        found.assess(before, changes, (), resources, definitions)
-        found.title, found.unchanged = "Values that have changed", []
-        found.dependents = list(found.stranded)
-        return found
+    def _outcome(self) -> Preview:
+        resources = self._config.shared.names.by_name
+        known_before = {vnode.name for vnode in self._site.vnodes}
+        changes: Changes = {}
+        for vnode in self._vnodes:
+            if vnode.name in known_before:
+                changes[vnode.name] = {name: vnode.available.get(name) for name in resources}
+        # Jobs have come and gone meanwhile, so they are read again.
+        outcome = Preview(self._site, changes, resources, read_demands=workload.demands)
+        outcome.title = "Values that have changed"
+        outcome.keep_only_what_is_lost()
+        return outcome
 
-    def report(self, plan: Plan) -> Dict[str, Any]:
-        confirmed, silent, down = self.roll
+    def add_remarks(self, plan: Plan) -> None:
+        confirmed, silent, down = self._roll
         plan.notes.append(f"this hook and config have run on {count(len(confirmed), 'host')}")
-        if self.has_restarted:
+        if self._has_restarted:
             plan.notes.append("the hook was restarted, because some hosts were silent")
         if down:
             plan.notes.append(f"down, and so not waited for: {few(down)}")
         if silent:
             plan.manual.append(
-                f"These hosts are up, but have not run the hook within {self.limit:.0f} s: "
+                f"These hosts are up, but have not run the hook within {self._limit:.0f} s: "
                 f"{few(silent)}. Look for res_discovery in their MoMs' logs, or restart those "
                 "MoMs (pbs_mom -p keeps running jobs). Then run this command again."
             )
-        return {**self.roll._asdict(), "restarted": self.has_restarted}
+
+    def to_json(self) -> Dict[str, Any]:
+        return {**self._roll._asdict(), "restarted": self._has_restarted}

@@ -1,194 +1,166 @@
-"""Which of the nodes' present values are the hook's, and which it would overwrite."""
+"""Whose the nodes' values are, and what the hook would overwrite under a new config."""
 
-import contextlib
 from collections import defaultdict
-from typing import Dict, Iterator, List, Optional, Sequence, Set, Tuple
+from typing import Dict, List, NamedTuple, Optional
 
-from ...bundle import builder
 from ...config.file import Config
-from ...config.schema import Settings
-from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...model.resources import NGPUS, Resource
-from ...model.values import NEUTRAL, NUMBERS, Value, clean_written, is_indirect
-from ...pbs import definitions
-from ...pbs import definitions as definition_rules
-from ...pbs.nodes import Node, Vnode
-from ...system import terminal
-from ...system.errors import ConfigError
-from . import resource_definitions as resource_types
-from .backup import Backup
-from .hooks import Hook
-from .stranding import FOUND
+from ...discovery.catalogue import CATALOGUE
+from ...model.values import NEUTRAL, NUMBERS, STRING, is_indirect
+from ...pbs.definitions import is_compatible
+from ...pbs.node_sets import few
+from .backup import Values
+from .resource_definitions import flag_problem
+from .site import Site, names_by_vnode, names_unknown_to
 
-# For each vnode, some of its values.
-Values = Dict[str, Dict[str, str]]
+# For each resource, some vnodes.
+VnodesByName = Dict[str, List[str]]
+# For each resource and value, the vnodes that have it.
+Conflicts = Dict[str, Dict[str, List[str]]]
 
-
-def written_by(config: Config, node: Node) -> Set[str]:
-    return set(resources_of(config, node))
-
-
-def by_vnode(node: Node, resources: Dict[str, Resource]) -> Iterator[Tuple[Vnode, Set[str]]]:
-    """Gives each vnode with the lower-case names that the hook writes on it."""
-    kinds = {name.lower(): each.kind for name, each in resources.items()}
-    shares = definitions.place(kinds, kinds, node.natural().name, [v.name for v in node.vnodes])
-    return ((vnode, set(shares[vnode.name])) for vnode in node.vnodes)
-
-
-def settings_on(config: Config, node: Node) -> Settings:
-    settings = config.for_host(node.natural().name)
-    return settings.without_assigning() if node.cgroups_gives_gpus else settings
-
-
-def resources_of(config: Optional[Config], node: Node) -> Dict[str, Resource]:
-    """Gives what the hook writes on that host. It skips what the site's definition cannot hold."""
-    settings = settings_on(config, node) if config else None
-    if not (settings and settings.is_active()):
-        return {}
-    texts = expected_texts(settings, node.types)
-    return {name: each for name, each in settings.published().items() if name in texts}
-
-
-def expected_texts(settings: Settings, types: Dict[str, str]) -> Dict[str, str]:
-    """Gives each text that the hook writes, or FOUND where only the host knows it."""
-    fixed, unplaced, texts = fixed_values(settings), settings.unplaced(), {}
-    for name, resource in settings.published().items():
-        defined = types.get(name.lower(), resource.kind)  # `install` defines what is missing.
-        if resource.id in fixed:
-            value, is_single = (
-                clean_written(resource.kind, fixed[resource.id]),
-                resource.id in settings.single_value,
-            )
-            texts[name] = definitions.text_of(resource, value, defined, is_single)
-        elif definition_rules.is_compatible(resource.kind, defined) and resource.id not in unplaced:
-            texts[name] = FOUND
-    return {name: text for name, text in texts.items() if text is not None}
-
-
-def fixed_values(settings: Settings) -> Dict[str, Value]:
-    """Gives the values that the config itself sets."""
-    fixed = dict(settings.overrides)
-    if settings.spec is not None:
-        fixed.setdefault("spec", settings.spec)
-    for name, (source, derive) in DERIVED.items():
-        if source in fixed and not (name == NGPUS and settings.gpu.assign):
-            fixed.setdefault(name, derive(fixed[source]))
-    return fixed
-
-
-def config_in_force(
-    live: Optional[Hook], last_installed: bytes, nodes: Sequence[Node] = ()
-) -> Optional[Config]:
-    """An invalid config publishes nothing, so the nodes' values then come from the one before."""
-    if live and live.is_ours():
-        for data in (live.config or b"{}", last_installed):
-            with contextlib.suppress(ConfigError):
-                return tried_on(nodes, config_under(live, data))
-    return None
-
-
-def config_under(live: Optional[Hook], data: bytes) -> Config:
-    """Reads a config as that hook would, with what `install` has written into its script."""
-    return Config(
-        data, unpublished_by(live), bool(live and builder.read_site(live.script).has_gate)
-    )
-
-
-def tried_on(nodes: Sequence[Node], config: Config) -> Config:
-    """Raises ConfigError if its patterns take too long on one of them."""
-    for node in nodes:
-        config.for_host(node.natural().name)
-    return config
-
-
-def unpublished_by(live: Optional[Hook]) -> List[str]:
-    """The new names that this hook is too old to know, or has left to the site."""
-    stamp = builder.read_stamp(live.script) if live else None
-    known = stamp.resources if stamp else []
-    return [name for name, each in CATALOGUE.items() if each.is_new and name not in known]
-
-
-def written_values(nodes: List[Node], config: Optional[Config]) -> Values:
-    """The present values of what the hook writes under that config."""
-    if config is None:
-        return {}
-    return {
-        vnode.name: {k: text for k, text in vnode.available.items() if k.lower() in names}
-        for node in nodes
-        for vnode, names in by_vnode(node, resources_of(config, node))
-    }
-
-
-def summed_values(nodes: List[Node], config: Config, before: Optional[Config]) -> Values:
-    """Numbers on a host's other vnodes, which PBS would add to those that the hook now starts on.
-
-    `ngpus` is left out, since it is meant to be spread over vnodes.
-    """
-    found: Values = {}
-    for node in (node for node in nodes if len(node.vnodes) > 1):
-        new = resources_of(config, node).items() - resources_of(before, node).items()
-        numbers = {name for name, each in new if each.kind in NUMBERS and "n" not in each.flag}
-        for vnode in node.vnodes[1:]:
-            texts = {name: vnode.available[name] for name in numbers & vnode.available.keys()}
-            found[vnode.name] = {k: text for k, text in texts.items() if not is_indirect(text)}
-    return found
-
-
-def names_in_use(
-    nodes: List[Node], names: List[str], own: Values, definitions: Dict[str, Dict[str, str]]
-) -> List[str]:
-    """Those for which the site has values of its own, or a definition that the hook cannot use."""
-    defined = {name: definitions[name] for name in names if name in definitions}
-    used = {
-        name
-        for name, found in defined.items()
-        if not definition_rules.is_compatible(CATALOGUE[name].kind, found.get("type", ""))
-        or resource_types.flag_problem(CATALOGUE[name], found)
-    }
-    for vnode in (vnode for node in nodes if defined for vnode in node.vnodes):
-        ours = own.get(vnode.name, {})
-        used.update(k.lower() for k, text in vnode.available.items() if ours.get(k) != text)
-    return [name for name in names if name in used]
-
-
-def without(values: Values, others: Values) -> Values:
-    """Leaves out what `others` has with the same text."""
-    rest = {
-        vnode: {k: text for k, text in texts.items() if others.get(vnode, {}).get(k) != text}
-        for vnode, texts in values.items()
-    }
-    return {vnode: texts for vnode, texts in rest.items() if texts}
+REMEDY_FOR_INDIRECT = (
+    'list the resource under "disable" or "rename", give it a null override on those hosts, '
+    "or replace the value with a plain one (also in any vnode definition file)"
+)
 
 
 def merged(values: Values, newer: Values) -> Values:
-    return {v: {**values.get(v, {}), **newer.get(v, {})} for v in {**values, **newer}}
+    both = {vnode: dict(texts) for vnode, texts in values.items()}
+    for vnode, texts in newer.items():
+        both.setdefault(vnode, {}).update(texts)
+    return both
 
 
-def own_values(nodes: List[Node], live: Optional[Hook], backup: Backup) -> Values:
-    """What the live hook writes, and what it has left behind on resources that it gave up."""
-    written = written_values(nodes, config_in_force(live, backup.config, nodes))
-    # The hook never writes an indirect value.
-    direct = {
-        vnode: {name: text for name, text in texts.items() if not is_indirect(text)}
-        for vnode, texts in written.items()
-    }
-    return merged(backup.left_behind, direct)
+def without(values: Values, others: Values) -> Values:
+    """Leave out what `others` has with the same text."""
+    rest = {}
+    for vnode, texts in values.items():
+        theirs = others.get(vnode, {})
+        left = {name: text for name, text in texts.items() if theirs.get(name) != text}
+        if left:
+            rest[vnode] = left
+    return rest
 
 
-def conflicts(values: Values) -> Dict[str, Dict[str, List[str]]]:
-    """For each resource and value, its vnodes. The text `None` is no loss, and is left out."""
-    found: Dict[str, Dict[str, List[str]]] = defaultdict(dict)
+def own_values(site: Site) -> Values:
+    """Return what the live hook writes, and what it has left on resources that it gave up."""
+    written = {}
+    for vnode, texts in site.footprint(site.in_force).present_values().items():
+        # The hook never writes an indirect value.
+        written[vnode] = {name: text for name, text in texts.items() if not is_indirect(text)}
+    return merged(site.backup.left_behind, written)
+
+
+def names_to_keep(site: Site, config: Config) -> List[str]:
+    """Return the new names of the catalogue that stay the site's.
+
+    It has values of its own for those, or a definition that the hook cannot use.
+    """
+    names = [name for name in names_unknown_to(site.hook) if name not in config.shared.rename]
+    defined = [name for name in names if name in site.definitions]
+    if not defined:
+        return []
+    in_use = set()
+    for name in defined:
+        resource = CATALOGUE[name]
+        fits = is_compatible(resource.kind, site.types[name])
+        if not fits or flag_problem(resource, site.definitions[name]):
+            in_use.add(name)
+    present = {vnode.name: vnode.available for vnode in site.vnodes}
+    for texts in without(present, own_values(site)).values():
+        in_use.update(name.lower() for name in texts)
+    return [name for name in names if name in in_use]
+
+
+def summed_values(site: Site, config: Config) -> Values:
+    """Return the numbers on hosts' other vnodes that PBS would add to those the hook starts on.
+
+    A consumable such as `ngpus` is left out, since it is meant to be spread over vnodes.
+    """
+    summed = {}
+    for host in site.hosts:
+        before = site.footprint(site.in_force).on(host).written
+        numbers = []
+        for name, resource in site.footprint(config).on(host).written.items():
+            is_new_here = before.get(name) != resource
+            if is_new_here and resource.kind in NUMBERS and "n" not in resource.flag:
+                numbers.append(name)
+        for vnode in host.vnodes[1:]:
+            texts = {name: vnode.available[name] for name in numbers if name in vnode.available}
+            summed[vnode.name] = {
+                name: text for name, text in texts.items() if not is_indirect(text)
+            }
+    return summed
+
+
+def values_taken_over(site: Site, config: Config) -> Values:
+    """Return the site's values that the hook would overwrite or unset under that config."""
+    reached = merged(site.footprint(config).present_values(), summed_values(site, config))
+    return without(reached, own_values(site))
+
+
+def as_conflicts(values: Values) -> Conflicts:
+    """Sort values by resource. The text `None` is no loss, and is left out."""
+    conflicts: Conflicts = defaultdict(dict)
     for vnode, texts in values.items():
         for name, text in texts.items():
-            if text != NEUTRAL["string"]:
-                found[name].setdefault(text, []).append(vnode)
-    return dict(sorted(found.items()))
+            if text != NEUTRAL[STRING]:
+                conflicts[name].setdefault(text, []).append(vnode)
+    return dict(sorted(conflicts.items()))
 
 
-def describe(found: Dict[str, Dict[str, List[str]]]) -> List[str]:
-    advice = (
-        'To keep one, list it under "disable" in the config, or under "rename" to have the '
-        "hook's beside it. To take them over, give --adopt."
-    )
-    names = ", ".join(found)
-    return terminal.wrap(f"Nodes have values already for {names}. {advice}")
+# An indirect value is one such as `gpu_mem=@node1`. When a hook overwrites one, pbs_server crashes,
+# and can crash again at each restart.
+
+
+def indirect_values(site: Site, config: Config) -> VnodesByName:
+    """Return those that the hook writes under this config, or would once the roll-out is done."""
+    vnodes_by_name = defaultdict(list)
+    for host in site.hosts:
+        texts = [text for vnode in host.vnodes for text in vnode.available.values()]
+        if not any(map(is_indirect, texts)) or config.excludes(host.natural.name):
+            continue
+        for vnode, names in names_by_vnode(host, config.for_host(host.natural.name).published()):
+            for name, text in vnode.available.items():
+                if is_indirect(text) and name in names:
+                    vnodes_by_name[name].append(vnode.name)
+    return dict(vnodes_by_name)
+
+
+def list_indirect(indirect: VnodesByName) -> str:
+    return "; ".join(f"{name} on {few(vnodes)}" for name, vnodes in indirect.items())
+
+
+def warn_of_indirect(indirect: VnodesByName) -> str:
+    places = list_indirect(indirect)
+    return f"pbs_server crashes when a hook overwrites an indirect value (@vnode): {places}"
+
+
+# Which hook gives jobs their GPUs.
+
+
+class GpuGivers(NamedTuple):
+    by_this_hook: List[str]  # Hosts.
+    by_cgroups: List[str]
+    cgroups_hooks: str  # The names of those that give some host's GPUs, in words.
+
+    def __str__(self) -> str:
+        parts = []
+        if self.by_this_hook:
+            parts.append(f"by this hook on {few(self.by_this_hook)}")
+        if self.by_cgroups:
+            parts.append(f"by {self.cgroups_hooks} on {few(self.by_cgroups)}")
+        return "jobs get their GPUs " + (", and ".join(parts) or "from no hook")
+
+
+def gpu_givers(site: Site, config: Optional[Config]) -> GpuGivers:
+    by_this_hook = []
+    for host in site.hosts:
+        settings = site.footprint(config).on(host).settings
+        if settings.gpu.assign and settings.is_active():
+            by_this_hook.append(host.name)
+    by_cgroups = [host.name for host in site.hosts if site.cgroups_gives_gpus(host)]
+    names = []
+    for cgroups in site.cgroups_hooks:
+        if any(cgroups.on(host).finds_gpus() for host in site.hosts):
+            names.append(cgroups.name)
+    return GpuGivers(by_this_hook, by_cgroups, " or ".join(names))

@@ -1,28 +1,36 @@
-"""What a command is about to change, and who depends on that."""
+"""What a command is about to change, who depends on that, and whom it would strand.
+
+A request is stranded if the hosts can run it now, and could not after a change of values.
+"""
 
 import difflib
-from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from collections import defaultdict
+from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ...bundle import builder
-from ...config.schema import Settings
-from ...model.resources import Resource
-from ...pbs import node_sets, server, workload
-from ...pbs.node_sets import compact
-from ...pbs.nodes import Vnode
+from ...model.resources import ByName, Resource
+from ...pbs import workload
+from ...pbs.node_sets import compact, few
+from ...pbs.policy import Queue
 from ...pbs.workload import Demand
+from ...requests import spelling
 from ...system import terminal
+from ...system.errors import CommandError
 from ...system.text import decode_saved
-from ..cluster.model import BLANK, Cluster
-from . import stranding
+from ..cluster.model import BLANK, Cluster, changed_copy, group_by
+from ..cluster.placement import VnodeSet
+from ..cluster.request import normalized, read_place, read_select
 from .hooks import Hook
 from .node_values import Changes
-from .plan import grouped
-from .stranding import FOUND
+from .site import FOUND, Site
 
 _VALUES_SHOWN = 12
+_OWNERS_SPELT_OUT = 20
+_LONGEST_VALUE_SHOWN = 40
+# Each demand that no host will satisfy, with the value to ask for instead where that is known.
+Stranded = Dict[Demand, Optional[str]]
 
 
-class ValueChange(NamedTuple):
+class _ValueChange(NamedTuple):
     resource: str
     old: Optional[str]
     new: Optional[str]
@@ -30,133 +38,253 @@ class ValueChange(NamedTuple):
 
 
 class Preview:
-    def __init__(self, old: Optional[Hook], new: Optional[Hook], trial: bool = False) -> None:
-        """Between two states of the discovery hook, where None is no hook."""
-        self.title = f"Values that {'would change without log_only' if trial else 'change'}"
-        self.versions = (_version(old), _version(new))
-        self.config_diff = _diff(old.config, new.config) if old and new else []
-        self.values: List[ValueChange] = []
-        # Those that the site's rules take over as they are.
-        self.unchanged: List[ValueChange] = []
-        self.dependents: List[Demand] = []
-        # Those that no host will satisfy, with the value to ask for where that is known.
-        self.stranded: Dict[Demand, Optional[str]] = {}
-
-    def assess(
+    def __init__(
         self,
-        vnodes: List[Vnode],
+        site: Site,
         changes: Changes,
-        also: Collection[str],
-        resources: Dict[str, Resource],
-        definitions: server.Listing,
+        published: Dict[str, Resource],
+        also_changed: Collection[str] = (),
+        read_demands: Optional[Callable[[Collection[str]], List[Demand]]] = None,
     ) -> None:
-        """`also` are resources that change in another way than by a value."""
-        groups = grouped(
-            ((name, vnode.available.get(name), new), vnode.name)
-            for vnode in vnodes
-            for name, new in changes.get(vnode.name, {}).items()
-        )
-        ordered = sorted(groups, key=lambda key: (key[0], -len(groups[key])))
-        found = [ValueChange(key[0], key[1], key[2], groups[key]) for key in ordered]
-        ruled = {name for name, each in resources.items() if each.rule_words}
-        self.unchanged = [k for k in found if k.old == k.new and k.resource in ruled]
-        found = [each for each in found if each.old != each.new]
-        self.values = [
-            each
-            for each in found
-            if each.old is not None or (each.resource in ruled and each.new not in BLANK)
-        ]
-        names = {name.lower(): name for name in (*also, *(each.resource for each in found))}
-        # PBS has no job or default that names a resource which it does not know.
-        self.dependents = workload.demands(names.keys() & definitions.keys())
-        if self.dependents:
-            cluster = Cluster(vnodes, Settings(), definitions)
-            self.stranded = stranding.find(self.dependents, cluster, changes, resources)
+        """`published` has what the hook publishes after the changes.
 
-    def task(self) -> List[str]:
-        """For the administrator, if anything is stranded."""
+        `also_changed` names the resources that change in another way than by a value.
+        """
+        self.title = "Values that change"
+        self._versions: Tuple[Optional[str], Optional[str]] = (None, None)
+        self._config_diff: List[str] = []
+        self._values: List[_ValueChange] = []
+        # Those that the site's rules take over as they are.
+        self._unchanged: List[_ValueChange] = []
+        names = set(also_changed)
+        for change in _grouped_changes(site, changes):
+            is_of_rules = change.resource in published and published[change.resource].rule_words
+            if change.old == change.new:
+                if is_of_rules:
+                    self._unchanged.append(change)
+                continue
+            names.add(change.resource)
+            # A value that is new to a vnode is news only if the site's own rules give it.
+            if change.old is not None or (is_of_rules and change.new not in BLANK):
+                self._values.append(change)
+        # PBS has no job or default that names a resource which it does not know.
+        defined = [name for name in names if name in site.definitions]
+        self._dependents = (read_demands or site.demands)(defined)
+        self.stranded = _find_stranded(self._dependents, site, changes, published)
+
+    def add_hooks(self, old: Optional[Hook], new: Optional[Hook]) -> None:
+        """Also show how the discovery hook and its config change. None is no hook."""
+        self._versions = (_version(old), _version(new))
+        if old and new:
+            before = decode_saved(old.config).splitlines()
+            after = decode_saved(new.config).splitlines()
+            diff = difflib.unified_diff(before, after, "live config", "new config", lineterm="")
+            self._config_diff = list(diff)
+
+    def keep_only_what_is_lost(self) -> None:
+        """Leave out the values that stay, and the dependents that are not stranded."""
+        self._unchanged = []
+        self._dependents = list(self.stranded)
+
+    def tasks(self) -> List[str]:
+        """Return what the administrator has to do about the stranded, if there are any."""
         if not self.stranded:
             return []
-        names = ", ".join(owners(list(self.stranded)))
-        fixes = workload.commands_to_mend({k: fix for k, fix in self.stranded.items() if fix})
-        if not all(fix and k.kind != workload.RESERVATION for k, fix in self.stranded.items()):
-            fixes.append("# see what the hosts have, then alter or delete what asks for more:")
-            fixes.append("res-discovery offers")
-        return ["\n".join([f"These ask for what no host will have, or too few: {names}.", *fixes])]
+        corrections = {demand: value for demand, value in self.stranded.items() if value}
+        commands = workload.commands_to_mend(corrections)
+        has_a_reservation = any(demand.kind == workload.RESERVATION for demand in corrections)
+        if len(corrections) < len(self.stranded) or has_a_reservation:
+            commands.append("# see what the hosts have, then alter or delete what asks for more:")
+            commands.append("res-discovery offers")
+        title = f"These ask for what no host will have, or too few: {owners(list(self.stranded))}."
+        return ["\n".join([title, *commands])]
 
     def to_json(self) -> Dict[str, Any]:
+        old, new = self._versions
         return {
-            "versions": dict(zip(("old", "new"), self.versions)),
-            "config_diff": self.config_diff,
+            "versions": {"old": old, "new": new},
+            "config_diff": self._config_diff,
             "values": [
                 dict(change._asdict(), new=change.new or None, known=change.new != FOUND)
-                for change in self.values
+                for change in self._values
             ],
             "unchanged": [
-                {"resource": each.resource, "value": each.new, "vnodes": each.vnodes}
-                for each in self.unchanged
+                {"resource": change.resource, "value": change.new, "vnodes": change.vnodes}
+                for change in self._unchanged
             ],
-            "dependents": [
-                {"kind": d.kind, "name": d.owner, "request": str(d), "stranded": d in self.stranded}
-                for d in self.dependents
-            ],
+            "dependents": [self._dependent_json(demand) for demand in self._dependents],
         }
 
-    def lines(self) -> Iterator[str]:
-        old, new = self.versions
+    def _dependent_json(self, demand: Demand) -> Dict[str, Any]:
+        return {
+            "kind": demand.kind,
+            "name": demand.owner,
+            "request": str(demand),
+            "stranded": demand in self.stranded,
+        }
+
+    def lines(self) -> List[str]:
+        lines = []
+        old, new = self._versions
         if old != new:
-            yield from terminal.wrap(f"Hook: {old or 'none'} -> {new or 'none'}")
-        if self.config_diff:
-            yield from map(terminal.plain, ["", *self.config_diff])
-        if self.values:
-            yield from ["", *terminal.heading(self.title)]
-            yield from terminal.table(_value_rows(self.values), indent=2)
-        if self.unchanged:
-            yield from terminal.section("Values that the rules keep", _value_rows(self.unchanged))
-        if self.dependents:
-            yield from ["", *terminal.heading("What depends on the changes")]
-            yield from terminal.table(self._dependent_rows(), 2, {"stranded": terminal.RED})
-            legend = "  (stranded: some host satisfies it before the change, and none after it)"
-            yield from [legend] if self.stranded else []
-        if old != new or self.config_diff or self.values or self.unchanged or self.dependents:
-            yield ""
+            lines += terminal.wrap(f"Hook: {old or 'none'} -> {new or 'none'}")
+        if self._config_diff:
+            lines += ["", *map(terminal.plain, self._config_diff)]
+        if self._values:
+            lines += terminal.section(self.title, _value_rows(self._values))
+        if self._unchanged:
+            lines += terminal.section("Values that the rules keep", _value_rows(self._unchanged))
+        if self._dependents:
+            colours = {"stranded": terminal.RED}
+            lines += terminal.section(
+                "What depends on the changes", self._dependent_rows(), colours
+            )
+            if self.stranded:
+                legend = "(stranded: some host satisfies it before the change, and none after it)"
+                lines.append(f"  {legend}")
+        if lines:
+            lines.append("")
+        return lines
 
     def _dependent_rows(self) -> Iterator[Tuple[str, str]]:
-        groups = grouped(((each not in self.stranded, str(each)), each) for each in self.dependents)
-        for (is_safe, request), demands in sorted(groups.items()):
-            yield "uses" if is_safe else "stranded", f"{request}: {', '.join(owners(demands))}"
+        stranded = [demand for demand in self._dependents if demand in self.stranded]
+        others = [demand for demand in self._dependents if demand not in self.stranded]
+        for title, demands in (("stranded", stranded), ("uses", others)):
+            by_request = group_by(demands, str)
+            for request in sorted(by_request):
+                yield title, f"{request}: {owners(by_request[request])}"
 
 
-def _value_rows(found: List[ValueChange]) -> Iterator[Tuple[str, str]]:
-    for name, changes in grouped((each.resource, each) for each in found).items():
+def owners(demands: List[Demand]) -> str:
+    """Name who asks, as in `jobs 7.head 8.head, queue gpu`."""
+    names_by_kind = defaultdict(set)
+    for demand in demands:
+        kind = "running job" if demand.state == "R" else demand.kind
+        names_by_kind[kind].add(demand.owner)
+    parts = []
+    for kind, names in names_by_kind.items():
+        plural = "s" if len(names) > 1 else ""
+        listed = compact(names) if len(names) > _OWNERS_SPELT_OUT else " ".join(sorted(names))
+        parts.append(f"{kind}{plural} {listed}")
+    return ", ".join(parts)
+
+
+def _grouped_changes(site: Site, changes: Changes) -> List[_ValueChange]:
+    """Gather the vnodes with the same change, by resource and then the largest group first."""
+    vnodes_by_change = defaultdict(list)
+    for vnode in site.vnodes:
+        for name, new in changes.get(vnode.name, {}).items():
+            vnodes_by_change[name, vnode.available.get(name), new].append(vnode.name)
+    grouped = [_ValueChange(*change, vnodes) for change, vnodes in vnodes_by_change.items()]
+    return sorted(grouped, key=lambda change: (change.resource, -len(change.vnodes)))
+
+
+def _value_rows(all_changes: List[_ValueChange]) -> Iterator[Tuple[str, str]]:
+    for name, changes in group_by(all_changes, lambda change: change.resource).items():
         for change in changes[:_VALUES_SHOWN]:
-            texts = dict.fromkeys([change.old, change.new])
-            yield name, f"{' -> '.join(map(_brief, texts))} on {node_sets.few(change.vnodes)}"
+            text = _in_brief(change.old)
+            if change.new != change.old:
+                text += f" -> {_in_brief(change.new)}"
+            yield name, f"{text} on {few(change.vnodes)}"
         if len(changes) > _VALUES_SHOWN:
             yield name, f"and {len(changes) - _VALUES_SHOWN} more values, which --json lists"
 
 
-def owners(demands: List[Demand]) -> Iterator[str]:
-    by_kind = grouped(("running job" if d.state == "R" else d.kind, d.owner) for d in demands)
-    for kind, found in by_kind.items():
-        names = set(found)
-        listed = compact(names) if len(names) > 20 else " ".join(sorted(names))
-        yield f"{kind}{'s' if len(names) > 1 else ''} {listed}"
-
-
-def _brief(text: Optional[str]) -> str:
-    if not text:
-        return "(unset)" if text is None else "(what the host finds)"
-    return text if len(text) <= 40 else text[:37] + "..."
+def _in_brief(text: Optional[str]) -> str:
+    if text is None:
+        return "(unset)"
+    if text == FOUND:
+        return "(what the host finds)"
+    if len(text) > _LONGEST_VALUE_SHOWN:
+        return text[: _LONGEST_VALUE_SHOWN - 3] + "..."
+    return text
 
 
 def _version(hook: Optional[Hook]) -> Optional[str]:
-    stamp = builder.read_stamp(hook.script) if hook else None
-    if stamp:
-        return f"{stamp.version}, build {stamp.build}"
-    return "another program's" if hook else None
+    if hook is None:
+        return None
+    return hook.version() or "another program's"
 
 
-def _diff(old: bytes, new: bytes) -> List[str]:
-    before, after = decode_saved(old).splitlines(), decode_saved(new).splitlines()
-    return list(difflib.unified_diff(before, after, "live config", "new config", lineterm=""))
+# Stranding.
+
+
+def _find_stranded(
+    demands: List[Demand], site: Site, changes: Changes, published: Dict[str, Resource]
+) -> Stranded:
+    """Return what the changes would strand. `published` has what the hook publishes after them."""
+    waiting = [demand for demand in demands if demand.state != "R"]
+    if not waiting or not any(changes.values()):
+        return {}
+    outlook = _Outlook(site.cluster, changes, ByName(published))
+    stranded: Stranded = {}
+    for demand in waiting:
+        if demand.value and outlook.loses(demand.resource, demand.value):
+            stranded[demand] = outlook.correction(demand.resource, demand.value)
+
+    # A value that some host keeps may be on too few, or the wrong ones. So each select is judged
+    # whole too, unless it has a value that only a host can know.
+    blamed = {demand.owner for demand in stranded}
+    selects = [
+        demand for demand in waiting if demand.attribute == "select" and demand.owner not in blamed
+    ]
+    for alike in group_by(
+        selects, lambda demand: (demand.text, demand.place, demand.queue)
+    ).values():
+        if any(demand.resource in outlook.unknown for demand in alike):
+            continue
+        queue = site.policy.queues.get(alike[0].queue) or Queue("")
+        if not _fits(alike[0], queue, outlook.after) and _fits(alike[0], queue, outlook.before):
+            stranded.update(dict.fromkeys(alike))
+    return stranded
+
+
+class _Outlook:
+    """The cluster before and after the changes."""
+
+    def __init__(self, cluster: Cluster, changes: Changes, published: ByName[Resource]) -> None:
+        self.resources = cluster.resources
+        self.published = published
+        # In lower case, the resources of which some host will have what only it can know.
+        self.unknown = set()
+        changed = []
+        for host in cluster.hosts:
+            for vnode in host.vnodes:
+                texts = {}
+                for name, text in changes.get(vnode.name, {}).items():
+                    texts[self.resources.spelling(name)] = text
+                    if text == FOUND:
+                        self.unknown.add(name.lower())
+                changed.append(changed_copy(vnode, texts))
+        self.before = VnodeSet(cluster)
+        self.after = VnodeSet(cluster.with_vnodes(changed))
+
+    def loses(self, name: str, wanted: str) -> bool:
+        if name in self.unknown and not self._mistake(name, wanted):
+            return False
+        return self.before.satisfies({name: wanted}) and not self.after.satisfies({name: wanted})
+
+    def correction(self, name: str, wanted: str) -> Optional[str]:
+        """Return the hook's spelling of a value, if some host will probably have that."""
+        mistake = self._mistake(name, wanted)
+        if not mistake or not mistake.fix:
+            return None
+        # A plain string gets only the first element, which may be a longer name.
+        is_whole = self.published[name].kind == self.resources.kind(name)
+        if (is_whole and name in self.unknown) or self.after.satisfies({name: mistake.fix}):
+            return mistake.fix
+        return None
+
+    def _mistake(self, name: str, wanted: str) -> Optional[spelling.Mistake]:
+        if name in self.published and self.resources.holds_words(name):
+            return spelling.of_resource(self.published[name], wanted)
+        return None
+
+
+def _fits(select: Demand, queue: Queue, vnodes: VnodeSet) -> bool:
+    try:
+        chunks = [normalized(chunk, vnodes.cluster.resources) for chunk in read_select(select.text)]
+        arrangement = read_place(select.place or "free").arrangement
+    except CommandError:  # Only PBS can judge it.
+        return True
+    return vnodes.open_to(queue).fits(chunks, arrangement)

@@ -1,110 +1,127 @@
-"""With `gpu.assign`, has the server keep a suspended job's GPUs booked, and undoes that."""
+"""With `gpu.assign`, has the server keep a suspended job's GPUs booked, and undoes that.
 
-from typing import List, Optional
+The server has a list of the resources that such a job gives back. Without one, it gives back all.
+"""
+
+from typing import List, NamedTuple, Optional
 
 from ...config.file import Config
+from ...model.resources import NGPUS
 from ...pbs import consumables, server
 from ...pbs.consumables import ATTRIBUTE
 from ...system import terminal
-from . import server_hook
-from .plan import Action, Plan
+from .backup import Backup
+from .hooks import NO_HOOK, SERVER
+from .plan import Call, Plan, Step
 from .site import Site
 
 # PBS takes no empty list, and no job books this.
 _NOTHING = "walltime"
 
 
-def released_now() -> Optional[List[str]]:
-    """Return the server's list. With none, a suspended job gives back everything."""
-    for _, attributes in server.qstat("-B"):
-        if ATTRIBUTE in attributes:
-            return attributes[ATTRIBUTE].strip('"').split(",")
-    return None
+class Suspension(NamedTuple):
+    """The list as it is desired."""
+
+    released: Optional[List[str]] = None
+    # The counters of the GPUs that are to stay booked. It is empty where the list is the site's.
+    counters: List[str] = []
+    # What the site had before, where an empty list stands for none. None if it is untouched.
+    original: Optional[List[str]] = None
+    # The site's consumables at this moment, if the server's hook is to add any later ones.
+    known_consumables: Optional[List[str]] = None
 
 
-def released_gpus(config: Config) -> List[str]:
-    """Return the GPUs' counters that a suspended job gives back now."""
-    released = released_now()
+def desired_under(site: Site, config: Optional[Config]) -> Suspension:
+    if config and config.shared.gpu.assign:
+        return _keeping_gpus(site, config)
+    return Suspension(_as_the_site_had_it(site))
+
+
+def consumables_last_seen(site: Site) -> Optional[List[str]]:
+    """Return those that the last `install` saw, if it left later ones to the server's hook."""
+    return site.hooks.get(SERVER, NO_HOOK).facts().consumables
+
+
+def _keeping_gpus(site: Site, config: Config) -> Suspension:
+    flags = {name: site.definitions[name].get("flag", "") for name in site.defined_names}
+    for name, resource in config.published().items():
+        if name not in site.definitions:
+            flags[name] = resource.flag
+    of_the_site = [name for name in flags if consumables.is_consumable(flags[name])]
+
+    present = site.server_list(ATTRIBUTE)
+    original = site.backup.released_on_suspend
+    names = present or [*consumables.OF_PBS, *of_the_site]
+    known = None
+    is_our_list = present is None or original == []
+    if is_our_list:  # A name that the site has taken off it stays off.
+        known = sorted(of_the_site)
+        seen_before = consumables_last_seen(site) or []
+        names = names + [name for name in of_the_site if name not in seen_before]
+
     counters = config.shared.counters()
-    if released is None:
-        return counters
-    lowered = [name.lower() for name in released]
-    return [name for name in counters if name.lower() in lowered]
+    lowered = [name.lower() for name in counters]
+    released = [name for name in dict.fromkeys(names) if name.lower() not in lowered]
+    if original is None and released != present:
+        original = present or []
+    return Suspension(released or [_NOTHING], counters, original, known)
 
 
-class Change:
-    """From the server's present list to the one that a config needs. No config is an uninstall."""
+def _as_the_site_had_it(site: Site) -> Optional[List[str]]:
+    present = site.server_list(ATTRIBUTE)
+    original = site.backup.released_on_suspend
+    if original is None:
+        return present
+    if not original or present is None:
+        return None
+    # The site's own list gets its GPUs back, and keeps any edit that the site has made since.
+    counters = site.in_force.shared.counters() if site.in_force else [NGPUS]
+    taken_out = [name for name in original if name in counters]
+    if set(original) == {*present, *taken_out} - {_NOTHING}:
+        return original
+    return list(dict.fromkeys([*present, *taken_out]))
 
-    def __init__(self, site: Site, config: Optional[Config]) -> None:
-        self.backup = site.backup
-        self.present = released_now()
-        # The site's consumables at this moment, if the server's hook is to add any later ones.
-        self.known: Optional[List[str]] = None
-        # What the site had before, where an empty list stands for none. None if it is untouched.
-        self.original = site.backup.released_on_suspend
-        self.keeps_gpus = bool(config and config.shared.gpu.assign)
-        if config and self.keeps_gpus:
-            self.wanted = self._without_gpus(site, config)
-        else:
-            self.wanted = self._restored(site)
 
-    def _without_gpus(self, site: Site, config: Config) -> Optional[List[str]]:
-        flags = {name: found.get("flag", "") for name, found in site.definitions.items()}
-        spellings = {name.lower(): name for name in server.listing("resource")}
-        for name, resource in config.published().items():
-            flags.setdefault(name.lower(), resource.flag)
-            spellings.setdefault(name.lower(), name)
-        defined = [spellings[name] for name in flags if consumables.is_consumable(flags[name])]
-        names = self.present or [*consumables.OF_PBS, *defined]
-        if self.present is None or self.original == []:
-            self.known = sorted(defined)
-            earlier = server_hook.known_consumables(site.hooks) or []
-            names = names + [name for name in defined if name not in earlier]
-        counters = [name.lower() for name in config.shared.counters()]
-        wanted = [name for name in dict.fromkeys(names) if name.lower() not in counters]
-        if wanted != self.present and self.original is None:
-            self.original = self.present or []
-        return wanted or [_NOTHING]
+class ChangeSuspension(Step):
+    def __init__(self, site: Site, desired: Suspension) -> None:
+        super().__init__()
+        self._backup = site.backup
+        self._present = site.server_list(ATTRIBUTE)
+        self._desired = desired
+        if desired.released != self._present:
+            if desired.released is None:
+                self.actions.append(f"unset server {ATTRIBUTE}")
+            else:
+                text = server.quote(",".join(desired.released))
+                self.actions.append(f"set server {ATTRIBUTE}={text}")
+            if desired.counters:
+                self.summary.append("have a suspended job keep its GPUs")
+            else:
+                self.summary.append(f"put back the server's {ATTRIBUTE}")
+        if desired.original is None and site.backup.released_on_suspend is not None:
+            self.actions.append(Call(self._forget_the_original))
 
-    def _restored(self, site: Site) -> Optional[List[str]]:
-        original, self.original = self.original, None
-        if original is None:
-            return self.present
-        if not original or self.present is None:
-            return None
-        # The site's own list gets its GPUs back, and keeps any edit that the site has made since.
-        counters = site.in_force.shared.counters() if site.in_force else ["ngpus"]
-        taken_out = [name for name in original if name in counters]
-        if set(original) == {*self.present, *taken_out} - {_NOTHING}:
-            return original
-        return list(dict.fromkeys([*self.present, *taken_out]))
+    def note_in(self, backup: Backup) -> None:
+        if self._desired.original is not None:
+            backup.released_on_suspend = self._desired.original
 
-    def lines(self) -> List[str]:
-        if self.wanted == self.present:
+    def _forget_the_original(self, _: Plan) -> None:
+        self._backup.released_on_suspend = None
+
+    def gpus_given_back(self) -> List[str]:
+        """Return the counters that are to stay booked, and that a suspended job gives back now."""
+        if self._present is None:
+            return self._desired.counters
+        lowered = [name.lower() for name in self._present]
+        return [name for name in self._desired.counters if name.lower() in lowered]
+
+    def preview(self) -> List[str]:
+        if self._desired.released == self._present:
             return []
-        before = ",".join(self.present or ["(unset)"])
-        after = ",".join(self.wanted or ["(unset)"])
-        title = "A suspended job keeps its GPUs" if self.keeps_gpus else "Suspension is as before"
-        return [
-            *terminal.wrap(f"{title}: the server's {ATTRIBUTE} changes"),
-            f"  {before} -> {after}",
-            "",
-        ]
-
-    def plan(self, plan: Plan) -> None:
-        if self.original is not None:
-            self.backup.released_on_suspend = self.original
-        if self.wanted != self.present:
-            if self.wanted is None:
-                plan.qmgr(f"unset server {ATTRIBUTE}")
-            else:
-                plan.qmgr(f"set server {ATTRIBUTE}={server.quote(','.join(self.wanted))}")
-            if self.keeps_gpus:
-                plan.summary.append("have a suspended job keep its GPUs")
-            else:
-                plan.summary.append(f"put back the server's {ATTRIBUTE}")
-        if self.original is None and self.backup.released_on_suspend is not None:
-            plan.steps.append(Action([], self._forget_the_original))
-
-    def _forget_the_original(self) -> None:
-        self.backup.released_on_suspend = None
+        title = "Suspension is as before"
+        if self._desired.counters:
+            title = "A suspended job keeps its GPUs"
+        before = ",".join(self._present or ["(unset)"])
+        after = ",".join(self._desired.released or ["(unset)"])
+        heading = terminal.wrap(f"{title}: the server's {ATTRIBUTE} changes")
+        return [*heading, f"  {before} -> {after}", ""]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from res_discovery.admin.deploy import cyclecloud
+from res_discovery.admin.deploy import gate
 from res_discovery.admin.deploy.hooks import SERVER
 from res_discovery.bundle import builder
 
@@ -118,7 +118,9 @@ def test_it_follows_a_rename_and_needs_its_resource(admin, server):
 def test_a_sites_own_resource_of_that_name_is_no_gate(admin, server):
     server.qmgr("create resource degraded type=boolean,flag=h", f"set server {DEFAULT}=False")
     server.report("node1", degraded="True")
-    assert admin.json("install")["kept"] == ["degraded"]
+    first = admin.json("install")
+    assert first["kept"] == ["degraded"]
+    assert first["gate"]["would_free"] == []
     assert "host_degraded" in admin.run("install", "--gate")[1]
     admin.run("uninstall", "--restore")
     assert server.attributes[DEFAULT] == "False"
@@ -336,7 +338,7 @@ def test_without_pbss_library_the_jobs_are_freed_by_qalter(admin, server, monkey
 
 def test_cyclecloud_is_told_what_it_needs(admin, server, monkeypatch, tmp_path):
     path = tmp_path / "autoscale.json"
-    monkeypatch.setattr(cyclecloud, "CONFIG", str(path))
+    monkeypatch.setattr(gate, "CYCLECLOUD_CONFIG", str(path))
     server.add_hook("autoscale", "periodic", "run('/opt/cycle/pbspro/venv/bin/azpbs')")
     admin.install()
     assert admin.findings() == {}

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from res_discovery.admin.deploy import mom_memory, node_values
+from res_discovery.admin.deploy import node_values
 from res_discovery.config.file import Config
 
 from ...server_double import SCHED_CONFIG
@@ -101,8 +101,7 @@ def test_an_interruption_meanwhile_leaves_no_trace(admin, server):
     assert (server.state(), (server.home / "server_priv/resourcedef").read_text()) == before
 
 
-def test_a_host_that_does_not_take_the_definitions_is_named(admin, server, monkeypatch):
-    monkeypatch.setattr(mom_memory, "_POLLS_FOR_THE_HOSTS", 2)
+def test_a_host_that_does_not_take_the_definitions_is_named(admin, server):
     server.add_vnodes("node3", state="down")
     admin.install()
     actions = (("node1", 2), ("node2", 2), ("node3", 2), ("node1", 0))
@@ -182,7 +181,6 @@ def test_doctor_and_install_finish_what_was_interrupted(admin, server, large):
 
 def test_where_the_servers_hook_does_nothing_qmgr_does_it(admin, server, large, monkeypatch):
     monkeypatch.setattr(server, "_run_periodic", lambda script: None)
-    monkeypatch.setattr(node_values, "HOOK_SECONDS", 0)
     assert admin.run("uninstall", "--restore")[0] == 0
     assert server.state() == large
 

@@ -21,6 +21,7 @@ from ...model.key import Key
 from ...model.report import Report
 from ...model.resources import NGPUS, Resource
 from ...model.values import Value
+from ...pbs.definitions import narrowed
 from ...pbs.node_sets import few
 from ...system import terminal
 from ...system.text import whole_number
@@ -163,7 +164,9 @@ class _HostForecast:
         faults = faults or self._missing_gpus()
         if not to_judge:
             return faults, []
-        known = self._known_values()
+        known = dict(self._known_values())
+        for resource_id in known.keys() & after.single_value:
+            known[resource_id] = narrowed(after.names.by_id[resource_id], known[resource_id])
         faults += judge.shortfalls(known, after.with_value(Settings.expect, to_judge))
         return faults, [after.names.by_id[key].name for key in to_judge if key not in known]
 

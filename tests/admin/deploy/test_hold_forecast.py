@@ -110,3 +110,10 @@ def test_it_says_what_it_cannot_judge(preview):
 def test_a_pattern_that_matches_no_host_is_named(preview):
     preview(expect={"^ndoe": {"gpu_count": 4}, "^node": {"gpu_count": 4}})
     assert preview.text.count("No host matches the pattern") == preview.text.count("^ndoe of") == 1
+
+
+def test_expect_is_held_against_what_single_value_leaves(preview):
+    expect = {"node1": {"os": "el9"}}
+    assert preview(expect=expect)["would_hold"] == []
+    (hold,) = preview(expect=expect, single_value=["os"])["would_hold"]
+    assert hold["hosts"] == ["node1"]

@@ -195,6 +195,7 @@ def _once_mended(cluster: Cluster, before_faults: record.Values) -> Cluster:
     """Bring every host up, and give one with a fault its earlier values, or else its batch's."""
     resources = cluster.resources
     no_holds = {resources.name_of(DEGRADED): "False", resources.name_of(GPU_DEGRADED): "False"}
+    counters = [NGPUS, *resources.pools]
     mended = []
     for batch in batches.find(cluster.hosts):
         sound = [host for host in batch.whole if not _has_a_fault(host)]
@@ -206,7 +207,7 @@ def _once_mended(cluster: Cluster, before_faults: record.Values) -> Cluster:
                 values = before_faults.get(host.natural.name, {})
             if peer and not values:
                 values = _hardware_values(peer, resources)
-            mended += _mended_vnodes(host, {**values, **no_holds}, peer)
+            mended += _mended_vnodes(host, {**values, **no_holds}, peer, counters)
     return cluster.with_vnodes(mended)
 
 
@@ -237,15 +238,21 @@ def _hardware_values(host: Host, resources: SiteResources) -> Values:
     return values
 
 
-def _mended_vnodes(host: Host, values: Values, peer: Optional[Host]) -> List[Vnode]:
+def _mended_vnodes(
+    host: Host, values: Values, peer: Optional[Host], counters: List[str]
+) -> List[Vnode]:
+    """Return copies of its vnodes that are up, and have these values where they have any."""
     vnodes = []
     for index, vnode in enumerate(host.current):
-        changes = {}
+        changes = {name: text for name, text in values.items() if name in vnode.available}
+        if vnode is not host.natural:  # PBS adds these up, so each vnode has a number of its own.
+            changes = {name: text for name, text in changes.items() if name not in counters}
         if peer and len(peer.current) == len(host.current):
-            peers_memory = peer.current[index].available.get(MEMORY, "")
-            if amount(peers_memory) > amount(vnode.available.get(MEMORY, "")):
-                changes[MEMORY] = peers_memory
-        changes.update((name, text) for name, text in values.items() if name in vnode.available)
+            own = host.on(vnode)
+            peers = peer.on(peer.current[index])
+            for name in (MEMORY, *counters):
+                if name not in changes and amount(peers.get(name, "")) > amount(own.get(name, "")):
+                    changes[name] = peers[name]
         mended = changed_copy(vnode, changes)
         mended.state = "free"
         vnodes.append(mended)

@@ -446,3 +446,19 @@ def test_the_page_of_offers_mends_a_host_under_the_sites_names_too(tmp_path):
 
     sound, broken = with_gpus(), with_gpus(count=3, node_faults="gpu_missing.index_3")
     assert page(sound, broken, sound) == page(sound, sound, sound)
+
+
+def test_the_page_of_offers_mends_a_host_whose_gpus_are_on_its_other_vnodes(tmp_path):
+    def host(name, lost=0):
+        fault = "gpu_missing.index_3" if lost else "None"
+        natural = with_gpus(count=4 - lost, ngpus=0, ncpus=0, node_faults=fault)
+        words = {key: natural[key] for key in ("gpu_model", "gpu_mem_min", "node_faults")}
+        first = vnode(f"{name}[0]", {**words, "ncpus": 32, "ngpus": 2})
+        second = vnode(f"{name}[1]", {**words, "ncpus": 32, "ngpus": 2 - lost})
+        return vnode(name, natural) + first + second
+
+    def page(lost):
+        (tmp_path / "nodes").write_text(host("a1") + host("a2", lost) + host("a3"))
+        return cli("offers", "--markdown", "--from", tmp_path / "nodes").stdout
+
+    assert page(lost=1) == page(lost=0)

@@ -11,7 +11,7 @@ from res_discovery.admin.deploy import ownership
 from res_discovery.admin.deploy.forecast import Forecast
 from res_discovery.admin.deploy.site import FOUND, Site
 from res_discovery.config.file import Config
-from res_discovery.gpu_jobs import gpu_duty
+from res_discovery.gpu_jobs import for_discovery
 from res_discovery.model import values
 from res_discovery.system.errors import JobError
 
@@ -182,7 +182,9 @@ def test_server_and_host_agree_on_who_gives_the_gpus(server, tmp_path, with_gpus
     assigning = Config(b'{"gpu": {"assign": true}}')
     on_server = site.footprint(assigning).on(site.hosts[0]).settings
     for _ in ("worked out", "remembered"):
-        on_host = gpu_duty.settled(assigning.shared, str(tmp_path), "node1", str(tmp_path))
+        on_host = for_discovery.effective_settings(
+            assigning.shared, str(tmp_path), "node1", str(tmp_path)
+        )
         assert on_host.gpu.assign == on_server.gpu.assign == (with_gpus is None)
 
 

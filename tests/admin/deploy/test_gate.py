@@ -325,13 +325,10 @@ def test_install_covers_each_queue_that_gives_gpus(admin, server, default):
     }
 
 
-def test_without_pbss_library_the_jobs_are_freed_by_qalter(admin, server, monkeypatch):
-    def fail():
-        raise OSError("libpbs.so.0: cannot open shared object file")
-
+def test_without_pbss_library_the_jobs_are_freed_by_qalter(admin, server):
     admin.install("--gate", **GPU_JOBS)
     server.submit("1:ngpus=1:gpu_degraded=False")
-    monkeypatch.setattr("res_discovery.pbs.libpbs._library", fail)
+    server.has_library = False
     assert admin.run("uninstall", "--restore")[0] == 0
     assert gated(server) == []
 

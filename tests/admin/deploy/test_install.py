@@ -9,7 +9,6 @@ import pytest
 from res_discovery import __version__
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
-from res_discovery.pbs import server as pbs_server
 from res_discovery.system import progress
 
 HOOK = "res_discovery"
@@ -73,7 +72,7 @@ def test_it_stops_at_the_sites_values_and_shows_who_depends_on_them(admin, in_us
     }
 
 
-def test_adopt_shows_the_changes_first_and_leaves_commands_that_mend(admin, in_use, monkeypatch):
+def test_adopt_shows_the_changes_first_and_leaves_commands_that_mend(admin, in_use):
     shown, run = [], in_use.run
 
     def watched(program, *arguments, **options):
@@ -81,7 +80,7 @@ def test_adopt_shows_the_changes_first_and_leaves_commands_that_mend(admin, in_u
             shown.append(admin.capsys.readouterr().out)
         return run(program, *arguments, **options)
 
-    monkeypatch.setattr("res_discovery.pbs.server._run", watched)
+    in_use.run = watched
     assert admin.run("install", "--adopt")[0] == 1
     assert "stranded  default_chunk.gpu_model=V100: queue gpu" in shown[0]
     assert '\n  qmgr -c "set queue gpu default_chunk.gpu_model=v100"\n' in admin.printed
@@ -396,9 +395,14 @@ def test_no_job_can_start_between_the_steps_of_an_install(admin, server):
 
 
 @pytest.mark.parametrize("change", [["--freq", "7"], ["--job-hooks"]])
-def test_the_last_change_to_a_hosts_hook_comes_after_a_pause(admin, server, monkeypatch, change):
-    scripts, real = [], pbs_server.run_script
-    monkeypatch.setattr(pbs_server, "run_script", lambda *a: scripts.append(a[0]) or real(*a))
+def test_the_last_change_to_a_hosts_hook_comes_after_a_pause(admin, server, change):
+    scripts, run = [], server.run
+
+    def watched(program, *arguments, **options):
+        scripts.append(options["input"].decode().splitlines())
+        return run(program, *arguments, **options)
+
+    server.run = watched
     admin.install()
     admin.install(*change)
     lines = [(n, line) for script in scripts for n, line in enumerate(script)]

@@ -32,8 +32,8 @@ _PATTERNS_SHOWN = 10
 
 
 class Desired(NamedTuple):
-    # If so, the hooks stay as they are, with all that goes with them: the next five fields.
-    is_only_of_values: bool = False
+    # True for `clear` and `retype`, which leave alone all that the next five fields are about.
+    keeps_the_hooks: bool = False
     # The hooks that are to exist under our names.
     hooks: Dict[str, Hook] = {}
     # That of our discovery hook. With None, that hook goes.
@@ -99,14 +99,7 @@ def installed(site: Site, config: Config, options: Options) -> Desired:
     withdrawal = leftovers.withdrawal_of(site, left.stale(site), options.keep)
     summed = ownership.summed_values(site, config)
 
-    kept_names = ownership.names_to_keep(site, config)
-    facts = SiteFacts(kept=kept_names, has_gate=has_gate, stamps=has_stamps)
-    if config.shared.log_only:
-        facts = facts._replace(server_has=_hand_set_values(site, config, withdrawal.changes))
-    installation = facts.stamp(builder.build_name(), our_hooks.importable(config))
-    if job_hooks != NO_JOB_HOOKS:
-        installation += WITH_SUBMIT_HOOK
-    facts = facts._replace(installation=installation)
+    facts = _facts_for_the_hosts(site, config, job_hooks, has_stamps, withdrawal.changes)
     on_suspend = suspension.desired_under(site, config)
     consumables = on_suspend.known_consumables
     hooks = our_hooks.build(site, config, facts, job_hooks, has_gate, consumables, options.freq)
@@ -121,7 +114,7 @@ def installed(site: Site, config: Config, options: Options) -> Desired:
     return Desired(
         hooks=hooks,
         config=config,
-        installation=installation,
+        installation=facts.installation,
         gate=gate_name,
         suspension=on_suspend,
         defined=_resources(site, config, job_hooks, has_stamps),
@@ -188,7 +181,7 @@ def cleared(site: Site, names: List[str], keep: bool, unset: bool) -> Desired:
     for vnode, texts in left.stale(site, with_blank=unset).items():
         stale[vnode] = {name: text for name, text in texts.items() if name.lower() in chosen}
     withdrawal = leftovers.withdrawal_of(site, stale, keep, unset)
-    return Desired(is_only_of_values=True, withdrawal=withdrawal, leftovers=left)
+    return Desired(keeps_the_hooks=True, withdrawal=withdrawal, leftovers=left)
 
 
 def retyped(site: Site, name: str) -> Desired:
@@ -196,7 +189,7 @@ def retyped(site: Site, name: str) -> Desired:
     resource = site.in_force.shared.names.by_name.get(name) if site.in_force else None
     if resource is None or not site.types.get(name):
         raise CommandError(f"{name} is not a resource that the installed hook has defined")
-    return Desired(is_only_of_values=True, retyped=resource)
+    return Desired(keeps_the_hooks=True, retyped=resource)
 
 
 # What `install` refuses, whatever its options.
@@ -241,7 +234,7 @@ def _check_the_job_hooks(config: Config, job_hooks: str, has_gate: bool) -> None
 
 
 def _job_hooks_by_default(site: Site) -> str:
-    """Keep the job hooks that are installed. With none, add the submit hook unless it's refused."""
+    """Keep the job hooks that are installed. With none, add the submit hook if not refused."""
     if site.job_hooks() == NO_JOB_HOOKS and not site.backup.without_job_hooks:
         return SUBMIT_ONLY
     return site.job_hooks()
@@ -274,6 +267,20 @@ def _heeded(site: Site, config: Config) -> List[str]:
     published = config.published()
     names = our_hooks.host_resources(site, config)
     return [name for name in names if name in published or name in site.definitions]
+
+
+def _facts_for_the_hosts(
+    site: Site, config: Config, job_hooks: str, has_stamps: bool, withdrawn: Changes
+) -> SiteFacts:
+    """Return what goes into the discovery hook's script, with the name that follows from it."""
+    kept_names = ownership.names_to_keep(site, config)
+    facts = SiteFacts(kept=kept_names, has_gate=config.has_gate, stamps=has_stamps)
+    if config.shared.log_only:
+        facts = facts._replace(server_has=_hand_set_values(site, config, withdrawn))
+    installation = facts.stamp(builder.build_name(), our_hooks.importable(config))
+    if job_hooks != NO_JOB_HOOKS:
+        installation += WITH_SUBMIT_HOOK
+    return facts._replace(installation=installation)
 
 
 def _hand_set_values(site: Site, config: Config, withdrawn: Changes) -> Dict[str, Dict[str, str]]:

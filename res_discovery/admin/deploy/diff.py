@@ -50,9 +50,10 @@ _HOOK_ATTRIBUTES = ("event", "user", "alarm", "freq", "order", "debug", "fail_ac
 
 
 def diff(site: Site, desired: Desired) -> List[Step]:
+    """Return the steps in their order. Nothing changes until a `Plan` applies them."""
     if desired.retyped:
         return [ChangeType(site, desired.retyped)]
-    if desired.is_only_of_values:
+    if desired.keeps_the_hooks:
         return [*_interrupted_work(site), *desired.withdrawal.steps(site)]
     if desired.config is None:
         return list(_taking_down(site, desired))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Dict
 
 from res_discovery import __version__
-from res_discovery.bundle import builder
+from res_discovery.bundle import builder, contents
 
 from . import manual
 
@@ -68,7 +68,7 @@ def files() -> Dict[str, bytes]:
     command = builder.script().replace(b"/usr/bin/env python3", b"/usr/bin/python3 -I", 1)
     licences = {
         path: data
-        for path, data in builder.contents().items()
+        for path, data in contents.everything().items()
         if "LICENSE" in path or "NOTICE" in path
     }
     return {

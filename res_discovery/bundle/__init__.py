@@ -1,1 +1,1 @@
-"""The one script that PBS is given: its loader, and its builder."""
+"""The scripts that PBS is given: what each holds, its loader, and its builder."""

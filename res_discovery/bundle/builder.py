@@ -1,61 +1,39 @@
-"""Builds the one self-contained script that `qmgr import hook` takes.
+"""Builds the self-contained scripts that `qmgr import hook` takes.
 
-The script is the loader, an entry point, and a zip archive in comment lines. The archive holds this
-package and its dependencies as source. Comments cost PBS nothing to compile.
+A script is the loader, an entry point, and a zip archive in comment lines. The archive has the
+source of the modules that the script can run. Comments cost PBS nothing to compile.
 """
 
 import ast
 import base64
 import functools
-import glob
 import hashlib
-import importlib.util
 import io
-import os
 import re
-import sys
 import textwrap
 import zipfile
-from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Optional, Tuple
 
 from .. import __version__
 from ..discovery.catalogue import CATALOGUE
 from ..model.site_facts import SiteFacts
-from ..system.errors import CommandError
-
-# For each importable name: its distribution, and the files that the bundle takes.
-_PACKAGES = {
-    "res_discovery": ("", ["res_discovery/**/*.py"]),
-    "archspec": (
-        "archspec",
-        [
-            "archspec/__init__.py",
-            "archspec/json/COPYRIGHT",
-            "archspec/json/cpu/microarchitectures.json",
-        ],
-    ),
-    "cpuinfo": ("py_cpuinfo", ["cpuinfo/__init__.py", "cpuinfo/cpuinfo.py"]),
-    "distro": ("distro", ["distro/__init__.py", "distro/distro.py"]),
-    "pynvml": ("nvidia_ml_py", ["pynvml.py"]),
-}
+from ..probes.gpu.vendors import VENDORS
+from . import contents
+from .contents import PACKAGE, Files
+from .header import SITE_LINE
+from .header import read_site as read_site  # SHIM
+from .header import read_stamp as read_stamp  # SHIM
 
 _SCRIPT = """\
 #!/usr/bin/env python3
 # res-discovery {version} build {build}
 # resources {resources}
-# Made by `res-discovery bundle`. It is a PBS hook, and also runs as that command.
+# This PBS hook was made by `res-discovery`.
 # To read the rest, and the licences of what it includes:
 #   sed '1,/^# archive/d; s/^#//' THIS_FILE | base64 -d > source.zip
 SITE = {site}
 {loader}
-
-if __name__ == "__main__":
-    with Bundle("{build}", sys.argv[0]):
-        from res_discovery.admin.cli import main
-
-        sys.exit(main())
-
+{command}
 import pbs
 
 PRIVATE = {daemon}_priv(pbs.pbs_conf)
@@ -63,132 +41,124 @@ with Bundle("{build}", hook_file(PRIVATE, "PY", pbs.event().hook_name), PRIVATE)
 {entry_point}
 # archive {build}
 {archive}"""
-_STAMP_LINES = re.compile(rb"^# res-discovery (\S+) build (\w+)\n# resources (\S+)", re.MULTILINE)
-_SITE_LINE = re.compile(rb"^SITE = (\{.*\})$", re.MULTILINE)
-# These stand at the top of the script as one text, less their imports of each other.
+_COMMAND = """
+if __name__ == "__main__":
+    with Bundle("{build}", sys.argv[0]):
+        from res_discovery.admin.cli import main
+
+        sys.exit(main({arguments}))
+"""
+# These stand at the top of a script as one text.
 _LOADER = ("pbs/paths", "system/files", "bundle/loader")
-
-
-class Stamp(NamedTuple):
-    """What a bundle says of itself."""
-
-    version: str
-    build: str
-    resources: List[str]
-
-
-def read_stamp(script: bytes) -> Optional[Stamp]:
-    match = _STAMP_LINES.search(script[:9999])
-    if not match:
-        return None
-    version, build, resources = (part.decode("ascii", "replace") for part in match.groups())
-    return Stamp(version, build, resources.split(","))
-
-
-def read_site(script: bytes) -> SiteFacts:
-    line = _SITE_LINE.search(script)
-    try:
-        facts = ast.literal_eval(line.group(1).decode()) if line and read_stamp(script) else {}
-        return SiteFacts(**{key: facts[key] for key in SiteFacts._fields if key in facts})
-    except (ValueError, SyntaxError, TypeError):
-        return SiteFacts()
-
-
-def same_code(one: bytes, other: bytes) -> bool:
-    """Says whether two bundles have the same code, whatever `install` has told them of the site."""
-    return _parts(one) == _parts(other)
-
-
-@functools.lru_cache(maxsize=None)
-def _parts(script: bytes) -> Tuple[bytes, Optional[Dict[str, bytes]]]:
-    """Gives the code before the archive, and the files in it, since its bytes depend on zlib."""
-    head, _, archive = script.rpartition(b"\n# archive ")
-    try:
-        (line,) = _SITE_LINE.findall(head)
-        ast.literal_eval(line.decode())
-        if not re.fullmatch(rb"\w+\n(#[A-Za-z0-9+/=]+\n)+", archive):
-            return script, None
-        build, _, text = archive.partition(b"\n")
-        with zipfile.ZipFile(io.BytesIO(base64.b64decode(text))) as files:
-            return head.replace(line, b"") + build, {k: files.read(k) for k in files.namelist()}
-    except Exception:  # Each kind of damage has an error of its own.
-        return script, None
-
-
-def build_name() -> str:
-    digest = hashlib.sha256()
-    for path, data in sorted(contents().items()):
-        digest.update(b"%s\0%d\0%s" % (path.encode(), len(data), data))
-    return digest.hexdigest()[:16]
+_DISCOVERY = "discovery_hook"
+_COMMANDS_OF_HOSTS = ("show", "capture")
+# The discovery hook and its commands load these only with `gpu.assign`.
+_FOR_ASSIGNING = (f"{PACKAGE}.gpu_jobs", f"{PACKAGE}.discovery.gpu_assign")
+_CPU_TABLE = "archspec"  # Only its data is read, so no import names it.
+# The server's hooks import the probes for their tables, and run none.
+_FOR_PROBING = ("cpuinfo", "distro", "pynvml")
 
 
 def script(
-    entry_point: str = "discovery_hook", daemon: str = "mom", site: Optional[SiteFacts] = None
+    entry_point: str = _DISCOVERY, daemon: str = "mom", site: Optional[SiteFacts] = None
 ) -> bytes:
+    """Return a hook's script. With no arguments, it is the bundle: the hook and every command."""
     site = site or SiteFacts()
-    loader = "".join(re.sub(r"(?m)^from \..*\n", "", _source(module)) for module in _LOADER)
-    return _SCRIPT.format(
+    build = build_name()
+    code = _source(f"data/{entry_point}")
+    command = ""
+    if entry_point == _DISCOVERY and not site.installation:
+        command = _COMMAND.format(build=build, arguments="")
+        files = contents.everything()
+    elif entry_point == _DISCOVERY:
+        command = _COMMAND.format(build=build, arguments=f"names={_COMMANDS_OF_HOSTS}")
+        files = _files_for_discovery(code, site)
+    elif daemon == "mom":
+        files = contents.needed_by(code, also=[_CPU_TABLE, *_back_ends()], without=())
+    else:
+        files = contents.needed_by(code, also=[_CPU_TABLE], without=_FOR_PROBING)
+    text = _SCRIPT.format(
         version=__version__,
-        build=build_name(),
+        build=build,
         resources=",".join(name for name in CATALOGUE if name not in site.kept),
         site=ascii(site._asdict()),
-        loader=loader,
+        loader=_loader(f"hook_file {daemon}_priv"),
+        command=command,
         daemon=daemon,
-        entry_point=textwrap.indent(_source(f"data/{entry_point}"), "    "),
-        archive=_archive_as_comments(),
-    ).encode("ascii")
+        entry_point=textwrap.indent(code, "    "),
+        archive=_as_comments(tuple(sorted(files.items()))),
+    )
+    return text.encode("ascii")
+
+
+def _files_for_discovery(code: str, site: SiteFacts) -> Files:
+    commands = [f"{PACKAGE}.admin.local.{name}" for name in _COMMANDS_OF_HOSTS]
+    also = [f"{PACKAGE}.admin.cli", *commands, _CPU_TABLE, *_back_ends()]
+    without = [f"{PACKAGE}.admin.local.replay"]
+    if not site.assigns_gpus:
+        without += _FOR_ASSIGNING
+    return contents.needed_by(code, also, without)
+
+
+def _back_ends() -> Tuple[str, ...]:
+    return tuple(f"{PACKAGE}.probes.gpu.{vendor.name}" for vendor in VENDORS)
 
 
 def _source(module: str) -> str:
-    return contents()[f"res_discovery/{module}.py"].decode()
+    return contents.everything()[f"{PACKAGE}/{module}.py"].decode()
+
+
+def _loader(names_used: str) -> str:
+    """Join the loader's modules, less the functions that nothing calls, as each run compiles it."""
+    blocks = []
+    for module in _LOADER:
+        without_own_imports = re.sub(r"(?m)^from \..*\n", "", _source(module))
+        blocks += without_own_imports.rstrip().split("\n\n\n")
+    kept = {block for block in blocks if not block.startswith("def ")}
+    while True:
+        words = set(re.findall(r"(\w+)\(", " ".join(kept))).union(names_used.split())
+        called = {block for block in blocks if block[len("def ") :].partition("(")[0] in words}
+        if called <= kept:
+            return "\n\n\n".join(block for block in blocks if block in kept) + "\n"
+        kept |= called
 
 
 @functools.lru_cache(maxsize=None)
-def _archive_as_comments() -> str:
+def _as_comments(files: Tuple[Tuple[str, bytes], ...]) -> str:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path, data in sorted(contents().items()):
+        for path, data in files:
             member = zipfile.ZipInfo(path)  # With a fixed date, so that builds repeat.
             member.external_attr = 0o100644 << 16
             archive.writestr(member, data, zipfile.ZIP_DEFLATED)
     return textwrap.indent(base64.encodebytes(buffer.getvalue()).decode(), "#")
 
 
+def build_name() -> str:
+    """Name this source. All scripts that are made from it have the same build."""
+    digest = hashlib.sha256()
+    for path, data in sorted(contents.everything().items()):
+        digest.update(b"%s\0%d\0%s" % (path.encode(), len(data), data))
+    return digest.hexdigest()[:16]
+
+
+def same_code(one: bytes, other: bytes) -> bool:
+    """Say whether two scripts have the same code, whatever `install` has told them of the site."""
+    return _code_of(one) == _code_of(other)
+
+
 @functools.lru_cache(maxsize=None)
-def contents() -> Dict[str, bytes]:
-    """Every file of the archive, by its path there."""
-    running_bundle = getattr(sys.modules[__name__].__loader__, "files", None)
-    if running_bundle:
-        return dict(running_bundle())
-    files = {}
-    for name, (distribution, patterns) in _PACKAGES.items():
-        home = _installed_in(name)
-        for path in _matching(home, patterns):
-            files[os.path.relpath(path, home)] = path.read_bytes()
-        if distribution:
-            files.update(_licences(home, distribution))
-    files["licenses/nvidia_ml_py/LICENSE"] = _licence_in_header(files["pynvml.py"])
-    return files
-
-
-def _installed_in(name: str) -> str:
-    spec = importlib.util.find_spec(name)
-    if spec is None or not spec.origin:
-        raise CommandError(f"the Python package {name} is missing; install res-discovery with pip")
-    folder = os.path.dirname(spec.origin)
-    return os.path.dirname(folder) if spec.submodule_search_locations else folder
-
-
-def _matching(folder: str, patterns: List[str]) -> List[Path]:
-    prefix = glob.escape(folder) + "/"
-    return [Path(path) for each in patterns for path in glob.glob(prefix + each, recursive=True)]
-
-
-def _licences(home: str, distribution: str) -> Dict[str, bytes]:
-    patterns = [f"{distribution}-*.dist-info/**/{name}*" for name in ("LICENSE", "NOTICE")]
-    paths = _matching(home, patterns)
-    return {f"licenses/{distribution}/{path.name}": path.read_bytes() for path in paths}
-
-
-def _licence_in_header(source: bytes) -> bytes:
-    return re.sub(rb"(?m)^# ?", b"", source.split(b"#####")[1]).strip() + b"\n"
+def _code_of(script: bytes) -> Tuple[bytes, Optional[Files]]:
+    """Return the text before the archive, and the files in it, since its bytes depend on zlib."""
+    head, _, archive = script.rpartition(b"\n# archive ")
+    if not re.fullmatch(rb"\w+\n(#[A-Za-z0-9+/=]+\n)+", archive):
+        return script, None
+    build, _, encoded = archive.partition(b"\n")
+    try:
+        (site,) = SITE_LINE.findall(head)
+        ast.literal_eval(site.decode())  # It is left out only if it is plain data.
+        with zipfile.ZipFile(io.BytesIO(base64.b64decode(encoded))) as zipped:
+            files = {path: zipped.read(path) for path in zipped.namelist()}
+    except Exception:  # Each kind of damage has an error of its own.
+        return script, None
+    return head.replace(site, b"") + build, files

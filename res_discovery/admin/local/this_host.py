@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any, Callable, Dict, Iterator, Optional
 
-from ...bundle import builder
+from ...bundle import header
 from ...config.file import Config
 from ...config.schema import Settings
 from ...gpu_jobs import gpu_duty
@@ -106,6 +106,6 @@ def _config(path: Optional[str], private: Optional[str]) -> Config:
         return load_config(path)
     site = SiteFacts()
     with contextlib.suppress(OSError), open(paths.hook_file(private, "PY"), "rb") as script:
-        site = builder.read_site(script.read())
+        site = header.read_site(script.read())
     data = load_config(path or paths.hook_file(private, "CF")).data
     return Config(data, site.kept, site.has_gate)

@@ -23,9 +23,9 @@ from .support import write_tree
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 # The real PBS and real GPUs get real hosts, and real deadlines.
-if not {"RES_DISCOVERY_SANDBOX", "RES_DISCOVERY_HARDWARE"} & os.environ.keys():
+IS_REAL = bool({"RES_DISCOVERY_SANDBOX", "RES_DISCOVERY_HARDWARE"} & os.environ.keys())
+if not IS_REAL:
     machine.hide()
-    patience.install()
 # Building the parser takes longer than most commands, and parsing does not change it.
 cli.make_parser = functools.lru_cache(maxsize=None)(cli.make_parser)
 
@@ -33,6 +33,14 @@ cli.make_parser = functools.lru_cache(maxsize=None)(cli.make_parser)
 def pytest_collection_finish():
     """Keeps garbage collection off what is loaded, or each forked helper copies those pages."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def patient_clock():
+    with pytest.MonkeyPatch.context() as patch:
+        if not IS_REAL:
+            patience.install(patch)
+        yield
 
 
 @pytest.fixture(scope="session")

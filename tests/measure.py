@@ -23,16 +23,30 @@ def pytest_load_initial_conftests():
     global _measurement, _spool
     _measurement, _spool = coverage.Coverage(), Path(tempfile.mkdtemp(prefix="coverage."))
     _measurement.start()
+    from res_discovery.system import supervisor
+
+    run_tasks = supervisor.run_tasks
+    supervisor.run_tasks = lambda tasks, deadline: run_tasks(_measured(tasks), deadline)
 
 
-def save_in_helper():
+def _measured(tasks):
+    """A helper is killed, so it saves its lines before it gives the last answer."""
+
+    def last():
+        result = tasks[-1]()
+        _save_in_helper()
+        return result
+
+    return [*tasks[:-1], last] if tasks else []
+
+
+def _save_in_helper():
     """Leaves a forked helper's lines in a file, for its parent to add to its own.
 
     `Coverage.save` builds a database, which takes longer than most helpers' work. There is no
     public way to read the lines without one.
     """
-    if _measurement:
-        (_spool / os.urandom(8).hex()).write_bytes(marshal.dumps(_measurement._collector.data))
+    (_spool / os.urandom(8).hex()).write_bytes(marshal.dumps(_measurement._collector.data))
 
 
 def pytest_sessionfinish():

@@ -1,26 +1,30 @@
-"""Makes a deadline mean "until the helpers have nothing left to do", whatever the machine's load.
+"""Gives the tests a clock that stands still while a child process is only short of CPU.
 
 A test of a hang has a short `timeout`. On a busy machine, the other probes could miss it too.
 """
 
-import select
+import os
 import time
 from pathlib import Path
 
-from res_discovery.system import processes, supervisor
+import _signal
 
-from . import measure
+from res_discovery.system import processes
 
+# A child's own alarm goes by the kernel's clock, so it is set this much later.
 EXTRA_SECONDS = 120
-# A helper that has used so much is in an endless loop, and not short of CPU.
+# A process that has used so much is in an endless loop, and not short of CPU.
 SPINNING_TICKS = 200
+# A shorter wait is not worth a look at the processes.
+LONG_WAIT = 0.02
+_monotonic, _setitimer = time.monotonic, _signal.setitimer
 
 
-def _family(pids):
-    everyone, found = processes.running(), set(pids)
-    for _ in range(3):
-        found.update(each.pid for each in everyone if each.parent in found)
-    return found
+def _descendants():
+    everyone, family = processes.running(), {os.getpid()}
+    for _ in range(4):
+        family.update(process.pid for process in everyone if process.parent in family)
+    return family - {os.getpid()}
 
 
 def _wants_cpu(pid):
@@ -31,31 +35,37 @@ def _wants_cpu(pid):
     return fields[0] in "RD" and int(fields[11]) + int(fields[12]) < SPINNING_TICKS
 
 
-class PatientPool(supervisor._Pool):
-    def __init__(self, tasks, deadline):
-        super().__init__([self._measured(task) for task in tasks], deadline + EXTRA_SECONDS)
-
-    def _measured(self, task):
-        """A helper is killed, so it saves its coverage before its last answer."""
-
-        def run():
-            result, more = task(), select.poll()
-            more.register(self.queue, select.POLLIN)
-            if not any(events & select.POLLIN for _, events in more.poll(0)):
-                measure.save_in_helper()
-            return result
-
-        return run
-
-    def collect(self, until):
-        super().collect(until)
-        idle_looks = 0
-        while idle_looks < 3 and self.listening and len(self.results) < len(self.tasks):
-            super().collect(time.monotonic() + 0.02)
-            # The helpers come first, because finding their children reads all of /proc.
-            is_busy = any(map(_wants_cpu, self.pids)) or any(map(_wants_cpu, _family(self.pids)))
-            idle_looks = 0 if is_busy else idle_looks + 1
+def _some_child_wants_cpu():
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    for _ in range(3):  # One that has work can be asleep for a moment.
+        if any(map(_wants_cpu, _descendants())):
+            return True
+        time.sleep(0.01)
+    return False
 
 
-def install():
-    supervisor._Pool = PatientPool
+class Clock:
+    def __init__(self):
+        self.last_look = _monotonic()
+        self.lost = 0.0
+
+    def __call__(self):
+        waited = _monotonic() - self.last_look
+        if waited > LONG_WAIT and _some_child_wants_cpu():
+            self.lost += _monotonic() - self.last_look
+        self.last_look = _monotonic()
+        return self.last_look - self.lost
+
+
+def _later_alarm(which, seconds, *interval):
+    if which == _signal.ITIMER_REAL and seconds:
+        seconds += EXTRA_SECONDS
+    return _setitimer(which, seconds, *interval)
+
+
+def install(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", Clock())
+    monkeypatch.setattr(_signal, "setitimer", _later_alarm)

@@ -14,8 +14,18 @@ from ...host.captured import EXTRAS
 from ...pbs import paths
 from ...system import terminal
 from ..command import FINDING, SUCCESS, Result
-from . import archive, show, this_host
-from .recording import RecordingHost
+from . import replay as archive, show, this_host
+import json
+import os
+import re
+from typing import Any, Callable, Dict, List, Optional
+from ...discovery.catalogue import PROBES
+from ...host.captured import answer_path, failure_question, link_question
+from ...host.live import Host
+from ...model.report import FAILED, TIMEOUT, Report
+from ...probes import measures
+from ...system.errors import DriverError, ProbeError, ProbeTimeout
+from ...system.text import system_path
 
 SUMMARY = "save what the probes read here, for a bug report"
 EXAMPLES = ["capture", "capture -o gpu07.tar.gz --config site.json"]
@@ -67,3 +77,105 @@ def _captured_config(config: Config, name: str, settings: Settings) -> bytes:
     if not settings.gpu.assign:
         keys[GpuSettings.pools.path] = {}
     return json.dumps(nested(keys), indent=2).encode()
+
+
+# Records what the probes read of a live host, less anything that identifies the machine.
+
+# An interface can be named after its hardware address, and an RDMA adapter after its GUID.
+_NAMED_BY_ADDRESS = re.compile(r"(?<=[/._])(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{12,}")
+
+
+class RecordingHost(Host):
+    """Copies each file and answer into a folder at once, since probes run in other processes."""
+
+    def __init__(self, folder: str, pbs_conf: Dict[str, str]) -> None:
+        super().__init__(pbs_conf)
+        self.folder = os.fsencode(folder)
+        self.aliases: Dict[str, str] = {}
+        self.asking = False
+
+    def _target(self, path: str) -> bytes:
+        def alias(name: Any) -> str:
+            return self.aliases.setdefault(name.group(), f"{name.group(1)}{len(self.aliases)}")
+
+        return self.folder + system_path(os.path.normpath("/" + _NAMED_BY_ADDRESS.sub(alias, path)))
+
+    def store(self, path: str, data: bytes, mode: int = 0o644) -> None:
+        target = self._target(path)
+        if os.path.isdir(target):
+            os.rmdir(target)  # It stood for a name that had only been seen to exist.
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with open(target, "wb") as file:
+            file.write(data)
+        os.chmod(target, mode)
+
+    def _note_existence(self, path: str) -> None:
+        if not self.asking and not os.path.exists(self._target(path)):
+            os.makedirs(self._target(path), exist_ok=True)
+
+    def read_bytes(self, path: str) -> Optional[bytes]:
+        data = super().read_bytes(path)
+        if data is not None and not self.asking:
+            self.store(path, _scrub(path, data))
+        return data
+
+    def list(self, path: str) -> List[str]:
+        names = super().list(path)
+        if names:  # A name in it is kept only if a probe goes on to read something there.
+            self._note_existence(path)
+        return names
+
+    def exists(self, path: str) -> bool:
+        found = super().exists(path)
+        if found:
+            self._note_existence(path)
+        return found
+
+    def is_executable(self, path: str) -> bool:
+        found = super().is_executable(path)
+        if found and not self.asking:
+            self.store(path, b"", 0o755)
+        return found
+
+    def link_name(self, path: str) -> Optional[str]:
+        name = super().link_name(path)
+        if name and not self.asking:
+            self._record(link_question(path), answer=name)
+        return name
+
+    def ask(self, question: str, answer: Callable[[], Any]) -> Any:
+        self.asking = True  # A capture stores the answer, not the files that it came from.
+        try:
+            found = answer()
+        except ProbeError as error:
+            kind = "timeout" if isinstance(error, ProbeTimeout) else "error"
+            code = {"code": error.code} if isinstance(error, DriverError) else {}
+            self._record(question, **{kind: str(error), **code})
+            raise
+        finally:
+            self.asking = False
+        self._record(question, answer=found)
+        return found
+
+    def note_failures(self, report: Report) -> None:
+        """Records the probes that hung or failed, which a replay could not tell from the files."""
+        for probe, outcome in report.probes.items():
+            # A probe that found faults ran to its end, and finds them again in a replay.
+            if outcome.status in (FAILED, TIMEOUT) and not outcome.faults:
+                key = "timeout" if outcome.status == TIMEOUT else "error"
+                self._record(failure_question(probe), **{key: outcome.detail})
+
+    def _record(self, question: str, **record: Any) -> None:
+        self.store(answer_path(question), json.dumps(record, indent=1).encode())
+
+
+def _scrub(path: str, data: bytes) -> bytes:
+    """Drops the lines that no probe uses, if this file has some that identify the machine."""
+    rules = list(measures.KEPT_LINES.items())
+    for probe in PROBES.values():
+        rules += probe.kept_lines.items()
+    wanted = "|".join(lines for paths, lines in rules if re.fullmatch(paths, path))
+    if not wanted:
+        return data
+    kept = [line for line in data.splitlines(True) if re.match(wanted.encode(), line)]
+    return b"".join(kept) or b"-\n"

@@ -18,7 +18,7 @@ from ...model.resources import Resource
 from ...model.values import Value, to_text
 from ...system.terminal import FAINT, GREEN, RED, YELLOW, plain, section
 from ..command import FINDING, SUCCESS, Result, load_config, parse_config
-from . import archive, this_host
+from . import replay as archive, this_host
 
 SUMMARY = "show what this host would publish; needs no PBS"
 EXAMPLES = ["show", "show --config site.json --hostname gpu07", "show --root gpu07.tar.gz --json"]

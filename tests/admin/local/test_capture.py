@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from res_discovery.admin.local.recording import RecordingHost
+from res_discovery.admin.local.capture import RecordingHost
 from res_discovery.config.schema import Settings
 from res_discovery.discovery import runner
 from res_discovery.system.text import system_path

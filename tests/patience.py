@@ -3,11 +3,10 @@
 A test of a hang has a short `timeout`. On a busy machine, the other probes could miss it too.
 """
 
+import _signal
 import os
 import time
 from pathlib import Path
-
-import _signal
 
 from res_discovery.system import processes
 

@@ -71,14 +71,18 @@ def main(argv: Optional[Sequence[str]] = None, names: Sequence[str] = tuple(COMM
         say([json.dumps(result.json, indent=2)] if arguments.json else result.lines)
         return int(result.status)
     except (CommandError, ConfigError, OSError) as error:
-        cause = str(error)
-        if isinstance(error, OSError) and error.filename:
-            cause = f"{os.fsdecode(error.filename)}: {error.strerror}"
-        if arguments.json:
-            say([json.dumps({"error": cause})])
-        lines = "\n".join(map(plain, cause.split("\n")))
-        print(f"res-discovery {arguments.command}: {lines}", file=sys.stderr)
+        _report(error, arguments)
         return WRONG_CALL
     except KeyboardInterrupt:
         print("res-discovery: interrupted; it is safe to run it again", file=sys.stderr)
         return _INTERRUPTED
+
+
+def _report(error: Exception, arguments: argparse.Namespace) -> None:
+    cause = str(error)
+    if isinstance(error, OSError) and error.filename:
+        cause = f"{os.fsdecode(error.filename)}: {error.strerror}"
+    if arguments.json:
+        say([json.dumps({"error": cause})])
+    lines = "\n".join(map(plain, cause.split("\n")))
+    print(f"res-discovery {arguments.command}: {lines}", file=sys.stderr)

@@ -28,10 +28,12 @@ def say_unless_json(arguments: argparse.Namespace, lines: Iterable[str]) -> None
 
 
 def as_json(value: Any) -> Any:
-    """Turns records into JSON objects with a key for each field, also within lists and records."""
+    """Turn records into JSON objects with a key for each field, also within lists and records."""
     if hasattr(value, "_asdict"):
         return {name: as_json(field) for name, field in value._asdict().items()}
-    return [as_json(each) for each in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [as_json(item) for item in value]
+    return value
 
 
 def parse_config(data: bytes, origin: str) -> Config:

@@ -32,13 +32,14 @@ class SiteFacts(NamedTuple):
     consumables: Optional[List[str]] = None
 
     def stamp(self, build: str, config: bytes) -> str:
-        """Names a script that has these facts, together with its config."""
+        """Name a script that has these facts, together with its config."""
         return f"{build}.{zlib.crc32(ascii(tuple(self)).encode() + config):08x}"
 
     def values_of(self, vnode: str) -> Dict[str, str]:
-        return {
-            name: text
-            for name, holders in self.server_has.items()
-            for text, vnodes in holders.items()
-            if f" {vnode} " in f" {vnodes} "
-        }
+        """Return what `server_has` says of one vnode."""
+        values = {}
+        for name, holders in self.server_has.items():
+            for text, vnodes in holders.items():
+                if f" {vnode} " in f" {vnodes} ":
+                    values[name] = text
+        return values

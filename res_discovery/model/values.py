@@ -35,40 +35,44 @@ _EXPECTED = {
 
 
 def parse(kind: str, text: str) -> Value:
-    """Reads text as a value of that kind, and raises ValueError if it is not one."""
+    """Read text as a value of that kind. Raises ValueError if it is not one."""
     text = text.strip()
     if kind == STRING:
         return text
     if kind == ARRAY:
         return text.replace(",", " ").split()
     try:
-        if kind == BOOLEAN:
-            return _TRUTHS[text.lower()]
-        if len(text) < 40 and "_" not in text:
-            number = _size(text.lower()) if kind == SIZE else _number(kind, text)
-            if abs(number) < NUMBER_LIMIT:
-                return number
+        return _TRUTHS[text.lower()] if kind == BOOLEAN else _number(kind, text)
     except (KeyError, ValueError, OverflowError):
-        pass
-    raise ValueError(f"expected {_EXPECTED[kind]}, not {text[:60]!r}")
+        raise ValueError(f"expected {_EXPECTED[kind]}, not {text[:60]!r}") from None
 
 
 def _number(kind: str, text: str) -> float:
+    if len(text) >= 40 or "_" in text:
+        raise ValueError(text)
     if kind == FLOAT:
-        return float(text)
-    whole, _, fraction = text.partition(".")
-    return int(text if fraction.strip("0") else whole)
+        number = float(text)
+    elif kind == SIZE:
+        number = _size(text.lower())
+    else:  # 4.0 is a whole number too.
+        whole, _, fraction = text.partition(".")
+        number = int(text if fraction.strip("0") else whole)
+    if not abs(number) < NUMBER_LIMIT:  # Nor is "nan".
+        raise ValueError(text)
+    return number
 
 
 def _size(text: str) -> int:
     digits = text.rstrip("kmgtpibw ")
     unit = text[len(digits) :].strip().replace("ib", "b")
-    word = 8 if unit.endswith("w") else 1
-    prefix = unit[:-1] if unit.endswith(("b", "w")) else unit
     amount = float(digits) if "." in digits else int(digits)
     if amount < 0:
         raise ValueError(text)
-    return int(amount * word * KIB ** ["", "k", "m", "g", "t", "p"].index(prefix))
+    if unit.endswith("w"):  # PBS's word has 8 bytes.
+        amount *= 8
+    if unit.endswith(("b", "w")):
+        unit = unit[:-1]
+    return int(amount * KIB ** ["", "k", "m", "g", "t", "p"].index(unit))
 
 
 def is_of_kind(kind: str, value: object) -> bool:
@@ -80,12 +84,12 @@ def is_of_kind(kind: str, value: object) -> bool:
 
 
 def clean_written(kind: str, value: Any) -> Value:
-    """Cleans a value that the site has written in its config, and keeps its spelling."""
+    """Clean a value that the site has written in its config, and keep its spelling."""
     return clean(kind, value, CONFIG_CHARACTERS)
 
 
 def clean(kind: str, value: Any, allowed: Set[str] = SAFE_CHARACTERS) -> Value:
-    """Returns the value as it may be published: safe text, no repeats, and within PBS's limits."""
+    """Return the value as it may be published: safe text, no repeats, and within PBS's limits."""
     if value is None:
         return None
     if kind == STRING:
@@ -104,22 +108,25 @@ def clean(kind: str, value: Any, allowed: Set[str] = SAFE_CHARACTERS) -> Value:
 def to_text(kind: str, value: Any) -> str:
     if not value:
         return NEUTRAL[kind]
+    if kind == ARRAY:
+        return ",".join(value)
     if kind == SIZE:
-        units = {"mb": MIB, "kb": KIB, "b": 1}
-        return next(f"{value // size}{unit}" for unit, size in units.items() if value % size == 0)
+        for unit, size in (("mb", MIB), ("kb", KIB), ("b", 1)):
+            if value % size == 0:
+                return f"{value // size}{unit}"
     if kind == FLOAT and value == int(value):
         return str(int(value))
-    return ",".join(value) if kind == ARRAY else str(value)
+    return str(value)
 
 
 def to_json(kind: str, value: Value) -> Value:
-    if kind == SIZE:
-        return to_text(kind, value) if value else None
-    return value or {BOOLEAN: False, LONG: 0, FLOAT: 0.0}.get(kind)
+    if not value:
+        return {BOOLEAN: False, LONG: 0, FLOAT: 0.0}.get(kind)
+    return to_text(kind, value) if kind == SIZE else value
 
 
 def text_of_pbs_value(value: Any, kind: str) -> str:
-    """Takes a value from PBS's Python module, which writes a boolean as 1 or 0."""
+    """Return the text of a value from PBS's Python module, which writes a boolean as 1 or 0."""
     text = str(value)
     if kind == BOOLEAN and not is_indirect(text):
         return str(bool(value))
@@ -127,12 +134,12 @@ def text_of_pbs_value(value: Any, kind: str) -> str:
 
 
 def is_indirect(text: str) -> bool:
-    """Tells whether a value is another vnode's, as in `mem=@node1`."""
+    """Say whether a value is another vnode's, as in `mem=@node1`."""
     return text.startswith("@")
 
 
 def are_equal(kind: str, one: str, other: str) -> bool:
-    """Compares two texts of a value. PBS may write a number in another way than it was given."""
+    """Compare two texts of a value. PBS may write a number in another way than it was given."""
     try:
         return one == other or (kind in NUMBERS and parse(kind, one) == parse(kind, other))
     except ValueError:

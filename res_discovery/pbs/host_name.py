@@ -4,20 +4,21 @@ It can differ from the MoM's own, such as `node1.gpu.example.org` on a MoM named
 """
 
 from ..system.files import load
-from ..system.hints import Dict, List, Optional, Tuple
+from ..system.hints import Dict, List, Optional
 from ..system.text import safe
 
 
 def find_natural_vnode(node: str, vnodes: List[str]) -> Optional[str]:
     if node in vnodes:
         return node
-    name = node.lower()
-    alike = [v for v in vnodes if name in _forms(v.lower()) or v.lower() in _forms(name)]
+    alike = [vnode for vnode in vnodes if is_one_host(node, vnode)]
     return alike[0] if len(alike) == 1 else None
 
 
-def _forms(name: str) -> Tuple[str, str]:
-    return name, name.split(".")[0]
+def is_one_host(one: str, other: str) -> bool:
+    """Say whether two names are of one host. A short name stands for any full one."""
+    one, other = one.lower(), other.lower()
+    return one == other or one == other.split(".")[0] or other == one.split(".")[0]
 
 
 def folder_name(node: str) -> str:
@@ -37,6 +38,9 @@ def sharing_on_server(mom_priv: str, node: str) -> Dict[str, str]:
 
 
 def last_used(mom_priv: str, node: str) -> str:
-    """By the discovery hook. A job's hook is shown only the job's vnodes, and cannot find it."""
+    """Return the name that the discovery hook has used. A job's hook cannot find it itself."""
     state = load(state_path(mom_priv, node))
-    return str(isinstance(state, dict) and state.get("config", (b"", ""))[1] or node)
+    if not isinstance(state, dict):
+        return node
+    _, name = state.get("config", (b"", ""))
+    return str(name or node)

@@ -9,13 +9,25 @@ import select
 import time
 
 from . import packing, processes
-from .hints import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Sequence, TypeVar, Union
+from .hints import (
+    TYPE_CHECKING,
+    Any,
+    Callable,
+    Dict,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    TypeVar,
+    Union,
+)
 
 if TYPE_CHECKING:
     import signal
 else:
     import _signal as signal  # The same functions, without the cost of importing enum.
 
+# How long the first helper may stall before the waiting tasks get their own.
 PATIENCE = 0.1
 # After the deadline, the time that a task has to end its own commands and say so.
 GRACE = 0.25
@@ -26,7 +38,7 @@ Task = Callable[[], Any]
 
 
 class Unfinished(NamedTuple):
-    """This takes the place of the result of a task that crashed or ran out of time."""
+    """Takes the place of the result of a task that crashed or ran out of time."""
 
     crashed: bool
 
@@ -48,13 +60,25 @@ def run_tasks(
 
 
 class _Helper:
-    def __init__(self, pid: int) -> None:
-        self.pid, self.unread, self.task = pid, b"", -1
+    def __init__(self) -> None:
+        self.unread = b""
+        self.task: Optional[int] = None  # The index of the one that it is working on.
+
+    def take_messages(self) -> List[Any]:
+        """Return those that have arrived whole. Each has its length in the four bytes before it."""
+        messages: List[Any] = []
+        while True:
+            end = 4 + int.from_bytes(self.unread[:4], "big")
+            if len(self.unread) < end:
+                return messages
+            messages.append(packing.unpack(self.unread[4:end]))
+            self.unread = self.unread[end:]
 
 
 class _Pool:
     def __init__(self, tasks: Sequence[Task], deadline: float) -> None:
-        self.tasks, self.deadline = tasks, deadline
+        self.tasks = tasks
+        self.deadline = deadline
         self.results: Dict[int, Any] = {}
         self.claimed = 0
         self.pids: List[int] = []
@@ -77,11 +101,11 @@ class _Pool:
             finally:
                 os.close(inlet)
             self.pids.append(pid)
-            self.listening[outlet] = _Helper(pid)
+            self.listening[outlet] = _Helper()
             self.poller.register(outlet, select.POLLIN)
 
     def work(self, inlet: int) -> None:
-        """Runs in the helper until it exits. For each task it sends the index, then the result."""
+        """Be the helper, until it exits. For each task, send the index and then the result."""
         try:
             _isolate(keep=(self.queue, inlet), deadline=self.deadline)
             with open(inlet, "wb") as pipe:
@@ -105,22 +129,23 @@ class _Pool:
                 self.receive(outlet)
 
     def receive(self, outlet: int) -> None:
-        helper, data = self.listening[outlet], os.read(outlet, 65536)
+        helper = self.listening[outlet]
+        data = os.read(outlet, 65536)
         helper.unread += data
-        while len(helper.unread) >= 4 + int.from_bytes(helper.unread[:4], "big"):
-            end = 4 + int.from_bytes(helper.unread[:4], "big")
-            message, helper.unread = packing.unpack(helper.unread[4:end]), helper.unread[end:]
-            if helper.task < 0:
+        for message in helper.take_messages():
+            if helper.task is None:
                 helper.task = message
                 self.claimed += 1
             else:
-                self.results[helper.task], helper.task = message, -1
-        if not data:
-            if helper.task >= 0:
-                self.results[helper.task] = Unfinished(crashed=time.monotonic() < self.deadline)
-            self.poller.unregister(outlet)
-            del self.listening[outlet]
-            os.close(outlet)
+                self.results[helper.task] = message
+                helper.task = None
+        if data:
+            return
+        if helper.task is not None:
+            self.results[helper.task] = Unfinished(crashed=time.monotonic() < self.deadline)
+        self.poller.unregister(outlet)
+        del self.listening[outlet]
+        os.close(outlet)
 
     def stop(self) -> None:
         for descriptor in (self.queue, *self.listening):
@@ -143,7 +168,7 @@ def _is_running(pid: int) -> bool:
 
 
 def _occupy_standard_descriptors() -> None:
-    """PBS starts a hook with descriptor 0 closed, and a pipe must not land there."""
+    """Keep our pipes off descriptors 0 to 2. PBS starts a hook with 0 closed."""
     descriptor = 0
     while descriptor <= 2:
         descriptor = os.open(os.devnull, os.O_RDWR)

@@ -30,12 +30,12 @@ def paint(text: str, colour: Optional[int]) -> str:
 
 
 def plain(text: object) -> str:
-    """Replaces control characters, so that text from a host cannot steer the terminal."""
+    """Replace control characters, so that text from a host cannot steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
 
 
 def wrap(text: str, indent: int = 0) -> List[str]:
-    """Breaks text into lines that fit, also after commas, since a long value has no spaces."""
+    """Break text into lines that fit, also after commas, since a long value has no spaces."""
     room = max(shutil.get_terminal_size().columns - indent, _NARROWEST)
     path = r"(?<![^ ])/[^ ,]+"  # It is never broken, so that it can be pasted.
     word = rf"[^ ,]{{1,{room - 1}}}"
@@ -52,24 +52,24 @@ def _fill(pieces: Iterable[str], room: int) -> List[str]:
 
 
 def side_by_side(items: Iterable[str], indent: int = 0) -> List[str]:
-    """Puts as many items on a line as fit, and breaks none of them."""
+    """Put as many items on a line as fit, and break none of them."""
     room = shutil.get_terminal_size().columns - indent
     return [" " * indent + line for line in _fill((plain(item) + _GAP for item in items), room)]
 
 
 def table(rows: _Rows, indent: int = 0, colours: Optional[Mapping[str, int]] = None) -> List[str]:
-    """Aligns the columns and wraps the last. `colours` gives the colour for a cell's text."""
+    """Align the columns and wrap the last. `colours` gives the colour for a cell's text."""
     cells = [[plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)][:-1]
     margin = indent + sum(widths) + len(_GAP) * len(widths)
     lines = []
     for *leading, last in cells:
-        head = "".join(
-            paint(cell, (colours or {}).get(cell)) + " " * (width - len(cell)) + _GAP
-            for cell, width in zip(leading, widths)
-        )
+        head = " " * indent
+        for cell, width in zip(leading, widths):
+            head += paint(cell, (colours or {}).get(cell)) + " " * (width - len(cell)) + _GAP
         first, *more = wrap(last, margin)
-        lines += [(" " * indent + head + first).rstrip(), *(" " * margin + line for line in more)]
+        lines.append((head + first).rstrip())
+        lines += [" " * margin + line for line in more]
     return lines
 
 
@@ -78,5 +78,5 @@ def heading(text: str) -> List[str]:
 
 
 def section(title: str, rows: _Rows, colours: Optional[Mapping[str, int]] = None) -> List[str]:
-    """Gives an empty line, a heading, and an indented table."""
+    """Return an empty line, a heading, and an indented table."""
     return ["", *heading(title), *table(rows, 2, colours)]

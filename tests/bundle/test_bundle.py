@@ -15,11 +15,13 @@ import zipfile
 import pytest
 
 from res_discovery.bundle import builder
+from res_discovery.model.site_facts import SiteFacts
 
 from .. import pbs_double
 from ..standins.gpus import T4
-from ..support import BARE_MACHINE, find_python, needs_root, write_config, write_tree
+from ..support import BARE_MACHINE, cli, find_python, needs_root, write_config, write_tree
 
+ON_A_HOST = SiteFacts(installation="this")
 BLOCKED = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGCHLD)
 
 
@@ -230,3 +232,45 @@ def test_code_that_others_could_have_written_is_not_loaded(installed, step, expo
     for path in [[cached, usual], *([folder] for folder in cached.parents)][step]:
         expose(path)
     assert published_all(installed.run("EXECHOST_STARTUP"))
+
+
+def modules_in(script):
+    encoded = script.split(b"\n# archive ")[-1].split(b"\n", 1)[1]
+    archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(encoded)))
+    return {name: archive.read(name) for name in archive.namelist() if "res_discovery/" in name}
+
+
+def rooms_in(script):
+    return {os.path.dirname(path).partition("/")[2] for path in modules_in(script)}
+
+
+def test_each_script_holds_only_what_it_can_run():
+    of_the_server = {"server", "server/submit", "requests"}
+    of_the_command = {"admin/cluster", "admin/deploy"}
+    plain, assigning = (ON_A_HOST._replace(assigns_gpus=choice) for choice in (False, True))
+    assert not rooms_in(builder.script(site=plain)) & {*of_the_server, *of_the_command, "gpu_jobs"}
+    assert "gpu_jobs" in rooms_in(builder.script(site=assigning))
+    assert not rooms_in(builder.script("job_gpus_hook")) & {*of_the_server, "admin", "hook"}
+    for hook in ("submit_hook", "server_hook"):
+        assert not rooms_in(builder.script(hook, "server")) & {"admin", "hook", "gpu_jobs"}
+    assert rooms_in(builder.script()) >= {*of_the_server, *of_the_command, "gpu_jobs"}
+
+
+@pytest.mark.parametrize("version", ["3.6", "3.13"])
+def test_a_hosts_script_publishes_shows_and_captures(installed, driver, version, tmp_path):
+    python = find_python(version)
+    driver.has(T4)
+    installed.configure(gpu=driver.config)
+    # The double's server knows of no installation.
+    installed.script.write_bytes(builder.script(site=ON_A_HOST).replace(b"'this'", b"''", 1))
+    assert published_all(installed.run("EXECHOST_STARTUP", python))
+
+    def command(*arguments):
+        argv = [python, "-I", "-S", BARE_MACHINE, installed.script, *arguments]
+        return subprocess.run(argv, capture_output=True, text=True, cwd=tmp_path)
+
+    assert "sm_75" in command("show", "--config", installed.config).stdout
+    assert command("capture", "-o", "c.tgz", "--config", installed.config).returncode == 0
+    assert "sm_75" in cli("show", "--root", tmp_path / "c.tgz").stdout
+    assert "use the command `res-discovery`" in command("show", "--root", "c.tgz").stderr
+    assert "invalid choice" in command("install").stderr

@@ -1,5 +1,7 @@
 """Nothing that a probe does can hang or crash the hook."""
 
+import _signal
+import contextlib
 import fcntl
 import os
 import signal
@@ -38,8 +40,9 @@ def test_hangs_and_crashes_cost_no_other_result():
 
 def test_a_helper_that_cannot_be_killed_is_not_waited_for(monkeypatch):
     spared = []
-    monkeypatch.setattr(supervisor.processes, "kill", spared.append)
+    monkeypatch.setattr(os, "kill", lambda pid, _: spared.append(pid))
     assert run(hang, seconds=0.2) == [Unfinished(crashed=False)]
+    monkeypatch.undo()
     os.kill(spared[0], signal.SIGKILL)
     assert os.waitpid(spared[0], 0)[1] == signal.SIGKILL
 
@@ -87,8 +90,8 @@ def test_no_probe_starts_while_an_earlier_run_of_it_is_stuck(mom, driver, monkey
     mom.configure(gpu=driver.config, timeout=1)
     spared = []
     with monkeypatch.context() as unkillable:
-        unkillable.setattr(supervisor.processes, "kill", spared.append)
-        unkillable.setattr(supervisor.signal, "setitimer", lambda *_: None)
+        unkillable.setattr(os, "kill", lambda pid, _: spared.append(pid))
+        unkillable.setattr(_signal, "setitimer", lambda *_: None)
         mom.run()
     try:
         assert "an earlier run of it is still stuck" in mom.run().log[0]
@@ -99,7 +102,8 @@ def test_no_probe_starts_while_an_earlier_run_of_it_is_stuck(mom, driver, monkey
         with open(mom.folder / "gpu.lock") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
         for pid in spared:
-            if pid > 0 and supervisor._is_running(pid):
-                os.waitpid(pid, 0)
+            if pid > 0:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, 0)
     driver.has(T4)
     assert mom.run().values["gpu_count"] == 1

@@ -3,30 +3,27 @@
 import argparse
 import json
 import os
+import re
+import tarfile
 import tempfile
-import time
-from typing import Any, Dict
+from typing import Any, Callable, Dict, List, Optional
 
 from ...config.file import Config, nested
 from ...config.schema import KEYS, GpuSettings, Settings
 from ...discovery import runner
-from ...host.captured import EXTRAS
-from ...pbs import paths
-from ...system import terminal
-from ..command import FINDING, SUCCESS, Result
-from . import replay as archive, show, this_host
-import json
-import os
-import re
-from typing import Any, Callable, Dict, List, Optional
 from ...discovery.catalogue import PROBES
-from ...host.captured import answer_path, failure_question, link_question
+from ...host.captured import EXTRAS, answer_path, failure_question, link_question
 from ...host.live import Host
-from ...model.report import FAILED, TIMEOUT, Report
+from ...model.report import TIMEOUT, Report
+from ...pbs import paths
 from ...probes import measures
+from ...system import terminal
 from ...system.errors import DriverError, ProbeError, ProbeTimeout
 from ...system.text import system_path
+from ..command import FINDING, SUCCESS, Result
+from . import show, this_host
 
+FORMAT = 1
 SUMMARY = "save what the probes read here, for a bug report"
 EXAMPLES = ["capture", "capture -o gpu07.tar.gz --config site.json"]
 
@@ -37,24 +34,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    name, config = arguments.hostname or this_host.name(), this_host.config(arguments.config)
+    name = arguments.hostname or this_host.name()
     path = arguments.output or os.path.basename(name) + ".tar.gz"
-    started = time.monotonic()
-    settings = this_host.as_defined(config.for_host(name))
+    config = this_host.config(arguments.config)
+    settings = this_host.settings(config, name)
     with tempfile.TemporaryDirectory() as folder, this_host.moms_environment():
         host = RecordingHost(folder, paths.load_conf())
         host.memory = this_host.hooks_memory()
-        report = runner.discover(host, settings, started=started)
+        report = runner.discover(host, settings)
         host.note_failures(report)
-        host.store(EXTRAS + "/format", b"%d\n" % archive.FORMAT)
+        host.store(EXTRAS + "/format", b"%d\n" % FORMAT)
         host.store(EXTRAS + "/hostname", name.encode("utf-8", "replace"))
         host.store(EXTRAS + "/config.json", _captured_config(config, name, settings))
-        archive.pack(folder, path)
+        _pack(folder, path)
     size = os.path.getsize(path)
     lines = terminal.wrap(f"Wrote {path} ({size / 1024:.1f} KiB). To replay it:")
     lines.append(terminal.plain(f"  res-discovery show --root {path}"))
     document = {"file": path, "bytes": size, **report.to_json()}
     return Result(document, lines, FINDING if report.troubles() else SUCCESS)
+
+
+def _pack(folder: str, path: str) -> None:
+    def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid = member.gid = member.mtime = 0
+        member.uname = member.gname = ""
+        return member
+
+    with tarfile.open(path, "w:gz") as archive:
+        for name in sorted(os.listdir(folder)):
+            archive.add(os.path.join(folder, name), name, filter=anonymous)
 
 
 def _captured_config(config: Config, name: str, settings: Settings) -> bytes:
@@ -79,14 +87,15 @@ def _captured_config(config: Config, name: str, settings: Settings) -> bytes:
     return json.dumps(nested(keys), indent=2).encode()
 
 
-# Records what the probes read of a live host, less anything that identifies the machine.
-
 # An interface can be named after its hardware address, and an RDMA adapter after its GUID.
 _NAMED_BY_ADDRESS = re.compile(r"(?<=[/._])(enx|wlx|wwx|ibx|rocex|opx|iwx)[0-9a-f]{12,}")
 
 
 class RecordingHost(Host):
-    """Copies each file and answer into a folder at once, since probes run in other processes."""
+    """Records what the probes read of a live host, less anything that identifies the machine.
+
+    It copies each file and answer into a folder at once, since probes run in other processes.
+    """
 
     def __init__(self, folder: str, pbs_conf: Dict[str, str]) -> None:
         super().__init__(pbs_conf)
@@ -148,9 +157,12 @@ class RecordingHost(Host):
         try:
             found = answer()
         except ProbeError as error:
-            kind = "timeout" if isinstance(error, ProbeTimeout) else "error"
-            code = {"code": error.code} if isinstance(error, DriverError) else {}
-            self._record(question, **{kind: str(error), **code})
+            if isinstance(error, ProbeTimeout):
+                self._record(question, timeout=str(error))
+            elif isinstance(error, DriverError):
+                self._record(question, error=str(error), code=error.code)
+            else:
+                self._record(question, error=str(error))
             raise
         finally:
             self.asking = False
@@ -158,10 +170,10 @@ class RecordingHost(Host):
         return found
 
     def note_failures(self, report: Report) -> None:
-        """Records the probes that hung or failed, which a replay could not tell from the files."""
+        """Record the probes that hung or failed, which a replay could not tell from the files."""
         for probe, outcome in report.probes.items():
             # A probe that found faults ran to its end, and finds them again in a replay.
-            if outcome.status in (FAILED, TIMEOUT) and not outcome.faults:
+            if outcome.has_failed() and not outcome.faults:
                 key = "timeout" if outcome.status == TIMEOUT else "error"
                 self._record(failure_question(probe), **{key: outcome.detail})
 
@@ -170,7 +182,7 @@ class RecordingHost(Host):
 
 
 def _scrub(path: str, data: bytes) -> bytes:
-    """Drops the lines that no probe uses, if this file has some that identify the machine."""
+    """Drop the lines that no probe uses, if this file has some that identify the machine."""
     rules = list(measures.KEPT_LINES.items())
     for probe in PROBES.values():
         rules += probe.kept_lines.items()

@@ -1,4 +1,4 @@
-"""An archive is a capture as a .tar.gz file. It is untrusted, so only files and folders unpack."""
+"""Opens a capture for `show --root`. An archive is untrusted, so only files and folders unpack."""
 
 import contextlib
 import io
@@ -6,12 +6,14 @@ import os
 import tarfile
 import tempfile
 import zlib
-from typing import Any, Iterator
+from typing import Any, Iterator, Optional
 
-from ...host.captured import EXTRAS
+from ...config.file import Config
+from ...host.captured import EXTRAS, CapturedHost
 from ...system.errors import CommandError
+from ..command import load_config, parse_config
+from .capture import FORMAT
 
-FORMAT = 1
 SIZE_LIMIT = 128 * 2**20
 MEMBER_LIMIT = 100000
 DEPTH_LIMIT = 100
@@ -30,7 +32,7 @@ _TOP_FOLDERS = {EXTRAS[1:], "dev", "etc", "proc", "sys", "usr"}
 
 class _Member(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """Checks each member before tarfile reads it, as it would read a header of any size."""
+        """Check each member before tarfile reads it, as it would read a header of any size."""
         too_long = self.type in _HEADERS and self.size > HEADER_LIMIT
         if too_long or self.size < 0 or self.type == tarfile.GNUTYPE_SPARSE:
             limit = f"{HEADER_LIMIT >> 10} KiB"
@@ -38,22 +40,29 @@ class _Member(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def pack(folder: str, path: str) -> None:
-    def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        member.uid = member.gid = member.mtime = 0
-        member.uname = member.gname = ""
-        return member
+def host_name(host: CapturedHost) -> str:
+    for path in (EXTRAS + "/hostname", "/proc/sys/kernel/hostname", "/etc/hostname"):
+        name = host.read(path)
+        if name:
+            return name
+    return "localhost"
 
-    with tarfile.open(path, "w:gz") as archive:
-        for name in sorted(os.listdir(folder)):
-            archive.add(os.path.join(folder, name), name, filter=anonymous)
+
+def config(host: CapturedHost, path: Optional[str]) -> Config:
+    """Return the given config, or else the capture's, or else the defaults."""
+    data = host.read_bytes(EXTRAS + "/config.json")
+    if path or data is None:
+        return load_config(path)
+    captured = parse_config(data, "the capture's config")
+    captured.drop_uncaptured_keys()
+    return captured
 
 
 @contextlib.contextmanager
-def opened(path: str) -> Iterator[str]:
-    """Gives the root of a capture, which is unpacked to a temporary folder if it is an archive."""
+def opened(path: str) -> Iterator[CapturedHost]:
+    """Give the machine in a capture. An archive is unpacked to a temporary folder."""
     if os.path.isdir(path):
-        yield _checked(_root_in(path))
+        yield _machine_in(_root_in(path))
         return
     with open(path, "rb") as file, tempfile.TemporaryDirectory() as folder:
         _refuse_what_cannot_be_one(path, file)
@@ -65,11 +74,11 @@ def opened(path: str) -> Iterator[str]:
         root = _root_in(folder)
         if _TOP_FOLDERS.isdisjoint(os.listdir(root)):
             raise CommandError(f"{path} holds no capture, or several")
-        yield _checked(root)
+        yield _machine_in(root)
 
 
 def _refuse_what_cannot_be_one(path: str, file: io.BufferedReader) -> None:
-    """tarfile would read all of such a file, as it tries each way to unpack it."""
+    """Refuse at once a file that tarfile would read to its end, as it tries to unpack it."""
     start = file.peek(tarfile.BLOCKSIZE)[: tarfile.BLOCKSIZE]
     if not any(start):
         raise CommandError(f"{path} is neither a folder nor a whole capture")
@@ -78,24 +87,24 @@ def _refuse_what_cannot_be_one(path: str, file: io.BufferedReader) -> None:
 
 
 def _root_in(folder: str) -> str:
-    """Finds a capture's root, which lies deeper if someone has packed it again."""
+    """Find a capture's root, which lies deeper if someone has packed it again."""
     here = folder
     for _ in range(DEPTH_LIMIT):
         if not _TOP_FOLDERS.isdisjoint(os.listdir(here)):
             return here
-        folders = [each for each in os.scandir(here) if each.is_dir(follow_symlinks=False)]
-        inner = [each.path for each in folders if each.name != "__MACOSX"]
+        folders = [entry for entry in os.scandir(here) if entry.is_dir(follow_symlinks=False)]
+        inner = [entry.path for entry in folders if entry.name != "__MACOSX"]
         if len(inner) != 1:
             break
         here = inner[0]
     return folder
 
 
-def _checked(folder: str) -> str:
+def _machine_in(folder: str) -> CapturedHost:
     with contextlib.suppress(OSError), open(folder + EXTRAS + "/format", "rb") as file:
         if file.read(20).strip() != b"%d" % FORMAT:
             raise CommandError("a newer res-discovery made this capture; upgrade to read it")
-    return folder
+    return CapturedHost(folder)
 
 
 def _unpack(archive: tarfile.TarFile, folder: str) -> None:

@@ -3,27 +3,27 @@
 import argparse
 import itertools
 import json
-import time
-from typing import Iterator, List, Optional
+from typing import Iterator, List
 
 from ...config.file import Config
+from ...config.schema import Settings
 from ...discovery import runner
+from ...discovery.catalogue import CATALOGUE
 from ...health.words import explain
 from ...hook.logbook import shorten
-from ...host.captured import EXTRAS, CapturedHost
 from ...host.live import Host
 from ...model.gpus import FoundGpu
 from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
 from ...model.resources import Resource
 from ...model.values import Value, to_text
+from ...system.errors import CommandError
 from ...system.terminal import FAINT, GREEN, RED, YELLOW, plain, section
-from ..command import FINDING, SUCCESS, Result, load_config, parse_config
-from . import replay as archive, this_host
+from ..command import FINDING, SUCCESS, Result
+from . import this_host
 
 SUMMARY = "show what this host would publish; needs no PBS"
 EXAMPLES = ["show", "show --config site.json --hostname gpu07", "show --root gpu07.tar.gz --json"]
 _COLOURS = {OK: GREEN, ABSENT: FAINT, PARTIAL: YELLOW, FAILED: RED, TIMEOUT: RED}
-_NAME_FILES = (EXTRAS + "/hostname", "/proc/sys/kernel/hostname", "/etc/hostname")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,28 +39,23 @@ def add_host_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.root is None:
         name = arguments.hostname or this_host.name()
+        config = this_host.config(arguments.config)
         with this_host.moms_environment():
-            return _show(this_host.host(), name, this_host.config(arguments.config))
-    with archive.opened(arguments.root) as root:
-        host = CapturedHost(root)
-        name = arguments.hostname or next(filter(None, map(host.read, _NAME_FILES)), "localhost")
-        return _show(host, name, _captured_config(host, arguments.config))
+            return _show(this_host.host(), name, config, this_host.settings(config, name))
+    try:
+        from . import replay
+    except ImportError:
+        raise CommandError(
+            "a host's script cannot replay; use the command `res-discovery`"
+        ) from None
+    with replay.opened(arguments.root) as host:
+        name = arguments.hostname or replay.host_name(host)
+        config = replay.config(host, arguments.config)
+        return _show(host, name, config, config.for_host(name))
 
 
-def _captured_config(host: Host, path: Optional[str]) -> Config:
-    data = host.read_bytes(EXTRAS + "/config.json")
-    if path or data is None:
-        return load_config(path)
-    config = parse_config(data, "the capture's config")
-    config.drop_uncaptured_keys()
-    return config
-
-
-def _show(host: Host, name: str, config: Config) -> Result:
-    started = time.monotonic()
-    settings = config.for_host(name)
-    settings = this_host.as_defined(settings) if host.live else settings
-    report = runner.discover(host, settings, started=started)
+def _show(host: Host, name: str, config: Config, settings: Settings) -> Result:
+    report = runner.discover(host, settings)
     lines = describe(report, config)
     if not settings.selected:
         lines += ["", f"The config leaves {plain(name)} out, so the hook publishes nothing."]
@@ -70,24 +65,26 @@ def _show(host: Host, name: str, config: Config) -> Result:
     return Result(report.to_json(), lines, status)
 
 
-def describe(report: Report, config: Optional[Config] = None) -> List[str]:
-    values = []
+def describe(report: Report, config: Config) -> List[str]:
+    values, faults, probes = [], [], []
+    gpus: List[List[str]] = []
     for resource_id, value in report.values.items():
         resource = report.resources[resource_id]
         values.append((resource.name, _brief(resource, value)))
+    for name, outcome in report.probes.items():
+        gpus += map(_gpu_row, outcome.devices)
+        probes.append((name, outcome.status, f"{outcome.seconds:.3f} s", outcome.detail))
+    for fault in report.faults:
+        cause = explain(fault.element())
+        faults.append((fault.element(), f"{cause.what}. To do: {cause.advice}."))
+
     lines = section("Resources", values)[1:]
-    if report.rules and config:
+    if report.rules:
         lines += section("Rules that applied", _rule_rows(report, config))
-    gpus = [_gpu_row(gpu) for outcome in report.probes.values() for gpu in outcome.devices]
     if gpus:
         lines += section("GPUs", [("address", "memory", "NUMA", "local CPUs", "model"), *gpus])
-    causes = [(fault.element(), explain(fault.element())) for fault in report.faults]
-    if causes:
-        lines += section("Faults", [(k, f"{c.what}. To do: {c.advice}.") for k, c in causes])
-    probes = [
-        (name, outcome.status, f"{outcome.seconds:.3f} s", outcome.detail)
-        for name, outcome in report.probes.items()
-    ]
+    if faults:
+        lines += section("Faults", faults)
     return lines + section("Probes", probes, _COLOURS)
 
 
@@ -95,7 +92,9 @@ def _brief(resource: Resource, value: Value) -> str:
     if resource.is_place and value is None:
         return "(not known, so not set)"
     text = to_text(resource.kind, value)
-    return shorten(text, limit=50) if resource.id.endswith("_min") else text
+    if resource.id in CATALOGUE and resource.id.endswith("_min"):
+        return shorten(text, limit=50)
+    return text
 
 
 def _rule_rows(report: Report, config: Config) -> Iterator[List[str]]:

@@ -11,7 +11,6 @@ from ...config.schema import Settings
 from ...gpu_jobs import gpu_duty
 from ...hook import state
 from ...host.live import Host
-from ...model.resources import ByName
 from ...model.site_facts import SiteFacts
 from ...model.values import ARRAY, STRING
 from ...pbs import definitions, host_name, paths
@@ -56,12 +55,15 @@ def moms_environment() -> Iterator[None]:
         os.environ.update(before)
 
 
-def as_defined(settings: Settings) -> Settings:
-    """With what the site's definitions and its cgroups hook change about them."""
+def settings(config: Config, host_name: str) -> Settings:
+    """Return the host's settings, with what the site's definitions and hooks change about them."""
+    settings = config.for_host(host_name)
     private = _with_the_hook(paths.mom_priv)
-    if private and settings.gpu.assign:
+    if not private:
+        return settings
+    if settings.gpu.assign:
         settings = gpu_duty.settled(settings, private, _mom_name())
-    types = definitions.read(paths.mom_definitions(private)) if private else ByName[str]()
+    types = definitions.read(paths.mom_definitions(private))
     single = list(settings.single_value)
     for resource in settings.published().values():
         if resource.kind == ARRAY and types.get(resource.name) == STRING:

@@ -67,7 +67,7 @@ def test_the_packages(tmp_path):
     share = tmp_path / "tree/usr/share"
     assert builder.read_stamp((share / "../bin/res-discovery").read_bytes())
     licensed = {path.name for path in (share / "doc/res-discovery/licenses").iterdir()}
-    assert licensed == {"archspec", "distro", "nvidia_ml_py", "py_cpuinfo"}
+    assert licensed == {"archspec", "nvidia_ml_py", "py_cpuinfo"}
     page = output("zcat", share / "man/man1/res-discovery.1.gz")
     assert all(f".SS {name}\n" in page for name in COMMANDS)
     complete = (

@@ -56,7 +56,7 @@ _COMMANDS_OF_HOSTS = ("show", "capture")
 _FOR_ASSIGNING = (f"{PACKAGE}.gpu_jobs", f"{PACKAGE}.discovery.gpu_assign")
 _CPU_TABLE = "archspec"  # Only its data is read, so no import names it.
 # The server's hooks import the probes for their tables, and run none.
-_FOR_PROBING = ("cpuinfo", "distro", "pynvml")
+_FOR_PROBING = ("cpuinfo", "pynvml")
 
 
 def script(

@@ -26,7 +26,6 @@ _DEPENDENCIES = {
         ],
     ),
     "cpuinfo": ("py_cpuinfo", ["cpuinfo/__init__.py", "cpuinfo/cpuinfo.py"]),
-    "distro": ("distro", ["distro/__init__.py", "distro/distro.py"]),
     "pynvml": ("nvidia_ml_py", ["pynvml.py"]),
 }
 

@@ -18,7 +18,7 @@ else:  # Those modules take too long to import.
 
 
 class Bundle:
-    PACKAGES = ("res_discovery", "archspec", "cpuinfo", "distro", "pynvml")
+    PACKAGES = ("res_discovery", "archspec", "cpuinfo", "pynvml")
 
     def __init__(self, build: str, script: str = "", private: str = "") -> None:
         """Bytecode is cached under `private`, which is PBS's mom_priv or server_priv."""

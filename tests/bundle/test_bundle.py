@@ -151,7 +151,7 @@ def test_it_carries_source_and_licences(installed):
     encoded = installed.script.read_bytes().split(b"\n# archive ")[-1].split(b"\n", 1)[1]
     archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(encoded)))
     licensed = {name.split("/")[1] for name in archive.namelist() if name.startswith("licenses/")}
-    assert licensed == {"archspec", "distro", "nvidia_ml_py", "py_cpuinfo"}
+    assert licensed == {"archspec", "nvidia_ml_py", "py_cpuinfo"}
     assert b"Redistribution and use" in archive.read("licenses/nvidia_ml_py/LICENSE")
     assert not [name for name in archive.namelist() if name.endswith((".pyc", ".so"))]
 

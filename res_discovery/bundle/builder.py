@@ -12,7 +12,7 @@ import io
 import re
 import textwrap
 import zipfile
-from typing import Optional, Tuple
+from typing import List, Optional, Tuple
 
 from .. import __version__
 from ..discovery.catalogue import CATALOGUE
@@ -74,7 +74,7 @@ def script(
         command = _COMMAND.format(build=build, arguments=f"names={_COMMANDS_OF_HOSTS}")
         files = _files_for_discovery(code, site)
     elif daemon == "mom":
-        files = contents.needed_by(code, also=[_CPU_TABLE, *_back_ends()], without=())
+        files = contents.needed_by(code, also=[_CPU_TABLE, *_back_ends(for_jobs=True)], without=())
     else:
         files = contents.needed_by(code, also=[_CPU_TABLE], without=_FOR_PROBING)
     text = _SCRIPT.format(
@@ -93,15 +93,19 @@ def script(
 
 def _files_for_discovery(code: str, site: SiteFacts) -> Files:
     commands = [f"{PACKAGE}.admin.local.{name}" for name in _COMMANDS_OF_HOSTS]
-    also = [f"{PACKAGE}.admin.cli", *commands, _CPU_TABLE, *_back_ends()]
+    also = [f"{PACKAGE}.admin.cli", *commands, _CPU_TABLE, *_back_ends(site.assigns_gpus)]
     without = [f"{PACKAGE}.admin.local.replay"]
     if not site.assigns_gpus:
         without += _FOR_ASSIGNING
     return contents.needed_by(code, also, without)
 
 
-def _back_ends() -> Tuple[str, ...]:
-    return tuple(f"{PACKAGE}.probes.gpu.{vendor.name}" for vendor in VENDORS)
+def _back_ends(for_jobs: bool) -> List[str]:
+    """Name the GPU vendors' modules, which the probe imports only where it finds their cards."""
+    modules = [f"{PACKAGE}.probes.gpu.{vendor.name}" for vendor in VENDORS]
+    if for_jobs:
+        modules += [module + "_jobs" for module in modules]
+    return modules
 
 
 def _source(module: str) -> str:

@@ -2,7 +2,7 @@
 
 from res_discovery.model import minimums
 from res_discovery.model.values import MIB
-from res_discovery.probes.gpu.capability import answers
+from res_discovery.probes.gpu.naming import answers
 
 CPU = {
     "ncpus": 64,

@@ -56,9 +56,6 @@ def list_again(settings: Settings, folder: str, fingerprint: List[object]) -> Li
     return listing
 
 
-_ask_again = list_again  # SHIM
-
-
 def _find_gpus(host: Host, settings: Settings, lock_folder: str) -> Outcome:
     """Run in this process only the probes that it takes to know the GPUs and their pools."""
     from ..discovery import runner

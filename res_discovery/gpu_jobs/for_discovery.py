@@ -32,12 +32,7 @@ def offer_gpus(
     """
     # First, so that a change while the driver is being asked makes the list out of date.
     fingerprint = host_state.take_fingerprint(settings)
-    return _offer(examine(), settings, mom_priv, node, fingerprint)
-
-
-def _offer(
-    report: Report, settings: Settings, mom_priv: str, node: str, fingerprint: List[object]
-) -> Report:
+    report = examine()
     listing = host_state.listing_of(report.probes["gpu"], fingerprint)
     try:
         records = Records(mom_priv, node)

@@ -6,7 +6,7 @@ from ..model.report import PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
 from ..model.resources import MEASURED, Resource
 from ..model.values import ARRAY, BOOLEAN, GIB, MIB, NUMBERS, SIZE, Value, clean, to_text
 from ..probes import Finding, Host, Settings, measures
-from ..probes.gpu import expected_cards
+from ..probes.gpu import pci
 from ..system.hints import Any, Dict, Iterable, List, Optional
 
 NAME = "health"
@@ -21,10 +21,10 @@ HAS_GPUS, WAS_IN_TIME = "has_gpus", "was_in_time"
 
 def measure(host: Host, settings: Settings) -> Finding:
     """Measure what `expect` asks for, and what a GPU probe that hangs or crashes cannot say."""
-    has_gpus = expected_cards.has_cards(host, settings)
+    has_gpus = pci.has_cards(host, settings)
     found = measures.take(host, settings.expect)
     found[HAS_GPUS] = has_gpus
-    found[WAS_IN_TIME] = has_gpus and bool(expected_cards.seen_earlier(host))
+    found[WAS_IN_TIME] = has_gpus and bool(pci.seen_earlier(host))
     if any(found.values()):
         return Finding(measures=found)
     return Finding(measures=found, remark="no GPUs, and no mem, cpus or roce_ports for expect")

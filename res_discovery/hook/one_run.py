@@ -5,7 +5,7 @@ import time
 
 from .. import BUILD
 from ..config.file import Config, read_config_file
-from ..config.schema import Settings
+from ..config.schema import GpuSettings, Settings
 from ..discovery import runner
 from ..discovery.catalogue import CATALOGUE
 from ..health import judge
@@ -30,6 +30,28 @@ from .state import ConfigCache, Store
 def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     """Run the hook once. `site` has the `SiteFacts` that `install` has written into the script."""
     _Run(pbs, SiteFacts(**(site or {}))).run()
+
+
+def can_assign() -> bool:
+    """Say whether this script has the code for `gpu.assign`. `install` sends it only for that."""
+    try:
+        from ..gpu_jobs import for_discovery  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+def effective_settings(
+    settings: Settings, mom_priv: str, node: str, cache_folder: Optional[str] = None
+) -> Settings:
+    """Take `gpu.assign` out of the settings wherever this hook does not give the GPUs."""
+    if not settings.gpu.assign:
+        return settings
+    if not can_assign():
+        return settings.without_assigning().with_value(GpuSettings.pools, {})
+    from ..gpu_jobs import for_discovery
+
+    return for_discovery.effective_settings(settings, mom_priv, node, cache_folder)
 
 
 class _Run:
@@ -106,14 +128,10 @@ class _Run:
             settings = Config(data).for_host(self.natural)
             self.state.config = ConfigCache((data, self.natural), packing.pack(settings.values))
             self.state.send_all_again()
-        if settings.gpu.assign:
-            settings = self.unless_another_hook_assigns(settings)
+        if settings.gpu.assign and not can_assign():
+            self.problems.append("gpu.assign is off until you run `res-discovery install`")
+        settings = effective_settings(settings, self.mom_priv, self.node, self.store.folder)
         return settings.as_installed(self.site.kept, self.site.has_gate)
-
-    def unless_another_hook_assigns(self, settings: Settings) -> Settings:
-        from ..gpu_jobs import gpu_duty
-
-        return gpu_duty.settled(settings, self.mom_priv, self.node, self.store.folder or "")
 
     # The report.
 
@@ -126,16 +144,15 @@ class _Run:
 
     def examine_for_gpu_jobs(self, settings: Settings, is_new_config: bool) -> Report:
         """With `gpu.assign`, also tell the job hook which GPUs it can give."""
-        from ..gpu_jobs import assignable, assigning
+        from ..gpu_jobs import for_discovery
 
         questions = self.state.on_server.questions_left
         if settings.gpu.bind and questions and not self.is_startup:
             self.ask(settings)  # For the vnodes' `sharing`.
             self.state.on_server = self.state.on_server._replace(questions_left=questions - 1)
-        basis = assignable.basis(settings)
-        report = self.examine(settings, is_new_config)
-        folder = assignable.folder_of(self.mom_priv, self.node)
-        return assigning.hand_over(report, settings, folder, basis)
+        return for_discovery.offer_gpus(
+            lambda: self.examine(settings, is_new_config), settings, self.mom_priv, self.node
+        )
 
     def probe(self, settings: Settings) -> Report:
         last = self.state.probing

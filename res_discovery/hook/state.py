@@ -7,7 +7,7 @@ import zlib
 from ..health.debounce import FaultHistory
 from ..model.report import TIMEOUT, Report
 from ..pbs.host_name import folder_name, state_path
-from ..probes.gpu.expected_cards import SEEN, WIDEST
+from ..probes.gpu.pci import SEEN, WIDEST
 from ..system.files import load, private_folder, replace_file, save
 from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
 from .delivery import Delivery

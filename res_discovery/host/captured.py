@@ -9,6 +9,7 @@ from ..system.errors import DriverError, ProbeError, ProbeTimeout
 from ..system.text import system_path
 from .live import Host
 
+FORMAT = 1
 # What `capture` adds to the tree, beside the files that the probes read.
 EXTRAS = "/res-discovery"
 _LINK_LIMIT = 40

@@ -10,13 +10,13 @@ from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
 
 from ..model import minimums, values
 from ..model.resources import COMPUTE_MODES, Resource
-from ..probes import cpu_targets
+from ..probes import microarchitecture
 from ..probes.cgroups import CGROUP_CONTROLLERS
+from ..probes.containers import PROGRAMS
 from ..probes.cpu import VENDORS
-from ..probes.gpu import capability, vendors
-from ..probes.gpu.models import PROFILE, names_in, with_profile
+from ..probes.gpu import naming, vendors
+from ..probes.gpu.naming import PROFILE, names_in, with_profile
 from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
-from ..probes.singularity import PROGRAMS
 from ..system.text import safe
 
 OPERATOR = re.compile(r"[\^!*?<>~&]")
@@ -79,7 +79,7 @@ def _nvidia_target(value: str) -> Optional[str]:
     target = int(major + (minor or ""))
     if target < 20 and not minor:  # It is a major version alone.
         target *= 10
-    if target < capability.FIRST_WITH_SUFFIX[suffix]:
+    if target < naming.FIRST_WITH_SUFFIX[suffix]:
         suffix = ""
     if prefix in ("compute", "cuda") and not suffix:  # CESNET's cuda60 is "6.0 or newer".
         return f"compute_{target}"
@@ -128,7 +128,7 @@ def _spec_min(value: str) -> Optional[str]:
 
 def _cpu_arch(value: str) -> Optional[str]:
     name = value.lower().replace("-", "_")
-    if _OTHER_MACHINES.fullmatch(name) or name in cpu_targets.targets():
+    if _OTHER_MACHINES.fullmatch(name) or name in microarchitecture.targets():
         return name
     return None
 
@@ -285,7 +285,9 @@ def implied_by(resource_id: str, words: List[str]) -> Optional[Set[str]]:
 def _possible_arrays(resource_id: str, words: List[str]) -> List[List[str]]:
     """Return the values that a host with some of these words might have."""
     if resource_id == "cpu_arch":
-        return [[target, *cpu_targets.ancestors(target)] for target in cpu_targets.targets()]
+        return [
+            [target, *microarchitecture.ancestors(target)] for target in microarchitecture.targets()
+        ]
     if resource_id == "gpu_cap":
         return _nvidia_cards()
     if resource_id == "gpu_model":
@@ -303,7 +305,7 @@ def _possible_arrays(resource_id: str, words: List[str]) -> List[List[str]]:
 
 def _nvidia_cards() -> List[List[str]]:
     """Return the `gpu_cap` of each known card."""
-    return [capability.answers([card]) for card in capability.KNOWN_TARGETS]
+    return [naming.answers([card]) for card in naming.KNOWN_TARGETS]
 
 
 def _cards_and_slices(words: List[str]) -> List[List[str]]:

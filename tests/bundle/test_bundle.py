@@ -274,3 +274,12 @@ def test_a_hosts_script_publishes_shows_and_captures(installed, driver, version,
     assert "sm_75" in cli("show", "--root", tmp_path / "c.tgz").stdout
     assert "use the command `res-discovery`" in command("show", "--root", "c.tgz").stderr
     assert "invalid choice" in command("install").stderr
+
+
+def test_a_hosts_script_that_cannot_assign_says_so_and_publishes_the_rest(installed, driver):
+    driver.has(T4)
+    installed.configure(gpu={**driver.config, "assign": True, "pools": {"nt4": {"gpu_count": 1}}})
+    installed.script.write_bytes(builder.script(site=ON_A_HOST).replace(b"'this'", b"''", 1))
+    result = installed.run()
+    assert result["values"]["gpu_count"] == 1
+    assert "gpu.assign is off until you run `res-discovery install`" in result["log"][0]

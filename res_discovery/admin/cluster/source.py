@@ -1,17 +1,13 @@
 """Where a command gets the cluster from: the server or a saved listing, and the site's config."""
 
 import argparse
-import contextlib
-import os
-from typing import Callable, Dict, Optional
+from typing import Optional
 
-from ...bundle import builder
 from ...config.file import Config
-from ...model.site_facts import SiteFacts
 from ...pbs import paths, policy, server
 from ...server import record
 from ...system.errors import ConfigError
-from ..command import load_config
+from ..local import this_host
 from .model import Cluster
 from .site_resources import guess_pools
 
@@ -40,32 +36,17 @@ def read_cluster(
 
 def site_config(path: Optional[str]) -> Config:
     """Return the given config, or else the installed one if it can be read, or the defaults."""
-    private = _folder_with_the_hook(paths.server_priv) or _folder_with_the_hook(paths.mom_priv)
-    if private is None:
-        return load_config(path)
-    site = SiteFacts()
-    with contextlib.suppress(OSError), open(paths.hook_file(private, "PY"), "rb") as script:
-        site = builder.read_site(script.read())
-    if path:
-        return Config(load_config(path).data, site.kept, site.has_gate)
     try:
-        return Config(load_config(paths.hook_file(private, "CF")).data, site.kept, site.has_gate)
-    except ConfigError:  # `doctor` reports it. These commands need only the site's names.
-        return Config()
+        return this_host.config(path, this_host.folder_with_the_hook(paths.server_priv))
+    except ConfigError:
+        if path:
+            raise
+        return Config()  # `doctor` reports it. These commands need only the site's names.
 
 
 def values_before_faults() -> record.Values:
     """Return what each vnode with a fault had before it. Only root on the server can read that."""
-    private = _folder_with_the_hook(paths.server_priv)
+    private = this_host.folder_with_the_hook(paths.server_priv)
     if private is None:
         return {}
     return record.read(private).before_fault
-
-
-def _folder_with_the_hook(private_folder: Callable[[Dict[str, str]], str]) -> Optional[str]:
-    """Return that private folder of PBS, if we may read the hook's config in it."""
-    conf = paths.load_conf()
-    if "PBS_HOME" not in conf:
-        return None
-    folder = private_folder(conf)
-    return folder if os.access(paths.hook_file(folder, "CF"), os.R_OK) else None

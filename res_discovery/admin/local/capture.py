@@ -12,7 +12,7 @@ from ...config.file import Config, nested
 from ...config.schema import KEYS, GpuSettings, Settings
 from ...discovery import runner
 from ...discovery.catalogue import PROBES
-from ...host.captured import EXTRAS, answer_path, failure_question, link_question
+from ...host.captured import EXTRAS, FORMAT, answer_path, failure_question, link_question
 from ...host.live import Host
 from ...model.report import TIMEOUT, Report
 from ...pbs import paths
@@ -23,7 +23,6 @@ from ...system.text import system_path
 from ..command import FINDING, SUCCESS, Result
 from . import show, this_host
 
-FORMAT = 1
 SUMMARY = "save what the probes read here, for a bug report"
 EXAMPLES = ["capture", "capture -o gpu07.tar.gz --config site.json"]
 

@@ -9,10 +9,9 @@ import zlib
 from typing import Any, Iterator, Optional
 
 from ...config.file import Config
-from ...host.captured import EXTRAS, CapturedHost
+from ...host.captured import EXTRAS, FORMAT, CapturedHost
 from ...system.errors import CommandError
 from ..command import load_config, parse_config
-from .capture import FORMAT
 
 SIZE_LIMIT = 128 * 2**20
 MEMBER_LIMIT = 100000

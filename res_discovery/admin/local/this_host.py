@@ -1,4 +1,4 @@
-"""The live machine as its hook sees it."""
+"""The live machine as its hook sees it, and the config that is installed on it."""
 
 import contextlib
 import os
@@ -8,14 +8,11 @@ from typing import Any, Callable, Dict, Iterator, Optional
 from ...bundle import header
 from ...config.file import Config
 from ...config.schema import Settings
-from ...gpu_jobs import gpu_duty
-from ...hook import state
+from ...hook import one_run, state
 from ...host.live import Host
 from ...model.site_facts import SiteFacts
 from ...model.values import ARRAY, STRING
 from ...pbs import definitions, host_name, paths
-from ...server import record
-from ...system.errors import ConfigError
 from ...system.files import is_trusted
 from ..command import load_config
 
@@ -27,27 +24,21 @@ def host() -> Host:
 
 
 def hooks_memory() -> Dict[str, Any]:
-    """What only the hook can know: the cards that it saw earlier in this boot."""
-    private = _with_the_hook(paths.mom_priv)
-    if not private:
+    """Return what only the hook can know: the cards that it saw earlier in this boot."""
+    mom_priv = folder_with_the_hook(paths.mom_priv)
+    if not mom_priv:
         return {}
-    return state.peek(private, _mom_name()).probing.without_caches().probe_memory
-
-
-def values_before_faults() -> record.Values:
-    """What only the server's hook can know. Only root can read it, on the server's host."""
-    private = _with_the_hook(paths.server_priv)
-    return record.read(private).before_fault if private else {}
+    return state.peek(mom_priv, _mom_name()).probing.without_caches().probe_memory
 
 
 @contextlib.contextmanager
 def moms_environment() -> Iterator[None]:
-    """Within it, this process has the variables that the MoM gives its hooks."""
+    """Give this process, for a while, the variables that the MoM gives its hooks."""
     before = dict(os.environ)
     with contextlib.suppress(KeyError, OSError):  # No PBS here.
         path = paths.mom_environment(paths.load_conf())
-        text = Host().read(path) if is_trusted(path) else None
-        os.environ.update(re.findall(r"(?m)^(\w+)=([^\0\n]*)$", text or ""))
+        if is_trusted(path):
+            os.environ.update(re.findall(r"(?m)^(\w+)=([^\0\n]*)$", Host().read(path) or ""))
     try:
         yield
     finally:
@@ -55,15 +46,24 @@ def moms_environment() -> Iterator[None]:
         os.environ.update(before)
 
 
-def settings(config: Config, host_name: str) -> Settings:
+def name() -> str:
+    """Return the name that the hook applies the config to."""
+    mom_priv = folder_with_the_hook(paths.mom_priv)
+    return host_name.last_used(mom_priv, _mom_name()) if mom_priv else _mom_name()
+
+
+def _mom_name() -> str:
+    return paths.load_conf().get("PBS_MOM_NODE_NAME") or os.uname().nodename.split(".")[0]
+
+
+def settings(config: Config, name: str) -> Settings:
     """Return the host's settings, with what the site's definitions and hooks change about them."""
-    settings = config.for_host(host_name)
-    private = _with_the_hook(paths.mom_priv)
-    if not private:
+    settings = config.for_host(name)
+    mom_priv = folder_with_the_hook(paths.mom_priv)
+    if not mom_priv:
         return settings
-    if settings.gpu.assign:
-        settings = gpu_duty.settled(settings, private, _mom_name())
-    types = definitions.read(paths.mom_definitions(private))
+    settings = one_run.effective_settings(settings, mom_priv, _mom_name())
+    types = definitions.read(paths.mom_definitions(mom_priv))
     single = list(settings.single_value)
     for resource in settings.published().values():
         if resource.kind == ARRAY and types.get(resource.name) == STRING:
@@ -71,39 +71,12 @@ def settings(config: Config, host_name: str) -> Settings:
     return settings.with_value(Settings.single_value, single)
 
 
-def name() -> str:
-    """Gives the name that the hook applies the config to."""
-    private = _with_the_hook(paths.mom_priv)
-    return host_name.last_used(private, _mom_name()) if private else _mom_name()
+def config(path: Optional[str], private: Optional[str] = None) -> Config:
+    """Return the given config, or else the one that PBS has here, or else the defaults.
 
-
-def _mom_name() -> str:
-    return paths.load_conf().get("PBS_MOM_NODE_NAME") or os.uname().nodename.split(".")[0]
-
-
-def config(path: Optional[str]) -> Config:
-    """The given file, or else the one that PBS has sent to this host, or else the defaults."""
-    return _config(path, _with_the_hook(paths.mom_priv))
-
-
-def site_config(path: Optional[str]) -> Config:
-    """For a command that only needs the site's names. It looks on the server's side too."""
-    try:
-        return _config(path, _with_the_hook(paths.server_priv, paths.mom_priv))
-    except ConfigError:
-        if path:
-            raise
-        return Config()
-
-
-def _with_the_hook(*choices: Callable[[Dict[str, str]], str]) -> Optional[str]:
-    """The first of PBS's private folders in which we may read the hook's config."""
-    conf = paths.load_conf()
-    folders = [choice(conf) for choice in choices] if "PBS_HOME" in conf else []
-    return next((f for f in folders if os.access(paths.hook_file(f, "CF"), os.R_OK)), None)
-
-
-def _config(path: Optional[str], private: Optional[str]) -> Config:
+    `private` is PBS's folder that has the hook. By default it is the MoM's.
+    """
+    private = private or folder_with_the_hook(paths.mom_priv)
     if not private:
         return load_config(path)
     site = SiteFacts()
@@ -111,3 +84,12 @@ def _config(path: Optional[str], private: Optional[str]) -> Config:
         site = header.read_site(script.read())
     data = load_config(path or paths.hook_file(private, "CF")).data
     return Config(data, site.kept, site.has_gate)
+
+
+def folder_with_the_hook(private_folder: Callable[[Dict[str, str]], str]) -> Optional[str]:
+    """Return that private folder of PBS, if we may read the hook's config in it."""
+    conf = paths.load_conf()
+    if "PBS_HOME" not in conf:
+        return None
+    folder = private_folder(conf)
+    return folder if os.access(paths.hook_file(folder, "CF"), os.R_OK) else None

@@ -1,6 +1,6 @@
 """Finds AMD cards in the kernel's KFD topology and DRM files. ROCm need not be installed."""
 
-from ...model.gpus import DeviceFile, Gpu, Survey
+from ...model.gpus import Gpu, Survey
 from ...model.values import GIB, MIB
 from ...system.errors import DriverError
 from ...system.hints import Dict, List, Optional
@@ -195,7 +195,3 @@ def _is_dead(host: Host, address: str) -> bool:
         )
     # A partial capture may lack the bus, or all of it but a card or two.
     return host.exists(f"{pci.DEVICES}/0000:00:00.0") and ":" in address
-
-
-def device_files(host: Host) -> List[DeviceFile]:  # SHIM
-    return list(__import__(__name__ + "_jobs", fromlist=["_"]).device_files(host))  # SHIM

@@ -160,7 +160,7 @@ def test_the_wait_for_the_fabric_ends_before_the_deadline(clock, state, deadline
 def test_a_jobs_start_does_not_wait_for_the_fabric(driver, tmp_path, clock):
     driver.has(H100.having(registering=9))
     settings = Config({"gpu": driver.config}).shared
-    (card,) = allocate._ask_again(settings, str(tmp_path), []).cards
+    (card,) = allocate.list_again(settings, str(tmp_path), []).cards
     assert card.gpu.health["fabric_state"] == 2
 
 

@@ -13,8 +13,8 @@ from res_discovery.config.file import Config
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model import minimums
 from res_discovery.model.values import GIB
-from res_discovery.probes.gpu import capability
-from res_discovery.probes.gpu.models import model_names
+from res_discovery.probes.gpu import naming
+from res_discovery.probes.gpu.naming import model_names
 from res_discovery.requests import spelling
 from res_discovery.server.submit.checks import Checks
 from res_discovery.system.errors import JobError
@@ -87,9 +87,7 @@ def test_archspec_is_loaded_only_for_a_cpu_arch():
 
 def test_nothing_that_a_host_can_publish_is_refused():
     published = {
-        "gpu_cap": [
-            t for card in (*capability.KNOWN_TARGETS, 135) for t in capability.answers([card])
-        ],
+        "gpu_cap": [t for card in (*naming.KNOWN_TARGETS, 135) for t in naming.answers([card])],
         "gpu_model": [name for model in MODELS for name in model_names(model)],
         "gpu_mem_min": minimums.gpu_memories(2000 * GIB),
         "cuda_min": minimums.cuda_versions("13.12"),

@@ -1,1 +1,0 @@
-from .steps.mps import LINKS as LINKS  # SHIM

@@ -1,2 +1,0 @@
-from .microarchitecture import ancestors as ancestors  # SHIM
-from .microarchitecture import targets as targets  # SHIM

@@ -1,1 +1,0 @@
-from . import find_program as find_program  # SHIM

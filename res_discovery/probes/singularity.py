@@ -1,1 +1,0 @@
-from .containers import PROGRAMS as PROGRAMS  # SHIM

@@ -8,7 +8,7 @@ import signal
 import time
 from pathlib import Path
 
-from res_discovery.gpu_jobs import mps
+from res_discovery.gpu_jobs.steps import mps
 from res_discovery.system import control_groups
 
 from ..standins import gpus

@@ -48,12 +48,12 @@ def offer_gpus(
 
     holdings = _find_holdings(records.all(), gpus) if gpus else _Holdings()
     if holdings.withheld:
-        lines = [f"{gpu} is kept back after {why}" for gpu, why in holdings.withheld.items()]
+        lines = [f"{gpu} is withheld after {why}" for gpu, why in holdings.withheld.items()]
         report = _with_error(report, PARTIAL, "; ".join(lines))
 
     streak = host_state.take_lasting_streak(records.folder)
     if streak:
-        cause = f"no GPU is offered for a period, since the host has sent back {streak.cause}"
+        cause = f"no GPU is offered for a period, since the host has requeued {streak.cause}"
         report = _with_error(report, PARTIAL, cause)
         gpus = [gpu for gpu in gpus if gpu.counter not in streak.closed_counters]
     return _with_counts(report, settings, gpus, holdings)

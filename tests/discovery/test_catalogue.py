@@ -31,9 +31,35 @@ def resources(package, *arguments):
     return json.loads(output)["resources"]
 
 
-def test_the_manuals_probe_needs_one_module_and_one_registration(package, tmp_path):
+# As the manual of release 1.2.0 has it.
+WITH_ITS_OWN_KEY = """
+from ..host import Host
+from ..model.key import Key, Options
+from ..model.resources import Resource
+from ..model.values import STRING
+from . import Finding, Probe
+
+NOTE = Key("scratch_note", lambda field: field.absolute_path(), default="/etc/scratch-type")
+
+
+def discover(host: Host, settings: Options) -> Finding:
+    return Finding({"scratch_fs": host.read(settings[NOTE])})
+
+
+RESOURCE = Resource("scratch_fs", STRING, meaning="the scratch file system", is_new=True)
+PROBE = Probe("scratch", discover, [RESOURCE], keys=[NOTE])
+"""
+
+
+@pytest.mark.parametrize("has_its_own_key", [False, True])
+def test_the_manuals_probe_and_key(package, tmp_path, has_its_own_key):
     manual = (PROJECT / "docs/architecture.md").read_text()
-    source = textwrap.dedent(re.search(r"```python\n(.*?) *```", manual, re.S).group(1))
+    source, key = map(textwrap.dedent, re.findall(r"```python\n(.*?) *```", manual, re.S)[:2])
+    if has_its_own_key:
+        source = WITH_ITS_OWN_KEY
+    else:
+        source = source.replace('"/etc/scratch-type"', "settings.scratch_note")
+        edit(package / "config/schema.py", "    log_only =", f"    {key}    log_only =")
     (package / "probes/scratch.py").write_text(source)
     edit(
         package / "discovery/catalogue.py",

@@ -114,7 +114,7 @@ def test_a_gpu_that_a_job_has_not_given_back_is_not_advertised(host, period, mom
     host.forget(job)
     assert period() == (1, "assign")
     assert mom.memory["node1"]["node_faults"] == "None"
-    assert f"{uuid(0)} is kept back after job {job.id}: cannot remove its fence" in period.log
+    assert f"{uuid(0)} is withheld after job {job.id}: cannot remove its fence" in period.log
     host.can_kill = True
     host.event("EXECHOST_PERIODIC", job_list={})
     assert period() == (2, "None")
@@ -254,7 +254,7 @@ def test_a_host_that_keeps_requeueing_jobs_offers_no_gpu_for_a_period(host, peri
     mom.monkeypatch.setattr(host_state, "PATIENCE_SECONDS", 0)
     assert begin() == 0
     assert period() == (0, "assign")
-    assert "has sent back job 9.head" in period.log
+    assert "has requeued job 9.head" in period.log
     assert period() == (2, "None")
 
 

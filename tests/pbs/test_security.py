@@ -33,7 +33,7 @@ def test_the_pages_commands_pass_for_the_reviewed_source_and_show_an_edit(site):
     write_tree(site.folder, {"edited.py": script[script.index("#!") :] + "pass\n"})
     site.qmgr(f"import hook res_discovery application/x-python default {site.folder}/edited.py")
     assert "its script has been edited" in differences()
-    with open(checkout / "res_discovery/base/text.py", "a") as module:
+    with open(checkout / "res_discovery/system/text.py", "a") as module:
         module.write("pass\n")
     assert "text.py" in differences()
 

@@ -461,7 +461,7 @@ def run(arguments):
     print(*problems, sep="\n")
     excused = sum(job.id in churn.excused for job in churn.jobs)
     print(
-        f"seed {arguments.seed}: {len(churn.jobs)} jobs; {requeued} starts were put off;", end=" "
+        f"seed {arguments.seed}: {len(churn.jobs)} jobs; {requeued} starts were requeued;", end=" "
     )
     print(f"{excused} jobs were deleted or lost their MoM")
     print(", ".join(f"{name} {count}" for name, count in sorted(churn.done.items())))

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from res_discovery.admin.cli import COMMANDS
-from res_discovery.bundle import builder
+from res_discovery.bundle import builder, header
 
 from . import pbs_double
 from .support import BARE_MACHINE, PROJECT, find_python
@@ -29,7 +29,7 @@ def test_pip_on_the_oldest_python_and_the_bare_entry_point(tmp_path):
     subprocess.run([find_python("3.6"), "-m", "venv", venv], check=True)
     output(venv / "bin/pip", "install", "--quiet", work_tree(tmp_path))
     output(venv / "bin/res-discovery", "bundle", "-o", "hook.PY", cwd=tmp_path)
-    assert builder.read_stamp((tmp_path / "hook.PY").read_bytes()).build == builder.build_name()
+    assert header.read_stamp((tmp_path / "hook.PY").read_bytes()).build == builder.build_name()
     newest = find_python("3.13")
     assert json.loads(output(newest, "-IS", BARE_MACHINE, tmp_path / "hook.PY", "show", "--json"))[
         "probes"
@@ -65,7 +65,7 @@ def test_the_packages(tmp_path):
 
     output("dpkg-deb", "--extract", deb, tmp_path / "tree")
     share = tmp_path / "tree/usr/share"
-    assert builder.read_stamp((share / "../bin/res-discovery").read_bytes())
+    assert header.read_stamp((share / "../bin/res-discovery").read_bytes())
     licensed = {path.name for path in (share / "doc/res-discovery/licenses").iterdir()}
     assert licensed == {"archspec", "nvidia_ml_py", "py_cpuinfo"}
     page = output("zcat", share / "man/man1/res-discovery.1.gz")

@@ -21,8 +21,6 @@ from ..probes.gpu.vendors import VENDORS
 from . import contents
 from .contents import PACKAGE, Files
 from .header import SITE_LINE
-from .header import read_site as read_site  # SHIM
-from .header import read_stamp as read_stamp  # SHIM
 
 _SCRIPT = """\
 #!/usr/bin/env python3

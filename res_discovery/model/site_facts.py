@@ -10,7 +10,8 @@ class SiteFacts(NamedTuple):
     kept: List[str] = []
     # Under log_only: for each resource and value that is not the hook's, its vnodes as words.
     server_has: Dict[str, Dict[str, str]] = {}
-    # Whether the config had gpu.assign. Without it, a job's hook need not even read the config.
+    # Whether the config had gpu.assign. Without it, a job's hook need not even read the config,
+    # and the discovery hook's script has no code for that.
     assigns_gpus: bool = False
     # With the gate on, hosts publish their health even if the config's `publish` leaves it out.
     has_gate: bool = False

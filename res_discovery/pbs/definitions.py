@@ -31,10 +31,6 @@ def read_as_spelt(path: str, attribute: str) -> Dict[str, str]:
     return by_name
 
 
-def creation(resource: Resource) -> str:  # SHIM: it is `server.creation`.
-    return f"create resource {resource.name} type={resource.kind},flag={resource.flag}"
-
-
 def is_compatible(kind: str, defined: str) -> bool:
     """Say whether a value of type `kind` can go in a resource of the `defined` type."""
     return kind == defined or {kind, defined} in _COMPATIBLE

@@ -2,7 +2,6 @@
 
 from typing import Dict, Iterable, List, Mapping, NamedTuple
 
-from ..model.resources import ByName
 from ..model.values import is_indirect
 from .host_name import find_natural_vnode
 from .node_sets import natural_order
@@ -64,9 +63,6 @@ class Node(NamedTuple):
 
     name: str
     vnodes: List[Vnode]
-    cgroups_gives_gpus: bool = False
-    # The type of each resource that the site has defined.
-    types: Dict[str, str] = ByName()  # SHIM: it is a ByName[str].
 
     def natural(self) -> Vnode:
         return self.vnodes[0]

@@ -205,7 +205,7 @@ def definitions() -> ByName[Attributes]:
     return ByName(listing("resource"))
 
 
-def types_in(definitions: Listing) -> Dict[str, str]:  # SHIM: it is a ByName[str].
+def types_in(definitions: Listing) -> ByName[str]:
     return ByName({name: definition.get("type", "") for name, definition in definitions.items()})
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
+from res_discovery.model.site_facts import SiteFacts
 
 from .. import generated_sites, listings
 from ..pbs_double import write_definitions
@@ -65,6 +66,12 @@ WITH_RULES = {
 }
 CUSTOM_TYPES = {"scratch": "boolean", "rack": "string", "cpu_type": "string"}
 CUSTOM_TYPES.update(gpu_type="string_array", words="string_array")
+
+
+def hosts_script():
+    """What `install` sends, but with no installation, which this server would not know."""
+    script = builder.script(site=SiteFacts(installation="this"))
+    return script.replace(b"'installation': 'this'", b"'installation': ''", 1)
 
 
 class Hook:
@@ -158,7 +165,7 @@ def a_host_with_a100s(site, hooks):
     columns = {}
     configs = {"the defaults": rated, "large_site.json": large, "two own names": OWN_WORDS}
     for title, config in configs.items():
-        columns[title] = Hook(site, title[:3], builder.script(), json.dumps(config)).settle()
+        columns[title] = Hook(site, title[:3], hosts_script(), json.dumps(config)).settle()
     for hook in (hook for hook in hooks if hook.name == "earlier"):
         script = (hook.home / "script.py").read_bytes()
         columns["earlier defaults"] = Hook(site, "ear", script, json.dumps(rated)).settle()
@@ -272,10 +279,10 @@ def main():
         bench_jobs.run(site)
         site.reset()
     site.has_gpus, mom = False, site.moms[0]
-    this = Hook(site, "this", builder.script(), json.dumps(EVERYTHING_ON))
+    this = Hook(site, "this", hosts_script(), json.dumps(EVERYTHING_ON))
     hooks = [this, Hook(site, "empty", EMPTY, "{}")]
-    hooks.append(Hook(site, "no_health", builder.script(), json.dumps(NO_HEALTH)))
-    hooks.append(Hook(site, "50_rules", builder.script(), json.dumps(WITH_RULES)))
+    hooks.append(Hook(site, "no_health", hosts_script(), json.dumps(NO_HEALTH)))
+    hooks.append(Hook(site, "50_rules", hosts_script(), json.dumps(WITH_RULES)))
     if arguments.earlier:
         hooks.append(
             Hook(site, "earlier", arguments.earlier.read_bytes(), json.dumps(OF_RELEASE_1))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from res_discovery.bundle import builder
+from res_discovery.bundle import builder, contents
 
 from ..pbs_texts.test_select_spec import CASES
 from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
@@ -74,11 +74,10 @@ def test_other_jobs_pass_unchanged_and_an_invalid_config_changes_nothing(hooked)
 
 def test_an_upgrade_needs_no_restart(hooked, monkeypatch):
     assert "can never match" in refusal(hooked, "-l", "gpu_cap=sm70")
-    server, files = hooked.head.pid("server"), dict(builder.contents())
+    server, files = hooked.head.pid("server"), dict(contents.everything())
     module = "res_discovery/server/submit/checks.py"
     files[module] = files[module].replace(b"can never match", b"is from the future")
-    monkeypatch.setattr(builder, "contents", lambda: files)
-    monkeypatch.setattr(builder, "_archive_as_comments", builder._archive_as_comments.__wrapped__)
+    monkeypatch.setattr(contents, "everything", lambda: files)
     write_tree(hooked.folder, {"next.py": builder.script("submit_hook", "server")})
     load = f"import hook res_discovery_submit application/x-python default {hooked.folder}/next.py"
     hooked.qmgr(load)

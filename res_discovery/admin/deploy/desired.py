@@ -275,6 +275,7 @@ def _facts_for_the_hosts(
     """Return what goes into the discovery hook's script, with the name that follows from it."""
     kept_names = ownership.names_to_keep(site, config)
     facts = SiteFacts(kept=kept_names, has_gate=config.has_gate, stamps=has_stamps)
+    facts = facts._replace(assigns_gpus=config.shared.gpu.assign)
     if config.shared.log_only:
         facts = facts._replace(server_has=_hand_set_values(site, config, withdrawn))
     installation = facts.stamp(builder.build_name(), our_hooks.importable(config))

@@ -4,7 +4,7 @@ import re
 from typing import Any, Dict, Iterable, List, NamedTuple, Optional
 
 from ... import __version__
-from ...bundle import builder
+from ...bundle import builder, header
 from ...model.resources import NGPUS
 from ...model.site_facts import SiteFacts
 from ...pbs import cgroups_config, server
@@ -45,25 +45,25 @@ class Hook(NamedTuple):
         return self.attributes.get("enabled") == "true"
 
     def is_ours(self) -> bool:
-        return builder.read_stamp(self.script) is not None or self.script.startswith(PREVIOUS_MARK)
+        return header.read_stamp(self.script) is not None or self.script.startswith(PREVIOUS_MARK)
 
     def version(self) -> Optional[str]:
         """Return its release and build in words, or None if it is not one of our bundles."""
-        stamp = builder.read_stamp(self.script)
+        stamp = header.read_stamp(self.script)
         return f"{stamp.version}, build {stamp.build}" if stamp else None
 
     def is_newer(self) -> bool:
         """Say whether it is of a later release than this command."""
-        stamp = builder.read_stamp(self.script)
+        stamp = header.read_stamp(self.script)
         return stamp is not None and _release(stamp.version) > _release(__version__)
 
     def facts(self) -> SiteFacts:
         """Return what `install` has written into its script."""
-        return builder.read_site(self.script)
+        return header.read_site(self.script)
 
     def proof_of_a_run(self) -> str:
         """Return the `discovery_stamp` that a host publishes once it has run this hook."""
-        stamp = builder.read_stamp(self.script)
+        stamp = header.read_stamp(self.script)
         return self.facts().stamp(stamp.build if stamp else "", self.config)
 
     def has_script_of(self, other: "Hook") -> bool:

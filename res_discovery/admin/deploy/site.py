@@ -3,7 +3,7 @@
 import contextlib
 from typing import Collection, Dict, Iterator, List, Optional, Tuple
 
-from ...bundle import builder
+from ...bundle import header
 from ...config.file import Config
 from ...config.schema import Settings
 from ...discovery.catalogue import CATALOGUE
@@ -39,7 +39,7 @@ class Site:
         definitions_as_spelt = server.listing("resource")
         self.defined_names = list(definitions_as_spelt)
         self.definitions = ByName(definitions_as_spelt)
-        self.types = ByName(server.types_in(self.definitions))
+        self.types = server.types_in(self.definitions)
         self.vnodes = server.read_vnodes()
         self.schedulers = server.schedulers()
         self.policy = policy.read()
@@ -133,7 +133,7 @@ def config_under(hook: Optional[Hook], data: bytes) -> Config:
 
 def names_unknown_to(hook: Optional[Hook]) -> List[str]:
     """Return the new names that this hook is too old to know, or has left to the site."""
-    stamp = builder.read_stamp((hook or NO_HOOK).script)
+    stamp = header.read_stamp((hook or NO_HOOK).script)
     known = stamp.resources if stamp else []
     return [name for name, resource in CATALOGUE.items() if resource.is_new and name not in known]
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from res_discovery.admin.deploy import confirmation, hooks
-from res_discovery.bundle import builder
+from res_discovery.bundle import builder, header
 
 HOOK, STAMP = "res_discovery", "discovery_stamp"
 
@@ -19,7 +19,7 @@ def hosts(server, monkeypatch):
         clock[0] += seconds
         live = hooks.read_all().get(HOOK)
         for name in sends if live and live.is_enabled() and STAMP in server.resources else ():
-            stamp = builder.read_site(live.script).stamp(builder.build_name(), live.config)
+            stamp = header.read_site(live.script).stamp(builder.build_name(), live.config)
             server.report(name, **{STAMP: stamp, "discovery_errors": "None", **sends[name]})
 
     class Clock:
@@ -91,7 +91,7 @@ def test_a_resource_of_that_name_stays_the_sites(admin, server):
     server.qmgr(f"create resource {STAMP} type=string,flag=h")
     assert admin.run("install", "--wait")[0] == 2
     assert admin.run("install")[0] == 0
-    assert not builder.read_site(hooks.read_all()[HOOK].script).stamps
+    assert not header.read_site(hooks.read_all()[HOOK].script).stamps
 
 
 def test_a_stamp_from_an_earlier_time_under_the_same_config_is_no_proof(admin, hosts):

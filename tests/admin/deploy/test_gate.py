@@ -4,7 +4,7 @@ import pytest
 
 from res_discovery.admin.deploy import gate
 from res_discovery.admin.deploy.hooks import SERVER
-from res_discovery.bundle import builder
+from res_discovery.bundle import header
 
 DEFAULT = "default_chunk.degraded"
 BAD = {"degraded": "True", "node_faults": "gpu_reset.0000_3b_00.0"}
@@ -16,7 +16,7 @@ def gated(server):
 
 def logs_holds(server):
     return SERVER in server.hooks and bool(
-        builder.read_site(server.hooks[SERVER].python).health_names
+        header.read_site(server.hooks[SERVER].python).health_names
     )
 
 
@@ -141,7 +141,7 @@ def test_a_cluster_that_is_all_held_gets_no_advice_to_change_the_default(admin, 
 
 def test_the_gate_brings_health_with_it_whatever_is_published(admin, server, mom):
     def written():
-        mom.site = builder.read_site(server.hooks["res_discovery"].python)._asdict()
+        mom.site = header.read_site(server.hooks["res_discovery"].python)._asdict()
         mom.install(mom.site["installation"])
         return set(mom.run("EXECHOST_STARTUP").values)
 
@@ -210,8 +210,8 @@ def test_holding_only_gpu_jobs_needs_the_submit_hook_and_tells_it(admin, server)
     admin.install("--job-hooks=submit", **GPU_JOBS)
     assert server.resources["gpu_degraded"]["type"] == "boolean"
     assert admin.findings() == {}
-    assert builder.read_site(server.hooks["res_discovery_submit"].python).has_gate
-    assert "gpu_degraded" in builder.read_site(server.hooks[SERVER].python).health_names
+    assert header.read_site(server.hooks["res_discovery_submit"].python).has_gate
+    assert "gpu_degraded" in header.read_site(server.hooks[SERVER].python).health_names
 
 
 @pytest.mark.parametrize("command", [["install", "--no-gate"], ["uninstall"]])

@@ -1,12 +1,12 @@
 from res_discovery.admin.deploy import hooks
-from res_discovery.bundle import builder
+from res_discovery.bundle import header
 from res_discovery.model.resources import USAGE_RESOURCES
 
 USAGE, END = {"usage": True}, "res_discovery_gpu_end"
 
 
 def recorded():
-    return builder.read_site(hooks.read_all()[END].script).usage
+    return header.read_site(hooks.read_all()[END].script).usage
 
 
 def has_the_epilogue(server):

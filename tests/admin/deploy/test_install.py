@@ -7,7 +7,7 @@ import os
 import pytest
 
 from res_discovery import __version__
-from res_discovery.bundle import builder
+from res_discovery.bundle import builder, header
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.system import progress
 
@@ -132,7 +132,7 @@ def test_log_only_tells_the_administrator_and_the_hosts_what_would_be_overwritte
     status, printed = admin.run("install", *admin.config(log_only=True))
     assert status == 0
     assert "would change without log_only gpu_model V100 ->" in printed
-    assert builder.read_site(in_use.hooks[HOOK].python).values_of("node1") == {"gpu_model": "V100"}
+    assert header.read_site(in_use.hooks[HOOK].python).values_of("node1") == {"gpu_model": "V100"}
     assert admin.findings()["log_only"]["detail"].endswith("would overwrite gpu_model on node1")
     assert not admin.json("install")["changed"]
 
@@ -143,7 +143,7 @@ def test_a_value_from_the_server_stays_text_in_the_script(admin, in_use):
     admin.run("install", *admin.config(log_only=True))
     script = in_use.hooks[HOOK].python
     compile(script, "hook", "exec")
-    assert builder.read_site(script).values_of("node1") == {"gpu_model": text}
+    assert header.read_site(script).values_of("node1") == {"gpu_model": text}
 
 
 @pytest.mark.parametrize("options", [[], ["--adopt"], ["--adopt", "--dry-run"]])
@@ -210,7 +210,7 @@ def test_an_upgrade_that_adds_a_name_needs_no_option(
     status, printed = admin.run("install", "--adopt")
     assert status == 0
     assert ("uses the name novelty already" in printed) == kept
-    assert builder.read_site(server.hooks[HOOK].python).kept == ["novelty"] * kept
+    assert header.read_site(server.hooks[HOOK].python).kept == ["novelty"] * kept
     assert ("novelty" in server.sched_config.read_text()) != kept
     server.report("node2", novelty="later")
     assert admin.json("install")["changed"] is False
@@ -237,7 +237,7 @@ def test_a_host_that_is_down_will_learn_what_to_leave_alone(admin, server):
     server.nodes["node2"].state = "state-unknown,down"
     for name in ("os", "gpu_cap"):
         assert not admin.json("install", "--adopt", *admin.config(disable=name))["warnings"]
-    name = builder.read_site(server.hooks[HOOK].python).installation
+    name = header.read_site(server.hooks[HOOK].python).installation
     assert installation(server) == [name, "gpu_cap", "os"]
     server.nodes["node2"].state = "free"
     assert admin.run("install") == (0, "Nothing to change.")

@@ -1,7 +1,7 @@
 import pytest
 
 from res_discovery.admin.deploy.hooks import SERVER
-from res_discovery.bundle import builder
+from res_discovery.bundle import header
 from res_discovery.pbs.consumables import ATTRIBUTE
 
 ASSIGN = {"assign": True, "pools": {"nt4": {"gpu_model": "t4"}}}
@@ -30,7 +30,7 @@ def test_the_sites_list_comes_back(admin, server, before, command):
         server.attributes[ATTRIBUTE] = before
     admin.install("--job-hooks", gpu={"assign": True})
     assert "ngpus" not in released(server)
-    follows_definitions = builder.read_site(server.hooks[SERVER].python).consumables is not None
+    follows_definitions = header.read_site(server.hooks[SERVER].python).consumables is not None
     assert follows_definitions == (before is None)
     admin.run(*command, *(admin.config() if command == ["install"] else ()))
     assert server.attributes.get(ATTRIBUTE) == before

@@ -16,7 +16,7 @@ _GAUGES = {
     "degraded": "Whether a blocking fault stands.",
     "fault": "A fault that stands, or is suspected from the host's values.",
     "probe_error": "A probe that had trouble in the last run.",
-    "drift": "A resource in which the host differs from its family.",
+    "drift": "A resource in which the host differs from its batch.",
     "cpus": "CPUs that PBS has for the host.",
     "memory_bytes": "Memory that PBS has for the host, to the nearest GiB.",
     "gpus": "Usable GPUs, slices and partitions.",

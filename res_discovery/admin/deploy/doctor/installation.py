@@ -109,7 +109,7 @@ def rival_hooks(exam: Examination) -> Iterator[Finding]:
         )
         sets_states = re.search(rb"\.state\b|\.comment\b|offline", rival.script, re.IGNORECASE)
         if has_job_events or sets_states:
-            fix = [f"# {name} has other duties too, so take only those values out of it"]
+            fix = [f"# {name} does other work too, so take only those values out of it"]
         else:
             fix = [as_shell(f"set hook {name} enabled=false")]
         fix.append(f'# or leave them to it: list {abridge(shared)} under "disable" in the config')

@@ -75,9 +75,8 @@ def build(
     )
     hooks = {DISCOVERY: discovery, SERVER: _server_hook(discovery, facts_for_the_server)}
     if job_hooks != NO_JOB_HOOKS:
-        hooks[SUBMIT] = _submit_hook(
-            facts._replace(server_has={}, installation="", host_resources=heeded)
-        )
+        for_requests = SiteFacts(facts.kept, has_gate=facts.has_gate, host_resources=heeded)
+        hooks[SUBMIT] = _submit_hook(for_requests)
     if job_hooks == ALL_JOB_HOOKS:
         hooks.update(_gpu_hooks(site, config, discovery))
     return hooks

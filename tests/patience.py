@@ -1,10 +1,11 @@
-"""Gives the tests a clock that stands still while a child process is only short of CPU.
+"""Gives the tests a clock that stands still while this process or a child is short of CPU.
 
 A test of a hang has a short `timeout`. On a busy machine, the other probes could miss it too.
 """
 
 import _signal
 import os
+import select
 import time
 from pathlib import Path
 
@@ -16,7 +17,8 @@ EXTRA_SECONDS = 120
 SPINNING_TICKS = 200
 # A shorter wait is not worth a look at the processes.
 LONG_WAIT = 0.02
-_monotonic, _setitimer = time.monotonic, _signal.setitimer
+LOOK_EVERY_MS = 30
+_monotonic, _setitimer, _poll = time.monotonic, _signal.setitimer, select.poll
 
 
 def _descendants():
@@ -46,17 +48,39 @@ def _some_child_wants_cpu():
     return False
 
 
+def _kept_waiting():
+    """The seconds for which this process has been ready to run, and has had no CPU."""
+    try:
+        with open("/proc/self/schedstat", "rb") as file:
+            return int(file.read().split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
 class Clock:
     def __init__(self):
-        self.last_look = _monotonic()
-        self.lost = 0.0
+        self.now = self.last_look = _monotonic()
+        self.kept_waiting = _kept_waiting()
 
     def __call__(self):
-        waited = _monotonic() - self.last_look
-        if waited > LONG_WAIT and _some_child_wants_cpu():
-            self.lost += _monotonic() - self.last_look
-        self.last_look = _monotonic()
-        return self.last_look - self.lost
+        is_long = _monotonic() - self.last_look > LONG_WAIT
+        stands_still = is_long and _some_child_wants_cpu()
+        look, kept_waiting = _monotonic(), _kept_waiting()
+        if not stands_still:  # A fork counts its own waiting from 0.
+            self.now += max(look - self.last_look - max(kept_waiting - self.kept_waiting, 0), 0)
+        self.last_look, self.kept_waiting = look, kept_waiting
+        return self.now
+
+
+class Poll:
+    """Returns early, so that the clock looks at the children all through a wait."""
+
+    def __init__(self):
+        self.real = _poll()
+        self.register, self.unregister = self.real.register, self.real.unregister
+
+    def poll(self, milliseconds=None):
+        return self.real.poll(milliseconds and min(milliseconds, LOOK_EVERY_MS))
 
 
 def _later_alarm(which, seconds, *interval):
@@ -68,3 +92,4 @@ def _later_alarm(which, seconds, *interval):
 def install(monkeypatch):
     monkeypatch.setattr(time, "monotonic", Clock())
     monkeypatch.setattr(_signal, "setitimer", _later_alarm)
+    monkeypatch.setattr(select, "poll", Poll)

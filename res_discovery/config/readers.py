@@ -22,6 +22,10 @@ def flag(field: "Field") -> bool:
     return field.flag()
 
 
+def path(field: "Field") -> str:
+    return field.absolute_path()
+
+
 def program(field: "Field") -> str:
     return field.path_or_name()
 
@@ -58,10 +62,10 @@ def folders(field: "Field") -> List[str]:
     """Read a list of folders, or one text with colons, as `PATH` is written."""
     paths = []
     for item in field.items():
-        for path in item.text().split(":"):
-            if path.startswith("/"):
-                paths.append(path)
-            elif path:
+        for folder in item.text().split(":"):
+            if folder.startswith("/"):
+                paths.append(folder)
+            elif folder:
                 raise item.expected("an absolute path")
     return paths
 

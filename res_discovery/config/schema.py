@@ -8,7 +8,7 @@ from ..discovery.catalogue import CATALOGUE, NGPUS_RESOURCE, PROBES
 from ..model.conditions import RuleSet
 from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ..model.key import HostKey, Key, Options
-from ..model.resources import CUSTOM, ERRORS, MEASURED, NGPUS, POOL, Names, Resource
+from ..model.resources import CUSTOM, ERRORS, FACTS, MEASURED, NGPUS, POOL, Names, Resource
 from ..model.values import Value
 from ..system.hints import Any, Dict, List, Optional, Sequence, Set, TypeVar
 from . import custom as own
@@ -159,6 +159,8 @@ class Settings(Options):
     def published(self) -> Dict[str, Resource]:
         """Return what this host publishes, by the names that PBS knows."""
         wanted = self._wanted_ids()
+        if self.packed():
+            wanted.add(FACTS)
         found = {}
         for name, resource in self.names.by_name.items():
             is_wanted = resource.id in wanted or resource.is_sites_own()
@@ -166,9 +168,16 @@ class Settings(Options):
                 found[name] = resource
         return found
 
+    def packed(self) -> Dict[str, Resource]:
+        """Return by id what `publish` leaves out. It travels in `discovery_facts`."""
+        if self.publish is None or FACTS in self.disable or self.names.name_of(FACTS) != FACTS:
+            return {}
+        left_out = CATALOGUE.keys() - self._wanted_ids() - {GPU_DEGRADED, FACTS, *self.disable}
+        return {key: self.names.by_id[key] for key in CATALOGUE if key in left_out}
+
     def _wanted_ids(self) -> Set[str]:
         wanted = set(CATALOGUE if self.publish is None else self.publish)
-        wanted -= {NGPUS, GPU_DEGRADED}
+        wanted -= {NGPUS, GPU_DEGRADED, FACTS}
         wanted.add(ERRORS)
         if self.health.gpu_faults_hold == GPU_JOBS:
             wanted.update([FAULTS, DEGRADED, GPU_DEGRADED])
@@ -177,10 +186,12 @@ class Settings(Options):
         return wanted
 
     def needed(self) -> Dict[str, Resource]:
-        """Return by id what is published, and what `expect`, the pools and the rules read."""
+        """Return by id what is published or packed, and what `expect`, pools and rules read."""
         found = {resource.id: resource for resource in self.published().values()}
+        found.update(self.packed())
+        found.pop(FACTS, None)
         ids = set(found)
-        if self.health_names():
+        if self.judges_health():
             ids.update(self.expect)
         if self.gpu.assign:
             ids.add(NGPUS)
@@ -192,6 +203,9 @@ class Settings(Options):
         for resource_id in sorted(ids - found.keys()):
             found[resource_id] = self.names.by_id[resource_id]
         return found
+
+    def judges_health(self) -> bool:
+        return bool(self.health_names()) or not self.packed().keys().isdisjoint([FAULTS, DEGRADED])
 
     def health_names(self) -> Dict[str, str]:
         """Return the name of each health resource that is published, by its id."""

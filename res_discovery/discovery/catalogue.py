@@ -1,8 +1,8 @@
 """The catalogue lists every probe, and every resource that the hook can publish."""
 
 from ..health import judge
-from ..model.resources import ERRORS, NGPUS, Resource
-from ..model.values import ARRAY, LONG
+from ..model.resources import ERRORS, FACTS, NGPUS, Resource
+from ..model.values import ARRAY, LONG, STRING
 from ..probes import cgroups, containers, cpu, cpu_model, gpu, network, os, pbs_server, place, spec
 from ..system.hints import Dict, Sequence
 
@@ -27,6 +27,7 @@ _add(judge.NAME, judge.RESOURCES)
 for _module in _SLOW:
     _add(_module.PROBE.name, _module.PROBE.resources)
 _add("", [Resource(ERRORS, ARRAY, meaning="probes that failed in the last run")])
+_add("", [Resource(FACTS, STRING, meaning="the values that `publish` leaves out", is_new=True)])
 
 # It is PBS's own, and is published only on request. Jobs use it up, so its flags differ.
 NGPUS_RESOURCE = Resource(

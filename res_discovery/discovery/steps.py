@@ -5,6 +5,7 @@ A feature that works on what several probes have found joins a run here, in `ste
 
 from ..health import judge
 from ..model.report import Report
+from ..model.resources import FACTS
 from ..pbs.definitions import narrowed
 from ..probes import Finding, Host, Settings
 from ..system.hints import Callable, List, NamedTuple, Optional
@@ -30,7 +31,7 @@ def steps_for(settings: Settings) -> List[Step]:
             steps.append(Step("fence", gpu_assign.with_counts, gpu_assign.try_a_fence))
     steps.append(Step("values", with_values))
     steps.append(Step("single values", _with_single_values))
-    if settings.health_names():
+    if settings.judges_health():
         steps.append(Step(judge.NAME, judge.with_health, judge.measure))
     steps.append(Step("published", _only_published))
     return steps
@@ -45,6 +46,8 @@ def _with_single_values(report: Report, settings: Settings) -> Report:
 
 def _only_published(report: Report, settings: Settings) -> Report:
     """Drop what was probed only for a condition to read."""
-    resources = {resource.id: resource for resource in settings.published().values()}
+    packed = settings.packed()
+    published = [resource for resource in settings.published().values() if resource.id != FACTS]
+    resources = {**{resource.id: resource for resource in published}, **packed}
     values = {name: value for name, value in report.values.items() if name in resources}
-    return report._replace(resources=resources, values=values)
+    return report._replace(resources=resources, values=values, packed=list(packed))

@@ -1,6 +1,6 @@
 """Turns the probes' outcomes into faults, and those into `node_faults` and `degraded`."""
 
-from ..model.conditions import comparable, meets, requests_in
+from ..model.conditions import comparable, requests_in, satisfies
 from ..model.faults import DEGRADED, FAULTS, GPU_DEGRADED, Fault
 from ..model.report import PARTIAL, TIMEOUT, TROUBLE, Outcome, Report
 from ..model.resources import MEASURED, Resource
@@ -75,7 +75,7 @@ def shortfall(resource: Resource, have: Any, wanted: Any) -> Optional[str]:
     kind = resource.kind
     offered = comparable(kind, have)
     for request in requests_in(resource.id, kind, wanted):
-        if meets(kind, offered, request):
+        if satisfies(kind, offered, request):
             continue
         if kind in NUMBERS:
             return f"{_amount(kind, have or 0)}_of_{_amount(kind, wanted)}"

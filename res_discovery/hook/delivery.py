@@ -13,8 +13,8 @@ With no answer the host still sends what has changed, so that it never advertise
 import time
 import zlib
 
-from ..model.resources import ByName
-from ..model.values import are_equal, is_indirect
+from ..model.resources import MATCH, STAMP, ByName
+from ..model.values import NEUTRAL, are_equal, is_indirect
 from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 from .question import Answer, Placement
 
@@ -97,6 +97,27 @@ def without_indirect(placement: Placement, answer: Optional[Answer]) -> Placemen
         if answer is None or not is_indirect(answer.value(vnode, name)):
             direct.setdefault(vnode, {})[name] = text
     return direct
+
+
+def with_words_cleared(
+    pending: Placement, occasion: Occasion, answer: Optional[Answer]
+) -> Placement:
+    """If a value changes, also take away the host's words, which came from the old one."""
+    changes = [entry for entry in _entries(pending) if entry[1] != STAMP.name]
+    if answer:
+        changes = [
+            (vnode, name, text)
+            for vnode, name, text in changes
+            if not are_equal(occasion.types[name], answer.value(vnode, name), text)
+        ]
+    if not changes or MATCH.name not in occasion.types:
+        return pending
+    cleared = {vnode: dict(texts) for vnode, texts in pending.items()}
+    for vnode in occasion.wanted:
+        words = answer.value(vnode, MATCH.name) if answer else "not known"
+        if words and not is_indirect(words):
+            cleared.setdefault(vnode, {})[MATCH.name] = NEUTRAL[MATCH.kind]
+    return cleared
 
 
 def _due(last: Delivery, occasion: Occasion) -> Tuple[Placement, Delivery]:

@@ -10,9 +10,10 @@ from ..discovery import runner
 from ..discovery.catalogue import CATALOGUE
 from ..health import judge
 from ..host.live import Host
+from ..model import packed
 from ..model.faults import Fault
 from ..model.report import ABSENT, FAILED, OK, Outcome, Report
-from ..model.resources import ERRORS, NGPUS, POOL, STAMP
+from ..model.resources import ERRORS, FACTS, NGPUS, POOL, STAMP
 from ..model.site_facts import SiteFacts
 from ..pbs import definitions, host_name, paths
 from ..system import packing
@@ -207,6 +208,8 @@ class _Run:
     def publish(self, report: Report, settings: Settings) -> None:
         publisher = self.publisher()
         texts, skipped = publisher.texts(report, settings)
+        last_facts = self.state.delivery.assigned.get(self.natural, {}).get(FACTS, "")
+        texts.update(publisher.facts(report, settings, last_facts))
         occasion = self.occasion(report, texts, publisher, settings)
         last = self.last_delivery(settings)
         decision = delivery.decide(last, occasion, lambda: self.ask(settings))
@@ -217,7 +220,8 @@ class _Run:
         self.log_problems(report, skipped, decision)
         if decision.problem not in (delivery.REMOVED, delivery.OUT_OF_DATE):
             self.log_values(texts, publisher, settings)
-        for line in publisher.assign(decision.pending):
+        pending = delivery.with_words_cleared(decision.pending, occasion, self.answer)
+        for line in publisher.assign(pending):
             self.logbook.say(line)
         if self.logbook.has_news or any(decision.pending.values()) or self.store.lacks_a_report():
             self.store.save_report(report)
@@ -225,7 +229,8 @@ class _Run:
         if not self.save():
             # The record that was read may be older than PBS's values, so all are sent.
             blank = Delivery(indirect=decision.record.indirect)
-            publisher.assign(delivery.decide(blank, occasion, lambda: self.ask(settings)).pending)
+            pending = delivery.decide(blank, occasion, lambda: self.ask(settings)).pending
+            publisher.assign(delivery.with_words_cleared(pending, occasion, self.answer))
 
     def publisher(self) -> Publisher:
         types = definitions.read(paths.mom_definitions(self.mom_priv))
@@ -299,10 +304,15 @@ class _Run:
 
     def log_values(self, texts: Dict[str, str], publisher: Publisher, settings: Settings) -> None:
         on_server = self.site.values_of(self.natural)
+        in_facts = packed.split_facts(texts.get(FACTS, ""))
 
         def present(name: str) -> Optional[str]:
+            if name not in publisher.types or name in in_facts:
+                return None
             return on_server.get(name) or publisher.shown(name)
 
+        texts = {**texts, **in_facts}
+        texts.pop(FACTS, None)
         self.logbook.values(texts, present, settings.log_only)
 
     def save(self) -> bool:
@@ -314,6 +324,8 @@ def _standing(sent: Dict[str, str], report: Report, settings: Settings) -> Dict[
     """Return the values of earlier runs that stay unless this run has found others."""
     standing = {}
     for resource in report.resources.values():
+        if resource.id in report.packed:
+            continue
         may_stay = resource.is_place or resource.id not in report.values
         if may_stay and resource.name in sent and resource.id not in settings.unplaced():
             standing[resource.name] = sent[resource.name]
@@ -327,6 +339,8 @@ def _raised(report: Report, settings: Settings) -> List[str]:
     names = []
     for resource in report.resources.values():
         is_a_hold = resource.probe == judge.NAME and report.values[resource.id]
+        if resource.id in report.packed:
+            continue
         if is_a_hold or resource.id.startswith(POOL):
             names.append(resource.name)
     return names

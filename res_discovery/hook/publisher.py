@@ -1,17 +1,20 @@
 """Turns a report into the texts that PBS takes, and writes them to the vnodes."""
 
 from ..config.schema import Settings
+from ..model import packed
 from ..model.report import Report
-from ..model.resources import ByName
+from ..model.resources import FACTS, ByName
 from ..model.values import (
     BOOLEAN,
     FLOAT,
     LONG,
     NEUTRAL,
     SIZE,
+    STRING,
     are_equal,
     is_indirect,
     text_of_pbs_value,
+    to_text,
 )
 from ..pbs import definitions
 from ..system.hints import Any, Dict, List, Optional, Tuple
@@ -31,7 +34,7 @@ class Publisher:
         texts, undefined, problems = {}, [], []
         for resource_id, value in report.values.items():
             resource = report.resources[resource_id]
-            if definitions.is_withheld(resource, value):
+            if resource_id in report.packed or definitions.is_withheld(resource, value):
                 continue
             name, defined = resource.name, self.types.get(resource.name, "")
             text = definitions.fit(resource, value, defined, resource_id in settings.single_value)
@@ -45,6 +48,21 @@ class Publisher:
             names = ", ".join(undefined)
             problems.append(f"skipped, as not defined: {names}; run `res-discovery install`")
         return texts, problems
+
+    def facts(self, report: Report, settings: Settings, last: str) -> Dict[str, str]:
+        """Return `discovery_facts`, if the site has use for it. What is unknown stays as `last`."""
+        if not report.packed or self.types.get(FACTS) != STRING:
+            return {}
+        earlier, texts = packed.split_facts(last), {}
+        for resource_id in report.packed:
+            resource = report.resources[resource_id]
+            name = settings.names.name_of(resource_id) or packed.NAMELESS + resource_id
+            value = report.values.get(resource_id)
+            if resource_id in report.values and not definitions.is_withheld(resource, value):
+                texts[name] = to_text(resource.kind, value)
+            elif name in earlier:
+                texts[name] = earlier[name]
+        return {FACTS: packed.join_facts(texts) or NEUTRAL[STRING]}
 
     def neutral(self, names: List[str]) -> Dict[str, str]:
         return {name: NEUTRAL[self.types[name]] for name in names if name in self.types}

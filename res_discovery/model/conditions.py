@@ -5,7 +5,8 @@
 The hosts and the server's commands both judge by this module.
 """
 
-from ..system.hints import Any, Dict, List, NamedTuple, Optional, Tuple
+from ..system.hints import Any, Collection, Dict, Iterable, List, NamedTuple, Optional, Tuple
+from ..system.text import safe
 from .resources import MEMORY
 from .values import (
     ARRAY,
@@ -24,6 +25,8 @@ from .values import (
 MEMORY_TOLERANCE = 0.95
 # In a condition, this key has a host pattern. It is settled before the rules are applied.
 HOSTNAME = "hostname"
+NOT, OR = "^", "|"
+NO_VALUE = {"", NEUTRAL[STRING]}
 # For each resource's id, the requests that its value must all meet.
 Condition = Dict[str, List[str]]
 
@@ -42,11 +45,48 @@ def meets(kind: str, offered: str, wanted: str) -> bool:
     return bool(have >= parse(kind, wanted))
 
 
+class Choice(NamedTuple):
+    """A request for a word: `a100|h100` is any of them, and `^v100|t4` is none of them."""
+
+    words: Collection[str]
+    is_negated: bool = False
+
+    def __str__(self) -> str:
+        return (NOT if self.is_negated else "") + OR.join(self.words)
+
+    def holds(self, elements: Iterable[str]) -> bool:
+        """Judge the elements of a host's value. A host with no value meets no NOT."""
+        has = set(elements)
+        has_one = any(element in self.words for element in has)
+        if self.is_negated:
+            return bool(has - NO_VALUE) and not has_one
+        return has_one
+
+
+def read_choice(text: str) -> Choice:
+    if text.startswith(NOT):
+        return Choice(text[len(NOT) :].split(OR), is_negated=True)
+    return Choice(text.split(OR))
+
+
+def satisfies(kind: str, offered: str, wanted: str) -> bool:
+    """Judge two texts as `meets` does, but let a word be a Choice."""
+    if kind in (STRING, ARRAY):
+        return read_choice(wanted).holds(offered.split(","))
+    return meets(kind, offered, wanted)
+
+
 def requests_in(resource_id: str, kind: str, wanted: Any) -> List[str]:
     """Return the requests that a condition's value stands for. A list means all its elements."""
     if resource_id == MEMORY:
         wanted = int(wanted * MEMORY_TOLERANCE)
-    return comparable(kind, wanted).split(",")
+    if kind not in (STRING, ARRAY) or not wanted:
+        return [comparable(kind, wanted)]
+    requests = []
+    for text in wanted if kind == ARRAY else [wanted]:
+        choice = read_choice(text)
+        requests.append(str(choice._replace(words=[safe(word) for word in choice.words])))
+    return requests
 
 
 def comparable(kind: str, value: Any) -> str:
@@ -116,7 +156,7 @@ class RuleSet(NamedTuple):
     def _is_refuted(self, condition: Condition, texts: Dict[str, str]) -> bool:
         for resource_id in condition.keys() & texts.keys():
             for request in condition[resource_id]:
-                if not meets(self.inputs[resource_id], texts[resource_id], request):
+                if not satisfies(self.inputs[resource_id], texts[resource_id], request):
                     return True
         return False
 

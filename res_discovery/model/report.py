@@ -46,6 +46,8 @@ class Report(NamedTuple):
     undecided: List[str] = []
     # For each resource that the site's rules have made, the numbers of those that applied.
     rules: Dict[str, List[int]] = {}
+    # The ids of the resources that go into `discovery_facts`, and not under their own names.
+    packed: List[str] = []
 
     def with_outcome(self, probe: str, outcome: Outcome) -> "Report":
         return self._replace(probes={**self.probes, probe: outcome})
@@ -58,7 +60,8 @@ class Report(NamedTuple):
         document: Dict[str, Any] = {"resources": {}, "probes": {}}
         for resource_id, value in self.values.items():
             resource = self.resources[resource_id]
-            document["resources"][resource.name] = to_json(resource.kind, value)
+            section = "packed" if resource_id in self.packed else "resources"
+            document.setdefault(section, {})[resource.name] = to_json(resource.kind, value)
         for name, outcome in self.probes.items():
             document["probes"][name] = outcome.to_json()
         for resource_id, numbers in self.rules.items():

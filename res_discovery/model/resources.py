@@ -15,12 +15,14 @@ from ..system.hints import (
     Tuple,
     TypeVar,
 )
-from .values import BOOLEAN, FLOAT, LONG, SIZE, STRING, Value
+from .values import ARRAY, BOOLEAN, FLOAT, LONG, SIZE, STRING, Value
 
 T = TypeVar("T")
 # The ids of the site's own resources start with these.
 CUSTOM, POOL = "custom.", "pool."
 ERRORS, NGPUS = "discovery_errors", "ngpus"
+# It has, packed into one string, the values that `publish` leaves out.
+FACTS = "discovery_facts"
 MEMORY, CPUS, ROCE_PORTS = "mem", "cpus", "roce_ports"
 
 
@@ -94,6 +96,9 @@ MEASURED = {
 # After `install --wait`, each host says here which script and config it has last run. Flag i hides
 # it from users.
 STAMP = Resource("discovery_stamp", STRING, "", "the script and config last run", flag="hi")
+
+# The server's hook lists here the requests that a vnode satisfies, and that no value could express.
+MATCH = Resource("discovery_match", ARRAY, "", "the expressions that the vnode satisfies")
 
 # On the server: which hook and config are installed, then the names that older ones must leave
 # alone. A host that was down learns from it that its own hook is out of date.

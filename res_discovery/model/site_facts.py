@@ -31,6 +31,8 @@ class SiteFacts(NamedTuple):
     schedulers: List[Tuple[str, str]] = []
     # And the site's consumables, if a suspended job is to give back any that are defined later.
     consumables: Optional[List[str]] = None
+    # And its period in seconds, to which it goes back after it has been hurried.
+    period: int = 0
 
     def stamp(self, build: str, config: bytes) -> str:
         """Name a script that has these facts, together with its config."""

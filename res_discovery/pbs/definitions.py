@@ -3,7 +3,7 @@
 The commands predict what hosts will publish by these same functions.
 """
 
-from ..model.resources import WHOLE_AS_STRING, ByName, Resource
+from ..model.resources import FACTS, WHOLE_AS_STRING, ByName, Resource
 from ..model.values import ARRAY, FLOAT, LONG, NUMBERS, STRING, Value, to_text
 from ..system.hints import Dict, List, Optional
 
@@ -74,4 +74,5 @@ def place(
     PBS adds numbers up over a host's vnodes, and wants strings on each vnode that it uses.
     """
     words = {name: text for name, text in texts.items() if types[name] not in NUMBERS}
+    words.pop(FACTS, None)  # No request names it, and the scheduler would read each copy.
     return {vnode: texts if vnode == natural else words for vnode in vnodes}

@@ -8,6 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:  # `as` tells the type checker that other modules may import the name from here.
     from typing import Any as Any
     from typing import Callable as Callable
+    from typing import Collection as Collection
     from typing import Dict as Dict
     from typing import Generic as Generic
     from typing import Iterable as Iterable
@@ -33,7 +34,7 @@ else:
     class Dict(dict, metaclass=_Subscriptable):
         pass
 
-    Callable = Generic = Iterable = List = Optional = Any
+    Callable = Collection = Generic = Iterable = List = Optional = Any
     Pattern = Sequence = Set = Tuple = Union = Any
 
     def TypeVar(*_):

@@ -3,7 +3,7 @@
 import argparse
 import itertools
 import json
-from typing import Iterator, List
+from typing import Iterator, List, Tuple
 
 from ...config.file import Config
 from ...config.schema import Settings
@@ -14,7 +14,7 @@ from ...hook.logbook import shorten
 from ...host.live import Host
 from ...model.gpus import FoundGpu
 from ...model.report import ABSENT, FAILED, OK, PARTIAL, TIMEOUT, Report
-from ...model.resources import Resource
+from ...model.resources import FACTS, Resource
 from ...model.values import Value, to_text
 from ...system.errors import CommandError
 from ...system.terminal import FAINT, GREEN, RED, YELLOW, plain, section
@@ -66,11 +66,14 @@ def _show(host: Host, name: str, config: Config, settings: Settings) -> Result:
 
 
 def describe(report: Report, config: Config) -> List[str]:
-    values, faults, probes = [], [], []
+    faults, probes = [], []
+    values: List[Tuple[str, str]] = []
+    packed: List[Tuple[str, str]] = []
     gpus: List[List[str]] = []
     for resource_id, value in report.values.items():
         resource = report.resources[resource_id]
-        values.append((resource.name, _brief(resource, value)))
+        rows = packed if resource_id in report.packed else values
+        rows.append((resource.name, _brief(resource, value)))
     for name, outcome in report.probes.items():
         gpus += map(_gpu_row, outcome.devices)
         probes.append((name, outcome.status, f"{outcome.seconds:.3f} s", outcome.detail))
@@ -79,6 +82,8 @@ def describe(report: Report, config: Config) -> List[str]:
         faults.append((fault.element(), f"{cause.what}. To do: {cause.advice}."))
 
     lines = section("Resources", values)[1:]
+    if packed:
+        lines += section(f"Packed into {FACTS}", packed)
     if report.rules:
         lines += section("Rules that applied", _rule_rows(report, config))
     if gpus:

@@ -1,7 +1,8 @@
 """The submit hook's judgement, without PBS."""
 
-from res_discovery.requests.select_advice import Defaults
 from res_discovery.server.submit.checks import Checks
+
+from res_discovery.requests.select_advice import Defaults
 from res_discovery.server.submit.rewriting import Rewriter
 
 

@@ -4,6 +4,8 @@ import functools
 import re
 from typing import Dict, Iterable, List, NamedTuple, Sequence, Tuple
 
+RANGE = re.compile(r"\[([0-9]{1,9}(?:[-,][0-9]{1,9})+)\]")
+RANGE_LIMIT = 20_000
 _LAST_NUMBER = re.compile(r"([^.]*?)([0-9]{1,18})([^.0-9]*(?:\..*)?)")
 
 
@@ -61,3 +63,26 @@ def few(names: Sequence[str], most: int = 200) -> str:
     if len(text) <= most:
         return text
     return f"{text[:most]}... ({len(names):,} in all)"
+
+
+def expand(text: str) -> List[str]:
+    """Return the names that a range such as `r[1-2]n[01-04,07]` stands for. Raises ValueError.
+
+    One number in brackets is no range, since PBS names vnodes so.
+    """
+    found = RANGE.search(text)
+    if not found:
+        return [text]
+    tails = expand(text[found.end() :])
+    names: List[str] = []
+    for span in found.group(1).split(","):
+        first, _, last = span.partition("-")
+        numbers = range(int(first), int(last or first) + 1)
+        if not numbers:
+            raise ValueError(f"[{span}] runs backwards")
+        if len(names) + len(numbers) * len(tails) > RANGE_LIMIT:
+            raise ValueError(f"a range holds {RANGE_LIMIT:,} names at most")
+        for number in numbers:
+            head = text[: found.start()] + str(number).zfill(len(first))
+            names += [head + tail for tail in tails]
+    return names

@@ -11,6 +11,8 @@ from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
 from ..model import values
 
 LENGTH_LIMIT = 65536
+# Joins the values of `cpu_flag=avx2:cpu_flag=fma`. Nobody can type it.
+AND = "\0"
 TIME = re.compile(r"[0-9]{1,18}(:[0-9]{1,9}){0,2}(\.[0-9]+)?")
 _COPIES = re.compile(r"\s*[0-9]{1,9}\s*")
 # The words of a `nodes=`.
@@ -47,15 +49,22 @@ def _chunk(text: str) -> Chunk:
     copies = 1
     if _COPIES.fullmatch(parts[0]):
         copies = int(parts.pop(0))
-    terms = {}
+    terms: Dict[str, str] = {}
     for part in parts:
         name, _, value = part.partition("=")
         if not name.strip() or not unquote(value):
             raise ValueError(f"expected resource=value, not {part!r}")
-        terms[name.strip()] = unquote(value)
+        add_term(terms, name.strip(), unquote(value))
     if not copies:
         raise ValueError("the number of chunks must be at least 1")
     return Chunk(copies, terms)
+
+
+def add_term(terms: Dict[str, str], name: str, value: str) -> None:
+    """Add a term. A resource that is named again keeps each of its values, joined by AND."""
+    if name in terms:
+        value = terms[name] + AND + value
+    terms[name] = value
 
 
 def join(chunks: Iterable[Chunk]) -> str:
@@ -65,6 +74,8 @@ def join(chunks: Iterable[Chunk]) -> str:
 
 def term(name: str, value: str) -> str:
     """Write `name=value`, with quotes if the value needs them."""
+    if AND in value:
+        return ":".join(term(name, part) for part in value.split(AND))
     if not re.search(r"""[\s,:+='"]""", value):
         return f"{name}={value}"
     if '"' in value:

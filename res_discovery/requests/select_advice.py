@@ -33,6 +33,13 @@ class Defaults(NamedTuple):
     of_chunks: Collection[str] = ()  # The resources that the queue has a `default_chunk` for.
     # What PBS writes into the `Resource_List` of a job that has not asked for it.
     copied: Terms = {}
+    # The `default_chunk` of the queue and the server, and the queue's least and most amounts.
+    default_chunk: Terms = {}
+    limits: Terms = {}
+
+    def for_chunks(self, has_a_select: bool) -> Terms:
+        """Return what PBS adds to each chunk that does not name that resource."""
+        return self.default_chunk if has_a_select else self.copied
 
 
 def parse(select: Optional[str]) -> List[Chunk]:

@@ -4,6 +4,7 @@ From that, `check` tells a request that can never match, such as `gpu_cap=sm70`,
 `implied_by` tells which words a host has together: one with `zen4` also has `zen3`.
 """
 
+import functools
 import math
 import re
 from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
@@ -29,6 +30,13 @@ _LONGEST_WORD = 300
 # A host of a family that archspec does not know publishes what `uname -m` says.
 _OTHER_MACHINES = re.compile(r"s390x?|loongarch64|mips\w*|armv[5-8]\w*l|i[345]86|riscv32")
 
+# What GCC's -march calls some of archspec's targets.
+_COMPILERS_NAMES = {
+    "icelake_server": "icelake",
+    "icelake_client": "icelake",
+    "core_avx2": "haswell",
+}
+
 # Gives a value as a host would publish it: unchanged if it is right, None if there is no telling.
 Speller = Callable[[str], Optional[str]]
 
@@ -50,6 +58,8 @@ class _Form(NamedTuple):
 
     spell: Speller
     advice: str = ""
+    # Whether `spell` only ever gives what the value says, and makes no guess.
+    is_exact: bool = True
 
     def spelt(self, value: str) -> Optional[str]:
         if not value:
@@ -127,7 +137,8 @@ def _spec_min(value: str) -> Optional[str]:
 
 
 def _cpu_arch(value: str) -> Optional[str]:
-    name = value.lower().replace("-", "_")
+    name = value.lower().replace("-", "_").replace("znver1", "zen").replace("znver", "zen")
+    name = _COMPILERS_NAMES.get(name, name)
     if _OTHER_MACHINES.fullmatch(name) or name in microarchitecture.targets():
         return name
     return None
@@ -139,7 +150,8 @@ def _one_of(words: Iterable[str], likeness: float = 0.7) -> _Form:
     shown = ", ".join(known[:_WORDS_SHOWN])
     if len(known) > _WORDS_SHOWN:
         shown += f", and {len(known) - _WORDS_SHOWN} more"
-    return _Form(lambda value: _nearest(value, known, likeness), f"It takes one of: {shown}.")
+    advice = f"It takes one of: {shown}."
+    return _Form(lambda value: _nearest(value, known, likeness), advice, is_exact=False)
 
 
 def _nearest(value: str, known: List[str], likeness: float) -> Optional[str]:
@@ -156,7 +168,7 @@ def _nearest(value: str, known: List[str], likeness: float) -> Optional[str]:
     return by_lower_case[close[0]] if close else None
 
 
-_ANY_SAFE_TEXT = _Form(safe)
+_ANY_SAFE_TEXT = _Form(safe, is_exact=False)
 _RATES = [f"ib_{n}g" for n in INFINIBAND_GBITS] + [f"eth_{n}g" for n in ETHERNET_GBITS]
 _FORMS: Dict[str, _Form] = {
     "gpu_cap": _Form(_gpu_cap, "It takes a target such as sm_70, compute_70 or gfx90a."),
@@ -200,55 +212,43 @@ def of_resource(resource: Resource, value: str) -> Optional[Mistake]:
 def _check(resource_id: str, value: str, form: _Form) -> Optional[Mistake]:
     if value == _NO_VALUE and resource_id != "gpu_cmode":
         return None
-    advice = lacking(value)
-    if not advice:
-        spelt = form.spelt(value)
-        return None if spelt == value else Mistake(form.advice, spelt)
-    fix = None
-    is_a_list = not OPERATOR.search(value)
-    if is_a_list and resource_id == "cpu_flag":
-        advice += " Ask for a cpu_arch that has them all."
-    if is_a_list and resource_id == "gpu_cap":
-        fix = _covering_target(value)
-    return Mistake(f"{advice} {form.advice}".strip(), fix)
-
-
-def lacking(value: str) -> str:
-    """Name the operator that a value seems to use and that PBS lacks. It is empty if none."""
-    if re.search(r"[\^!]", value):
-        return "PBS has no NOT. Ask for the value that you want."
-    if re.search("[,|&]", value):
-        return "PBS matches one value, with no AND or OR."
-    if OPERATOR.search(value):
-        return "PBS has no wildcards or comparisons."
-    return ""
-
-
-def _covering_target(value: str) -> Optional[str]:
-    """Find the one target in a list that reaches every NVIDIA card that the others reach."""
-    targets = [respelt("gpu_cap", part) for part in parts("gpu_cap", value)]
-    if not all(re.fullmatch("(sm|compute)_[0-9]+[af]?", target) for target in targets):
+    spelt = form.spelt(value)
+    if spelt == value:
         return None
-    broadest, *others = targets
-    for of_one_card in _nvidia_cards():
-        if broadest not in of_one_card and any(other in of_one_card for other in others):
-            return None
-    return broadest
+    if resource_id == "gpu_cap" and spelt and _is_a_bare_number(value):
+        or_newer = spelt.replace("sm_", "compute_")
+        return Mistake(
+            f"Write {spelt} to run such a binary, or {or_newer} for that or newer.", None
+        )
+    return Mistake(form.advice, spelt)
 
 
-def parts(resource_id: str, value: str) -> List[str]:
-    """Split a list of values, with the one that most hosts have first."""
-    pieces = re.split("[,|]", value)[:_MOST_PARTS]
-    words = [piece.strip() for piece in pieces if piece.strip()]
-    if resource_id == "gpu_cap":
-        words.sort(key=_oldest_card_reached)
-    return words or [""]
+def _is_a_bare_number(value: str) -> bool:
+    return bool(re.fullmatch("[0-9._]+", value))
 
 
-def _oldest_card_reached(target: str) -> float:
-    """Return 70 for `compute_70`. A target that reaches no newer card sorts after all those."""
-    or_newer = re.fullmatch("compute_([0-9]+)", respelt("gpu_cap", target))
-    return int(or_newer.group(1)) if or_newer else math.inf
+def only_meaning(resource: Resource, value: str) -> Optional[str]:
+    """Return the one word that a misspelt value can mean. A guess at a typo is not that."""
+    mistake = of_resource(resource, value)
+    if mistake is None or mistake.fix is None or resource.id == "cuda_version":
+        return None
+    if resource.rule_words is None and _FORMS.get(resource.id, _ANY_SAFE_TEXT).is_exact:
+        return mistake.fix
+    return same_but_for_case(value, [mistake.fix])
+
+
+def same_but_for_case(value: str, words: Iterable[str]) -> Optional[str]:
+    """Return the word that differs from the value only in case and punctuation, if one does."""
+    wanted = bare(value)
+    alike = [word for word in words if bare(word) == wanted]
+    return alike[0] if len(alike) == 1 else None
+
+
+@functools.lru_cache(maxsize=2**14)
+def bare(text: str) -> str:
+    """Drop the case, and any punctuation that does not part two numbers."""
+    with_underscores = re.sub(r"[^a-z0-9+]+", "_", text.lower())
+    return re.sub(r"(?<![0-9])_|_(?![0-9])", "", with_underscores)
 
 
 def respelt(resource_id: str, value: str) -> str:
@@ -320,3 +320,11 @@ def _cards_and_slices(words: List[str]) -> List[List[str]]:
         if is_a_whole_card:
             slices += [with_profile(names, profile) for profile in profiles]
     return named + slices
+
+
+def lacking(value: str) -> str:  # SHIM
+    return ""
+
+
+def parts(resource_id: str, value: str) -> List[str]:  # SHIM
+    return [value]

@@ -1,7 +1,8 @@
 """One run of the server's periodic hook.
 
 It has the server save the values that hosts have changed, logs those changes and the gate's holds,
-puts back what `install` has set, and starts a scheduling cycle when a waiting job may now run.
+sets the words of expressions, puts back what `install` has set, and starts a scheduling cycle when
+a waiting job may now run.
 """
 
 import contextlib
@@ -10,19 +11,23 @@ import os
 import signal
 import subprocess
 import sys
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from ..model.faults import DEGRADED, FAULTS
-from ..model.resources import ERRORS, INSTALLATION, NGPUS
+from ..model.resources import ERRORS, INSTALLATION, MATCH, NGPUS
 from ..model.site_facts import SiteFacts
-from ..model.values import is_indirect, text_of_pbs_value
+from ..model.values import NEUTRAL, is_indirect, text_of_pbs_value
 from ..pbs import consumables, definitions, paths, server
+from ..requests import matching
 from ..system import processes
 from ..system.text import printable
-from . import news, record, schedulers
+from . import marking, news, record, schedulers, words
 from .record import Record, Values
+from .site import Site
 
 _QMGR_SECONDS = 120
+# If PBS has not taken the words after so many runs in a row, hurrying does not help.
+_MOST_HURRIED_RUNS = 10
 
 
 def run(pbs: Any, site: Dict[str, Any]) -> None:
@@ -44,36 +49,34 @@ class _Run:
         # The type of each resource that hosts publish and the server has defined.
         self.ours = {name: self.types[name] for name in site.host_resources if name in self.types}
         self.last = record.read(self.server_priv)
-        self.values = {name: self.values_of(vnode) for name, vnode in self.vnodes.items()}
+        self.ours.pop(MATCH.name, None)
+        self.values = {}
+        for name, vnode in self.vnodes.items():
+            self.values[name] = matching.with_facts(_texts(vnode, self.ours))
         self.changed = [
             name for name, values in self.values.items() if values != self.last.values.get(name, {})
         ]
         self.cycle_is_due = self.last.cycle_is_due
         self.problems: List[str] = []
-
-    def values_of(self, vnode: Any) -> Dict[str, str]:
-        available = vnode.resources_available
-        texts = {}
-        for name, kind in self.ours.items():
-            value = available[name]
-            if value is not None:
-                # With `intern`, the record holds each long value once.
-                texts[name] = sys.intern(text_of_pbs_value(value, kind))
-        return texts
+        self.notes = words.Notes(self.server_priv)
+        self.words: Optional[marking.Words] = None
+        self.marked: List[str] = []  # The vnodes whose words this run sets.
 
     def run(self) -> None:
         saving = self.have_changes_saved()
         holds = self.log_news()
         self.note_changes_that_may_help_a_job(holds)
         self.tell_of_indirect_values()
+        self.set_words()
         self.keep_names_in_sched_config()
         self.keep_installation()
         self.end_the_default_for_earlier_gpu_jobs()
         released = self.release_new_consumables()
         self.start_cycle_if_due()
+        self.set_period()
         self.log_new_problems()
         self.remember(saving, holds, released)
-        if not saving:
+        if not saving and not self.marked:
             _end_without_an_answer()
 
     # What the hosts have changed.
@@ -151,14 +154,69 @@ class _Run:
             self.qmgr(f"set hook {paths.HOOK_NAME} user=pbsadmin")
             self.log(f"the hosts will leave these indirect values alone: {', '.join(new)}")
 
+    # The words of expressions.
+
+    def set_words(self) -> None:
+        """Give each vnode the words that it satisfies, and tell the submit hook of the vnodes."""
+        if MATCH.name not in self.types:
+            return
+        vocabulary = Site(self.server_priv, self.site.kept, self.site.has_gate).vocabulary
+        others = {name: self.types.get(name, "") for name in vocabulary.to_read()}
+        others = {name: kind for name, kind in others.items() if name not in self.ours}
+        values, present = {}, {}
+        for name, vnode in self.vnodes.items():
+            values[name] = {**_texts(vnode, others), **self.values[name]}
+            present[name] = marking.words_of(str(vnode.resources_available[MATCH.name]))
+        views = matching.views(values, vocabulary.our_names())
+
+        last = marking.Words(*self.last.words) if self.last.words else None
+        on_vnodes: Set[str] = set()
+        on_vnodes.update(*present.values())
+        self.words = marking.live_words(self.pbs, self.notes, last, on_vnodes)
+        missing: Set[str] = set()
+        for name, wanted in marking.wanted(views, list(self.words.idle_since), vocabulary).items():
+            if wanted != present[name] and not any(map(is_indirect, present[name])):
+                text = ",".join(sorted(wanted)) or NEUTRAL[MATCH.kind]
+                self.vnodes[name].resources_available[MATCH.name] = text
+                self.marked.append(name)
+                missing |= wanted - present[name]
+        if missing:
+            self.cycle_is_due = True
+        ready = sorted(self.words.idle_since.keys() - missing)
+        survey = matching.survey(views.values(), vocabulary)
+        words.write_summary(self.server_priv, words.Summary(survey, ready))
+
+    def awaits_words(self) -> bool:
+        """Say whether PBS has yet to take this run's words. It does so once the run has ended."""
+        return bool(self.marked) and self.last.marking_runs < _MOST_HURRIED_RUNS
+
+    def set_period(self) -> None:
+        """Run again at once to check the words and start a cycle, or else go back to the period."""
+        if self.words is None or self.site.period <= words.HURRIED:
+            return
+        is_hurried = words.is_hurried(self.server_priv)
+        with self.if_qmgr_fails("cannot set this hook's period"):
+            if is_hurried and not self.awaits_words():
+                self.qmgr(words.period_command(self.site.period))
+                is_hurried = False
+            # The submit hook does not hurry this one while it seems to be hurried already.
+            has_new_words = any(
+                need.word not in self.words.idle_since for need in self.notes.read()
+            )
+            if not is_hurried and (self.awaits_words() or has_new_words):
+                self.qmgr(words.period_command(words.HURRIED))
+
     # What `install` has set.
 
     def keep_names_in_sched_config(self) -> None:
         known = schedulers.find(self.site.schedulers, self.pbs.pbs_conf["PBS_HOME"])
-        upkeep = schedulers.keep_names(known, list(self.ours))
+        upkeep = schedulers.keep_names(known, self.heeded())
         for line in upkeep.repairs:
             self.log(line)
         self.problems += upkeep.problems
+
+    def heeded(self) -> List[str]:
+        return [name for name in self.site.host_resources if name in self.types]
 
     def keep_installation(self) -> None:
         """Put back the installation's name. Without it, a host takes its hook for a removed one."""
@@ -221,10 +279,12 @@ class _Run:
     # The end of the run.
 
     def start_cycle_if_due(self) -> None:
-        if self.cycle_is_due:
+        # With words that keep changing, each second run starts one.
+        must_wait = self.awaits_words() and not self.last.marking_runs % 2
+        if self.cycle_is_due and not must_wait:
             with self.if_qmgr_fails("cannot start a scheduling cycle"):
                 server.wake(self.qmgr)
-                self.cycle_is_due = False
+                self.cycle_is_due = self.awaits_words()
 
     def log_new_problems(self) -> None:
         for problem in self.problems:
@@ -241,6 +301,8 @@ class _Run:
             problems=self.problems,
             released=released,
             before_fault=self.values_before_faults(),
+            words=tuple(self.words) if self.words else None,
+            marking_runs=self.last.marking_runs + 1 if self.marked else 0,
         )
         if now != self.last:
             record.write(self.server_priv, now)
@@ -265,11 +327,7 @@ class _Run:
 
     def qmgr(self, command: str) -> bytes:
         """Run one command, and return its output. Call it under `if_qmgr_fails`."""
-        conf = self.pbs.pbs_conf
-        # The server has dropped its own environment, which may be what named pbs.conf.
-        variables = dict(os.environ)
-        variables.update({name: text for name, text in conf.items() if text})
-        argv = [os.path.join(conf["PBS_EXEC"], "bin/qmgr"), "-c", command]
+        argv, variables = words.qmgr_call(self.pbs.pbs_conf, command)
         try:
             return subprocess.check_output(argv, env=variables, timeout=_QMGR_SECONDS)
         except (OSError, subprocess.SubprocessError) as error:
@@ -285,6 +343,18 @@ class _Run:
 
     def log(self, line: str) -> None:
         self.pbs.logmsg(self.pbs.LOG_WARNING, printable(f"res_discovery_server: {line}"))
+
+
+def _texts(vnode: Any, types: Dict[str, str]) -> Dict[str, str]:
+    """Return the vnode's values of these resources."""
+    available = vnode.resources_available
+    texts = {}
+    for name, kind in types.items():
+        value = available[name]
+        if value is not None:
+            # With `intern`, the record holds each long value once.
+            texts[name] = sys.intern(text_of_pbs_value(value, kind))
+    return texts
 
 
 def _end_without_an_answer() -> None:

@@ -1,7 +1,7 @@
 """The small files that the server's hooks keep, in `server_priv/res_discovery`."""
 
 import os
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from ..system.files import load, private_folder, save
 
@@ -28,6 +28,9 @@ class Record(NamedTuple):
     released: List[str] = []
     # For each vnode that has a fault, the values that it had before.
     before_fault: Values = {}
+    # The fields of `marking.Words`, and how many runs in a row have had to set words.
+    words: Optional[Tuple[Any, ...]] = None
+    marking_runs: int = 0
 
 
 def read(server_priv: str) -> Record:

@@ -6,16 +6,21 @@ has anything to do, and only then asks the server about queues or vnodes.
 
 import functools
 import os
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, Optional, Set, Tuple
 
-from ...config.file import Config, read_config_file
+from ...model.resources import MATCH
 from ...model.site_facts import SiteFacts
-from ...pbs import definitions, paths
-from ...system.errors import ConfigError, JobError
+from ...pbs import paths, select_spec
+from ...requests import select_advice, spelling
+from ...requests.translation import Translator, as_typed
+from ...system.errors import JobError
 from ...system.text import printable
-from .checks import Checks
+from .. import words
+from ..site import Site
 from .event import Event
-from .rewriting import Rewriter, StoredJob
+from .expressions import Translation, minimums_of
+from .rewriting import Rewrite, Rewriter, StoredJob
+from .vnodes import KnownVnodes
 
 _GPU_HOOK = "res_discovery_gpu_start"
 _Names = Tuple[str, ...]
@@ -30,7 +35,7 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
     if rules.unlogged_problem:
         pbs.logmsg(pbs.LOG_ERROR, printable(f"res_discovery_submit: {rules.unlogged_problem}"))
         rules.unlogged_problem = None
-    event = Event(pbs, server_priv, rules.types, rules.rewriter.pools)
+    event = Event(pbs, rules.types, rules.rewriter.pools)
     try:
         _judge(event, rules)
     except JobError as error:
@@ -43,14 +48,17 @@ def _judge(event: Event, rules: "_Rules") -> None:
         _refuse_a_move_that_loses_terms(event, rules)
         return
     _refuse_what_pbs_has_lost(event)
-    _refuse_what_can_never_match(event, rules)
+    _refuse_impossible_gpu_modes(event, rules)
     _move_terms_into_chunks(event, rules)
+    needed = _translate(event, rules)
     _add_the_gates_term(event, rules)
     _rule_out_checkpoints(event, rules)
+    if needed:
+        _have_words_set(needed, event, rules)
 
 
 def _refuse_a_move_that_loses_terms(event: Event, rules: "_Rules") -> None:
-    stored = event.asked()
+    stored = as_typed(event.asked())
     if rules.rewriter.ours(stored):
         job = _stored_job(stored, event, rules)
         rules.rewriter.check_move(job, event.destinations(stored))
@@ -62,8 +70,15 @@ def _refuse_what_pbs_has_lost(event: Event) -> None:
     event.refuse_unknown_booleans()
 
 
-def _refuse_what_can_never_match(event: Event, rules: "_Rules") -> None:
-    rules.checks.check(event.asked(), event.some_vnode_has)
+def _refuse_impossible_gpu_modes(event: Event, rules: "_Rules") -> None:
+    mode = event.asked().get("gpu_cmode")
+    if mode is None or not rules.has_gpu_hooks:  # Without them, that name is the site's own.
+        return
+    mistake = spelling.check("gpu_cmode", mode)
+    if mistake:
+        raise JobError(f"{select_spec.term('gpu_cmode', mode[:100])} can never match: {mistake}")
+    if mode == "prohibited" and event.asked().get("gpu_mps") == "True":
+        raise JobError("gpu_mps=true cannot work with gpu_cmode=prohibited; use exclusive")
 
 
 def _move_terms_into_chunks(event: Event, rules: "_Rules") -> None:
@@ -75,7 +90,55 @@ def _move_terms_into_chunks(event: Event, rules: "_Rules") -> None:
     elif rewriter.changes_the_chunks(asked):
         stored = event.before_qalter()
         job = _stored_job(stored, event, rules)
+        # A new `gpu_mem` also replaces the `gpu_mem_min` that the old one has become.
+        replaced = [key for name in asked for key in minimums_of(name, rules.translator)]
+        if replaced:
+            chunks = [chunk.without(*replaced) for chunk in select_advice.parse(job.select)]
+            job = job._replace(select=select_spec.join(chunks))
         event.apply(rewriter.alteration(asked, job, event.destinations(stored), event.is_a_node))
+
+
+def _translate(event: Event, rules: "_Rules") -> Set[str]:
+    """Write the request as the scheduler can judge it, and return the words that it needs."""
+    asked, translator = event.asked(), rules.translator
+    select = asked.get("select")
+    is_grouped = "group=" in asked.get("place", "")
+    in_chunks = any(translator.concerns(chunk.terms) for chunk in select_advice.parse(select))
+    if not (in_chunks or is_grouped or translator.concerns(asked) or event.is_qalter and select):
+        return set()
+    rules.vnodes.begin(event.pbs)
+    stored = event.before_qalter() if event.is_qalter else {}
+    translation = Translation(event, translator, stored)
+    if select:
+        event.apply(translation.of_select(select))
+        if event.is_qalter and event.had_a_word():
+            event.apply(Rewrite({}, [MATCH.name]))
+    elif "nodes" in asked:
+        pass  # Whatever needs translating has been moved into a select.
+    elif not event.is_qalter:
+        event.apply(translation.of_plain_job({}))
+    else:
+        job = _stored_job(stored, event, rules)
+        if job.is_plain:
+            event.apply(translation.of_plain_job(job.outside))
+        elif is_grouped:
+            event.apply(translation.of_select(job.select))
+    return translation.words
+
+
+def _have_words_set(needed: Set[str], event: Event, rules: "_Rules") -> None:
+    if MATCH.name not in rules.types:
+        raise JobError(f"this server has no {MATCH.name}; its administrator must run `install`")
+    try:
+        words.Notes(rules.server_priv).admit(needed, event.user())
+    except JobError:
+        words.hurry(event.pbs.pbs_conf)  # It drops the words of jobs that have ended.
+        raise
+    if needed.issubset(rules.vnodes.ready):
+        return
+    words.hurry(event.pbs.pbs_conf)
+    if event.is_reservation:  # PBS would deny it at once, for want of hosts with the word.
+        raise JobError("the hosts for this request are being marked; submit it again in 20 s")
 
 
 def _stored_job(stored: Dict[str, str], event: Event, rules: "_Rules") -> StoredJob:
@@ -124,34 +187,16 @@ class _Rules:
     """What the config and the server's definitions mean for requests."""
 
     def __init__(self, server_priv: str, kept: _Names, has_gate: bool, heeded: _Names) -> None:
-        self.unlogged_problem: Optional[str] = None
-        try:
-            config = _installed_config(server_priv, kept, has_gate)
-        except ConfigError as error:
-            self.unlogged_problem = (
-                f"the config is invalid, so the last one installed is used: {error}"
-            )
-            config = _last_config(server_priv, kept, has_gate)
-        resourcedef = paths.server_definitions(server_priv)
-        self.types = definitions.read(resourcedef, "type")
-        flags = definitions.read(resourcedef, "flag")
-        has_gpu_hooks = os.path.exists(paths.hook_file(server_priv, "HK", _GPU_HOOK))
-        self.fences_gpus = has_gpu_hooks and config.shared.gpu.assign
-        self.checks = Checks(config, self.types, flags, has_gpu_hooks)
-        self.rewriter = Rewriter(config, self.types, flags, heeded)
-
-
-def _installed_config(server_priv: str, kept: _Names, has_gate: bool) -> Config:
-    path = paths.hook_file(server_priv, "CF")
-    data = read_config_file(path) if os.path.exists(path) else b"{}"
-    return Config(data, kept, has_gate)
-
-
-def _last_config(server_priv: str, kept: _Names, has_gate: bool) -> Config:
-    try:
-        return Config(read_config_file(paths.last_config(server_priv)), kept, has_gate)
-    except ConfigError:
-        return Config(b'{"publish": []}')
+        site = Site(server_priv, kept, has_gate)
+        self.server_priv = server_priv
+        self.unlogged_problem = site.problem
+        self.types = site.types
+        self.has_gpu_hooks = os.path.exists(paths.hook_file(server_priv, "HK", _GPU_HOOK))
+        self.fences_gpus = self.has_gpu_hooks and site.config.shared.gpu.assign
+        self.vnodes = KnownVnodes(server_priv, site.vocabulary, site.types)
+        self.translator = Translator(site.vocabulary, self.vnodes)
+        is_an_expression = self.translator.is_an_expression
+        self.rewriter = Rewriter(site.config, site.types, site.flags, heeded, is_an_expression)
 
 
 def _present_rules(server_priv: str, site: SiteFacts) -> _Rules:

@@ -1,20 +1,17 @@
 """Reads and changes a request through PBS's own objects, which no other module here touches."""
 
-import time
 from typing import Any, List, Optional, Sequence
 
-from ...model.resources import ByName
-from ...model.values import BOOLEAN, text_of_pbs_value
+from ...model.resources import MATCH, ByName
+from ...model.values import BOOLEAN, FLOAT, LONG, SIZE, STRING, text_of_pbs_value
 from ...pbs import routing
 from ...pbs.select_spec import quantity
 from ...requests import select_advice
 from ...requests.select_advice import Defaults, Terms, has_gpus
+from ...requests.translation import as_typed
 from ...system.errors import JobError
-from .. import record
 from .rewriting import Rewrite
 
-# How long the vnodes may be searched for a value. The server does nothing else meanwhile.
-_SEARCH_SECONDS = 0.05
 # qsub gives each of these a value. Another client need not, and need send no variables either.
 _FROM_QSUB = ("Checkpoint", "Hold_Types", "Join_Path", "Keep_Files", "Mail_Points", "Rerunable")
 _FINDER = "(env; pwd) | LC_ALL=C.UTF-8 grep -axv '.*'"
@@ -26,11 +23,8 @@ _UNKNOWN_TRUTH = "-1"
 class Event:
     """One qsub, qalter, qmove or pbs_rsub."""
 
-    def __init__(
-        self, pbs: Any, server_priv: str, types: ByName[str], pools: Sequence[str]
-    ) -> None:
-        self._pbs = pbs
-        self._server_priv = server_priv
+    def __init__(self, pbs: Any, types: ByName[str], pools: Sequence[str]) -> None:
+        self.pbs = pbs
         self._types = types
         self._pools = pools
         self._event = pbs.event()
@@ -62,19 +56,29 @@ class Event:
             else:
                 delattr(resources, name)  # With None, PBS would still take a number for asked.
         for name, text in rewrite.added.items():
-            if name == "select":
-                resources[name] = self._pbs.select(text)
-            elif name == "place":
-                resources[name] = self._pbs.place(text)
-            else:  # It is the gate's boolean.
-                resources[name] = text == "True"
+            resources[name] = self._typed(name, text)
+
+    def _typed(self, name: str, text: str) -> Any:
+        if name in ("select", "place"):
+            return getattr(self.pbs, name)(text)
+        kind = self._types.get(name, STRING)
+        if kind == BOOLEAN:
+            return text == "True"
+        if kind == SIZE:
+            return self.pbs.size(text)
+        return {LONG: int, FLOAT: float}.get(kind, str)(text)
+
+    def user(self) -> str:
+        if self.is_qalter:
+            return str(self._event.job_o.Job_Owner).partition("@")[0]
+        return str(self._event.requestor)
 
     def checkpoint(self) -> str:
         """Return the value of qsub's `-c`."""
         return str(self._request.Checkpoint or "")
 
     def set_checkpoint(self, text: str) -> None:
-        self._request.Checkpoint = self._pbs.checkpoint(text)
+        self._request.Checkpoint = self.pbs.checkpoint(text)
 
     # What PBS loses of a request when it hands that to any submit hook.
 
@@ -106,8 +110,12 @@ class Event:
     # The job that a qalter or a qmove is about, as the server has it.
 
     def before_qalter(self) -> Terms:
-        """Return its `-l` values."""
-        return _texts_of(self._event.job_o.Resource_List, self._types)
+        """Return its `-l` values, with the terms that its words stand for."""
+        return as_typed(_texts_of(self._event.job_o.Resource_List, self._types))
+
+    def had_a_word(self) -> bool:
+        """Say whether it has a word of `discovery_match` outside its select."""
+        return MATCH.name in _texts_of(self._event.job_o.Resource_List, self._types)
 
     def present_defaults(self) -> Defaults:
         """Return the defaults of the queue that it is in."""
@@ -132,27 +140,10 @@ class Event:
         return self._queues().destinations(queue, asked)
 
     def _queues(self) -> "_Queues":
-        return _Queues(self._pbs.server(), self._types, self._pools)
+        return _Queues(self.pbs.server(), self._types, self._pools)
 
     def is_a_node(self, name: str) -> bool:
-        return self._pbs.server().vnode(name) is not None
-
-    def some_vnode_has(self, name: str, value: str) -> bool:
-        """Look for a value, which a host that the hook leaves alone can have by hand.
-
-        On a large cluster, the answer can be one period of the server's hook out of date.
-        """
-        recorded = record.read(self._server_priv).values
-        if any(value in texts.get(name, "").split(",") for texts in recorded.values()):
-            return True
-        server = self._pbs.server()
-        deadline = time.monotonic() + _SEARCH_SECONDS
-        for vnode in server.vnodes():
-            if value in str(vnode.resources_available[name]).split(","):
-                return True
-            if time.monotonic() > deadline:
-                return not recorded  # With nothing to go by, the job is let in.
-        return False
+        return self.pbs.server().vnode(name) is not None
 
 
 class _Queues:
@@ -192,6 +183,8 @@ class _Queues:
             gives_gpus_without_select=has_gpus(without_select, False, self.pools),
             of_chunks=list(queues_own),
             copied={**of_chunks, **without_select},
+            default_chunk=of_chunks,
+            limits={**self.texts(queue, "resources_min"), **self.texts(queue, "resources_max")},
         )
 
     def may_pass(self, route: List[str], asked: Terms) -> bool:

@@ -10,14 +10,13 @@ from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
 from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.faults import GPU_DEGRADED
-from ...model.resources import NGPUS, ByName, Resource
+from ...model.resources import MATCH, NGPUS, ByName, Resource
 from ...model.values import LONG
 from ...pbs import select_spec
 from ...pbs.consumables import is_booked_on_hosts
 from ...requests import select_advice
 from ...requests.select_advice import ChunkFiller, Defaults, Terms
 from ...system.errors import JobError
-from .checks import our_host_resources
 
 # PBS's own resources that belong in a chunk.
 _PBS_OF_HOSTS = (
@@ -62,11 +61,13 @@ class Rewriter:
         types: Dict[str, str],
         flags: Dict[str, str],
         heeded: Sequence[str] = (),
+        is_an_expression: Callable[[str, str], bool] = lambda name, text: False,
     ) -> None:
         """`types` and `flags` are the server's definitions.
 
         `heeded` also has the resources that an earlier config published. Scripts still name them.
         """
+        self.is_an_expression = is_an_expression
         self.types = ByName(types)
         self.flags = ByName(flags)
         self.pools = list(config.shared.gpu.pools)
@@ -93,7 +94,12 @@ class Rewriter:
 
     def _published(self, config: Config, heeded: Sequence[str]) -> ByName[Resource]:
         """Return the resources of hosts that this config publishes, or an earlier one did."""
-        published = our_host_resources(config, self.flags)
+        settings = config.shared
+        packed = [each for each in settings.packed().values() if settings.names.name_of(each.id)]
+        published: ByName[Resource] = ByName()
+        for resource in (*settings.published().values(), *packed, MATCH):
+            if "h" in self.flags.get(resource.name, ""):
+                published[resource.name] = resource
         catalogue = ByName(CATALOGUE)
         for name in heeded:
             flags = self.flags.get(name, "")
@@ -105,8 +111,12 @@ class Rewriter:
     # What a request names.
 
     def ours(self, asked: Terms) -> Terms:
-        """Pick our resources, less those that jobs use up."""
-        return {name: text for name, text in asked.items() if name in self.resources}
+        """Pick our resources, less those that jobs use up, and each expression."""
+        return {
+            name: text
+            for name, text in asked.items()
+            if name in self.resources or self.is_an_expression(name, text)
+        }
 
     def _host_terms(self, asked: Terms) -> Terms:
         """Pick the resources that belong in a chunk, whoever has defined them."""
@@ -116,7 +126,7 @@ class Rewriter:
         return name.lower() in _PBS_OF_HOSTS or "h" in self.flags.get(name, "")
 
     def _must_be_heeded(self, terms: Terms) -> bool:
-        return any(name in self.resources or name in self.amounts for name in terms)
+        return bool(self.ours(terms)) or any(name in self.amounts for name in terms)
 
     def has_misplaced(self, asked: Terms) -> bool:
         """Say whether a new request has anything to move. Most have not."""

@@ -8,6 +8,7 @@ import archspec.cpu
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from res_discovery.server.submit.checks import Checks
 
 from res_discovery.config.file import Config
 from res_discovery.discovery.catalogue import CATALOGUE
@@ -16,7 +17,6 @@ from res_discovery.model.values import GIB
 from res_discovery.probes.gpu import naming
 from res_discovery.probes.gpu.naming import model_names
 from res_discovery.requests import spelling
-from res_discovery.server.submit.checks import Checks
 from res_discovery.system.errors import JobError
 
 from ...probes.gpu.test_gpu_names import MODELS

@@ -10,6 +10,7 @@ from ...config.warnings import hidden_patterns
 from ...model.resources import (
     INSTALLATION,
     JOB_RESOURCES,
+    MATCH,
     STAMP,
     USAGE_RESOURCES,
     WITH_SUBMIT_HOOK,
@@ -55,6 +56,7 @@ class Desired(NamedTuple):
     emptied_pools: Changes = {}
     summed_numbers: Changes = {}
     released_holds: Changes = {}
+    cleared_words: Changes = {}
     restored_values: Optional[Changes] = None
     withdrawal: Withdrawal = Withdrawal()
     # The hook's values that may go with a definition.
@@ -72,11 +74,15 @@ class Options(NamedTuple):
     wait: bool = False
 
 
-def config_for_the_site(site: Site, given: Config, has_gate: Optional[bool]) -> Config:
+def config_for_the_site(
+    site: Site, given: Config, has_gate: Optional[bool], keep: bool = False
+) -> Config:
     """Add to a config the names that the site keeps, and the gate. None leaves that as it is."""
     if has_gate is None:
         has_gate = site.gate is not None
-    kept_names = ownership.names_to_keep(site, given)
+    kept_names = ownership.names_to_keep(site, given) + ownership.unpublished_names_of_the_site(
+        site, given, keep
+    )
     return site.tried_on_the_hosts(Config(given.data, kept_names, has_gate))
 
 
@@ -118,7 +124,7 @@ def installed(site: Site, config: Config, options: Options) -> Desired:
         gate=gate_name,
         suspension=on_suspend,
         defined=_resources(site, config, job_hooks, has_stamps),
-        heeded=_heeded(site, config),
+        heeded=_heeded(site, config, job_hooks),
         deleted=deleted,
         old_stamps=_old_stamps(site, hooks[DISCOVERY]),
         emptied_pools=emptied_pools,
@@ -143,7 +149,10 @@ def as_last_installed(site: Site, config: Config) -> Desired:
         gate=site.gate,
         suspension=suspension.desired_under(site, config),
         defined=_resources(site, config, job_hooks, has_stamps=False),
-        heeded=list(config.published()),
+        heeded=[
+            *config.published(),
+            *(each.name for each in our_hooks.for_requests(config, job_hooks)),
+        ],
         withdrawal=leftovers.withdrawal_of(site, left.stale(site)),
         leftovers=left,
     )
@@ -159,6 +168,7 @@ def uninstalled(site: Site, purge: bool, restore: bool) -> Desired:
     desired = Desired(
         suspension=suspension.desired_under(site, None),
         own_values=left.all(),
+        cleared_words=_cleared_words(site, purge),
         leftovers=left,
     )
     if purge:
@@ -200,9 +210,10 @@ def _check_the_site(site: Site, config: Config) -> None:
     if hidden:
         raise ConfigError("\n".join(hidden[:_PATTERNS_SHOWN]))
 
-    our_definition = {"type": INSTALLATION.kind, "flag": INSTALLATION.flag}
-    if site.definitions.get(INSTALLATION.name, our_definition) != our_definition:
-        raise CommandError(f"the site has defined {INSTALLATION.name}, which the hook needs")
+    for resource in (INSTALLATION, MATCH):
+        our_definition = {"type": resource.kind, "flag": resource.flag}
+        if site.definitions.get(resource.name, our_definition) != our_definition:
+            raise CommandError(f"the site has defined {resource.name}, which the hook needs")
 
     # A cgroups hook would count a pool's GPUs in `ngpus`, and give them to any job.
     clashing = []
@@ -252,7 +263,11 @@ def _has_stamps(site: Site, wait: bool) -> bool:
 
 
 def _resources(site: Site, config: Config, job_hooks: str, has_stamps: bool) -> List[Resource]:
-    resources = [*config.published().values(), INSTALLATION]
+    resources = [
+        *config.published().values(),
+        *our_hooks.for_requests(config, job_hooks),
+        INSTALLATION,
+    ]
     if has_stamps:
         resources.append(STAMP)
     if job_hooks == ALL_JOB_HOOKS:
@@ -263,10 +278,13 @@ def _resources(site: Site, config: Config, job_hooks: str, has_stamps: bool) -> 
     return resources
 
 
-def _heeded(site: Site, config: Config) -> List[str]:
-    published = config.published()
-    names = our_hooks.host_resources(site, config)
-    return [name for name in names if name in published or name in site.definitions]
+def _heeded(site: Site, config: Config, job_hooks: str) -> List[str]:
+    wanted = {
+        *config.published(),
+        *(each.name for each in our_hooks.for_requests(config, job_hooks)),
+    }
+    names = our_hooks.host_resources(site, config, job_hooks)
+    return [name for name in names if name in wanted or name in site.definitions]
 
 
 def _facts_for_the_hosts(
@@ -274,6 +292,8 @@ def _facts_for_the_hosts(
 ) -> SiteFacts:
     """Return what goes into the discovery hook's script, with the name that follows from it."""
     kept_names = ownership.names_to_keep(site, config)
+    kept_names += [name for name in config.shared.kept if name in config.shared.packed()]
+    kept_names = list(dict.fromkeys(kept_names))
     facts = SiteFacts(kept=kept_names, has_gate=config.has_gate, stamps=has_stamps)
     facts = facts._replace(assigns_gpus=config.shared.gpu.assign)
     if config.shared.log_only:
@@ -308,6 +328,18 @@ def _old_stamps(site: Site, new: Hook) -> Changes:
         return {}
     holders = [vnode for vnode in site.vnodes if vnode.available.get(STAMP.name) == stamp]
     return {vnode.name: {STAMP.name: NEUTRAL[STRING]} for vnode in holders}
+
+
+def _cleared_words(site: Site, purge: bool) -> Changes:
+    """Take the words off the vnodes. No hook would keep them true, so their jobs must wait."""
+    changes: Changes = {}
+    for vnode in site.vnodes:
+        words = vnode.available.get(MATCH.name)
+        if words and purge:
+            changes[vnode.name] = {MATCH.name: None}
+        elif words and words not in BLANK:
+            changes[vnode.name] = {MATCH.name: NEUTRAL[MATCH.kind]}
+    return changes
 
 
 def _restored_values(site: Site, left: Leftovers) -> Changes:

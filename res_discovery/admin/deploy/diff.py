@@ -7,8 +7,10 @@ no actions where that part is as desired already.
 from typing import Dict, Iterator, List, Optional
 
 from ...config.file import Config
+from ...model.resources import MATCH
 from ...pbs import sched_config, server
 from ...pbs.sched_config import Scheduler
+from ...server import words
 from ..wording import count
 from . import gate
 from .backup import Backup
@@ -26,7 +28,7 @@ from .hooks import (
     Hook,
 )
 from .node_values import SaveValues, SetPendingValues, SetValues, names_unset
-from .plan import Edit, Pause, Step
+from .plan import Call, Edit, Pause, Step
 from .resource_definitions import (
     ChangeType,
     CompareDefinition,
@@ -113,6 +115,11 @@ def _taking_down(site: Site, desired: Desired) -> Iterator[Step]:
     yield ChangeSuspension(site, desired.suspension)
     yield from _interrupted_work(site)
 
+    if MATCH.name in site.definitions and SERVER in ours:
+        yield Step([Call(lambda _: words.forget(server.private_folder()))])
+    yield SetValues(
+        site.vnodes, desired.cleared_words, "take the words of expressions off the vnodes"
+    )
     if desired.restored_values is None:
         if DISCOVERY in ours:  # Its values stay, and must outlast a restart of the server.
             yield SaveValues(site.vnodes)
@@ -123,7 +130,7 @@ def _taking_down(site: Site, desired: Desired) -> Iterator[Step]:
     # The server sends definitions to the hosts only while it has some hook for them.
     demands = [demand for demand in site.demands(desired.deleted) if not no_gate.removes(demand)]
     deletion = Delete(site, desired.deleted, demands, desired.own_values)
-    unset = names_unset(desired.restored_values or {})
+    unset = names_unset(desired.restored_values or {}) | names_unset(desired.cleared_words)
     yield from forgetting(unset.union(deletion.deleted), meanwhile=[deletion])
 
     live = dict(site.hooks)

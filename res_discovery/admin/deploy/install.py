@@ -79,7 +79,9 @@ def run(arguments: argparse.Namespace) -> Result:
     )
     with locked(arguments.dry_run):
         site = Site()
-        config = desired.config_for_the_site(site, given or _live_config(site.hook), arguments.gate)
+        config = desired.config_for_the_site(
+            site, given or _live_config(site.hook), arguments.gate, arguments.keep
+        )
         wanted = desired.installed(site, config, options)
         return _Installation(arguments, site, config, wanted).run()
 

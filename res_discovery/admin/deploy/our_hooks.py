@@ -10,9 +10,11 @@ from ...model.resources import (
     EPILOGUE_SECONDS,
     INSTALLATION,
     JOB_RESOURCES,
+    MATCH,
     STAMP,
     USAGE_RESOURCES,
     ByName,
+    Resource,
 )
 from ...model.site_facts import SiteFacts
 from ...pbs.cgroups_config import USUAL_NAME
@@ -65,18 +67,22 @@ def build(
 ) -> Dict[str, Hook]:
     """Return our hooks by name. `facts` are for the discovery hook, and the others' follow."""
     discovery = _discovery_hook(site, config, facts, freq)
-    heeded = sorted(host_resources(site, config))
+    heeded = sorted(host_resources(site, config, job_hooks))
     facts_for_the_server = SiteFacts(
         health_names=config.shared.health_names() if has_gate else {},
         installation=facts.installation,
         host_resources=heeded,
         schedulers=[(scheduler.name, scheduler.folder) for scheduler in site.schedulers],
         consumables=consumables,
+        kept=facts.kept,
+        has_gate=facts.has_gate,
+        # Never less often than the hosts, which count on it to save a change within their period.
+        period=min(discovery.number("freq"), _DEFAULT_FREQ),
     )
-    hooks = {DISCOVERY: discovery, SERVER: _server_hook(discovery, facts_for_the_server)}
+    hooks = {DISCOVERY: discovery, SERVER: _server_hook(facts_for_the_server)}
     if job_hooks != NO_JOB_HOOKS:
-        for_requests = SiteFacts(facts.kept, has_gate=facts.has_gate, host_resources=heeded)
-        hooks[SUBMIT] = _submit_hook(for_requests)
+        submit_facts = SiteFacts(facts.kept, has_gate=facts.has_gate, host_resources=heeded)
+        hooks[SUBMIT] = _submit_hook(submit_facts)
     if job_hooks == ALL_JOB_HOOKS:
         hooks.update(_gpu_hooks(site, config, discovery))
     return hooks
@@ -89,9 +95,23 @@ def importable(config: Config) -> bytes:
     return config.data
 
 
-def host_resources(site: Site, config: Config) -> List[str]:
+def for_requests(config: Config, job_hooks: str) -> List[Resource]:
+    """Return what no host publishes, and the submit hook needs defined.
+
+    PBS refuses a name that is not defined before any hook can see it.
+    """
+    if job_hooks == NO_JOB_HOOKS:
+        return []
+    settings = config.shared
+    return [
+        MATCH,
+        *(each for each in settings.packed().values() if settings.names.name_of(each.id)),
+    ]
+
+
+def host_resources(site: Site, config: Config, job_hooks: str) -> List[str]:
     """Return those that a scheduler must heed. A job that asks for a withdrawn one must wait."""
-    published = list(config.published())
+    published = [*config.published(), *(each.name for each in for_requests(config, job_hooks))]
     others = {*published, *JOB_RESOURCES, *USAGE_RESOURCES, STAMP.name, INSTALLATION.name}
     return published + [name for name in site.backup.added_resources if name not in others]
 
@@ -114,12 +134,11 @@ def _discovery_hook(site: Site, config: Config, facts: SiteFacts, freq: Optional
     return Hook(attributes, builder.script("discovery_hook", "mom", facts), importable(config))
 
 
-def _server_hook(discovery: Hook, facts: SiteFacts) -> Hook:
+def _server_hook(facts: SiteFacts) -> Hook:
     attributes = {
         "event": "periodic",
         "alarm": str(_ALARM_OF_THE_SERVERS_HOOK),
-        # Never less often than the hosts, which count on it to save a change within their period.
-        "freq": str(min(discovery.number("freq"), _DEFAULT_FREQ)),
+        "freq": str(facts.period),
         "enabled": "true",
     }
     return Hook(attributes, builder.script("server_hook", "server", facts), b"")

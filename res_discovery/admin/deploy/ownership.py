@@ -1,13 +1,14 @@
 """Whose the nodes' values are, and what the hook would overwrite under a new config."""
 
 from collections import defaultdict
-from typing import Dict, List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple, Optional, Set
 
 from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model.values import NEUTRAL, NUMBERS, STRING, is_indirect
 from ...pbs.definitions import is_compatible
 from ...pbs.node_sets import few
+from ..cluster.model import BLANK
 from .backup import Values
 from .resource_definitions import flag_problem
 from .site import Site, names_by_vnode, names_unknown_to
@@ -69,6 +70,27 @@ def names_to_keep(site: Site, config: Config) -> List[str]:
     for texts in without(present, own_values(site)).values():
         in_use.update(name.lower() for name in texts)
     return [name for name in names if name in in_use]
+
+
+def unpublished_names_of_the_site(site: Site, config: Config, keep: bool) -> List[str]:
+    """Return what `publish` leaves out and the site uses itself. Requests for those stay its own.
+
+    With `keep`, the values that the hook leaves behind become the site's.
+    """
+    before = site.in_force.shared if site.in_force else None
+    was_ours = {name.lower() for name in site.backup.added_resources}
+    if before:
+        was_ours.update(before.published())
+        was_ours.update(before.names.name_of(resource_id) for resource_id in before.packed())
+    values = {vnode.name: vnode.available for vnode in site.vnodes}
+    if not keep:
+        values = without(values, own_values(site))
+    with_values: Set[str] = set()
+    for texts in values.values():
+        with_values.update(name.lower() for name, text in texts.items() if text not in BLANK)
+    names = [name for name in config.shared.packed() if config.shared.names.name_of(name) == name]
+    defined = [name for name in names if name in site.definitions]
+    return [name for name in defined if name not in was_ours or name in with_values]
 
 
 def summed_values(site: Site, config: Config) -> Values:

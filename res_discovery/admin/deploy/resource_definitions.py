@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from typing import Collection, Dict, Iterable, List, Optional, Set
 
-from ...model.resources import STAMP, WHOLE_AS_STRING, ByName, Resource
+from ...model.resources import MATCH, STAMP, WHOLE_AS_STRING, ByName, Resource
 from ...model.values import ARRAY, FLOAT, LONG, STRING
 from ...pbs import paths, server, workload
 from ...pbs.definitions import is_compatible
@@ -159,7 +159,9 @@ class Delete(Step):
         for vnode in site.vnodes:
             for name in vnode.available.keys() & names:
                 text = vnode.available[name]
-                is_ours = name == STAMP.name or text == own.get(vnode.name, {}).get(name)
+                is_ours = name in (STAMP.name, MATCH.name) or text == own.get(vnode.name, {}).get(
+                    name
+                )
                 if not is_ours and text not in BLANK:
                     holders[name].append(vnode.name)
         users: ByName[List[str]] = ByName({name: [] for name in names})

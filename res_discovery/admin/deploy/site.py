@@ -13,11 +13,12 @@ from ...model.resources import INSTALLATION, NGPUS, ByName, Resource
 from ...model.values import Value
 from ...pbs import definitions, policy, server, workload
 from ...pbs.nodes import Vnode, fold
+from ...server.words import HURRIED
 from ...system.errors import ConfigError
 from ..cluster.model import Cluster, Host, cached
 from . import hooks
 from .backup import Backup, Values
-from .hooks import DISCOVERY, JOB_HOOKS, NO_HOOK, SUBMIT, Hook
+from .hooks import DISCOVERY, JOB_HOOKS, NO_HOOK, SERVER, SUBMIT, Hook
 
 # Which of the job hooks a site has. The first two are the values of `--job-hooks`.
 ALL_JOB_HOOKS, SUBMIT_ONLY, NO_JOB_HOOKS = "all", "submit", "none"
@@ -33,6 +34,8 @@ class Site:
     def __init__(self) -> None:
         """Read the server. Nothing here follows a later change, except `backup`."""
         self.hooks = hooks.read_all()
+        if SERVER in self.hooks:
+            self.hooks[SERVER] = _at_rest(self.hooks[SERVER])
         self.hook = self.hooks.get(DISCOVERY)  # It may be another program's.
         self.cgroups_hooks = hooks.cgroups_hooks(self.hooks)
         self.backup = Backup()
@@ -126,9 +129,18 @@ class Site:
         return Footprint(self, config)
 
 
+def _at_rest(hook: Hook) -> Hook:
+    """Return the server's hook with its usual period, to which it goes back by itself."""
+    period = hook.facts().period
+    if period and hook.number("freq") == HURRIED:
+        return hook._replace(attributes={**hook.attributes, "freq": str(period)})
+    return hook
+
+
 def config_under(hook: Optional[Hook], data: bytes) -> Config:
     """Read a config as that hook would, with what `install` has written into its script."""
-    return Config(data, names_unknown_to(hook), (hook or NO_HOOK).facts().has_gate)
+    facts = (hook or NO_HOOK).facts()
+    return Config(data, [*names_unknown_to(hook), *facts.kept], facts.has_gate)
 
 
 def names_unknown_to(hook: Optional[Hook]) -> List[str]:

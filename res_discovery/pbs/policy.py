@@ -95,6 +95,8 @@ class Policy:
 
     def has_submit_hook(self) -> bool:
         """Tell it from the name of the installation, since users cannot list the hooks."""
+        if not self.server:  # It cannot be asked, and a plain `install` puts the hook in.
+            return True
         words = self.server.get(f"resources_available.{INSTALLATION.name}", "")
         installation = words.strip('"').split(",")[0]
         return installation.endswith(WITH_SUBMIT_HOOK)

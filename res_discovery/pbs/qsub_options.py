@@ -23,6 +23,7 @@ class Options(NamedTuple):
     queue: str = ""
     notes: List[str] = []
     refusal: str = ""  # Why qsub would not take the script.
+    is_stored: bool = False  # They are a job's, so the submit hook has had its say.
 
     def over(self, script: "Options") -> "Options":
         """Lay the command line's options over a script's."""
@@ -199,6 +200,6 @@ def _resources(text: str, may_have_lost_quotes: bool) -> List[Tuple[str, str]]:
 
 
 def _continues_a_list(before: str, part: str) -> bool:
-    ends_in_a_word = re.search("(?<!place)=[A-Za-z][^=]*$", before)
+    ends_in_a_word = re.search(r"(?<!place)=\^?[A-Za-z][^=]*$", before)
     names_a_resource = "=" in part.split(":")[0]
     return bool(ends_in_a_word) and not names_a_resource

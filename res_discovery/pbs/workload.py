@@ -4,6 +4,8 @@ import re
 import shlex
 from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
+from ..model import packed
+from ..model.resources import MATCH
 from ..system.progress import Progress
 from . import select_spec, server
 from .server import Attributes
@@ -30,9 +32,10 @@ class Demand(NamedTuple):
     state: str = ""  # Of a job.
     queue: str = ""  # Of a job or a reservation, as is `place`.
     place: str = ""
+    is_in_a_word: bool = False  # It is a term of a word of `discovery_match`.
 
     def __str__(self) -> str:
-        if self.attribute == "select":
+        if self.attribute == "select" or self.is_in_a_word:
             return select_spec.term(self.resource, self.value or "")
         return f"{self.attribute}={self.text}"
 
@@ -116,7 +119,11 @@ def _of_request(kind: str, owner: str, attributes: Attributes) -> Iterator[Deman
     place = asked.get("place", "")
     for attribute, text in asked.items():
         for name, value in _terms(attribute, text):
-            yield Demand(kind, owner, attribute, text, name.lower(), value, state, queue, place)
+            demand = Demand(kind, owner, attribute, text, name.lower(), value, state, queue, place)
+            yield demand
+            if demand.resource == MATCH.name:
+                for inner, wanted in packed.split(value or ""):
+                    yield demand._replace(resource=inner.lower(), value=wanted, is_in_a_word=True)
 
 
 def _terms(name: str, text: str) -> List[_Term]:

@@ -320,11 +320,3 @@ def _cards_and_slices(words: List[str]) -> List[List[str]]:
         if is_a_whole_card:
             slices += [with_profile(names, profile) for profile in profiles]
     return named + slices
-
-
-def lacking(value: str) -> str:  # SHIM
-    return ""
-
-
-def parts(resource_id: str, value: str) -> List[str]:  # SHIM
-    return [value]

@@ -1,23 +1,25 @@
 """Says which terms keep a chunk from fitting, and how else to ask for the same thing.
 
-An obstacle is such a term. An equivalent is another way to write a term, as `h100` is for `H100`,
-and an obstacle's fix is an equivalent with which the chunk fits.
+An obstacle is such a term. An equivalent is another way to write a term, as `rocky9` is for
+`rokcy9`, and an obstacle's fix is an equivalent with which the chunk fits.
 """
 
 import difflib
 import itertools
 import re
-from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ...discovery.catalogue import CATALOGUE, DERIVED
+from ...discovery.catalogue import DERIVED
+from ...model.conditions import NOT, OR, read_choice
 from ...model.values import GIB
-from ...pbs.select_spec import Chunk, term
+from ...pbs.select_spec import AND, Chunk, term
 from ...probes.gpu.naming import model_names
 from ...requests import spelling
-from .model import BLANK, MINIMUMS, Cluster
+from .model import BLANK, MINIMUMS, Cluster, phrase
 from .placement import VnodeSet
-from .request import Terms
+from .request import Submission, Terms
 from .site_resources import AMOUNTS, SiteResources, amount
+from .terms import Plain, all_plain
 
 # A resource's name, and the value that is asked for.
 Term = Tuple[str, str]
@@ -38,7 +40,10 @@ class Obstacle(NamedTuple):
 class Adviser:
     """Works out why a chunk does not fit on some vnodes."""
 
-    def __init__(self, vnodes: VnodeSet, chunk: Chunk, arrangement: Optional[str]) -> None:
+    def __init__(
+        self, submission: Submission, vnodes: VnodeSet, chunk: Chunk, arrangement: Optional[str]
+    ) -> None:
+        self.submission = submission
         self.vnodes = vnodes
         self.chunk = chunk
         self.arrangement = arrangement
@@ -71,17 +76,25 @@ class Adviser:
         return obstacles
 
     def hints(self) -> List[str]:
-        """Say what the unmet terms expect in vain of PBS, such as a NOT, or of this site."""
-        resources = self.vnodes.cluster.resources
-        hints = []
-        for name in self.unmet:
-            missing_operator = spelling.lacking(name + self.chunk.terms[name])
-            if missing_operator and resources.holds_words(name):
-                hints.append(missing_operator)
-        for name in self.unmet:
-            if resources.is_built_in(name) and name not in resources.on_hosts:
-                hints.append(f"This site does not publish {name}.")
-        return list(dict.fromkeys(hints))
+        """Say what the unmet terms expect in vain of PBS, or of this site."""
+        hints = [self._hint(name, self.chunk.terms[name]) for name in self.unmet]
+        return [hint for hint in dict.fromkeys(hints) if hint]
+
+    def _hint(self, name: str, text: str) -> Optional[str]:
+        resources = self.submission.resources
+        if resources.is_built_in(name) and name not in resources.on_hosts:
+            return f"This site does not publish {name}."
+        if not isinstance(text, Plain) or not self.vnodes.cluster.can_be_asked(name):
+            return None
+        if self.submission.policy.has_submit_hook():
+            cause = "No submit hook has read it: it is a default, or of an older job."
+        else:
+            cause = "This server has no submit hook to translate it."
+        if self.submission.translator().is_an_expression(name, text):
+            return f"PBS alone would not take {term(name, text)} as an expression. {cause}"
+        if name in resources.packed:
+            return f"PBS alone has no value for {name}, which is in discovery_facts. {cause}"
+        return None
 
     def _rows(self, terms: Terms) -> List[int]:
         return self.vnodes.rows_for(Chunk(1, terms), self.arrangement == "vscatter")
@@ -97,7 +110,10 @@ class Adviser:
         rest = self.chunk.without(*names).terms
         choices = [_equivalents(self.vnodes, name, self.chunk.terms[name]) for name in names]
         for chosen in itertools.islice(itertools.product(*choices), _COMBINATIONS_TRIED):
-            terms = {**rest, **dict(chosen)}
+            replacements = dict(chosen)
+            if not self.submission.policy.has_submit_hook():
+                replacements = all_plain(replacements)
+            terms = {**rest, **replacements}
             keeps_every_term = len(terms) == len(self.chunk.terms)
             if keeps_every_term and self._fits(terms):
                 return {name: term(*replacement) for name, replacement in zip(names, chosen)}
@@ -127,10 +143,10 @@ def _on_offer(vnodes: VnodeSet, name: str) -> List[str]:
 def _equivalents(vnodes: VnodeSet, name: str, text: str) -> List[Term]:
     """Return other terms that mean the same, the likeliest first."""
     resources = vnodes.cluster.resources
-    if spelling.OPERATOR.search(name):  # As in gpu_type!=V100, which PBS splits at the =.
-        if name.endswith("!") and name[:-1] in resources.on_hosts:
-            return _sites_words(vnodes, name[:-1], "!" + text)
-        return []
+    if name.endswith("!") and name[:-1] in resources.on_hosts:  # PBS splits a!=b at the =.
+        return [(name[:-1], NOT + text)]
+    if name.endswith(">") and resources.holds_numbers(name[:-1]):
+        return [(name[:-1], text)]
     if name.lower() in resources.known:  # A resource that no host has is no typo: vmem is not mem.
         meant_names = [name]
     else:
@@ -157,22 +173,11 @@ def _other_values(vnodes: VnodeSet, name: str, text: str) -> Iterator[Term]:
     """Yield the term itself, the hosts' spellings of its value, and what it is often meant as."""
     resources = vnodes.cluster.resources
     resource_id = resources.id_of(name)
-    is_built_in = resource_id in CATALOGUE
     yield name, text
-    if spelling.OPERATOR.search(text) or ("|" in text and not is_built_in):
+    if _is_a_choice(text):
         return
     if resources.holds_words(name):
-        parts = spelling.parts(resource_id, text)
-        spellings = [_spellings(vnodes.cluster, name, part) for part in parts]
-        means_all = resource_id in spelling.ALL_OF or not is_built_in
-        if len(parts) > 1 and means_all:
-            if all(spellings):
-                yield from _terms_implying(vnodes, name, [words[0] for words in spellings])
-            return
-        words = [word for of_a_part in spellings for word in of_a_part]
-        if len(parts) > 1:
-            words = _words_covering_all(vnodes, name, words)
-        for word in words:
+        for word in _spellings(vnodes.cluster, name, text):
             yield name, word
     published_form = spelling.respelt(resource_id, text)
     if resource_id == "gpu_cap" and re.fullmatch("sm_[0-9]+", published_form):
@@ -184,33 +189,16 @@ def _other_values(vnodes: VnodeSet, name: str, text: str) -> Iterator[Term]:
         yield from _real_sizes(vnodes.cluster, *(minimum or (name, text)))
 
 
-def _words_covering_all(vnodes: VnodeSet, name: str, alternatives: List[str]) -> List[str]:
-    """Keep the alternatives that reach every host that the others do."""
-    reached = {word: _rows_with(vnodes, name, word) for word in alternatives}
-    wanted: Set[int] = set()
-    wanted.update(*reached.values())
-    return [word for word, rows in reached.items() if rows == wanted]
-
-
-def _terms_implying(vnodes: VnodeSet, name: str, words: List[str]) -> List[Term]:
-    """Return single terms that reach only hosts with all these words, the widest first."""
-    cluster = vnodes.cluster
-    wanted = set.intersection(*(_rows_with(vnodes, name, word) for word in words))
-    candidates = [(name, word) for word in words]
-    if cluster.resources.id_of(name) == "cpu_flag":
-        cpu_arch = cluster.resources.name_of("cpu_arch")
-        column = cluster.column(cpu_arch)
-        targets = {target for row in wanted for target in column[row].split(",")}
-        candidates += [(cpu_arch, target) for target in sorted(targets) if target]
-    reached = {candidate: _rows_with(vnodes, *candidate) for candidate in candidates}
-    implying = [candidate for candidate in candidates if reached[candidate] <= wanted]
-    return sorted(implying, key=lambda candidate: -len(reached[candidate]))
+def _is_a_choice(text: str) -> bool:
+    return any(sign in text for sign in (NOT, OR, AND, ",", "!"))
 
 
 def as_a_minimum(resources: SiteResources, name: str, text: str) -> Optional[Term]:
     """Return the term that means "at least that", such as cuda_min for cuda_version."""
     resource_id = resources.id_of(name)
-    if resource_id not in _MINIMUM_OF or "," in text:
+    if resource_id not in _MINIMUM_OF or _is_a_choice(text):
+        return None
+    if resources.holds_numbers(name) and not isinstance(text, Plain):  # It means that already.
         return None
     minimum = _MINIMUM_OF[resource_id]
     if not resources.name_of(minimum):
@@ -225,60 +213,24 @@ def _real_sizes(cluster: Cluster, name: str, text: str) -> Iterator[Term]:
     asked = amount(spelling.respelt("gpu_mem_min", text)) / GIB
     share = _LEAST_OF_A_BOX_SIZE if asked % 4 == 0 else _LEAST_WHEN_ROUNDED
     sizes = {offer.rpartition(",")[2] for offer in cluster.offered(name)}
+    if cluster.resources.holds_numbers(name):
+        sizes = {phrase("gpu_mem", size) for size in sizes}
     for size in sorted(sizes, key=amount, reverse=True):
         if asked * share <= amount(size) / GIB < asked:
             yield name, size
 
 
 def _sites_words(vnodes: VnodeSet, name: str, text: str) -> List[Term]:
-    """Return the site's words that reach just the hosts that an OR, an AND or a NOT would.
-
-    If the hosts do not publish this resource, those that are spelt like the value come first.
-    """
+    """For a resource that no host has, return the site's words that are spelt like the value."""
     cluster = vnodes.cluster
     resources = cluster.resources
-    if not resources.holds_words(name):
+    if not resources.holds_words(name) or not resources.is_built_in(name) or cluster.offered(name):
         return []
-    own_names = []
-    for own in sorted(resources.on_hosts):
-        is_related = own == name or resources.names_hardware(own)
-        if is_related and resources.holds_words(own) and not resources.is_built_in(own):
-            own_names.append(own)
-
     terms = []
-    if resources.is_built_in(name) and not cluster.offered(name):
-        for own in own_names:
+    for own in sorted(filter(resources.names_hardware, resources.on_hosts)):
+        if resources.holds_words(own) and not _is_a_choice(text):
             terms += [(own, word) for word in _spellings(cluster, own, text)]
-    meant = _rows_meant_by(vnodes, name, text) if spelling.lacking(text) else None
-    if not meant:
-        return terms
-    for own in own_names:
-        for word in cluster.words(own):
-            if word not in BLANK and _rows_with(vnodes, own, word) == meant:
-                terms.append((own, word))
     return terms
-
-
-def _rows_meant_by(vnodes: VnodeSet, name: str, expression: str) -> Set[int]:
-    """Return the rows that someone means by an OR, an AND or a NOT."""
-    cluster = vnodes.cluster
-    resource_id = cluster.resources.id_of(name)
-    by_part = []
-    for part in spelling.parts(resource_id, expression.lstrip("^!").replace("&", ",")):
-        spellings = _spellings(cluster, name, part) or [part]
-        by_part.append(_rows_with(vnodes, name, spellings[0]))
-    if expression.startswith(("^", "!")):
-        column = cluster.column(name)
-        with_a_value = {row for row in vnodes.rows if column[row] not in BLANK}
-        return with_a_value.difference(*by_part)
-    comma_means_or = resource_id in CATALOGUE and resource_id not in spelling.ALL_OF
-    if "|" in expression or (comma_means_or and "&" not in expression):
-        return set.union(*by_part)
-    return set.intersection(*by_part)
-
-
-def _rows_with(vnodes: VnodeSet, name: str, word: str) -> Set[int]:
-    return set(vnodes.having(name, word).rows)
 
 
 # Spellings.
@@ -289,6 +241,12 @@ def is_misspelt(cluster: Cluster, name: str, text: str) -> bool:
     resources = cluster.resources
     if not resources.holds_words(name):
         return False
+    if _is_a_choice(text) and not isinstance(text, Plain):
+        choices = [choice for choice in map(read_choice, text.split(AND)) if not choice.is_negated]
+        return any(
+            all(is_misspelt(cluster, name, Plain(word)) for word in choice.words)
+            for choice in choices
+        )
     if resources.is_built_in(name) and spelling.check(resources.id_of(name), text):
         return True
     spellings = _spellings(cluster, name, text)
@@ -299,21 +257,15 @@ def _spellings(cluster: Cluster, name: str, text: str) -> List[str]:
     """Return this value as the hosts spell it. Another letter or number would be another thing."""
     resource_id = cluster.resources.id_of(name)
     published_form = spelling.respelt(resource_id, text)
-    bare = _bare(published_form)
+    bare = spelling.bare(published_form)
     words = cluster.words(name)
     spellings = [word for word in (text, published_form) if word in words]
-    spellings += [word for word in words if _bare(word) == bare]
+    spellings += [word for word in words if spelling.bare(word) == bare]
     if resource_id == "gpu_model":
         spellings += [word for word in words if published_form in model_names(word)]
     if len(bare) >= 5 and name not in ("host", "vnode"):
-        spellings += [word for word in words if _are_transposed(_bare(word), bare)]
+        spellings += [word for word in words if _are_transposed(spelling.bare(word), bare)]
     return spellings
-
-
-def _bare(text: str) -> str:
-    """Drop the case, and any punctuation that does not part two numbers."""
-    with_underscores = re.sub(r"[\W_]+", "_", text.lower())
-    return re.sub(r"(?<![0-9])_|_(?![0-9])", "", with_underscores)
 
 
 def _are_transposed(one: str, other: str) -> bool:

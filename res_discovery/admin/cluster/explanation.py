@@ -17,6 +17,7 @@ from . import verdict
 from .advice import Adviser, Obstacle, as_a_minimum
 from .placement import VnodeSet
 from .request import Request, Submission, Terms, read_place, read_select
+from .terms import as_stored
 from .verdict import BUSY, FREE, NEVER, UNAVAILABLE, Judgement, judge, judge_suggestion
 
 # Beside the verdicts on hardware.
@@ -75,8 +76,9 @@ class Answer(NamedTuple):
 
 
 def explain_request(options: Options, submission: Submission) -> Answer:
-    answer = _explain(submission.submit(options), options, submission)
-    if options.refusal:  # What was read of such a script may not be what it means.
+    request = submission.submit(options)
+    answer = _explain(request, options, submission)
+    if options.refusal or not request.chunks:  # What was read may not be what it means.
         return answer._replace(verdict=OTHER, chunks=[], causes={}, other_queues=[], instead={})
     if answer.warning and answer.instead:
         meant = submission.submit(options._replace(resources=answer.instead))
@@ -119,7 +121,7 @@ def explain_job(job: Job, submission: Submission) -> Answer:
     for name, text in job.resources().items():
         if name in ("select", "place", "walltime"):  # PBS has put the rest into the select.
             asked[name] = text
-    options = Options(asked, queue.name)
+    options = Options(asked, queue.name, is_stored=True)
     answer = _explain(_as_queued(job, options, queue, submission), options, submission)
     summary = JobSummary(job.name, job.get("job_state"), job.get("comment"))
     answer = answer._replace(job=summary, queue=queue.name)
@@ -149,7 +151,7 @@ def _as_queued(job: Job, options: Options, queue: Queue, submission: Submission)
     select = job.get("schedselect")
     if not select:
         return request
-    chunks, _ = submission.as_heeded(read_select(select), queue)
+    chunks, _ = submission.as_heeded([as_stored(chunk) for chunk in read_select(select)], queue)
     defaults = [default for default in request.defaults if default in select]
     place = read_place(options.resources.get("place", "free"))
     return Request(chunks, place, queue, defaults, request.notes)
@@ -159,7 +161,7 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     judgement = judge(request, submission)
     troubles = _troubles_by_host(judgement.reachable)
     troubled = judgement.reachable.of_hosts(troubles)
-    chunks = [_explain_chunk(chunk, judgement, troubled) for chunk in request.chunks]
+    chunks = [_explain_chunk(chunk, judgement, troubled, submission) for chunk in request.chunks]
     other_hosts = submission.all_vnodes.host_names() - judgement.reachable.host_names()
     answer = Answer(
         matches=judgement.can_run(),
@@ -182,7 +184,9 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     return answer
 
 
-def _explain_chunk(chunk: Chunk, judgement: Judgement, troubled: VnodeSet) -> ChunkAnswer:
+def _explain_chunk(
+    chunk: Chunk, judgement: Judgement, troubled: VnodeSet, submission: Submission
+) -> ChunkAnswer:
     """`troubled` has the queue's hosts that are down, offline or degraded."""
     usable = judgement.usable
     arrangement = judgement.request.place.arrangement
@@ -207,12 +211,12 @@ def _explain_chunk(chunk: Chunk, judgement: Judgement, troubled: VnodeSet) -> Ch
         if not hosts:
             return answer
         # It only has to wait. Written another way, it may not have to.
-        obstacles = Adviser(usable, chunk, arrangement).obstacles()
+        obstacles = Adviser(submission, usable, chunk, arrangement).obstacles()
         return answer._replace(obstacles=[obstacle for obstacle in obstacles if obstacle.fix])
     if judgement.verdict == UNAVAILABLE:
         broken = verdict.hosts_that_might_suit(ungated, judgement.reachable)
         answer = answer._replace(degraded=sorted({*held, *broken}))
-    adviser = Adviser(judgement.reachable, ungated, arrangement)
+    adviser = Adviser(submission, judgement.reachable, ungated, arrangement)
     return answer._replace(
         obstacles=adviser.obstacles(), conflict=adviser.conflict(), hints=adviser.hints()
     )

@@ -92,7 +92,7 @@ def prometheus(cluster: Cluster) -> Iterator[str]:
                 add("fault", 1, host=name, check=check, detail=detail)
     for drift in batches.find_drift(reporting):
         for name in drift.hosts:
-            add("drift", 1, host=name, resource=cluster.resources.name_of(drift.resource))
+            add("drift", 1, host=name, resource=cluster.resources.key_of(drift.resource))
 
     for gauge, meaning in _GAUGES.items():
         yield f"# HELP {_PREFIX}{gauge} {meaning}"

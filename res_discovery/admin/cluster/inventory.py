@@ -91,7 +91,7 @@ class _Overview:
         self.no_values = [host.name for host in cluster.hosts if not host.reports]
         self.unavailable = [host.name for host in cluster.hosts if not host.is_usable]
         self.drift = [
-            drift._replace(resource=self.resources.name_of(drift.resource))
+            drift._replace(resource=self.resources.key_of(drift.resource))
             for drift in batches.find_drift(reporting)
         ]
         self.degraded = [host.name for host in reporting if host.is_degraded()]
@@ -166,7 +166,7 @@ def _with_lines_to_paste(sentence: str, lines: List[str]) -> List[str]:
 
 
 def _by_name(values: Dict[str, str], resources: SiteResources) -> Dict[str, str]:
-    return {resources.name_of(resource_id): text for resource_id, text in values.items()}
+    return {resources.key_of(resource_id): text for resource_id, text in values.items()}
 
 
 # Kinds.
@@ -236,7 +236,7 @@ def _differences(values: Dict[str, str], others: Dict[str, str], resources: Site
                 parts.append(f"has {', '.join(gained[:_ELEMENTS_SHOWN])}")
             if any(lost):
                 parts.append(f"lacks {', '.join(lost[:_ELEMENTS_SHOWN])}")
-        remarks.append(f"{resources.name_of(resource_id)} {' and '.join(parts)}")
+        remarks.append(f"{resources.key_of(resource_id)} {' and '.join(parts)}")
     return "; ".join(remarks)
 
 
@@ -286,7 +286,7 @@ def _compare(before: Cluster, after: Cluster) -> Result:
         if host not in old:
             continue
         for resource_id in _differing_ids(old[host], new[host], resources):
-            name = resources.name_of(resource_id)
+            name = resources.key_of(resource_id)
             change = (name, old[host].get(resource_id), new[host].get(resource_id))
             hosts_by_change[change].append(host)
 

@@ -35,7 +35,7 @@ _NO_RULES_FOR_NGPUS = (
 )
 _LACKING = (
     "the hosts have no {} from the hook, so do not trust this draft. If the config renames that, "
-    'give --config. If "publish" leaves it out, take "publish" out and install first.'
+    'give --config. If "disable" has it, take it out of that and install first.'
 )
 
 # For each host, the elements of its value of one resource. It has none if that is blank.
@@ -119,10 +119,10 @@ class _Drafter:
         self, cluster: Cluster, config: Config, types: ByName[str], to_learn: List[str]
     ) -> None:
         self.config = config
-        published = published_whole(config.shared, types)
+        published = published_whole(cluster.resources.settings, types)
         of_hardware = {}
         for name, resource in published.items():
-            if name not in to_learn and _tells_of_hardware(resource, cluster):
+            if name not in to_learn and _tells_of_hardware(name, resource, cluster):
                 of_hardware[name] = resource
         facts = {host.name: host.facts(of_hardware) for host in cluster.hosts}
         facts = {host: texts for host, texts in facts.items() if texts.keys() - MEASURED.keys()}
@@ -249,14 +249,14 @@ class _Drafter:
         return draft._replace(warnings=warnings)
 
 
-def _tells_of_hardware(resource: Resource, cluster: Cluster) -> bool:
+def _tells_of_hardware(name: str, resource: Resource, cluster: Cluster) -> bool:
     """Say whether a drafted rule may go by what the server has for this resource."""
-    own = cluster.resources.settings.custom.get(resource.name)
+    own = cluster.resources.settings.custom.get(name)
     if own:
         return own.way in _WAYS_OF_HARDWARE
     if resource.id in ("gpu_model", "cpu_arch", "gpu_cap"):
         # Without the config, a site's own `gpu_model=A100` would pass for the hook's.
-        texts = {natural.get(resource.name, "") for natural in cluster.natural_values()} - BLANK
+        texts = {natural.get(name, "") for natural in cluster.natural_values()} - BLANK
         return not any(spelling.check(resource.id, text.split(",")[-1]) for text in texts)
     return resource.id in traits.FACTS or resource.id == "gpu_mem"
 

@@ -78,7 +78,8 @@ def run(arguments: argparse.Namespace) -> Result:
 
 def _submission(arguments: argparse.Namespace, rules: policy.Policy) -> Submission:
     config = source.site_config(arguments.config)
-    return Submission(source.read_cluster(arguments.source, config, rules.definitions), rules)
+    cluster = source.read_cluster(arguments.source, config, rules.definitions)
+    return Submission(cluster, rules, config)
 
 
 def _answer_to_request(options: Options, arguments: argparse.Namespace) -> Answer:

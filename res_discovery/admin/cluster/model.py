@@ -2,25 +2,39 @@
 
 `Host` is for describing a machine. The columns, which have a row for each vnode, are for judging
 requests on tens of thousands of vnodes. Both get a vnode's values from `values_of`, and one term of
-a request is judged in `Cluster.needs` and `Cluster.texts_meeting`. `placement.py` builds on those.
+a request is judged in `Cluster.needs` and `Cluster.rows_meeting`. `placement.py` builds on those.
 """
 
 import contextlib
 import copy
 import functools
 import re
-from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional, Set, TypeVar, cast
+from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional, Set, Tuple, TypeVar, cast
 
+from ...config.file import Config
 from ...config.schema import Settings
 from ...discovery.catalogue import CATALOGUE, DERIVED
-from ...model import conditions, values
+from ...model import conditions, packed, values
 from ...model.faults import CHECKS, DEGRADED, GPU_DEGRADED, Fault
 from ...model.minimums import gpu_memories
-from ...model.resources import CPUS, ERRORS, MEMORY, NGPUS, WHOLE_AS_STRING, ByName, Resource
+from ...model.resources import (
+    CPUS,
+    ERRORS,
+    FACTS,
+    MATCH,
+    MEMORY,
+    NGPUS,
+    WHOLE_AS_STRING,
+    ByName,
+    Resource,
+)
 from ...pbs.nodes import Node, Vnode, fold
-from ...pbs.select_spec import Chunk
+from ...pbs.select_spec import AND, Chunk
 from ...pbs.server import Listing
-from .site_resources import AMOUNTS, BOOKKEEPING, SiteResources, Values, amount
+from ...requests import matching
+from ...requests.translation import Translator, Vnodes
+from .site_resources import AMOUNTS, BOOKKEEPING, SiteResources, Values, amount, guess_kind
+from .terms import Plain
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -31,7 +45,10 @@ BLANK = {"", "0kb", *values.NEUTRAL.values()}
 # The `_min` arrays, each with its source. They say nothing that their sources do not.
 MINIMUMS = {name: source for name, (source, _) in DERIVED.items() if name != NGPUS}
 # The ids of what describes a host, in the order in which it is printed.
-DESCRIBING = [*AMOUNTS, *(name for name in CATALOGUE if name not in (*MINIMUMS, GPU_DEGRADED))]
+DESCRIBING = [
+    *AMOUNTS,
+    *(name for name in CATALOGUE if name not in (*MINIMUMS, GPU_DEGRADED, FACTS)),
+]
 _NOT_DESCRIBING = {*BOOKKEEPING, *MINIMUMS}
 # Only the hook sets these. A site may have values of its own under a newer name.
 _SIGNS_OF_THE_HOOK = {name for name, resource in CATALOGUE.items() if not resource.is_new}
@@ -73,11 +90,27 @@ def cached(method: Method) -> Method:
 
 
 def values_of(vnode: Vnode) -> Values:
-    """Return the vnode's values as the scheduler sees them. Do not change the result."""
-    texts = "".join(vnode.available.values())
-    if "@" not in texts and " " not in texts:  # No value is indirect or padded, as is usual.
-        return vnode.available
-    return {name: vnode.value(name) for name in vnode.available}
+    """Return its values with the packed ones, and without its words. Do not change the result."""
+    values_here = vnode.available
+    texts = "".join(values_here.values())
+    if "@" in texts or " " in texts:  # Some value is indirect or padded, which is unusual.
+        values_here = {name: vnode.value(name) for name in values_here}
+    if MATCH.name in values_here:
+        values_here = dict(values_here)
+        del values_here[MATCH.name]
+    return matching.with_facts(values_here)
+
+
+@functools.lru_cache(maxsize=1024)
+def _packed_words(facts: str) -> Values:
+    """Return the packed values that each vnode would have if they were published: no numbers."""
+    words = {}
+    for name, text in packed.split_facts(facts).items():
+        built_in = CATALOGUE.get(name.replace(packed.NAMELESS, ""))
+        kind = built_in.kind if built_in else guess_kind({text})
+        if kind not in values.NUMBERS:
+            words[name] = text
+    return words
 
 
 class Host:
@@ -174,10 +207,22 @@ class Cluster:
         """`settings` gives the site's names. Without `definitions`, types are guessed."""
         self._nodes = fold(vnodes)
         self._definitions = definitions or {}
-        self._values = {vnode: values_of(vnode) for node in self._nodes for vnode in node.vnodes}
+        self._values: Dict[Vnode, Values] = {}
+        all_facts = set()
+        for node in self._nodes:
+            natural, *others = node.vnodes
+            self._values[natural] = values_of(natural)
+            facts = natural.available.get(FACTS, "")
+            all_facts.add(facts)
+            for vnode in others:
+                own = values_of(vnode)
+                self._values[vnode] = {**own, **_packed_words(facts)} if facts else own
         on_hosts: Set[str] = set()
         on_hosts.update(*self._values.values())
-        self.resources = SiteResources(settings, self._definitions, on_hosts, self.offered)
+        in_facts = {name for facts in all_facts for name in re.findall("([^/~]+)~", facts)}
+        self.resources = SiteResources(
+            settings, self._definitions, on_hosts, self.offered, in_facts
+        )
 
         # These three lists have a row for each vnode that is not stale, in the order of the hosts.
         self.vnodes: List[Vnode] = []
@@ -220,8 +265,15 @@ class Cluster:
         """Return the resource's text in each row. It is empty where the vnode has no value."""
         return [row.get(name, "") for row in self._rows]
 
+    @cached
+    def plain_column(self, name: str) -> List[str]:
+        """Return the column as the scheduler has it, which sees nothing that is packed."""
+        if name not in self.resources.packed:
+            return self.column(name)
+        return [vnode.value(name) for vnode in self.vnodes]
+
     def column_of(self, resource_id: str) -> List[str]:
-        return self.column(self.resources.name_of(resource_id))
+        return self.column(self.resources.key_of(resource_id))
 
     @cached
     def offered(self, name: str) -> Set[str]:
@@ -236,7 +288,7 @@ class Cluster:
     def amounts(self, name: str, less_assigned: bool) -> List[float]:
         """Return the resource's number in each row, with or without what jobs have taken."""
         kind = self.resources.kind(name)
-        amounts = [amount(text, kind) for text in self.column(name)]
+        amounts = [amount(text, kind) for text in self.plain_column(name)]
         for row, vnode in enumerate(self.vnodes):
             if name in ("ncpus", MEMORY) and name not in self._rows[row] and vnode.is_down():
                 amounts[row] = values.NUMBER_LIMIT  # Until its MoM reports, it may have any.
@@ -249,21 +301,79 @@ class Cluster:
         """Say whether some vnode points at another's value, as in `mem=@node1`."""
         return any(vnode.holder(name) is not vnode for vnode in self.vnodes)
 
-    # The terms of a chunk. A number is used up, and any other term picks the vnodes that meet it.
+    # What the hooks on the server make of the values.
+
+    @property
+    @cached
+    def vocabulary(self) -> matching.Vocabulary:
+        return self.resources.vocabulary(Config())
+
+    def translator(self, config: Config) -> Translator:
+        """Return what the submit hook would read requests with."""
+        vocabulary = self.resources.vocabulary(config)
+        cards = filter(vocabulary.is_a_card, vocabulary.names())
+        cases = self._cases((*vocabulary.inputs_of(cards), NGPUS))
+        survey = matching.survey([view for view, _ in cases], vocabulary)
+        for name in survey.words:
+            survey.words[name] = set(self.words(name)) - conditions.NO_VALUE
+        return Translator(vocabulary, Vnodes(survey))
+
+    @cached
+    def _cases(self, names: Tuple[str, ...]) -> List[Tuple[Values, List[int]]]:
+        """Return each distinct view that the server's hook has of these values, with its rows."""
+        by_vnode = {}
+        read = {*names, matching.HOST}
+        for vnode, values_here in self._values.items():
+            by_vnode[vnode.name] = {name: values_here[name] for name in read if name in values_here}
+        views = matching.views(by_vnode, self.vocabulary.our_names())
+        cases: Dict[Tuple[Optional[str], ...], Tuple[Values, List[int]]] = {}
+        for row, vnode in enumerate(self.vnodes):
+            view = views[vnode.name]
+            case = tuple(map(view.get, names))
+            if case not in cases:
+                cases[case] = (view, [])
+            cases[case][1].append(row)
+        return list(cases.values())
+
+    # The terms of a chunk. An amount is used up, and any other term picks the vnodes that meet it.
 
     def needs(self, chunk: Chunk) -> Dict[str, float]:
         """Return the amounts that one copy of the chunk uses up."""
         needs = {}
         for name, text in chunk.terms.items():
             kind = self.resources.kind(name)
-            if kind in values.NUMBERS:
+            if kind in values.NUMBERS and (isinstance(text, Plain) or not self.can_be_asked(name)):
                 needs[name] = amount(text, kind)
         return needs
 
+    def can_be_asked(self, name: str) -> bool:
+        """Say whether the submit hook can make more of a request for it than PBS alone would."""
+        return name not in AMOUNTS and self.vocabulary.get(name) is not None
+
+    def rows_meeting(self, name: str, wanted: str) -> Set[int]:
+        """Return the rows that meet a term which uses nothing up."""
+        if isinstance(wanted, Plain) or not self.can_be_asked(name):
+            groups = [self._rows_by_text(name)[text] for text in self._texts_meeting(name, wanted)]
+        else:
+            groups = self._cases_meeting(name, wanted)
+        rows: Set[int] = set()
+        rows.update(*groups)
+        return rows
+
     @cached
-    def texts_meeting(self, name: str, wanted: str) -> Set[str]:
-        """Return the texts in that column that meet a request for a word or a boolean."""
-        texts = ["", *self.offered(name)]
+    def _cases_meeting(self, name: str, wanted: str) -> List[List[int]]:
+        terms = [(name, part) for part in wanted.split(AND)]
+        cases = self._cases(tuple(self.vocabulary.inputs_of([name])))
+        return [rows for view, rows in cases if self.vocabulary.satisfies(view, terms)]
+
+    @cached
+    def _rows_by_text(self, name: str) -> Dict[str, List[int]]:
+        column = self.plain_column(name)
+        return group_by(range(len(column)), column.__getitem__)
+
+    @cached
+    def _texts_meeting(self, name: str, wanted: str) -> Set[str]:
+        texts = self._rows_by_text(name)
         if name == "host":  # PBS ignores a host's case and its domain.
             host = wanted.lower()
             return {text for text in texts if host in (text.lower(), text.lower().split(".")[0])}
@@ -299,14 +409,23 @@ def _level_memory(hosts: List[Host]) -> None:
 
 
 def published_whole(settings: Settings, types: ByName[str]) -> Dict[str, Resource]:
-    """Return what is published, less each array of which the server has only the first element."""
+    """Return what is published or packed, less each array of which only the first element is."""
     whole = {}
     for name, resource in settings.published().items():
         is_single = resource.id in settings.single_value or types.get(name) == values.STRING
         can_be_cut = resource.kind == values.ARRAY and resource.id not in WHOLE_AS_STRING
         if not (is_single and can_be_cut):
             whole[name] = resource
-    return whole
+    whole.pop(FACTS, None)
+    return {**whole, **packed_by_key(settings)}
+
+
+def packed_by_key(settings: Settings) -> Dict[str, Resource]:
+    """Return what `discovery_facts` has, by its keys."""
+    by_key = {}
+    for resource_id, resource in settings.packed().items():
+        by_key[settings.names.name_of(resource_id) or packed.NAMELESS + resource_id] = resource
+    return by_key
 
 
 @functools.lru_cache(maxsize=None)

@@ -6,8 +6,9 @@ import shlex
 from typing import Any, Dict, Iterator, List, Optional
 
 from ...discovery.catalogue import CATALOGUE
+from ...model import packed
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ...model.resources import MEMORY, NGPUS
+from ...model.resources import FACTS, MEMORY, NGPUS
 from ...pbs.node_sets import few
 from ...pbs.nodes import Vnode
 from ...server import record
@@ -42,7 +43,9 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.markdown:
         before_faults = {} if arguments.source else source.values_before_faults()
         cluster = _once_mended(cluster, before_faults)
-    menu = _Menu(OfferSearch(Submission(cluster, policy)), in_full=arguments.all or arguments.json)
+    menu = _Menu(
+        OfferSearch(Submission(cluster, policy, config)), in_full=arguments.all or arguments.json
+    )
     return Result(menu.to_json(), menu.markdown() if arguments.markdown else menu.lines())
 
 
@@ -245,6 +248,10 @@ def _mended_vnodes(
     vnodes = []
     for index, vnode in enumerate(host.current):
         changes = {name: text for name, text in values.items() if name in vnode.available}
+        if FACTS in vnode.available:
+            facts = packed.split_facts(changes.get(FACTS, vnode.available[FACTS]))
+            facts.update((name, text) for name, text in values.items() if name in facts)
+            changes[FACTS] = packed.join_facts(facts)
         if vnode is not host.natural:  # PBS adds these up, so each vnode has a number of its own.
             changes = {name: text for name, text in changes.items() if name not in counters}
         if peer and len(peer.current) == len(host.current):

@@ -87,12 +87,11 @@ class VnodeSet:
         return VnodeSet(self.cluster, rows, less_assigned=True)
 
     def having(self, name: str, wanted: str) -> "VnodeSet":
-        """Keep the vnodes that meet a request for a word or a boolean."""
-        meeting = self.cluster.texts_meeting(name, wanted)
+        """Keep the vnodes that meet a term which uses nothing up."""
+        meeting = self.cluster.rows_meeting(name, wanted)
         if not meeting:
             return self.only([])
-        texts = self.cluster.column(name)
-        return self.only([row for row in self.rows if texts[row] in meeting])
+        return self.only([row for row in self.rows if row in meeting])
 
     def host_names(self) -> Set[str]:
         return {self.cluster.host_names[row] for row in self.rows}
@@ -161,7 +160,7 @@ class VnodeSet:
         chunk = Chunk(1, {spelling(name): text for name, text in terms.items()})
         return bool(self.rows_for(chunk))
 
-    # Whether whole chunks fit. Every number is used up, whatever its flags.
+    # Whether whole chunks fit. PBS uses every number up, whatever its flags.
 
     def room_for(self, chunk: Chunk, arrangement: Optional[str] = None) -> int:
         """Count how many of the chunk's copies fit at once."""

@@ -5,22 +5,25 @@ import difflib
 import re
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
+from ...config.file import Config
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
 from ...model.faults import DEGRADED, GPU_DEGRADED
-from ...model.resources import JOB_RESOURCES, NGPUS, ByName
-from ...pbs import select_spec
+from ...model.resources import JOB_RESOURCES, MATCH, NGPUS, ByName
+from ...pbs import select_spec, server
 from ...pbs.consumables import is_booked_on_hosts, is_consumable
 from ...pbs.node_sets import few
 from ...pbs.policy import Policy, Queue
 from ...pbs.qsub_options import Options
-from ...pbs.select_spec import Chunk, quantity, term
+from ...pbs.select_spec import AND, Chunk, quantity, term
 from ...requests import select_advice
 from ...requests.select_advice import ChunkFiller, Defaults
-from ...system.errors import CommandError
-from .model import Cluster
+from ...requests.translation import Translator
+from ...system.errors import CommandError, JobError
+from .model import Cluster, cached
 from .placement import Amounts, VnodeSet, total_needs
 from .site_resources import SiteResources
+from .terms import Plain, all_plain, as_stored
 
 # Values of qsub's -l, or the terms of a chunk, by name.
 Terms = Dict[str, str]
@@ -62,6 +65,8 @@ class Request(NamedTuple):
     # What PBS would ignore, in words, and the -l values that mean what the user wrote.
     warning: str = ""
     instead: Terms = {}
+    # The terms that the submit hook has respelt or added.
+    translated: List[str] = []
 
 
 @contextlib.contextmanager
@@ -101,24 +106,33 @@ def normalized(chunk: Chunk, resources: SiteResources) -> Chunk:
         if name.lower() not in _NOT_OF_HOSTS:
             terms[resources.spelling(name)] = text
     for name, text in terms.items():
-        resources.note_request(name, text)
-        if not resources.accepts(name, text):
-            raise CommandError(f"PBS would refuse {name}={text}: not a {resources.kind(name)}")
-    terms.setdefault("ncpus", "1")
+        parts = text.split(AND)
+        resources.note_request(name, parts[0])
+        for part in parts:
+            if not resources.accepts(name, part):
+                raise CommandError(f"PBS would refuse {name}={part}: not a {resources.kind(name)}")
+        if isinstance(text, Plain) and parts[1:] and not resources.holds_words(name):
+            raise CommandError(f"a chunk can name {name} only once")
+    terms.setdefault("ncpus", Plain("1"))
     return Chunk(chunk.copies, terms)
 
 
 class Submission:
     """Does to qsub's options what the server would do, without submitting anything."""
 
-    def __init__(self, cluster: Cluster, policy: Policy) -> None:
+    def __init__(self, cluster: Cluster, policy: Policy, config: Optional[Config] = None) -> None:
         self.cluster = cluster
         self.resources = cluster.resources
         self.policy = policy
+        self._config = config or Config()
         self.all_vnodes = VnodeSet(cluster)
         self._built_in = {
             self.resources.name_of(name): resource for name, resource in CATALOGUE.items()
         }
+
+    @cached
+    def translator(self) -> Translator:
+        return self.cluster.translator(self._config)
 
     def open_queues(self) -> List[str]:
         """Return the started queues that anyone may use. Saved text shows only those of nodes."""
@@ -168,6 +182,8 @@ class Submission:
         for route in self.policy.destinations(first):
             last = route[-1]
             request = self.in_queue(options, last)
+            if not request.chunks:  # The submit hook has refused it.
+                return request
             reason = self._refusal_on_route(route, options.resources, request)
             if reason:
                 refused.append(request)
@@ -229,10 +245,16 @@ class Submission:
             notes.append(f"reservation {queue.name} runs from {start}, on {few(queue.reserved)}")
 
         outside = _as_chunks(of_hosts)
-        request = self._before_default_chunk(asked, outside, queue)
-        written = outside + read_select(asked.get("select", "1"))
-        own_terms = _terms_in([normalized(chunk, self.resources) for chunk in written])
-        default_chunk = self.policy.values(queue, "default_chunk")
+        try:
+            request = self._before_default_chunk(options, outside, queue)
+        except JobError as error:
+            return Request([], Place(), queue, notes=notes, refusal=str(error))
+        written = [*outside, *read_select(asked.get("select", "1"))]
+        own_terms = ["ncpus=1", *request.translated]
+        for chunk in map(as_stored, written):
+            for name, text in chunk.terms.items():
+                own_terms.append(term(self.resources.spelling(name), text))
+        default_chunk = all_plain(self.policy.values(queue, "default_chunk"))
         chunks = [self._with_defaults(chunk, default_chunk) for chunk in request.chunks]
         totals = dict(self.totals(chunks), nodect=sum(chunk.copies for chunk in chunks))
         chunks, ignored = self.as_heeded(chunks, queue)
@@ -253,7 +275,9 @@ class Submission:
         if len(chunks) > CHUNK_LIMIT:
             raise CommandError(f"the select is past the limit of {CHUNK_LIMIT:,} parts joined by +")
         chunks = [normalized(chunk, self.resources) for chunk in chunks]
-        names = sorted({name for chunk in chunks for name in chunk.terms})
+        names = sorted(
+            {_for_the_scheduler(*pair) for chunk in chunks for pair in chunk.terms.items()}
+        )
         # The scheduler always heeds a boolean, and what is not defined never reaches it.
         must_be_listed = [
             name
@@ -261,7 +285,11 @@ class Submission:
             if self.resources.defined_kind(name) not in (None, values.BOOLEAN)
         ]
         ignored = self.policy.unheeded(queue, must_be_listed)
-        return [chunk.without(*ignored) for chunk in chunks], ignored
+        heeded = []
+        for chunk in chunks:
+            lost = [pair[0] for pair in chunk.terms.items() if _for_the_scheduler(*pair) in ignored]
+            heeded.append(chunk.without(*lost))
+        return heeded, ignored
 
     def _with_defaults(self, chunk: Chunk, default_chunk: Terms) -> Chunk:
         chunk = normalized(_filled(chunk, default_chunk), self.resources)
@@ -269,36 +297,103 @@ class Submission:
         is_gate_on = default_chunk.get(self.resources.name_of(DEGRADED)) == "False"
         gpu_degraded = self.resources.name_of(GPU_DEGRADED)
         if is_gate_on and gpu_degraded in self.resources.on_hosts and self._has_gpus(chunk.terms):
-            return _filled(chunk, {gpu_degraded: "False"})
+            return _filled(chunk, {gpu_degraded: Plain("False")})
         return chunk
 
     def _has_gpus(self, terms: Terms) -> bool:
         return select_advice.has_gpus(terms, False, self.resources.pools)
 
-    def _before_default_chunk(self, asked: Terms, outside: List[Chunk], queue: Queue) -> Request:
-        """Make the chunks as the server does. `outside` has what stands outside any select."""
+    def _before_default_chunk(
+        self, options: Options, outside: List[Chunk], queue: Queue
+    ) -> Request:
+        """Make the chunks as the server does. Raises JobError if the submit hook would refuse.
+
+        `outside` has what stands outside any select.
+        """
+        asked = options.resources
         defaults = self.policy.values(queue, "resources_default")
         place = read_place(asked.get("place", defaults.get("place", "free")))
         request = Request([], place, queue)
         terms = outside[0].terms
         if "select" in asked:
-            return self._of_select(request, asked["select"], terms)
+            return self._translated(self._of_select(request, asked["select"], terms), options)
         if "nodes" in asked:
-            return self._of_nodes(request, asked["nodes"], terms)
-        if _has_a_select(asked):
-            return request._replace(chunks=outside)
-        if "select" in defaults:
-            return self._of_default_select(request, defaults["select"], terms)
+            request = self._of_nodes(request, asked["nodes"], terms)
+        elif _has_a_select(asked):
+            return self._translated(request._replace(chunks=outside), options)
+        elif "select" in defaults:
+            request = self._of_default_select(request, defaults["select"], terms)
+        else:
+            return self._of_no_select(request._replace(chunks=outside), options)
+        if self._hook_makes_a_select(terms):
+            return self._translated(request, options)
+        return _untranslated(request)
+
+    def _of_no_select(self, request: Request, options: Options) -> Request:
+        request = self._translated(request, options, has_a_select=False)
         # With no select at all, a maximum serves as a default too.
-        defaults = {**self.policy.values(queue, "resources_max"), **defaults}
-        return request._replace(chunks=[Chunk(1, {**self.of_hosts(defaults), **terms})])
+        defaults = {
+            **self.policy.values(request.queue, "resources_max"),
+            **self.policy.values(request.queue, "resources_default"),
+        }
+        terms = {**all_plain(self.of_hosts(defaults)), **request.chunks[0].terms}
+        return request._replace(chunks=[Chunk(1, terms)])
+
+    def _translated(self, request: Request, options: Options, has_a_select: bool = True) -> Request:
+        """Have the submit hook read the chunks, if the server has one. Raises JobError."""
+        group = request.place.group if "place" in options.resources else ""
+        names = [group, *(name for chunk in request.chunks for name in chunk.terms)]
+        concerns_it = any(name == MATCH.name or self.cluster.can_be_asked(name) for name in names)
+        if options.is_stored or not self.policy.has_submit_hook() or not concerns_it:
+            return _untranslated(request)
+        translator = self.translator()
+        defaults = self._defaults(request.queue)
+        typed = [chunk.terms for chunk in request.chunks]
+        meant = translator.meaning(typed, group, has_a_select, lambda: [defaults])
+        chunks = []
+        for chunk, terms in zip(request.chunks, meant):
+            written = translator.for_pbs(terms, has_a_select, lambda: [defaults])
+            to_judge = self._to_judge(terms, written, defaults.for_chunks(has_a_select))
+            chunks.append(Chunk(chunk.copies, to_judge))
+        as_typed = _terms_in(request.chunks)
+        translated = [text for text in _terms_in(chunks) if text not in as_typed]
+        return request._replace(chunks=chunks, translated=translated)
+
+    def _to_judge(self, meant: Terms, written: Terms, defaults: Terms) -> Terms:
+        """Return a chunk's terms as people type them. `written` is what PBS would be asked."""
+        terms: Terms = {}
+        for name, text in meant.items():
+            default = ByName(defaults).get(name)
+            if written.get(name) == text:
+                terms[name] = Plain(text)
+            elif name in written or default is None:
+                terms[name] = text
+            elif name in self.resources.packed:  # PBS adds the default, which no host then meets.
+                terms[name] = Plain(default)
+            else:
+                terms[name] = AND.join(dict.fromkeys([*text.split(AND), default]))
+        for name in (written.keys() - meant.keys()) & defaults.keys():
+            terms[name] = Plain(written[name])  # Such as gpu_mem_min, in place of its default.
+        return terms
+
+    def _defaults(self, queue: Queue) -> Defaults:
+        of_chunks = self.policy.values(queue, "default_chunk")
+        copied = {
+            **of_chunks,
+            **self.policy.values(queue, "resources_max"),
+            **self.policy.values(queue, "resources_default"),
+        }
+        limits = {}
+        for attribute in ("resources_min", "resources_max"):
+            limits.update(server.resources_under(queue.attributes, attribute))
+        return Defaults(copied=copied, default_chunk=of_chunks, limits=limits)
 
     def _of_select(self, request: Request, select: str, outside: Terms) -> Request:
         if not outside:
             return request._replace(chunks=read_select(select))
         meant = self._filler(request.queue).into(select, outside, overwrite=False) or select
         request = request._replace(chunks=read_select(meant))
-        if self.policy.has_submit_hook() and all(map(self._is_published, outside)):
+        if self.policy.has_submit_hook() and all(map(self._is_moved, outside.items())):
             return request
         refusal = _BESIDE_SELECT.format(", ".join(outside))
         return request._replace(refusal=refusal, instead={"select": meant})
@@ -335,10 +430,16 @@ class Submission:
         if not self.policy.has_submit_hook():
             return False
         counters = (NGPUS, *self.resources.pools)
-        return any(self._is_published(name) or name in counters for name in outside)
+        return any(self._is_moved(pair) or pair[0] in counters for pair in outside.items())
 
-    def _is_published(self, name: str) -> bool:
-        return self.resources.is_built_in(name) or name in self.resources.settings.custom
+    def _is_moved(self, pair: Tuple[str, str]) -> bool:
+        """Say whether the submit hook takes this term as its own, and puts it into the chunks."""
+        name = self.resources.spelling(pair[0])
+        if self.resources.is_built_in(name) or name in self.resources.packed:
+            return True
+        if name in self.resources.settings.custom or name == MATCH.name:
+            return True
+        return self.cluster.can_be_asked(name) and self.translator().is_an_expression(*pair)
 
     def _filler(self, queue: Queue) -> ChunkFiller:
         consumables = {}
@@ -356,6 +457,15 @@ class Submission:
 def is_open(queue: Queue) -> bool:
     """Say whether the queue starts jobs, and anyone may use it."""
     return not queue.lacks("started") and not queue.is_restricted()
+
+
+def _untranslated(request: Request) -> Request:
+    return request._replace(chunks=[as_stored(chunk) for chunk in request.chunks])
+
+
+def _for_the_scheduler(name: str, text: str) -> str:
+    """Name the resource in which a term reaches the scheduler."""
+    return name if isinstance(text, Plain) else MATCH.name
 
 
 def _is_a_select(name: str, text: str) -> bool:

@@ -5,16 +5,20 @@ A listing and a request have PBS's names. The commands go by ids, as the rest of
 `custom.rack` is the site's, whether the config defines it or someone sets it by hand.
 """
 
+import copy
 import functools
 import itertools
 import re
 from typing import Callable, Dict, List, Optional, Sequence, Set
 
-from ...config.schema import Settings
+from ...config.file import Config
+from ...config.schema import KEPT, Settings
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
-from ...model.resources import CUSTOM, MEMORY, NGPUS, POOL, STAMP, ByName
+from ...model.packed import NAMELESS
+from ...model.resources import CUSTOM, MEMORY, NGPUS, POOL, STAMP, ByName, Resource
 from ...pbs.server import Listing
+from ...requests.matching import Askable, Vocabulary
 from ...system.text import whole_number
 
 # Some values of a vnode, by name.
@@ -65,12 +69,17 @@ class SiteResources:
         definitions: Listing,
         on_hosts: Set[str],
         offered: Callable[[str], Set[str]],
+        packed: Set[str],
     ) -> None:
         """`definitions` is empty where the server cannot be asked.
 
         `on_hosts` has each name that some vnode has a value for, and `offered` gives those values.
+        `packed` has the keys of `discovery_facts`.
         """
+        settings = _as_the_hosts_show(settings, packed)
+        on_hosts = {name for name in on_hosts if not name.startswith(NAMELESS)}
         self.settings = settings
+        self.packed = packed
         self.definitions = ByName(definitions)
         self.on_hosts = on_hosts
         self._offered = offered
@@ -79,6 +88,7 @@ class SiteResources:
         self._ids = {name: resource.id for name, resource in settings.names.by_name.items()}
         self._ids.update((name, name) for name in (*AMOUNTS, *BOOKKEEPING))
         self._names = {resource_id: name for name, resource_id in self._ids.items()}
+        self._ids.update((NAMELESS + resource_id, resource_id) for resource_id in CATALOGUE)
         self._made_by_rules = {
             name for name, resource in settings.published().items() if resource.rule_words
         }
@@ -103,6 +113,10 @@ class SiteResources:
         if resource_id.startswith((CUSTOM, POOL)):
             return resource_id.partition(".")[2]
         return self._names.get(resource_id, "")
+
+    def key_of(self, resource_id: str) -> str:
+        """Return its name, or else what `discovery_facts` calls it, as in `hook.gpu_model`."""
+        return self.name_of(resource_id) or NAMELESS + resource_id
 
     def spelling(self, name: str) -> str:
         """Return the name as the hosts spell it, since PBS ignores its case."""
@@ -163,6 +177,29 @@ class SiteResources:
         form = _FORMS.get(self.kind(name), ".+")
         return bool(re.fullmatch(form, text, re.IGNORECASE))
 
+    def vocabulary(self, config: Config) -> Vocabulary:
+        """Return the submit hook's vocabulary. What a user cannot read is told from the values."""
+        types = {name: self.kind(name) for name in self._spellings.values()}
+        flags = {}
+        for name in list(types):
+            defined = self.flags(name)
+            if defined is not None:
+                flags[name] = defined
+            elif name in (*AMOUNTS, *self.pools):
+                flags[name] = "nh"
+            elif name in self.on_hosts or not self.definitions:
+                flags[name] = "h"
+        if self.definitions and NGPUS not in self.on_hosts and NGPUS not in self.definitions:
+            del types[NGPUS]
+        config = copy.copy(config)
+        config.shared = self.settings
+        vocabulary = Vocabulary(config, types, flags)
+        vocabulary.counters += [name for name in self.pools if name not in vocabulary.counters]
+        for name in self.packed & self.on_hosts:
+            if self.is_sites_own(name):  # A config that is not at hand has renamed it.
+                vocabulary.by_name[name] = Askable(Resource(name, types[name]), is_packed=True)
+        return vocabulary
+
     # What they stand for.
 
     def is_built_in(self, name: str) -> bool:
@@ -189,6 +226,19 @@ class SiteResources:
         if resource and resource.rules_read_gpus:
             return True
         return self.names_hardware(name) and "gpu" in name.lower()
+
+
+def _as_the_hosts_show(settings: Settings, packed: Set[str]) -> Settings:
+    """Tell from the keys of `discovery_facts` what is trimmed, as a user cannot read the config."""
+    if not packed or settings.publish is not None:
+        return settings
+    taken = [name for name in CATALOGUE if NAMELESS + name in packed]
+    publish = []
+    for resource_id in CATALOGUE:
+        if resource_id not in taken and settings.names.name_of(resource_id) not in packed:
+            publish.append(resource_id)
+    values_of_keys = {**settings.values, Settings.publish.path: publish}
+    return Settings({**values_of_keys, KEPT: [*settings.kept, *taken]})
 
 
 def guess_kind(texts: Set[str]) -> str:

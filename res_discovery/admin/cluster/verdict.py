@@ -9,7 +9,7 @@ from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import NGPUS
 from ...pbs.policy import Queue
 from ...pbs.qsub_options import Options
-from ...pbs.select_spec import Chunk
+from ...pbs.select_spec import AND, Chunk
 from ...system.errors import CommandError
 from ...system.text import whole_number
 from .advice import is_misspelt
@@ -73,7 +73,7 @@ def without_the_gate(chunk: Chunk, resources: SiteResources) -> Chunk:
         name = resources.name_of(resource_id)
         if name not in chunk.terms or resources.kind(name) != values.BOOLEAN:
             continue
-        if not values.parse(values.BOOLEAN, chunk.terms[name]):
+        if not any(values.parse(values.BOOLEAN, text) for text in chunk.terms[name].split(AND)):
             chunk = chunk.without(name)
     return chunk
 
@@ -125,7 +125,7 @@ def _placement_sets(vnodes: VnodeSet, request: Request, submission: Submission) 
 
 
 def _rows_by_value(vnodes: VnodeSet, name: str) -> Dict[str, List[int]]:
-    texts = vnodes.cluster.column(name)
+    texts = vnodes.cluster.plain_column(name)
     rows = defaultdict(list)
     for row in vnodes.rows:
         for element in texts[row].split(","):

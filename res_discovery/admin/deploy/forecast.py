@@ -15,23 +15,25 @@ from ...config.schema import KEYS, Settings
 from ...discovery.catalogue import CATALOGUE, PROBES
 from ...discovery.resolve import resolve
 from ...health import judge, words
-from ...model import values
+from ...model import packed, values
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED, Fault
 from ...model.key import Key
 from ...model.report import Report
-from ...model.resources import NGPUS, Resource
+from ...model.resources import FACTS, NGPUS, Resource
 from ...model.values import Value
-from ...pbs.definitions import narrowed
+from ...pbs.definitions import is_withheld, narrowed
 from ...pbs.node_sets import few
 from ...system import terminal
 from ...system.text import whole_number
-from ..cluster.model import Host, cached, parse_faults, published_whole
+from ..cluster.model import Host, cached, packed_by_key, parse_faults, published_whole
 from ..wording import count
 from .node_values import Changes
 from .site import FOUND, HostConfig, Site, names_by_vnode
 
 _HOLDS = (DEGRADED, GPU_DEGRADED)
 _CAUSES_SHOWN = 12
+# FOUND, for a value within `discovery_facts`, where none can be empty.
+FOUND_AND_PACKED = "?"
 
 
 class _Health(NamedTuple):
@@ -55,6 +57,9 @@ class _HostForecast:
         texts = {}
         for name, text in self.after.texts.items():
             resource = self.after.published[name]
+            if name == FACTS:
+                texts[name] = packed.join_facts(self._packed_texts())
+                continue
             if self._is_written_as_before(resource):
                 continue
             new_text: Optional[str] = text
@@ -64,6 +69,22 @@ class _HostForecast:
                 new_text = self.present[NGPUS]
             if new_text is not None:
                 texts[name] = new_text
+        return texts
+
+    def _packed_texts(self) -> Dict[str, str]:
+        """Return what `discovery_facts` will have."""
+        keys_before = {resource.id: key for key, resource in self._lasting().items()}
+        texts = {}
+        for key, resource in packed_by_key(self.after.settings).items():
+            if resource.id in keys_before:
+                text = self.present.get(keys_before[resource.id], "")
+            elif resource.id in self.after.fixed:
+                value = self.after.fixed[resource.id]
+                text = "" if is_withheld(resource, value) else values.to_text(resource.kind, value)
+            else:
+                text = FOUND_AND_PACKED
+            if text:
+                texts[key] = text
         return texts
 
     def _is_written_as_before(self, resource: Resource) -> bool:
@@ -86,15 +107,23 @@ class _HostForecast:
         return gives_each_gpu and str(facts.get("gpu_count")) == self.present.get(NGPUS)
 
     @cached
-    def _facts(self) -> Dict[str, Value]:
-        """Return by id what the hook has published, and would find again under the new config."""
+    def _lasting(self) -> Dict[str, Resource]:
+        """Return what the hook has sent whole, and would find again under the new config."""
+        sent = set(self.before.written)
+        if FACTS in sent:
+            sent.update(packed_by_key(self.before.settings))
         lasting = {}
         for name, resource in published_whole(self.before.settings, self.types).items():
-            if name in self.before.written and self._keeps_its_value(resource.id):
+            if name in sent and self._keeps_its_value(resource.id):
                 lasting[name] = resource
+        return lasting
+
+    @cached
+    def _facts(self) -> Dict[str, Value]:
+        """Return the values of those by id."""
         resources = self.after.settings.names.by_id
         facts = {}
-        for resource_id, text in self.host.facts(lasting).items():
+        for resource_id, text in self.host.facts(self._lasting()).items():
             with contextlib.suppress(ValueError):  # It was set by hand.
                 facts[resource_id] = values.parse(resources[resource_id].kind, text)
         return facts

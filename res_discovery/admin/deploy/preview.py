@@ -4,10 +4,12 @@ A request is stranded if the hosts can run it now, and could not after a change 
 """
 
 import difflib
+import functools
 from collections import defaultdict
 from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ...model.resources import ByName, Resource
+from ...model import packed
+from ...model.resources import FACTS, MATCH, ByName, Resource
 from ...pbs import workload
 from ...pbs.node_sets import compact, few
 from ...pbs.policy import Queue
@@ -19,6 +21,8 @@ from ...system.text import decode_saved
 from ..cluster.model import BLANK, Cluster, changed_copy, group_by
 from ..cluster.placement import VnodeSet
 from ..cluster.request import normalized, read_place, read_select
+from ..cluster.terms import Plain, as_stored
+from .forecast import FOUND_AND_PACKED
 from .hooks import Hook
 from .node_values import Changes
 from .site import FOUND, Site
@@ -67,6 +71,8 @@ class Preview:
             # A value that is new to a vnode is news only if the site's own rules give it.
             if change.old is not None or (is_of_rules and change.new not in BLANK):
                 self._values.append(change)
+        if _clears_the_words(changes):
+            names.add(MATCH.name)
         # PBS has no job or default that names a resource which it does not know.
         defined = [name for name in names if name in site.definitions]
         self._dependents = (read_demands or site.demands)(defined)
@@ -173,10 +179,30 @@ def _grouped_changes(site: Site, changes: Changes) -> List[_ValueChange]:
     """Gather the vnodes with the same change, by resource and then the largest group first."""
     vnodes_by_change = defaultdict(list)
     for vnode in site.vnodes:
-        for name, new in changes.get(vnode.name, {}).items():
-            vnodes_by_change[name, vnode.available.get(name), new].append(vnode.name)
+        of_vnode = changes.get(vnode.name, {})
+        for name, new in of_vnode.items():
+            old = vnode.available.get(name)
+            if name == FACTS:
+                for change in _packed_changes(old or "", new or ""):
+                    if change[0] not in of_vnode:  # Or else it moves in or out, and is listed.
+                        vnodes_by_change[change].append(vnode.name)
+            elif name != MATCH.name:
+                vnodes_by_change[name, old, new].append(vnode.name)
     grouped = [_ValueChange(*change, vnodes) for change, vnodes in vnodes_by_change.items()]
     return sorted(grouped, key=lambda change: (change.resource, -len(change.vnodes)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _packed_changes(old: str, new: str) -> List[Tuple[str, Optional[str], Optional[str]]]:
+    """List each name that differs between two texts of `discovery_facts`, with both its values."""
+    before = packed.split_facts(old)
+    after = packed.split_facts(new)
+    changes = []
+    for name in sorted({*before, *after}):
+        text = FOUND if after.get(name) == FOUND_AND_PACKED else after.get(name)
+        if text != before.get(name):
+            changes.append((name, before.get(name), text))
+    return changes
 
 
 def _value_rows(all_changes: List[_ValueChange]) -> Iterator[Tuple[str, str]]:
@@ -219,8 +245,19 @@ def _find_stranded(
     outlook = _Outlook(site.cluster, changes, ByName(published))
     stranded: Stranded = {}
     for demand in waiting:
-        if demand.value and outlook.loses(demand.resource, demand.value):
+        if not demand.value:
+            continue
+        if demand.resource == MATCH.name:
+            if outlook.has_no_words:
+                stranded[demand] = None
+        elif demand.is_in_a_word:
+            if outlook.loses_as_meant(demand.resource, demand.value):
+                stranded[demand] = None
+        elif outlook.loses(demand.resource, demand.value):
             stranded[demand] = outlook.correction(demand.resource, demand.value)
+            can_be_translated = demand.kind == workload.JOB and site.policy.has_submit_hook()
+            if can_be_translated and outlook.packs(demand.resource, demand.value):
+                stranded[demand] = demand.value  # At a qalter, the submit hook makes a word of it.
 
     # A value that some host keeps may be on too few, or the wrong ones. So each select is judged
     # whole too, unless it has a value that only a host can know.
@@ -231,12 +268,16 @@ def _find_stranded(
     for alike in group_by(
         selects, lambda demand: (demand.text, demand.place, demand.queue)
     ).values():
-        if any(demand.resource in outlook.unknown for demand in alike):
+        if any(map(outlook.is_unknown, alike)):
             continue
         queue = site.policy.queues.get(alike[0].queue) or Queue("")
         if not _fits(alike[0], queue, outlook.after) and _fits(alike[0], queue, outlook.before):
             stranded.update(dict.fromkeys(alike))
     return stranded
+
+
+def _clears_the_words(changes: Changes) -> bool:
+    return any(MATCH.name in texts for texts in changes.values())
 
 
 class _Outlook:
@@ -247,6 +288,8 @@ class _Outlook:
         self.published = published
         # In lower case, the resources of which some host will have what only it can know.
         self.unknown = set()
+        self._unknown_and_packed = set()
+        self.has_no_words = _clears_the_words(changes)
         changed = []
         for host in cluster.hosts:
             for vnode in host.vnodes:
@@ -255,14 +298,35 @@ class _Outlook:
                     texts[self.resources.spelling(name)] = text
                     if text == FOUND:
                         self.unknown.add(name.lower())
+                for name, _, text in _packed_changes("", texts.get(FACTS) or ""):
+                    if text == FOUND:
+                        self._unknown_and_packed.add(name.lower())
                 changed.append(changed_copy(vnode, texts))
         self.before = VnodeSet(cluster)
         self.after = VnodeSet(cluster.with_vnodes(changed))
 
+    def is_unknown(self, demand: Demand) -> bool:
+        if demand.is_in_a_word and demand.resource in self._unknown_and_packed:
+            return True
+        return demand.resource in self.unknown
+
     def loses(self, name: str, wanted: str) -> bool:
+        """Judge a term that the scheduler gets as it stands."""
         if name in self.unknown and not self._mistake(name, wanted):
             return False
+        terms: Dict[str, str] = {name: Plain(wanted)}
+        return self.before.satisfies(terms) and not self.after.satisfies(terms)
+
+    def loses_as_meant(self, name: str, wanted: str) -> bool:
+        """Judge a term within a word."""
+        if name in self.unknown or name in self._unknown_and_packed:
+            return False
         return self.before.satisfies({name: wanted}) and not self.after.satisfies({name: wanted})
+
+    def packs(self, name: str, wanted: str) -> bool:
+        """Say whether some host will probably have the value within `discovery_facts`."""
+        is_packed = self.resources.spelling(name) in self.after.cluster.resources.packed
+        return is_packed and not self.loses_as_meant(name, wanted)
 
     def correction(self, name: str, wanted: str) -> Optional[str]:
         """Return the hook's spelling of a value, if some host will probably have that."""
@@ -271,7 +335,7 @@ class _Outlook:
             return None
         # A plain string gets only the first element, which may be a longer name.
         is_whole = self.published[name].kind == self.resources.kind(name)
-        if (is_whole and name in self.unknown) or self.after.satisfies({name: mistake.fix}):
+        if (is_whole and name in self.unknown) or self.after.satisfies({name: Plain(mistake.fix)}):
             return mistake.fix
         return None
 
@@ -283,7 +347,8 @@ class _Outlook:
 
 def _fits(select: Demand, queue: Queue, vnodes: VnodeSet) -> bool:
     try:
-        chunks = [normalized(chunk, vnodes.cluster.resources) for chunk in read_select(select.text)]
+        stored = map(as_stored, read_select(select.text))
+        chunks = [normalized(chunk, vnodes.cluster.resources) for chunk in stored]
         arrangement = read_place(select.place or "free").arrangement
     except CommandError:  # Only PBS can judge it.
         return True

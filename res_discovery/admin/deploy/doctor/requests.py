@@ -6,15 +6,16 @@ from typing import Iterator, List, Optional, Set, Tuple
 
 from ....config.schema import Settings
 from ....model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ....model.resources import ERRORS, JOB_RESOURCES, NGPUS, ByName
+from ....model.resources import ERRORS, FACTS, JOB_RESOURCES, MATCH, NGPUS, ByName
 from ....pbs import sched_config, server, workload
 from ....pbs.node_sets import few, natural_order
 from ....pbs.select_spec import term
 from ....pbs.workload import Demand
 from ....probes.gpu.naming import model_names
 from ....requests import spelling
-from ...cluster.model import BLANK, Cluster, group_by
+from ...cluster.model import BLANK, Cluster, group_by, packed_by_key
 from ...cluster.placement import VnodeSet
+from ...cluster.terms import Plain
 from ...wording import abridge, count
 from ..preview import owners
 from .examination import FAIL, OK, WARN, Examination, Finding
@@ -26,9 +27,9 @@ _MOST_JOBS_TO_READ = 50_000
 # Until this many jobs have asked for our resources, nothing shows which of them users want.
 _FEWEST_JOBS_TO_JUDGE = 100
 # Commands and hooks of ours read these, and PBS gives jobs `ngpus`.
-_ALWAYS_USED = (ERRORS, FAULTS, DEGRADED, GPU_DEGRADED, NGPUS)
+_ALWAYS_USED = (ERRORS, FACTS, FAULTS, DEGRADED, GPU_DEGRADED, NGPUS)
 # Other keys of the config than `publish` decide on these.
-_NEVER_LISTED = (ERRORS, GPU_DEGRADED, NGPUS)
+_NEVER_LISTED = (ERRORS, FACTS, GPU_DEGRADED, NGPUS)
 
 
 # Defaults and waiting jobs.
@@ -45,6 +46,11 @@ def defaults(exam: Examination) -> Iterator[Finding]:
         title = "the server" if kind == workload.SERVER else f"queue {owner}"
         demands = workload.of_defaults(kind, owner, attributes)
         demands_on_hosts = [demand for demand in demands if _is_a_default_to_check(exam, demand)]
+        for demand in list(demands_on_hosts):
+            finding = _needs_the_submit_hook(exam, demand, title)
+            if finding:
+                findings.append(finding)
+                demands_on_hosts.remove(demand)
         for demand, problem, fix in _unmet_defaults(exam.cluster, demands_on_hosts, inherited):
             status = FAIL if demand.resource in published else WARN
             if has_gpu_faults and "gpu" in demand.resource:
@@ -67,6 +73,21 @@ def _is_a_default_to_check(exam: Examination, demand: Demand) -> bool:
     if demand.kind == workload.SERVER and demand.resource == (exam.site.gate or "").lower():
         return False  # The gate has checks of its own.
     return bool(demand.value) and "h" in (exam.cluster.resources.flags(demand.resource) or "")
+
+
+def _needs_the_submit_hook(exam: Examination, demand: Demand, title: str) -> Optional[Finding]:
+    """Find a default that only a job could ask for. PBS adds defaults after the hook has run."""
+    name = exam.cluster.resources.spelling(demand.resource)
+    text = demand.value or ""
+    if name in packed_by_key(exam.config.shared):
+        detail = f"{title}: PBS has no value for {demand}, as {name} is only in {FACTS}"
+        return Finding("defaults", WARN, detail, [f'# add {name} to "publish", or else unset it'])
+    if not exam.cluster.can_be_asked(name) or _are_met(exam.cluster, [demand]):
+        return None
+    if not exam.cluster.translator(exam.config).is_an_expression(name, text):
+        return None
+    detail = f"{title}: no hook sees defaults, so PBS takes {demand} for one value, which none has"
+    return Finding("defaults", WARN, detail, ["# set it to one value, or else unset it"])
 
 
 def _of_chunks(demands: List[Demand]) -> List[Demand]:
@@ -98,15 +119,19 @@ def _unmet_defaults(
 
 def waiting_jobs(exam: Examination) -> Iterator[Finding]:
     """Find the jobs that wait for a value that the hosts have withdrawn. PBS tells nobody."""
-    ours = {*exam.config.published(), *exam.site.backup.added_resources}
-    # A host's hold ends by itself, and has checks of its own.
-    ours -= {*exam.config.shared.health_names().values(), *JOB_RESOURCES}
+    settings = exam.config.shared
+    ours = {*settings.published(), *packed_by_key(settings), *exam.site.backup.added_resources}
+    # A host's hold ends by itself, and has checks of its own. A word is judged by its terms.
+    ours -= {*settings.health_names().values(), *JOB_RESOURCES, MATCH.name}
+    lowered = {name.lower() for name in ours}
     waiting = []
-    for demand in exam.site.demands([name for name in ours if name in exam.site.definitions]):
-        if demand.value and not demand.is_default() and demand.state not in _RUNNING:
+    for demand in exam.site.demands(exam.site.definitions):
+        is_waiting = not demand.is_default() and demand.state not in _RUNNING
+        if is_waiting and demand.value and (demand.is_in_a_word or demand.resource in lowered):
             waiting.append(demand)
     findings = []
-    for alike in group_by(waiting, lambda demand: (demand.resource, demand.value)).values():
+    by_term = group_by(waiting, lambda demand: (demand.resource, demand.value, demand.is_in_a_word))
+    for alike in by_term.values():
         if not _are_met(exam.cluster, alike[:1]):
             detail = f"no host satisfies {alike[0]}, for {owners(alike)}"
             findings.append(Finding("waiting jobs", WARN, detail, _fix_for(exam.cluster, alike)))
@@ -129,7 +154,11 @@ def _fix_for(cluster: Cluster, alike: List[Demand]) -> List[str]:
 
 def _are_met(cluster: Cluster, demands: List[Demand]) -> bool:
     """Say whether one host meets them all. One that is down counts, since it may come back."""
-    return VnodeSet(cluster).satisfies({demand.resource: demand.value or "" for demand in demands})
+    terms = {}
+    for demand in demands:
+        text = demand.value or ""
+        terms[demand.resource] = text if demand.is_in_a_word else Plain(text)
+    return VnodeSet(cluster).satisfies(terms)
 
 
 def _offered(cluster: Cluster, demand: Demand) -> List[str]:
@@ -140,7 +169,7 @@ def _offered(cluster: Cluster, demand: Demand) -> List[str]:
 def _probably_meant(cluster: Cluster, demand: Demand) -> Optional[str]:
     """Return the one value on offer that is the demand's, spelt another way."""
     name = cluster.resources.spelling(demand.resource)
-    if not cluster.resources.holds_words(name):
+    if demand.is_in_a_word or not cluster.resources.holds_words(name):
         return None
     resource_id = cluster.resources.id_of(name)
     value = demand.value or ""
@@ -160,16 +189,26 @@ def _probably_meant(cluster: Cluster, demand: Demand) -> Optional[str]:
 
 
 def grouping(exam: Examination) -> Iterator[Finding]:
-    published = exam.config.published()
-    places = [name for name in exam.config.places() if name in published]
+    packed = packed_by_key(exam.config.shared)
+    places = [name for name in exam.config.places() if name in {*exam.config.published(), *packed}]
     keys = set()
+    # The submit hook keeps a job with its own `place=group=` off the hosts with no value.
+    unguarded = set()
     for demand in exam.site.demands([name for name in places if name in exam.site.definitions]):
         if demand.attribute.endswith(("place", "node_group_key")):
             keys.add(demand.resource)
+            if demand.is_default() or not exam.site.policy.has_submit_hook():
+                unguarded.add(demand.resource)
     used = sorted(name for name in places if name.lower() in keys)
     if not used:
         return
-    findings = [finding for name in used for finding in _groups_by(exam, name)]
+    findings = []
+    for name in used:
+        if name in packed:
+            detail = f"jobs are grouped by {name}, which is only in {FACTS}"
+            findings.append(Finding("placement", FAIL, detail, [f'# add {name} to "publish"']))
+        else:
+            findings += _groups_by(exam, name, is_guarded=name.lower() not in unguarded)
     no_spanning = _commands_to_turn_on(exam, "do_not_span_psets")
     if no_spanning:
         detail = f"a job that fits no group of {' or '.join(used)} runs across several"
@@ -181,7 +220,7 @@ def grouping(exam: Examination) -> Iterator[Finding]:
     ]
 
 
-def _groups_by(exam: Examination, name: str) -> Iterator[Finding]:
+def _groups_by(exam: Examination, name: str, is_guarded: bool) -> Iterator[Finding]:
     resource_id = exam.cluster.resources.id_of(name)
     if not any(host.get(resource_id) for host in exam.hosts):
         advice = "# see `res-discovery show` on a host"
@@ -204,14 +243,14 @@ def _groups_by(exam: Examination, name: str) -> Iterator[Finding]:
     if not unplaced:
         return
     explicit_only = _commands_to_turn_on(exam, "only_explicit_psets")
-    if server.is_openpbs_20():
+    if server.is_openpbs_20() and not is_guarded:
         detail = (
             f"OpenPBS 20 takes all hosts with no {name} for one group, either for node_group_key "
             f"or for a job's place=group=, however only_explicit_psets is set: {few(unplaced)}"
         )
         fix = ["# give each of them a value of its own in `overrides`"]
         yield Finding("placement", WARN, detail, fix)
-    elif explicit_only:
+    elif explicit_only and not is_guarded:
         detail = f"PBS takes all hosts with no {name} for one group: {few(unplaced)}"
         yield Finding("placement", FAIL, detail, explicit_only)
     else:
@@ -287,6 +326,6 @@ def _used_by_configs(exam: Examination) -> Set[str]:
     resources = [settings.names.by_id[resource_id] for resource_id in read]
     names += [resource.name for resource in resources if resource.is_sites_own()]
 
-    for name, pool in settings.gpu.pools.items():
-        names += [name, *map(settings.names.name_of, ["gpu_count", *pool.inputs])]
+    for name in settings.gpu.pools:
+        names += [name, settings.names.name_of("gpu_count")]
     return {name.lower() for name in names}

@@ -72,23 +72,34 @@ class JobPbs(Pbs):
     class checkpoint(str):
         """OpenPBS master refuses a plain text for a job's Checkpoint."""
 
-    def __init__(self, home, kind, queues=(), **event):
-        super().__init__(home, kind, {"node1": {}})
+    def __init__(self, home, kind, queues=(), vnodes=None, **event):
+        super().__init__(home, kind, {"node1": {}} if vnodes is None else vnodes)
+        self.attributes, self.questions = {}, []  # The server's own, and what it has been asked.
         self.refusal, self.queues = "", {"workq": {}, **dict(queues)}
-        vars(self._event).update(event, reject=self._reject)
+        vars(self._event).update({"requestor": "ann", **event}, reject=self._reject)
 
     def _reject(self, message):
         self.refusal = message
         raise SystemExit
 
     def server(self):
-        server = owner_of_defaults({})
+        self.questions.append("server")
+        state, server = self.server_state, owner_of_defaults(self.attributes)
         server.name, server.default_queue = "head", "workq"
-        server.vnode, server.vnodes = self.server_state.vnode, self.server_state.vnodes
-        server.queue = lambda name: (
-            owner_of_defaults(self.queues[name]) if name in self.queues else None
-        )
+        server.resources_available = state.resources_available
+        server.vnode, server.vnodes = state.vnode, state.vnodes
+        server.queue, server.queues = self._queue, lambda: map(self._queue, self.queues)
+        server.job, server.jobs = state.jobs.get, self._jobs
         return server
+
+    def _queue(self, name):
+        if name not in self.queues:
+            return None
+        return SimpleNamespace(name=name, **vars(owner_of_defaults(self.queues[name])))
+
+    def _jobs(self):
+        self.questions.append("jobs")
+        return iter(self.server_state.jobs.values())
 
     def run(self, script, started=None, parent_started=None, **names):
         """Each run is a new process, and so is its parent unless the test says otherwise."""
@@ -101,6 +112,14 @@ class JobPbs(Pbs):
         with mock.patch.object(processes, "describe", describe):
             text = (HOOKS / script).read_text()
             return self.execute(text, PRIVATE=mom_priv(self.pbs_conf), **names)
+
+
+def submitted_job(asked, queue="", stored=False):
+    """As qsub sends it. In a qalter, a resource that is being unset has an empty text."""
+    sent = {"Variable_List": "A=1", "Submit_arguments": None, "executable": None, "Checkpoint": "u"}
+    sent.update(argument_list=None, Hold_Types="n", Join_Path="n", Keep_Files="n")
+    sent.update(Mail_Points="a", Rerunable=True, Job_Owner="ann@head" if stored else None)
+    return SimpleNamespace(Resource_List=ResourceList(asked, stored), queue=queue, **sent)
 
 
 def running_job(job_id, user, primary=True, exec_vnode="(node1:ngpus=1)", **asked):

@@ -4,6 +4,7 @@
 QUEUES = {
     "fixed": {"resources_default.select": "1:ncpus=1:ngpus=1:os=el8"},
     "gpus": {"default_chunk.ngpus": "1"},
+    "old": {"default_chunk.os": "el8"},
     "copies": {"resources_max.gpu_mem": "40gb", "resources_default.os": "el8"},
     "no_gpus": {"resources_default.select": "1:ncpus=1", "resources_max.ngpus": "0"},
     "either": {"route_destinations": "fixed,workq"},
@@ -20,7 +21,7 @@ SUBMITS = [
     ("", "nodes=2,ncpus=3,os=el9", "!ncpus=3 cannot be shared"),
     ("", "nodes=1,gpu_mem=0b", "1:ncpus=1:gpu_mem=0b"),
     ("", "nodes=1,ngpus=1", "1:ncpus=1:ngpus=1"),
-    ("", "nodes=2,ngpus=4,gpu_count=2", "2:ncpus=1:gpu_count=2:ngpus=2"),
+    ("", "nodes=2,ngpus=4,gpu_count=2", "2:ncpus=1:ngpus=2:discovery_match=gpu_count~2"),
     ("fixed", "nodes=2,gpu_cap=sm_90", "2:ncpus=1:gpu_cap=sm_90"),
     ("fixed", "gpu_cap=sm_90,os=el9", "1:ncpus=1:ngpus=1:os=el9:gpu_cap=sm_90"),
     ("fixed", "gpu_cap=sm_90,ncpus=2", "1:ncpus=2:ngpus=1:os=el8:gpu_cap=sm_90"),
@@ -42,7 +43,14 @@ SUBMITS = [
     ("", "select=2:os=el9,walltime=10", "2:os=el9"),
     ("", "select=1,cpu_arch=zen3", "1:cpu_arch=zen3"),
     ("", "cpu_arch=milan", "!one of archspec's names"),
-    ("", "gpu_cap=sm70", "!did you mean sm_70?"),
+    ("", "select=1,gpu_cap=sm70", "1:gpu_cap=sm_70"),
+    ("", "gpu_cap=7.0", "!Write sm_70 to run such a binary"),
+    ("", "select=2:gpu_mem=40GB", "2:gpu_mem_min=40gb"),
+    ("", "select=2,gpu_mem=40", "2:gpu_mem_min=40gb"),
+    ("", "gpu_mem=16000", "!write gpu_mem=16000mb"),
+    ("", "nodes=node1,host=^node2", "1:ncpus=1:host=node1:discovery_match=host~^node2"),
+    ("fixed", "os=^el8", "1:ncpus=1:ngpus=1:discovery_match=os~^el8"),
+    ("", "discovery_match=ncpus~9", "!ncpus is not a resource that can be asked for"),
 ]
 
 # The job as PBS holds it, and the queue and -l values that made it.
@@ -65,25 +73,43 @@ _WITH_COPIES = (
     {"gpu_mem": "40gb", "os": "el8", "place": "pack", "select": "1:gpu_mem=40gb:ncpus=1:os=el8"},
     *("copies", "ncpus=1"),
 )
+_WITH_A_WORD = (
+    {"place": "free", "select": "2:discovery_match=os~^el8/spec~4.8"},
+    *("workq", "select=2:os=^el8:spec=4.8"),
+)
+_PLAIN_WITH_A_WORD = (
+    {
+        "discovery_match": "host~^n1/spec~4.8",
+        "ncpus": "1",
+        "place": "pack",
+        "select": "1:discovery_match=host~^n1/spec~4.8:ncpus=1",
+    },
+    *("workq", "host=^n1,spec=4.8"),
+)
 # Then qalter's -l values, or qmove's queue, and the result. It is empty where PBS is left to act.
 ALTERATIONS = [
     (*_PLAIN, "select=2:ncpus=1", "2:ncpus=1:gpu_cap=sm_90"),
     (*_PLAIN, "nodes=2", "2:ncpus=1:gpu_cap=sm_90"),
     (*_PLAIN, "gpu_cap=sm_80", ""),
     (*_WRITTEN, "gpu_cap=sm_80", "2:ncpus=1:gpu_cap=sm_80"),
-    (*_WRITTEN, "gpu_count=2", "2:ncpus=1:gpu_count=2"),
+    (*_WRITTEN, "gpu_count=2", "2:ncpus=1:discovery_match=gpu_count~2"),
     (*_NODES, "gpu_cap=sm_80", "1:ncpus=1:gpu_cap=sm_80"),
     (*_NODES, "ngpus=1", "1:ncpus=1:ngpus=1"),
     (*_MOVED, "nodes=2:ppn=2", "2:ncpus=2:mpiprocs=2:gpu_cap=sm_90:ngpus=1"),
     (*_DEFAULT, "ngpus=2", "1:ncpus=1:ngpus=2:os=el8"),
     (*_WITH_COPIES, "select=1:ncpus=2", "1:ncpus=2"),
     (*_WITH_COPIES, "nodes=2", ""),
+    (*_WITH_A_WORD, "os=el9", "2:os=el9:discovery_match=spec~4.8"),
+    (*_WITH_A_WORD, "os=", "2:discovery_match=spec~4.8"),
+    (*_WITH_A_WORD, "spec=", "2:discovery_match=os~^el8"),
+    (*_PLAIN_WITH_A_WORD, "nodes=2", "2:ncpus=1:discovery_match=host~^n1/spec~4.8"),
 ]
 MOVES = [
     (*_PLAIN, "fixed", "!qalter -l select=1:gpu_cap=sm_90:ncpus=1"),
     (*_PLAIN, "gpus", _PLAIN[0]["select"]),
     (*_WRITTEN, "fixed", "2:ncpus=1"),
     (*_WITH_COPIES, "fixed", ""),
+    (*_WITH_A_WORD, "old", "!the queue's default, os=el8"),
 ]
 
 

@@ -65,24 +65,41 @@ def few(names: Sequence[str], most: int = 200) -> str:
     return f"{text[:most]}... ({len(names):,} in all)"
 
 
+def count(texts: Iterable[str]) -> int:
+    """Count the names that ranges stand for, without listing them. Raises ValueError."""
+    total = 0
+    for text in texts:
+        names = 1
+        for spans in RANGE.findall(text):
+            names *= sum(len(_numbers(span)) for span in spans.split(","))
+        total += names
+    if total > RANGE_LIMIT:
+        raise ValueError(f"a range holds {RANGE_LIMIT:,} names at most")
+    return total
+
+
+def _numbers(span: str) -> range:
+    first, _, last = span.partition("-")
+    if "-" in last:
+        raise ValueError(f"[{span}] has more than two ends")
+    numbers = range(int(first), int(last or first) + 1)
+    if not numbers:
+        raise ValueError(f"[{span}] runs backwards")
+    return numbers
+
+
 def expand(text: str) -> List[str]:
     """Return the names that a range such as `r[1-2]n[01-04,07]` stands for. Raises ValueError.
 
     One number in brackets is no range, since PBS names vnodes so.
     """
-    found = RANGE.search(text)
-    if not found:
-        return [text]
-    tails = expand(text[found.end() :])
-    names: List[str] = []
-    for span in found.group(1).split(","):
-        first, _, last = span.partition("-")
-        numbers = range(int(first), int(last or first) + 1)
-        if not numbers:
-            raise ValueError(f"[{span}] runs backwards")
-        if len(names) + len(numbers) * len(tails) > RANGE_LIMIT:
-            raise ValueError(f"a range holds {RANGE_LIMIT:,} names at most")
-        for number in numbers:
-            head = text[: found.start()] + str(number).zfill(len(first))
-            names += [head + tail for tail in tails]
+    count([text])
+    first_part, *rest = RANGE.split(text)
+    names = [first_part]
+    for spans, following in zip(rest[::2], rest[1::2]):
+        numbers = []
+        for span in spans.split(","):
+            width = len(span.partition("-")[0])
+            numbers += [str(number).zfill(width) for number in _numbers(span)]
+        names = [name + number + following for name in names for number in numbers]
     return names

@@ -101,6 +101,12 @@ def unquote(value: str) -> str:
     return value
 
 
+def group_in(place: str) -> str:
+    """Name the resource that a `place=` groups by, if it has one."""
+    group = re.search(r"group=([\w-]+)", place)
+    return group.group(1) if group else ""
+
+
 def quantity(text: str) -> float:
     """Read a time, a size or a number, to hold it against a limit. Anything else counts as 0."""
     if TIME.fullmatch(text):

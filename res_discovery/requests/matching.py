@@ -23,11 +23,13 @@ Values = Dict[str, str]
 # A resource's name, and what is asked of it.
 Term = Tuple[str, str]
 
+# The longest word of `discovery_match`.
+WORD_LIMIT = 1024
 HOST, VNODE = "host", "vnode"
 PBS_WORDS = (HOST, VNODE, "arch", "vntype")
 # To ask for one of these is to ask for a card.
 CARDS = ("gpu_cap", "gpu_model", "gpu_mem", "gpu_mem_min")
-_OF_ALL_CARDS = ("gpu_model", "gpu_mix", "gpu_count", "gpu_sliced")
+_OF_ALL_CARDS = ("gpu_model", "gpu_mix", "gpu_count", "gpu_sliced", "gpu_cap")
 # These are the same for each card of a host, even where the cards differ.
 _OF_THE_DRIVER = ("gpu_driver", "cuda_version", "cuda_min", "nvlink_domain", "gpu_mix")
 
@@ -59,7 +61,7 @@ class Vocabulary:
         for name in PBS_WORDS:
             self.by_name[name] = Askable(Resource(name, STRING))
         for name, kind in types.items():
-            if kind in (STRING, ARRAY) and "h" in self._flags.get(name, ""):
+            if kind in (STRING, ARRAY) and _is_open_to_users(self._flags.get(name, "")):
                 self.by_name[name] = Askable(Resource(name, kind))
         for resource in settings.published().values():
             self._add_ours(resource, settings, is_packed=False)
@@ -75,7 +77,7 @@ class Vocabulary:
 
     def _add_ours(self, resource: Resource, settings: Settings, is_packed: bool) -> None:
         flags = self._flags.get(resource.name, "")
-        if "h" not in flags or is_booked_on_hosts(flags):
+        if not _is_open_to_users(flags) or is_booked_on_hosts(flags):
             return
         if resource.kind == BOOLEAN and not is_packed:
             return
@@ -164,6 +166,8 @@ class Vocabulary:
             return False
         if resource.probe != "gpu" and not resource.rules_read_gpus:
             return False
+        if self._value(vnode, "gpu_cap").startswith("compute_"):  # Its cards share no binary.
+            return True
         has_no_shared_model = self._value(vnode, "gpu_model") == values.NEUTRAL[ARRAY]
         has_gpus = self._value(vnode, "gpu_count") != "0"
         return self._value(vnode, "gpu_mix") not in NO_VALUE or (has_gpus and has_no_shared_model)
@@ -175,6 +179,11 @@ class Vocabulary:
         return self.config.shared.names.name_of(resource_id) or packed.NAMELESS + resource_id
 
 
+def _is_open_to_users(flags: str) -> bool:
+    """Say whether anyone may name it in a chunk. PBS does not check that for what a hook writes."""
+    return "h" in flags and "r" not in flags and "i" not in flags
+
+
 def _has_at_least(resource: Resource, offered: str, wanted: str) -> bool:
     if resource.id == "gpu_mem" and offered:
         size = int(str(values.parse(values.SIZE, wanted)))
@@ -183,18 +192,21 @@ def _has_at_least(resource: Resource, offered: str, wanted: str) -> bool:
     return meets(resource.kind, offered, wanted)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=128)
 def _choice_of_hosts(text: str) -> Choice:
     choice = read_choice(text.lower())
+    node_sets.count(choice.words)
     names = [name for word in choice.words for name in node_sets.expand(word)]
-    return choice._replace(words=frozenset(names))
+    # `n1.` stands for a host that PBS knows as `n1`, whatever its domain is.
+    in_any_domain = [name.split(".")[0] + "." for name in names if "." in name]
+    return choice._replace(words=frozenset(names + in_any_domain))
 
 
 def _names_of(vnode_or_host: str) -> List[str]:
     """Return the names that a request can call it by. `node1` also means `node1[0]`."""
     name = vnode_or_host.lower()
     host = name.split("[")[0]
-    return [name, host, host.split(".")[0]]
+    return [name, host, host.split(".")[0], host + "."]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -260,6 +272,8 @@ class Survey(NamedTuple):
     words: Dict[str, Set[str]] = {}
     # Each kind of GPU host: its values about GPUs, and whether it counts `ngpus`.
     cards: List[Tuple[Values, bool]] = []
+    # The resources, in lower case, for which every vnode has a value.
+    everywhere: Set[str] = set()
 
 
 def survey(vnodes: Iterable[Values], vocabulary: Vocabulary) -> Survey:
@@ -278,4 +292,5 @@ def survey(vnodes: Iterable[Values], vocabulary: Vocabulary) -> Survey:
         counting[kind] = counting.get(kind, False) or vnode.get(NGPUS, "0") != "0"
     words = {name: set(",".join(texts[name]).split(",")) - NO_VALUE for name in worded}
     cards = [(dict(zip(of_gpus, kind)), counts) for kind, counts in sorted(counting.items())]
-    return Survey(words, cards)
+    everywhere = {name.lower() for name in worded if texts[name].isdisjoint(NO_VALUE)}
+    return Survey(words, cards, everywhere)

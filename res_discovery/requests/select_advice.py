@@ -16,6 +16,7 @@ from ..pbs import select_spec
 from ..pbs.select_spec import Chunk
 from ..system.errors import JobError
 from ..system.text import printable, whole_number
+from .reading import is_an_expression
 
 # Outside a select, each of these is a total for the whole job.
 TOTALS = {"ncpus": values.LONG, NGPUS: values.LONG, "mem": values.SIZE, "vmem": values.SIZE}
@@ -33,7 +34,7 @@ class Defaults(NamedTuple):
     of_chunks: Collection[str] = ()  # The resources that the queue has a `default_chunk` for.
     # What PBS writes into the `Resource_List` of a job that has not asked for it.
     copied: Terms = {}
-    # The `default_chunk` of the queue and the server, and the queue's least and most amounts.
+    # The `default_chunk` of the queue and the server, and the least and most amounts on the way.
     default_chunk: Terms = {}
     limits: Terms = {}
 
@@ -50,6 +51,15 @@ def parse(select: Optional[str]) -> List[Chunk]:
         return select_spec.parse(select)
     except ValueError:
         return []
+
+
+def write(chunks: List[Chunk]) -> str:
+    """Write chunks as a select. Raises JobError if PBS would read other terms out of it."""
+    for chunk in chunks:
+        for name, text in chunk.terms.items():
+            if "'" in text and '"' in text:
+                raise JobError(f"a select cannot hold a value of {name} with both kinds of quotes")
+    return select_spec.join(chunks)
 
 
 def has_gpus(terms: Terms, by_default: bool, pools: Collection[str] = ()) -> bool:
@@ -95,7 +105,7 @@ class ChunkFiller:
                 self._put(with_gpus, name, text, overwrite)
             else:
                 self._put(chunks, name, text, overwrite)
-        return select_spec.join(chunks)
+        return write(chunks)
 
     def _is_about_gpus(self, name: str) -> bool:
         resource = self.ours.get(name)
@@ -117,7 +127,11 @@ class ChunkFiller:
         """Return the select and place that mean `nodes=` with those terms. Raises ValueError."""
         chunks, place = select_spec.parse_nodes(nodes, is_a_node, whole_number(terms.get("ncpus")))
         others = {name: text for name, text in terms.items() if name != "ncpus"}
-        select = self.into(select_spec.join(chunks), others, overwrite=True)
+        if is_an_expression("host", others.get("host", "")):  # It holds beside a host's name.
+            choice = select_spec.unquote(others.pop("host"))
+            for chunk in chunks:
+                select_spec.add_term(chunk.terms, "host", choice)
+        select = self.into(write(chunks), others, overwrite=True)
         return {"select": select or "", "place": place}
 
     def under_a_default(self, terms: Terms) -> Optional[str]:

@@ -9,29 +9,25 @@ What no published value can express becomes a word, which the server's hook sets
 satisfy it. The submit hook and `match` both go by this module.
 """
 
-import fnmatch
 import re
-from typing import Callable, List, Optional, Sequence, Set
+from typing import Callable, Dict, List, Optional, Sequence, Set, Tuple
 
-from ..config.schema import Settings
 from ..discovery.catalogue import DERIVED
 from ..model import packed, values
-from ..model.conditions import NO_VALUE, NOT, OR, Choice, read_choice
+from ..model.conditions import NO_VALUE, NOT, read_choice
 from ..model.minimums import GPU_MEMORY_LIMIT_GIB, SPEC_LIMIT
 from ..model.resources import MATCH, NGPUS, ByName
-from ..model.values import BOOLEAN, GIB, NUMBERS
+from ..model.values import NUMBERS
 from ..pbs import node_sets
 from ..pbs.select_spec import AND, add_term, join, term, unquote
 from ..system.errors import JobError
-from . import spelling
-from .matching import HOST, VNODE, Askable, Survey, Term, Vocabulary
-from .select_advice import Defaults, Terms, parse
+from .matching import HOST, VNODE, WORD_LIMIT, Askable, Survey, Term, Vocabulary
+from .reading import TOO_LONG, Reader, is_an_expression, refusal
+from .select_advice import Defaults, Terms, has_gpus, parse
 
-WORD_LIMIT = 1024
-_HAS_A_VALUE = NOT + values.NEUTRAL[values.STRING]
-_OPERATORS = re.compile(r"[\^|,!*?<>&]")
-# A comma within the brackets of a range parts no choices.
-_COMMA = re.compile(r",(?![0-9,-]*\])")
+HAS_A_VALUE = NOT + values.NEUTRAL[values.STRING]
+# The server does nothing else while it reads a request's different values, so they have a limit.
+_TEXT_LIMIT = 8192
 # Gives the defaults of each queue that the job can end up in. That costs time, so it is a function.
 Queues = Callable[[], Sequence[Defaults]]
 
@@ -48,6 +44,10 @@ class Vnodes:
     def fresh(self) -> Optional[Survey]:
         """Return a survey of this moment, or None if nothing can be told of the vnodes."""
         return self.survey
+
+    def recent(self) -> Optional[Survey]:
+        """Do the same, but let the survey be some seconds old."""
+        return self.fresh()
 
 
 def unpacked(terms: Terms) -> Terms:
@@ -69,7 +69,7 @@ def unpacked(terms: Terms) -> Terms:
 def as_typed(job: Terms) -> Terms:
     """Return a job's `-l` values with every word unpacked, also in its select."""
     typed = unpacked(job)
-    if MATCH.name in job.get("select", ""):
+    if MATCH.name in job.get("select", "").lower():
         chunks = [chunk._replace(terms=unpacked(chunk.terms)) for chunk in parse(job["select"])]
         typed["select"] = join(chunks)
     return typed
@@ -80,18 +80,16 @@ class Translator:
         self.vocabulary = vocabulary
         self.vnodes = vnodes
         config = vocabulary.config
-        self.overridden = config.overridden()
+        self.reader = Reader(config, vnodes.words, vnodes.fresh)
         self.is_a_trial = config.shared.log_only
-        self.is_rolling_out = self.is_a_trial or bool(config.by_host(Settings.is_included))
-        self.leaves_hosts_out = bool(config.by_host(Settings.is_excluded))
 
     def concerns(self, terms: Terms) -> bool:
         """Say whether any term could need translating. Those of most jobs cannot."""
-        return any(name in self.vocabulary.by_name or name == MATCH.name for name in terms)
+        return any(name in self.vocabulary.by_name or name.lower() == MATCH.name for name in terms)
 
     def is_an_expression(self, name: str, text: str) -> bool:
         askable = self.vocabulary.get(name)
-        return askable is not None and askable.holds_words() and _is_an_expression(name, text)
+        return askable is not None and askable.holds_words() and is_an_expression(name, text)
 
     # What the request means.
 
@@ -102,116 +100,46 @@ class Translator:
 
         `group` is what `place=group=` names. Raises JobError, with the spelling that would work.
         """
-        chunks = [self._understood(unpacked(terms)) for terms in chunks]
+        chunks = self._understood([self.unpacked(terms) for terms in chunks])
         self._add_gpus(chunks, has_a_select, queues)
         self._add_location(chunks, group)
         return chunks
 
-    def _understood(self, terms: Terms) -> Terms:
-        understood: Terms = {}
+    def unpacked(self, terms: Terms) -> Terms:
+        """Unpack a word. Anyone can type one, so it must hold only what could have been packed."""
+        for name, text in terms.items():
+            if name.lower() != MATCH.name:
+                continue
+            for inner_name in unpacked({name: text}):
+                if self.vocabulary.get(inner_name) is None:
+                    cause = f"{inner_name[:100]} is not a resource that can be asked for in it"
+                    raise refusal(name, text, f"{cause}; submit the job anew without it")
+        return unpacked(terms)
+
+    def _understood(self, chunks: List[Terms]) -> List[Terms]:
+        different = {item for terms in chunks for item in terms.items() if self._takes_time(*item)}
+        if sum(len(text) for _, text in different) > _TEXT_LIMIT:
+            raise JobError(f"the request's values are past the limit of {_TEXT_LIMIT} characters")
+        spellings: Dict[Term, List[str]] = {}
+        return [self._spelt(terms, spellings) for terms in chunks]
+
+    def _takes_time(self, name: str, text: str) -> bool:
+        if name.lower() in (HOST, VNODE):  # A select can list thousands of them.
+            return is_an_expression(name, text)
+        return name in self.vocabulary.by_name
+
+    def _spelt(self, terms: Terms, spellings: Dict[Term, List[str]]) -> Terms:
+        spelt: Terms = {}
         for name, text in terms.items():
             askable = self.vocabulary.get(name)
             if askable is None:
-                understood[name] = text
+                spelt[name] = text
                 continue
-            # Outside a select, PBS takes `a=1:a=2` for one value.
-            parts = re.split(f"{AND}|:{re.escape(name)}=", unquote(text), flags=re.IGNORECASE)
-            for part in dict.fromkeys(self._understand(askable, part) for part in parts):
-                add_term(understood, askable.resource.name, part)
-        return understood
-
-    def _understand(self, askable: Askable, text: str) -> str:
-        name = askable.resource.name
-        if not askable.holds_words():
-            return self._number_or_truth(askable, text)
-        if not _is_an_expression(name, text):
-            return self._word(askable, text)
-        if text in self.vnodes.words(name):
-            return text
-        choice = self._choice(askable, text)
-        words = dict.fromkeys(self._word(askable, word) for word in choice.words)
-        return str(choice._replace(words=sorted(words)))
-
-    def _number_or_truth(self, askable: Askable, text: str) -> str:
-        resource = askable.resource
-        try:
-            value = values.parse(resource.kind, text)
-        except ValueError as error:
-            advice = " A number means at least." if resource.kind in NUMBERS else ""
-            raise _refusal(resource.name, text, f"{error}.{advice}") from None
-        if resource.kind == BOOLEAN:
-            return str(value)
-        if resource.id == "gpu_mem" and 0 < float(str(value)) <= GPU_MEMORY_LIMIT_GIB:
-            return f"{value}gb"  # No card has so few bytes.
-        if resource.kind == values.SIZE and value and float(str(value)) % GIB == 0:
-            return f"{int(str(value)) // GIB}gb"
-        return values.to_text(resource.kind, value) if value else text
-
-    def _choice(self, askable: Askable, text: str) -> Choice:
-        name = askable.resource.name
-        choice = read_choice(_COMMA.sub(OR, text))
-        words = [word.strip() for word in choice.words]
-        choice = choice._replace(words=words)
-        if not all(words):
-            raise _refusal(
-                name, text, f"a choice is missing; write such as {name}=a|b or {name}=^a"
-            )
-        if any(re.search(r"[\^!*?<>&]", word) for word in words):
-            raise _refusal(name, text, self._how_to_write(name, text, words))
-        has_a_comma = bool(_COMMA.search(text))
-        if has_a_comma and askable.resource.id in spelling.ALL_OF and not choice.is_negated:
-            each = ":".join(term(name, word) for word in words)
-            advice = f"write {each} for all of them, or {name}={choice} for any"
-            raise _refusal(name, text, f"a comma could mean AND or OR; {advice}")
-        if name in (HOST, VNODE):
-            try:
-                for word in words:
-                    node_sets.expand(word)
-            except ValueError as error:
-                raise _refusal(name, text, str(error)) from None
-        return choice
-
-    def _how_to_write(self, name: str, text: str, words: List[str]) -> str:
-        bare = [word.lstrip("^!") for word in words]
-        if any(re.search("[*?]", word) for word in bare):
-            offered = sorted(self.vnodes.words(name))
-            meant = [match for word in bare for match in fnmatch.filter(offered, word)]
-            example = OR.join(meant[:10]) or ("n[01-04]" if name in (HOST, VNODE) else "a|b")
-            negation = NOT if text.startswith(("^", "!")) else ""
-            return f"there are no wildcards; write {name}={negation}{example}"
-        if any(re.search("[<>&^!]", word) for word in bare):
-            return f"write {name}=a|b for any of them, or {name}=^a|b for none"
-        return f"write {name}={NOT}{OR.join(bare)} for none of them"
-
-    def _word(self, askable: Askable, word: str) -> str:
-        """Return the word as the hosts spell it."""
-        resource = askable.resource
-        name = resource.name
-        if name in (HOST, VNODE) or word in NO_VALUE or word in self.vnodes.words(name):
-            return word
-        overrides = self.overridden.get(resource.id, [])
-        if word in overrides:
-            return word
-        mistake = spelling.of_resource(resource, word) if askable.is_ours else None
-        meant = spelling.only_meaning(resource, word) if mistake else None
-        if askable.is_narrowed and meant and meant.startswith("compute_"):
-            meant = None
-        meant = meant or spelling.same_but_for_case(word, self.vnodes.words(name))
-        if not mistake and not meant:
-            return word
-        now = self.vnodes.fresh()
-        if now is None or word in now.words.get(name, ()):  # A site can set any word by hand.
-            return word
-        if meant:
-            return meant
-        may_be_set_by_hand = self.is_rolling_out or None in overrides
-        if resource.rule_words and self.leaves_hosts_out:
-            may_be_set_by_hand = True
-        if may_be_set_by_hand or mistake is None:
-            return word
-        if askable.is_narrowed:
-            mistake = spelling.of_one_value(resource.id, mistake)
-        raise JobError(f"{term(name, word[:100])} can never match: {mistake}")
+            if (name, text) not in spellings:
+                spellings[name, text] = self.reader.read(askable, text)
+            for part in spellings[name, text]:
+                add_term(spelt, askable.resource.name, part)
+        return spelt
 
     def _add_gpus(self, chunks: List[Terms], has_a_select: bool, queues: Queues) -> None:
         """Give a GPU to each chunk that asks for a card, if nothing says how many the job gets."""
@@ -220,28 +148,35 @@ class Translator:
             return
         if any(counter in ByName(terms) for terms in chunks for counter in counters):
             return
-        wanting = [terms for terms in chunks if self._asks_for_a_counted_card(terms)]
-        if not wanting:
+        cards = [self._card_in(terms) for terms in chunks]
+        counted = {card for card in set(cards) if card and self._is_counted(card)}
+        if not counted or self._defaults_give_a_number(has_a_select, queues):
             return
-        defaults = [ByName(queue.for_chunks(has_a_select)) for queue in queues()]
-        if defaults and all(any(name in given for name in counters) for given in defaults):
-            return
-        for terms in wanting:
-            terms[NGPUS] = "1"
+        for terms, card in zip(chunks, cards):
+            if card in counted:
+                terms[NGPUS] = "1"
 
-    def _asks_for_a_counted_card(self, terms: Terms) -> bool:
+    def _card_in(self, terms: Terms) -> Tuple[Term, ...]:
         card = [(name, text) for name, text in each_term(terms) if self.vocabulary.is_a_card(name)]
-        card = [(name, text) for name, text in card if not _asks_for_nothing(text)]
-        if not card:
+        return tuple((name, text) for name, text in card if not _asks_for_nothing(text))
+
+    def _defaults_give_a_number(self, has_a_select: bool, queues: Queues) -> bool:
+        counters = self.vocabulary.counters
+        defaults = [ByName(queue.for_chunks(has_a_select)) for queue in queues()]
+        if not all(any(name in given for name in counters) for given in defaults):
             return False
+        # Routing would leave a job with no number in the first queue, which may give it none.
+        return len({has_gpus(given, False, counters) for given in defaults}) == 1
+
+    def _is_counted(self, card: Sequence[Term]) -> bool:
         if any(self._counting(card, self.vnodes.survey)):
             return True
-        now = self.vnodes.fresh() or Survey()
+        now = self.vnodes.recent() or Survey()
         counting = self._counting(card, now) or self._counting(card, self.vnodes.survey)
         # The job may be waiting for a card that no host has yet.
         return any(counting or [counts for _, counts in (*now.cards, *self.vnodes.survey.cards)])
 
-    def _counting(self, card: List[Term], survey: Survey) -> List[bool]:
+    def _counting(self, card: Sequence[Term], survey: Survey) -> List[bool]:
         """Say for each kind of host with such a card whether it counts `ngpus`."""
         return [counts for host, counts in survey.cards if self.vocabulary.satisfies(host, card)]
 
@@ -254,7 +189,7 @@ class Translator:
         if askable.is_packed:
             raise JobError(f"place=group={name} cannot work, as this site does not publish {name}")
         for terms in chunks:
-            terms.setdefault(name, _HAS_A_VALUE)
+            terms.setdefault(name, HAS_A_VALUE)
 
     # How PBS must be asked.
 
@@ -279,6 +214,12 @@ class Translator:
             plain[MATCH.name] = _word_for(rest)
         return plain
 
+    def check_defaults(self, terms: Terms, has_a_select: bool, queues: Queues) -> None:
+        """Raise JobError if a queue's default would contradict the word of a translated chunk."""
+        for name, text in unpacked(terms).items():
+            if name not in terms and name in self.vocabulary.by_name:
+                self._against_defaults(name, text, has_a_select, queues)
+
     def _as_published(
         self, askable: Askable, wanted: str, has_a_select: bool, queues: Queues
     ) -> Optional[Term]:
@@ -286,7 +227,7 @@ class Translator:
         resource = askable.resource
         name = resource.name
         if resource.kind not in NUMBERS:
-            is_literal = not _is_an_expression(name, wanted) or wanted in self.vnodes.words(name)
+            is_literal = not is_an_expression(name, wanted) or wanted in self.vnodes.words(name)
             return (name, wanted) if is_literal and not askable.is_packed else None
         if self.is_a_trial or _asks_for_nothing(wanted):
             return name, wanted
@@ -307,8 +248,9 @@ class Translator:
         if minimum is None or minimum.is_packed or minimum.is_narrowed:
             return None
         # A host that the hook leaves alone can have the number by hand, and has no minimums.
-        is_left_alone = None in self.overridden.get(source, []) or minimum_id in self.overridden
-        if self.is_rolling_out or self.leaves_hosts_out or is_left_alone:
+        reader = self.reader
+        is_left_alone = None in reader.overridden.get(source, []) or minimum_id in reader.overridden
+        if reader.is_rolling_out or reader.leaves_hosts_out or is_left_alone:
             return None
         return minimum.resource.name, wanted
 
@@ -323,19 +265,13 @@ class Translator:
                 return {name: values.NEUTRAL[askable.resource.kind]}
             if not self.vocabulary.satisfies({name: default}, each_term({name: text})):
                 cause = f"PBS would add the queue's default, {term(name, default)}"
-                raise _refusal(name, text, f"{cause}; ask for one value, or use another queue")
+                raise refusal(name, text, f"{cause}; ask for one value, or use another queue")
         return {}
 
 
 def each_term(terms: Terms) -> List[Term]:
     """List the terms, with one for each value of a resource that is named more than once."""
     return [(name, part) for name, text in terms.items() for part in text.split(AND)]
-
-
-def _is_an_expression(name: str, text: str) -> bool:
-    if name.lower() in (HOST, VNODE) and node_sets.RANGE.search(text):
-        return True
-    return AND in text or bool(_OPERATORS.search(text))
 
 
 def _asks_for_nothing(text: str) -> bool:
@@ -345,12 +281,12 @@ def _asks_for_nothing(text: str) -> bool:
 def _word_for(terms: List[Term]) -> str:
     word = packed.join(sorted(set(terms)))
     if len(word) > WORD_LIMIT:
-        limit = f"the limit of {WORD_LIMIT} characters"
-        raise JobError(f"a chunk's choices are past {limit}; for hosts, write n[01-99]")
+        raise JobError(f"a chunk's choices are past {TOO_LONG}")
+    hosts = [read_choice(text).words for name, text in terms if name in (HOST, VNODE)]
+    try:
+        node_sets.count(host for choice in hosts for host in choice)
+    except ValueError as error:
+        raise JobError(f"a chunk's choices of hosts cannot be taken: {error}") from None
     if not re.fullmatch(r"[\w.%~/|^\[\]-]+", word, re.ASCII):
         raise JobError(f"{word[:100]} has a character that no choice can have; ask for one value")
     return word
-
-
-def _refusal(name: str, text: str, cause: str) -> JobError:
-    return JobError(f"cannot take {term(name, text[:100])}: {cause}")

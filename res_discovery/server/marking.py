@@ -1,5 +1,6 @@
 """The periodic hook's part in expressions: which words are needed, and which vnodes get them."""
 
+import contextlib
 import re
 import time
 from typing import Any, Dict, List, NamedTuple, Optional, Set, Tuple
@@ -7,7 +8,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Set, Tuple
 from ..model import packed
 from ..model.conditions import NO_VALUE
 from ..model.resources import MATCH
-from ..requests.matching import Values, Vocabulary
+from ..pbs.select_spec import group_in
+from ..requests.matching import WORD_LIMIT, Values, Vocabulary
 from .words import TOTAL_LIMIT, Need, Notes
 
 # The submit hook notes a word before the server has the job.
@@ -38,7 +40,7 @@ def live_words(pbs: Any, notes: Notes, last: Optional[Words], on_vnodes: Set[str
     words = known._replace(idle_since=_with_needs(idle_since, set(needs), now))
 
     old = [need for need, noted in needs.items() if now - noted > _ARRIVAL_SECONDS]
-    is_in_doubt = not all(_is_alive(pbs, words.witnesses.get(need)) for need in old)
+    is_in_doubt = not all(_still_needs(pbs, words.witnesses.get(need), need.word) for need in old)
     # A word is dropped only after a search, since a job can have one that was never noted.
     if not (last is None or is_in_doubt or _to_drop(words, now)) or now < words.next_search:
         return words
@@ -49,8 +51,9 @@ def live_words(pbs: Any, notes: Notes, last: Optional[Words], on_vnodes: Set[str
         if need not in witnesses and now - noted > _ARRIVAL_SECONDS:
             notes.remove(need)
     for need in witnesses.keys() - needs.keys():
-        notes.write(need)
-    idle_since = _with_needs(words.idle_since, set(notes.read()), now)
+        with contextlib.suppress(OSError):  # Without its note, the word is found by each search.
+            notes.write(need)
+    idle_since = _with_needs(words.idle_since, {*notes.read(), *witnesses}, now)
     words = Words(
         idle_since, {(need.word, need.user): witnesses[need] for need in witnesses}, next_search
     )
@@ -76,13 +79,18 @@ def _to_drop(words: Words, now: float) -> List[str]:
     ]
 
 
-def _is_alive(pbs: Any, holder: Optional[str]) -> bool:
-    if holder is None:
+def _still_needs(pbs: Any, witness: Optional[str], word: str) -> bool:
+    if witness is None:
         return False
-    if not holder[0].isdigit():
-        return holder in (pbs.event().resv_list or {})
-    job = pbs.server().job(holder)
-    return job is not None and not _has_ended(pbs, job)
+    if not witness[0].isdigit():
+        return witness in (pbs.event().resv_list or {})
+    job = pbs.server().job(witness)
+    return job is not None and not _has_ended(pbs, job) and word in _words_in(job.schedselect)
+
+
+def _words_in(select: Any) -> List[str]:
+    found = _IN_A_SELECT.findall(str(select))
+    return [word for word in found if len(word) <= WORD_LIMIT and packed.split(word)]
 
 
 def _has_ended(pbs: Any, job: Any) -> bool:
@@ -99,9 +107,8 @@ def _search(pbs: Any) -> Dict[Need, str]:
             requests.append((job.id, job.Job_Owner, job.schedselect))
     witnesses = {}
     for name, owner, select in requests:
-        for word in _IN_A_SELECT.findall(str(select)):
-            if packed.split(word):
-                witnesses[Need(word, str(owner).partition("@")[0])] = str(name)
+        for word in _words_in(select):
+            witnesses[Need(word, str(owner).partition("@")[0])] = str(name)
     return witnesses
 
 
@@ -114,14 +121,31 @@ def wanted(
 ) -> Dict[str, Set[str]]:
     """Return for each vnode the words that it satisfies."""
     by_vnode: Dict[str, Set[str]] = {name: set() for name in views}
+    # Most vnodes are alike in what a word reads, and many words read the same.
+    kinds: Dict[Tuple[str, ...], List[List[str]]] = {}
     for word in words:
         terms = packed.split(word)
-        read = vocabulary.inputs_of(name for name, _ in terms)
-        verdicts: Dict[Tuple[Optional[str], ...], bool] = {}  # Most vnodes are alike.
-        for name, view in views.items():
-            case = tuple(map(view.get, read))
-            if case not in verdicts:
-                verdicts[case] = bool(terms) and vocabulary.satisfies(view, terms)
-            if verdicts[case]:
-                by_vnode[name].add(word)
+        if not terms:
+            continue
+        read = tuple(vocabulary.inputs_of(name for name, _ in terms))
+        if read not in kinds:
+            kinds[read] = _alike(views, read)
+        for names in kinds[read]:
+            if vocabulary.satisfies(views[names[0]], terms):
+                for name in names:
+                    by_vnode[name].add(word)
     return by_vnode
+
+
+def _alike(views: Dict[str, Values], read: Tuple[str, ...]) -> List[List[str]]:
+    """Group the vnodes that have the same values of these resources."""
+    groups: Dict[Tuple[Optional[str], ...], List[str]] = {}
+    for name, view in views.items():
+        groups.setdefault(tuple(map(view.get, read)), []).append(name)
+    return list(groups.values())
+
+
+def default_groups(server: Any) -> List[str]:
+    """Name what the default `place` of the server or of some queue groups by."""
+    places = [owner.resources_default["place"] for owner in (server, *server.queues())]
+    return sorted({group_in(str(place)) for place in places} - {""})

@@ -61,18 +61,23 @@ class _Run:
         self.notes = words.Notes(self.server_priv)
         self.words: Optional[marking.Words] = None
         self.marked: List[str] = []  # The vnodes whose words this run sets.
+        self.marking_runs = self.last.marking_runs
 
     def run(self) -> None:
-        saving = self.have_changes_saved()
-        holds = self.log_news()
-        self.note_changes_that_may_help_a_job(holds)
-        self.tell_of_indirect_values()
-        self.set_words()
-        self.keep_names_in_sched_config()
-        self.keep_installation()
-        self.end_the_default_for_earlier_gpu_jobs()
-        released = self.release_new_consumables()
-        self.start_cycle_if_due()
+        try:
+            saving = self.have_changes_saved()
+            holds = self.log_news()
+            self.note_changes_that_may_help_a_job(holds)
+            self.tell_of_indirect_values()
+            self.set_words()
+            self.keep_names_in_sched_config()
+            self.keep_installation()
+            self.end_the_default_for_earlier_gpu_jobs()
+            released = self.release_new_consumables()
+            self.start_cycle_if_due()
+        except Exception:
+            self.slow_down()  # Or else the fault would be repeated every second.
+            raise
         self.set_period()
         self.log_new_problems()
         self.remember(saving, holds, released)
@@ -161,50 +166,79 @@ class _Run:
         if MATCH.name not in self.types:
             return
         vocabulary = Site(self.server_priv, self.site.kept, self.site.has_gate).vocabulary
-        others = {name: self.types.get(name, "") for name in vocabulary.to_read()}
-        others = {name: kind for name, kind in others.items() if name not in self.ours}
-        values, present = {}, {}
+        views = self.views(vocabulary)
+        present = {}
         for name, vnode in self.vnodes.items():
-            values[name] = {**_texts(vnode, others), **self.values[name]}
             present[name] = marking.words_of(str(vnode.resources_available[MATCH.name]))
-        views = matching.views(values, vocabulary.our_names())
-
-        last = marking.Words(*self.last.words) if self.last.words else None
-        on_vnodes: Set[str] = set()
-        on_vnodes.update(*present.values())
-        self.words = marking.live_words(self.pbs, self.notes, last, on_vnodes)
-        missing: Set[str] = set()
-        for name, wanted in marking.wanted(views, list(self.words.idle_since), vocabulary).items():
-            if wanted != present[name] and not any(map(is_indirect, present[name])):
-                text = ",".join(sorted(wanted)) or NEUTRAL[MATCH.kind]
-                self.vnodes[name].resources_available[MATCH.name] = text
-                self.marked.append(name)
-                missing |= wanted - present[name]
+        live = self.find_live_words({word for held in present.values() for word in held})
+        missing = self.mark(marking.wanted(views, live, vocabulary), present)
         if missing:
             self.cycle_is_due = True
-        ready = sorted(self.words.idle_since.keys() - missing)
-        survey = matching.survey(views.values(), vocabulary)
-        words.write_summary(self.server_priv, words.Summary(survey, ready))
+        summary = words.Summary(
+            survey=matching.survey(views.values(), vocabulary),
+            ready=sorted(set(live) - missing),
+            default_groups=marking.default_groups(self.pbs.server()),
+        )
+        try:
+            words.write_summary(self.server_priv, summary)
+        except OSError as error:
+            self.problems.append(f"cannot tell the submit hook of the vnodes: {error}")
+
+    def views(self, vocabulary: matching.Vocabulary) -> Values:
+        """Return all that a request is judged by. Our own values have been read already."""
+        unread = [name for name in vocabulary.to_read() if name not in self.ours]
+        types = {name: self.types.get(name, "") for name in unread}
+        values = {}
+        for name, vnode in self.vnodes.items():
+            values[name] = {**_texts(vnode, types), **self.values[name]}
+        return matching.views(values, vocabulary.our_names())
+
+    def find_live_words(self, on_vnodes: Set[str]) -> List[str]:
+        last = marking.Words(*self.last.words) if self.last.words else None
+        self.words = marking.live_words(self.pbs, self.notes, last, on_vnodes)
+        if last and not self.words.idle_since.keys() <= last.idle_since.keys():
+            # A new word is no sign that PBS drops the answers. The turns of the cycles go on.
+            self.marking_runs %= 2
+        return list(self.words.idle_since)
+
+    def mark(self, wanted: Dict[str, Set[str]], present: Dict[str, Set[str]]) -> Set[str]:
+        """Set the words of each vnode that has others. Return those that some vnode has lacked."""
+        missing: Set[str] = set()
+        for name, vnode in self.vnodes.items():
+            if wanted[name] == present[name] or any(map(is_indirect, present[name])):
+                continue
+            text = ",".join(sorted(wanted[name])) or NEUTRAL[MATCH.kind]
+            vnode.resources_available[MATCH.name] = text
+            self.marked.append(name)
+            missing |= wanted[name] - present[name]
+        return missing
 
     def awaits_words(self) -> bool:
         """Say whether PBS has yet to take this run's words. It does so once the run has ended."""
-        return bool(self.marked) and self.last.marking_runs < _MOST_HURRIED_RUNS
+        return bool(self.marked) and self.marking_runs < _MOST_HURRIED_RUNS
 
     def set_period(self) -> None:
         """Run again at once to check the words and start a cycle, or else go back to the period."""
-        if self.words is None or self.site.period <= words.HURRIED:
+        if not self.awaits_words():
+            self.slow_down()
+        # The submit hook does not hurry this one while it seems to be hurried already.
+        if self.awaits_words() or self.has_new_notes():
+            self.change_period(words.HURRIED)
+
+    def slow_down(self) -> None:
+        self.change_period(self.site.period)
+
+    def has_new_notes(self) -> bool:
+        if self.words is None:
+            return False
+        return any(need.word not in self.words.idle_since for need in self.notes.read())
+
+    def change_period(self, seconds: int) -> None:
+        if self.site.period <= words.HURRIED:
             return
-        is_hurried = words.is_hurried(self.server_priv)
-        with self.if_qmgr_fails("cannot set this hook's period"):
-            if is_hurried and not self.awaits_words():
-                self.qmgr(words.period_command(self.site.period))
-                is_hurried = False
-            # The submit hook does not hurry this one while it seems to be hurried already.
-            has_new_words = any(
-                need.word not in self.words.idle_since for need in self.notes.read()
-            )
-            if not is_hurried and (self.awaits_words() or has_new_words):
-                self.qmgr(words.period_command(words.HURRIED))
+        if words.is_hurried(self.server_priv) != (seconds == words.HURRIED):
+            with self.if_qmgr_fails("cannot set this hook's period"):
+                self.qmgr(words.period_command(seconds))
 
     # What `install` has set.
 
@@ -280,11 +314,11 @@ class _Run:
 
     def start_cycle_if_due(self) -> None:
         # With words that keep changing, each second run starts one.
-        must_wait = self.awaits_words() and not self.last.marking_runs % 2
+        must_wait = self.awaits_words() and not self.marking_runs % 2
         if self.cycle_is_due and not must_wait:
             with self.if_qmgr_fails("cannot start a scheduling cycle"):
                 server.wake(self.qmgr)
-                self.cycle_is_due = self.awaits_words()
+                self.cycle_is_due = bool(self.marked)
 
     def log_new_problems(self) -> None:
         for problem in self.problems:
@@ -302,7 +336,7 @@ class _Run:
             released=released,
             before_fault=self.values_before_faults(),
             words=tuple(self.words) if self.words else None,
-            marking_runs=self.last.marking_runs + 1 if self.marked else 0,
+            marking_runs=self.marking_runs + 1 if self.marked else 0,
         )
         if now != self.last:
             record.write(self.server_priv, now)

@@ -63,12 +63,23 @@ class Notes:
 
     def admit(self, words: Set[str], user: str) -> None:
         """Note that the user needs these words. Raises JobError if that would pass a limit."""
-        new = set()
-        for word in words:
-            try:
-                os.utime(self._path(Need(word, user)))
-            except FileNotFoundError:
-                new.add(word)
+        try:
+            self._admit(words, user)
+        except OSError as error:
+            raise JobError(f"the server cannot note this request: {error}") from None
+
+    def _renew(self, need: Need) -> bool:
+        """Give a note the present time. Return False if it is missing or damaged."""
+        if load(self._path(need)) is None:
+            return False
+        try:
+            os.utime(self._path(need))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _admit(self, words: Set[str], user: str) -> None:
+        new = {word for word in words if not self._renew(Need(word, user))}
         if not new:
             return
         needs = self.read()
@@ -82,17 +93,16 @@ class Notes:
             raise JobError(
                 f"all jobs can have {TOTAL_LIMIT} different expressions at once; {remedy}"
             )
-        try:
-            for word in new:
-                self.write(Need(word, user))
-        except OSError as error:
-            raise JobError(f"the server cannot note this request: {error}") from None
+        for word in new:
+            self.write(Need(word, user))
 
 
 class Summary(NamedTuple):
     survey: Survey
     # The words that are on every vnode that satisfies them.
     ready: List[str]
+    # What the default `place` of the server or of some queue groups by.
+    default_groups: List[str]
 
 
 def summary_path(server_priv: str) -> str:
@@ -103,14 +113,18 @@ def read_summary(server_priv: str) -> Optional[Summary]:
     stored = load(summary_path(server_priv))
     if not isinstance(stored, tuple):
         return None
-    words, cards, ready = stored
-    return Summary(Survey(words, cards), ready)
+    survey, ready, default_groups = stored
+    return Summary(Survey(*survey), ready, default_groups)
 
 
 def write_summary(server_priv: str, summary: Summary) -> None:
-    if summary != read_summary(server_priv):
-        private_folder(server_priv, "res_discovery")
-        save(summary_path(server_priv), (*summary.survey, summary.ready))
+    """Raises OSError."""
+    if summary == read_summary(server_priv):
+        return
+    folder = private_folder(server_priv, "res_discovery")
+    stored = (tuple(summary.survey), summary.ready, summary.default_groups)
+    if not save(summary_path(server_priv), stored):
+        raise OSError(f"{folder} is full, or not writable by root alone")
 
 
 def forget(server_priv: str) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from res_discovery.bundle import builder
 
-from ..job_double import JobPbs, running_job
+from ..job_double import JobPbs, running_job, submitted_job
 from ..pbs_double import Pbs, Size, write_definitions
 from .cluster import USER, wait_for
 from .hook_runs import host_event, run_hook
@@ -170,4 +170,47 @@ def test_what_a_host_is_told_by_the_server(site, refuses):
     pbs = Pbs(site.folder, "EXECHOST_STARTUP", {"node1": {}, "node2": {"gpu_mem": "@node1"}})
     pbs.server_state.own["discovery_install"], pbs.server_state.refuses = "a,b", refuses
     pbs.execute(f"PATH = '{double}'{ASKER}")
+    assert json.loads(real.read_text()) == json.loads(double.read_text())
+
+
+REQUEST_OBSERVER = """
+import json, pbs
+event, server = pbs.event(), pbs.server()
+asked, seen = event.job.Resource_List, {}
+seen["named"] = {name: repr(asked[name]) for name in asked.keys() if name in NAMES}
+seen["defaults"] = {q.name: str(q.resources_default["place"]) for q in server.queues()}
+seen["jobs"] = [
+    [bool(job.schedselect), str(job.Resource_List["os"]), str(job.Job_Owner).split("@")[0]]
+    for job in server.jobs()
+]
+with open(PATH, "w") as file:
+    json.dump(seen, file)
+"""
+
+
+def test_what_the_servers_hooks_see_of_queues_jobs_and_an_unset_resource(site):
+    real, double = site.folder / "real.json", site.folder / "double.json"
+    script = f"PATH, NAMES = '%s', ['os', 'gpu_mem', 'spec', 'rack']{REQUEST_OBSERVER}"
+    (site.folder / "observer.py").write_text(script % real)
+    site.qmgr(
+        *(f"create resource {name} type=string,flag=h" for name in ("os", "rack")),
+        "create resource gpu_mem type=size,flag=h",
+        "create resource spec type=float,flag=h",
+        "create queue stopped queue_type=r,route_destinations=workq,enabled=t",
+        'set queue stopped resources_default.place="group=rack"',
+        "create hook res_disc_observer event=modifyjob",
+        f"import hook res_disc_observer application/x-python default {site.folder}/observer.py",
+    )
+    job = site.submit("-h", "-l", "os=a,rack=b,gpu_mem=1gb,spec=1")
+    site.submit("-h", "-q", "stopped", "-l", "os=b")
+    done = site.head.run("qalter", "-l", "os=,gpu_mem=,spec=", job, user=USER, check=False)
+    assert not done.stderr
+
+    queues = {"stopped": {"resources_default.place": "group=rack"}}
+    change = submitted_job(dict.fromkeys(("os", "gpu_mem", "spec"), ""))
+    pbs = JobPbs(site.folder, "MODIFYJOB", queues, job=change)
+    for os_name, schedselect in (("a", "1:os=a"), ("b", "1:os=b")):
+        pbs.server_state.jobs[os_name] = submitted_job({"os": os_name}, stored=True)
+        vars(pbs.server_state.jobs[os_name]).update(schedselect=schedselect, Job_Owner=f"{USER}@h")
+    pbs.execute(script % double)
     assert json.loads(real.read_text()) == json.loads(double.read_text())

@@ -7,7 +7,7 @@ from res_discovery.bundle import builder, contents
 from ..pbs_texts.test_select_spec import CASES
 from ..submit_cases import ALTERATIONS, MOVES, QUEUES, SUBMITS, agrees
 from ..support import COMMAND, write_tree
-from .cluster import USER
+from .cluster import USER, wait_for
 
 
 @pytest.fixture
@@ -28,19 +28,19 @@ def qalter(site, job, request):
 
 
 def test_a_request_that_can_never_match_is_refused_with_the_fix(hooked):
-    for wrong in ("gpu_cap=sm70", "gpu_cap=SM_70", "select=1:ncpus=1+1:gpu_cap=7.0"):
-        assert "did you mean sm_70?" in refusal(hooked, "-l", wrong)
-    assert "no AND or OR" in refusal(hooked, "-l", 'cpu_flag="avx2,fma"')
-    assert "no AND or OR" in refusal(hooked, "-l", 'select=1:cpu_flag="avx2,fma"')
+    for wrong in ("gpu_cap=70", "select=1:ncpus=1+1:gpu_cap=7.0"):
+        assert "Write sm_70 to run such a binary" in refusal(hooked, "-l", wrong)
+    for wrong in ('cpu_flag="avx2,fma"', 'select=1:cpu_flag="avx2,fma"'):
+        assert "write cpu_flag=avx2:cpu_flag=fma for all" in refusal(hooked, "-l", wrong)
     assert "shared, exclusive, prohibited" in refusal(hooked, "-l", "gpu_cmode=fast")
     job = hooked.submit("-h", "-l", "gpu_cap=sm_120")
-    assert "did you mean sm_80?" in qalter(hooked, job, "gpu_cap=sm80").stderr
+    assert "Write sm_80" in qalter(hooked, job, "gpu_cap=80").stderr
 
 
 def test_a_request_beside_select_moves_into_the_chunks(hooked):
     select = "select=1:ncpus=1+2:ngpus=1"
     job = hooked.submit("-h", "-l", select, "-l", "gpu_cap=sm_70,singularity=false,gpu_mem=1gb")
-    moved = "1:ncpus=1:singularity=False+2:ngpus=1:gpu_cap=sm_70:gpu_mem=1gb:singularity=False"
+    moved = "1:ncpus=1:singularity=False+2:ngpus=1:gpu_cap=sm_70:gpu_mem_min=1gb:singularity=False"
     found = hooked.job(job)
     assert found["Resource_List.select"] == moved
     assert "Resource_List.gpu_cap" not in found
@@ -73,15 +73,15 @@ def test_other_jobs_pass_unchanged_and_an_invalid_config_changes_nothing(hooked)
 
 
 def test_an_upgrade_needs_no_restart(hooked, monkeypatch):
-    assert "can never match" in refusal(hooked, "-l", "gpu_cap=sm70")
+    assert "can never match" in refusal(hooked, "-l", "gpu_cap=Volta")
     server, files = hooked.head.pid("server"), dict(contents.everything())
-    module = "res_discovery/server/submit/checks.py"
+    module = "res_discovery/requests/reading.py"
     files[module] = files[module].replace(b"can never match", b"is from the future")
     monkeypatch.setattr(contents, "everything", lambda: files)
     write_tree(hooked.folder, {"next.py": builder.script("submit_hook", "server")})
     load = f"import hook res_discovery_submit application/x-python default {hooked.folder}/next.py"
     hooked.qmgr(load)
-    assert "is from the future" in refusal(hooked, "-l", "gpu_cap=sm70")
+    assert "is from the future" in refusal(hooked, "-l", "gpu_cap=Volta")
     assert hooked.head.pid("server") == server
 
 
@@ -136,7 +136,7 @@ def test_each_case_that_the_double_is_given(site):
         job = stored(earlier, source, request)
         done = site.head.run("qmove", queue, job, user=USER, check=False)
         check(expected, done, job)
-        if done.returncode:
+        if "qalter -l" in done.stderr:
             qalter(site, job, "select=" + earlier["select"])
             check(earlier["select"], site.head.run("qmove", queue, job, user=USER), job)
 
@@ -144,9 +144,9 @@ def test_each_case_that_the_double_is_given(site):
     request = ["-R", "209901010000", "-D", "60", "-l", "select=2:ncpus=1", "-l", "gpu_cap=sm_90"]
     site.head.run("pbs_rsub", *request, user=USER)
     assert "select = 2:ncpus=1:gpu_cap=sm_90" in site.head.run("pbs_rstat", "-f").stdout
-    request = ["-R", "209901010000", "-D", "60", "-l", "nodes=2:ppn=2,gpu_count=1"]
+    request = ["-R", "209901010000", "-D", "60", "-l", "nodes=2:ppn=2,os=el9"]
     site.head.run("pbs_rsub", *request, user=USER)
-    assert "select = 2:ncpus=2:mpiprocs=2:gpu_count=1" in site.head.run("pbs_rstat", "-f").stdout
+    assert "select = 2:ncpus=2:mpiprocs=2:os=el9" in site.head.run("pbs_rstat", "-f").stdout
 
 
 def test_our_reading_of_nodes_is_pbss_own(site):
@@ -160,9 +160,37 @@ def test_our_reading_of_nodes_is_pbss_own(site):
 
 def test_a_value_on_a_host_that_is_left_out_can_be_asked_for(site):
     site.command("install", "--freq", "3600", "--config", site.config(exclude_hosts="node2"))
-    assert "did you mean v100?" in refusal(site, "-l", "gpu_model=V100")
+    assert site.job(site.submit("-h", "-l", "gpu_model=V100"))["Resource_List.gpu_model"] == "v100"
     site.qmgr("set node node2 resources_available.gpu_model=V100")
     assert site.placement("-l", "gpu_model=V100") == {"node2"}
+
+
+def test_qalter_unsets_a_term_of_a_plain_jobs_word(site):
+    site.install()
+    job = site.submit("-h", "-l", "os=^el8,spec=4.8,gpu_mem=40gb")
+    for change, select in (
+        ("os=", "1:discovery_match=spec~4.8:gpu_mem_min=40gb:ncpus=1"),
+        ("gpu_mem=", "1:discovery_match=spec~4.8:ncpus=1"),
+        ("spec=", "1:ncpus=1"),
+    ):
+        assert qalter(site, job, change).stderr == ""
+        assert site.job(job)["Resource_List.select"] == select
+
+
+def test_a_group_that_is_a_queues_default_needs_a_value_too(site):
+    site.qmgr(
+        "create queue mpi queue_type=e,enabled=t,started=t",
+        'set queue mpi resources_default.place="scatter:group=fabric_switch"',
+    )
+    site.command("install", "--freq", "2", "--wait")
+
+    def select():
+        return site.job(site.submit("-h", "-q", "mpi", "-l", "select=2"))["Resource_List.select"]
+
+    wait_for(lambda: select() == "2:discovery_match=fabric_switch~^None", "the summary")
+    plain = site.submit("-h", "-q", "mpi", "-l", "os=^el8")
+    qalter(site, plain, "select=1:ncpus=2,place=free")
+    assert site.job(plain)["Resource_List.select"] == "1:ncpus=2:discovery_match=os~^el8"
 
 
 BARE_CLIENT = """

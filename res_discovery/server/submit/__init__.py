@@ -18,8 +18,8 @@ from ...system.text import printable
 from .. import words
 from ..site import Site
 from .event import Event
-from .expressions import Translation, minimums_of
-from .rewriting import Rewrite, Rewriter, StoredJob
+from .expressions import Translation, minimums_of, stored_job
+from .rewriting import Rewriter, StoredJob
 from .vnodes import KnownVnodes
 
 _GPU_HOOK = "res_discovery_gpu_start"
@@ -43,25 +43,33 @@ def run(pbs: Any, site: Optional[Dict[str, Any]] = None) -> None:
 
 
 def _judge(event: Event, rules: "_Rules") -> None:
-    """Run the steps. Each sees what those before it have changed, and refuses with JobError."""
+    """Run the steps. Each sees what those before it have changed, and refuses with JobError.
+
+    After a fault of ours, PBS takes the request as it then stands. So a step changes it only as its
+    last act, and leaves one that lacks no term.
+    """
     if event.is_qmove:
         _refuse_a_move_that_loses_terms(event, rules)
         return
     _refuse_what_pbs_has_lost(event)
     _refuse_impossible_gpu_modes(event, rules)
     _move_terms_into_chunks(event, rules)
-    needed = _translate(event, rules)
+    _translate(event, rules)
     _add_the_gates_term(event, rules)
     _rule_out_checkpoints(event, rules)
-    if needed:
-        _have_words_set(needed, event, rules)
 
 
 def _refuse_a_move_that_loses_terms(event: Event, rules: "_Rules") -> None:
     stored = as_typed(event.asked())
-    if rules.rewriter.ours(stored):
-        job = _stored_job(stored, event, rules)
-        rules.rewriter.check_move(job, event.destinations(stored))
+    chunks = select_advice.parse(event.asked().get("select"))
+    with_words = [chunk.terms for chunk in chunks if MATCH.name in chunk.terms]
+    if not with_words and not rules.rewriter.ours(stored):
+        return
+    job = stored_job(stored, event, rules.rewriter)
+    destinations = event.destinations(stored)
+    rules.rewriter.check_move(job, destinations)
+    for terms in with_words:
+        rules.translator.check_defaults(terms, not job.is_plain, lambda: destinations)
 
 
 def _refuse_what_pbs_has_lost(event: Event) -> None:
@@ -88,42 +96,31 @@ def _move_terms_into_chunks(event: Event, rules: "_Rules") -> None:
         if rewriter.has_misplaced(asked):
             event.apply(rewriter.submission(asked, event.destinations(asked), event.is_a_node))
     elif rewriter.changes_the_chunks(asked):
-        stored = event.before_qalter()
-        job = _stored_job(stored, event, rules)
-        # A new `gpu_mem` also replaces the `gpu_mem_min` that the old one has become.
-        replaced = [key for name in asked for key in minimums_of(name, rules.translator)]
-        if replaced:
-            chunks = [chunk.without(*replaced) for chunk in select_advice.parse(job.select)]
-            job = job._replace(select=select_spec.join(chunks))
+        stored = event.before_qalter(rules.translator)
+        job = _without_what_ends(stored_job(stored, event, rewriter), event, rules.translator)
         event.apply(rewriter.alteration(asked, job, event.destinations(stored), event.is_a_node))
 
 
-def _translate(event: Event, rules: "_Rules") -> Set[str]:
-    """Write the request as the scheduler can judge it, and return the words that it needs."""
-    asked, translator = event.asked(), rules.translator
-    select = asked.get("select")
-    is_grouped = "group=" in asked.get("place", "")
-    in_chunks = any(translator.concerns(chunk.terms) for chunk in select_advice.parse(select))
-    if not (in_chunks or is_grouped or translator.concerns(asked) or event.is_qalter and select):
-        return set()
-    rules.vnodes.begin(event.pbs)
-    stored = event.before_qalter() if event.is_qalter else {}
-    translation = Translation(event, translator, stored)
-    if select:
-        event.apply(translation.of_select(select))
-        if event.is_qalter and event.had_a_word():
-            event.apply(Rewrite({}, [MATCH.name]))
-    elif "nodes" in asked:
-        pass  # Whatever needs translating has been moved into a select.
-    elif not event.is_qalter:
-        event.apply(translation.of_plain_job({}))
-    else:
-        job = _stored_job(stored, event, rules)
-        if job.is_plain:
-            event.apply(translation.of_plain_job(job.outside))
-        elif is_grouped:
-            event.apply(translation.of_select(job.select))
-    return translation.words
+def _without_what_ends(job: StoredJob, event: Event, translator: Translator) -> StoredJob:
+    """Drop what a qalter unsets, and the `gpu_mem_min` that an earlier `gpu_mem` has become."""
+    named = [*event.asked(), *event.unset()]
+    for chunk in select_advice.parse(event.asked().get("select")):
+        named += chunk.terms
+    replaced = [*event.unset(), *minimums_of(named, translator)]
+    if not replaced:
+        return job
+    chunks = [chunk.without(*replaced) for chunk in select_advice.parse(job.select)]
+    outside = {name: text for name, text in job.outside.items() if name not in replaced}
+    return job._replace(select=select_spec.join(chunks), outside=outside)
+
+
+def _translate(event: Event, rules: "_Rules") -> None:
+    """Write the request as the scheduler can judge it."""
+    translation = Translation(event, rules.translator, rules.rewriter, rules.vnodes)
+    rewrite = translation.rewrite()
+    if translation.words:  # A job with a word that is not noted could wait for ever.
+        _have_words_set(translation.words, event, rules)
+    event.apply(rewrite)
 
 
 def _have_words_set(needed: Set[str], event: Event, rules: "_Rules") -> None:
@@ -139,10 +136,6 @@ def _have_words_set(needed: Set[str], event: Event, rules: "_Rules") -> None:
     words.hurry(event.pbs.pbs_conf)
     if event.is_reservation:  # PBS would deny it at once, for want of hosts with the word.
         raise JobError("the hosts for this request are being marked; submit it again in 20 s")
-
-
-def _stored_job(stored: Dict[str, str], event: Event, rules: "_Rules") -> StoredJob:
-    return rules.rewriter.stored(stored, event.present_defaults(), event.submit_arguments())
 
 
 def _add_the_gates_term(event: Event, rules: "_Rules") -> None:
@@ -173,7 +166,7 @@ def _rule_out_checkpoints(event: Event, rules: "_Rules") -> None:
     if event.is_qalter:
         if not checkpoint and not rules.rewriter.changes_the_chunks(asked):
             return
-        asked = {**event.before_qalter(), **asked}
+        asked = {**event.before_qalter(rules.translator), **asked}
     if not rules.rewriter.may_get_gpus(asked, event.destinations(asked)):
         return
     if checkpoint.startswith(("c", "w")):  # Its owner has asked for one at intervals.

@@ -1,15 +1,13 @@
-"""Reads and changes a request through PBS's own objects, which no other module here touches."""
+"""Reads and changes a request through PBS's own objects."""
 
 from typing import Any, List, Optional, Sequence
 
 from ...model.resources import MATCH, ByName
-from ...model.values import BOOLEAN, FLOAT, LONG, SIZE, STRING, text_of_pbs_value
-from ...pbs import routing
-from ...pbs.select_spec import quantity
-from ...requests import select_advice
-from ...requests.select_advice import Defaults, Terms, has_gpus
-from ...requests.translation import as_typed
+from ...model.values import BOOLEAN, FLOAT, LONG, SIZE, STRING
+from ...requests.select_advice import Defaults, Terms, as_options
+from ...requests.translation import Translator, as_typed
 from ...system.errors import JobError
+from .queues import Queues, texts_of
 from .rewriting import Rewrite
 
 # qsub gives each of these a value. Another client need not, and need send no variables either.
@@ -18,6 +16,8 @@ _FINDER = "(env; pwd) | LC_ALL=C.UTF-8 grep -axv '.*'"
 _BOOLEAN_ATTRIBUTES = ("block", "create_resv_from_job", "release_nodes_on_stageout")
 # What a hook is given for Y, N, and any other spelling that only PBS's commands know.
 _UNKNOWN_TRUTH = "-1"
+# Who asks when another server passes a job on.
+_SERVERS = ("Server", "root")
 
 
 class Event:
@@ -36,27 +36,41 @@ class Event:
         # At a qalter, this has only what is being changed.
         self._request = self._event.resv if self.is_reservation else self._event.job
         self._asked: Optional[Terms] = None
+        self._queues: Optional[Queues] = None
+        self._unset: List[str] = []
+        if self.is_qalter:
+            named = self._request.Resource_List.keys()
+            self._unset = [name for name in named if name not in self.asked()]
 
     # The request.
 
     def asked(self) -> Terms:
         """Return its `-l` values, as they stand after any `apply`."""
         if self._asked is None:
-            self._asked = _texts_of(self._request.Resource_List, self._types)
+            self._asked = texts_of(self._request.Resource_List, self._types)
         return self._asked
 
+    def unset(self) -> List[str]:
+        """Name the resources that a qalter unsets, as in `-l gpu_model=`."""
+        return self._unset
+
     def apply(self, rewrite: Optional[Rewrite]) -> None:
+        """Make the whole change, or else raise JobError. Half of one could lose a term."""
         if rewrite is None:
             return
         self._asked = None
         resources = self._request.Resource_List
-        for name in rewrite.removed:
-            if self.is_qalter:
-                resources[name] = None
-            else:
-                delattr(resources, name)  # With None, PBS would still take a number for asked.
-        for name, text in rewrite.added.items():
-            resources[name] = self._typed(name, text)
+        try:
+            for name in rewrite.removed:
+                if self.is_qalter:
+                    resources[name] = None
+                else:
+                    delattr(resources, name)  # With None, PBS would still take a number for asked.
+            for name, text in rewrite.added.items():
+                resources[name] = self._typed(name, text)
+        except Exception as error:  # PBS has classes of its own.
+            options = as_options(rewrite.added)[:500]
+            raise JobError(f"PBS does not take this request as {options}: {error}") from None
 
     def _typed(self, name: str, text: str) -> Any:
         if name in ("select", "place"):
@@ -71,7 +85,10 @@ class Event:
     def user(self) -> str:
         if self.is_qalter:
             return str(self._event.job_o.Job_Owner).partition("@")[0]
-        return str(self._event.requestor)
+        requestor = str(self._event.requestor)
+        if self.is_qsub and requestor in _SERVERS:
+            return str(self._request.Job_Owner or requestor).partition("@")[0]
+        return requestor
 
     def checkpoint(self) -> str:
         """Return the value of qsub's `-c`."""
@@ -109,18 +126,20 @@ class Event:
 
     # The job that a qalter or a qmove is about, as the server has it.
 
-    def before_qalter(self) -> Terms:
+    def before_qalter(self, translator: Translator) -> Terms:
         """Return its `-l` values, with the terms that its words stand for."""
-        return as_typed(_texts_of(self._event.job_o.Resource_List, self._types))
+        stored = texts_of(self._event.job_o.Resource_List, self._types)
+        translator.unpacked(stored)  # A term that the site has given up must not just vanish.
+        return as_typed(stored)
 
     def had_a_word(self) -> bool:
         """Say whether it has a word of `discovery_match` outside its select."""
-        return MATCH.name in _texts_of(self._event.job_o.Resource_List, self._types)
+        return MATCH.name in texts_of(self._event.job_o.Resource_List, self._types)
 
     def present_defaults(self) -> Defaults:
         """Return the defaults of the queue that it is in."""
         queue = self._event.src_queue if self.is_qmove else self._event.job_o.queue
-        return self._queues().defaults_of(str(queue or ""))
+        return self._read_queues().defaults_of(str(queue or ""))
 
     def submit_arguments(self) -> str:
         return str(self._whole_job().Submit_arguments or "")
@@ -133,109 +152,16 @@ class Event:
     def destinations(self, asked: Terms) -> List[Defaults]:
         """List the defaults of each queue in which a request for `asked` can end up."""
         if self.is_reservation:
-            return [self._queues().defaults_of("")]
+            return [self._read_queues().defaults_of("")]
         queue = str(self._whole_job().queue or "")
         if not self.is_qmove:
             queue = queue.split("@")[0]  # It is here, whatever its owner has called this server.
-        return self._queues().destinations(queue, asked)
+        return self._read_queues().destinations(queue, asked)
 
-    def _queues(self) -> "_Queues":
-        return _Queues(self.pbs.server(), self._types, self._pools)
+    def _read_queues(self) -> Queues:
+        if self._queues is None:
+            self._queues = Queues(self.pbs.server(), self._types, self._pools)
+        return self._queues
 
     def is_a_node(self, name: str) -> bool:
         return self.pbs.server().vnode(name) is not None
-
-
-class _Queues:
-    """Reads from the server what its queues add to a job, and where they route it."""
-
-    def __init__(self, server: Any, types: ByName[str], pools: Sequence[str]) -> None:
-        self.server = server
-        self.types = types
-        self.pools = pools
-
-    def destinations(self, queue: str, asked: Terms) -> List[Defaults]:
-        """List the defaults of each queue that a job sent to `queue` can end up in."""
-        first = queue or str(self.server.default_queue or "")
-        routes = list(routing.routes(first, self.onward, str(self.server.name)))
-        if len(routes) > 1:
-            possible = [route for route in routes if self.may_pass(route, asked)]
-            routes = possible or routes
-        defaults = []
-        for name in dict.fromkeys(route[-1] for route in routes):
-            if routing.is_remote(name):
-                defaults.append(Defaults())  # What another server adds cannot be known here.
-            elif self.queue(name) is not None:
-                defaults.append(self.defaults_of(name))
-        return defaults
-
-    def defaults_of(self, name: str) -> Defaults:
-        """Return what that queue and the server add. With no name, it is the server's alone."""
-        queue = self.queue(name)
-        queues_own = self.texts(queue, "default_chunk")
-        of_chunks = {**self.texts(self.server, "default_chunk"), **queues_own}
-        defaults = self.over_the_servers(queue, "resources_default")
-        # For a job with no select, a maximum serves as a default too.
-        without_select = {**self.over_the_servers(queue, "resources_max"), **defaults}
-        return Defaults(
-            select=defaults.get("select"),
-            gives_gpus=has_gpus(of_chunks, False, self.pools),
-            gives_gpus_without_select=has_gpus(without_select, False, self.pools),
-            of_chunks=list(queues_own),
-            copied={**of_chunks, **without_select},
-            default_chunk=of_chunks,
-            limits={**self.texts(queue, "resources_min"), **self.texts(queue, "resources_max")},
-        )
-
-    def may_pass(self, route: List[str], asked: Terms) -> bool:
-        return not any(self.keeps_out(name, asked) for name in route)
-
-    def keeps_out(self, name: str, asked: Terms) -> bool:
-        """Say whether the queue's limits surely keep the job out."""
-        queue = self.queue(name)
-        if queue is None:
-            return False
-        judged = set(asked)
-        # PBS puts the totals of a default select in place of the job's own.
-        for chunk in select_advice.parse(self.defaults_of(name).select):
-            judged -= chunk.terms.keys()
-        least = self.texts(queue, "resources_min")
-        most = self.texts(queue, "resources_max")
-        for resource in judged:
-            wanted = quantity(asked[resource])
-            if resource in least and wanted < quantity(least[resource]):
-                return True
-            if resource in most and wanted > quantity(most[resource]):
-                return True
-        return False
-
-    def onward(self, name: str) -> Optional[str]:
-        queue = self.queue(name)
-        if queue is None or not queue.route_destinations:
-            return None
-        return str(queue.route_destinations)
-
-    def queue(self, name: str) -> Any:
-        """Return PBS's object, or None if this server has no such queue."""
-        if not name or routing.is_remote(name):
-            return None
-        return self.server.queue(name)
-
-    def over_the_servers(self, queue: Any, attribute: str) -> Terms:
-        return {**self.texts(self.server, attribute), **self.texts(queue, attribute)}
-
-    def texts(self, owner: Any, attribute: str) -> Terms:
-        if owner is None:
-            return {}
-        return _texts_of(getattr(owner, attribute), self.types)
-
-
-def _texts_of(resources: Any, types: ByName[str]) -> Terms:
-    """Return the resources that are set in one of PBS's lists, even to 0 or False."""
-    resources["ncpus"]  # PBS fills a stored list in at the first look, and has no keys before.
-    texts = {}
-    for name in resources.keys():  # noqa: SIM118
-        value = resources[name]
-        if value is not None and str(value):
-            texts[name] = text_of_pbs_value(value, types.get(name, ""))
-    return texts

@@ -16,6 +16,7 @@ from ...pbs import select_spec
 from ...pbs.consumables import is_booked_on_hosts
 from ...requests import select_advice
 from ...requests.select_advice import ChunkFiller, Defaults, Terms
+from ...requests.translation import each_term
 from ...system.errors import JobError
 
 # PBS's own resources that belong in a chunk.
@@ -193,17 +194,29 @@ class Rewriter:
 
         is_plain = False
         chunks = select_advice.parse(select)
-        if not has_default_select and _looks_made_by_pbs(job, chunks, arguments):
+        if not has_default_select and self._looks_made_by_pbs(job, chunks, here, arguments):
             in_chunk = chunks[0].terms
             outside = {name: text for name, text in outside.items() if name in in_chunk}
             # If PBS did make it, each of ours in the select stands beside it too.
-            is_plain = all(job.get(name) == text for name, text in self.ours(in_chunk).items())
+            is_plain = set(each_term(self.ours(in_chunk))) <= set(each_term(job))
 
         if is_plain:
             return StoredJob(select, is_plain, has_nodes, has_default_select, outside)
         # The amounts of any other job are PBS's sums. Beside its own select, the rest are copies.
         ignored_by_pbs = self.ours(outside) if has_nodes or has_default_select else {}
         return StoredJob(select, is_plain, has_nodes, has_default_select, ignored_by_pbs)
+
+    def _looks_made_by_pbs(
+        self, job: Terms, chunks: List[select_spec.Chunk], here: Defaults, arguments: str
+    ) -> bool:
+        """Say whether the job has the one packed chunk that PBS gives a job with no select."""
+        if len(chunks) != 1 or chunks[0].copies != 1 or _is_typed("select", arguments):
+            return False
+        if job.get("place") == "pack":
+            return True
+        # Any job gets a default place, so then only a term that stands beside the select can tell.
+        has_the_default_place = "place" in job and job["place"] == here.copied.get("place")
+        return has_the_default_place and bool(self.ours(chunks[0].terms))
 
     def alteration(
         self, asked: Terms, job: StoredJob, destinations: Sequence[Defaults], is_a_node: IsANode
@@ -225,25 +238,34 @@ class Rewriter:
     def _new_nodes(
         self, asked: Terms, job: StoredJob, filler: ChunkFiller, is_a_node: IsANode
     ) -> Optional[Rewrite]:
-        terms = {name: text for name, text in job.outside.items() if name not in _OF_NODES}
+        terms = self._beside_new_nodes(job.outside)
         terms.update(self._host_terms(asked))
         # PBS ignores a new nodes= once we have written the job's select.
         of_each_host: Terms = {}
         if job.has_own_select():
-            of_each_host = self._terms_to_keep(job.select, replaced=[*_OF_NODES, *terms])
+            of_each_host = self._terms_to_keep(job.select, replaced=list(terms))
         if not of_each_host and not self._must_be_heeded(terms):
             return None
         rewrite = _in_place_of_nodes(filler, asked["nodes"], terms, is_a_node)
         chunks = select_advice.parse(rewrite.added["select"])
         for chunk in chunks:
-            chunk.terms.update(of_each_host)
-        rewrite.added["select"] = select_spec.join(chunks)
+            for name, text in of_each_host.items():
+                select_spec.add_term(chunk.terms, name, text)
+        rewrite.added["select"] = select_advice.write(chunks)
         return rewrite
+
+    def _beside_new_nodes(self, terms: Terms) -> Terms:
+        """Drop what a new `nodes=` says anew. It cannot say a choice of hosts."""
+        return {
+            name: text
+            for name, text in terms.items()
+            if name not in _OF_NODES or self.is_an_expression(name, text)
+        }
 
     def _terms_to_keep(self, select: str, replaced: List[str]) -> Terms:
         """Return the other terms of the first chunk that names a resource of ours, and has some."""
         for chunk in select_advice.parse(select):
-            others = chunk.without(*replaced).terms
+            others = self._beside_new_nodes(chunk.without(*replaced).terms)
             if others and self.ours(chunk.terms):
                 return others
         return {}
@@ -302,12 +324,6 @@ class Rewriter:
         if gated == select:
             return None
         return Rewrite({**rewrite.added, "select": gated}, rewrite.removed)
-
-
-def _looks_made_by_pbs(job: Terms, chunks: List[select_spec.Chunk], arguments: str) -> bool:
-    """Say whether the job has the one packed chunk that PBS gives a job with no select."""
-    is_one_chunk = len(chunks) == 1 and chunks[0].copies == 1
-    return is_one_chunk and job.get("place") == "pack" and not _is_typed("select", arguments)
 
 
 def _is_typed(name: str, arguments: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Tuple
 
 from ...model.resources import ByName
 from ...model.values import text_of_pbs_value
@@ -25,8 +25,11 @@ class KnownVnodes(Vnodes):
         self.vocabulary = vocabulary
         self.types = types
         self.pbs: Any = None
-        self.version: Optional[int] = None
+        self.version: Optional[Tuple[int, int]] = None
         self.ready: List[str] = []
+        self.default_groups: List[str] = []
+        self.last_look = Survey()
+        self.last_look_is_recent_until = 0.0
         self.look: Optional[Survey] = None
         self.saw_all = False
         self.look_lasts_until = 0.0
@@ -36,14 +39,16 @@ class KnownVnodes(Vnodes):
         self.pbs = pbs
         if time.monotonic() > self.look_lasts_until:
             self.look = None
-        version: Optional[int]
+        version: Optional[Tuple[int, int]]
         try:
-            version = os.stat(words.summary_path(self.server_priv)).st_mtime_ns
+            status = os.stat(words.summary_path(self.server_priv))
+            version = status.st_mtime_ns, status.st_ino
         except FileNotFoundError:
             version = None
         if version != self.version:
             self.version = version
-            self.survey, self.ready = words.read_summary(self.server_priv) or (Survey(), [])
+            summary = words.read_summary(self.server_priv) or words.Summary(Survey(), [], [])
+            self.survey, self.ready, self.default_groups = summary
 
     def fresh(self) -> Optional[Survey]:
         if self.look is None:
@@ -51,6 +56,19 @@ class KnownVnodes(Vnodes):
         if self.saw_all or self.version is not None:
             return self.look
         return None
+
+    def recent(self) -> Optional[Survey]:
+        if time.monotonic() > self.last_look_is_recent_until:
+            self.last_look = self.fresh() or Survey()
+            self.last_look_is_recent_until = time.monotonic() + _PAUSE_SECONDS
+        return self.last_look
+
+    def all_have(self, name: str) -> bool:
+        """Say whether every vnode has a value of this resource."""
+        now = self.fresh()
+        if now is None or name.lower() not in now.everywhere:
+            return False
+        return self.saw_all or name.lower() in self.survey.everywhere
 
     def _take_a_look(self) -> Survey:
         names = self.vocabulary.to_read()

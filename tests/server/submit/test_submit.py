@@ -2,31 +2,29 @@
 
 import itertools
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
 from res_discovery.discovery.catalogue import CATALOGUE
-from res_discovery.server import record
+from res_discovery.requests.matching import Survey
+from res_discovery.server import words
 
-from ...job_double import JobPbs, ResourceList
+from ...job_double import JobPbs, submitted_job
 from ...submit_cases import ALTERATIONS, GPU_QUEUES, GPU_REQUESTS, MOVES, QUEUES, SUBMITS, agrees
 from ...support import write_config, write_tree
 
 
 @pytest.fixture
-def home(tmp_path):
+def home(tmp_path, monkeypatch):
+    monkeypatch.setattr(words, "hurry", lambda _: None)
     lines = [f"{name} type={resource.kind} flag=h\n" for name, resource in CATALOGUE.items()]
-    lines.append("ngpus type=long flag=nh\n")
+    lines.append("ngpus type=long flag=nh\ndiscovery_match type=string_array flag=h\n")
     return write_tree(tmp_path, {"server_priv": {"resourcedef": "".join(lines), "hooks": {}}})
 
 
 def job(request, queue="", stored=False):
     pairs = request if stored else dict(part.split("=", 1) for part in request.split(","))
-    sent = {"Variable_List": "A=1", "Submit_arguments": None, "executable": None, "Checkpoint": "u"}
-    sent.update(argument_list=None, Hold_Types="n", Join_Path="n", Keep_Files="n")
-    sent.update(Mail_Points="a", Rerunable=True)
-    return SimpleNamespace(Resource_List=ResourceList(pairs, stored), queue=queue, **sent)
+    return submitted_job(pairs, queue, stored)
 
 
 def result(pbs, holder):
@@ -71,16 +69,6 @@ def test_qmove(home, stored, source, _, queue, expected):
 def test_a_refusal_is_one_printable_line(home):
     refusal = JobPbs(home, "QUEUEJOB", job=job("gpu_cap=\x1b\n\u00e9")).run("submit.py").refusal
     assert refusal.startswith(r"""gpu_cap="\x1b \xe9" can never match""")
-
-
-@pytest.mark.parametrize("asked", ["ncpus=1", "select=2:ncpus=4:gpu_cap=sm_70,walltime=60"])
-def test_a_plain_qsub_asks_the_server_nothing(home, asked):
-    new = job(asked)
-    pbs = JobPbs(home, "QUEUEJOB", job=new)
-    pbs.server = None
-    pbs.run("submit.py")
-    assert pbs.log == []
-    assert pbs.accepted
 
 
 @pytest.mark.parametrize(
@@ -139,23 +127,25 @@ def test_an_invalid_config_is_read_once_and_the_last_one_stands_in(home):
     assert result(JobPbs(home, "QUEUEJOB", job=new).run("submit.py"), new)[1] == "1:ncpus=1:os=el9"
 
 
-def refusal_beside(home, hand_set):
-    pbs = JobPbs(home, "QUEUEJOB", job=job("gpu_model=V100"))
-    pbs.server_state.values = {"first": {}, "excluded": {"gpu_model": hand_set}}
-    return pbs.run("submit.py").refusal
+def model_beside(home, hand_set):
+    new = job("gpu_model=V100")
+    vnodes = {"first": {}, "excluded": {"gpu_model": hand_set}}
+    JobPbs(home, "QUEUEJOB", vnodes=vnodes, job=new).run("submit.py")
+    return new.Resource_List["gpu_model"]
 
 
 def test_a_value_that_was_set_by_hand_can_be_asked_for(home):
-    assert refusal_beside(home, "x,V100") == ""
-    assert "did you mean v100?" in refusal_beside(home, "A100")
+    assert model_beside(home, "x,V100") == "V100"
+    assert model_beside(home, "A100") == "v100"
 
 
 def test_on_a_large_cluster_the_servers_hook_says_what_there_is(home, monkeypatch):
     monkeypatch.setattr("time.monotonic", itertools.count().__next__)  # Each vnode takes a second.
-    assert refusal_beside(home, "A100") == ""
-    for seen, is_refused in (("A100", True), ("V100", False)):
-        record.write(f"{home}/server_priv", record.Record({"excluded": {"gpu_model": seen}}))
-        assert bool(refusal_beside(home, seen)) == is_refused
+    assert model_beside(home, "A100") == "V100"
+    for seen, written in (("A100", "v100"), ("V100", "V100")):
+        summary = words.Summary(Survey({"gpu_model": {seen}}), [], [])
+        words.write_summary(f"{home}/server_priv", summary)
+        assert model_beside(home, seen) == written
 
 
 def test_the_refusal_of_a_variable_gives_a_command_that_finds_it(home):
@@ -191,7 +181,7 @@ def test_a_job_whose_text_pbs_could_not_decode_is_refused(home, seen, is_refused
 
 @pytest.mark.parametrize("has_gate", [True, False])
 def test_what_the_gate_publishes_moves_into_the_chunks_too(home, has_gate):
-    write_config(home / "server_priv/hooks/res_discovery.CF", publish=[])
+    write_config(home / "server_priv/hooks/res_discovery.CF", publish=[], disable="discovery_facts")
     new = job("select=1:ncpus=1,node_faults=None")
     JobPbs(home, "QUEUEJOB", job=new).run("submit.py", SITE={"has_gate": has_gate})
     assert ("node_faults" in new.Resource_List["select"]) == has_gate
@@ -324,3 +314,16 @@ def test_a_resource_that_the_config_has_given_up_is_still_heeded(home, keys):
         new = job("nodes=1,gpu_cap=sm_70")
         pbs = JobPbs(home, "QUEUEJOB", QUEUES, job=new)
         assert result(pbs.run("submit.py", SITE={"host_resources": heeded}), new) == ("", select)
+
+
+@pytest.mark.parametrize(
+    ("asked", "said"),
+    [
+        ("gpu_cmode=Exclusive", "did you mean exclusive?"),
+        ("gpu_cmode=prohibited,gpu_mps=True", "use exclusive"),
+    ],
+)
+def test_an_impossible_gpu_mode_is_refused_unless_the_name_is_the_sites_own(home, asked, said):
+    assert JobPbs(home, "QUEUEJOB", job=job(asked)).run("submit.py").accepted
+    write_tree(home, {"server_priv/hooks/res_discovery_gpu_start.HK": ""})
+    assert said in JobPbs(home, "QUEUEJOB", job=job(asked)).run("submit.py").refusal

@@ -1,6 +1,7 @@
-"""The submit hook's rules."""
+"""How one value is read, and where a term goes."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,6 @@ import archspec.cpu
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from res_discovery.server.submit.checks import Checks
 
 from res_discovery.config.file import Config
 from res_discovery.discovery.catalogue import CATALOGUE
@@ -19,8 +19,9 @@ from res_discovery.probes.gpu.naming import model_names
 from res_discovery.requests import spelling
 from res_discovery.system.errors import JobError
 
-from ...probes.gpu.test_gpu_names import MODELS
-from ...submit_rules import Rules
+from ..probes.gpu.test_gpu_names import MODELS
+from ..submit_rules import Rules
+from ..support import PROJECT
 
 
 def rules(**config):
@@ -30,12 +31,8 @@ def rules(**config):
 @pytest.mark.parametrize(
     ("name", "wrong", "right"),
     [
-        *(
-            ("gpu_cap", wrong, "sm_70")
-            for wrong in ("sm70", "SM_70", "7.0", "70", "sm_7", "sm_70a")
-        ),
+        *(("gpu_cap", wrong, "sm_70") for wrong in ("sm70", "SM_70", "sm_7", "sm_70a")),
         ("gpu_cap", "compute-8.6", "compute_86"),
-        ("gpu_cap", "10.0", "sm_100"),
         ("gpu_cap", "GFX90A", "gfx90a"),
         ("gpu_mem_min", "40GB", "40gb"),
         ("gpu_mem_min", "16000mb", "16gb"),
@@ -47,15 +44,29 @@ def rules(**config):
         ("cpu_flag", "SSE4.1", "sse4_1"),
         ("cpu_vendor", "GenuineIntel", "intel"),
         ("cpu_arch", "x86-64-v3", "x86_64_v3"),
-        ("interconnect", "infinband", "infiniband"),
-        ("gpu_cmode", "Exclusive", "exclusive"),
+        ("interconnect", "InfiniBand", "infiniband"),
     ],
 )
-def test_a_misspelling_is_refused_with_the_fix(name, wrong, right):
-    for asked in ({name: wrong}, {"select": f"2:ncpus=1+1:{name}={wrong}"}):
-        with pytest.raises(JobError, match=f"did you mean {right}\\?"):
-            rules().check(asked)
+def test_a_value_becomes_the_one_that_it_can_mean(name, wrong, right):
+    assert rules().check({name: wrong}) == [{name: right}]
+    assert rules().check({name: f"^{wrong}"}) == [{name: f"^{right}"}]
     assert spelling.check(name, right) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong", "right"),
+    [
+        ("gpu_cap", "7.0", "sm_70"),
+        ("gpu_cap", "100", "compute_100"),
+        ("interconnect", "infinband", "infiniband"),
+        ("cuda_version", "12", "12.0"),
+        ("gpu_model", "RTX 4090", "rtx_4090"),
+    ],
+)
+def test_a_guess_is_only_suggested(name, wrong, right):
+    with pytest.raises(JobError, match=f"can never match: .*{right}"):
+        rules().check({name: wrong})
+    assert rules().check({name: right}) == [{name: right}]
 
 
 @pytest.mark.parametrize(
@@ -75,14 +86,15 @@ def test_a_value_that_the_hook_never_publishes_unless_a_site_overrides_it(name, 
 def test_archspec_is_loaded_only_for_a_cpu_arch():
     code = """if True:
         import sys
-        from res_discovery.server.submit.checks import Checks, Config
-        checks = Checks(Config(), {}, dict.fromkeys(Config().published(), "h"), False)
-        checks.check({"gpu_cap": "sm_70", "gpu_model": "a100"}, None)
+        from res_discovery.config.file import Config
+        from tests.submit_rules import Rules
+        rules = Rules(Config())
+        rules.check({"gpu_cap": "sm_70", "gpu_model": "a100"})
         assert "archspec" not in sys.modules
-        checks.check({"cpu_arch": "zen3"}, None)
+        rules.check({"cpu_arch": "zen3"})
         assert "archspec" in sys.modules and "archspec.cpu" not in sys.modules
     """
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code], cwd=PROJECT).returncode == 0
 
 
 def test_nothing_that_a_host_can_publish_is_refused():
@@ -115,11 +127,6 @@ def test_what_a_site_sets_itself_is_not_judged(config):
     rules(**config).check({"gpu_cap": "Volta"})
 
 
-def test_mps_cannot_work_on_a_prohibited_gpu():
-    with pytest.raises(JobError, match="use exclusive"):
-        rules().check({"gpu_cmode": "prohibited", "gpu_mps": "True"})
-
-
 @pytest.mark.parametrize(
     ("select", "beside", "expected"),
     [
@@ -148,10 +155,10 @@ def test_nothing_to_move(asked):
 def test_any_text_passes_or_gets_a_refusal(asked):
     try:
         rules().check(asked)
-    except JobError as error:
-        assert "can never match" in str(error)
-    else:
         rewrite = rules().rewrite(asked)
+    except JobError as error:
+        assert re.search("can never match|cannot take|cannot hold", str(error))
+    else:
         assert rewrite is None or set(rewrite.removed) < set(asked)
 
 
@@ -169,17 +176,10 @@ def with_words(name="gpu_type", kind="string", **keys):
 
 
 @pytest.mark.parametrize("keys", [{}, {"kind": "string_array", "single_value": ["gpu_type"]}])
-@pytest.mark.parametrize(
-    ("value", "advice"),
-    [
-        ("a100", "did you mean A100. It takes one of: A100, H100"),
-        ("A10", "match: It takes one of: A100, H100"),
-        ("A100|H100", "no AND or OR. It takes one of"),
-    ],
-)
-def test_a_word_that_no_rule_gives_is_refused(keys, value, advice):
-    with pytest.raises(JobError, match=advice):
-        with_words(**keys).check({"select": f"1:gpu_type={value}"})
+def test_a_word_that_no_rule_gives_is_refused(keys):
+    with pytest.raises(JobError, match="match: It takes one of: A100, H100"):
+        with_words(**keys).check({"select": "1:gpu_type=A100|A10"})
+    assert with_words(**keys).check({"gpu_type": "h100,a100"}) == [{"gpu_type": "A100|H100"}]
     for right in ("A100", "None"):
         with_words(**keys).check({"gpu_type": right})
 
@@ -194,23 +194,12 @@ def test_a_word_that_no_rule_gives_is_refused(keys, value, advice):
     ],
 )
 def test_but_not_where_some_host_may_have_it_by_other_means(keys):
-    assert with_words(**keys).check({"gpu_type": "K80"}) is None
+    assert with_words(**keys).check({"gpu_type": "K80"}) == [{"gpu_type": "K80"}]
 
 
 def test_a_word_for_gpus_goes_into_the_chunks_that_have_some():
     asked = {"select": "1:ncpus=4+1:ngpus=1", "card": "A100"}
     assert with_words("card").rewrite(asked).added["select"] == "1:ncpus=4+1:ngpus=1:card=A100"
-
-
-def test_a_value_that_some_vnode_has_is_not_judged():
-    with pytest.raises(JobError):
-        rules().check({"gpu_model": "V100"}, on_vnodes=[("gpu_model", "A100")])
-    rules().check({"select": "1:gpu_model=V100"}, on_vnodes=[("gpu_model", "V100")])
-
-
-def test_a_gpu_cmode_of_the_sites_own_is_not_judged():
-    checks = Checks(Config(), {}, {}, has_gpu_hooks=False)
-    assert checks.check({"gpu_cmode": "fast"}, None) is None
 
 
 def test_our_amounts_beside_nodes_are_shared_among_the_hosts():

@@ -13,7 +13,7 @@ PACKAGE = PROJECT / "res_discovery"
 FLOORS = [
     *(["system"], ["model"], ["pbs"], ["host"], ["probes"], ["health"], ["discovery"]),
     *(["requests"], ["config"], ["gpu_jobs"], ["hook", "server", "bundle"], ["admin"]),
-    *(["admin/local"], ["admin/cluster"], ["admin/deploy"]),
+    *(["admin/local"], ["admin/program"], ["admin/cluster"], ["admin/deploy"]),
 ]
 FLOOR = {folder: number for number, folders in enumerate(FLOORS) for folder in folders}
 MODULES = {

@@ -2,6 +2,8 @@
 
 from typing import List, NamedTuple, Tuple
 
+MOST_UNKNOWNS = 30
+
 
 class Needs(NamedTuple):
     """`terms` are (resource id, text) pairs in the request syntax, where `a|b` is any of them.
@@ -13,3 +15,11 @@ class Needs(NamedTuple):
     terms: List[Tuple[str, str]]
     evidence: List[str]
     unknown: List[str]
+
+    def add(self, resource: str, text: str, evidence: str) -> None:
+        self.terms.append((resource, text))
+        self.evidence.append(evidence)
+
+    def doubt(self, sentence: str) -> None:
+        if sentence not in self.unknown and len(self.unknown) < MOST_UNKNOWNS:
+            self.unknown.append(sentence)

@@ -4,7 +4,8 @@ import json
 import random
 
 from res_discovery.config.file import Config
-from res_discovery.model import minimums, values
+from res_discovery.discovery.catalogue import CATALOGUE
+from res_discovery.model import minimums, packed, values
 from res_discovery.probes.gpu.naming import answers
 from res_discovery.requests.spelling import implied_by
 
@@ -130,3 +131,10 @@ def generate(seed, kinds=8, sizes=(5, 9)):
 
 def listing(hosts):
     return "".join(listings.vnode(name, found) for name, found in hosts.items())
+
+
+def trimmed(host, publish=("gpu_cap", "discovery_errors")):
+    """Gives a host's values as `publish` leaves them, with the rest in `discovery_facts`."""
+    facts = {k: str(value) for k, value in host.items() if k in CATALOGUE and k not in publish}
+    kept = {name: value for name, value in host.items() if name not in facts}
+    return {**kept, "discovery_facts": packed.join_facts(facts)}

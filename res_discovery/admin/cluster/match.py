@@ -1,32 +1,35 @@
-"""`match`: which hosts could run a request, a script or a job, and if none can, why."""
+"""`match`: which hosts could run a request, a script, a program or a job, and if none can, why."""
 
 import argparse
 import functools
 import os
 import re
+import shlex
 import sys
 from typing import Iterator, List, Tuple
 
 from ...pbs import jobs, policy, qsub_options
 from ...pbs.node_sets import compact, few
 from ...pbs.qsub_options import Options
-from ...requests.select_advice import as_options
 from ...system import terminal
 from ...system.errors import CommandError
 from ...system.text import decode_saved
+from .. import program
 from ..command import FINDING, SUCCESS, Result
 from ..wording import abridge, count
 from . import source
 from .explanation import ENDED, OTHER, RUNNING, Answer, ChunkAnswer, explain_job, explain_request
+from .program_request import for_program
 from .request import Submission, reading_a_request
 from .verdict import BUSY, FREE, NEVER, UNAVAILABLE
 
-SUMMARY = "say which hosts could run a job, a script or a request, or why none can"
+SUMMARY = "say which hosts could run a job, script, program or request, or why none can"
 EXAMPLES = [
     "match --job 7",
     "match job.sh -q gpu",
     "match 'select=1:ngpus=1:gpu_cap=sm_70'",
-    "match gpu_model=a100 --hosts",
+    "match 'gpu_model=a100|h100' --hosts",
+    "match ./solver",
 ]
 _COLOURS = {"ruled out by": terminal.RED, "try": terminal.GREEN}
 _CAUSES_SHOWN = 12
@@ -40,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "request",
         metavar="REQUEST",
         nargs="*",
-        help="what follows qsub's -l; a script; or a job's id with its server, such as 7.head",
+        help="what follows qsub's -l; a script; a program, library or Python environment; "
+        "or a job's id with its server, such as 7.head",
     )
     parser.add_argument("-l", metavar="REQUEST", action="append", default=[], help="as for qsub")
     parser.add_argument("-q", dest="queue", metavar="QUEUE", default="", help="as for qsub")
@@ -52,10 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    scripts, job_ids, words = [], [], []
+    scripts, programs, job_ids, words = [], [], [], []
     for word in arguments.request:
         if word.isdigit():  # It is a number of chunks, even if a file or a job has that name.
             words.append(word)
+        elif os.path.exists(word) and program.is_a_program(word):
+            programs.append(word)
         elif os.path.isfile(word):
             scripts.append(word)
         elif jobs.JOB_ID.fullmatch(word):
@@ -65,15 +71,37 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.job:
         job_ids.append(arguments.job)
 
+    if programs:
+        if len(programs) > 1 or job_ids:
+            raise CommandError("give one program, and no job")
+        return _run_for_program(programs[0], _options(scripts, words, arguments), arguments)
     if job_ids:
         if len(job_ids) > 1 or scripts or words or arguments.l or arguments.queue:
             raise CommandError("give one job alone, or a script or a request")
         job = jobs.read(job_ids[0])
         answer = explain_job(job, _submission(arguments, policy.read()))
     else:
-        answer = _answer_to_request(_options(scripts, words, arguments), arguments)
+        options = _options(scripts, words, arguments)
+        if not (scripts or options.resources or options.queue):
+            example = "select=1:gpu_cap=sm_70"
+            raise CommandError(f"give a job, a script, a program, or a request such as {example}")
+        answer = _answer_to_request(options, arguments)
     lines = _only_hosts(answer) if arguments.hosts else describe(answer)
     return Result(answer.to_json(), lines, SUCCESS if answer.matches else FINDING)
+
+
+def _run_for_program(path: str, options: Options, arguments: argparse.Namespace) -> Result:
+    needs = program.needs_of(path)
+    submission = _submission(arguments, source.read_policy(arguments.source))
+    request = for_program(path, needs, options, submission)
+    answer = explain_request(request.options, submission)
+    answer = answer._replace(unknown=[*answer.unknown, *request.not_judged()])
+    if arguments.hosts:
+        lines = _only_hosts(answer._replace(notes=[*answer.notes, *request.unknown]))
+    else:
+        lines = [*request.lines(), *describe(answer), *request.lines_on_the_unknown()]
+    document = dict(answer.to_json(), program=request.to_json())
+    return Result(document, lines, SUCCESS if answer.matches else FINDING)
 
 
 def _submission(arguments: argparse.Namespace, rules: policy.Policy) -> Submission:
@@ -93,6 +121,8 @@ def _answer_to_request(options: Options, arguments: argparse.Namespace) -> Answe
 
 def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace) -> Options:
     for word in words:
+        if os.path.isdir(word) and not word.isdigit():
+            raise CommandError(f"{word} is a folder, but no Python environment")
         if re.fullmatch(r"[\w./~-]*[./][\w./-]*", word):
             raise CommandError(f"there is no script {word}")
     with reading_a_request():
@@ -103,8 +133,6 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
         raise CommandError("give one script")
     if scripts:
         return options.over(qsub_options.of_script(_read_script(scripts[0])))
-    if not options.resources and not options.queue:
-        raise CommandError("give a job, a script, or a request such as select=1:gpu_cap=sm_70")
     if len(words) == 1 and words[0].isdigit():
         note = f"that is a number of chunks; for a job, give --job {words[0]}"
         return options._replace(notes=[note])
@@ -152,7 +180,8 @@ def describe(answer: Answer) -> Iterator[str]:
     yield from terminal.heading(_conclusion(answer))
     yield from terminal.table(_remarks(answer), 2, _COLOURS)
     if answer.instead:  # It is never wrapped, so that it can be pasted.
-        yield "  to get what you meant, use " + terminal.plain(as_options(answer.instead))
+        values = [shlex.quote(f"{name}={text}") for name, text in answer.instead.items()]
+        yield "  to get what you meant, use -l " + terminal.plain(" -l ".join(values))
 
 
 def _rows_of_chunk(chunk: ChunkAnswer) -> Iterator[_Row]:

@@ -244,7 +244,7 @@ class Submission:
             start = queue.attributes.get("reserve_start") or "its own time"
             notes.append(f"reservation {queue.name} runs from {start}, on {few(queue.reserved)}")
 
-        outside = _as_chunks(of_hosts)
+        outside = as_chunks(of_hosts)
         try:
             request = self._before_default_chunk(options, outside, queue)
         except JobError as error:
@@ -479,7 +479,7 @@ def _has_a_select(asked: Terms) -> bool:
     return any(_is_a_select(name, text) for name, text in asked.items() if name not in _JOB_WIDE)
 
 
-def _as_chunks(terms: Terms) -> List[Chunk]:
+def as_chunks(terms: Terms) -> List[Chunk]:
     """Read values of -l as one select. With none, that is one empty chunk."""
     parts = [f"{name}={text}" if text else name for name, text in terms.items()]
     return read_select(":".join(parts) or "1")

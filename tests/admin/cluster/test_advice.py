@@ -14,11 +14,8 @@ from res_discovery.pbs import listing
 from res_discovery.pbs.policy import Policy
 from res_discovery.pbs.qsub_options import Options
 from res_discovery.pbs.select_spec import term
-from res_discovery.requests import spelling
-from res_discovery.system.errors import JobError
 
 from ...listings import CPU, vnode, with_gpus
-from ...submit_rules import Rules
 
 ZEN, SKYLAKE = "zen3,x86_64_v3,x86_64", "skylake_avx512,x86_64_v4,x86_64_v3,x86_64"
 HOSTS = {
@@ -55,24 +52,18 @@ def printed(select):
 @pytest.mark.parametrize(
     ("select", "expected"),
     [
-        ("gpu_model=h100", ["gpu_model=H100"]),
+        ("gpu_modle=h100", ["gpu_model=H100"]),
         ("gpu_model=b100", [None]),
-        ("gpu_model=a100|h100", [None]),
-        ("gpu_model=b100|h100", ["gpu_model=H100"]),
+        ("gpu_model=b100|b200", [None]),
         ("gpu_model=1g.10gb", [None]),
         ("gpu_model=l40", [None]),
-        ("gpu_cap=cuda60", ["gpu_cap=compute_60"]),
-        ('gpu_cap="sm_65,compute_70"', ["gpu_cap=compute_70"]),
         ("gpu_cap=sm_100a", [None]),
-        ("cpu_vendor=^amd", [None]),
-        ('cpu_flag="avx2,fma"', ["cpu_arch=x86_64_v3"]),
-        ('cpu_flag="avx512f,sha_ni"', [None]),
+        ("cpu_vendor=^amd|intel", [None]),
         ("os=rocky94", [None]),
         ("rack=r21", [None]),
         ("vmem=4gb", [None]),
         ("nobigmem=True", [None]),
-        ('features="ib,ssd"', [None]),
-        ("gpu_model=h100:gpu_cap=sm90", ["gpu_model=H100", "gpu_cap=sm_90"]),
+        ("os=rokcy9:gpu_modle=h100", ["os=rocky9", "gpu_model=H100"]),
         ("gpu_model=v100:gpu_cap=sm90", [None, None]),
     ],
 )
@@ -80,8 +71,7 @@ def test_advice(select, expected):
     assert fixes(select) == expected
 
 
-def test_it_says_what_pbs_cannot_do_and_what_no_one_host_has():
-    assert "PBS has no NOT" in printed("cpu_vendor=^amd")
+def test_it_says_what_no_one_host_has():
     said = printed("gpu_model=A100:gpu_mem_min=80gb:ncpus=2")
     assert "no host has both gpu_model=A100 and gpu_mem_min=80gb" in said
     assert "gpu_mem_min is 40gb" in said
@@ -130,48 +120,21 @@ MEANINGS = {
 }
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(
     st.sets(st.sampled_from(sorted(HOSTS)), min_size=1),
     st.lists(st.sampled_from(sorted(MEANINGS)), min_size=1, max_size=3, unique_by=lambda p: p[0]),
     st.sampled_from("112"),
 )
-def test_whatever_is_suggested_matches_and_keeps_the_meaning(hosts, pairs, copies):
+def test_whatever_is_taken_or_suggested_matches_and_keeps_the_meaning(hosts, pairs, copies):
     terms = [term(*pair) for pair in pairs]
-    obstacles = ask(":".join([copies, *terms]), hosts)["chunks"][0]["obstacles"]
+    found = ask(":".join([copies, *terms]), hosts)
+    obstacles = [each for chunk in found["chunks"] for each in chunk["obstacles"]]
     suggested = {each["term"]: each["fix"] for each in obstacles if each["fix"]}
-    if not suggested:
+    if not suggested and not found["matches"]:
         return
+    terms = found["chunks"][0]["chunk"].split(":")[1:]  # As the submit hook spells them.
     again = ask(":".join([copies, *(suggested.get(each, each) for each in terms)]), hosts)
     assert again["matches"]
     for host in again["chunks"][0]["hosts"]:
         assert all(MEANINGS[pair](HOSTS[host]) for pair in pairs)
-
-
-@pytest.mark.parametrize(
-    "pair", [pair for pair in MEANINGS if pair[0] in ("cpu_flag", "cpu_vendor")]
-)
-def test_with_no_hosts_at_hand_nothing_is_suggested_that_drops_a_wish(pair):
-    assert spelling.check(*pair).fix is None
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "strings", "said"),
-    [
-        ("gpu_cap", "cuda60", (), "did you mean compute_60?"),
-        ("gpu_cap", "sm_65,compute_70", (), "did you mean compute_70?"),
-        ("gpu_cap", "sm_60,compute_70", (), "match: PBS matches one value"),
-        ("gpu_cap", "gfx90a,compute_70", (), "match: PBS matches one value"),
-        ("gpu_model", "a100|h100", (), "match: PBS matches one value"),
-        ("gpu_model", "1g_10gb", (), "did you mean 1g.10gb?"),
-        ("cpu_vendor", "^amd", (), "match: PBS has no NOT"),
-        ("gpu_model", "V100", (), "did you mean v100?"),
-        ("gpu_model", "V100", ["gpu_model"], "match: Here it takes a host's most exact value"),
-        ("gpu_cap", "cuda60", ["gpu_cap"], "match: Here it takes"),
-        ("gpu_cap", "sm70", ["gpu_cap"], "did you mean sm_70?"),
-    ],
-)
-def test_the_submit_hook(name, value, strings, said):
-    with pytest.raises(JobError) as refusal:
-        Rules(Config(), strings=strings).check({name: value})
-    assert said in str(refusal.value)

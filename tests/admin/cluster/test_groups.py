@@ -32,7 +32,6 @@ def test_doctor_is_silent_where_nothing_groups_by_them(placed):
     [
         lambda server: server.qmgr("set server node_group_key=fabric_switch"),
         lambda server: server.qmgr("set queue workq resources_default.place=group=fabric_switch"),
-        lambda server: server.submit("2:ncpus=1", place="scatter:group=fabric_switch"),
     ],
 )
 def test_doctor_finds_what_lets_a_job_leave_its_group(placed, server, group):
@@ -48,6 +47,13 @@ def test_doctor_finds_what_lets_a_job_leave_its_group(placed, server, group):
     placed.paste(placed.findings()["placement"]["fix"])
     assert placed.findings() == {}
     assert "node4" not in server.values("fabric_switch")
+
+
+def test_only_the_submit_hook_keeps_a_jobs_own_group_off_hosts_with_no_value(placed, server):
+    server.submit("2:ncpus=1", place="scatter:group=fabric_switch")
+    assert set(placed.findings()) == {"spanning"}
+    placed.install("--no-job-hooks")
+    assert "only_explicit_psets" in placed.findings()["placement"]["fix"][0]
 
 
 def test_doctor_does_not_advise_a_setting_that_openpbs_20_reverses(placed, server):

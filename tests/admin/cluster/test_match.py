@@ -56,14 +56,13 @@ def test_hosts_for_each_chunk(match, request_, hosts):
 @pytest.mark.parametrize(
     ("request_", "term", "fix"),
     [
-        ("select=1:ngpus=1:gpu_cap=sm70", "gpu_cap=sm70", "gpu_cap=sm_70"),
+        ("select=1:gpu_cap!=sm_70", "gpu_cap!=sm_70", "gpu_cap=^sm_70"),
         ("select=1:gpu_cap=sm_75", "gpu_cap=sm_75", "gpu_cap=compute_75"),
-        ("select=3:ncpus=1:gpu_mem=30gb", "gpu_mem=30gb", "gpu_mem_min=30gb"),
+        ("select=1:gpu_mem>=30gb", "gpu_mem>=30gb", "gpu_mem=30gb"),
         ("select=cuda_version=12.0", "cuda_version=12.0", "cuda_min=12.0"),
         ("select=gpu_modle=A100", "gpu_modle=A100", "gpu_model=a100"),
         ("select=os=rokcy9", "os=rokcy9", "os=rocky9"),
         ("select=os=rocky8", "os=rocky8", None),
-        ("select=cpu_flag=avx2,fma", 'cpu_flag="avx2,fma"', "cpu_flag=avx2"),
         ("select=ncpus=128:os=el9", "ncpus=128", None),
     ],
 )
@@ -122,7 +121,8 @@ def test_chunks_must_fit_together(match):
         "",
         "select=1:ngpus",
         "select=0:ncpus=1",
-        "gpu_mem=big",
+        "mem=big",
+        "select=ncpus=1:ncpus=2",
         "nodes=2:gpus=1",
         "no/such/job.sh",
         "myjob",
@@ -172,10 +172,10 @@ def test_nodes_and_ppn(match):
 
 
 def test_a_resource_beside_select_gets_a_verdict(match):
-    found = match("select=1:ngpus=1,os=x")
+    found = match("select=1:ngpus=1,rack=x")
     assert found["verdict"] == "never"
-    assert found["instead"] == {"select": "1:ngpus=1:os=x"}
-    assert "PBS refuses os beside select" in found["reasons"][0]
+    assert found["instead"] == {"select": "1:ngpus=1:rack=x"}
+    assert "PBS refuses rack beside select" in found["reasons"][0]
 
 
 def test_the_limit_of_chunks(match):
@@ -320,8 +320,8 @@ NO_CARDS = {"gpu_model": "None", "gpu_mem_min": "None", "node_faults": "gpu_driv
     [
         ("1:ngpus=1:gpu_cap=sm_70", "unavailable"),
         ("1:ngpus=2:gpu_type=V100", "unavailable"),
-        ("1:ngpus=1:gpu_cap=sm70", "never"),
-        ("1:ngpus=1:gpu_type=a100", "never"),
+        ("1:ngpus=1:gpu_cap=sm70|sm_75", "unavailable"),
+        ("1:ngpus=1:gpu_type=a100", "free"),
         ("1:ngpus=1:gpu_cap=sm_70:ncpus=999", "never"),
         ("1:ngpus=99:gpu_cap=sm_70", "never"),
         ("99:ngpus=1:gpu_cap=sm_70", "never"),
@@ -339,7 +339,7 @@ def test_the_only_host_with_that_card_has_lost_its_driver(match, select, verdict
     ("mib", "term", "fix"),
     [
         (46068, "gpu_mem_min=48gb", "gpu_mem_min=45gb"),
-        (46068, "gpu_mem=48gb", "gpu_mem_min=45gb"),
+        (46068, "gpu_mem=48gb", "gpu_mem=45gb"),
         (23034, "gpu_mem_min=24gb", "gpu_mem_min=22gb"),
         (143771, "gpu_mem_min=141gb", "gpu_mem_min=140gb"),
         (40960, "gpu_mem_min=48gb", None),

@@ -34,21 +34,11 @@ def ask(admin, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("asked", "fix"),
-    [
-        ("gpu_type=A100|H100", "gpu_tags=A100_or_H100"),
-        ("gpu_model=a100|h100", "gpu_tags=A100_or_H100"),
-        ("gpu_type=^V100", "gpu_tags=not_V100"),
-        ("gpu_model=!v100", "gpu_tags=not_V100"),
-        ("gpu_type!=V100", "gpu_tags=not_V100"),
-        ("gpu_type!=T4", None),
-        ("gpu_type=a100", "gpu_type=A100"),
-        ("gpu_type=A100|T4", None),
-        ("gpu_type=^T4", None),
-    ],
+    ("asked", "hosts"),
+    [("gpu_type=A100|H100", "abh"), ("gpu_type=^V100", "abht"), ("gpu_type=a100", "ab")],
 )
-def test_match_gives_the_word_that_means_what_pbs_cannot_say(ask, asked, fix):
-    assert ask("match", asked)["chunks"][0]["obstacles"][0]["fix"] == fix
+def test_match_takes_an_expression_of_the_sites_words(ask, asked, hosts):
+    assert ask("match", asked)["chunks"][0]["hosts"] == list(hosts)
 
 
 def test_match_gives_the_sites_word_for_a_resource_that_is_not_published(ask):

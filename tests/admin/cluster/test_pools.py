@@ -77,7 +77,8 @@ def test_match_spreads_a_pools_total_and_puts_a_gpus_term_beside_it(admin, listi
     source = listing({"a": POOLED, "b": POOLED})
     assert "select=2:mig_5gb=4" in admin.run("match", "mig_5gb=8", *source)[1]
     printed = admin.run("match", "select=1:mig_5gb=1+1:ncpus=2,cuda_min=12.0", *source)[1]
-    assert "select=1:mig_5gb=1:cuda_min=12.0+1:ncpus=2 " in printed + " "
+    assert printed.startswith("1:mig_5gb=1:cuda_min=12.0:ncpus=1 ")
+    assert " 1:ncpus=2 " in printed
 
 
 @pytest.mark.parametrize(

@@ -245,7 +245,7 @@ def test_groups(site, server):
     server.qmgr("set sched default do_not_span_psets=True")
     assert site(four, grouped) == "never"
     assert "no group of hosts with one rack" in site.printed
-    assert site("select=2", "place=scatter:group=fabric_switch") == "free"
+    assert site("select=2", "place=scatter:group=fabric_switch") == "never"
     server.qmgr("set sched default only_explicit_psets=True")
     assert site("select=2", "place=scatter:group=fabric_switch") == "never"
 

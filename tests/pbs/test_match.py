@@ -49,6 +49,27 @@ def test_match_agrees_with_the_scheduler(site):
     assert 15 < sum(outcomes) < 45
 
 
+@pytest.mark.parametrize("keys", [{}, {"publish": ["gpu_cap"]}], ids=["whole", "trimmed"])
+def test_match_agrees_with_the_submit_hook_for_a_user_with_no_config(site, keys):
+    site.plug(site.moms[0], T4, T4)
+    site.plug(site.moms[1], A100)
+    site.install(gpu={"set_ngpus": True}, **keys)
+    site.wait_for_value("node2", "gpu_cap", "sm_80")
+    site.command("bundle", "-o", site.folder / "bundle.PY")
+    for request, hosts in [
+        ("gpu_model=A100|h100", ["node2"]),
+        ("select=2:gpu_mem=15GB:host=^node2", ["node1"]),
+    ]:
+        assert as_a_user(site, "match", request)["chunks"][0]["hosts"] == hosts
+        job = site.submit("-l", request)
+        assert as_a_user(site, "match", job)["chunks"][0]["hosts"] == hosts
+        wait_for(lambda job=job: "exec_host" in site.job(job), f"a host for {request}")
+        assert site.job(job)["exec_host"].startswith(hosts[0])
+    (reason,) = as_a_user(site, "match", "gpu_model=!t4")["reasons"]
+    assert reason in site.qsub("-l", "gpu_model=!t4", check=False).stderr
+    assert all(kind["qsub"] for kind in as_a_user(site, "offers")["kinds"])
+
+
 @pytest.fixture
 def busy(site):
     """Five hosts: two racks, a queue with its own node, a degraded host, and a job that runs."""

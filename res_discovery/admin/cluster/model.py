@@ -314,26 +314,26 @@ class Cluster:
         cards = filter(vocabulary.is_a_card, vocabulary.names())
         cases = self._cases((*vocabulary.inputs_of(cards), NGPUS))
         survey = matching.survey([view for view, _ in cases], vocabulary)
-        for name in survey.words:
-            survey.words[name] = set(self.words(name)) - conditions.NO_VALUE
-        return Translator(vocabulary, Vnodes(survey))
+        return Translator(vocabulary, _WordsOnDemand(self, matching.Survey({}, survey.cards)))
 
     @cached
     def _cases(self, names: Tuple[str, ...]) -> List[Tuple[Values, List[int]]]:
         """Return each distinct view that the server's hook has of these values, with its rows."""
+        views = self._views(names)
+        cases = group_by(range(len(views)), lambda row: tuple(map(views[row].get, names)))
+        return [(views[rows[0]], rows) for rows in cases.values()]
+
+    def _views(self, names: Tuple[str, ...]) -> List[Values]:
+        """Return for each row a view that has at least these values."""
+        has_one_vnode_each = len(self._values) == len(self._nodes)
+        if has_one_vnode_each and matching.HOST not in names and matching.VNODE not in names:
+            return self._rows
         by_vnode = {}
         read = {*names, matching.HOST}
         for vnode, values_here in self._values.items():
             by_vnode[vnode.name] = {name: values_here[name] for name in read if name in values_here}
         views = matching.views(by_vnode, self.vocabulary.our_names())
-        cases: Dict[Tuple[Optional[str], ...], Tuple[Values, List[int]]] = {}
-        for row, vnode in enumerate(self.vnodes):
-            view = views[vnode.name]
-            case = tuple(map(view.get, names))
-            if case not in cases:
-                cases[case] = (view, [])
-            cases[case][1].append(row)
-        return list(cases.values())
+        return [views[vnode.name] for vnode in self.vnodes]
 
     # The terms of a chunk. An amount is used up, and any other term picks the vnodes that meet it.
 
@@ -384,6 +384,20 @@ class Cluster:
                 if conditions.meets(kind, text, wanted):
                     meeting.add(text)
         return meeting
+
+
+class _WordsOnDemand(Vnodes):
+    """Reads only the columns that a request names."""
+
+    def __init__(self, cluster: Cluster, survey: matching.Survey) -> None:
+        super().__init__(survey)
+        self.cluster = cluster
+
+    @cached
+    def words(self, name: str) -> Set[str]:
+        if name in (matching.HOST, matching.VNODE):  # The submit hook's survey has none.
+            return set()
+        return set(self.cluster.words(name)) - conditions.NO_VALUE
 
 
 def changed_copy(vnode: Vnode, changes: Mapping[str, Optional[str]]) -> Vnode:

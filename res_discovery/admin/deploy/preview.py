@@ -6,7 +6,7 @@ A request is stranded if the hosts can run it now, and could not after a change 
 import difflib
 import functools
 from collections import defaultdict
-from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from ...model import packed
 from ...model.resources import FACTS, MATCH, ByName, Resource
@@ -71,12 +71,18 @@ class Preview:
             # A value that is new to a vnode is news only if the site's own rules give it.
             if change.old is not None or (is_of_rules and change.new not in BLANK):
                 self._values.append(change)
-        if _clears_the_words(changes):
+        if any(MATCH.name in texts for texts in changes.values()):
             names.add(MATCH.name)
         # PBS has no job or default that names a resource which it does not know.
         defined = [name for name in names if name in site.definitions]
         self._dependents = (read_demands or site.demands)(defined)
         self.stranded = _find_stranded(self._dependents, site, changes, published)
+        if MATCH.name in names and not published:  # No hook will set the words again.
+            for demand in self._dependents:
+                if demand.state != "R" and (demand.is_in_a_word or demand.resource == MATCH.name):
+                    self.stranded[demand] = None
+        # These lose their published values, and can still be asked for.
+        self._still_packed = _packed_names(changes) & _withdrawn_names(site, changes)
 
     def add_hooks(self, old: Optional[Hook], new: Optional[Hook]) -> None:
         """Also show how the discovery hook and its config change. None is no hook."""
@@ -138,6 +144,9 @@ class Preview:
             lines += ["", *map(terminal.plain, self._config_diff)]
         if self._values:
             lines += terminal.section(self.title, _value_rows(self._values))
+        if self._values and self._still_packed:
+            names = ", ".join(sorted(self._still_packed))
+            lines += terminal.wrap(f"New jobs can still ask for these, through {FACTS}: {names}")
         if self._unchanged:
             lines += terminal.section("Values that the rules keep", _value_rows(self._unchanged))
         if self._dependents:
@@ -205,6 +214,21 @@ def _packed_changes(old: str, new: str) -> List[Tuple[str, Optional[str], Option
     return changes
 
 
+def _packed_names(changes: Changes) -> Set[str]:
+    """Name what some host will have within `discovery_facts`."""
+    all_facts = {texts.get(FACTS) or "" for texts in changes.values()}
+    return {name for facts in all_facts for name in packed.split_facts(facts)}
+
+
+def _withdrawn_names(site: Site, changes: Changes) -> Set[str]:
+    names = set()
+    for vnode in site.vnodes:
+        for name, text in changes.get(vnode.name, {}).items():
+            if (text or "") in BLANK and vnode.available.get(name, "") not in BLANK:
+                names.add(name)
+    return names
+
+
 def _value_rows(all_changes: List[_ValueChange]) -> Iterator[Tuple[str, str]]:
     for name, changes in group_by(all_changes, lambda change: change.resource).items():
         for change in changes[:_VALUES_SHOWN]:
@@ -245,12 +269,9 @@ def _find_stranded(
     outlook = _Outlook(site.cluster, changes, ByName(published))
     stranded: Stranded = {}
     for demand in waiting:
-        if not demand.value:
+        if not demand.value or demand.resource == MATCH.name:  # A word is judged by its terms.
             continue
-        if demand.resource == MATCH.name:
-            if outlook.has_no_words:
-                stranded[demand] = None
-        elif demand.is_in_a_word:
+        if demand.is_in_a_word:
             if outlook.loses_as_meant(demand.resource, demand.value):
                 stranded[demand] = None
         elif outlook.loses(demand.resource, demand.value):
@@ -276,10 +297,6 @@ def _find_stranded(
     return stranded
 
 
-def _clears_the_words(changes: Changes) -> bool:
-    return any(MATCH.name in texts for texts in changes.values())
-
-
 class _Outlook:
     """The cluster before and after the changes."""
 
@@ -289,7 +306,6 @@ class _Outlook:
         # In lower case, the resources of which some host will have what only it can know.
         self.unknown = set()
         self._unknown_and_packed = set()
-        self.has_no_words = _clears_the_words(changes)
         changed = []
         for host in cluster.hosts:
             for vnode in host.vnodes:

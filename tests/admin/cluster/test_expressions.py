@@ -38,11 +38,10 @@ def hosts():
     return found
 
 
-def listing(is_trimmed, changed=dict):
+def listing(is_trimmed):
     """Host h1 has a second vnode, and each has a word that it does not satisfy."""
     parts = []
     for name, values in hosts().items():
-        values = changed(values)
         words = {
             k: v for k, v in values.items() if k in CATALOGUE and CATALOGUE[k].kind not in NUMBERS
         }
@@ -74,7 +73,7 @@ def ask(admin, tmp_path):
         ("gpu_model=a100|h100", "1:gpu_model=a100|h100:ngpus=1", "a1 a2 a3 b1 h1"),
         ('select=gpu_model="V100,H100"', "1:gpu_model=h100|v100:ngpus=1", "h1 v1"),
         ("gpu_model=^a100,h100", "1:gpu_model=^a100|h100:ngpus=1", "v1"),
-        ("host=^a[1-3]|b1|c[1,2]", "1:host=^a[1-3]|b1|c[1,2]", "h1 v1"),
+        ("host=^a[1-3]|b1|c[1,2]", '1:host="^a[1-3]|b1|c[1,2]"', "h1 v1"),
         ("rack=r_c|R_V", "1:rack=r_c|r_v", "c1 c2 v1"),
         ("cpu_flag=avx2:cpu_flag=avx512f", "1:cpu_flag=avx2:cpu_flag=avx512f", "c2 h1 v1"),
         ("select=20:gpu_mem=80GB:ngpus=0", "20:gpu_mem=80gb:ngpus=0", "a1 a2 a3 h1"),
@@ -176,9 +175,9 @@ def live(admin, server):
         for name, card in (("node1", "v100"), ("node2", "a100_80")):
             values = {k: str(v) for k, v in hardware(card=card).items() if k in CATALOGUE}
             if "publish" in keys:
-                facts = packed.split_facts(server.nodes[name].values.get("discovery_facts", ""))
-                values = trimmed({**facts, **values})
-            server.report(name, **values)
+                server.nodes[name].values = trimmed({**server.nodes[name].values, **values})
+            else:
+                server.report(name, **values)
 
     return install
 
@@ -228,6 +227,7 @@ def test_the_preview_sees_through_a_word(live, admin, server, keys):
     ]:
         assert stranded(admin, **keys, **change) == {request: is_stranded}
     assert stranded(admin, **keys) == {}
+    server.report("node1", discovery_match="gpu_model~v100|h100")
     assert stranded(admin, "uninstall")[request]
 
 
@@ -241,7 +241,8 @@ def test_trimming_strands_only_what_names_the_resource_plainly(live, admin, serv
         "gpu_model=a100": True,
         "default_chunk.os=el9": True,
     }
-    printed = admin.run("install", *admin.config(publish=["gpu_cap"]))[1]
+    printed = admin.run("install", "--force", *admin.config(publish=["gpu_cap"]))[1]
+    assert "New jobs can still ask for these" in printed
     assert f"qalter -l select=1:gpu_model=a100:ncpus=1 {job}" in printed
 
 

@@ -230,7 +230,7 @@ def test_offers_asks_for_what_a_queue_or_a_route_demands(site, admin, server):
     )
     found = admin.json("offers")
     selects = [each["select"] for each in found["kinds"] + found["values"]]
-    assert {"1:ngpus=1:gpu_model=v100:ncpus=2", "1:ngpus=1:gpu_cap=sm_70:ncpus=2"} <= set(selects)
+    assert {"1:ngpus=1:gpu_model=v100:ncpus=2", "1:gpu_cap=sm_70:ncpus=2"} <= set(selects)
     assert {site(f"select={each}") for each in selects} == {"free"}
 
 
@@ -246,8 +246,10 @@ def test_groups(site, server):
     assert site(four, grouped) == "never"
     assert "no group of hosts with one rack" in site.printed
     assert site("select=2", "place=scatter:group=fabric_switch") == "never"
+    server.qmgr("set server node_group_key=fabric_switch")
+    assert site("select=2", "place=scatter") == "free"
     server.qmgr("set sched default only_explicit_psets=True")
-    assert site("select=2", "place=scatter:group=fabric_switch") == "never"
+    assert site("select=2", "place=scatter") == "never"
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ class Preview:
         `also_changed` names the resources that change in another way than by a value.
         """
         self.title = "Values that change"
+        self._site = site
         self._versions: Tuple[Optional[str], Optional[str]] = (None, None)
         self._config_diff: List[str] = []
         self._values: List[_ValueChange] = []
@@ -71,16 +72,10 @@ class Preview:
             # A value that is new to a vnode is news only if the site's own rules give it.
             if change.old is not None or (is_of_rules and change.new not in BLANK):
                 self._values.append(change)
-        if any(MATCH.name in texts for texts in changes.values()):
-            names.add(MATCH.name)
         # PBS has no job or default that names a resource which it does not know.
         defined = [name for name in names if name in site.definitions]
         self._dependents = (read_demands or site.demands)(defined)
         self.stranded = _find_stranded(self._dependents, site, changes, published)
-        if MATCH.name in names and not published:  # No hook will set the words again.
-            for demand in self._dependents:
-                if demand.state != "R" and (demand.is_in_a_word or demand.resource == MATCH.name):
-                    self.stranded[demand] = None
         # These lose their published values, and can still be asked for.
         self._still_packed = _packed_names(changes) & _withdrawn_names(site, changes)
 
@@ -92,6 +87,16 @@ class Preview:
             after = decode_saved(new.config).splitlines()
             diff = difflib.unified_diff(before, after, "live config", "new config", lineterm="")
             self._config_diff = list(diff)
+        if old and old.is_ours() and not (new and new.is_ours()):
+            self._strand_all_words()
+
+    def _strand_all_words(self) -> None:
+        """Without our hooks no vnode has a word, whatever its values are."""
+        for demand in self._site.demands(self._site.definitions):
+            has_a_word = demand.is_in_a_word or demand.resource == MATCH.name
+            if has_a_word and demand.state != "R":
+                self.stranded[demand] = None
+        self._dependents = list(dict.fromkeys([*self._dependents, *self.stranded]))
 
     def keep_only_what_is_lost(self) -> None:
         """Leave out the values that stay, and the dependents that are not stranded."""

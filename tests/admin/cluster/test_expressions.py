@@ -227,7 +227,6 @@ def test_the_preview_sees_through_a_word(live, admin, server, keys):
     ]:
         assert stranded(admin, **keys, **change) == {request: is_stranded}
     assert stranded(admin, **keys) == {}
-    server.report("node1", discovery_match="gpu_model~v100|h100")
     assert stranded(admin, "uninstall")[request]
 
 

@@ -178,11 +178,11 @@ def test_qalter_unsets_a_term_of_a_plain_jobs_word(site):
 
 
 def test_a_group_that_is_a_queues_default_needs_a_value_too(site):
+    site.command("install", "--freq", "2", "--wait")
     site.qmgr(
         "create queue mpi queue_type=e,enabled=t,started=t",
         'set queue mpi resources_default.place="scatter:group=fabric_switch"',
     )
-    site.command("install", "--freq", "2", "--wait")
 
     def select():
         return site.job(site.submit("-h", "-q", "mpi", "-l", "select=2"))["Resource_List.select"]

@@ -432,3 +432,13 @@ def test_advice_for_a_resource_with_capitals_in_its_name(admin, server):
     assert admin.findings()["waiting jobs"]["fix"] == [
         f"qalter -l select=1:Card=v100:ncpus=1 {job}"
     ]
+
+
+def test_a_term_within_a_word_is_a_use_and_discovery_facts_needs_none(admin, server):
+    admin.install(publish=["gpu_cap", "os", "spec"])
+    server.attributes["job_history_enable"] = "True"
+    for _ in range(100):
+        server.submit("1:discovery_match=gpu_cap~sm_70|sm_80/os~^el8", state="F")
+    check = unused(admin)
+    assert check["detail"].endswith("uses spec")
+    assert "discovery_facts" not in check["fix"][0]

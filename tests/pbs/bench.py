@@ -7,23 +7,26 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from res_discovery.bundle import builder
 from res_discovery.discovery.catalogue import CATALOGUE
+from res_discovery.model import packed
 from res_discovery.model.site_facts import SiteFacts
 
 from .. import generated_sites, listings
 from ..pbs_double import write_definitions
 from ..standins import gpus
 from ..support import COMMAND, PROJECT, write_tree
-from . import bench_gate, bench_jobs, bench_server, bench_server_hook
-from .cluster import USER, require_isolation, system
+from . import bench_gate, bench_jobs, bench_requests, bench_server, bench_server_hook
+from .bench_server import Column
+from .cluster import require_isolation, system
 from .hook_runs import host_event, run_hook
 from .site import INCUMBENT_TYPES, NEVER, Site
 
 EMPTY = b"import pbs\npbs.event().accept()\n"
+# As many as a Sapphire Rapids has. A virtual machine shows far fewer.
+CPU_FLAGS = 172
 OF_RELEASE_1 = {
     "refresh": NEVER,
     "spec": {"^node": 5},
@@ -157,24 +160,56 @@ def growth(site, hook, rounds):
 
 
 def a_host_with_a100s(site, hooks):
-    """What this hook publishes there under each config, and then what the baseline does."""
-    site.has_gpus = True
-    site.plug(site.moms[0], *[gpus.A100] * 4)
-    rated = {"spec": {"^node": 5}}
+    """What the scheduler reads of such a host under each config, and then under the baseline."""
+    mom, rated = site.moms[0], bench_requests.RATED
     large = json.loads((PROJECT / "config/large_site.json").read_text())
-    columns = {}
-    configs = {"the defaults": rated, "large_site.json": large, "two own names": OWN_WORDS}
+    configs = {"the defaults": rated, "two own names": OWN_WORDS, "large_site.json": large}
+    site.has_gpus = True
+    site.plug(mom, *[gpus.A100] * 4)
+    site.set_ports(mom, "4: ACTIVE")
+    values = {}
     for title, config in configs.items():
-        columns[title] = Hook(site, title[:3], hosts_script(), json.dumps(config)).settle()
-    for hook in (hook for hook in hooks if hook.name == "earlier"):
-        script = (hook.home / "script.py").read_bytes()
-        columns["earlier defaults"] = Hook(site, "ear", script, json.dumps(rated)).settle()
-    if hooks[-1].name == "baseline":
-        # It finds CUDA only at a path of CESNET's, and its config may not rate this host.
-        columns["baseline"] = {"cuda_version": "12.4", "spec": "5", **hooks[-1].settle()}
+        config = json.dumps({**config, **rated})
+        values[title] = Hook(site, title[:3], hosts_script(), config).settle()
+    others = {}
+    types = {name: resource.kind for name, resource in CATALOGUE.items()}
+    for hook in hooks:
+        if hook.name == "earlier":
+            script = (hook.home / "script.py").read_bytes()
+            published = Hook(site, "ear", script, json.dumps(rated)).settle()
+            others["earlier defaults"] = Column.of_values(published, types)
+        if hook.name == "baseline":
+            # It finds CUDA only at a path of CESNET's, and its config may not rate this host.
+            published = {"cuda_version": "12.4", "spec": "5", **hook.settle()}
+            others["baseline"] = Column.of_values(published, {**types, **INCUMBENT_TYPES})
     site.has_gpus = False
-    site.plug(site.moms[0])
-    return columns
+
+    columns = {}
+    for title, config in configs.items():
+        columns[title] = Column.as_installed(site, config, values[title])
+    trimmed = columns["large_site.json"]
+    words = ",".join(map(word_of, bench_requests.EXPRESSIONS))
+    with_words = {**trimmed.values, "discovery_match": words}
+    columns["the same, 20 words"] = trimmed._replace(values=with_words)
+    facts = packed.split_facts(with_words["discovery_facts"])
+    facts["cpu_flag"] = with_every_flag(facts["cpu_flag"])
+    longest = {**with_words, "discovery_facts": packed.join_facts(facts)}
+    columns[f"and {CPU_FLAGS} CPU flags"] = trimmed._replace(values=longest)
+    print(
+        f"\nWith large_site.json, discovery_facts has {len(with_words['discovery_facts'])} bytes,",
+        end=" ",
+    )
+    print(f"or {len(longest['discovery_facts'])} with {CPU_FLAGS} CPU flags")
+    return {**columns, **others}
+
+
+def with_every_flag(text):
+    flags = text.split(",")
+    return ",".join(flags + [f"flag{n}" for n in range(len(flags), CPU_FLAGS)])
+
+
+def word_of(expression):
+    return packed.join(sorted(term.split("=") for term in expression.split(":")))
 
 
 def reading_commands(site):
@@ -208,30 +243,6 @@ def time_command(title, words, listing):
     print(f"  {title:20}{seconds:6.2f} s{kib * 1024 / 1e6:6.0f} MB")
 
 
-def submit_hook(site, jobs=900):
-    """Whole qsub calls. The empty hook shows what the server spends on running any hook."""
-    site.qmgr("set server scheduling=false", "create resource ngpus type=long,flag=nh")
-    site.command("install", "--job-hooks")
-    request = "select=2:ncpus=1:ngpus=1:gpu_cap=sm_70:os=el9"
-    loop = f"for n in $(seq {jobs // 3}); do qsub -h -l {request} -- /bin/true; done"
-    write_tree(site.folder, {"empty.py": EMPTY})
-    site.qmgr(
-        "create hook empty event=queuejob,enabled=false",
-        f"import hook empty application/x-python default {site.folder}/empty.py",
-        "set hook res_discovery_submit enabled=false",
-    )
-    seconds = {"": 0.0, "empty": 0.0, "res_discovery_submit": 0.0}
-    for hook in list(seconds) * 3:
-        site.qmgr(*([f"set hook {hook} enabled=true"] if hook else []))
-        started = time.perf_counter()
-        site.head.run("sh", "-ec", loop, user=USER)
-        seconds[hook] += time.perf_counter() - started
-        site.qmgr(*([f"set hook {hook} enabled=false"] if hook else []))
-    none, empty, ours = (total / jobs * 1000 for total in seconds.values())
-    print(f"\nA qsub ({jobs} jobs): {none:.1f} ms; {empty:.1f} ms with an empty hook;", end="")
-    print(f" {ours:.1f} ms with the submit hook")
-
-
 def idle_job_hook(site, empty, rounds):
     hook = Hook(site, "job", builder.script("job_gpus_hook"), "{}")
     event = ["pbs.event().job.id=1.head", *host_event("execjob_begin")]
@@ -240,6 +251,13 @@ def idle_job_hook(site, empty, rounds):
     print(
         f"\nAn event of a job that asks for no mode or MPS: {ours:.1f} ms; empty, {nothing:.1f} ms"
     )
+
+
+def add_devices(mom):
+    """A server's worth of PCI devices and links, for the probes to read through."""
+    bridges = {f"0000:00:{n:02x}.0": gpus.pci_device("0x8086", "0x088000") for n in range(200)}
+    link = {"device": {}, "type": 1, "operstate": "up", "speed": 25000}
+    write_tree(mom.sysfs, {"bus/pci/devices": bridges, "class/net": {"eth0": link, "eth1": link}})
 
 
 def join(mom):
@@ -269,6 +287,8 @@ def main():
             "work",
             "restores",
             "gate",
+            "qsub",
+            "expressions",
             "server",
         ],
     )
@@ -292,14 +312,13 @@ def main():
         data = config.read_bytes() if config.exists() else "{}"
         hooks.append(Hook(site, "baseline", arguments.baseline.read_bytes(), data, INCUMBENT_TYPES))
     join(mom)
-    # A server's worth of PCI devices and links, for the probes to read through.
-    bridges = {f"0000:00:{n:02x}.0": gpus.pci_device("0x8086", "0x088000") for n in range(200)}
-    link = {"device": {}, "type": 1, "operstate": "up", "speed": 25000}
-    write_tree(mom.sysfs, {"bus/pci/devices": bridges, "class/net": {"eth0": link, "eth1": link}})
     print(f"{mom.pbs_exec}, {os.cpu_count()} CPUs")
+    columns = {}
+    if arguments.only in (None, "work", "cycles"):
+        add_devices(mom)
+        columns = a_host_with_a100s(site, hooks)
+    add_devices(mom)
 
-    columns = a_host_with_a100s(site, hooks)
-    write_tree(mom.sysfs, {"bus/pci/devices": bridges})
     if arguments.only in (None, "hosts", "steady"):
         compare("Steady periodic run, no GPU", hooks, arguments.rounds)
     if arguments.only in (None, "hosts"):
@@ -308,18 +327,19 @@ def main():
         idle_job_hook(site, hooks[1], arguments.rounds)
     if arguments.only in (None, "commands"):
         reading_commands(site)
-    types = {**{name: resource.kind for name, resource in CATALOGUE.items()}, **CUSTOM_TYPES}
     if arguments.only in (None, "work") and shutil.which("valgrind"):
-        bench_server.scheduler_instructions(site, columns, types)
+        bench_server.scheduler_instructions(site, columns)
     if arguments.only in (None, "cycles"):
-        bench_server.scheduler_cycles(site, columns, types)
+        bench_server.scheduler_cycles(site, columns)
     if arguments.only in (None, "restores"):
         bench_server.restores(site)
     if arguments.only in (None, "gate"):
         bench_gate.freeing(site)
+    if arguments.only in (None, "qsub"):
+        bench_requests.qsubs(site)
+    if arguments.only in (None, "expressions"):
+        bench_requests.starts(site)
     if arguments.only in (None, "server"):
-        site.reset()
-        submit_hook(site)
         bench_server_hook.run(site)
 
 

@@ -7,13 +7,36 @@ import statistics
 import subprocess
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from ..standins import gpus
 from .cluster import wait_for
-from .site import INCUMBENT_TYPES
 
 VNODES = 2000
 CYCLES, ROUNDS = 10, 3
+
+
+class Column(NamedTuple):
+    """All that a hook gives the scheduler to read."""
+
+    values: dict  # Of one host.
+    types: dict  # Of every resource that is defined, whether or not hosts have a value.
+    sched_config: str = ""  # If empty, the stock one with each of those on its `resources:` line.
+
+    @classmethod
+    def of_values(cls, values, types):
+        return cls(values, {name: types[name] for name in values})
+
+    @classmethod
+    def as_installed(cls, site, config, values):
+        """With the definitions and the `resources:` line that a real `install` leaves."""
+        site.reset()
+        site.command("install", "--config", site.config(**config))
+        defined = site.listing("qmgr", "-c", "list resource")
+        types = {name: definition["type"] for name, definition in defined.items()}
+        column = cls(values, types, site.sched_config.read_text())
+        site.reset()
+        return column
 
 
 def cpu_seconds(pid):
@@ -79,16 +102,23 @@ def instructions_of_a_cycle(site):
     return total / (seen("Considering job") - before) / 1e6
 
 
-def scheduler_instructions(site, columns, types):
+def scheduler_instructions(site, columns):
+    """Ratios are to the last column."""
     crowd(site)
-    print(f"\nA cycle, {VNODES} vnodes   million instructions")
-    for title, values in columns.items():
-        spread(site, values, {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
+    millions = {}
+    for title, column in columns.items():
+        spread(site, column)
         site.head.stop("sched")
-        print(f"  {title:22}{instructions_of_a_cycle(site):9.0f}", flush=True)
+        millions[title] = instructions_of_a_cycle(site)
         site.qmgr("set server scheduling=false")
         site.head.run("pbs_sched")
     site.qmgr("set server scheduling=true")
+    last = list(columns)[-1]
+    print(f"\nA cycle, {VNODES} vnodes   values  defined  million instructions  to {last}")
+    for title, column in columns.items():
+        counts = f"{len(column.values):6}{len(column.types):9}"
+        ratio = millions[title] / millions[last]
+        print(f"  {title:21}{counts}{millions[title]:22.0f}{ratio:7.2f}x", flush=True)
 
 
 def crowd(site):
@@ -97,26 +127,28 @@ def crowd(site):
     site.submit("-l", "select=1:ncpus=1:host=nowhere")
 
 
-def spread(site, values, types):
+def spread(site, column):
     """Every vnode gets these values, as if each were a host."""
     for name in site.listing("qmgr", "-c", "list resource"):
         site.qmgr(f"delete resource {name}")
-    site.qmgr(*(f"create resource {name} type={types[name]},flag=h" for name in values))
-    site.qmgr(*(f'set node @default resources_available.{k}="{v}"' for k, v in values.items()))
-    names = "".join(f", {name}" for name in values)
-    site.set_sched_config(site.stock_sched_config.replace(' eoe"', f' eoe{names}"'))
+    site.qmgr(*(f"create resource {k} type={kind},flag=h" for k, kind in column.types.items()))
+    values = column.values.items()
+    site.qmgr(*(f'set node @default resources_available.{k}="{v}"' for k, v in values))
+    names = "".join(f", {name}" for name in column.types)
+    with_names = site.stock_sched_config.replace(' eoe"', f' eoe{names}"')
+    site.set_sched_config(column.sched_config or with_names)
 
 
-def scheduler_cycles(site, columns, types):
-    """`columns` has the values of one host for each title. Ratios are to the last."""
+def scheduler_cycles(site, columns):
+    """Ratios are to the last column."""
     crowd(site)
-    columns = {"no resources": {}, **columns}
+    columns = {"no resources": Column({}, {}), **columns}
     samples = {title: [] for title in columns}
     for title in list(columns) * ROUNDS:  # In turn, so that a slow minute costs each alike.
-        spread(site, columns[title], {**types, **(INCUMBENT_TYPES if title == "baseline" else {})})
+        spread(site, columns[title])
         samples[title] += cycles(site)
     usual = statistics.median(pace for each in samples.values() for *_, pace in each)
-    costs = {k: (len(columns[k]), *at_one_pace(samples[k], usual)) for k in columns}
+    costs = {k: (len(columns[k].values), *at_one_pace(samples[k], usual)) for k in columns}
     last = list(costs)[-1]
     print(f"\nA cycle, {VNODES} vnodes   resources   scheduler  to {last:16}server")
     for title, (count, scheduler, server) in costs.items():

@@ -9,6 +9,7 @@ from res_discovery.server import record
 
 from ..standins import gpus
 from ..support import processes_with
+from . import bench_requests
 from .bench_gate import another_client
 from .cluster import wait_for
 
@@ -42,19 +43,27 @@ def run(site):
     site.reset()
     site.add_vnodes(mom, VNODES)
     site.plug(mom, *[gpus.A100] * 4)
-    site.command("install", "--gate", "--freq", "3600")
+    site.command(
+        "install", "--gate", "--freq", "3600", "--config", site.config(**bench_requests.RATED)
+    )
     site.restart(mom)
     site.wait_for_value(f"v{VNODES - 1}", "gpu_cap", "sm_80")
     site.qmgr("set server scheduling=false")
     hook = "set hook res_discovery_server"
-    site.qmgr(f"{hook} enabled=false", f"{hook} freq={PERIOD}", f"{hook} enabled=true")
+    shorten_period = (f"{hook} enabled=false", f"{hook} freq={PERIOD}", f"{hook} enabled=true")
+    site.qmgr(*shorten_period)
 
     def has_saved(target):
         seen = record.read(str(private))
         return seen.values.get("v0", {}).get("gpu_cap", "")[:5] == target and not seen.saving
 
     wait_for(lambda: has_saved("sm_80"), "the first saving", 600)
-    print(f"\nThe server's hook, {VNODES} vnodes")
+    print(f"\nThe server's hook, {VNODES} vnodes, no word")
+    idle(site, private)
+    bench_requests.hold_a_job_for_each_expression(site)
+    site.qmgr(*shorten_period)  # After hurrying, it has gone back to that of `install`.
+    time.sleep(2 * PERIOD)  # It looks once for the job of each word that is no longer new.
+    print(f"With {len(bench_requests.EXPRESSIONS)} live words on every vnode")
     idle(site, private)
     site.qmgr(f"{hook} enabled=false")
     site.plug(mom, *[gpus.H100] * 4)

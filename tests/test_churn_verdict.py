@@ -9,6 +9,7 @@ from .pbs.churn.verdict import (
     starts_on_held_hosts,
     wrong_accounts,
     wrong_gpus,
+    wrong_hosts,
 )
 from .standins.gpus import uuid
 
@@ -80,6 +81,27 @@ def test_a_card_of_another_pool():
     jobs = [Job("a", (1,), counter="small"), Job("b", (1,), counter="small")]
     diary = ran("a") + ran("b", cards=[6])
     assert list(wrong_gpus(jobs, diary)) == ["a asked for small, and got [0]"]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "is_wrong"),
+    [
+        ((), False),
+        (((0, ("node1", "node2")),), False),
+        (((0, ("node2",)),), True),
+        (((0, ("node2",)), (4, ("node1",))), False),
+        (((0, ("node1",)), (4, ("node2",))), True),
+        (((0, ("node1",)), (6, ("node2",))), False),
+    ],
+)
+def test_a_start_is_judged_by_the_request_of_its_time(hosts, is_wrong):
+    found = list(wrong_hosts([Job("a", hosts=hosts)], ran("a", since=5, until=7)))
+    assert found == (["a asked for node2, and ran on node1"] if is_wrong else [])
+
+
+def test_a_card_that_has_brought_no_gpu():
+    (found,) = wrong_gpus([Job("a", (1,))], ran("a", cards=[]))
+    assert found.startswith("a asked for (1,), could open []")
 
 
 def test_an_e_record_that_names_other_gpus():

@@ -18,19 +18,18 @@ from pathlib import Path
 
 from res_discovery.system import control_groups
 
-from ...standins.gpus import A100, T4, V100
 from ...support import PROJECT, processes_with, write_program, write_tree
 from ..cluster import own_cgroup, require_isolation, wait_for
 from ..site import Site
-from . import verdict
+from . import expressions, verdict
+from .expressions import CARDS_IN
 from .verdict import Job
 
 CARDS, BACKLOG = 8, 60
-# The T4s are in a pool, and each install may move the V100 into it or out of it.
-MIXED = [*[A100] * 5, V100, T4, T4]
 # Longer than a half-arrived job keeps its GPUs.
 STALL_SECONDS = 200
 STALLED_CYCLE_SECONDS = 20
+TIMED_OUT = 124
 SECRET = "no-log-may-have-this"
 JOB_EVENTS = "execjob_begin,execjob_launch,execjob_preresume,execjob_postsuspend,execjob_end"
 JOB_EVENTS += ",execjob_abort,execjob_epilogue"
@@ -53,6 +52,7 @@ class Churn:
         self.jobs, self.groups, self.excused = [], {}, set()
         self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
         self.waits_for, self.ever_lost_a_mom, self.deleted_by_force = {}, set(), set()
+        self.expression_of, self.refusals = {}, []
         self.gpu_hosts, self.task = site.moms[:2], site.work / "task.py"
         shutil.copy(Path(__file__).with_name("task.py"), self.task)
         # Two builds of the same source, so that installing the other one is an upgrade.
@@ -73,7 +73,7 @@ class Churn:
                 mom.run("mknod", "-m666", f"/dev/nvidia{card}", "c", 4000, card)
                 # A hook with the job's umask would make it unreadable.
                 (mom.driver.folder / f"mode.{card}").write_text("0")
-            site.plug(mom, *MIXED[: len(cards)])
+            site.plug(mom, *CARDS_IN[mom.name])
             mom.run("touch", SOUND)
         site.qmgr(*(f"set node node{n} resources_available.ncpus=12" for n in (1, 3)))
         site.qmgr("set server scheduler_iteration=2")
@@ -115,6 +115,11 @@ class Churn:
         job = job._replace(counter=choose(["ngpus", "ngpus", "ngpus", "small"]))
         select = select.replace("ngpus", job.counter)
         options = ["-l", f"select={select},place=scatter"]
+        expression = None
+        if self.is_ours and len(gpus) == 1 and chance() < 0.6:
+            expression, request = expressions.add_one(self.random, select)
+            options = ["-l", request]
+            job = job._replace(hosts=((time.monotonic(), expression.hosts),))
         if job.is_exclusive:
             options += ["-l", "gpu_cmode=exclusive"]
         if job.has_mps:
@@ -139,7 +144,13 @@ class Churn:
             job = job._replace(after=tuple(self.groups[earlier]))
         if not has_script:
             options += ["--", *command]
-        name = self.site.qsub(*options, script=" ".join(command), check=False).stdout.strip()
+        qsub = self.site.qsub(*options, script=" ".join(command), check=False)
+        name = qsub.stdout.strip()
+        if expression and name:
+            self.expression_of[name] = expression
+            self.done["expressions"] += size
+        elif expression and not job.after:
+            self.refusals.append(f"qsub {options[1]} was refused: {qsub.stderr.strip()}")
         if name:  # PBS refuses a dependency on a job that has just ended.
             ids = [name.replace("[]", f"[{n + 1}]") for n in range(size)]
             self.groups[name] = ids
@@ -170,7 +181,7 @@ class Churn:
         """PBS never answers for a job whose MoMs have lost touch."""
         if argv[:2] == ("qdel", "-Wforce"):
             self.deleted_by_force.update(self.groups.get(argv[2], argv[2:]))
-        self.site.head.run("timeout", "10", *argv, check=False)
+        return self.site.head.run("timeout", "10", *argv, check=False)
 
     def delete(self):
         job = self.some("RRQSB")
@@ -182,6 +193,31 @@ class Churn:
         job = self.some("R")
         if job:
             self.ask("qrerun", job)
+
+    def alter(self):
+        """Give a waiting job another expression. An array could begin meanwhile, so not that."""
+        waiting = [job for job, state in self.states().items() if state in "QH"]
+        names = [job for job in waiting if job in self.expression_of and "[" not in job]
+        if not names:
+            return
+        name = self.random.choice(names)
+        old = self.expression_of[name]
+        new = expressions.another(self.random, old)
+        qalter = self.ask("qalter", "-l", str(new), name)
+        if qalter.returncode == TIMED_OUT:
+            hosts = (*old.hosts, *new.hosts)
+            del self.expression_of[name]
+        elif qalter.returncode == 0:
+            hosts = new.hosts
+            self.expression_of[name] = new
+            self.done["altered"] += 1
+        else:
+            if self.states().get(name) == "H":  # One that was queued may have been running.
+                self.refusals.append(f"qalter {new} {name} was refused: {qalter.stderr.strip()}")
+            return
+        index = [job.id for job in self.jobs].index(name)
+        job = self.jobs[index]
+        self.jobs[index] = job._replace(hosts=(*job.hosts, (time.monotonic(), hosts)))
 
     def suspend(self):
         job = self.some("R")
@@ -300,6 +336,7 @@ class Churn:
 
     def install_again(self):
         keys = {"gpu": {"assign": True}, "timeout": self.random.choice([4, 5])}
+        keys.update(spec=expressions.RATINGS)
         if self.holds:
             keys.update(custom={"sound": {"exists": SOUND}}, expect={".": {"sound": True}})
             keys.update(health={"gpu_faults_hold": self.holds, "clear_after": 2})
@@ -312,9 +349,10 @@ class Churn:
         self.site.command("install", *options, environment=variables)
 
     def break_driver(self):
-        driver = self.random.choice(self.gpu_hosts).driver
-        driver.has(*MIXED, quirks=[self.random.choice(list(DRIVER_FAULTS.values()))])
-        self.later(self.random.uniform(1, 8), lambda: driver.has(*MIXED))
+        mom = self.random.choice(self.gpu_hosts)
+        cards = CARDS_IN[mom.name]
+        mom.driver.has(*cards, quirks=[self.random.choice(list(DRIVER_FAULTS.values()))])
+        self.later(self.random.uniform(1, 8), lambda: mom.driver.has(*cards))
 
     def break_host(self):
         mom = self.random.choice(self.site.moms)
@@ -325,7 +363,7 @@ class Churn:
         weights = {self.delete: 6, self.rerun: 6, self.suspend: 6, self.break_driver: 3}
         weights.update({self.restart_mom: 1, self.restart_server: 0.7})
         if self.is_ours:
-            weights.update({self.install_again: 1, self.break_host: 6})
+            weights.update({self.install_again: 1, self.break_host: 6, self.alter: 8})
         (action,) = self.random.choices(list(weights), list(weights.values()))
         self.done[action.__name__] += 1
         print(f"{time.strftime('%T')} {len(self.jobs):5} jobs  {action.__name__}", flush=True)
@@ -416,6 +454,8 @@ class Churn:
         self.done["empty_e_records"] = sum(not used for used in accounted.values())
         if self.is_ours:
             found += verdict.wrong_gpus(self.jobs, self.diary())
+            found += verdict.wrong_hosts(self.jobs, self.diary())
+            found += self.refusals
             found += self.missed_epilogues()
             unaccounted = self.excused | self.cut_off()  # PBS then has only one host's figures.
             jobs = [job for job in self.jobs if job.id not in unaccounted]

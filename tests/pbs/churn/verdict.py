@@ -20,6 +20,8 @@ class Job(NamedTuple):
     is_exclusive: bool = False
     has_mps: bool = False
     counter: str = ""  # By which it has asked for its GPUs, where that matters.
+    # Since when it has asked for which hosts: at its submission, and at each qalter.
+    hosts: tuple = ()
 
 
 def problems(jobs, excused, diary):
@@ -48,6 +50,17 @@ def wrong_gpus(jobs, diary):
         if entry["what"] == "start" and _wrong_gpus(by_id[entry["job"]], entry):
             yield _wrong_gpus(by_id[entry["job"]], entry)
     yield from _shared_cards(diary)
+
+
+def wrong_hosts(jobs, diary):
+    """Each start must be on a host that the job was asking for at that time."""
+    by_id = {job.id: job for job in jobs}
+    for entry in diary:
+        if entry["what"] != "start":
+            continue
+        asked = [hosts for since, hosts in by_id[entry["job"]].hosts if since < entry["time"]]
+        if asked and entry["host"] not in asked[-1]:
+            yield f"{entry['job']} asked for {' or '.join(asked[-1])}, and ran on {entry['host']}"
 
 
 def stalled_cycles(scheduler_log):

@@ -12,7 +12,7 @@ PACKAGE = PROJECT / "res_discovery"
 # A folder imports only from those before it, and never from one on its own line.
 FLOORS = [
     *(["system"], ["model"], ["pbs"], ["host"], ["probes"], ["health"], ["discovery"]),
-    *(["requests"], ["config"], ["gpu_jobs"], ["hook", "server", "bundle"], ["admin"]),
+    *(["config"], ["requests"], ["gpu_jobs"], ["hook", "server", "bundle"], ["admin"]),
     *(["admin/local"], ["admin/program"], ["admin/cluster"], ["admin/deploy"]),
 ]
 FLOOR = {folder: number for number, folders in enumerate(FLOORS) for folder in folders}

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from res_discovery.admin.local.config_warnings import covers, warnings_of
 from res_discovery.config.file import SIZE_LIMIT, Config
 from res_discovery.config.patterns import matches_host
 from res_discovery.config.schema import KEYS
-from res_discovery.config.warnings import covers, warnings_of
 from res_discovery.config.writing import default_config
 from res_discovery.system.errors import ConfigError
 

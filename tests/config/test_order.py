@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from res_discovery.config import warnings as order
+from res_discovery.admin.local import config_warnings as order
 from res_discovery.config.file import Config
 
 HOSTS = ["n1", "n12", "n2", "login1"]

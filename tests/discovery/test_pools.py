@@ -5,8 +5,8 @@ import tarfile
 
 import pytest
 
+from res_discovery.admin.local.config_warnings import warnings_of
 from res_discovery.config.file import Config
-from res_discovery.config.warnings import warnings_of
 from res_discovery.system.errors import ConfigError
 
 from ..probes.gpu.test_gpu_sysfs import GIB, NODES, node

@@ -9,7 +9,6 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 from ...config import custom, field, writing
 from ...config.field import Field
 from ...config.file import Config
-from ...config.warnings import warnings_of
 from ...model import values
 from ...model.conditions import HOSTNAME, RuleSet, Verdict
 from ...model.resources import MEASURED, NGPUS, ByName, Resource
@@ -18,6 +17,7 @@ from ...pbs.node_sets import few
 from ...requests import spelling
 from ...system.errors import CommandError, ConfigError
 from ..command import FINDING, SUCCESS, Result, as_json
+from ..local.config_warnings import warnings_of
 from ..wording import as_config_lines, config_comment
 from . import rule_search, source, traits, trouble
 from .expect import exact_pattern

@@ -6,7 +6,6 @@ from typing import Dict, List, NamedTuple, Optional
 from ...bundle import builder
 from ...config.file import Config
 from ...config.schema import GPU_JOBS, GpuSettings
-from ...config.warnings import hidden_patterns
 from ...model.resources import (
     INSTALLATION,
     JOB_RESOURCES,
@@ -21,6 +20,7 @@ from ...model.values import NEUTRAL, STRING
 from ...pbs.node_sets import few
 from ...system.errors import CommandError, ConfigError
 from ..cluster.model import BLANK
+from ..local.config_warnings import hidden_patterns
 from . import gate, leftovers, our_hooks, ownership, suspension
 from .backup import Values
 from .hooks import DISCOVERY, NO_HOOK, PREVIOUS, Hook

@@ -4,13 +4,13 @@ import argparse
 from typing import Any, Dict, List, Optional, Set
 
 from ...config.file import Config
-from ...config.warnings import warnings_of
 from ...config.writing import default_config
 from ...model.resources import JOB_RESOURCES, NGPUS
 from ...pbs import server
 from ...system import terminal
 from ..cluster.model import BLANK
 from ..command import FINDING, Result, add_dry_run, load_config, parse_config, say_unless_json
+from ..local.config_warnings import warnings_of
 from ..wording import count
 from . import desired, gate, hooks, leftovers, our_hooks, ownership
 from .backup import locked

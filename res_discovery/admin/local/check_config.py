@@ -2,11 +2,11 @@
 
 import argparse
 
-from ...config.warnings import warnings_of
 from ...system.errors import CommandError
 from ...system.terminal import YELLOW, plain, table
 from ..command import Result, load_config
 from ..wording import count
+from .config_warnings import warnings_of
 
 SUMMARY = "check a config file"
 EXAMPLES = ["check-config site.json"]

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
+from res_discovery.admin.local.config_warnings import warnings_of
 from res_discovery.config import Config
-from res_discovery.config.warnings import warnings_of
 from res_discovery.health.words import explain
 from res_discovery.model.faults import CHECKS
 from res_discovery.model.values import GIB

@@ -9,10 +9,10 @@ from typing import Iterator, List
 from .... import __version__
 from ....bundle import builder
 from ....config.schema import Settings
-from ....config.warnings import hidden_patterns, warnings_of
 from ....model.resources import INSTALLATION, JOB_RESOURCES, Resource
 from ....pbs.node_sets import few
 from ....pbs.server import as_shell
+from ...local.config_warnings import hidden_patterns, warnings_of
 from ...wording import abridge, count
 from .. import hooks, leftovers, ownership
 from ..backup import last_config_path

@@ -5,16 +5,16 @@ import re
 from collections import defaultdict
 from typing import Any, Dict, Iterator, List, Pattern, Sequence, Set, Tuple
 
-from ..model.conditions import HOSTNAME, Condition, Rule, RuleSet, meets, requests_in
-from ..model.key import ByHost, HostKey
-from ..model.values import ARRAY, STRING
-from ..requests import spelling
-from ..system.text import safe
-from .custom import RULES_LIMIT
-from .field import Term
-from .file import Config
-from .patterns import compiled, matches_host, time_limit
-from .schema import KEYS, Settings
+from ...config.custom import RULES_LIMIT
+from ...config.field import Term
+from ...config.file import Config
+from ...config.patterns import compiled, matches_host, time_limit
+from ...config.schema import KEYS, Settings
+from ...model.conditions import HOSTNAME, Condition, Rule, RuleSet, meets, read_choice, requests_in
+from ...model.key import ByHost, HostKey
+from ...model.values import ARRAY, STRING
+from ...requests import spelling
+from ...system.text import safe
 
 _COMPARING_SECONDS = 2
 _ANY_HOST = re.compile(r"\^?(\.[*+]\$?|\.)?|\.?\$")
@@ -147,22 +147,23 @@ def _of_term(term: Term, settings: Settings, overridden: Dict[str, List[Any]]) -
     path = term.field.path
     if not term.wanted or resource.kind not in (STRING, ARRAY):
         return
-    if spelling.OPERATOR.search(str(term.wanted)) or "|" in str(term.wanted):
-        yield f'{path}: it has no operators; for OR give a list of conditions, for NOT "unless"'
+    if re.search(r"[!*?<>~&]", str(term.wanted)):
+        yield f"{path}: it has no such operator; write a|b for any of them, or ^a|b for none"
         return
     # The config itself can give a resource any word.
     written = [*overridden.get(resource.id, ()), *(resource.rule_words or ())]
     given = [safe(word) for word in written if isinstance(word, str)]
     requests = requests_in(resource.id, resource.kind, term.wanted)
-    words = [word for word in requests if word not in given]
+    named = [word for request in requests for word in read_choice(request).words]
     has_a_mistake = False
-    for word in words:
+    for word in [word for word in named if word not in given]:
         mistake = spelling.of_resource(resource, word)
         if mistake:
             has_a_mistake = True
             yield f"{path}: no host can have {word}; {mistake}".rstrip("; ")
+    words = [word for word in requests if word in named and word not in given]
     if not has_a_mistake and spelling.implied_by(resource.id, words) is None:
-        remedy = "a list means all of them; for any one, give a list of conditions"
+        remedy = "a list means all of them; for any one, write a|b"
         yield f"{path}: no host can have {' and '.join(words)}, and {remedy}"
 
 

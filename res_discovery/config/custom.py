@@ -1,6 +1,6 @@
 """Reads the site's own resources: those under `custom`, and the pools under `gpu.pools`."""
 
-from ..model.conditions import HOSTNAME, Condition, Rule, RuleSet, requests_in
+from ..model.conditions import HOSTNAME, NOT, Condition, Rule, RuleSet, requests_in
 from ..model.resources import CUSTOM, NGPUS, POOL, Resource
 from ..model.values import (
     ARRAY,
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 CUSTOM_LIMIT = 100
 RULES_LIMIT = 1000
+_OF_EACH_CARD = ("gpu_cap", "gpu_model", "gpu_mem_min")
 _ANY_TYPE = tuple(NEUTRAL)
 # Each way to get a value, with the types that it can give. Of a few, the first is the default.
 _WAYS = {
@@ -191,6 +192,7 @@ class _ConditionReader:
 
     def __init__(self, field: "Field", can_read_rules: bool) -> None:
         self.can_read_rules = can_read_rules
+        self.names = field.context.names
         self.inputs: Dict[str, Resource] = {}
         self.known = dict(field.context.resources)
         # Where rules have taken over one of the hook's names, a condition still means the hook's.
@@ -218,6 +220,10 @@ class _ConditionReader:
             self.inputs[resource.id] = resource
             requests = condition.setdefault(resource.id, [])
             requests += requests_in(resource.id, resource.kind, wanted)
+            if resource.id in _OF_EACH_CARD and any(text.startswith(NOT) for text in requests):
+                # Where the cards differ, a value says only what they all have.
+                self.inputs["gpu_mix"] = self.names.by_id["gpu_mix"]
+                condition.setdefault("gpu_mix", [NEUTRAL[ARRAY]])
         if HOSTNAME in field.entries():
             condition[HOSTNAME] = [field[HOSTNAME].host_pattern().pattern]
         return condition

@@ -5,6 +5,7 @@ import re
 from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Pattern, Set, Tuple
 
 from ..model import values
+from ..model.conditions import read_choice
 from ..model.key import ByHost
 from ..model.resources import MEASURED, Names, Resource
 from ..system.errors import ConfigError
@@ -247,10 +248,21 @@ class Field:
                 continue
             if known[key].probe == "health":
                 raise entry.error("it is the result of the health checks, so no condition reads it")
-            wanted = None if entry.value is None else entry.published(known[key].kind)
+            wanted = None if entry.value is None else entry._wanted(known[key].kind)
             terms.append(Term(known[key], wanted, entry))
         self.context.terms += terms
         return terms
+
+    def _wanted(self, kind: str) -> Any:
+        """Read what a condition asks for. A word may be a choice: `a100|h100`, `^v100`."""
+        has_words = kind in (values.STRING, values.ARRAY)
+        if not has_words or not re.search(r"[|^]", str(self.value)):
+            return self.published(kind)
+        wanted = self.typed(kind)
+        for text in wanted if kind == values.ARRAY else [wanted]:
+            if not all(re.fullmatch(r"[^|^,]+", word) for word in read_choice(text).words):
+                raise self.expected("a|b for any of them, or ^a|b for none")
+        return wanted
 
     def pattern(self) -> Pattern[str]:
         try:

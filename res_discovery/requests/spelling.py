@@ -20,7 +20,6 @@ from ..probes.gpu.naming import PROFILE, names_in, with_profile
 from ..probes.network import ETHERNET_GBITS, FABRICS, INFINIBAND_GBITS
 from ..system.text import safe
 
-OPERATOR = re.compile(r"[\^!*?<>~&]")
 # Where someone lists several of these, all are wanted. Of any other resource, one will do.
 ALL_OF = ("cpu_flag", "cgroups", "interconnect", "container_runtime")
 _NO_VALUE = values.NEUTRAL[values.STRING]

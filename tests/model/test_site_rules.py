@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from res_discovery.admin.local.config_warnings import warnings_of
 from res_discovery.config.file import Config
-from res_discovery.config.warnings import warnings_of
 from res_discovery.system.errors import ConfigError
 
 from ..standins.gpus import A100, T4
@@ -21,6 +21,7 @@ WORDS = [
     {"if": [{"gpu_model": "a100"}, {"gpu_model": "h100"}], "then": "A100_or_H100"},
     {"if": {"gpu_count": 1}, "unless": {"gpu_model": "v100"}, "then": "not_V100"},
 ]
+ONLY_OWN = {"publish": [], "disable": ["discovery_facts"]}
 MACHINE = {"proc/meminfo": "MemTotal: 527000000 kB", "sys/devices/system/cpu/online": "0-63"}
 
 
@@ -41,7 +42,7 @@ def host(mom, driver):
 
     def configure(*rules, kind="string_array", **keys):
         mom.define(word=kind)
-        mom.configure(timeout=1, gpu=driver.config, publish=[], **own(*rules, kind=kind), **keys)
+        mom.configure(timeout=1, gpu=driver.config, **ONLY_OWN, **own(*rules, kind=kind), **keys)
 
     period.configure = configure
     return period
@@ -61,6 +62,24 @@ def test_an_array_gets_every_rule_in_the_first_run_and_only_it_is_published(host
     host.configure(*WORDS)
     host(*cards)
     assert host.last.values == {"word": words, "discovery_errors": "None"}
+
+
+@pytest.mark.parametrize(
+    ("cards", "words"),
+    [([A100], "either,other"), ([T4], "either,other"), ([V100], "None"), ([V100, T4], "None")],
+)
+def test_a_condition_takes_a_choice_as_a_request_does(host, cards, words):
+    host.configure(
+        {"if": {"gpu_model": "a100|t4"}, "then": "either"},
+        {"if": {"gpu_model": "^v100"}, "then": "other"},
+    )
+    assert [host(*cards), host()] == [words, "None"]
+
+
+@pytest.mark.parametrize("text", ["a100|", "^", "a100|^t4"])
+def test_a_choice_that_is_not_whole_is_refused(text):
+    with pytest.raises(ConfigError, match="for any of them"):
+        config(**own({"if": {"gpu_model": text}, "then": "x"}))
 
 
 def test_a_swapped_card_changes_the_word_and_a_steady_run_sends_nothing(host):
@@ -267,10 +286,10 @@ def test_show_says_which_rules_applied_and_a_capture_replays_them(tmp_path, driv
     assert b"secret-host" not in gzip.decompress((tmp_path / "c.tar.gz").read_bytes())
 
 
-@pytest.mark.parametrize("text", ["a100|h100", "!v100", "a*"])
-def test_an_operator_in_a_condition_is_explained(text):
+@pytest.mark.parametrize("text", ["!v100", "a*"])
+def test_an_unknown_operator_in_a_condition_is_explained(text):
     warnings = warnings_of(config(**own({"if": {"gpu_model": text}, "then": "x"})))
-    assert 'for OR give a list of conditions, for NOT "unless"' in warnings[-1]
+    assert "write a|b for any of them, or ^a|b for none" in warnings[-1]
     assert "did you mean" not in "".join(warnings)
 
 

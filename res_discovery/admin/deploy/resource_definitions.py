@@ -107,8 +107,9 @@ class ChangeType(Step):
             raise TypeMustStay(
                 f"its value on {few(fragile)} is indirect, or is not one that qmgr can set"
             )
-        # Grouping by a resource does not hold its type.
+        # Neither grouping by a resource nor naming it in a word holds its type.
         demands = [demand for demand in site.demands([name]) if demand.value is not None]
+        demands = [demand for demand in demands if not demand.is_in_a_word]
         if demands:
             users = dict.fromkeys(f"{demand.kind} {demand.owner}" for demand in demands)
             raise TypeMustStay(f"PBS refuses while it is used by {abridge(list(users))}")

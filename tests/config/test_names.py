@@ -99,9 +99,10 @@ def test_the_hook_leaves_a_kept_name_alone(novelty, mom):
 
 def test_the_submit_hook_follows():
     rules = Rules(config(rename=RENAME))
-    rules.check({"gpu_model": "V100"})
-    with pytest.raises(JobError, match="gpu_name=V100 can never match: did you mean v100"):
-        rules.check({"gpu_name": "V100"})
+    assert rules.check({"gpu_model": "V100"}) == [{"gpu_model": "V100"}]
+    assert rules.check({"gpu_name": "V100"}) == [{"gpu_name": "v100"}]
+    with pytest.raises(JobError, match="gpu_name=sm_70 can never match"):
+        rules.check({"gpu_name": "sm_70"})
     asked = {"select": "1+ngpus=1", "gpu_name": "t4", "gpu_model": "V100"}
     assert tuple(rules.rewrite(asked)) == ({"select": "1+1:ngpus=1:gpu_name=t4"}, ["gpu_name"])
 

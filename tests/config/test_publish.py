@@ -14,7 +14,7 @@ OWN = {"type": "string", "file": "/etc/own"}
 def published(**keys):
     config = Config(json.dumps(keys).encode())
     assert config.for_host("node1").published().keys() <= config.published().keys()
-    return set(config.published()) - {"discovery_errors"}
+    return set(config.published()) - {"discovery_errors", "discovery_facts"}
 
 
 @pytest.mark.parametrize(
@@ -66,5 +66,13 @@ def test_but_not_one_that_is():
         published(publish=["os"], custom={"os": OWN})
 
 
-def test_a_probe_with_nothing_to_publish_does_not_run(show):
-    assert list(show(publish=["gpu_cap"])["probes"]) == ["gpu"]
+def test_a_probe_with_nothing_to_publish_or_pack_does_not_run(show):
+    assert list(show(publish=["gpu_cap"], disable=["discovery_facts"])["probes"]) == ["gpu"]
+
+
+def test_what_is_left_out_is_packed_unless_it_is_disabled():
+    packed = Config({"publish": ["gpu_cap"], "disable": ["os"]}).shared.packed()
+    assert {"gpu_model", "cpu_flag"} <= packed.keys()
+    assert {"gpu_cap", "os", "discovery_facts"}.isdisjoint(packed)
+    assert Config({}).shared.packed() == {}
+    assert "discovery_facts" not in Config({}).published()

@@ -15,7 +15,7 @@ from ..pbs_double import Pbs, Size
 from ..standins.gpus import A100, T4
 
 HANG = ["init_ms 100000000"]
-ON_REQUEST = {"spec", "spec_min", "gpu_degraded"}
+ON_REQUEST = {"spec", "spec_min", "gpu_degraded", "discovery_facts"}
 EVERYTHING = {name for name, each in CATALOGUE.items() if not each.is_place} - ON_REQUEST
 
 

@@ -43,6 +43,14 @@ def test_a_plain_uninstall_leaves_values_and_says_so(admin, server):
     assert admin.json("install")["conflicts"] == {}
 
 
+def test_a_plain_uninstall_takes_the_words_off_the_vnodes(admin, server):
+    admin.install()
+    server.qmgr('set node node2 resources_available.discovery_match="os~el8|el9"')
+    assert "os~el8|el9" in str(server.state())
+    assert admin.run("uninstall")[0] == 0
+    assert "os~el8|el9" not in str(server.state())
+
+
 def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     server.qmgr("create resource spec type=float,flag=h")
     admin.install()

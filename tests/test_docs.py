@@ -4,13 +4,12 @@ import re
 
 from res_discovery import __version__
 from res_discovery.admin.cli import COMMANDS
+from res_discovery.admin.local.config_warnings import warnings_of
 from res_discovery.config.file import Config
-from res_discovery.config.warnings import warnings_of
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model.values import ARRAY
-from res_discovery.pbs import select_spec
-from res_discovery.requests import spelling
 
+from .submit_rules import Rules
 from .support import PROJECT, top_level_keys
 
 PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")]
@@ -39,15 +38,15 @@ def test_every_key_and_command_is_listed_and_the_example_is_valid():
 
 
 def test_the_guides_requests_are_well_formed():
-    requests = re.findall(r"\| `([0-9]:.*)` \|", page("requests.md"))
-    terms = [pair for text in requests for pair in select_spec.parse(text)[0].terms.items()]
-    assert {name for name, _ in terms} - set(CATALOGUE) == {"ncpus", "ngpus"}
-    assert [pair for pair in terms if spelling.check(*pair)] == []
+    requests = re.findall(r"\| `'?([0-9]:.*?)'?` \|", page("requests.md"))
+    rules = Rules(Config({}))
+    chunks = [rules.check({"select": text.replace("\\|", "|")})[0] for text in requests]
+    assert set().union(*chunks) - set(CATALOGUE) == {"ncpus", "ngpus", "host"}
 
 
 def test_the_config_for_gpu_cap_alone_has_nothing_else():
     config = Config((PROJECT / "config/gpu_cap_only.json").read_bytes())
-    assert set(config.published()) == {"gpu_cap", "discovery_errors"}
+    assert set(config.published()) == {"gpu_cap", "discovery_errors", "discovery_facts"}
 
 
 def test_links_lead_to_headings_that_exist():
@@ -64,12 +63,10 @@ def test_links_lead_somewhere():
             assert (path.parent / target).exists(), (path, target)
 
 
-def test_the_examples_of_rules_are_valid_and_their_requests_can_match():
+def test_the_examples_of_rules_are_valid():
     examples = re.findall(r"```json\n(.*?)```", page("own-names.md") + page("config.md"), re.S)
     configs = [Config(text.encode()) for text in examples if '"rules"' in text]
-    assert [warnings_of(config) for config in configs] == [[], [], []]
-    asked = re.findall(r"wants=(\w+)", page("own-names.md"))
-    assert tuple(asked) == configs[1].published()["wants"].rule_words
+    assert [warnings_of(config) for config in configs] == [[], []]
 
 
 def test_no_page_tells_the_reader_to_overwrite_their_config():

@@ -43,6 +43,15 @@ def wait_for_words(site, count):
     wait_for(are_set, f"{count} words", 600)
 
 
+def restart_with_the_hook(site, mom):
+    """A host that restarts before it has the hook publishes nothing for a whole period."""
+    files = [mom.home / f"mom_priv/hooks/res_discovery.{suffix}" for suffix in ("HK", "CF", "PY")]
+    wait_for(lambda: all(file.exists() for file in files), "the hook to reach the host")
+    site.wait_for_definitions("gpu_cap")
+    time.sleep(2)
+    site.restart(mom)
+
+
 def hold_a_job_for_each_expression(site):
     for expression in EXPRESSIONS:
         site.submit("-h", "-l", f"select=1:{expression}")
@@ -94,7 +103,7 @@ def starts(site):
         site.add_vnodes(mom, count)
         site.plug(mom, *[gpus.A100] * 4)
         site.command("install")
-        site.restart(mom)
+        restart_with_the_hook(site, mom)
         site.wait_for_value(f"v{count - 1}", "gpu_cap", "sm_80")
         new = []
         for expression in EXPRESSIONS[: 1 + NEW_WORDS]:

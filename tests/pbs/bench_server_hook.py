@@ -46,7 +46,7 @@ def run(site):
     site.command(
         "install", "--gate", "--freq", "3600", "--config", site.config(**bench_requests.RATED)
     )
-    site.restart(mom)
+    bench_requests.restart_with_the_hook(site, mom)
     site.wait_for_value(f"v{VNODES - 1}", "gpu_cap", "sm_80")
     site.qmgr("set server scheduling=false")
     hook = "set hook res_discovery_server"

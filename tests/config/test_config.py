@@ -161,10 +161,10 @@ def test_forms_that_the_incumbent_or_a_person_might_use():
     assert settings(cgroup_exclude_hosts="a, node1").has_no_cgroups
 
 
-def test_the_config_for_large_sites_keeps_the_main_selections():
-    kept = Config((PROJECT / "config/large_site.json").read_bytes()).published()
-    assert set(kept) >= {"gpu_cap", "gpu_mem", "gpu_mem_min", "cuda_min", "cpu_arch", "os"}
-    assert "cpu_flag" not in kept
+def test_the_config_for_large_sites_loses_nothing():
+    config = Config((PROJECT / "config/large_site.json").read_bytes())
+    assert set(config.published()) == {"gpu_cap", "discovery_errors", "discovery_facts"}
+    assert {*config.shared.packed(), *config.published()} >= set(Config({}).published())
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ class Reader:
         if not is_an_expression(name, text):
             return self._word(askable, text)
         choice = self._choice(askable, text)
-        words = {self._word(askable, word) for word in choice.words}
+        words = {self._word(askable, word, choice.is_negated) for word in choice.words}
         return str(choice._replace(words=sorted(words)))
 
     # Several words.
@@ -114,7 +114,7 @@ class Reader:
 
     # One word.
 
-    def _word(self, askable: Askable, word: str) -> str:
+    def _word(self, askable: Askable, word: str, is_negated: bool = False) -> str:
         """Return the word as the hosts spell it."""
         resource = askable.resource
         if self._is_known(resource, word):
@@ -124,8 +124,13 @@ class Reader:
         if not mistake and not meant:
             return word
         now = self.fresh()
+        if now is None:
+            # It may be on a vnode that was not seen. But under a NOT, a slip excludes nothing.
+            if self._may_be_set_by_hand(resource) or not (meant or is_negated):
+                return word
+            now = Survey()
         # A site can set any word by hand, and may just have done so.
-        if now is None or word in now.words.get(resource.name, ()):
+        if word in now.words.get(resource.name, ()):
             return word
         # `RTX 4090` is a name, but `a100 or h100` is not, and only the hosts can tell.
         is_on_a_vnode = meant in self.words(resource.name) | now.words.get(resource.name, set())

@@ -17,6 +17,7 @@ from res_discovery.model.values import GIB
 from res_discovery.probes.gpu import naming
 from res_discovery.probes.gpu.naming import model_names
 from res_discovery.requests import spelling
+from res_discovery.requests.reading import Reader
 from res_discovery.system.errors import JobError
 
 from ..probes.gpu.test_gpu_names import MODELS
@@ -208,3 +209,12 @@ def test_our_amounts_beside_nodes_are_shared_among_the_hosts():
     site = rules(gpu=gpu, custom={"scratch": scratch})
     assert site.rewrite({"nodes": "2", "nt4": "4"}).added["select"] == "2:ncpus=1:nt4=2"
     assert site.rewrite({"nodes": "2", "scratch": "2gb"}).added["select"].endswith("=1024mb")
+
+
+def test_a_not_excludes_what_was_meant_also_while_nothing_is_known_of_the_vnodes():
+    config = Config({})
+    gpu_cap = Rules(config).vocabulary.get("gpu_cap")
+    reader = Reader(config, words=lambda _: set(), fresh=lambda: None)
+    assert reader.read(gpu_cap, "^cuda70") == ["^compute_70"]
+    with pytest.raises(JobError, match="can never match"):
+        reader.read(gpu_cap, "^volta")

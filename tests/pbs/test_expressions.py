@@ -158,6 +158,10 @@ def test_qalter_replaces_what_it_names_and_keeps_the_rest(mixed):
     mixed.head.run("qalter", "-l", "select=1:ncpus=2", job, user=USER)
     mixed.head.run("qrls", job, user=USER)
     assert where(mixed, job) == {"node3"}
+    job = mixed.submit("-h", "-l", "ncpus=1,mem=100mb,host=^node1", script="hostname")
+    mixed.head.run("qalter", "-l", "host=^node[2-4]", job, user=USER)
+    mixed.head.run("qrls", job, user=USER)
+    assert where(mixed, job) == {"node1"}
     job = mixed.submit("-h", "-l", "cluster=^halmir,host=node1", script="hostname")
     mixed.head.run("qalter", "-l", "cluster=halmir", job, user=USER)
     assert "discovery_match" not in select_of(mixed, job)

@@ -140,7 +140,11 @@ class Translation:
         """Translate a job with no select. `earlier` is what it asked for before a qalter."""
         kept = self._without([*self.asked, *self.event.unset()], earlier)
         (written,) = self._for_pbs([{**kept, **self.asked}], has_a_select=False)
-        added = {name: text for name, text in written.items() if self.asked.get(name) != text}
+        # PBS does not take its own resources back as text, so those that stay are not set again.
+        vocabulary = self.translator.vocabulary
+        standing = {name: text for name, text in kept.items() if vocabulary.get(name) is None}
+        standing.update(self.asked)
+        added = {name: text for name, text in written.items() if standing.get(name) != text}
         removed = [name for name in {**earlier, **self.asked} if name not in ByName(written)]
         if self.event.is_qalter and self.event.had_a_word() and MATCH.name not in written:
             removed.append(MATCH.name)

@@ -59,6 +59,15 @@ def test_qalter_leaves_a_plain_job_to_pbs(home, select):
     assert new.Resource_List["os"] == "el9"
 
 
+def test_qalter_of_a_plain_job_does_not_set_pbss_own_resources_again(home):
+    earlier = {"select": "1:ncpus=1:mem=1gb", "place": "pack", "ncpus": "1", "mem": "1gb"}
+    new, old = job("os=^el9", None), job(earlier, "workq", stored=True)
+    pbs = JobPbs(home, "MODIFYJOB", job=new, job_o=old).run("submit.py")
+    assert result(pbs, new) == ("", None)
+    assert new.Resource_List["discovery_match"] == "os~^el9"
+    assert (new.Resource_List["ncpus"], new.Resource_List["mem"]) == (None, None)
+
+
 @pytest.mark.parametrize(("stored", "source", "_", "queue", "expected"), MOVES)
 def test_qmove(home, stored, source, _, queue, expected):
     moving = job(stored, queue + "@head", stored=True)

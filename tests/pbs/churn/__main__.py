@@ -53,6 +53,7 @@ class Churn:
         self.done, self.pending, self.busy_since, self.entries = Counter(), [], {}, []
         self.waits_for, self.ever_lost_a_mom, self.deleted_by_force = {}, set(), set()
         self.expression_of, self.refusals = {}, []
+        self.from_before_a_restart = set()
         self.gpu_hosts, self.task = site.moms[:2], site.work / "task.py"
         shutil.copy(Path(__file__).with_name("task.py"), self.task)
         # Two builds of the same source, so that installing the other one is an upgrade.
@@ -211,6 +212,9 @@ class Churn:
             hosts = new.hosts
             self.expression_of[name] = new
             self.done["altered"] += 1
+        elif name in self.from_before_a_restart and '"-lresource="' in qalter.stderr:
+            self.done["qalter_after_restart"] += 1  # PBS now takes its own select for the user's.
+            return
         else:
             if self.states().get(name) == "H":  # One that was queued may have been running.
                 self.refusals.append(f"qalter {new} {name} was refused: {qalter.stderr.strip()}")
@@ -332,6 +336,7 @@ class Churn:
             self.excused.update(self.groups[later])
 
     def restart_server(self):
+        self.from_before_a_restart = set(self.expression_of)
         self.site.restart_server(self.random.choice([signal.SIGTERM, signal.SIGKILL]), wait=False)
 
     def install_again(self):

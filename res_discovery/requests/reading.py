@@ -126,7 +126,7 @@ class Reader:
         now = self.fresh()
         if now is None:
             # It may be on a vnode that was not seen. But under a NOT, a slip excludes nothing.
-            if self._may_be_set_by_hand(resource) or not (meant or is_negated):
+            if self._may_be_set_by_hand(resource) or not is_negated:
                 return word
             now = Survey()
         # A site can set any word by hand, and may just have done so.

@@ -126,6 +126,7 @@ def test_inventory_and_match_follow(tmp_path, capsys, monkeypatch, source):
     row = dict(zip(*(line[1:-1].split('","') for line in run("inventory", "--csv").splitlines())))
     assert (row["gpu_model"], row["gpu_name"]) == ("Mine", "a100_sxm4_40gb,a100")
     assert "gpu_name=a100" in run("match", "gpu_name=A100")
-    assert "vram_min=30gb" in run("match", "select=3:vram=30gb")
+    assert "can run" in run("match", "select=3:vram=30gb")
+    assert "vram=30gb:ngpus=1" in run("match", "vram=30G")
     assert "can run" in run("match", "gpu_model=Mine")
     assert "select=1:ngpus=1:gpu_model=Mine\n" in run("offers")

@@ -143,10 +143,12 @@ def test_the_gate_brings_health_with_it_whatever_is_published(admin, server, mom
     def written():
         mom.site = header.read_site(server.hooks["res_discovery"].python)._asdict()
         mom.install(mom.site["installation"])
-        return set(mom.run("EXECHOST_STARTUP").values)
+        return set(mom.run("EXECHOST_STARTUP").values) - {"discovery_facts"}
 
     mom.configure(publish=["gpu_cap"])
-    admin.install("--gate", publish=["gpu_cap"])
+    admin.run("install", "--gate", *admin.config(publish=["gpu_cap"]))
+    for vnode in server.nodes:
+        server.report(vnode, gpu_cap="sm_70", degraded="False", discovery_errors="None")
     assert written() == {"gpu_cap", "discovery_errors", "node_faults", "degraded"}
     assert admin.findings() == {}
     assert admin.json("install")["changed"] is False

@@ -42,7 +42,8 @@ def test_a_first_install_and_a_second(admin, server):
     status, printed = admin.run("install")
     assert status == 0
     assert f"Hook: none -> {__version__}" in printed
-    assert set(server.resources) == {*CATALOGUE, "discovery_install"} - {"gpu_degraded"}
+    by_default = CATALOGUE.keys() - {"gpu_degraded", "discovery_facts"}
+    assert set(server.resources) == {*by_default, "discovery_install", "discovery_match"}
     assert set(server.hooks) == {HOOK, HOOK + "_submit", HOOK + "_server"}
     assert ", gpu_cap, " in server.sched_config.read_text()
     assert server.hooks[HOOK].attributes["enabled"] == "true"
@@ -52,7 +53,11 @@ def test_a_first_install_and_a_second(admin, server):
 def test_the_period_changes_only_while_the_hook_is_disabled(admin):
     admin.install()
     script = admin.json("install", "--freq", "9")["qmgr"]
-    assert [line.split()[-1] for line in script] == ["enabled=false", "freq=9", "enabled=true"] * 2
+    assert [line.split()[-1] for line in script] == [
+        *("enabled=false", "freq=9", "enabled=true"),
+        # The server's script has the period too, to come back to after a new word.
+        *("enabled=false", "freq=9", "res_discovery_server.PY", "enabled=true"),
+    ]
 
 
 def test_it_stops_at_the_sites_values_and_shows_who_depends_on_them(admin, in_use):

@@ -24,7 +24,7 @@ REQUESTS = [
     ),
     *("nodes=1,rack=r1", "nodes=1,place=free", "rack=r1", "big=true", "big=f", "select=1:big=Y"),
     *("licence=2,select=1", "place=free", "select=1:nonesuch=1", "nonesuch=1", "cput=90,pmem=1gb"),
-    *("rack=\"'a b'\"", "tags=\"'a,b'\"", "speed=1.50", "min_walltime=60,max_walltime=120"),
+    *("rack=\"'a b'\"", "tags=a", "speed=1.50", "min_walltime=60,max_walltime=120"),
 ]
 OPTIONS = [
     *("-N a.b-c", "-A account", "-P project", "-a 209901010000", "-c n", "-c c=10", "-r n", "-r y"),

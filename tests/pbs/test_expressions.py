@@ -187,6 +187,7 @@ def test_a_swapped_card_a_restart_and_a_new_host_never_give_the_wrong_host(mixed
     mixed.restart_server()
     assert mixed.nodes()["node4"]["discovery_match"] == "gpu_model~h100|l40s"
 
+    seen = len(mixed.head.log("server"))
     mixed.take_down(mixed.moms[3])
     mixed.plug(mixed.moms[3], T4, T4)
     mixed.head.run("qrls", job, user=USER)
@@ -198,7 +199,7 @@ def test_a_swapped_card_a_restart_and_a_new_host_never_give_the_wrong_host(mixed
     assert mixed.job(job)["job_state"] == "Q"
 
     mixed.command("install", "--freq", "2", "--wait")
-    wait_for(lambda: "node4 has changed" in mixed.head.log("server"), "the change to be saved")
+    wait_for(lambda: "node4 has changed" in mixed.head.log("server")[seen:], "the save")
     time.sleep(1)
     mixed.restart_server()
     time.sleep(5)

@@ -175,6 +175,10 @@ class Settings(Options):
         left_out = CATALOGUE.keys() - self._wanted_ids() - {GPU_DEGRADED, FACTS, *self.disable}
         return {key: self.names.by_id[key] for key in CATALOGUE if key in left_out}
 
+    def packed_with_names(self) -> List[Resource]:
+        """Return the packed resources that a job can name. The site has the others' names."""
+        return [each for each in self.packed().values() if self.names.name_of(each.id)]
+
     def _wanted_ids(self) -> Set[str]:
         wanted = set(CATALOGUE if self.publish is None else self.publish)
         wanted -= {NGPUS, GPU_DEGRADED, FACTS}

@@ -56,7 +56,7 @@ class Publisher:
         earlier, texts = packed.split_facts(last), {}
         for resource_id in report.packed:
             resource = report.resources[resource_id]
-            name = settings.names.name_of(resource_id) or packed.NAMELESS + resource_id
+            name = packed.key_of(resource_id, settings.names)
             value = report.values.get(resource_id)
             if resource_id in report.values and not definitions.is_withheld(resource, value):
                 texts[name] = to_text(resource.kind, value)

@@ -5,6 +5,7 @@ That is the form of `discovery_facts`, which has a host's values, and of each wo
 """
 
 from ..system.hints import Dict, Iterable, List, Tuple
+from .resources import Names
 
 # In `discovery_facts`, this stands before the id of a resource whose name is the site's own.
 NAMELESS = "hook."
@@ -25,6 +26,11 @@ def split(word: str) -> List[Tuple[str, str]]:
             return []
         terms.append((name, _unescape(text)))
     return terms
+
+
+def key_of(resource_id: str, names: Names) -> str:
+    """Return what a resource is called in `discovery_facts`."""
+    return names.name_of(resource_id) or NAMELESS + resource_id
 
 
 def join_facts(texts: Dict[str, str]) -> str:

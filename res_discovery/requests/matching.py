@@ -65,9 +65,8 @@ class Vocabulary:
                 self.by_name[name] = Askable(Resource(name, kind))
         for resource in settings.published().values():
             self._add_ours(resource, settings, is_packed=False)
-        for resource in settings.packed().values():
-            if settings.names.name_of(resource.id):
-                self._add_ours(resource, settings, is_packed=True)
+        for resource in settings.packed_with_names():
+            self._add_ours(resource, settings, is_packed=True)
         for name in (MATCH.name, FACTS):
             self.by_name.pop(name, None)
         self._by_id = {askable.resource.id: askable for askable in self.by_name.values()}
@@ -176,7 +175,7 @@ class Vocabulary:
         return vnode.get(self._name_of(resource_id), "")
 
     def _name_of(self, resource_id: str) -> str:
-        return self.config.shared.names.name_of(resource_id) or packed.NAMELESS + resource_id
+        return packed.key_of(resource_id, self.config.shared.names)
 
 
 def _is_open_to_users(flags: str) -> bool:

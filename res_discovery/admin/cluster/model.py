@@ -438,7 +438,7 @@ def packed_by_key(settings: Settings) -> Dict[str, Resource]:
     """Return what `discovery_facts` has, by its keys."""
     by_key = {}
     for resource_id, resource in settings.packed().items():
-        by_key[settings.names.name_of(resource_id) or packed.NAMELESS + resource_id] = resource
+        by_key[packed.key_of(resource_id, settings.names)] = resource
     return by_key
 
 

@@ -149,10 +149,7 @@ def as_last_installed(site: Site, config: Config) -> Desired:
         gate=site.gate,
         suspension=suspension.desired_under(site, config),
         defined=_resources(site, config, job_hooks, has_stamps=False),
-        heeded=[
-            *config.published(),
-            *(each.name for each in our_hooks.for_requests(config, job_hooks)),
-        ],
+        heeded=our_hooks.names_for_jobs(config, job_hooks),
         withdrawal=leftovers.withdrawal_of(site, left.stale(site)),
         leftovers=left,
     )
@@ -279,10 +276,7 @@ def _resources(site: Site, config: Config, job_hooks: str, has_stamps: bool) -> 
 
 
 def _heeded(site: Site, config: Config, job_hooks: str) -> List[str]:
-    wanted = {
-        *config.published(),
-        *(each.name for each in our_hooks.for_requests(config, job_hooks)),
-    }
+    wanted = our_hooks.names_for_jobs(config, job_hooks)
     names = our_hooks.host_resources(site, config, job_hooks)
     return [name for name in names if name in wanted or name in site.definitions]
 

@@ -102,16 +102,17 @@ def for_requests(config: Config, job_hooks: str) -> List[Resource]:
     """
     if job_hooks == NO_JOB_HOOKS:
         return []
-    settings = config.shared
-    return [
-        MATCH,
-        *(each for each in settings.packed().values() if settings.names.name_of(each.id)),
-    ]
+    return [MATCH, *config.shared.packed_with_names()]
+
+
+def names_for_jobs(config: Config, job_hooks: str) -> List[str]:
+    """Name the resources of hosts that a job can ask for under this config."""
+    return [*config.published(), *(each.name for each in for_requests(config, job_hooks))]
 
 
 def host_resources(site: Site, config: Config, job_hooks: str) -> List[str]:
     """Return those that a scheduler must heed. A job that asks for a withdrawn one must wait."""
-    published = [*config.published(), *(each.name for each in for_requests(config, job_hooks))]
+    published = names_for_jobs(config, job_hooks)
     others = {*published, *JOB_RESOURCES, *USAGE_RESOURCES, STAMP.name, INSTALLATION.name}
     return published + [name for name in site.backup.added_resources if name not in others]
 

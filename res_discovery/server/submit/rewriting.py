@@ -96,9 +96,8 @@ class Rewriter:
     def _published(self, config: Config, heeded: Sequence[str]) -> ByName[Resource]:
         """Return the resources of hosts that this config publishes, or an earlier one did."""
         settings = config.shared
-        packed = [each for each in settings.packed().values() if settings.names.name_of(each.id)]
         published: ByName[Resource] = ByName()
-        for resource in (*settings.published().values(), *packed, MATCH):
+        for resource in (*settings.published().values(), *settings.packed_with_names(), MATCH):
             if "h" in self.flags.get(resource.name, ""):
                 published[resource.name] = resource
         catalogue = ByName(CATALOGUE)

@@ -13,8 +13,8 @@ With no answer the host still sends what has changed, so that it never advertise
 import time
 import zlib
 
-from ..model.resources import MATCH, STAMP, ByName
-from ..model.values import NEUTRAL, are_equal, is_indirect
+from ..model.resources import ByName
+from ..model.values import are_equal, is_indirect
 from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 from .question import Answer, Placement
 
@@ -93,31 +93,10 @@ def refresh_slot(node: str, refresh: float) -> int:
 
 def without_indirect(placement: Placement, answer: Optional[Answer]) -> Placement:
     direct: Placement = {}
-    for vnode, name, text in _entries(placement):
+    for vnode, name, text in entries(placement):
         if answer is None or not is_indirect(answer.value(vnode, name)):
             direct.setdefault(vnode, {})[name] = text
     return direct
-
-
-def with_words_cleared(
-    pending: Placement, occasion: Occasion, answer: Optional[Answer]
-) -> Placement:
-    """If a value changes, also take away the host's words, which came from the old one."""
-    changes = [entry for entry in _entries(pending) if entry[1] != STAMP.name]
-    if answer:
-        changes = [
-            (vnode, name, text)
-            for vnode, name, text in changes
-            if not are_equal(occasion.types[name], answer.value(vnode, name), text)
-        ]
-    if not changes or MATCH.name not in occasion.types:
-        return pending
-    cleared = {vnode: dict(texts) for vnode, texts in pending.items()}
-    for vnode in occasion.wanted:
-        words = answer.value(vnode, MATCH.name) if answer else "not known"
-        if words and not is_indirect(words):
-            cleared.setdefault(vnode, {})[MATCH.name] = NEUTRAL[MATCH.kind]
-    return cleared
 
 
 def _due(last: Delivery, occasion: Occasion) -> Tuple[Placement, Delivery]:
@@ -158,7 +137,7 @@ def _with_an_answer(
         unsaved = _one_run_later(unsaved)
     pending: Placement = {}
     indirect: Placement = {}
-    for vnode, name, text in _entries(occasion.wanted):
+    for vnode, name, text in entries(occasion.wanted):
         if vnode not in answer.values:  # The server could not say whether it is indirect.
             if last.assigned.get(vnode, {}).get(name) != text:
                 pending.setdefault(vnode, {})[name] = text
@@ -202,7 +181,7 @@ def _without_an_answer(
     if any(due[vnode].keys() - pending[vnode].keys() for vnode in due):
         problem = NO_ANSWER
         record = record._replace(epoch=last.epoch, disputed=last.disputed)  # So it stays due.
-    for vnode, name, _ in _entries(last.indirect):
+    for vnode, name, _ in entries(last.indirect):
         pending.get(vnode, {}).pop(name, None)
     return Decision(pending, record, problem)
 
@@ -214,7 +193,7 @@ def _out_of_date(last: Delivery, occasion: Occasion, answer: Answer) -> Decision
     given_up = answer.installation.split(",")[1:]
     pending: Placement = {}
     assigned = {vnode: dict(texts) for vnode, texts in last.assigned.items()}
-    for vnode, name, text in _entries(_unsent(occasion.wanted, last.assigned, [])):
+    for vnode, name, text in entries(_unsent(occasion.wanted, last.assigned, [])):
         earlier = last.assigned.get(vnode, {}).get(name)
         if not earlier or name in given_up:
             continue
@@ -239,7 +218,7 @@ def _one_run_later(runs_left: Dict[str, int]) -> Dict[str, int]:
     return {name: runs - 1 for name, runs in runs_left.items() if runs > 1}
 
 
-def _entries(placement: Placement) -> List[Tuple[str, str, str]]:
+def entries(placement: Placement) -> List[Tuple[str, str, str]]:
     """List each value with its vnode and its name."""
     entries = []
     for vnode, texts in placement.items():
@@ -248,4 +227,4 @@ def _entries(placement: Placement) -> List[Tuple[str, str, str]]:
 
 
 def _names(placement: Placement) -> List[str]:
-    return sorted({name for _, name, _ in _entries(placement)})
+    return sorted({name for _, name, _ in entries(placement)})

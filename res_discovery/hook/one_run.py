@@ -20,7 +20,7 @@ from ..system import packing
 from ..system.errors import ConfigError
 from ..system.hints import Any, Dict, List, Optional, Tuple
 from ..system.text import printable
-from . import delivery, question
+from . import delivery, question, safeguards
 from .delivery import Decision, Delivery, Occasion
 from .logbook import Logbook
 from .publisher import Publisher
@@ -220,7 +220,11 @@ class _Run:
         self.log_problems(report, skipped, decision)
         if decision.problem not in (delivery.REMOVED, delivery.OUT_OF_DATE):
             self.log_values(texts, publisher, settings)
-        pending = delivery.with_words_cleared(decision.pending, occasion, self.answer)
+        pending = safeguards.with_words_cleared(decision.pending, occasion, self.answer)
+        before = self.answer.values if self.answer else last.assigned
+        pending = safeguards.with_new_cards_saved(
+            pending, occasion, before.get(self.natural, {}), settings.names
+        )
         for line in publisher.assign(pending):
             self.logbook.say(line)
         if self.logbook.has_news or any(decision.pending.values()) or self.store.lacks_a_report():
@@ -230,7 +234,7 @@ class _Run:
             # The record that was read may be older than PBS's values, so all are sent.
             blank = Delivery(indirect=decision.record.indirect)
             pending = delivery.decide(blank, occasion, lambda: self.ask(settings)).pending
-            publisher.assign(delivery.with_words_cleared(pending, occasion, self.answer))
+            publisher.assign(safeguards.with_words_cleared(pending, occasion, self.answer))
 
     def publisher(self) -> Publisher:
         types = definitions.read(paths.mom_definitions(self.mom_priv))

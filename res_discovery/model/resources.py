@@ -100,6 +100,10 @@ STAMP = Resource("discovery_stamp", STRING, "", "the script and config last run"
 # The server's hook lists here the requests that a vnode satisfies, and that no value could express.
 MATCH = Resource("discovery_match", ARRAY, "", "the expressions that the vnode satisfies")
 
+# A host sets this when its cards change, and the server's hook unsets it. PBS saves a vnode at once
+# only if it gets a resource that it has not had, and a restart would bring the old cards back.
+UNSAVED = Resource("discovery_unsaved", BOOLEAN, "", "has PBS save the vnode", flag="hi")
+
 # On the server: which hook and config are installed, then the names that older ones must leave
 # alone. A host that was down learns from it that its own hook is out of date.
 INSTALLATION = Resource("discovery_install", STRING, "", "the installed hook and config", flag="r")

@@ -14,7 +14,7 @@ import sys
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from ..model.faults import DEGRADED, FAULTS
-from ..model.resources import ERRORS, INSTALLATION, MATCH, NGPUS
+from ..model.resources import ERRORS, INSTALLATION, MATCH, NGPUS, UNSAVED
 from ..model.site_facts import SiteFacts
 from ..model.values import NEUTRAL, is_indirect, text_of_pbs_value
 from ..pbs import consumables, definitions, paths, server
@@ -28,6 +28,8 @@ from .site import Site
 _QMGR_SECONDS = 120
 # If PBS has not taken the words after so many runs in a row, hurrying does not help.
 _MOST_HURRIED_RUNS = 10
+# OpenPBS 23.06 saves every vnode after each qmgr command on one. This limits that work in one run.
+_MOST_VNODES_SAVED = 2000
 
 
 def run(pbs: Any, site: Dict[str, Any]) -> None:
@@ -66,6 +68,7 @@ class _Run:
     def run(self) -> None:
         try:
             saving = self.have_changes_saved()
+            self.unset_the_marks_of_new_cards()
             holds = self.log_news()
             self.note_changes_that_may_help_a_job(holds)
             self.tell_of_indirect_values()
@@ -99,6 +102,21 @@ class _Run:
             available = self.vnodes[name].resources_available
             available["arch"] = str(available["arch"] or "linux")
         return sorted(saving)
+
+    def unset_the_marks_of_new_cards(self) -> None:
+        """Unset `discovery_unsaved`, so that it is new to the vnode at the next change too."""
+        if UNSAVED.name not in self.types:
+            return
+        marked = []
+        for name, vnode in self.vnodes.items():
+            if vnode.resources_available[UNSAVED.name] and server.is_plain_name(name):
+                marked.append(name)
+        if not marked:
+            return
+        # Never `@default`: PBS deletes a vnode's stored resources before it writes them again.
+        for name in marked[: max(1, _MOST_VNODES_SAVED // len(self.values))]:
+            with self.if_qmgr_fails(f"cannot unset {UNSAVED.name} on {name}"):
+                self.qmgr(f"unset node {name} resources_available.{UNSAVED.name}")
 
     def identity(self) -> Tuple[int, ...]:
         """Return what differs once the server has restarted or the hook has been changed.

@@ -12,7 +12,7 @@ WORD = "gpu_model~a100|t4"
 @pytest.fixture
 def host(mom, driver):
     driver.has(T4)
-    mom.define(discovery_match="string_array")
+    mom.define(discovery_match="string_array", discovery_unsaved="boolean")
     mom.install()
     mom.configure(gpu=driver.config, publish=["gpu_cap"])
     mom.first = mom.run("EXECHOST_STARTUP").values
@@ -43,6 +43,19 @@ def test_a_change_takes_the_words_away_with_the_same_update(host, driver):
     sent = host.run().values
     assert sent["discovery_match"] == "None"
     assert "a100" in packed.split_facts(sent["discovery_facts"])["gpu_model"]
+
+
+@pytest.mark.parametrize("cards", [[A100], [T4, T4], []], ids=["swapped", "added", "lost"])
+def test_other_cards_are_sent_with_the_mark_that_has_them_saved(host, driver, cards):
+    driver.has(*cards)
+    assert host.run().values["discovery_unsaved"] is True
+
+
+def test_another_change_has_no_mark(host, driver):
+    host.configure(gpu=driver.config, publish=["gpu_cap"], spec={".": 5})
+    sent = host.run().values
+    assert "spec~5" in sent["discovery_facts"]
+    assert "discovery_unsaved" not in sent
 
 
 def test_sending_the_same_values_again_leaves_the_words(host):

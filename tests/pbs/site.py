@@ -142,6 +142,7 @@ class Site(Cluster):
     def values(self):
         """What each vnode has, less what PBS keeps for itself."""
         own = ("last_", "pcpus", "resources_assigned", "jobs", "state", "comment")
+        own += ("discovery_unsaved",)  # A MoM sends it again to a restarted server.
         return {
             name: {key: text for key, text in node.items() if not key.startswith(own)}
             for name, node in self.nodes().items()

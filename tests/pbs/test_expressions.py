@@ -187,21 +187,19 @@ def test_a_swapped_card_a_restart_and_a_new_host_never_give_the_wrong_host(mixed
     mixed.restart_server()
     assert mixed.nodes()["node4"]["discovery_match"] == "gpu_model~h100|l40s"
 
-    seen = len(mixed.head.log("server"))
     mixed.take_down(mixed.moms[3])
     mixed.plug(mixed.moms[3], T4, T4)
     mixed.head.run("qrls", job, user=USER)
     mixed.moms[3].run("pbs_mom")
     mixed.wait_until_up()
-    assert mixed.nodes()["node4"]["discovery_match"] == "None"
-    mixed.qmgr("set server scheduling=true")
-    time.sleep(2)
-    assert mixed.job(job)["job_state"] == "Q"
+    mixed.wait_for_value("node4", "discovery_match", "None")
+    for _ in range(2):  # The server's hook has had no time to have the change saved.
+        mixed.qmgr("set server scheduling=true")
+        time.sleep(2)
+        assert mixed.job(job)["job_state"] == "Q"
+        mixed.restart_server()
 
     mixed.command("install", "--freq", "2", "--wait")
-    wait_for(lambda: "node4 has changed" in mixed.head.log("server")[seen:], "the save")
-    time.sleep(1)
-    mixed.restart_server()
     time.sleep(5)
     assert mixed.job(job)["job_state"] == "Q"
     mixed.grow(5)

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from ..standins.gpus import A100, T4
+from .cluster import wait_for
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["restart", "crash"])
@@ -28,6 +29,33 @@ def test_a_lost_gpu_is_not_advertised_again(site, how):
         assert site.values() == true
     assert site.hosts_for("gpu_cap=sm_75") == set()
     assert "node1 has changed: " in site.head.log("server")
+
+
+@pytest.mark.parametrize("keys", [{}, {"publish": ["gpu_cap"]}], ids=["defaults", "trimmed"])
+def test_other_cards_are_saved_before_the_servers_hook_runs(site, keys):
+    mom = site.moms[0]
+    site.plug(mom, T4)
+    site.split_into_vnodes(mom)
+    site.qmgr("set node node1 resources_available.vntype=by_hand")
+    site.install(**keys)
+    for card, target in ((A100, "sm_80"), (T4, "sm_75")):
+        site.qmgr("set hook res_discovery_server enabled=false")
+        time.sleep(1)
+        site.take_down(mom)
+        site.plug(mom, card)
+        mom.run("pbs_mom")
+        site.wait_for_value("node1[1]", "gpu_cap", target)
+        site.qmgr("set hook res_discovery enabled=false")  # Only what was saved can be right.
+        time.sleep(2)
+        site.restart_server(signal.SIGKILL)
+        for vnode in ("node1", "node1[1]"):
+            assert site.nodes()[vnode]["gpu_cap"].startswith(target)
+
+        site.qmgr("set hook res_discovery_server enabled=true")
+        site.qmgr("set hook res_discovery enabled=true")
+        wait_for(lambda: "discovery_unsaved" not in str(site.nodes()), "the mark to go")
+    site.restart_server(signal.SIGKILL)
+    assert site.nodes()["node1"]["vntype"] == "by_hand"
 
 
 @pytest.mark.parametrize("is_installed", [True, False], ids=["installed", "a bundle alone"])

@@ -37,7 +37,7 @@ def scheduler_pid(tmp_path_factory):
 @pytest.fixture
 def period(tmp_path, monkeypatch, scheduler_pid):
     """Runs the hook on twelve vnodes, of which those given have these values."""
-    defined = {**TYPES, "discovery_install": "string"}
+    defined = {**TYPES, "discovery_install": "string", "discovery_unsaved": "boolean"}
     lines = "".join(f"{name} type={kind}\n" for name, kind in defined.items())
     write_tree(tmp_path / "server_priv", {"resourcedef": lines, "hooks/res_discovery.HK": ""})
     write_tree(
@@ -115,6 +115,17 @@ def test_a_saving_that_pbs_may_have_dropped_is_asked_for_again(period, monkeypat
     period(values)
     monkeypatch.setattr(os, "getppid", os.getpid)
     assert [period(values).saved for _ in range(2)] == [["n1"], []]
+
+
+def test_the_mark_of_new_cards_is_unset_on_as_many_vnodes_as_the_server_can_afford(period):
+    def unset(values):
+        period(values)
+        return [command for command in period.commands if command.startswith("unset")]
+
+    marked = dict.fromkeys(["n1", "n1[0]", "n2,n3 queue"], {"discovery_unsaved": "True"})
+    commands = [f"unset node {name} resources_available.discovery_unsaved" for name in marked]
+    assert unset(marked) == commands[:2]
+    assert unset({**marked, **{f"v{n}": {} for n in range(2000)}}) == commands[:1]
 
 
 def test_the_changes_of_many_hosts_are_summed_up(period):

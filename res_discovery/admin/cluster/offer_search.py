@@ -8,7 +8,7 @@ from typing import Iterable, Iterator, List, NamedTuple, Optional, Set
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model.faults import DEGRADED, GPU_DEGRADED
-from ...model.resources import MEMORY, NGPUS, STAMP
+from ...model.resources import MEMORY, NGPUS
 from ...model.values import GIB
 from ...pbs.node_sets import natural_order
 from ...pbs.qsub_options import Options
@@ -18,6 +18,7 @@ from .advice import Term
 from .model import BLANK, Host, cached, group_by
 from .placement import VnodeSet
 from .request import Submission, Terms
+from .site_resources import BOOKKEEPING
 from .verdict import Judgement, judge_suggestion
 
 # What matters to a job. A kernel or a driver that differs makes no other kind.
@@ -31,7 +32,7 @@ _WORTH_ASKING = (
     *("singularity", "container_runtime", "spec_min"),
 )
 _RARELY_ASKED = ("gpu_vendor", "cpu_model", "cpu_flag", "glibc_min", "container_runtime")
-_NEVER_OFFERED = {*TOTALS, "host", "vnode", "arch", "hpmem", "hbmem", "aoe", "eoe", STAMP.name}
+_NEVER_OFFERED = {*TOTALS, *BOOKKEEPING, "hbmem", "aoe", "eoe"}
 # Such a word needs no quotes, in a shell, a select or Markdown.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
 _VECTOR_FLAGS = ("avx", "amx", "sve", "sme")

@@ -16,7 +16,7 @@ from ...config.schema import KEPT, Settings
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
 from ...model.packed import NAMELESS
-from ...model.resources import CUSTOM, MEMORY, NGPUS, POOL, STAMP, ByName, Resource
+from ...model.resources import CUSTOM, MEMORY, NGPUS, POOL, STAMP, UNSAVED, ByName, Resource
 from ...pbs.server import Listing
 from ...requests.matching import Askable, Vocabulary
 from ...system.text import whole_number
@@ -27,7 +27,7 @@ Values = Dict[str, str]
 # A host has the sum of these over its vnodes.
 AMOUNTS = ("ncpus", MEMORY, NGPUS)
 # These say nothing of a host's hardware.
-BOOKKEEPING = ("host", "vnode", "arch", "vmem", "hpmem", STAMP.name)
+BOOKKEEPING = ("host", "vnode", "arch", "vmem", "hpmem", STAMP.name, UNSAVED.name)
 _KINDS_OF_PBS = {
     "ncpus": values.LONG,
     "ngpus": values.LONG,

@@ -11,6 +11,7 @@ from ...model.resources import (
     JOB_RESOURCES,
     MATCH,
     STAMP,
+    UNSAVED,
     USAGE_RESOURCES,
     WITH_SUBMIT_HOOK,
     Resource,
@@ -207,7 +208,7 @@ def _check_the_site(site: Site, config: Config) -> None:
     if hidden:
         raise ConfigError("\n".join(hidden[:_PATTERNS_SHOWN]))
 
-    for resource in (INSTALLATION, MATCH):
+    for resource in (INSTALLATION, MATCH, UNSAVED):
         our_definition = {"type": resource.kind, "flag": resource.flag}
         if site.definitions.get(resource.name, our_definition) != our_definition:
             raise CommandError(f"the site has defined {resource.name}, which the hook needs")
@@ -264,6 +265,7 @@ def _resources(site: Site, config: Config, job_hooks: str, has_stamps: bool) -> 
         *config.published().values(),
         *our_hooks.for_requests(config, job_hooks),
         INSTALLATION,
+        UNSAVED,
     ]
     if has_stamps:
         resources.append(STAMP)

@@ -12,6 +12,7 @@ from ...model.resources import (
     JOB_RESOURCES,
     MATCH,
     STAMP,
+    UNSAVED,
     USAGE_RESOURCES,
     ByName,
     Resource,
@@ -113,7 +114,8 @@ def names_for_jobs(config: Config, job_hooks: str) -> List[str]:
 def host_resources(site: Site, config: Config, job_hooks: str) -> List[str]:
     """Return those that a scheduler must heed. A job that asks for a withdrawn one must wait."""
     published = names_for_jobs(config, job_hooks)
-    others = {*published, *JOB_RESOURCES, *USAGE_RESOURCES, STAMP.name, INSTALLATION.name}
+    others = {*published, *JOB_RESOURCES, *USAGE_RESOURCES}
+    others.update((STAMP.name, UNSAVED.name, INSTALLATION.name))
     return published + [name for name in site.backup.added_resources if name not in others]
 
 

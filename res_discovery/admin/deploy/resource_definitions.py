@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from typing import Collection, Dict, Iterable, List, Optional, Set
 
-from ...model.resources import MATCH, STAMP, WHOLE_AS_STRING, ByName, Resource
+from ...model.resources import MATCH, STAMP, UNSAVED, WHOLE_AS_STRING, ByName, Resource
 from ...model.values import ARRAY, FLOAT, LONG, STRING
 from ...pbs import paths, server, workload
 from ...pbs.definitions import is_compatible
@@ -29,6 +29,7 @@ WIDENINGS = ((STRING, ARRAY), (LONG, FLOAT))
 RESTART = "restart pbs_mom on each host, which keeps the old type until then (-p keeps its jobs)"
 # The server sends hosts new definitions a second late, and the hook skips what is not defined.
 _DEFINITIONS_DELAY = 2.5
+_ALWAYS_OURS = (STAMP.name, MATCH.name, UNSAVED.name)
 _HIDDEN_BY_A_STRING = {"gpu_cap": "compute_70", "os": "el9", "osfamily": "redhat on Rocky"}
 
 
@@ -160,9 +161,7 @@ class Delete(Step):
         for vnode in site.vnodes:
             for name in vnode.available.keys() & names:
                 text = vnode.available[name]
-                is_ours = name in (STAMP.name, MATCH.name) or text == own.get(vnode.name, {}).get(
-                    name
-                )
+                is_ours = name in _ALWAYS_OURS or text == own.get(vnode.name, {}).get(name)
                 if not is_ours and text not in BLANK:
                     holders[name].append(vnode.name)
         users: ByName[List[str]] = ByName({name: [] for name in names})

@@ -7,11 +7,9 @@ from typing import Any, Callable, Dict, List, Optional
 
 from ..system.errors import DriverError, ProbeError, ProbeTimeout
 from ..system.text import system_path
+from .capture_format import answer_path, failure_question, link_question
 from .live import Host
 
-FORMAT = 1
-# What `capture` adds to the tree, beside the files that the probes read.
-EXTRAS = "/res-discovery"
 _LINK_LIMIT = 40
 
 
@@ -93,15 +91,3 @@ def _add_codes_to_old_record(record: Dict[str, Any]) -> None:
                 answer["faults"].append(("gpu_missing", f"index_{index[1]}"))
             elif re.match(".*(Unable to determine|GPU is lost|GPU requires reset)", problem):
                 answer["faults"].append(("gpu_missing", ""))
-
-
-def answer_path(question: str) -> str:
-    return f"{EXTRAS}/answers/{question}.json"
-
-
-def link_question(path: str) -> str:
-    return "link" + path.replace("/", "_")
-
-
-def failure_question(probe: str) -> str:
-    return "failure." + probe

@@ -12,7 +12,7 @@ from ...config.file import Config, nested
 from ...config.schema import KEYS, GpuSettings, Settings
 from ...discovery import runner
 from ...discovery.catalogue import PROBES
-from ...host.captured import EXTRAS, FORMAT, answer_path, failure_question, link_question
+from ...host.capture_format import EXTRAS, FORMAT, answer_path, failure_question, link_question
 from ...host.live import Host
 from ...model.report import TIMEOUT, Report
 from ...pbs import paths

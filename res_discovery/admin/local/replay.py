@@ -9,7 +9,8 @@ import zlib
 from typing import Any, Iterator, Optional
 
 from ...config.file import Config
-from ...host.captured import EXTRAS, FORMAT, CapturedHost
+from ...host.capture_format import EXTRAS, FORMAT
+from ...host.captured import CapturedHost
 from ...system.errors import CommandError
 from ..command import load_config, parse_config
 

@@ -1,5 +1,6 @@
 """The submit hook's judgement, without PBS."""
 
+from res_discovery.config.outline import outline_of
 from res_discovery.requests import select_advice
 from res_discovery.requests.matching import Survey, Vocabulary
 from res_discovery.requests.select_advice import Defaults
@@ -16,7 +17,7 @@ class Rules:
         types = {name: each.kind for name, each in resources.items()}
         types.update(dict.fromkeys(strings, "string"))
         flags = {**{name: each.flag for name, each in resources.items()}, **flags}
-        self.vocabulary = Vocabulary(config, types, flags)
+        self.vocabulary = Vocabulary(outline_of(config), types, flags)
         self.rewriter = Rewriter(config, types, flags)
 
     def check(self, asked, on_vnodes=()):

@@ -103,15 +103,6 @@ class Config:
         resources = self.shared.names.by_name
         return [name for name, resource in resources.items() if resource.is_place]
 
-    def overridden(self) -> Dict[str, List[Any]]:
-        """Return by id each value or element that an override gives on any host, null included."""
-        given: Dict[str, List[Any]] = {}
-        for _, overrides in self.by_host(Settings.overrides):
-            for resource_id, value in overrides.items():
-                elements = value if isinstance(value, list) else [value]
-                given.setdefault(resource_id, []).extend(elements)
-        return given
-
     def rules_as_written(self, name: str) -> List[Any]:
         return [rule.as_written() for rule in self.top["custom"][name]["rules"].items()]
 

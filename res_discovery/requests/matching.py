@@ -6,7 +6,7 @@ The submit hook, the server's hook and the commands all judge by this module.
 import functools
 from typing import Dict, FrozenSet, Iterable, List, Mapping, NamedTuple, Optional, Set, Tuple
 
-from ..config.file import Config
+from ..config.outline import Outline
 from ..config.schema import Settings
 from ..model import packed, values
 from ..model.conditions import NO_VALUE, Choice, meets, read_choice
@@ -51,10 +51,12 @@ class Askable(NamedTuple):
 class Vocabulary:
     """The site's words and ours, our numbers that jobs do not use up, and whatever is packed."""
 
-    def __init__(self, config: Config, types: Mapping[str, str], flags: Mapping[str, str]) -> None:
+    def __init__(
+        self, outline: Outline, types: Mapping[str, str], flags: Mapping[str, str]
+    ) -> None:
         """`types` and `flags` are the server's definitions, with names as they were defined."""
-        settings = config.shared
-        self.config = config
+        settings = outline.settings
+        self.outline = outline
         self.by_name: ByName[Askable] = ByName()
         self._types = ByName(dict(types))
         self._flags = ByName(dict(flags))
@@ -175,7 +177,7 @@ class Vocabulary:
         return vnode.get(self._name_of(resource_id), "")
 
     def _name_of(self, resource_id: str) -> str:
-        return packed.key_of(resource_id, self.config.shared.names)
+        return packed.key_of(resource_id, self.outline.settings.names)
 
 
 def _is_open_to_users(flags: str) -> bool:

@@ -11,8 +11,7 @@ import math
 import re
 from typing import Callable, List, Optional, Set
 
-from ..config.file import Config
-from ..config.schema import Settings
+from ..config.outline import Outline
 from ..model import values
 from ..model.conditions import NO_VALUE, NOT, OR, Choice, read_choice
 from ..model.minimums import GPU_MEMORY_LIMIT_GIB
@@ -45,16 +44,14 @@ def refusal(name: str, text: str, cause: str) -> JobError:
 class Reader:
     def __init__(
         self,
-        config: Config,
+        outline: Outline,
         words: Callable[[str], Set[str]],
         fresh: Callable[[], Optional[Survey]],
     ) -> None:
         """`words` and `fresh` are those of `Vnodes`."""
         self.words = words
         self.fresh = fresh
-        self.overridden = config.overridden()
-        self.is_rolling_out = config.shared.log_only or bool(config.by_host(Settings.is_included))
-        self.leaves_hosts_out = bool(config.by_host(Settings.is_excluded))
+        self.outline = outline
 
     def read(self, askable: Askable, text: str) -> List[str]:
         """Return the spelling of each value that is asked of one resource. Raises JobError."""
@@ -145,7 +142,8 @@ class Reader:
     def _is_known(self, resource: Resource, word: str) -> bool:
         if resource.name in (HOST, VNODE) or word in NO_VALUE:
             return True
-        return word in self.words(resource.name) or word in self.overridden.get(resource.id, [])
+        overridden = self.outline.overridden.get(resource.id, [])
+        return word in self.words(resource.name) or word in overridden
 
     def _meant_by(self, askable: Askable, word: str) -> Optional[str]:
         """Return the one word that this can mean, if it is spelt otherwise."""
@@ -159,9 +157,9 @@ class Reader:
 
     def _may_be_set_by_hand(self, resource: Resource) -> bool:
         """Say whether the hook leaves this resource to the site on some host."""
-        if self.is_rolling_out or None in self.overridden.get(resource.id, []):
+        if self.outline.is_rolling_out or None in self.outline.overridden.get(resource.id, []):
             return True
-        return bool(resource.rule_words) and self.leaves_hosts_out
+        return bool(resource.rule_words) and self.outline.leaves_hosts_out
 
 
 def _check_hosts(name: str, text: str, words: List[str]) -> None:

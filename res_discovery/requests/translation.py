@@ -79,9 +79,8 @@ class Translator:
     def __init__(self, vocabulary: Vocabulary, vnodes: Vnodes) -> None:
         self.vocabulary = vocabulary
         self.vnodes = vnodes
-        config = vocabulary.config
-        self.reader = Reader(config, vnodes.words, vnodes.fresh)
-        self.is_a_trial = config.shared.log_only
+        self.reader = Reader(vocabulary.outline, vnodes.words, vnodes.fresh)
+        self.is_a_trial = vocabulary.outline.settings.log_only
 
     def concerns(self, terms: Terms) -> bool:
         """Say whether any term could need translating. Those of most jobs cannot."""
@@ -248,9 +247,10 @@ class Translator:
         if minimum is None or minimum.is_packed or minimum.is_narrowed:
             return None
         # A host that the hook leaves alone can have the number by hand, and has no minimums.
-        reader = self.reader
-        is_left_alone = None in reader.overridden.get(source, []) or minimum_id in reader.overridden
-        if reader.is_rolling_out or reader.leaves_hosts_out or is_left_alone:
+        outline = self.vocabulary.outline
+        overridden = outline.overridden
+        is_left_alone = None in overridden.get(source, []) or minimum_id in overridden
+        if outline.is_rolling_out or outline.leaves_hosts_out or is_left_alone:
             return None
         return minimum.resource.name, wanted
 

@@ -4,6 +4,7 @@ import os
 from typing import Optional, Sequence
 
 from ..config.file import Config, read_config_file
+from ..config.outline import outline_of
 from ..model.resources import ByName
 from ..pbs import definitions, paths
 from ..requests.matching import Vocabulary
@@ -26,7 +27,7 @@ class Site:
             types = definitions.read_as_spelt(resourcedef, "type")
         self.types = ByName(types)
         self.flags = definitions.read(resourcedef, "flag")
-        self.vocabulary = Vocabulary(self.config, types, self.flags)
+        self.vocabulary = Vocabulary(outline_of(self.config), types, self.flags)
 
 
 def _last_config(server_priv: str, kept: Sequence[str], has_gate: bool) -> Config:

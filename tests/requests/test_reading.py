@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from res_discovery.config.file import Config
+from res_discovery.config.outline import outline_of
 from res_discovery.discovery.catalogue import CATALOGUE
 from res_discovery.model import minimums
 from res_discovery.model.values import GIB
@@ -214,7 +215,7 @@ def test_our_amounts_beside_nodes_are_shared_among_the_hosts():
 def test_a_not_excludes_what_was_meant_also_while_nothing_is_known_of_the_vnodes():
     config = Config({})
     gpu_cap = Rules(config).vocabulary.get("gpu_cap")
-    reader = Reader(config, words=lambda _: set(), fresh=lambda: None)
+    reader = Reader(outline_of(config), words=lambda _: set(), fresh=lambda: None)
     assert reader.read(gpu_cap, "^cuda70") == ["^compute_70"]
     with pytest.raises(JobError, match="can never match"):
         reader.read(gpu_cap, "^volta")

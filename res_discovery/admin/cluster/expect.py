@@ -39,7 +39,7 @@ class _Draft(NamedTuple):
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    cluster = source.read_cluster(arguments.source, source.site_config(arguments.config))
+    cluster = source.read_cluster(arguments.source, source.site_config(arguments.config).shared)
     drafts = _drafts(cluster)
     silent = [host.name for host in cluster.hosts if not host.reports]
     failing = []

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and (arguments.csv or arguments.prometheus):
         raise CommandError("choose one of --csv, --prometheus and --json")
     config = source.site_config(arguments.config)
-    cluster = source.read_cluster(arguments.source, config)
+    cluster = source.read_cluster(arguments.source, config.shared)
     if arguments.diff:
         return _compare(cluster.with_vnodes(server.read_vnodes(arguments.diff)), cluster)
     if arguments.prometheus:

@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Result:
     config = source.site_config(arguments.config)
-    cluster = source.read_cluster(arguments.source, config)
+    cluster = source.read_cluster(arguments.source, config.shared)
     types: ByName[str] = ByName()
     if not arguments.source:
         with contextlib.suppress(CommandError):  # Not every site lets users ask.

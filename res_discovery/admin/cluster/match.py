@@ -20,7 +20,7 @@ from ..wording import abridge, count
 from . import source
 from .explanation import ENDED, OTHER, RUNNING, Answer, ChunkAnswer, explain_job, explain_request
 from .program_request import for_program
-from .request import Submission, reading_a_request
+from .request import reading_a_request
 from .verdict import BUSY, FREE, NEVER, UNAVAILABLE
 
 SUMMARY = "say which hosts could run a job, script, program or request, or why none can"
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> Result:
         if len(job_ids) > 1 or scripts or words or arguments.l or arguments.queue:
             raise CommandError("give one job alone, or a script or a request")
         job = jobs.read(job_ids[0])
-        answer = explain_job(job, _submission(arguments, policy.read()))
+        answer = explain_job(job, source.read_submission(arguments, policy.read()))
     else:
         options = _options(scripts, words, arguments)
         if not (scripts or options.resources or options.queue):
@@ -92,7 +92,7 @@ def run(arguments: argparse.Namespace) -> Result:
 
 def _run_for_program(path: str, options: Options, arguments: argparse.Namespace) -> Result:
     needs = program.needs_of(path)
-    submission = _submission(arguments, source.read_policy(arguments.source))
+    submission = source.read_submission(arguments, source.read_policy(arguments.source))
     request = for_program(path, needs, options, submission)
     answer = explain_request(request.options, submission)
     answer = answer._replace(unknown=[*answer.unknown, *request.not_judged()])
@@ -104,14 +104,8 @@ def _run_for_program(path: str, options: Options, arguments: argparse.Namespace)
     return Result(document, lines, SUCCESS if answer.matches else FINDING)
 
 
-def _submission(arguments: argparse.Namespace, rules: policy.Policy) -> Submission:
-    config = source.site_config(arguments.config)
-    cluster = source.read_cluster(arguments.source, config, rules.definitions)
-    return Submission(cluster, rules, config)
-
-
 def _answer_to_request(options: Options, arguments: argparse.Namespace) -> Answer:
-    submission = _submission(arguments, source.read_policy(arguments.source))
+    submission = source.read_submission(arguments, source.read_policy(arguments.source))
     answer = explain_request(options, submission)
     if arguments.hosts and answer.warning:  # More hosts than were meant would get the command.
         meant = explain_request(options._replace(resources=answer.instead), submission)

@@ -11,7 +11,7 @@ import functools
 import re
 from typing import Any, Callable, Dict, Iterable, List, Mapping, Optional, Set, Tuple, TypeVar, cast
 
-from ...config.file import Config
+from ...config.outline import Outline
 from ...config.schema import Settings
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model import conditions, packed, values
@@ -306,11 +306,11 @@ class Cluster:
     @property
     @cached
     def vocabulary(self) -> matching.Vocabulary:
-        return self.resources.vocabulary(Config())
+        return self.resources.vocabulary(Outline())
 
-    def translator(self, config: Config) -> Translator:
+    def translator(self, outline: Outline) -> Translator:
         """Return what the submit hook would read requests with."""
-        vocabulary = self.resources.vocabulary(config)
+        vocabulary = self.resources.vocabulary(outline)
         cards = filter(vocabulary.is_a_card, vocabulary.names())
         cases = self._cases((*vocabulary.inputs_of(cards), NGPUS))
         survey = matching.survey([view for view, _ in cases], vocabulary)

@@ -19,7 +19,6 @@ from ..wording import count
 from . import batches, source
 from .model import Cluster, Host, changed_copy, group_by, phrase
 from .offer_search import Choice, Kind, Offer, OfferSearch
-from .request import Submission
 from .site_resources import SiteResources, Values, amount
 
 SUMMARY = "list the types of node, each with a qsub line that asks for it"
@@ -37,15 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and arguments.markdown:
         raise CommandError("choose one of --markdown and --json")
-    policy = source.read_policy(arguments.source)
-    config = source.site_config(arguments.config)
-    cluster = source.read_cluster(arguments.source, config, policy.definitions)
+    submission = source.read_submission(arguments, source.read_policy(arguments.source))
     if arguments.markdown:
         before_faults = {} if arguments.source else source.values_before_faults()
-        cluster = _once_mended(cluster, before_faults)
-    menu = _Menu(
-        OfferSearch(Submission(cluster, policy, config)), in_full=arguments.all or arguments.json
-    )
+        submission = submission.on(_once_mended(submission.cluster, before_faults))
+    menu = _Menu(OfferSearch(submission), in_full=arguments.all or arguments.json)
     return Result(menu.to_json(), menu.markdown() if arguments.markdown else menu.lines())
 
 

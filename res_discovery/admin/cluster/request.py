@@ -5,7 +5,7 @@ import difflib
 import re
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ...config.file import Config
+from ...config.outline import Outline
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
 from ...model.faults import DEGRADED, GPU_DEGRADED
@@ -120,19 +120,23 @@ def normalized(chunk: Chunk, resources: SiteResources) -> Chunk:
 class Submission:
     """Does to qsub's options what the server would do, without submitting anything."""
 
-    def __init__(self, cluster: Cluster, policy: Policy, config: Optional[Config] = None) -> None:
+    def __init__(self, cluster: Cluster, policy: Policy, outline: Optional[Outline] = None) -> None:
         self.cluster = cluster
         self.resources = cluster.resources
         self.policy = policy
-        self._config = config or Config()
+        self._outline = outline or Outline()
         self.all_vnodes = VnodeSet(cluster)
         self._built_in = {
             self.resources.name_of(name): resource for name, resource in CATALOGUE.items()
         }
 
+    def on(self, cluster: Cluster) -> "Submission":
+        """Return the same server with other hosts."""
+        return Submission(cluster, self.policy, self._outline)
+
     @cached
     def translator(self) -> Translator:
-        return self.cluster.translator(self._config)
+        return self.cluster.translator(self._outline)
 
     def open_queues(self) -> List[str]:
         """Return the started queues that anyone may use. Saved text shows only those of nodes."""

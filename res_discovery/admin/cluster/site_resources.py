@@ -5,13 +5,12 @@ A listing and a request have PBS's names. The commands go by ids, as the rest of
 `custom.rack` is the site's, whether the config defines it or someone sets it by hand.
 """
 
-import copy
 import functools
 import itertools
 import re
 from typing import Callable, Dict, List, Optional, Sequence, Set
 
-from ...config.file import Config
+from ...config.outline import Outline
 from ...config.schema import KEPT, Settings
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
@@ -177,7 +176,7 @@ class SiteResources:
         form = _FORMS.get(self.kind(name), ".+")
         return bool(re.fullmatch(form, text, re.IGNORECASE))
 
-    def vocabulary(self, config: Config) -> Vocabulary:
+    def vocabulary(self, outline: Outline) -> Vocabulary:
         """Return the submit hook's vocabulary. What a user cannot read is told from the values."""
         types = {name: self.kind(name) for name in self._spellings.values()}
         flags = {}
@@ -191,9 +190,7 @@ class SiteResources:
                 flags[name] = "h"
         if self.definitions and NGPUS not in self.on_hosts and NGPUS not in self.definitions:
             del types[NGPUS]
-        config = copy.copy(config)
-        config.shared = self.settings
-        vocabulary = Vocabulary(config, types, flags)
+        vocabulary = Vocabulary(outline._replace(settings=self.settings), types, flags)
         vocabulary.counters += [name for name in self.pools if name not in vocabulary.counters]
         for name in self.packed & self.on_hosts:
             if self.is_sites_own(name):  # A config that is not at hand has renamed it.

@@ -4,11 +4,14 @@ import argparse
 from typing import Optional
 
 from ...config.file import Config
+from ...config.outline import outline_of
+from ...config.schema import Settings
 from ...pbs import paths, policy, server
 from ...server import record
 from ...system.errors import ConfigError
 from ..local import this_host
 from .model import Cluster
+from .request import Submission
 from .site_resources import guess_pools
 
 
@@ -24,11 +27,18 @@ def read_policy(path: Optional[str]) -> policy.Policy:
     return policy.Policy() if path else policy.read()
 
 
+def read_submission(arguments: argparse.Namespace, rules: policy.Policy) -> Submission:
+    """Read all that it takes to judge a request."""
+    outline = outline_of(site_config(arguments.config))
+    cluster = read_cluster(arguments.source, outline.settings, rules.definitions)
+    return Submission(cluster, rules, outline)
+
+
 def read_cluster(
-    path: Optional[str], config: Config, definitions: Optional[server.Listing] = None
+    path: Optional[str], settings: Settings, definitions: Optional[server.Listing] = None
 ) -> Cluster:
     """Read the listing at `path`, or else ask the server."""
-    cluster = Cluster(server.read_vnodes(path), config.shared, definitions)
+    cluster = Cluster(server.read_vnodes(path), settings, definitions)
     if not cluster.resources.pools:
         cluster.resources.pools = guess_pools(cluster.natural_values(), cluster.resources)
     return cluster

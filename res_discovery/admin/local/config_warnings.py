@@ -8,6 +8,7 @@ from typing import Any, Dict, Iterator, List, Pattern, Sequence, Set, Tuple
 from ...config.custom import RULES_LIMIT
 from ...config.field import Term
 from ...config.file import Config
+from ...config.outline import outline_of
 from ...config.patterns import compiled, matches_host, time_limit
 from ...config.schema import KEYS, Settings
 from ...model.conditions import HOSTNAME, Condition, Rule, RuleSet, meets, read_choice, requests_in
@@ -32,7 +33,7 @@ def warnings_of(config: Config) -> List[str]:
                 # Where all matches add up, none can hide another.
                 if isinstance(key, HostKey) and not isinstance(key.default, (list, bool)):
                     warnings.extend(_covered_patterns(key, config.by_host(key)))
-            overridden = config.overridden()
+            overridden = outline_of(config).overridden
             for term in config.top.context.terms:
                 warnings.extend(_of_term(term, config.shared, overridden))
             for name, source in config.shared.custom.items():

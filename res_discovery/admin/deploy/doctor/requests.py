@@ -4,6 +4,7 @@ import json
 import re
 from typing import Iterator, List, Optional, Set, Tuple
 
+from ....config.outline import outline_of
 from ....config.schema import Settings
 from ....model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ....model.resources import ERRORS, FACTS, JOB_RESOURCES, MATCH, NGPUS, ByName
@@ -84,7 +85,7 @@ def _needs_the_submit_hook(exam: Examination, demand: Demand, title: str) -> Opt
         return Finding("defaults", WARN, detail, [f'# add {name} to "publish", or else unset it'])
     if not exam.cluster.can_be_asked(name) or _are_met(exam.cluster, [demand]):
         return None
-    if not exam.cluster.translator(exam.config).is_an_expression(name, text):
+    if not exam.cluster.translator(outline_of(exam.config)).is_an_expression(name, text):
         return None
     detail = f"{title}: no hook sees defaults, so PBS takes {demand} for one value, which none has"
     return Finding("defaults", WARN, detail, ["# set it to one value, or else unset it"])

@@ -26,6 +26,9 @@ from .suspension import ChangeSuspension
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
 EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --wait"]
+_FOR_USERS = """\
+to give users this release's `offers` and `match`, write the command into a folder on their PATH:
+res-discovery bundle -o /shared/bin/res-discovery"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -278,6 +281,8 @@ class _Installation:
     def _add_notes(self) -> None:
         gpu = self.config.shared.gpu
         notes = self.plan.notes
+        if not self.site.hook or self.site.hook.version() != self.hooks[DISCOVERY].version():
+            notes.append(_FOR_USERS)
         if gpu.assign:
             notes.append(str(ownership.gpu_givers(self.site, self.config)))
         if gpu.assign and server.is_openpbs_20():

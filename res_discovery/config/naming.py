@@ -14,11 +14,11 @@ from .schema import GpuSettings, Settings
 # Owned by PBS, by pbs_cgroups or by our other hooks.
 RESERVED_NAMES = """
     accelerator accelerator_group accelerator_memory accelerator_model aoe arch cgswap cpupercent
-    cput discovery_install discovery_match discovery_stamp discovery_unsaved energy eoe exec_vnode
-    file gpu_cmode gpu_mps hbmem host hpm hpmem max_walltime mem min_walltime mpiprocs naccelerators
-    nchunk ncpus ngpus nice nmics nodect nodemask nodes ompthreads partition pcap_accelerator
-    pcap_node pcput pe_mask pgov place pmem preempt_targets pstate pvmem resc select site
-    soft_walltime software ssinodes start_time vmem vnode vntype walltime
+    cput discovery_install discovery_match discovery_names discovery_stamp discovery_unsaved energy
+    eoe exec_vnode file gpu_cmode gpu_mps hbmem host hpm hpmem max_walltime mem min_walltime
+    mpiprocs naccelerators nchunk ncpus ngpus nice nmics nodect nodemask nodes ompthreads partition
+    pcap_accelerator pcap_node pcput pe_mask pgov place pmem preempt_targets pstate pvmem resc
+    select site soft_walltime software ssinodes start_time vmem vnode vntype walltime
 """
 _THIS_HOOK = "this hook"
 

@@ -107,6 +107,8 @@ UNSAVED = Resource("discovery_unsaved", BOOLEAN, "", "has PBS save the vnode", f
 # On the server: which hook and config are installed, then the names that older ones must leave
 # alone. A host that was down learns from it that its own hook is out of date.
 INSTALLATION = Resource("discovery_install", STRING, "", "the installed hook and config", flag="r")
+# On the server: the site's names and words, for the commands of users, who cannot read the config.
+OUTLINE = Resource("discovery_names", STRING, "", "the site's names and words", flag="r")
 # The name of an installation that has the submit hook ends so.
 WITH_SUBMIT_HOOK = ".submit"
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from ..model.resources import INSTALLATION, WITH_SUBMIT_HOOK
 from ..system.errors import CommandError
@@ -56,6 +56,8 @@ class Policy:
         self.queues = {name: Queue(name, attributes) for name, attributes in (queues or {}).items()}
         self.schedulers = schedulers or {}
         self.definitions = definitions or {}
+        # For each scheduler, the names that it is known to ignore where its config cannot be read.
+        self.ignored: Dict[str, List[str]] = {}
         # `offers` asks about thousands of requests.
         self._read_config = functools.lru_cache(maxsize=None)(sched_config.read)
         self._missing = functools.lru_cache(maxsize=None)(sched_config.missing)
@@ -103,11 +105,14 @@ class Policy:
 
     def scheduler(self, queue: Queue) -> Attributes:
         """Return the attributes of the scheduler that runs the queue's jobs."""
+        return self.schedulers.get(self._scheduler_name(queue), {})
+
+    def _scheduler_name(self, queue: Queue) -> str:
         partition = queue.partition()
-        for attributes in self.schedulers.values():
+        for name, attributes in self.schedulers.items():
             if partition and attributes.get("partition") == partition:
-                return attributes
-        return self.schedulers.get("default", {})
+                return name
+        return "default"
 
     def suspends_for(self, queue: Queue) -> bool:
         """Say whether the scheduler makes room for the queue's jobs by suspending others."""
@@ -117,10 +122,11 @@ class Policy:
         return is_express and scheduler.get("preempt_order", "S").strip('"').startswith("S")
 
     def unheeded(self, queue: Queue, names: List[str]) -> List[str]:
-        """List the resources that its scheduler ignores. Only root on that host can tell."""
+        """List the resources that its scheduler ignores."""
         text = self._read_config(self.scheduler(queue).get("sched_priv", ""))
         if not text:
-            return []
+            ignored = self.ignored.get(self._scheduler_name(queue), [])
+            return [name for name in names if name in ignored]
         return list(self._missing(text, tuple(names)))
 
 

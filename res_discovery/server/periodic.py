@@ -13,11 +13,13 @@ import subprocess
 import sys
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
+from ..config import public_outline
 from ..model.faults import DEGRADED, FAULTS
-from ..model.resources import ERRORS, INSTALLATION, MATCH, NGPUS, UNSAVED
+from ..model.resources import ERRORS, INSTALLATION, MATCH, NGPUS, OUTLINE, UNSAVED
 from ..model.site_facts import SiteFacts
 from ..model.values import NEUTRAL, is_indirect, text_of_pbs_value
 from ..pbs import consumables, definitions, paths, server
+from ..pbs.sched_config import Scheduler
 from ..requests import matching
 from ..system import processes
 from ..system.text import printable
@@ -72,8 +74,11 @@ class _Run:
             holds = self.log_news()
             self.note_changes_that_may_help_a_job(holds)
             self.tell_of_indirect_values()
-            self.set_words()
-            self.keep_names_in_sched_config()
+            installed = Site(self.server_priv, self.site.kept, self.site.has_gate)
+            self.set_words(installed.vocabulary)
+            known = schedulers.find(self.site.schedulers, self.pbs.pbs_conf["PBS_HOME"])
+            self.keep_names_in_sched_config(known)
+            self.keep_outline(installed, known)
             self.keep_installation()
             self.end_the_default_for_earlier_gpu_jobs()
             released = self.release_new_consumables()
@@ -179,11 +184,10 @@ class _Run:
 
     # The words of expressions.
 
-    def set_words(self) -> None:
+    def set_words(self, vocabulary: matching.Vocabulary) -> None:
         """Give each vnode the words that it satisfies, and tell the submit hook of the vnodes."""
         if MATCH.name not in self.types:
             return
-        vocabulary = Site(self.server_priv, self.site.kept, self.site.has_gate).vocabulary
         views = self.views(vocabulary)
         present = {}
         for name, vnode in self.vnodes.items():
@@ -260,8 +264,7 @@ class _Run:
 
     # What `install` has set.
 
-    def keep_names_in_sched_config(self) -> None:
-        known = schedulers.find(self.site.schedulers, self.pbs.pbs_conf["PBS_HOME"])
+    def keep_names_in_sched_config(self, known: List[Scheduler]) -> None:
         upkeep = schedulers.keep_names(known, self.heeded())
         for line in upkeep.repairs:
             self.log(line)
@@ -269,6 +272,16 @@ class _Run:
 
     def heeded(self) -> List[str]:
         return [name for name in self.site.host_resources if name in self.types]
+
+    def keep_outline(self, installed: Site, known: List[Scheduler]) -> None:
+        """Tell users' commands of a config, a resource or a `sched_config` that has changed."""
+        if OUTLINE.name not in self.types:
+            return
+        ours = self.site.host_resources
+        text = public_outline.text_of(installed.outline, installed.definitions, known, ours)
+        if text != str(self.pbs.server().resources_available[OUTLINE.name] or ""):
+            with self.if_qmgr_fails(f"cannot set {OUTLINE.name}"):
+                self.qmgr(f"set server {public_outline.ATTRIBUTE}={server.quote(text)}")
 
     def keep_installation(self) -> None:
         """Put back the installation's name. Without it, a host takes its hook for a removed one."""

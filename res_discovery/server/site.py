@@ -5,6 +5,7 @@ from typing import Optional, Sequence
 
 from ..config.file import Config, read_config_file
 from ..config.outline import outline_of
+from ..config.public_outline import Definitions
 from ..model.resources import ByName
 from ..pbs import definitions, paths
 from ..requests.matching import Vocabulary
@@ -27,7 +28,9 @@ class Site:
             types = definitions.read_as_spelt(resourcedef, "type")
         self.types = ByName(types)
         self.flags = definitions.read(resourcedef, "flag")
-        self.vocabulary = Vocabulary(outline_of(self.config), types, self.flags)
+        self.definitions = Definitions(types, self.flags)
+        self.outline = outline_of(self.config)
+        self.vocabulary = Vocabulary(self.outline, types, self.flags)
 
 
 def _last_config(server_priv: str, kept: Sequence[str], has_gate: bool) -> Config:

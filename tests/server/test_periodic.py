@@ -128,6 +128,17 @@ def test_the_mark_of_new_cards_is_unset_on_as_many_vnodes_as_the_server_can_affo
     assert unset({**marked, **{f"v{n}": {} for n in range(2000)}}) == commands[:1]
 
 
+def test_users_are_told_of_a_resource_that_the_scheduler_ignores(period, tmp_path):
+    with (tmp_path / "server_priv/resourcedef").open("a") as file:
+        file.write("discovery_names type=string flag=r\nrack type=string flag=h\n")
+    period()
+    command = 'set server resources_available.discovery_names="ignored.default~rack"'
+    assert command in period.commands
+    period.on_server["discovery_names"] = "ignored.default~rack"
+    period()
+    assert period.commands == []
+
+
 def test_the_changes_of_many_hosts_are_summed_up(period):
     hosts = [f"n{n}" for n in range(news.HOSTS_LOGGED + 3)]
     period(dict.fromkeys(hosts, {"os": "a" * 500}))

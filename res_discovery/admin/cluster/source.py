@@ -3,6 +3,7 @@
 import argparse
 from typing import Optional
 
+from ...config import public_outline
 from ...config.file import Config
 from ...config.outline import outline_of
 from ...config.schema import Settings
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="source", metavar="FILE", help="saved text of `pbsnodes -av` (- for stdin)"
     )
-    parser.add_argument("--config", metavar="FILE", help="the site's config, for its own names")
+    parser.add_argument("--config", metavar="FILE", help="default: the installed config")
 
 
 def read_policy(path: Optional[str]) -> policy.Policy:
@@ -30,6 +31,11 @@ def read_policy(path: Optional[str]) -> policy.Policy:
 def read_submission(arguments: argparse.Namespace, rules: policy.Policy) -> Submission:
     """Read all that it takes to judge a request."""
     outline = outline_of(site_config(arguments.config))
+    published = public_outline.read(rules.server.get(public_outline.ATTRIBUTE, "").strip('"'))
+    if published:
+        rules.ignored = published.ignored
+    if published and not has_the_config(arguments):
+        outline = published.outline
     cluster = read_cluster(arguments.source, outline.settings, rules.definitions)
     return Submission(cluster, rules, outline)
 
@@ -52,6 +58,11 @@ def site_config(path: Optional[str]) -> Config:
         if path:
             raise
         return Config()  # `doctor` reports it. These commands need only the site's names.
+
+
+def has_the_config(arguments: argparse.Namespace) -> bool:
+    """Say whether one was given, or the installed one can be read."""
+    return bool(arguments.config or this_host.folder_with_the_hook(paths.server_priv))
 
 
 def values_before_faults() -> record.Values:

@@ -4,16 +4,20 @@ from collections import defaultdict
 from typing import Dict, List, NamedTuple, Optional
 
 from ...bundle import builder
+from ...config import public_outline
 from ...config.file import Config
+from ...config.outline import outline_of
 from ...config.schema import GPU_JOBS, GpuSettings
 from ...model.resources import (
     INSTALLATION,
     JOB_RESOURCES,
     MATCH,
+    OUTLINE,
     STAMP,
     UNSAVED,
     USAGE_RESOURCES,
     WITH_SUBMIT_HOOK,
+    ByName,
     Resource,
 )
 from ...model.site_facts import SiteFacts
@@ -34,7 +38,7 @@ _PATTERNS_SHOWN = 10
 
 
 class Desired(NamedTuple):
-    # True for `clear` and `retype`, which leave alone all that the next five fields are about.
+    # True for `clear` and `retype`, which leave alone all that the next six fields are about.
     keeps_the_hooks: bool = False
     # The hooks that are to exist under our names.
     hooks: Dict[str, Hook] = {}
@@ -42,6 +46,8 @@ class Desired(NamedTuple):
     config: Optional[Config] = None
     # The name by which hosts tell whether their hook is the present one.
     installation: Optional[str] = None
+    # What users' commands are told of that config.
+    outline: Optional[str] = None
     # The resource that the gate goes by. With None, it is off.
     gate: Optional[str] = None
     suspension: Suspension = Suspension()
@@ -122,6 +128,7 @@ def installed(site: Site, config: Config, options: Options) -> Desired:
         hooks=hooks,
         config=config,
         installation=facts.installation,
+        outline=_outline(site, config, facts, job_hooks),
         gate=gate_name,
         suspension=on_suspend,
         defined=_resources(site, config, job_hooks, has_stamps),
@@ -208,7 +215,7 @@ def _check_the_site(site: Site, config: Config) -> None:
     if hidden:
         raise ConfigError("\n".join(hidden[:_PATTERNS_SHOWN]))
 
-    for resource in (INSTALLATION, MATCH, UNSAVED):
+    for resource in (INSTALLATION, MATCH, OUTLINE, UNSAVED):
         our_definition = {"type": resource.kind, "flag": resource.flag}
         if site.definitions.get(resource.name, our_definition) != our_definition:
             raise CommandError(f"the site has defined {resource.name}, which the hook needs")
@@ -265,6 +272,7 @@ def _resources(site: Site, config: Config, job_hooks: str, has_stamps: bool) -> 
         *config.published().values(),
         *our_hooks.for_requests(config, job_hooks),
         INSTALLATION,
+        OUTLINE,
         UNSAVED,
     ]
     if has_stamps:
@@ -281,6 +289,16 @@ def _heeded(site: Site, config: Config, job_hooks: str) -> List[str]:
     wanted = our_hooks.names_for_jobs(config, job_hooks)
     names = our_hooks.host_resources(site, config, job_hooks)
     return [name for name in names if name in wanted or name in site.definitions]
+
+
+def _outline(site: Site, config: Config, facts: SiteFacts, job_hooks: str) -> str:
+    """Return the text that the server's hook will work out too."""
+    outline = outline_of(Config(config.data, facts.kept, facts.has_gate))
+    types = {name: site.types[name] for name in site.defined_names}
+    flags = ByName({name: site.definitions[name].get("flag", "") for name in types})
+    definitions = public_outline.Definitions(types, flags)
+    ours = our_hooks.host_resources(site, config, job_hooks)
+    return public_outline.text_of(outline, definitions, site.schedulers, ours)
 
 
 def _facts_for_the_hosts(

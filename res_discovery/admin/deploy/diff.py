@@ -6,6 +6,7 @@ no actions where that part is as desired already.
 
 from typing import Dict, Iterator, List, Optional
 
+from ...config import public_outline
 from ...config.file import Config
 from ...model.resources import MATCH
 from ...pbs import sched_config, server
@@ -90,6 +91,9 @@ def _building_up(site: Site, desired: Desired, config: Config) -> Iterator[Step]
     yield from _hook_steps(site, desired.hooks, [DISCOVERY, GATE, SERVER])
 
     # What the old hooks would undo comes after them.
+    if desired.outline and site.server_list(public_outline.ATTRIBUTE) != [desired.outline]:
+        command = f"set server {public_outline.ATTRIBUTE}={server.quote(desired.outline)}"
+        yield Step([command], "tell users' commands the site's names")
     if not keeps_gpus:  # The server's hook has been adding to that list.
         yield ChangeSuspension(site, desired.suspension)
     yield Delete(site, desired.deleted, site.demands(desired.deleted), desired.own_values)
@@ -108,8 +112,9 @@ def _taking_down(site: Site, desired: Desired) -> Iterator[Step]:
     if enabled:
         commands = [f"set hook {name} enabled=false" for name in enabled]
         yield Step([*commands, Pause(_SETTLING_SECONDS)])
-    if site.server_list(INSTALLATION_ATTRIBUTE):
-        yield Step([f"unset server {INSTALLATION_ATTRIBUTE}"])
+    for attribute in (INSTALLATION_ATTRIBUTE, public_outline.ATTRIBUTE):
+        if site.server_list(attribute):
+            yield Step([f"unset server {attribute}"])
     no_gate = gate.ChangeGate(site, None)
     yield no_gate
     yield ChangeSuspension(site, desired.suspension)

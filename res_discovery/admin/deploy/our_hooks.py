@@ -11,6 +11,7 @@ from ...model.resources import (
     INSTALLATION,
     JOB_RESOURCES,
     MATCH,
+    OUTLINE,
     STAMP,
     UNSAVED,
     USAGE_RESOURCES,
@@ -115,7 +116,7 @@ def host_resources(site: Site, config: Config, job_hooks: str) -> List[str]:
     """Return those that a scheduler must heed. A job that asks for a withdrawn one must wait."""
     published = names_for_jobs(config, job_hooks)
     others = {*published, *JOB_RESOURCES, *USAGE_RESOURCES}
-    others.update((STAMP.name, UNSAVED.name, INSTALLATION.name))
+    others.update((STAMP.name, UNSAVED.name, INSTALLATION.name, OUTLINE.name))
     return published + [name for name in site.backup.added_resources if name not in others]
 
 

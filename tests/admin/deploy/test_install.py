@@ -43,7 +43,7 @@ def test_a_first_install_and_a_second(admin, server):
     assert status == 0
     assert f"Hook: none -> {__version__}" in printed
     by_default = CATALOGUE.keys() - {"gpu_degraded", "discovery_facts"}
-    plumbing = {"discovery_install", "discovery_match", "discovery_unsaved"}
+    plumbing = {"discovery_install", "discovery_match", "discovery_names", "discovery_unsaved"}
     assert set(server.resources) == {*by_default, *plumbing}
     assert set(server.hooks) == {HOOK, HOOK + "_submit", HOOK + "_server"}
     assert ", gpu_cap, " in server.sched_config.read_text()

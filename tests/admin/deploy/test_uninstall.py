@@ -69,7 +69,7 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     assert server.queues["gpu"] == {"default_chunk.gpu_vendor": "nvidia"}
     for part in (
         f"stranded gpu_cap=sm_70: job {waiting}",
-        f"done delete the definitions of {len(Config().published()) + 2 - len(left)} resources",
+        f"done delete the definitions of {len(Config().published()) + 4 - len(left)} resources",
         f"gpu_cap: used by job {waiting}",
         "os: asked for by a job, or by one in the history",
         "gpu_vendor: used by default_chunk.gpu_vendor of queue gpu",

@@ -14,7 +14,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.6",
     packages=find_packages(include=["res_discovery*"]),
-    package_data={"res_discovery": ["data/*.py"]},
+    package_data={"res_discovery": ["data/*.py", "data/page.*"]},
     # Exact versions: `bundle` copies these packages into a script that runs as root on Python 3.6.
     install_requires=Path("requirements.txt").read_text().split(),
     extras_require={
@@ -26,6 +26,7 @@ setup(
             "pytest-timeout>=2.3",
             "pytest-xdist>=3.5",
             "ruff==0.17.8",
+            "selenium>=4.20",
         ]
     },
     entry_points={"console_scripts": ["res-discovery = res_discovery.admin.cli:main"]},

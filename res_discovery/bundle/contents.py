@@ -36,7 +36,7 @@ def everything() -> Files:
     running_bundle = getattr(sys.modules[__name__].__loader__, "files", None)
     if running_bundle:
         return dict(running_bundle())
-    files = _read(_installed_in(PACKAGE), [f"{PACKAGE}/**/*.py"])
+    files = _read(_installed_in(PACKAGE), [f"{PACKAGE}/**/*.py", f"{PACKAGE}/data/page.*"])
     for name, (distribution, patterns) in _DEPENDENCIES.items():
         home = _installed_in(name)
         files.update(_read(home, patterns))

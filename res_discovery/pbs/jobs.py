@@ -33,6 +33,13 @@ class Job(NamedTuple):
     def has_ended(self) -> bool:
         return self.get("job_state") in ("F", "X", "M")
 
+    def number_queued(self) -> int:
+        """Count the jobs that it has in line: one, or an array's subjobs that have not started."""
+        if self.get("job_state") not in ("Q", "B"):
+            return 0
+        subjobs = re.search(r"Queued:([0-9]+)", self.get("array_state_count"))
+        return int(subjobs.group(1)) if subjobs else 1
+
     def impediments(self) -> List[str]:
         """Say why the job would not start even on an idle cluster."""
         state = self.get("job_state")

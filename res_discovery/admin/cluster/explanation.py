@@ -116,13 +116,8 @@ def _spread_over_hosts(options: Options, submission: Submission) -> Terms:
 
 
 def explain_job(job: Job, submission: Submission) -> Answer:
-    queue = submission.policy.queues.get(job.get("queue")) or Queue(job.get("queue"))
-    asked = {}
-    for name, text in job.resources().items():
-        if name in ("select", "place", "walltime"):  # PBS has put the rest into the select.
-            asked[name] = text
-    options = Options(asked, queue.name, is_stored=True)
-    answer = _explain(_as_queued(job, options, queue, submission), options, submission)
+    queue = _queue_of(job, submission)
+    answer = _explain(as_queued(job, submission), _options_of(job), submission)
     summary = JobSummary(job.name, job.get("job_state"), job.get("comment"))
     answer = answer._replace(job=summary, queue=queue.name)
     if job.runs():
@@ -143,8 +138,22 @@ def explain_job(job: Job, submission: Submission) -> Answer:
     return answer._replace(reasons=reasons)
 
 
-def _as_queued(job: Job, options: Options, queue: Queue, submission: Submission) -> Request:
+def _queue_of(job: Job, submission: Submission) -> Queue:
+    return submission.policy.queues.get(job.get("queue")) or Queue(job.get("queue"))
+
+
+def _options_of(job: Job) -> Options:
+    asked = {}
+    for name, text in job.resources().items():
+        if name in ("select", "place", "walltime"):  # PBS has put the rest into the select.
+            asked[name] = text
+    return Options(asked, job.get("queue"), is_stored=True)
+
+
+def as_queued(job: Job, submission: Submission) -> Request:
     """Return the job's request. Only a manager sees its chunks; others get today's defaults."""
+    options = _options_of(job)
+    queue = _queue_of(job, submission)
     if queue.routes():
         return submission.submit(options)
     request = submission.in_queue(options, queue)

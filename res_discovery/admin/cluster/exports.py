@@ -7,6 +7,7 @@ from ...discovery.catalogue import CATALOGUE
 from ...model.resources import ERRORS
 from ...system.terminal import plain
 from . import batches, trouble
+from .gpu_use import GpuUse
 from .model import DESCRIBING, Cluster
 
 _PREFIX = "res_discovery_host_"
@@ -31,6 +32,18 @@ _GAUGE_OF = {
     "infiniband_ports": "infiniband_ports",
     "gpu_count": "gpus",
     "gpu_mem": "gpu_memory_bytes",
+}
+# For each field of `GpuUse`, its gauge and what that means.
+_GPU_GAUGES = {
+    "total": ("res_discovery_gpus", "GPUs of a model or pool."),
+    "used": ("res_discovery_gpus_used", "Those that jobs have, or keep others from."),
+    "free": ("res_discovery_gpus_free", "Those that a job could get now."),
+    "most_on_one_host": ("res_discovery_gpus_most_on_one_host", "The most free ones on one host."),
+    "unavailable": (
+        "res_discovery_gpus_unavailable",
+        "Those that are lost, down, offline or held.",
+    ),
+    "waiting": ("res_discovery_gpus_waiting", "GPUs of the queued jobs that it could serve."),
 }
 _INFO_LABELS = ("cpu_model", "gpu_model", "gpu_driver", "os", "os_kernel")
 
@@ -98,6 +111,18 @@ def prometheus(cluster: Cluster) -> Iterator[str]:
         yield f"# HELP {_PREFIX}{gauge} {meaning}"
         yield f"# TYPE {_PREFIX}{gauge} gauge"
         yield from samples[gauge]
+
+
+def prometheus_of_gpus(models: List[GpuUse]) -> Iterator[str]:
+    """Write a gauge for each number that `offers` has of a model or pool."""
+    for field, (gauge, meaning) in _GPU_GAUGES.items():
+        yield f"# HELP {gauge} {meaning}"
+        yield f"# TYPE {gauge} gauge"
+        for use in models:
+            number = getattr(use, field)
+            if number is not None:
+                labels = f'model="{_label_value(use.model)}",resource="{use.resource or ""}"'
+                yield f"{gauge}{{{labels}}} {number}"
 
 
 def _label_value(text: str) -> str:

@@ -17,6 +17,7 @@ from ...system.terminal import RED, YELLOW
 from ..command import FINDING, SUCCESS, Result, as_json
 from ..wording import count
 from . import batches, exports, source, trouble
+from .gpu_use import GpuReport
 from .model import DESCRIBING, Cluster, Host, group_by, phrase
 from .site_resources import SiteResources
 
@@ -53,17 +54,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Result:
     if arguments.json and (arguments.csv or arguments.prometheus):
         raise CommandError("choose one of --csv, --prometheus and --json")
+    if arguments.prometheus:
+        return _metrics(arguments)
     config = source.site_config(arguments.config)
     cluster = source.read_cluster(arguments.source, config.shared)
     if arguments.diff:
         return _compare(cluster.with_vnodes(server.read_vnodes(arguments.diff)), cluster)
-    if arguments.prometheus:
-        return Result({}, exports.prometheus(cluster))
     if arguments.csv:
         return Result({}, exports.csv(cluster))
     overview = _Overview(cluster, config, asks_the_server=not arguments.source)
     status = FINDING if overview.has_findings() else SUCCESS
     return Result(overview.to_json(), overview.lines(), status)
+
+
+def _metrics(arguments: argparse.Namespace) -> Result:
+    submission = source.read_submission(arguments, source.read_policy(arguments.source))
+    of_gpus = exports.prometheus_of_gpus(GpuReport(submission).models)
+    return Result({}, [*exports.prometheus(submission.cluster), *of_gpus])
 
 
 class _Kind(NamedTuple):

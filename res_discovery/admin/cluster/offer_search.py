@@ -4,7 +4,8 @@ Each is submitted and judged as `match` would, so that only those that anyone co
 """
 
 import re
-from typing import Iterable, Iterator, List, NamedTuple, Optional, Set
+import shlex
+from typing import Collection, Iterable, Iterator, List, NamedTuple, Optional, Set
 
 from ...discovery.catalogue import CATALOGUE, DERIVED
 from ...model.faults import DEGRADED, GPU_DEGRADED
@@ -15,10 +16,10 @@ from ...pbs.qsub_options import Options
 from ...pbs.select_spec import Chunk
 from ...requests.select_advice import TOTALS
 from .advice import Term
-from .model import BLANK, Host, cached, group_by
+from .model import BLANK, Host, cached, group_by, phrase
 from .placement import VnodeSet
 from .request import Submission, Terms
-from .site_resources import BOOKKEEPING
+from .site_resources import BOOKKEEPING, amount
 from .verdict import Judgement, judge_suggestion
 
 # What matters to a job. A kernel or a driver that differs makes no other kind.
@@ -58,6 +59,10 @@ class Kind(NamedTuple):
     free: int = 0
     also_reaches: List[str] = []
 
+    def description(self) -> str:
+        site_words = [f"{name}={word}" for name, word in self.site_words]
+        return ", ".join([_in_brief(self.hosts[0]), *site_words])
+
 
 class Choice(NamedTuple):
     """A value that some hosts have and others lack."""
@@ -69,7 +74,8 @@ class Choice(NamedTuple):
 
 
 class OfferSearch:
-    def __init__(self, submission: Submission) -> None:
+    def __init__(self, submission: Submission, left_out: Collection[str] = ()) -> None:
+        """`left_out` names resources of the site's that no request is to have."""
         self.submission = submission
         self.cluster = submission.cluster
         self.resources = submission.resources
@@ -81,7 +87,8 @@ class OfferSearch:
                     self.vnodes = self.vnodes.having(name, "False")
         self.default_queue = submission.policy.queue().name
         self.queues = sorted(submission.open_queues(), key=lambda name: name != self.default_queue)
-        self.own_names = sorted(filter(self._is_own_and_open, self.resources.on_hosts))
+        names = self.resources.on_hosts.difference(left_out)
+        self.own_names = sorted(filter(self._is_own_and_open, names))
         self.hardware_names = list(filter(self.resources.names_hardware, self.own_names))
 
     def _is_own_and_open(self, name: str) -> bool:
@@ -93,6 +100,18 @@ class OfferSearch:
         if flags is not None and ("h" not in flags or "i" in flags or "r" in flags):
             return False
         return bool(_PLAIN.fullmatch(name))
+
+    def queue_to_name(self, offer: Offer) -> Optional[str]:
+        """Return the offer's queue, unless a job gets there without asking."""
+        return None if offer.queue in ("", self.default_queue) else offer.queue
+
+    def qsub(self, offer: Offer) -> str:
+        queue = self.queue_to_name(offer)
+        option = f" -q {shlex.quote(queue)}" if queue else ""
+        return f"qsub{option} -l select={offer.chunk}"
+
+    def qsubs(self, kind: Kind) -> List[str]:
+        return [self.qsub(offer) for offer in kind.offers]
 
     # Kinds.
 
@@ -307,3 +326,25 @@ def _worth_naming(resource_id: str, elements: List[str], in_full: bool) -> List[
         levels = [element for element in elements if element in ("x86_64_v3", "x86_64_v4")]
         return [elements[_FIRST], *levels]
     return elements
+
+
+def _in_brief(host: Host) -> str:
+    """Describe a host in a few words, such as `4 x a100 40gb, 64 CPUs (zen3), 251gb`."""
+
+    def words_for(resource_id: str) -> str:
+        text = host.get(resource_id)
+        return phrase(resource_id, text) if text else ""
+
+    pools = host.pools()
+    # What is said of the GPUs holds for those in `ngpus`, and others may be in pools.
+    counters = [NGPUS] if pools else [NGPUS, "gpu_count"]
+    counts = [host.get(counter) for counter in counters if host.get(counter)]
+    parts = []
+    if counts:
+        model = words_for("gpu_model") or words_for("gpu_cap") or "GPU"
+        parts.append(f"{min(counts, key=amount)} x {model} {words_for('gpu_mem')}")
+    parts += [f"{number} x {pool}" for pool, number in pools.items()]
+    cpu = words_for("cpu_model") or words_for("cpu_arch")
+    parts.append(f"{words_for('ncpus')} ({cpu})" if cpu else words_for("ncpus"))
+    parts += [words_for(MEMORY), words_for("infiniband_speed"), words_for("os")]
+    return ", ".join(part.strip() for part in parts if part.strip())

@@ -21,6 +21,7 @@ from res_discovery.gpu_jobs.records import (
 )
 from res_discovery.gpu_jobs.steps.variables import CUDA, ROCR
 from res_discovery.hook.state import Store
+from res_discovery.server import history
 from res_discovery.system.errors import CommandError
 from res_discovery.system.files import load
 
@@ -41,6 +42,14 @@ def test_state(tmp_path):
     state = store.load()
     assert state.delivery.assigned == {"node1": {"gpu_mem": "15360mb"}}
     assert state.probing.timeouts_in_a_row == {"gpu": 2}
+
+
+def test_the_history(tmp_path):
+    (tmp_path / "res_discovery").mkdir()
+    put("history-1", tmp_path / "res_discovery/history")
+    began, change = history.read(str(tmp_path))
+    assert began.event == history.BEGAN
+    assert change == (1798749824.5, history.CHANGED, ["n1", "n2"], "gpu_count", "4", "3")
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """One run of the server's periodic hook.
 
-It has the server save the values that hosts have changed, logs those changes and the gate's holds,
+It has the server save the values that hosts have changed, logs and records those changes,
 sets the words of expressions, puts back what `install` has set, and starts a scheduling cycle when
 a waiting job may now run.
 """
@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from ..config import public_outline
@@ -23,7 +24,7 @@ from ..pbs.sched_config import Scheduler
 from ..requests import matching
 from ..system import processes
 from ..system.text import printable
-from . import marking, news, record, schedulers, words
+from . import history, marking, news, record, schedulers, sizes, words
 from .record import Record, Values
 from .site import Site
 
@@ -60,6 +61,12 @@ class _Run:
         self.changed = [
             name for name, values in self.values.items() if values != self.last.values.get(name, {})
         ]
+        self.hosts = {}  # By vnode.
+        self.naturals: Dict[str, str] = {}
+        for name, vnode in self.vnodes.items():
+            self.hosts[name] = str(vnode.resources_available["host"] or name)
+            self.naturals.setdefault(self.hosts[name], name)  # The natural vnode comes first.
+        self.sizes = sizes.read(self.vnodes, self.hosts, self.last.sizes)
         self.cycle_is_due = self.last.cycle_is_due
         self.problems: List[str] = []
         self.notes = words.Notes(self.server_priv)
@@ -86,6 +93,7 @@ class _Run:
         except Exception:
             self.slow_down()  # Or else the fault would be repeated every second.
             raise
+        self.add_to_the_history()
         self.set_period()
         self.log_new_problems()
         self.remember(saving, holds, released)
@@ -135,13 +143,8 @@ class _Run:
 
     def log_news(self) -> news.Holds:
         """Log which hosts have changed, and which are held or freed. Return the present holds."""
-        before: Values = {}
-        hosts: Values = {}
-        for vnode, values in self.values.items():
-            host = self.host_of(vnode)
-            if host not in hosts:  # The natural vnode comes first.
-                before[host] = self.last.values.get(vnode, {})
-                hosts[host] = values
+        before = {host: self.last.values.get(vnode, {}) for host, vnode in self.naturals.items()}
+        hosts = {host: self.values[vnode] for host, vnode in self.naturals.items()}
         holds = news.holds(hosts, self.site.health_names)
         lines = news.of_changes(before, hosts)
         if self.site.health_names:
@@ -152,11 +155,21 @@ class _Run:
 
     def note_changes_that_may_help_a_job(self, holds: news.Holds) -> None:
         """Ask for a cycle if a host has changed that can take some job."""
-        if any(holds.get(self.host_of(vnode)) != DEGRADED for vnode in self.changed):
+        if any(holds.get(self.hosts[vnode]) != DEGRADED for vnode in self.changed):
             self.cycle_is_due = True
 
-    def host_of(self, vnode: str) -> str:
-        return str(self.vnodes[vnode].resources_available["host"] or vnode)
+    def add_to_the_history(self) -> None:
+        now = time.time()
+        changes = []
+        has_news = self.changed or self.sizes != self.last.sizes
+        if has_news and self.last.naturals:  # With no record, nothing is known to have changed.
+            before = _of_hosts(self.last.naturals, self.last.values, self.last.sizes)
+            after = _of_hosts(self.naturals, self.values, self.sizes)
+            changes = history.between(before, after, now)
+        try:
+            history.add(self.server_priv, changes, now)
+        except OSError as error:
+            self.problems.append(f"cannot add to the history of changes: {error}")
 
     def tell_of_indirect_values(self) -> None:
         """Have the hosts ask the server again if there is a new indirect value.
@@ -368,6 +381,8 @@ class _Run:
             before_fault=self.values_before_faults(),
             words=tuple(self.words) if self.words else None,
             marking_runs=self.marking_runs + 1 if self.marked else 0,
+            naturals=self.naturals,
+            sizes=self.sizes,
         )
         if now != self.last:
             record.write(self.server_priv, now)
@@ -420,6 +435,16 @@ def _texts(vnode: Any, types: Dict[str, str]) -> Dict[str, str]:
             # With `intern`, the record holds each long value once.
             texts[name] = sys.intern(text_of_pbs_value(value, kind))
     return texts
+
+
+def _of_hosts(naturals: Dict[str, str], values: Values, of_pbs: sizes.Sizes) -> Values:
+    """Return what the history follows on each host. It is empty until the host has reported."""
+    hosts: Values = {}
+    for host, vnode in naturals.items():
+        hosts[host] = {}
+        if values[vnode]:
+            hosts[host] = {**values[vnode], **sizes.as_texts(of_pbs[host])}
+    return hosts
 
 
 def _end_without_an_answer() -> None:

@@ -31,6 +31,9 @@ class Record(NamedTuple):
     # The fields of `marking.Words`, and how many runs in a row have had to set words.
     words: Optional[Tuple[Any, ...]] = None
     marking_runs: int = 0
+    # For each host, its natural vnode, and its memory and CPUs.
+    naturals: Dict[str, str] = {}
+    sizes: Dict[str, Tuple[int, int]] = {}
 
 
 def read(server_priv: str) -> Record:

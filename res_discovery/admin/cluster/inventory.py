@@ -16,13 +16,13 @@ from ...system.errors import CommandError
 from ...system.terminal import RED, YELLOW
 from ..command import FINDING, SUCCESS, Result, as_json
 from ..wording import count
-from . import batches, exports, source, trouble
+from . import batches, changes, exports, source, trouble
 from .gpu_use import GpuReport
 from .model import DESCRIBING, Cluster, Host, group_by, phrase
 from .site_resources import SiteResources
 
 SUMMARY = "group the hosts that are alike, and point out the odd ones"
-EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --diff last-week.txt"]
+EXAMPLES = ["inventory", "inventory --csv > hosts.csv", "inventory --since 30d"]
 
 _PLACES = [name for name, resource in CATALOGUE.items() if resource.is_place]
 _NOT_OF_A_KIND = ("spec", "pbs_server", ERRORS, FAULTS, DEGRADED, *_PLACES)
@@ -48,6 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--csv", action="store_true", help="one row a host, for a spreadsheet")
     forms.add_argument("--prometheus", action="store_true", help="metrics for a textfile collector")
+    forms.add_argument(
+        "--since", metavar="TIME", help="what changed in a span or since a date: 30d"
+    )
     forms.add_argument("--diff", metavar="FILE", help="what changed since this `pbsnodes -av` text")
 
 
@@ -57,6 +60,10 @@ def run(arguments: argparse.Namespace) -> Result:
     if arguments.prometheus:
         return _metrics(arguments)
     config = source.site_config(arguments.config)
+    if arguments.since is not None:
+        if arguments.source:
+            raise CommandError("a saved listing has no history; compare two with --diff")
+        return changes.since(arguments.since, config.shared)
     cluster = source.read_cluster(arguments.source, config.shared)
     if arguments.diff:
         return _compare(cluster.with_vnodes(server.read_vnodes(arguments.diff)), cluster)

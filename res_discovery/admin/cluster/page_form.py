@@ -63,7 +63,7 @@ class FormData:
 
     def _hosts(self) -> List[Tuple[str, int, int]]:
         """List each host's name, its kind, and its number of rows. Its rows are adjacent."""
-        kind_of = {}
+        kind_of: Dict[str, int] = {}
         for number, kind in enumerate(self.kinds):
             kind_of.update((host.name, number) for host in kind.hosts)
         vnodes = self.submission.all_vnodes

@@ -69,7 +69,8 @@ def test_from_hand_set_values_to_discovered_ones_and_back(site):
     assert (site.folder / "draft.json").read_text() == draft
     site.command("bundle", "-o", site.folder / "bundle.PY")
     as_a_user = ["python3", site.folder / "bundle.PY", "learn", *NAMES]
-    assert site.head.run(*as_a_user, user=USER, check=False).stdout == draft
+    users_draft = site.head.run(*as_a_user, user=USER, check=False).stdout
+    assert re.sub(r".*installed config cannot be read.*\n", "", users_draft) == draft
 
     command, shown = blocks("3.")
     preview = site.paste([command])

@@ -1,13 +1,16 @@
-"""`expect` drafts the config's section of that name, from what each batch of hosts has now."""
+"""`expect` prints the site's config with a section of that name, from what the hosts have now."""
 
 import argparse
 import json
 import re
 import statistics
 from collections import Counter, defaultdict
-from typing import Dict, Iterator, List, NamedTuple, Set, Tuple, Union
+from typing import Any, Dict, Iterator, List, NamedTuple, Set, Tuple, Union
 
-from ...config import patterns
+from ...config import patterns, writing
+from ...config.file import Config
+from ...config.readers import first_of_each
+from ...config.schema import Settings
 from ...health.judge import missing_gpus, shortfall
 from ...health.words import explain
 from ...model.resources import CPUS, CUSTOM, MEMORY, NGPUS
@@ -19,8 +22,8 @@ from ..wording import as_config_lines, config_comment, count
 from . import batches, source
 from .model import Cluster, Host
 
-SUMMARY = "draft the config's expect section from what the hosts have now"
-EXAMPLES = ["expect", "expect --from nodes.txt > expect.json"]
+SUMMARY = "print the config with what each host should have, from what it has now"
+EXAMPLES = ["expect > draft.json", "expect --config site.json --from nodes.txt"]
 add_arguments = source.add_arguments
 
 # The ids of the numbers that a draft expects. It expects the site's mounts too.
@@ -34,12 +37,14 @@ class _Draft(NamedTuple):
 
     pattern: str
     hosts: List[str]
+    naturals: List[str]  # Their natural vnodes, which patterns are tried on.
     expected: Dict[str, Union[int, str]]  # As it is written in the config.
     failing: Dict[str, List[str]]  # The hosts that would have each fault.
 
 
 def run(arguments: argparse.Namespace) -> Result:
-    cluster = source.read_cluster(arguments.source, source.site_config(arguments.config).shared)
+    config = source.site_config(arguments.config)
+    cluster = source.read_cluster(arguments.source, config.shared)
     drafts = _drafts(cluster)
     silent = [host.name for host in cluster.hosts if not host.reports]
     failing = []
@@ -48,18 +53,44 @@ def run(arguments: argparse.Namespace) -> Result:
             failing.append({"hosts": hosts, "fault": fault, "cause": explain(fault).what})
     section = {draft.pattern: draft.expected for draft in drafts}
     document = {"expect": section, "failing": failing, "no_values": silent}
-    lines = as_config_lines("expect", _members(drafts, silent))
-    return Result(document, lines, FINDING if failing else SUCCESS)
-
-
-def _members(drafts: List[_Draft], silent: List[str]) -> Iterator[str]:
+    rest = writing.changed_keys(config)
+    written = rest.pop("expect", None) or {}
+    members = [config_comment(text) for text in source.warnings_for_a_draft(arguments)]
     if silent:
-        yield config_comment(f"no values yet on {few(silent)}")
+        members.append(config_comment(f"no values yet on {few(silent)}"))
+    members += _members(drafts, written, config)
+    return Result(
+        document, as_config_lines("expect", members, rest), FINDING if failing else SUCCESS
+    )
+
+
+def _members(drafts: List[_Draft], written: Dict[str, Any], config: Config) -> Iterator[str]:
+    """Write the config's own entries first, so that they win, and then what the drafts add."""
+    additions = {draft.pattern: _not_yet_expected(draft, config) for draft in drafts}
+    for pattern, entry in written.items():
+        if entry and additions.get(pattern):
+            entry = {**additions[pattern], **entry}
+        yield f"{json.dumps(pattern)}: {writing.dumps(entry)}"
     for draft in drafts:
-        yield config_comment(f"{count(len(draft.hosts), 'host')}: {few(draft.hosts)}")
+        is_new = additions[draft.pattern] and draft.pattern not in written
+        if is_new:
+            yield config_comment(f"{count(len(draft.hosts), 'host')}: {few(draft.hosts)}")
         for fault, hosts in draft.failing.items():
-            yield config_comment(f"{compact(hosts)} would fail: {explain(fault).what}")
-        yield f"{json.dumps(draft.pattern)}: {json.dumps(draft.expected)}"
+            if fault.partition(".")[0] in additions[draft.pattern]:
+                yield config_comment(f"{compact(hosts)} would fail: {explain(fault).what}")
+        if is_new:
+            yield f"{json.dumps(draft.pattern)}: {json.dumps(additions[draft.pattern])}"
+
+
+def _not_yet_expected(draft: _Draft, config: Config) -> Dict[str, Union[int, str]]:
+    """Leave out each resource that the config has settled for all of these hosts."""
+    entries = config.by_host(Settings.expect)
+    settled_by_host = []
+    for name in draft.naturals:
+        own = [entry for pattern, entry in entries if patterns.matches_host(pattern, name)]
+        settled_by_host.append(set(config.shared.names.named(first_of_each(own))))
+    settled = set.intersection(*settled_by_host)
+    return {name: wanted for name, wanted in draft.expected.items() if name not in settled}
 
 
 def _drafts(cluster: Cluster) -> List[_Draft]:
@@ -96,7 +127,9 @@ def _drafts(cluster: Cluster) -> List[_Draft]:
             pattern = _pattern_with_any_digits(forms)
         else:
             pattern = exact_pattern(batch.hosts)
-        drafts.append(_Draft(pattern, [host.name for host in batch.hosts], expected, failing))
+        names = [host.name for host in batch.hosts]
+        naturals = [host.natural.name for host in batch.hosts]
+        drafts.append(_Draft(pattern, names, naturals, expected, failing))
     return drafts
 
 

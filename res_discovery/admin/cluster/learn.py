@@ -91,7 +91,8 @@ def run(arguments: argparse.Namespace) -> Result:
         "no_values": drafter.left_out,
     }
     has_findings = document["disagree"] or document["unexplained"] or document["warnings"]
-    return Result(document, _as_a_config(drafts, drafter), FINDING if has_findings else SUCCESS)
+    lines = _as_a_config(drafts, drafter, source.warnings_for_a_draft(arguments))
+    return Result(document, lines, FINDING if has_findings else SUCCESS)
 
 
 def _kind_of(name: str, cluster: Cluster, types: ByName[str]) -> str:
@@ -299,7 +300,7 @@ def _as_json(entry: Written) -> Any:
     return json.loads(writing.dumps(entry), parse_float=str)
 
 
-def _as_a_config(drafts: List[_Draft], drafter: _Drafter) -> List[str]:
+def _as_a_config(drafts: List[_Draft], drafter: _Drafter, warnings: List[str]) -> List[str]:
     """Write the drafts with the rest of the site's config, so that installing it loses nothing."""
     rest = writing.changed_keys(drafter.config)
     replaced = [draft.name for draft in drafts if draft.entry["rules"]]
@@ -307,7 +308,7 @@ def _as_a_config(drafts: List[_Draft], drafter: _Drafter) -> List[str]:
     for name, entry in (rest.pop("custom", None) or {}).items():
         if name not in replaced:
             members.append(f"{json.dumps(name)}: {writing.dumps(entry)}")
-    members += map(config_comment, drafter.warnings)
+    members += map(config_comment, warnings + drafter.warnings)
     if drafter.left_out:
         remark = f"left out, as their hardware is not known: {few(drafter.left_out)}"
         members.append(config_comment(remark))

@@ -1,7 +1,7 @@
 """Where a command gets the cluster from: the server or a saved listing, and the site's config."""
 
 import argparse
-from typing import Optional
+from typing import List, Optional
 
 from ...config import public_outline
 from ...config.file import Config
@@ -63,6 +63,13 @@ def site_config(path: Optional[str]) -> Config:
 def has_the_config(arguments: argparse.Namespace) -> bool:
     """Say whether one was given, or the installed one can be read."""
     return bool(arguments.config or this_host.folder_with_the_hook(paths.server_priv))
+
+
+def warnings_for_a_draft(arguments: argparse.Namespace) -> List[str]:
+    """Warn if a draft lacks the site's config, since installing it would drop that."""
+    if has_the_config(arguments) or arguments.source:
+        return []
+    return ["the installed config cannot be read here, so its keys are missing; give --config"]
 
 
 def values_before_faults() -> record.Values:

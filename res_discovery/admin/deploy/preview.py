@@ -34,7 +34,7 @@ _LONGEST_VALUE_SHOWN = 40
 Stranded = Dict[Demand, Optional[str]]
 
 
-class _ValueChange(NamedTuple):
+class ValueChange(NamedTuple):
     resource: str
     old: Optional[str]
     new: Optional[str]
@@ -56,11 +56,11 @@ class Preview:
         """
         self.title = "Values that change"
         self._site = site
-        self._versions: Tuple[Optional[str], Optional[str]] = (None, None)
+        self.versions: Tuple[Optional[str], Optional[str]] = (None, None)
         self._config_diff: List[str] = []
-        self._values: List[_ValueChange] = []
+        self.values: List[ValueChange] = []
         # Those that the site's rules take over as they are.
-        self._unchanged: List[_ValueChange] = []
+        self._unchanged: List[ValueChange] = []
         names = set(also_changed)
         for change in _grouped_changes(site, changes):
             is_of_rules = change.resource in published and published[change.resource].rule_words
@@ -71,17 +71,17 @@ class Preview:
             names.add(change.resource)
             # A value that is new to a vnode is news only if the site's own rules give it.
             if change.old is not None or (is_of_rules and change.new not in BLANK):
-                self._values.append(change)
+                self.values.append(change)
         # PBS has no job or default that names a resource which it does not know.
         defined = [name for name in names if name in site.definitions]
-        self._dependents = (read_demands or site.demands)(defined)
-        self.stranded = _find_stranded(self._dependents, site, changes, published)
+        self.dependents = (read_demands or site.demands)(defined)
+        self.stranded = _find_stranded(self.dependents, site, changes, published)
         # These lose their published values, and can still be asked for.
         self._still_packed = _packed_names(changes) & _withdrawn_names(site, changes)
 
     def add_hooks(self, old: Optional[Hook], new: Optional[Hook]) -> None:
         """Also show how the discovery hook and its config change. None is no hook."""
-        self._versions = (_version(old), _version(new))
+        self.versions = (_version(old), _version(new))
         if old and new:
             before = decode_saved(old.config).splitlines()
             after = decode_saved(new.config).splitlines()
@@ -96,12 +96,12 @@ class Preview:
             has_a_word = demand.is_in_a_word or demand.resource == MATCH.name
             if has_a_word and demand.state != "R":
                 self.stranded[demand] = None
-        self._dependents = list(dict.fromkeys([*self._dependents, *self.stranded]))
+        self.dependents = list(dict.fromkeys([*self.dependents, *self.stranded]))
 
     def keep_only_what_is_lost(self) -> None:
         """Leave out the values that stay, and the dependents that are not stranded."""
         self._unchanged = []
-        self._dependents = list(self.stranded)
+        self.dependents = list(self.stranded)
 
     def tasks(self) -> List[str]:
         """Return what the administrator has to do about the stranded, if there are any."""
@@ -117,19 +117,19 @@ class Preview:
         return ["\n".join([title, *commands])]
 
     def to_json(self) -> Dict[str, Any]:
-        old, new = self._versions
+        old, new = self.versions
         return {
             "versions": {"old": old, "new": new},
             "config_diff": self._config_diff,
             "values": [
                 dict(change._asdict(), new=change.new or None, known=change.new != FOUND)
-                for change in self._values
+                for change in self.values
             ],
             "unchanged": [
                 {"resource": change.resource, "value": change.new, "vnodes": change.vnodes}
                 for change in self._unchanged
             ],
-            "dependents": [self._dependent_json(demand) for demand in self._dependents],
+            "dependents": [self._dependent_json(demand) for demand in self.dependents],
         }
 
     def _dependent_json(self, demand: Demand) -> Dict[str, Any]:
@@ -142,19 +142,19 @@ class Preview:
 
     def lines(self) -> List[str]:
         lines = []
-        old, new = self._versions
+        old, new = self.versions
         if old != new:
             lines += terminal.wrap(f"Hook: {old or 'none'} -> {new or 'none'}")
         if self._config_diff:
             lines += ["", *map(terminal.plain, self._config_diff)]
-        if self._values:
-            lines += terminal.section(self.title, _value_rows(self._values))
-        if self._values and self._still_packed:
+        if self.values:
+            lines += terminal.section(self.title, _value_rows(self.values))
+        if self.values and self._still_packed:
             names = ", ".join(sorted(self._still_packed))
             lines += terminal.wrap(f"New jobs can still ask for these, through {FACTS}: {names}")
         if self._unchanged:
             lines += terminal.section("Values that the rules keep", _value_rows(self._unchanged))
-        if self._dependents:
+        if self.dependents:
             colours = {"stranded": terminal.RED}
             lines += terminal.section(
                 "What depends on the changes", self._dependent_rows(), colours
@@ -167,8 +167,8 @@ class Preview:
         return lines
 
     def _dependent_rows(self) -> Iterator[Tuple[str, str]]:
-        stranded = [demand for demand in self._dependents if demand in self.stranded]
-        others = [demand for demand in self._dependents if demand not in self.stranded]
+        stranded = [demand for demand in self.dependents if demand in self.stranded]
+        others = [demand for demand in self.dependents if demand not in self.stranded]
         for title, demands in (("stranded", stranded), ("uses", others)):
             by_request = group_by(demands, str)
             for request in sorted(by_request):
@@ -189,7 +189,7 @@ def owners(demands: List[Demand]) -> str:
     return ", ".join(parts)
 
 
-def _grouped_changes(site: Site, changes: Changes) -> List[_ValueChange]:
+def _grouped_changes(site: Site, changes: Changes) -> List[ValueChange]:
     """Gather the vnodes with the same change, by resource and then the largest group first."""
     vnodes_by_change = defaultdict(list)
     for vnode in site.vnodes:
@@ -202,7 +202,7 @@ def _grouped_changes(site: Site, changes: Changes) -> List[_ValueChange]:
                         vnodes_by_change[change].append(vnode.name)
             elif name != MATCH.name:
                 vnodes_by_change[name, old, new].append(vnode.name)
-    grouped = [_ValueChange(*change, vnodes) for change, vnodes in vnodes_by_change.items()]
+    grouped = [ValueChange(*change, vnodes) for change, vnodes in vnodes_by_change.items()]
     return sorted(grouped, key=lambda change: (change.resource, -len(change.vnodes)))
 
 
@@ -234,7 +234,7 @@ def _withdrawn_names(site: Site, changes: Changes) -> Set[str]:
     return names
 
 
-def _value_rows(all_changes: List[_ValueChange]) -> Iterator[Tuple[str, str]]:
+def _value_rows(all_changes: List[ValueChange]) -> Iterator[Tuple[str, str]]:
     for name, changes in group_by(all_changes, lambda change: change.resource).items():
         for change in changes[:_VALUES_SHOWN]:
             text = _in_brief(change.old)

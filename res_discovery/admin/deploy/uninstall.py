@@ -10,8 +10,8 @@ from ...pbs.paths import SHELL_MOM_PRIV, SHELL_SETUP
 from ...system import terminal
 from ..cluster.model import group_by
 from ..command import FINDING, Result, add_dry_run, say_unless_json
-from ..wording import count
-from . import desired, hooks, leftovers, ownership
+from ..wording import abridge, count
+from . import desired, hooks, leftovers, losses, ownership
 from .backup import locked
 from .diff import after_deletions, diff
 from .hooks import DISCOVERY, GPU_START
@@ -24,9 +24,10 @@ from .suspension import ChangeSuspension
 SUMMARY = "remove the hook, or go back to what was there before"
 EXAMPLES = ["uninstall", "uninstall --purge --dry-run", "uninstall --restore"]
 _LEFT_ON_HOSTS = f"""\
-each host keeps the hook's cache, state and job records, which nothing reads any more
-# to remove them, run this as root on each host, once its GPU jobs have ended:
+each host keeps some files. Once its GPU jobs have ended, remove them there:
 {SHELL_SETUP}; rm -rf {SHELL_MOM_PRIV}/res_discovery /run/res_discovery"""
+_REMOVAL = "remove hook "
+_REASONS_SHOWN = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +66,10 @@ class _Removal:
         preview = self._preview()
         (suspension,) = steps_of(ChangeSuspension, self.plan.steps)
         (deletion,) = steps_of(Delete, self.plan.steps)
-        say_unless_json(self.arguments, preview.lines() + suspension.preview())
+        report = losses.lines(self.site, preview)
+        if dry_run:
+            report += preview.lines() + suspension.preview()
+        say_unless_json(self.arguments, report)
         if not dry_run:
             self._carry_out()
         staying = deletion.still_defined(self.plan)
@@ -76,7 +80,11 @@ class _Removal:
             self.plan.apply()
             self._close_the_record(staying)
         self._add_remarks(deleted)
-        self.plan.manual += preview.tasks() + _tasks_for(staying)
+        if dry_run or self.arguments.json:
+            self.plan.manual += preview.tasks() + _tasks_for(staying, len(staying))
+        else:
+            self.plan.summary = _with_the_hooks_together(self.plan.summary)
+            self.plan.manual += losses.tasks(preview) + _tasks_for(staying, _REASONS_SHOWN)
         return self.plan.result(dry_run, definitions_left=staying, **preview.to_json())
 
     def _indirect_values(self) -> ownership.VnodesByName:
@@ -156,14 +164,24 @@ class _Removal:
             warnings.append("\n".join([behind, *leftovers.HOW_TO_REMOVE_AN_OLD_HOOK]))
 
 
-def _tasks_for(staying: Dict[str, str]) -> List[str]:
+def _tasks_for(staying: Dict[str, str], most_reasons: int) -> List[str]:
     """Say which definitions stay and why, if any do."""
     if not staying:
         return []
-    lines = [
-        f"Still defined, and so still on `resources:`: {count(len(staying), 'resource')}. "
-        "Run this again when nothing uses them."
-    ]
-    for reason, names in group_by(staying, staying.__getitem__).items():
+    number = count(len(staying), "resource")
+    lines = [f"Still defined: {number}. Run this again when nothing uses them."]
+    by_reason = list(group_by(staying, staying.__getitem__).items())
+    for reason, names in by_reason[:most_reasons]:
         lines.append(f"{', '.join(names)}: {reason}")
+    others = [name for _, names in by_reason[most_reasons:] for name in names]
+    if others:
+        lines.append(f"{abridge(others, 4)}: --json says why")
     return ["\n".join(lines)]
+
+
+def _with_the_hooks_together(summary: List[str]) -> List[str]:
+    removals = [line for line in summary if line.startswith(_REMOVAL)]
+    if len(removals) < 2:
+        return summary
+    others = [line for line in summary if line not in removals]
+    return [f"remove {count(len(removals), 'hook')}", *others]

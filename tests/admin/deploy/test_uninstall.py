@@ -86,6 +86,26 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     assert heeded(server) == {"spec"}
 
 
+def test_a_roll_back_reports_in_a_screen_with_what_is_lost_first(admin, server, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    server.add_vnodes(*(f"gpu{number}" for number in range(0, 600, 3)))
+    server.qmgr("create resource os type=string_array,flag=h")
+    server.report("node1", os="mine")
+    admin.install("--adopt", "--gate", "--job-hooks")
+    for number in range(300):
+        server.submit("1:" + ["gpu_cap=sm_70", "os=el9", "gpu_vendor=nvidia"][number % 3])
+    server.submit("1:gpu_model=v100")
+    admin.run("uninstall", "--restore", "--dry-run")
+    in_full = admin.printed
+    admin.run("uninstall", "--restore")
+    lines = admin.printed.splitlines()
+    assert lines[0] == in_full.splitlines()[0] == "What is lost"
+    assert "100 jobs (0.head, 3.head, 6.head, and 97 more)" in lines[1]
+    assert "values  os on node1" in admin.printed
+    assert len(lines) <= 30, admin.printed
+    assert "Values that change" in in_full
+
+
 @pytest.mark.parametrize("option", ["--purge", "--restore"])
 def test_the_moms_forget_what_is_deleted_or_unset(admin, server, option):
     server.qmgr("create resource os type=string,flag=h")

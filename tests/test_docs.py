@@ -69,6 +69,16 @@ def test_the_examples_of_rules_are_valid():
     assert [warnings_of(config) for config in configs] == [[], []]
 
 
+def test_the_mixed_sites_page_has_the_config_that_is_shipped():
+    (example,) = re.findall(r"```json\n(.*?)```", page("mixed-site.md"), re.S)
+    assert example == (PROJECT / "config/mixed_gpu_site.json").read_text()
+
+
+def test_the_configs_of_the_recipes_are_valid():
+    examples = re.findall(r"```json\n(.*?)```", page("recipes.md") + page("mixed-site.md"), re.S)
+    assert [warnings_of(Config(text)) for text in examples] == [[]] * 4
+
+
 def test_no_page_tells_the_reader_to_overwrite_their_config():
     for path in PAGES:
         assert not re.search(r"> *site\.json", path.read_text()), path

@@ -218,6 +218,7 @@ def reading_commands(site):
     commands = {
         "inventory": ["inventory"],
         "offers": ["offers"],
+        "offers --html": ["offers", "--html"],
         "match, 50 chunks": ["match", fifty],
         "the same, --hosts": ["match", fifty, "--hosts"],
         "the same, by rack": ["match", fifty, "place=scatter:group=rack"],

@@ -251,6 +251,7 @@ class Site(Cluster):
         """Into root's shell on the server's host."""
         path = os.path.dirname(COMMAND[0]) + ":" + self.head.environment["PATH"]
         script = "\n".join([f"cd {self.folder}", *lines])
+        script = script.replace(". /etc/pbs.conf\n", '. "$PBS_CONF_FILE"\n')
         return self.head.run("sh", "-c", script, environment={"PATH": path}, check=False)
 
     def take_down(self, mom):

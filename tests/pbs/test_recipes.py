@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 import shutil
+import time
 
 import pytest
 
-from ..standins.gpus import A100
+from ..standins.gpus import A100, H100, T4
 from ..support import PROJECT, write_program, write_tree
 from .cluster import wait_for
 
@@ -43,6 +45,57 @@ def test_cpu_jobs_stay_off_gpu_nodes(mixed):
         ]
     finally:
         site.qmgr("set server default_queue=workq")
+
+
+def test_the_least_valuable_adequate_gpu_is_filled_first(site):
+    site.grow(4)
+    for mom, card in zip(site.moms, (H100, A100, T4)):
+        site.plug(mom, card)
+    keys, sorting = blocks("Fill the least")
+    site.install(gpu={"set_ngpus": True}, **json.loads(keys))
+    assert site.placement("-l", "ngpus=1") == {"node1"}
+    assert site.paste(["set -e", sorting]).returncode == 0
+    time.sleep(1)
+    assert site.placement("-l", "ncpus=1") == {"node4"}
+    assert site.placement("-l", "gpu_mem=40gb") == {"node2"}
+    for host in ("node3", "node2", "node1"):
+        job = site.submit("-l", "ngpus=1", script="sleep 600")
+        wait_for(lambda j=job: site.job(j)["job_state"] == "R", "the job")
+        assert site.job(job)["exec_host"].startswith(host)
+    assert site.findings() == {}
+
+
+def test_spec_from_the_cpu_model(site):
+    site.grow(3)
+    models = {"1": {"cpu_model": "amd_epyc_9654"}, "2": {"cpu_model": "amd_epyc_7763"}}
+    site.install(overrides=models)
+    site.install("--wait", overrides=models, **json.loads(blocks("Rate hosts")[0]))
+    assert [node["spec"] for node in site.nodes().values()] == ["9.2", "7.4", "4"]
+    job = site.submit("-l", "select=4:spec=7", script="sort -u $PBS_NODEFILE")
+    assert site.output(job).split() == ["node1", "node2"]
+    assert site.json("match", "spec=7.5")["chunks"][0]["hosts"] == ["node1"]
+    assert site.findings() == {}
+
+
+def test_the_table_from_slurm(site):
+    site.grow(3)
+    site.plug(site.moms[0], T4, T4)
+    site.plug(site.moms[1], A100)
+    switches = {"[13]": {"fabric_switch": "one"}, "2": {"fabric_switch": "two"}}
+    flags = {"3": {"cpu_flag": "avx2,fma"}, "[12]": {"cpu_flag": "avx2"}}
+    site.install(gpu={"set_ngpus": True}, overrides={**switches, **flags})
+    site.qmgr("set node node2 resources_available.ncpus=8,resources_available.mem=64gb")
+    site.qmgr("set node node3 resources_available.ncpus=4")
+    expected = ["1", "2", "2", "23", "2", "3", "3", "3", "1", "13", "1", ""]
+    page = (PROJECT / "docs/requests.md").read_text().split("from Slurm")[1]
+    rows = re.findall(r"(?m)^\| `-.*` \| `(-.*)` \|$", page)
+    assert len(rows) == len(expected)
+    for row, numbers in zip(rows, expected):
+        job = site.submit(*shlex.split(row.replace("\\|", "|")), script="sort -u $PBS_NODEFILE")
+        wait_for(lambda j=job: site.job(j)["job_state"] == "F", row)
+        if numbers:
+            assert site.output(job).split() == [f"node{number}" for number in numbers], row
+    assert len(list(site.work.glob(job.replace("[]", "[[]*[]]") + ".OU"))) == 4
 
 
 def test_mpi_on_one_cpu_type(mixed):

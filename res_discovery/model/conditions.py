@@ -11,6 +11,7 @@ from .resources import MEMORY
 from .values import (
     ARRAY,
     BOOLEAN,
+    GIB,
     NEUTRAL,
     NUMBERS,
     STRING,
@@ -80,6 +81,8 @@ def requests_in(resource_id: str, kind: str, wanted: Any) -> List[str]:
     """Return the requests that a condition's value stands for. A list means all its elements."""
     if resource_id == MEMORY:
         wanted = int(wanted * MEMORY_TOLERANCE)
+    if resource_id == "gpu_mem" and wanted and wanted % GIB == 0:
+        wanted -= GIB // 2  # As in a job's request, an H100's 79.6 GB count as 80.
     if kind not in (STRING, ARRAY) or not wanted:
         return [comparable(kind, wanted)]
     requests = []

@@ -320,3 +320,19 @@ def test_a_value_in_the_config_keeps_its_spelling(show, word):
     assert (found["one"], found["rack"], found["list"]) == (word, word, [word])
     assert found["node_faults"] is None
     assert warnings_of(Config(keys)) == []
+
+
+@pytest.mark.parametrize(
+    "wanted, mib, holds",
+    [
+        ("80gb", 81559, True),
+        ("80gb", 81407, False),
+        ("81919mb", 81559, False),
+        ("16gb", 15360, False),
+    ],
+)
+def test_a_rule_reads_a_cards_memory_as_a_request_does(wanted, mib, holds):
+    rule = {"if": {"gpu_mem": wanted}, "then": True}
+    config = Config({"custom": {"big": {"type": "boolean", "rules": [rule]}}})
+    verdict = config.shared.custom["big"].rules.apply({"gpu_mem": f"{mib}mb"})
+    assert bool(verdict.value) == holds

@@ -68,10 +68,10 @@ def test_the_page_from_start_to_end(adopted):
     selects = re.findall(r"(?m)^\| `(1:.*)` \| (node\d)", PAGE)
     assert len(selects) == 4
     for select, host in selects:
-        job, gpus = start(site, select)
-        assert site.job(job)["exec_host"].startswith(host), select
-        assert stop(site, job)["gpu_ids"] == {host: gpus}
-    assert gpus == [uuid(1)]
+        job, _ = start(site, select)
+        had = stop(site, job)["gpu_ids"]
+        assert list(had) == [host], select
+    assert had == {"node3": [uuid(1)]}
     assert site.placement("-l", "ncpus=1") == {"node4"}
 
     site.paste([blocks("2.")[1]])

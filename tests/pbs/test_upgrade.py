@@ -72,7 +72,7 @@ def test_from_1_0_0(site):
     for mom in site.moms:
         site.wait_for_value(mom.name, "degraded", "False")
     assert (site.json("doctor")["ok"], site.json("install")["changed"]) == (True, False)
-    assert "did you mean" in site.qsub("-l", "gpu_cap=sm70", check=False).stderr
+    assert "did you mean" in site.qsub("-l", "cgroups=memroy", check=False).stderr
     site.command("install", "--gate")
     gated = site.submit("-l", "select=1:gpu_cap=sm_80", script=script)
 

@@ -28,7 +28,10 @@ class Options(NamedTuple):
     def over(self, script: "Options") -> "Options":
         """Lay the command line's options over a script's."""
         resources = {**script.resources, **self.resources}
-        return script._replace(resources=resources, queue=self.queue or script.queue)
+        refusal = self.refusal or script.refusal
+        return script._replace(
+            resources=resources, queue=self.queue or script.queue, refusal=refusal
+        )
 
 
 # As people type them.
@@ -51,6 +54,14 @@ def typed(arguments: Sequence[str]) -> Options:
                     raise ValueError(f"{value!r} is no resource=value, and no script is named so")
                 resources.update(_resources(value, may_have_lost_quotes=not is_pasted_line))
     return Options(resources, queue)
+
+
+def refusal_of_commas(value: str) -> str:
+    """Say why qsub would refuse this value of -l, if it has a list without quotes."""
+    as_qsub_reads_it = _resources(value, may_have_lost_quotes=False)
+    if as_qsub_reads_it == _resources(value, may_have_lost_quotes=True):
+        return ""
+    return "qsub splits its -l at each comma that has no quotes; write | between choices"
 
 
 def _typed_options(text: str) -> Iterator[Tuple[str, str]]:
@@ -97,6 +108,8 @@ def of_script(text: str) -> Options:
         elif line and not line.startswith(("#", ":")):
             break
     notes = []
+    if re.search("(?m)^#SBATCH", text):
+        notes.append("qsub ignores the #SBATCH lines")
     if "\r\n" in text:
         notes.append("a newer qsub refuses DOS line ends; run dos2unix")
     if any(line.lstrip().startswith(DIRECTIVE) for line in lines):

@@ -4,6 +4,7 @@ The submit hook, the server's hook and the commands all judge by this module.
 """
 
 import functools
+import re
 from typing import Dict, FrozenSet, Iterable, List, Mapping, NamedTuple, Optional, Set, Tuple
 
 from ..config.outline import Outline
@@ -133,7 +134,7 @@ class Vocabulary:
             if resource.kind == BOOLEAN:
                 return meets(BOOLEAN, offered, text)
             if resource.name in (HOST, VNODE):
-                return _choice_of_hosts(text).holds(_names_of(offered))
+                return _is_among_the_hosts(text, offered)
         except ValueError:  # The value was set by hand, or the word was.
             return False
         choice = read_choice(text)
@@ -193,11 +194,26 @@ def _has_at_least(resource: Resource, offered: str, wanted: str) -> bool:
     return meets(resource.kind, offered, wanted)
 
 
+def _is_among_the_hosts(text: str, vnode_or_host: str) -> bool:
+    choice = _choice_of_hosts(text)
+    names = _names_of(vnode_or_host)
+    if choice.is_negated:
+        names = [_without_padding(name) for name in names]
+    return choice.holds(names)
+
+
+def _without_padding(name: str) -> str:
+    """Make `n01` and `n1` the same. Under a NOT, the wrong one would exclude nothing."""
+    return re.sub(r"(?<![0-9])0+(?=[0-9])", "", name)
+
+
 @functools.lru_cache(maxsize=128)
 def _choice_of_hosts(text: str) -> Choice:
     choice = read_choice(text.lower())
     node_sets.count(choice.words)
     names = [name for word in choice.words for name in node_sets.expand(word)]
+    if choice.is_negated:
+        names = [_without_padding(name) for name in names]
     # `n1.` stands for a host that PBS knows as `n1`, whatever its domain is.
     in_any_domain = [name.split(".")[0] + "." for name in names if "." in name]
     return choice._replace(words=frozenset(names + in_any_domain))

@@ -29,6 +29,7 @@ _OPERATORS = re.compile(r"[\^|,!*?<>&]")
 # A comma within the brackets of a range parts no choices.
 _COMMA = re.compile(r",(?![0-9,-]*\])")
 _MOST_WILDCARDS = 2
+_WORDS_SUGGESTED = 10
 
 
 def is_an_expression(name: str, text: str) -> bool:
@@ -102,9 +103,14 @@ class Reader:
         is_negated = text.startswith(("^", "!"))
         if any(re.search("[*?]", word) for word in bare):
             meant = [match for word in bare for match in _like(word, self.words(name))]
-            example = OR.join(meant[:10]) or ("n[01-04]" if name in (HOST, VNODE) else "a|b")
+            example = OR.join(meant[:_WORDS_SUGGESTED]) or (
+                "n[01-04]" if name in (HOST, VNODE) else "a|b"
+            )
             negation = NOT if is_negated else ""
             return f"there are no wildcards; write {name}={negation}{example}"
+        parts = text.split("&")
+        if len(parts) > 1 and all(re.fullmatch(r"[\w.-]+", part) for part in parts):
+            return f"write {':'.join(term(name, part) for part in parts)} for all of them"
         if not is_negated or not all(bare) or any(re.search("[<>&^!]", word) for word in bare):
             return f"write {name}=a|b for any of them, or {name}=^a|b for none"
         return f"write {name}={NOT}{OR.join(bare)} for none of them"
@@ -112,7 +118,23 @@ class Reader:
     # One word.
 
     def _word(self, askable: Askable, word: str, is_negated: bool = False) -> str:
-        """Return the word as the hosts spell it."""
+        """Return the word as the hosts spell it. Refuse what is only a part of their word."""
+        spelt = self._respelt(askable, word, is_negated)
+        resource = askable.resource
+        if self._is_known(resource, spelt) or self._may_be_set_by_hand(resource):
+            return spelt
+        fuller = spelling.fuller_forms(resource.id, spelt, self.words(resource.name))
+        if not fuller:
+            return spelt
+        now = self.fresh()
+        if now and spelt in now.words.get(resource.name, ()):
+            return spelt
+        meant = Choice(fuller[:_WORDS_SUGGESTED], is_negated)
+        raise refusal(
+            resource.name, word, f"hosts have longer names; write {resource.name}={meant}"
+        )
+
+    def _respelt(self, askable: Askable, word: str, is_negated: bool) -> str:
         resource = askable.resource
         if self._is_known(resource, word):
             return word

@@ -143,6 +143,12 @@ def _cpu_arch(value: str) -> Optional[str]:
     return None
 
 
+def _cpu_flag(value: str) -> Optional[str]:
+    if bare(value) == "avx512":  # The kernel has no such flag. Every CPU with AVX-512 has this one.
+        return "avx512f"
+    return safe(value.lower().replace(".", "_"))
+
+
 def _one_of(words: Iterable[str], likeness: float = 0.7) -> _Form:
     """Return the form of a fixed list of words. `likeness` is how near a likely typo must be."""
     known = list(words)
@@ -184,7 +190,7 @@ _FORMS: Dict[str, _Form] = {
     "cgroups": _one_of((*CGROUP_CONTROLLERS, "v1", "v2")),
     "container_runtime": _one_of(PROGRAMS),
     "interconnect": _one_of((*FABRICS, *_RATES)),
-    "cpu_flag": _Form(lambda value: safe(value.lower().replace(".", "_"))),
+    "cpu_flag": _Form(_cpu_flag),
     "cpu_vendor": _Form(lambda value: VENDORS.get(value) or safe(value.lower())),
     "cpu_arch": _Form(_cpu_arch, "It takes one of archspec's names, such as zen3 or x86_64_v3."),
     "cpu_model": _Form(lambda value: safe(value.lower().replace("-", "_"))),
@@ -248,6 +254,22 @@ def bare(text: str) -> str:
     """Drop the case, and any punctuation that does not part two numbers."""
     with_underscores = re.sub(r"[^a-z0-9+]+", "_", text.lower())
     return re.sub(r"(?<![0-9])_|_(?![0-9])", "", with_underscores)
+
+
+def fuller_forms(resource_id: str, value: str, words: Set[str]) -> List[str]:
+    """List the words of which the value is only a part, and no name of anything else.
+
+    Such are `a100_40gb` for `a100_sxm4_40gb`, `debian` for `debian12`, and `epyc` for a CPU.
+    """
+    has_a_number = bool(re.search("[0-9]", value))
+    if resource_id == "os" and not has_a_number:
+        return sorted(word for word in words if word.rstrip("0123456789") == value)
+    parts = value.split("_")
+    is_a_family = resource_id == "cpu_model" and not has_a_number
+    is_a_variant = resource_id == "gpu_model" and parts[0] in words and not PROFILE.search(value)
+    if not is_a_family and not is_a_variant:
+        return []
+    return sorted(word for word in words if set(parts) <= set(word.split("_")))
 
 
 def respelt(resource_id: str, value: str) -> str:

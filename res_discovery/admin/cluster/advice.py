@@ -13,7 +13,7 @@ from ...discovery.catalogue import DERIVED
 from ...model.conditions import NOT, OR, read_choice
 from ...model.values import GIB
 from ...pbs.select_spec import AND, Chunk, term
-from ...probes.gpu.naming import model_names
+from ...probes.gpu.naming import model_names, names_in
 from ...requests import spelling
 from .model import BLANK, MINIMUMS, Cluster, phrase
 from .placement import VnodeSet
@@ -29,6 +29,13 @@ _MINIMUM_OF = {source: minimum for minimum, source in MINIMUMS.items()}
 # ECC and the driver take a share of a card.
 _LEAST_OF_A_BOX_SIZE = 0.915
 _LEAST_WHEN_ROUNDED = 0.98
+_OF_SLURM = {
+    "gpus": "PBS counts GPUs in ngpus, as in select=1:ngpus=2.",
+    "gres": "PBS counts GPUs in ngpus, as in select=1:ngpus=2:gpu_model=a100.",
+    "constraint": "Name the resource, as in gpu_model=a100; `res-discovery offers` lists them.",
+    "exclude": "To leave hosts out, write host=^n[01-04].",
+    "nodelist": "To choose hosts, write host=n1|n2.",
+}
 
 
 class Obstacle(NamedTuple):
@@ -84,6 +91,11 @@ class Adviser:
         resources = self.submission.resources
         if resources.is_built_in(name) and name not in resources.on_hosts:
             return f"This site does not publish {name}."
+        if resources.definitions and name.lower() not in resources.known:
+            return _OF_SLURM.get(name.lower(), f"The server has no resource named {name}.")
+        mixed = _hosts_with_it_among_others(self.vnodes, name, text)
+        if mixed:
+            return mixed
         if not isinstance(text, Plain) or not self.vnodes.cluster.can_be_asked(name):
             return None
         if self.submission.policy.has_submit_hook():
@@ -118,6 +130,22 @@ class Adviser:
             if keeps_every_term and self._fits(terms):
                 return {name: term(*replacement) for name, replacement in zip(names, chosen)}
         return {}
+
+
+def _hosts_with_it_among_others(vnodes: VnodeSet, name: str, text: str) -> Optional[str]:
+    """Explain why a host that has the model beside another does not count."""
+    if vnodes.cluster.resources.id_of(name) != "gpu_model":
+        return None
+    mixes = vnodes.cluster.column_of("gpu_mix")
+    for row in vnodes.rows:
+        models = mixes[row].split(",")
+        if mixes[row] not in BLANK and any(text in (model, *names_in(model)) for model in models):
+            host = vnodes.cluster.host_names[row]
+            return (
+                f"{host} has such a card among others, and a job there may get any of them. "
+                f"To accept that, write {term(name, OR.join(models))}"
+            )
+    return None
 
 
 def _on_offer(vnodes: VnodeSet, name: str) -> List[str]:

@@ -121,6 +121,8 @@ def _options(scripts: List[str], words: List[str], arguments: argparse.Namespace
             raise CommandError(f"there is no script {word}")
     with reading_a_request():
         options = qsub_options.typed([*words, *arguments.l])
+    for value in arguments.l:
+        options = options._replace(refusal=options.refusal or qsub_options.refusal_of_commas(value))
     if arguments.queue:
         options = options._replace(queue=arguments.queue)
     if len(scripts) > 1:

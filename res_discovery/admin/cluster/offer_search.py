@@ -25,7 +25,7 @@ from .verdict import Judgement, judge_suggestion
 # What matters to a job. A kernel or a driver that differs makes no other kind.
 _OF_A_KIND = (
     *("ncpus", "mem", "cpu_model", "cpu_arch", "os", "interconnect"),
-    *("ngpus", "gpu_count", "gpu_model", "gpu_cap", "gpu_mem"),
+    *("ngpus", "gpu_count", "gpu_model", "gpu_mix", "gpu_cap", "gpu_mem"),
 )
 _WORTH_ASKING = (
     *("gpu_vendor", "gpu_model", "gpu_cap", "gpu_mem_min", "gpu_sliced", "cuda_min"),
@@ -61,7 +61,7 @@ class Kind(NamedTuple):
 
     def description(self) -> str:
         site_words = [f"{name}={word}" for name, word in self.site_words]
-        return ", ".join([_in_brief(self.hosts[0]), *site_words])
+        return ", ".join([_in_brief(self.hosts), *site_words])
 
 
 class Choice(NamedTuple):
@@ -328,8 +328,9 @@ def _worth_naming(resource_id: str, elements: List[str], in_full: bool) -> List[
     return elements
 
 
-def _in_brief(host: Host) -> str:
-    """Describe a host in a few words, such as `4 x a100 40gb, 64 CPUs (zen3), 251gb`."""
+def _in_brief(hosts: List[Host]) -> str:
+    """Describe a kind in a few words, such as `4 x a100 40gb, 64 CPUs (zen3), 251gb`."""
+    host = hosts[0]
 
     def words_for(resource_id: str) -> str:
         text = host.get(resource_id)
@@ -341,10 +342,14 @@ def _in_brief(host: Host) -> str:
     counts = [host.get(counter) for counter in counters if host.get(counter)]
     parts = []
     if counts:
-        model = words_for("gpu_model") or words_for("gpu_cap") or "GPU"
+        mix = " or ".join(host.elements("gpu_mix"))
+        model = mix or words_for("gpu_model") or words_for("gpu_cap") or "GPU"
         parts.append(f"{min(counts, key=amount)} x {model} {words_for('gpu_mem')}")
     parts += [f"{number} x {pool}" for pool, number in pools.items()]
     cpu = words_for("cpu_model") or words_for("cpu_arch")
     parts.append(f"{words_for('ncpus')} ({cpu})" if cpu else words_for("ncpus"))
-    parts += [words_for(MEMORY), words_for("infiniband_speed"), words_for("os")]
+    gib = min(each.memory_bytes for each in hosts) // GIB  # Rounded down, so a job can ask for it.
+    if gib:
+        parts.append(f"{gib}gb")
+    parts += [words_for("infiniband_speed"), words_for("os")]
     return ", ".join(part.strip() for part in parts if part.strip())

@@ -105,11 +105,11 @@ class _Page:
         for use in self.gpus.models:
             yield f"<li>{_gpu_row(use)}</li>"
         yield "</ul>"
-        notes = list(self.gpus.notes)
+        notes = [*self.gpus.notes, "idle GPUs count as used while their host has no free CPU"]
         if any(use.waiting for use in self.gpus.models):
             notes.append("a waiting job counts for each model that could run it")
-        for note in notes:
-            yield f'<p class="faint">{_text(note[0].upper() + note[1:])}.</p>'
+        sentences = [f"{note[0].upper()}{note[1:]}." for note in notes]
+        yield f'<p class="faint">{_text(" ".join(sentences))}</p>'
 
     # The form.
 

@@ -138,3 +138,11 @@ def test_whatever_is_taken_or_suggested_matches_and_keeps_the_meaning(hosts, pai
     assert again["matches"]
     for host in again["chunks"][0]["hosts"]:
         assert all(MEANINGS[pair](HOSTS[host]) for pair in pairs)
+
+
+def test_a_host_with_the_card_among_others_is_named(monkeypatch):
+    mixed = with_gpus(70, 16384, gpu_model="None", gpu_mix="v100_sxm2_16gb,b200")
+    monkeypatch.setitem(HOSTS, "m", mixed)
+    (hint,) = ask("gpu_model=b200")["chunks"][0]["hints"]
+    assert hint.startswith("m has such a card among others")
+    assert ask(hint.split()[-1])["chunks"][0]["hosts"] == ["m"]

@@ -204,7 +204,7 @@ class _Word:
             [term for term in terms if term.trait.fact == "cpu_arch"],
         ]
         covers = [_cover(selection, wanted, unwanted) for selection in selections]
-        if taken and not self.meaning.is_not_hardware:
+        if taken and not self.meaning.is_not_hardware and not self.meaning.names_an_unseen_card:
             the_rest = _Condition((), ~taken, 0)
             covers.append(_Cover([the_rest], ~taken, _COST_OF_ALL_THE_REST + size(unwanted)))
         best = min(covers, key=lambda cover: cover.cost)

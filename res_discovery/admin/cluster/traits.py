@@ -54,6 +54,7 @@ _SUBJECTS = {
     SYSTEM: r"\bos\b|distro|image",
     STORAGE: "disk|scratch|ssd|nvme",
 }
+_CARD = re.compile(r"[abhklmpv][0-9]{1,4}s?|t4|g[bh][0-9]00|mi[0-9]{2,3}[ax]?")
 _NOT_HARDWARE = "owner|project|group|dept|account|queue|qlist|partition|rack|chassis|switch"
 _VECTOR_FLAGS = ("avx", "avx2", "avx512f", "amx_tile", "sve", "sve2")
 _NICKNAMES = {
@@ -258,6 +259,9 @@ class Meaning:
         if GPU in self.subjects:  # It is then the GPU's memory.
             self.subjects.discard(MEMORY)
         self.is_not_hardware = bool(re.search(_NOT_HARDWARE, name.lower()))
+        # As on a host with mixed cards. By any other fact, other cards would get that name too.
+        names_a_card = GPU in self.subjects and any(map(_CARD.fullmatch, tokens))
+        self.names_an_unseen_card = names_a_card and not self.named and not self.is_negation
 
     def is_related(self, trait: Trait) -> bool:
         return trait in self.named or trait.subject() in self.subjects
@@ -267,6 +271,8 @@ class Meaning:
         if trait in self.named:
             cost = trait.cost / 12 if trait.fact in _IMPLIED else _COST_WHEN_NAMED
             return {not self.is_negation: cost}
+        if self.names_an_unseen_card:
+            return {True: trait.cost} if trait.fact == "gpu_model" else {}
         if self.is_not_hardware or (trait.subject() == SYSTEM and SYSTEM not in self.subjects):
             return {}
         cost = trait.cost

@@ -50,3 +50,12 @@ def test_what_the_site_expects_already_stays_and_wins(draft):
 def test_a_draft_says_if_it_lacks_the_installed_config(server, command):
     server.report("node1", **{name: str(value) for name, value in HOSTS["gpu1"].items()})
     assert "its keys are missing" in cli(*command).stdout
+
+
+def test_a_card_that_no_host_shows_gets_no_rule_that_other_cards_would_meet(tmp_path):
+    mixed = {**hardware(card="v100"), "gpu_model": "None", "gpu_type": "H100"}
+    hosts = {**HOSTS, "mix1": mixed, "mix2": mixed, "mix3": mixed}
+    (tmp_path / "nodes").write_text(generated_sites.listing(hosts))
+    learnt = json.loads(cli("learn", "gpu_type", "--json", "--from", tmp_path / "nodes").stdout)
+    assert learnt["custom"]["gpu_type"]["rules"] == [{"if": {"gpu_model": "t4"}, "then": "T4"}]
+    assert [word["value"] for word in learnt["unexplained"]] == ["H100"]

@@ -15,7 +15,7 @@ from ...probes.gpu.naming import PROFILE
 from ...system.errors import CommandError
 from .explanation import as_queued
 from .mended import once_mended
-from .model import Host, group_by, lost_cards
+from .model import Host, group_by, lost_cards, parse_faults
 from .placement import VnodeSet
 from .request import Request, Submission
 from .site_resources import SiteResources
@@ -26,6 +26,8 @@ _MOST_JOBS_TO_READ = 50_000
 _ONLY_OWN_JOBS = "waiting counts only your own jobs, since this site does not show you others'"
 _TOO_MANY_JOBS = f"waiting is not counted, since the server has over {_MOST_JOBS_TO_READ:,} jobs"
 _NOT_COUNTED = "PBS does not count GPUs here, so those of a host that runs any job count as used"
+# A request, and how many jobs in line have it.
+_Queued = Tuple[Request, int]
 
 
 class GpuUse(NamedTuple):
@@ -113,6 +115,9 @@ class GpuReport:
         total = int(max(host.amount(NGPUS), whole.amount(NGPUS)))
         if not total and not pools:
             total = int(max(host.amount("gpu_count"), whole.amount("gpu_count")))
+        lost = _cards_known_to_be_lost(host)
+        if lost:  # It may have no batch to go by.
+            total = max(total, int(host.amount("gpu_count")) + lost - sum(pools.values()))
         if total:
             resource = NGPUS if NGPUS in self.resources.on_hosts else None
             yield Share(host.name, _model_of(whole, self.resources), resource, total)
@@ -165,14 +170,13 @@ class GpuReport:
             free = sum(share.free for share in shares)
             waiting = None
             if resource and requests is not None:
-                vnodes = self.submission.all_vnodes.of_hosts({share.host for share in shares})
-                waiting = self._wanted_of(vnodes, resource, requests)
+                waiting = self._wanted_of(shares, resource, requests)
             most = max(share.free for share in shares)
             unavailable = total - used - free
             models.append(GpuUse(model, resource, total, used, free, most, unavailable, waiting))
         return sorted(models, key=lambda use: (-use.total, use.model))
 
-    def _queued_requests(self) -> Optional[List[Tuple[Request, int]]]:
+    def _queued_requests(self) -> Optional[List[_Queued]]:
         """Return each distinct request for GPUs that is in line, with its number of jobs."""
         attributes = self.submission.policy.server
         if not attributes:
@@ -198,20 +202,37 @@ class GpuReport:
                 requests.append((as_queued(job, self.submission), numbers[key]))
         return requests
 
-    def _wanted_of(
-        self, vnodes: VnodeSet, resource: str, requests: List[Tuple[Request, int]]
-    ) -> int:
-        """Add up the GPUs of each waiting chunk that one of these hosts could run if idle."""
+    def _wanted_of(self, shares: List[Share], resource: str, requests: List[_Queued]) -> int:
+        """Add up the GPUs of each waiting chunk that one of these hosts could ever run."""
+        vnodes = self.submission.all_vnodes.of_hosts({share.host for share in shares})
+        totals = {share.host: share.total for share in shares}
         wanted = 0.0
         for request, jobs in requests:
             if request.queue.reserved:  # Its GPUs count as used already.
                 continue
             for chunk in request.chunks:
                 gpus = self.cluster.needs(chunk).get(resource, 0)
-                ungated = without_the_gate(chunk, self.resources)
-                if gpus and vnodes.open_to(request.queue).rows_for(ungated):
+                if not gpus:
+                    continue
+                rest = without_the_gate(chunk, self.resources).without(resource)
+                hosts = vnodes.open_to(request.queue).hosts_for(rest)
+                if any(totals[host] >= gpus for host in hosts):
                     wanted += gpus * chunk.copies * jobs
         return int(wanted)
+
+
+def _cards_known_to_be_lost(host: Host) -> int:
+    """Several faults can tell of one card: by its address, and as `3_of_4`."""
+    short_by = 0
+    addresses = set()
+    for fault in parse_faults(host.get(FAULTS)):
+        if not lost_cards(fault.element()) or fault.check == "gpu_driver":
+            continue
+        if "_of_" in fault.detail:
+            short_by = max(short_by, lost_cards(fault.element()))
+        else:
+            addresses.add(fault.detail)
+    return max(short_by, len(addresses))
 
 
 def _model_of(host: Host, resources: SiteResources) -> str:

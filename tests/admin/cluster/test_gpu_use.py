@@ -80,6 +80,13 @@ def test_a_host_that_has_lost_its_cards_counts_with_its_batch(add):
     assert states() == {A100: (16, 0, 12, 4)}
 
 
+def test_a_lost_card_counts_on_a_host_that_has_no_batch(add, server):
+    faults = "gpu_count.1_of_2,gpu_missing.0000_3b_00.0"
+    add("g1", ngpus=1, gpu_count=1, used=1, node_faults=faults)
+    server.submit("1:ngpus=2")
+    assert gpus("total", "used", "free", "unavailable", "waiting") == {A100: (2, 1, 0, 1, 2)}
+
+
 def test_the_vnodes_of_a_host_count_together(add):
     add("g1", ngpus=0, ncpus=0)
     add("g1[0]", ngpus=2, gpu_count="", used=1)

@@ -217,8 +217,20 @@ class _Installation:
             sentences.append(f"This config drops {names}, which the site has set too.")
         if not sentences:
             return []
+        packed = {resource.name.lower() for resource in self.config.shared.packed_with_names()}
+        if not of_the_site and all(demand.resource in packed for demand in stranded):
+            # With --keep, every value that is trimmed would go stale.
+            sentences.append(
+                'Leave that under "publish" until nothing asks for it. Or give --force, and then '
+                "run the qalter lines that it prints."
+            )
+            return terminal.wrap(" ".join(sentences))
         if self.withdrawal.changes:
-            sentences.append("To leave the values as the site's own, give --keep.")
+            number = count(len(names_in(self.withdrawal.changes)), "resource")
+            sentences.append(
+                f"To leave the values of {number} as the site's own, which no hook then keeps "
+                "true, give --keep."
+            )
         sentences.append("To withdraw them all the same, give --force.")
         return terminal.wrap(" ".join(sentences))
 

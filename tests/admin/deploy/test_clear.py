@@ -167,3 +167,12 @@ def test_the_path_of_the_file_that_undoes_it_can_be_pasted(admin, server, monkey
     admin.run("install", *admin.config(disable="gpu_cap"))
     (path,) = server.home.glob("server_priv/res_discovery/cleared-*")
     assert str(path) in admin.printed
+
+
+def test_trimming_does_not_advise_values_that_would_go_stale(admin, server):
+    admin.install()
+    server.submit("1:gpu_model=v100")
+    status, printed = admin.run("install", *admin.config(publish=["gpu_cap"]))
+    assert status == 1
+    assert 'Leave that under "publish"' in printed
+    assert "--keep" not in printed

@@ -77,6 +77,11 @@ def listed(text: str) -> List[str]:
     return names
 
 
+def sort_keys(text: str) -> List[str]:
+    """Return the names by which it sorts vnodes or jobs, in lower case."""
+    return re.findall(r"(?m)^\s*(?:node|job)_sort_key\s*:\s*\"?\s*([\w-]+)", text.lower())
+
+
 def missing(text: str, names: Iterable[str]) -> List[str]:
     """Return the names that a scheduler ignores."""
     if not _LINE.search(text):

@@ -9,7 +9,7 @@ from typing import Collection, Dict, Iterable, List, Optional, Set
 
 from ...model.resources import MATCH, STAMP, UNSAVED, WHOLE_AS_STRING, ByName, Resource
 from ...model.values import ARRAY, FLOAT, LONG, STRING
-from ...pbs import paths, server, workload
+from ...pbs import paths, sched_config, server, workload
 from ...pbs.definitions import is_compatible
 from ...pbs.node_sets import few
 from ...pbs.server import Attributes
@@ -167,6 +167,10 @@ class Delete(Step):
         users: ByName[List[str]] = ByName({name: [] for name in names})
         for name, vnodes in holders.items():
             users[name].append(f"your values on {few(vnodes)}")
+        for scheduler in site.schedulers:
+            for name in sched_config.sort_keys(scheduler.text or ""):
+                if name in users:
+                    users[name].append(f"a sort key of scheduler {scheduler.name}")
         for demand in demands:
             users[demand.resource].append(_user(demand))
 

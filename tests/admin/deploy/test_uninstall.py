@@ -233,3 +233,11 @@ def test_it_says_what_stays_on_the_hosts_and_its_command_removes_only_that(admin
     subprocess.run(["sh", "-ec", script], check=True)
     assert [path.name for path in (home / "mom_priv").iterdir()] == ["config"]
     assert admin.json("uninstall")["notes"] == []
+
+
+def test_a_resource_that_the_scheduler_sorts_by_stays_defined(admin, server):
+    admin.install()
+    with server.sched_config.open("a") as file:
+        file.write('node_sort_key: "spec LOW" ALL\n#node_sort_key: "gpu_mem LOW" ALL\n')
+    assert "spec: used by a sort key of scheduler default" in admin.run("uninstall", "--purge")[1]
+    assert set(server.resources) == {"spec"}

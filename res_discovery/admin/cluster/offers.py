@@ -99,7 +99,9 @@ class _Menu:
             ]
             yield from terminal.table([(title, text) for title, text in rows if text], 2)
             # These are never wrapped, so that they can be pasted.
-            for line in self.search.qsubs(kind) or ["(down, degraded, or in no open queue)"]:
+            for line in self.search.qsubs(kind) or [
+                "(no qsub line: down, faulty, or in no open queue)"
+            ]:
                 yield "  " + terminal.plain(line)
             yield ""
         if self.choices:

@@ -168,7 +168,7 @@ class _Page:
         parts.append(f'<p class="faint">{_text(" · ".join(facts))}</p>')
         parts += [f"<code>{_text(line)}</code>" for line in self.search.qsubs(kind)]
         if not kind.offers:
-            parts.append("<p>Down, degraded, or in no open queue.</p>")
+            parts.append("<p>No qsub line: down, faulty, or in no open queue.</p>")
         return "".join(parts)
 
 

@@ -125,6 +125,8 @@ def _hidden_gpus(host: Host, card_sizes: Dict[str, float]) -> Optional[Cause]:
     size = host.get("gpu_mem")
     if "gpu_model" in host.values and not host.headline("gpu_model"):
         what = f"its {count} GPUs are not of one model, and it advertises the least: {size or '0b'}"
+        if host.get("gpu_mix"):
+            what += f", of {' and '.join(host.elements('gpu_mix'))}"
         if host.get("gpu_sliced"):
             return Cause(what, _EXCLUDE)
         return Cause(what, f"one may be a display card; {_EXCLUDE}")

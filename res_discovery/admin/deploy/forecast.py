@@ -300,7 +300,9 @@ class Forecast:
         if self._freed:
             lines += terminal.wrap(f"No longer degraded: {few(self._freed)}")
         for key, hosts in self._hosts_by_unknown_key.items():
-            text = f"The server does not have {key} for {few(hosts)}, so check it there yourself."
+            text = (
+                f"Only the host can tell {key} under this config, so check {few(hosts)} yourself."
+            )
             lines += terminal.wrap(f"{text} A host that falls short will be degraded.")
         for pattern in self._idle_patterns:
             lines += terminal.wrap(f"No host matches the pattern {pattern} of `expect`.")

@@ -176,6 +176,8 @@ def _tasks_for(staying: Dict[str, str], most_reasons: int) -> List[str]:
     others = [name for _, names in by_reason[most_reasons:] for name in names]
     if others:
         lines.append(f"{abridge(others, 4)}: --json says why")
+    if any("your values" in reason for reason in staying.values()):
+        lines.append("# to lose your values of one: qmgr -c 'delete resource NAME'")
     return ["\n".join(lines)]
 
 

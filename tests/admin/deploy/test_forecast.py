@@ -104,7 +104,7 @@ def test_it_says_what_it_cannot_judge(preview):
     found = preview(expect={".": {"infiniband_ports": 2}})
     assert found["not_known"] == {"infiniband_ports": HOSTS}
     assert preview.status == 0
-    assert "does not have infiniband_ports for node[1-4]" in preview.text
+    assert "can tell infiniband_ports under this config, so check node[1-4]" in preview.text
 
 
 def test_a_pattern_that_matches_no_host_is_named(preview):

@@ -14,7 +14,8 @@ def test_the_install_script_on_a_bare_pbs_and_again(site):
     for mom in site.moms:
         site.wait_for_value(mom.name, "pbs_server", "head")
         unknown = {"spec", "spec_min", "fabric_switch", "fabric_group", "nvlink_domain"}
-        assert set(CATALOGUE) - set(site.nodes()[mom.name]) == {*unknown, "gpu_degraded"}
+        on_request = {"gpu_degraded", "discovery_facts"}
+        assert set(CATALOGUE) - set(site.nodes()[mom.name]) == unknown | on_request
         assert site.nodes()[mom.name]["discovery_errors"] == "None"
     hook = site.listing("qmgr", "-c", "list hook res_discovery")["res_discovery"]
     assert (hook["freq"], hook["alarm"], hook["fail_action"]) == ("120", "30", "none")
@@ -88,12 +89,12 @@ def test_minimums(site):
     site.plug(node1, V100, cuda=11080)
     site.install(spec={"node1": 5})
     assert site.placement("-l", "select=2:ncpus=1:gpu_mem_min=10gb") == {"node1"}
-    assert site.placement("-l", "select=2:ncpus=1:gpu_mem=10gb") == set()
+    assert site.placement("-l", "select=2:ncpus=1:gpu_mem=10gb") == {"node1"}
     assert site.placement("-l", "select=2:ncpus=1:spec_min=4") == {"node1"}
     site.plug(node2, H100, cuda=12040)
     site.wait_for_value("node2", "gpu_cap", "sm_90")
     assert site.hosts_for("gpu_mem_min=80gb") == {"node2"}
-    assert site.hosts_for("gpu_mem=80gb") == set()
+    assert site.hosts_for("gpu_mem=80gb") == {"node2"}
     assert site.hosts_for("cuda_min=12.0") == {"node2"}
     assert site.hosts_for("cuda_min=11.8") == site.hosts_for("glibc_min=2.17") == BOTH
 

@@ -67,7 +67,9 @@ def test_rename_keeps_the_sites_resource_beside_ours(in_use):
     site.install("--job-hooks=submit", rename={"gpu_model": "gpu_name"})
     site.wait_for_value("node1", "gpu_name", "v100_sxm2_16gb")
     assert site.placement("-q", "gpu", "-l", "select=1", "-l", "gpu_name=v100") == {"node1"}
-    assert "did you mean v100?" in site.qsub("-l", "gpu_name=V100", check=False).stderr
+    respelt = site.submit("-h", "-l", "gpu_name=V100")
+    assert "gpu_name=v100" in site.job(respelt)["Resource_List.select"]
+    site.head.run("qdel", respelt)
     assert site.json("match", "gpu_name=v100,gpu_model=V100")["chunks"][0]["hosts"] == ["node1"]
     assert (site.findings(), site.nodes()["node1"]["gpu_model"]) == ({}, "V100")
 

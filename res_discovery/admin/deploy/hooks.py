@@ -9,6 +9,7 @@ from ...model.resources import NGPUS
 from ...model.site_facts import SiteFacts
 from ...pbs import cgroups_config, server
 from ...pbs.paths import HOOK_NAME
+from ...server.words import PERIODIC_HOOK
 from ..cluster.model import Host
 
 DISCOVERY = HOOK_NAME
@@ -16,7 +17,7 @@ SUBMIT = "res_discovery_submit"
 GPU_START = "res_discovery_gpu_start"
 GPU_END = "res_discovery_gpu_end"
 JOB_HOOKS = (SUBMIT, GPU_START, GPU_END)
-SERVER = "res_discovery_server"
+SERVER = PERIODIC_HOOK
 # An upgrade from release 1 removes this one, whose work the server's hook has taken over.
 GATE = "res_discovery_gate"
 # The site's earlier hook runs under this name during a roll-out, and its script starts so.

@@ -20,6 +20,7 @@ setup(
     extras_require={
         "dev": [
             "coverage>=7.10",
+            "distro==1.9.0",  # The tests of upgrades run earlier releases, which need it.
             "hypothesis>=6.100",
             "mypy>=1.10",
             "pytest>=8",

@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from res_discovery.server import words
 from res_discovery.system import control_groups
 
 ADDRESSES = {"head": "192.0.2.1", **{f"node{n}": f"192.0.2.{10 + n}" for n in range(1, 6)}}
@@ -218,13 +219,36 @@ class Cluster:
         wait_for(lambda: self.job(job_id)["job_state"] == "F", f"{job_id} to finish")
         return (self.work / f"{job_id}.OU").read_text()
 
+    def wait_for_words_of(self, job_id):
+        """Until a new word is on the vnodes, the scheduler says that the job can never run."""
+        needed = set(
+            re.findall(r"discovery_match=([^:+]+)", self.job(job_id).get("schedselect", ""))
+        )
+        if not needed:
+            return
+
+        def are_set():
+            summary = words.read_summary(str(self.head.home / "server_priv"))
+            return summary and needed <= set(summary.ready)
+
+        def cycles():
+            return self.head.log("sched").count("Leaving Scheduling")
+
+        wait_for(are_set, "the words")
+        for _ in range(2):  # The first may have begun earlier.
+            before = cycles()
+            self.qmgr("set server scheduling=true")
+            wait_for(lambda seen=before: cycles() > seen, "a cycle")
+
     def placement(self, *options):
         """The hosts that the scheduler gives a request on the idle cluster; empty if none."""
         job_id = self.submit(*options)
+        self.wait_for_words_of(job_id)
 
         def decided():
             job = self.job(job_id)
-            return job if job["job_state"] == "F" or "Run" in job.get("comment", "") else None
+            is_refused = job["job_state"] == "Q" and "Run" in job.get("comment", "")
+            return job if job["job_state"] == "F" or is_refused else None
 
         job = wait_for(decided, f"a decision on {options}")
         self.head.run("qdel", job_id, check=False)

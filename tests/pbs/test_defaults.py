@@ -250,7 +250,7 @@ def test_so_does_clear_unset(in_use):
     site.restart_server()
     site.count_periods(site.moms[0], 2)
     assert set(site.values()["node1"]) - set(site.before[0]["node1"]) == {
-        *("gpu_cap", "discovery_errors")
+        *("gpu_cap", "discovery_errors", "discovery_facts")
     }
 
 

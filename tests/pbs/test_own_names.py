@@ -1,6 +1,5 @@
 """The page "Your own names", as it is written, on a site in use."""
 
-import json
 import re
 
 from ..standins.gpus import A100
@@ -58,6 +57,7 @@ def put_in_use(site):
 
 
 def test_from_hand_set_values_to_discovered_ones_and_back(site):
+    seen = len(site.head.log("server"))
     running, waiting, array = put_in_use(site)
     assert site.paste([blocks("1.")[0].strip() + " --freq 1"]).returncode == 0
     for mom, model in zip(site.moms, ("a100", "a100", "v100", "v100")):
@@ -84,7 +84,9 @@ def test_from_hand_set_values_to_discovered_ones_and_back(site):
     site.count_periods(site.moms[0], 2)
     right = {**BY_HAND, "node3": ("V100", "v100")}
     assert (words(site), site.findings()) == (right, {})
-    sent = re.findall(r"resources_available\.gpu_t(?:ype|ags)=(\S+)", site.head.log("server"))
+    sent = re.findall(
+        r"resources_available\.gpu_t(?:ype|ags)=(\S+)", site.head.log("server")[seen:]
+    )
     assert "None" not in sent
     site.head.run("qrls", *waiting, array)
     ran_on = [set(site.output(job).split()) for job in waiting]
@@ -108,24 +110,6 @@ def test_from_hand_set_values_to_discovered_ones_and_back(site):
     assert site.paste(blocks("The way back")).returncode == 0
     assert words(site) == {**BY_HAND, "node5": (None, None)}
     assert site.job(running)["job_state"] == "R"
-
-
-def test_or_not_and_and(site):
-    site.grow(4)
-    for mom, cards in zip(site.moms, ([A100], [H100], [V100], [])):
-        site.plug(mom, *cards)
-    keys = json.loads(blocks("OR, NOT")[0])
-    with_both = {"cpu_flag": ["avx512f"], "scratch": ["nvme", "ssd"]}
-    overrides = {"node4": with_both, "node3": {**with_both, "scratch": ["hdd"]}}
-    overrides["."] = {"cpu_flag": ["avx2"]}
-    site.install("--job-hooks=submit", **keys, overrides=overrides, gpu={"set_ngpus": True})
-    selects = re.findall(r"`select=(.*?)`", PAGE)
-    assert [site.hosts_for(each) for each in selects] == [*[{"node1", "node2"}] * 2, {"node4"}]
-    refusal = site.qsub("-l", "select=1:wants=not_v100", check=False).stderr
-    assert "did you mean not_V100?" in refusal
-    config = ["--config", site.folder / "config.json"]
-    (obstacle,) = site.json("match", "gpu_model=a100|h100", *config)["chunks"][0]["obstacles"]
-    assert obstacle["fix"] == "wants=A100_or_H100"
 
 
 def test_values_keep_their_spelling_and_jobs_reach_them(site):

@@ -34,7 +34,7 @@ def test_ten_quiet_periods_and_then_one_change(site):
     assert [line.split(";")[-1] for line in our_lines(mom)[seen:]] == [
         "res_discovery: gpu_count: 1 -> 2"
     ]
-    assert updates() == before + 1
+    assert updates() == before + 2  # The count, and the mark that has it saved.
 
 
 def test_a_hung_driver_does_not_keep_the_node_down(site):

@@ -38,6 +38,7 @@ def command_of(site, version):
             time.sleep(2)
             for hook in set(site.listing("qmgr", "-c", "list hook")) - {"pbs_cgroups"}:
                 site.qmgr(f"set hook {hook} enabled=false", f"set hook {hook} enabled=true")
+        assert done.returncode != 2, done.stdout
         return done.returncode, json.loads(done.stdout)
 
     return run

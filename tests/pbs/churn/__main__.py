@@ -327,9 +327,9 @@ class Churn:
         return None
 
     def cut_off(self):
-        """The jobs whose MoMs lost touch."""
+        """The jobs whose MoMs lost touch. While a job ends, only its other hosts log that."""
         logs = "".join(mom.log() for mom in self.site.moms)
-        return set(re.findall(r";Job;([^;]+);im_eof, lost comm", logs))
+        return set(re.findall(r";Job;([^;]+);im_eof, lost (?:comm|connection to MS)", logs))
 
     def excuse_those_waiting_for(self, job):
         for later in (k for k, earlier in self.waits_for.items() if earlier == job):

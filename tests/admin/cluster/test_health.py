@@ -155,7 +155,8 @@ def test_promtool_takes_the_metrics_and_the_manuals_alert(run, tmp_path):
     assert (
         subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True).returncode == 0
     )
-    rules = re.search(r"```yaml\n(.*?)```", (PROJECT / "docs/health.md").read_text(), re.S).group(1)
+    page = (PROJECT / "docs/watching.md").read_text()
+    rules = re.search(r"```yaml\n(.*?)```", page, re.S).group(1)
     (tmp_path / "rules").write_text(rules)
     assert subprocess.run(["promtool", "check", "rules", tmp_path / "rules"]).returncode == 0
     assert all(f"# TYPE {name} " in metrics for name in re.findall(r"res_discovery_\w+", rules))

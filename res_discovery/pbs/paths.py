@@ -56,12 +56,17 @@ def server_definitions(private: str) -> str:
     return private + "/resourcedef"
 
 
+def own_file(private: str, name: str) -> str:
+    """Return the path of something that we keep in our folder there."""
+    return f"{private}/res_discovery/{name}"
+
+
 def last_config(private: str) -> str:
-    return private + "/res_discovery/last_config.json"
+    return own_file(private, "last_config.json")
 
 
 def backup(private: str) -> str:
-    return private + "/res_discovery/backup.json"
+    return own_file(private, "backup.json")
 
 
 def vntype_file(private: str) -> str:

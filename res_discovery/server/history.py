@@ -10,6 +10,7 @@ import os
 from collections import defaultdict
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
+from ..pbs import paths
 from ..system.files import private_folder
 from .record import Values
 
@@ -47,7 +48,7 @@ def between(before: Values, now: Values, time: float) -> List[Change]:
 
 
 def _path(server_priv: str) -> str:
-    return f"{server_priv}/res_discovery/history"
+    return paths.own_file(server_priv, "history")
 
 
 def add(server_priv: str, changes: List[Change], time: float) -> None:

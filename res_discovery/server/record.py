@@ -3,6 +3,7 @@
 import os
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
+from ..pbs import paths
 from ..system.files import load, private_folder, save
 
 _FOLDER = "res_discovery"
@@ -37,7 +38,7 @@ class Record(NamedTuple):
 
 
 def read(server_priv: str) -> Record:
-    stored = load(_path(server_priv, _RECORD))
+    stored = load(paths.own_file(server_priv, _RECORD))
     if not isinstance(stored, dict):
         return Record()
     return Record(**{name: stored[name] for name in Record._fields if name in stored})
@@ -60,7 +61,7 @@ class EarlierGpuJobs(NamedTuple):
 
 
 def read_earlier_gpu_jobs(server_priv: str) -> Optional[EarlierGpuJobs]:
-    stored = load(_path(server_priv, _EARLIER_GPU_JOBS))
+    stored = load(paths.own_file(server_priv, _EARLIER_GPU_JOBS))
     if not isinstance(stored, tuple):
         return None
     return EarlierGpuJobs(*stored)
@@ -74,11 +75,7 @@ def add_earlier_gpu_jobs(server_priv: str, resource: str, jobs: List[str]) -> No
 
 
 def forget_earlier_gpu_jobs(server_priv: str) -> None:
-    os.unlink(_path(server_priv, _EARLIER_GPU_JOBS))
-
-
-def _path(server_priv: str, name: str) -> str:
-    return f"{server_priv}/{_FOLDER}/{name}"
+    os.unlink(paths.own_file(server_priv, _EARLIER_GPU_JOBS))
 
 
 def _store(server_priv: str, name: str, value: object) -> None:

@@ -35,7 +35,7 @@ class Notes:
 
     def __init__(self, server_priv: str) -> None:
         self.server_priv = server_priv
-        self.folder = f"{server_priv}/res_discovery/{_NOTES}"
+        self.folder = paths.own_file(server_priv, _NOTES)
 
     def _path(self, need: Need) -> str:
         return f"{self.folder}/{hashlib.sha256(ascii(tuple(need)).encode()).hexdigest()[:32]}"
@@ -106,7 +106,7 @@ class Summary(NamedTuple):
 
 
 def summary_path(server_priv: str) -> str:
-    return f"{server_priv}/res_discovery/{_SUMMARY}"
+    return paths.own_file(server_priv, _SUMMARY)
 
 
 def read_summary(server_priv: str) -> Optional[Summary]:

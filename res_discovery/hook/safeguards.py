@@ -39,10 +39,11 @@ def with_new_cards_saved(
     Any other change waits for the server's hook. Such changes can come from all hosts at once, and
     the mark takes one qmgr command for each vnode to unset.
     """
-    if UNSAVED.name not in occasion.types:
+    sending = pending.get(occasion.natural)
+    if not sending or UNSAVED.name not in occasion.types:
         return pending
     old = _unpacked(before)
-    new = _unpacked(pending.get(occasion.natural, {}))
+    new = _unpacked(sending)
     keys = [packed.key_of(resource_id, names) for resource_id in _OF_THE_CARDS]
     if not any(key in old and key in new and old[key] != new[key] for key in keys):
         return pending

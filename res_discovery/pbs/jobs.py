@@ -9,6 +9,8 @@ from . import server
 from .server import Attributes
 
 JOB_ID = re.compile(r"[0-9]{1,15}(\[[0-9]*\])?(\.[\w.-]+)?(@[\w.:-]+)?", re.ASCII)
+# The server answers nobody else while it lists its jobs.
+MOST_JOBS_TO_READ = 50_000
 _HOLDERS = {"u": "its owner", "o": "an operator", "s": "the system", "p": "a bad password"}
 
 # New values by their attribute, such as `Priority` or `Resource_List.select`. An empty one unsets.

@@ -10,7 +10,7 @@ from ...health.judge import missing_gpus
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ...model.resources import NGPUS
 from ...pbs import server
-from ...pbs.jobs import Job
+from ...pbs.jobs import MOST_JOBS_TO_READ, Job
 from ...probes.gpu.naming import PROFILE
 from ...system.errors import CommandError
 from .explanation import as_queued
@@ -21,10 +21,8 @@ from .request import Request, Submission
 from .site_resources import SiteResources
 from .verdict import without_the_gate
 
-# Listing more than this would keep the server busy for too long.
-_MOST_JOBS_TO_READ = 50_000
 _ONLY_OWN_JOBS = "waiting counts only your own jobs, since this site does not show you others'"
-_TOO_MANY_JOBS = f"waiting is not counted, since the server has over {_MOST_JOBS_TO_READ:,} jobs"
+_TOO_MANY_JOBS = f"waiting is not counted, since the server has over {MOST_JOBS_TO_READ:,} jobs"
 _NOT_COUNTED = "PBS does not count GPUs here, so those of a host that runs any job count as used"
 # A request, and how many jobs in line have it.
 _Queued = Tuple[Request, int]
@@ -182,7 +180,7 @@ class GpuReport:
         if not attributes:
             return None
         in_each_state = re.findall(r":([0-9]+)", attributes.get("state_count", ""))
-        if sum(map(int, in_each_state)) > _MOST_JOBS_TO_READ:
+        if sum(map(int, in_each_state)) > MOST_JOBS_TO_READ:
             self.notes.append(_TOO_MANY_JOBS)
             return None
         if attributes.get("query_other_jobs") != "True" and os.geteuid() != 0:

@@ -9,6 +9,7 @@ from ....config.schema import Settings
 from ....model.faults import DEGRADED, FAULTS, GPU_DEGRADED
 from ....model.resources import ERRORS, FACTS, JOB_RESOURCES, MATCH, NGPUS, ByName
 from ....pbs import sched_config, server, workload
+from ....pbs.jobs import MOST_JOBS_TO_READ
 from ....pbs.node_sets import few, natural_order
 from ....pbs.select_spec import term
 from ....pbs.workload import Demand
@@ -23,8 +24,6 @@ from .examination import FAIL, OK, WARN, Examination, Finding
 
 _VALUES_SHOWN = 12
 _RUNNING = ("R", "S", "U")
-# The server answers nobody else while it lists its jobs.
-_MOST_JOBS_TO_READ = 50_000
 # Until this many jobs have asked for our resources, nothing shows which of them users want.
 _FEWEST_JOBS_TO_JUDGE = 100
 # Commands and hooks of ours read these, and PBS gives jobs `ngpus`.
@@ -273,8 +272,8 @@ def unused_resources(exam: Examination) -> Iterator[Finding]:
     if exam.site.in_force is None or exam.config.shared.log_only:
         return
     job_count = workload.job_count()
-    if job_count > _MOST_JOBS_TO_READ:
-        detail = f"not checked, as the server has over {_MOST_JOBS_TO_READ:,} jobs"
+    if job_count > MOST_JOBS_TO_READ:
+        detail = f"not checked, as the server has over {MOST_JOBS_TO_READ:,} jobs"
         yield Finding("unused", OK, detail)
         return
     published = exam.config.published()

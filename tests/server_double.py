@@ -23,7 +23,8 @@ NEW_HOOK = {
     **{"order": "1", "debug": "false", "fail_action": "none"},
 }
 AVAILABLE = "resources_available."
-PROGRAMS = ("qmgr", "pbsnodes", "qstat", "qalter", "pbs_rstat")
+BAD_TIME = "pbs_rsub: Bad time specification(s)"
+PROGRAMS = ("qmgr", "pbsnodes", "qstat", "qalter", "pbs_rstat", "pbs_rsub")
 
 
 class Refused(Exception):
@@ -65,6 +66,7 @@ class Server:
         self.has_library = True  # Whether libpbs loads.
         self.forgotten = set()  # The resources of which the MoMs have dropped their values.
         self.log = []  # Each command that changed something.
+        self.first_job_id_after = None  # The log as it was when pbs_rsub first took an id.
         self.interrupt_at = None  # A pattern for the command at which qmgr is interrupted.
 
     # What a test does directly.
@@ -208,6 +210,11 @@ class Server:
             key = b".".join(filter(None, (attribute.name, attribute.resource))).decode()
             self._alter(job, key, attribute.value.decode())
             attribute = attribute.next and type(attribute).from_address(attribute.next)
+
+    def _pbs_rsub(self, *_):
+        if self.first_job_id_after is None:
+            self.first_job_id_after = list(self.log)
+        raise Refused(BAD_TIME)
 
     def _pbs_rstat(self, *_):
         return "".join(

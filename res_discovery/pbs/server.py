@@ -25,7 +25,7 @@ from typing import (
 
 from ..model.resources import ByName, Resource
 from ..system.errors import CommandError
-from . import paths, sched_config
+from . import job_ids, paths, sched_config
 from .listing import read_file, read_stream
 from .nodes import Vnode
 
@@ -237,6 +237,11 @@ def run_script(commands: Sequence[str], files: Mapping[str, bytes]) -> None:
         done = _run("qmgr", "-a", input=script, cwd=folder, timeout=SCRIPT_SECONDS)
     if done.returncode:
         raise _failure("qmgr", done)
+
+
+def take_a_job_id() -> None:
+    """Make it safe to set the server's attributes, if the site lets root ask for a reservation."""
+    _run(*job_ids.IMPOSSIBLE_RESERVATION)
 
 
 def qalter(job: str, options: List[str]) -> None:

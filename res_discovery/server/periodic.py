@@ -9,7 +9,6 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
@@ -22,13 +21,12 @@ from ..model.values import NEUTRAL, is_indirect, text_of_pbs_value
 from ..pbs import consumables, definitions, paths, server
 from ..pbs.sched_config import Scheduler
 from ..requests import matching
-from ..system import processes
 from ..system.text import printable
 from . import history, marking, news, record, schedulers, sizes, words
+from .commands import Commands, NotDoneError, RunningServer, server_process
 from .record import Record, Values
 from .site import Site
 
-_QMGR_SECONDS = 120
 # If PBS has not taken the words after so many runs in a row, hurrying does not help.
 _MOST_HURRIED_RUNS = 10
 # OpenPBS 23.06 saves every vnode after each qmgr command on one. This limits that work in one run.
@@ -38,10 +36,6 @@ _MOST_VNODES_SAVED = 2000
 def run(pbs: Any, site: Dict[str, Any]) -> None:
     """Run the hook once. `site` has the `SiteFacts` that `install` has written into the script."""
     _Run(pbs, SiteFacts(**site)).run()
-
-
-class _QmgrError(Exception):
-    """qmgr has failed, has not started, or has not ended in time."""
 
 
 class _Run:
@@ -54,6 +48,8 @@ class _Run:
         # The type of each resource that hosts publish and the server has defined.
         self.ours = {name: self.types[name] for name in site.host_resources if name in self.types}
         self.last = record.read(self.server_priv)
+        known_server = RunningServer(*self.last.server) if self.last.server else None
+        self.commands = Commands(pbs.pbs_conf, known_server)
         self.ours.pop(MATCH.name, None)
         self.values = {}
         for name, vnode in self.vnodes.items():
@@ -136,10 +132,8 @@ class _Run:
 
         PBS drops the answer of a run that has not ended by then.
         """
-        process = processes.describe(os.getppid())
-        started = process.started if process else 0
         attributes = paths.hook_file(self.server_priv, "HK", self.pbs.event().hook_name)
-        return os.getppid(), started, os.stat(attributes).st_mtime_ns
+        return (*server_process(), os.stat(attributes).st_mtime_ns)
 
     def log_news(self) -> news.Holds:
         """Log which hosts have changed, and which are held or freed. Return the present holds."""
@@ -383,6 +377,7 @@ class _Run:
             marking_runs=self.marking_runs + 1 if self.marked else 0,
             naturals=self.naturals,
             sizes=self.sizes,
+            server=tuple(self.commands.server),
         )
         if now != self.last:
             record.write(self.server_priv, now)
@@ -407,18 +402,14 @@ class _Run:
 
     def qmgr(self, command: str) -> bytes:
         """Run one command, and return its output. Call it under `if_qmgr_fails`."""
-        argv, variables = words.qmgr_call(self.pbs.pbs_conf, command)
-        try:
-            return subprocess.check_output(argv, env=variables, timeout=_QMGR_SECONDS)
-        except (OSError, subprocess.SubprocessError) as error:
-            raise _QmgrError(str(error)) from None
+        return self.commands.qmgr(command)
 
     @contextlib.contextmanager
     def if_qmgr_fails(self, problem: str) -> Iterator[None]:
         """Skip the rest of the block if qmgr fails in it, and note the problem."""
         try:
             yield
-        except _QmgrError as error:
+        except NotDoneError as error:
             self.problems.append(f"{problem}: {error}")
 
     def log(self, line: str) -> None:

@@ -35,6 +35,8 @@ class Record(NamedTuple):
     # For each host, its natural vnode, and its memory and CPUs.
     naturals: Dict[str, str] = {}
     sizes: Dict[str, Tuple[int, int]] = {}
+    # The fields of `commands.RunningServer`.
+    server: Optional[Tuple[Any, ...]] = None
 
 
 def read(server_priv: str) -> Record:

@@ -144,12 +144,12 @@ def period_command(seconds: int) -> str:
     return f"set hook {PERIODIC_HOOK} freq={seconds}"
 
 
-def qmgr_call(conf: Dict[str, str], command: str) -> Tuple[List[str], Dict[str, str]]:
-    """Return the arguments and the environment with which a hook of the server runs qmgr."""
+def call(conf: Dict[str, str], program: str, *arguments: str) -> Tuple[List[str], Dict[str, str]]:
+    """Return the arguments and the environment with which a server's hook runs a PBS command."""
     # The server has dropped its own environment, which may be what named pbs.conf.
     variables = dict(os.environ)
     variables.update({name: text for name, text in conf.items() if text})
-    return [os.path.join(conf["PBS_EXEC"], "bin/qmgr"), "-c", command], variables
+    return [os.path.join(conf["PBS_EXEC"], "bin", program), *arguments], variables
 
 
 _hurrying: "List[subprocess.Popen[bytes]]" = []
@@ -159,7 +159,7 @@ def hurry(conf: Dict[str, str]) -> None:
     """Have the periodic hook run soon. The server can answer qmgr only once this hook has ended."""
     if any(process.poll() is None for process in _hurrying):
         return
-    argv, variables = qmgr_call(conf, period_command(HURRIED))
+    argv, variables = call(conf, "qmgr", "-c", period_command(HURRIED))
     nowhere = subprocess.DEVNULL
     with contextlib.suppress(OSError):  # The word is then set in the next period.
         if not is_hurried(paths.server_priv(conf)):

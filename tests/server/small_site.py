@@ -17,6 +17,7 @@ from res_discovery.probes.gpu import naming
 from res_discovery.server import words
 
 from ..job_double import JobPbs, ResourceList, submitted_job
+from ..server_double import BAD_TIME
 from ..support import write_tree
 
 PERIOD = 120
@@ -207,6 +208,8 @@ class SmallSite:
         return "set sched default scheduling=True" in self.commands
 
     def _qmgr(self, argv, **_):
+        if argv[0].endswith("/pbs_rsub"):
+            raise subprocess.CalledProcessError(1, argv, BAD_TIME.encode())
         command = argv[2]
         self.commands.append(command)
         if " freq=" in command:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ from res_discovery.server import news, record
 
 from ..job_double import HOOKS
 from ..pbs_double import Pbs
+from ..server_double import BAD_TIME
 from ..support import write_tree
 
 NAMES = {"degraded": "sick", "gpu_degraded": "gpu_degraded", "node_faults": "node_faults"}
@@ -45,6 +47,12 @@ def period(tmp_path, monkeypatch, scheduler_pid):
     )
 
     def qmgr(argv, **_):
+        run.programs.append(os.path.basename(argv[0]))
+        if run.programs[-1] == "pbs_rsub":
+            raise subprocess.CalledProcessError(1, argv, run.refusal_of_reservations.encode())
+        if run.programs[-1] == "qselect":
+            run.listed_since = argv[2]
+            return run.new_jobs
         run.commands.append(argv[2])
         if run.fails:
             raise subprocess.CalledProcessError(1, "qmgr")
@@ -56,6 +64,7 @@ def period(tmp_path, monkeypatch, scheduler_pid):
         for name, found in (values or {}).items():
             memory[name] = {"host": name.partition("[")[0], **found}
         pbs, run.commands, run.signals = Pbs(tmp_path, "PERIODIC", memory), [], []
+        run.programs = []
         pbs.pbs_conf["PBS_EXEC"] = "/opt/pbs"
         pbs.server_state.jobs = run.jobs
         pbs.server_state.own.update(run.on_server)
@@ -69,6 +78,7 @@ def period(tmp_path, monkeypatch, scheduler_pid):
     run.site["schedulers"] = [("default", f"{tmp_path}/sched_priv")]
     run.schedulers, run.fails, run.on_server = {"default": True}, False, {"discovery_install": "i"}
     run.released, run.jobs = None, {}
+    run.refusal_of_reservations, run.new_jobs = BAD_TIME, b""
     run.sched_config = tmp_path / "sched_priv/sched_config"
     monkeypatch.setattr(subprocess, "check_output", qmgr)
     monkeypatch.setattr(os.path, "samefile", lambda *_: True)
@@ -115,6 +125,34 @@ def test_a_saving_that_pbs_may_have_dropped_is_asked_for_again(period, monkeypat
     period(values)
     monkeypatch.setattr(os, "getppid", os.getpid)
     assert [period(values).saved for _ in range(2)] == [["n1"], []]
+
+
+def test_once_after_each_start_a_job_id_is_taken_before_the_server_is_saved(period, monkeypatch):
+    period({"n1": {"os": "el8"}})
+    assert period.programs == ["qmgr", "pbs_rsub", "qmgr"]
+    period({"n1": {"os": "el9"}})
+    assert period.programs == ["qmgr", "qmgr"]
+    monkeypatch.setattr(os, "getppid", os.getpid)
+    period({"n1": {"os": "el9"}})
+    assert period.programs == []
+    period.on_server.clear()
+    period({"n1": {"os": "el9"}})
+    assert period.programs == ["pbs_rsub", "qmgr"]
+
+
+def test_where_reservations_are_refused_the_server_is_saved_only_after_a_job(period, monkeypatch):
+    period.refusal_of_reservations = "pbs_rsub: reservations disallowed on head"
+    monkeypatch.setattr(time, "time", lambda: time.mktime((2030, 5, 6, 7, 8, 9, 0, 0, -1)))
+    done = period({"n1": {"os": "el8"}})
+    assert period.commands == ["list sched @default scheduling"]
+    assert done.log == [
+        "cannot start a scheduling cycle: it is not safe until a job has been submitted"
+    ]
+    monkeypatch.setattr(time, "time", lambda: time.mktime((2030, 5, 6, 9, 0, 0, 0, 0, -1)))
+    period.new_jobs = b"7.head\n"
+    period({"n1": {"os": "el8"}})
+    assert period.listed_since == "c.gt.203005060708.09"
+    assert period.commands[-1] == "set sched default scheduling=True"
 
 
 def test_the_mark_of_new_cards_is_unset_on_as_many_vnodes_as_the_server_can_afford(period):

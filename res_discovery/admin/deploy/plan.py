@@ -112,6 +112,8 @@ class Plan:
         files = {}
         for step in steps:
             files.update(step.files)
+        if any(step.has_work() for step in steps):
+            server.take_a_job_id()
         # Adjacent commands share one run of qmgr.
         for are_commands, actions in itertools.groupby(_actions_of(steps), _is_a_command):
             if are_commands:

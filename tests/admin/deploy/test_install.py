@@ -32,6 +32,16 @@ def in_use(server):
     return server
 
 
+def test_a_job_id_is_taken_before_any_change_and_only_then(admin, server):
+    admin.run("install", "--dry-run")
+    assert server.first_job_id_after is None
+    admin.run("install")
+    assert server.first_job_id_after == []
+    server.first_job_id_after = None
+    admin.run("install")
+    assert server.first_job_id_after is None
+
+
 def test_a_first_install_and_a_second(admin, server):
     before = server.state()
     assert (

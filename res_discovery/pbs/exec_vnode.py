@@ -5,6 +5,7 @@
 
 from ..system.hints import Dict, Iterable, List
 from ..system.text import whole_number
+from .host_name import is_one_host
 
 
 def terms_here(exec_vnode: str, exec_host: str, own_names: List[str]) -> List[str]:
@@ -63,9 +64,4 @@ def is_first_host(exec_host: str, own_names: List[str]) -> bool:
 
 
 def _is_among(host: str, names: List[str]) -> bool:
-    return any(_is_one_host(host.lower(), name.lower()) for name in names)
-
-
-def _is_one_host(one: str, other: str) -> bool:
-    """Compare two names. A short name stands for a full one, but two full ones must be the same."""
-    return one == other or one == other.split(".")[0] or other == one.split(".")[0]
+    return any(is_one_host(host, name) for name in names)

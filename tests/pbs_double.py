@@ -105,6 +105,8 @@ class Pbs:
             hook_name="res_discovery",
             accept=self._accept,
         )
+        if kind == "EXECHOST_PERIODIC":
+            self._event.job_list = {}
 
     def event(self):
         return self._event
@@ -155,6 +157,7 @@ class Mom:
         self.node, self.memory, self.site = "node1", {"node1": {}}, {}
         self.folder = home / "mom_priv/res_discovery/hosts/node1"
         self.server = ServerState()
+        self.jobs = {}
         self.define()
         self.configure()
         self.server.questions = home / "questions"
@@ -179,6 +182,8 @@ class Mom:
         self.server.questions.write_text("")
         pbs = Pbs(self.home, kind, self.memory, self.node)
         pbs.server_state = self.server
+        if kind == "EXECHOST_PERIODIC":
+            pbs.event().job_list.update(self.jobs)
         assert pbs.execute(script, SITE=self.site).accepted
         for vnode, written in pbs.written.items():
             self.server.values[vnode].update(written)

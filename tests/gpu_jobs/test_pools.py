@@ -5,6 +5,7 @@ import pytest
 from res_discovery.system.files import load, save
 
 from ..discovery.test_pools import MIXED, POOLS
+from ..job_double import running_job
 from ..standins.gpus import A100, T4, sliced, uuid
 from ..support import write_tree
 from .gpu_host import CUDA, is_requeued
@@ -80,6 +81,26 @@ def test_a_gpu_that_changes_its_pool_under_a_job_is_not_offered_or_given_again(h
     assert is_requeued(start(host, "ngpus=3"))
     host.event("EXECJOB_END", job)
     assert offered() == [3, 0, 2, 1]
+
+
+def test_no_pool_is_offered_while_a_job_from_before_assign_may_use_it(host, offered, mom, period):
+    earlier = running_job("90.head", "root", exec_vnode="(node1:ngpus=2)+(node2:ngpus=4)")
+    mom.jobs[earlier.id] = earlier
+    assert offered() == [2, 1, 2, 1]
+    mom.jobs["91.head"] = running_job("91.head", "root", exec_vnode="(node1:ngpus=1)")
+    assert offered() == [2, 0, 0, 0]
+    assert "while job 90.head, from before gpu.assign, may use its GPUs" in period.log
+    del mom.jobs[earlier.id]
+    assert offered() == [2, 1, 2, 1]
+
+
+def test_a_new_pool_stays_open_beside_a_job_whose_gpus_are_known(host, offered, mom):
+    host.configure(gpu={"pools": {k: POOLS[k] for k in ("mig_5gb", "mig_20gb")}})
+    job = start(host, "ngpus=3")
+    mom.jobs[job.id] = job
+    mom.jobs["90.head"] = running_job("90.head", "root", exec_vnode="(node1:ncpus=1)")
+    host.configure(gpu={"pools": POOLS})
+    assert offered() == [2, 0, 2, 1]
 
 
 @pytest.mark.parametrize("state", ["running", "suspended", "begun by 1.1.0"])

@@ -93,6 +93,22 @@ def test_a_mixed_host_serves_each_kind_side_by_side(site, install):
     assert sorted(start(site, "1:ngpus=3")[1]) == [uuid(0), uuid(1), uuid(3)]
 
 
+def test_a_new_pool_waits_for_a_job_that_had_all_the_gpus_before(site):
+    site.plug(site.moms[0], A100, T4)
+    site.qmgr("set node node1 resources_available.ncpus=8")
+    site.install(gpu={"set_ngpus": True})
+    earlier, _ = start(site, "1:ngpus=2")
+    gpu = {"assign": True, "visible_as": "uuid", "pools": {"nt4": POOLS["nt4"]}}
+    site.install("--job-hooks", gpu=gpu)
+    site.wait_for_value("node1", "discovery_errors", "assign")
+    job = site.submit("-l", "select=1:nt4=1", script=WAITS)
+    wait_for(lambda: "nt4" in site.job(job).get("comment", ""), "the scheduler")
+    assert not (site.work / f"{job}.has").exists()
+    stop(site, earlier)
+    assert gpus_of(site, job) == [uuid(1)]
+    stop(site, job)
+
+
 def work_on_two_hosts(site, job):
     """The job's three cards take 1, 2 and 3 Wh, and the last one then fails."""
     wait_for_samples(*site.moms)

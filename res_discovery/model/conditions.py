@@ -7,11 +7,11 @@ The hosts and the server's commands both judge by this module.
 
 from ..system.hints import Any, Collection, Dict, Iterable, List, NamedTuple, Optional, Tuple
 from ..system.text import safe
+from .minimums import least_gpu_memory
 from .resources import MEMORY
 from .values import (
     ARRAY,
     BOOLEAN,
-    GIB,
     NEUTRAL,
     NUMBERS,
     STRING,
@@ -81,8 +81,8 @@ def requests_in(resource_id: str, kind: str, wanted: Any) -> List[str]:
     """Return the requests that a condition's value stands for. A list means all its elements."""
     if resource_id == MEMORY:
         wanted = int(wanted * MEMORY_TOLERANCE)
-    if resource_id == "gpu_mem" and wanted and wanted % GIB == 0:
-        wanted -= GIB // 2  # As in a job's request, an H100's 79.6 GB count as 80.
+    if resource_id == "gpu_mem" and wanted:
+        wanted = least_gpu_memory(wanted)
     if kind not in (STRING, ARRAY) or not wanted:
         return [comparable(kind, wanted)]
     requests = []

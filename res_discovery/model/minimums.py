@@ -29,6 +29,13 @@ def gpu_memories(size: int) -> List[str]:
     return [f"{gib}gb" for gib in range(1, top + 1)]
 
 
+def least_gpu_memory(wanted: int) -> int:
+    """Return the smallest card that meets a request. For whole GiB, 79.6 count as 80, as above."""
+    if wanted and wanted % GIB == 0:
+        return wanted - GIB // 2
+    return wanted
+
+
 def cuda_versions(version: str) -> List[str]:
     """List each version up to this one. An earlier major is taken to have the minors 0 to 9."""
     top_major, top_minor = version_pair(version)

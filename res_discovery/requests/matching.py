@@ -11,7 +11,7 @@ from ..config.outline import Outline
 from ..config.schema import Settings
 from ..model import packed, values
 from ..model.conditions import NO_VALUE, Choice, meets, read_choice
-from ..model.minimums import gpu_memories
+from ..model.minimums import least_gpu_memory
 from ..model.resources import FACTS, MATCH, NGPUS, WHOLE_AS_STRING, ByName, Resource
 from ..model.values import ARRAY, BOOLEAN, NUMBERS, STRING
 from ..pbs import node_sets
@@ -187,10 +187,9 @@ def _is_open_to_users(flags: str) -> bool:
 
 
 def _has_at_least(resource: Resource, offered: str, wanted: str) -> bool:
-    if resource.id == "gpu_mem" and offered:
+    if resource.id == "gpu_mem":
         size = int(str(values.parse(values.SIZE, wanted)))
-        if size % values.GIB == 0:  # As gpu_mem_min does, this takes 79.6 GB for 80.
-            return size <= len(gpu_memories(int(str(values.parse(values.SIZE, offered))))) << 30
+        wanted = f"{least_gpu_memory(size)}b"
     return meets(resource.kind, offered, wanted)
 
 

@@ -15,7 +15,7 @@ from ...probes.gpu.naming import PROFILE
 from ...system.errors import CommandError
 from .explanation import as_queued
 from .mended import once_mended
-from .model import Host, group_by, lost_cards, parse_faults
+from .model import Host, cards_known_to_be_lost, group_by, lost_cards
 from .placement import VnodeSet
 from .request import Request, Submission
 from .site_resources import SiteResources
@@ -113,7 +113,7 @@ class GpuReport:
         total = int(max(host.amount(NGPUS), whole.amount(NGPUS)))
         if not total and not pools:
             total = int(max(host.amount("gpu_count"), whole.amount("gpu_count")))
-        lost = _cards_known_to_be_lost(host)
+        lost = cards_known_to_be_lost(host.get(FAULTS))
         if lost:  # It may have no batch to go by.
             total = max(total, int(host.amount("gpu_count")) + lost - sum(pools.values()))
         if total:
@@ -217,20 +217,6 @@ class GpuReport:
                 if any(totals[host] >= gpus for host in hosts):
                     wanted += gpus * chunk.copies * jobs
         return int(wanted)
-
-
-def _cards_known_to_be_lost(host: Host) -> int:
-    """Several faults can tell of one card: by its address, and as `3_of_4`."""
-    short_by = 0
-    addresses = set()
-    for fault in parse_faults(host.get(FAULTS)):
-        if not lost_cards(fault.element()) or fault.check == "gpu_driver":
-            continue
-        if "_of_" in fault.detail:
-            short_by = max(short_by, lost_cards(fault.element()))
-        else:
-            addresses.add(fault.detail)
-    return max(short_by, len(addresses))
 
 
 def _model_of(host: Host, resources: SiteResources) -> str:

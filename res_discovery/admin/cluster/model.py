@@ -476,18 +476,26 @@ def parse_faults(text: str) -> List[Fault]:
 @functools.lru_cache(maxsize=None)
 def lost_cards(node_faults: str) -> int:
     """Return how many cards a host with these faults may have lost."""
-    lost = 0
     for fault in parse_faults(node_faults):
-        if fault.check not in _CHECKS_OF_LOST_CARDS:
+        is_of_all_cards = fault.check == "gpu_driver" or not fault.detail
+        if fault.check in _CHECKS_OF_LOST_CARDS and is_of_all_cards:
+            return MOST_CARDS_IN_A_HOST
+    return cards_known_to_be_lost(node_faults)
+
+
+def cards_known_to_be_lost(node_faults: str) -> int:
+    """Several faults can tell of one card: by its address, and as `3_of_4`."""
+    short_by = 0
+    addresses = set()
+    for fault in parse_faults(node_faults):
+        if fault.check not in _CHECKS_OF_LOST_CARDS or fault.check == "gpu_driver":
             continue
         left, _, expected = fault.detail.partition("_of_")
         if left.isdigit() and expected.isdigit():
-            lost = max(lost, int(expected) - int(left))
-        elif fault.detail and fault.check != "gpu_driver":  # It names one card.
-            lost += 1
+            short_by = max(short_by, int(expected) - int(left))
         else:
-            return MOST_CARDS_IN_A_HOST
-    return lost
+            addresses.add(fault.detail)
+    return max(short_by, len(addresses))
 
 
 def headline(resource_id: str, text: str) -> str:

@@ -11,11 +11,12 @@ from typing import Any, Dict, List, NamedTuple, Optional, Set, Tuple
 
 from ...config.file import Config
 from ...config.patterns import matches_host
-from ...config.schema import KEYS, Settings
+from ...config.schema import KEYS, GpuSettings, Settings
 from ...discovery.catalogue import CATALOGUE, PROBES
 from ...discovery.resolve import resolve
 from ...health import judge, words
 from ...model import packed, values
+from ...model.conditions import RuleSet
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED, Fault
 from ...model.key import Key
 from ...model.report import Report
@@ -32,6 +33,8 @@ from .site import FOUND, HostConfig, Site, names_by_vnode
 
 _HOLDS = (DEGRADED, GPU_DEGRADED)
 _CAUSES_SHOWN = 12
+# Where a host's GPUs are whole and alike, these describe each of them.
+_OF_EACH_GPU = ("gpu_model", "gpu_vendor", "gpu_cap", "gpu_mem", "gpu_mem_min", "gpu_sliced")
 # FOUND, for a value within `discovery_facts`, where none can be empty.
 FOUND_AND_PACKED = "?"
 
@@ -98,12 +101,41 @@ class _HostForecast:
     def _keeps_its_value(self, resource_id: str) -> bool:
         if resource_id not in self.after.settings.names.by_id:
             return False
-        return _deciding(self.before, resource_id) == _deciding(self.after, resource_id)
+        before = _deciding(self.before, resource_id, self._pools_that_may_apply(self.before))
+        after = _deciding(self.after, resource_id, self._pools_that_may_apply(self.after))
+        return before == after
+
+    @cached
+    def _pools_that_may_apply(self, config: HostConfig) -> Dict[str, RuleSet]:
+        """Leave out the pools that can take no GPU of this host. They change none of its values."""
+        pools = {}
+        for name, pool in config.settings.gpu.pools.items():
+            if _may_apply(pool, self._facts_of_each_gpu()):
+                pools[name] = pool
+        return pools
+
+    @cached
+    def _facts_of_each_gpu(self) -> Dict[str, str]:
+        """Return by id what is known to hold for every GPU here, whatever its pool."""
+        before = self.before.settings
+        after = self.after.settings
+        if not before.is_active() or before.gpu.exclude != after.gpu.exclude:
+            return {}
+        if any(key in before.overrides or key in after.overrides for key in _OF_EACH_GPU):
+            return {}
+        # The published values say nothing of the GPUs that are in a pool already.
+        if any(_may_apply(pool, {}) for pool in before.gpu.pools.values()):
+            return {}
+        facts = self.host.facts(published_whole(before, self.types))
+        if facts.get("gpu_mix") != "None" or facts.get("gpu_sliced") != "False":
+            return {}
+        return {key: facts[key] for key in _OF_EACH_GPU if key in facts}
 
     def _has_ngpus_as_the_hook_would(self) -> bool:
         settings = self.after.settings
         facts = {**self._facts(), **settings.overrides}
-        gives_each_gpu = facts.get("gpu_vendor") != "intel" and not settings.gpu.pools
+        has_pools = bool(self._pools_that_may_apply(self.after))
+        gives_each_gpu = facts.get("gpu_vendor") != "intel" and not has_pools
         return gives_each_gpu and str(facts.get("gpu_count")) == self.present.get(NGPUS)
 
     @cached
@@ -210,7 +242,12 @@ class _HostForecast:
         return judge.missing_gpus(cards, self.host.total(NGPUS))
 
 
-def _deciding(config: HostConfig, resource_id: str) -> List[object]:
+def _may_apply(pool: RuleSet, facts: Dict[str, str]) -> bool:
+    verdict = pool.apply(facts)
+    return bool(verdict.value) or not verdict.is_sure
+
+
+def _deciding(config: HostConfig, resource_id: str, pools: Dict[str, RuleSet]) -> List[object]:
     """Return all in the config that decides the resource's value on that host."""
     settings = config.settings
     if resource_id in config.fixed:
@@ -218,9 +255,10 @@ def _deciding(config: HostConfig, resource_id: str) -> List[object]:
     resource = settings.names.by_id[resource_id]
     source = settings.custom.get(resource.name) if resource.is_sites_own() else None
     if source is None:
-        return [settings[key] for key in _keys_that_affect(resource_id, resource.probe)]
+        keys = _keys_that_affect(resource_id, resource.probe)
+        return [pools if key is GpuSettings.pools else settings[key] for key in keys]
     inputs = source.rules.inputs if source.rules else {}
-    return [source, *(_deciding(config, input_id) for input_id in inputs)]
+    return [source, *(_deciding(config, input_id, pools) for input_id in inputs)]
 
 
 @functools.lru_cache(maxsize=None)

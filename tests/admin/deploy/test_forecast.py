@@ -117,3 +117,27 @@ def test_expect_is_held_against_what_single_value_leaves(preview):
     assert preview(expect=expect)["would_hold"] == []
     (hold,) = preview(expect=expect, single_value=["os"])["would_hold"]
     assert hold["hosts"] == ["node1"]
+
+
+def hosts_with_unknown_model(admin, **pool):
+    gpu = {"assign": True, "pools": {"small": pool}}
+    found = admin.json("install", "--dry-run", "--job-hooks", *admin.config(gpu=gpu))
+    changes = [change for change in found["values"] if change["resource"] == "gpu_model"]
+    assert not any(change["known"] for change in changes)
+    return sorted(vnode for change in changes for vnode in change["vnodes"])
+
+
+def test_a_new_pool_changes_only_the_hosts_that_may_have_its_gpus(admin, server, preview):
+    alike = {"gpu_mix": "None", "gpu_sliced": "False"}
+    server.report("node1", gpu_model="a100", **alike)
+    server.report("node2", gpu_model="t4", **alike)
+    server.report("node3", gpu_model="None", gpu_mix="t4,a100", gpu_sliced="False")
+    server.report("node4", gpu_model="a100", gpu_mix="None", gpu_sliced="True")
+    assert hosts_with_unknown_model(admin, gpu_model="t4") == ["node2", "node3", "node4"]
+    assert hosts_with_unknown_model(admin, gpu_model="t4", hostname="[13]") == ["node3"]
+    assert hosts_with_unknown_model(admin, gpu_sliced=True) == ["node3", "node4"]
+
+    # Any host may have GPUs in a pool that is installed.
+    gpu = {"assign": True, "pools": {"small": {"gpu_model": "t4"}}}
+    admin.run("install", "--job-hooks", *admin.config(gpu=gpu))
+    assert hosts_with_unknown_model(admin, gpu_model="v100") == HOSTS

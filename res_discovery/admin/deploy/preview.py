@@ -8,6 +8,7 @@ import functools
 from collections import defaultdict
 from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
+from ...config.writing import default_config
 from ...model import packed
 from ...model.resources import FACTS, MATCH, ByName, Resource
 from ...pbs import workload
@@ -85,6 +86,8 @@ class Preview:
         if old and new:
             before = decode_saved(old.config).splitlines()
             after = decode_saved(new.config).splitlines()
+            if old.config == default_config() and new.config != old.config:
+                before = []  # The site has written none of those lines, and loses nothing.
             diff = difflib.unified_diff(before, after, "live config", "new config", lineterm="")
             self._config_diff = list(diff)
         if old and old.is_ours() and not (new and new.is_ours()):

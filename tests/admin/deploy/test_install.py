@@ -119,6 +119,13 @@ def test_rename_keeps_the_sites_values_and_strands_nothing(admin, in_use):
     assert in_use.values("gpu_model") == {"node1": "V100"}
 
 
+def test_a_first_config_is_not_shown_against_the_list_of_defaults(admin, server):
+    admin.run("install")
+    found = admin.json("install", "--dry-run", *admin.config(timeout=9))
+    assert found["config_diff"][3:] == ['+{"timeout": 9}']
+    assert admin.json("install", "--dry-run")["config_diff"] == []
+
+
 def test_a_new_config_shows_its_diff_and_the_values_that_it_gives(admin, server):
     admin.install()
     server.submit("1:os=el9")

@@ -250,9 +250,9 @@ class RemoveHook(Step):
         self.name = name
         if name == GPU_END:
             self.warnings.append(
-                "nothing will clean up after running jobs with gpu_cmode, gpu_mps or assigned "
-                "GPUs; when they end, reset their GPUs with `nvidia-smi -c DEFAULT`, and remove "
-                "/tmp/pbs-mps-* and the empty cgroups named res_discovery.*"
+                "nothing now cleans up after running GPU jobs. When they end, reset their GPUs "
+                "(`nvidia-smi -c DEFAULT`), and remove /tmp/pbs-mps-* and the cgroups "
+                "res_discovery.*"
             )
 
 

@@ -13,7 +13,7 @@ from ..command import FINDING, Result, add_dry_run, say_unless_json
 from ..wording import abridge, count
 from . import desired, hooks, leftovers, losses, ownership
 from .backup import locked
-from .diff import after_deletions, diff
+from .diff import RemoveHook, after_deletions, diff
 from .hooks import DISCOVERY, GPU_START
 from .plan import Plan, steps_of
 from .preview import Preview
@@ -26,8 +26,7 @@ EXAMPLES = ["uninstall", "uninstall --purge --dry-run", "uninstall --restore"]
 _LEFT_ON_HOSTS = f"""\
 each host keeps some files. Once its GPU jobs have ended, remove them there:
 {SHELL_SETUP}; rm -rf {SHELL_MOM_PRIV}/res_discovery /run/res_discovery"""
-_REMOVAL = "remove hook "
-_REASONS_SHOWN = 4
+_REASONS_SHOWN = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +82,7 @@ class _Removal:
         if dry_run or self.arguments.json:
             self.plan.manual += preview.tasks() + _tasks_for(staying, len(staying))
         else:
-            self.plan.summary = _with_the_hooks_together(self.plan.summary)
+            self.plan.summary = _in_one_sentence(self.plan)
             self.plan.manual += losses.tasks(preview) + _tasks_for(staying, _REASONS_SHOWN)
         return self.plan.result(dry_run, definitions_left=staying, **preview.to_json())
 
@@ -171,6 +170,8 @@ def _tasks_for(staying: Dict[str, str], most_reasons: int) -> List[str]:
     number = count(len(staying), "resource")
     lines = [f"Still defined: {number}. Run this again when nothing uses them."]
     by_reason = list(group_by(staying, staying.__getitem__).items())
+    if len(by_reason) == most_reasons + 1:  # The last reason takes no more room than its names.
+        most_reasons += 1
     for reason, names in by_reason[:most_reasons]:
         lines.append(f"{', '.join(names)}: {reason}")
     others = [name for _, names in by_reason[most_reasons:] for name in names]
@@ -181,9 +182,15 @@ def _tasks_for(staying: Dict[str, str], most_reasons: int) -> List[str]:
     return ["\n".join(lines)]
 
 
-def _with_the_hooks_together(summary: List[str]) -> List[str]:
-    removals = [line for line in summary if line.startswith(_REMOVAL)]
-    if len(removals) < 2:
-        return summary
-    others = [line for line in summary if line not in removals]
-    return [f"remove {count(len(removals), 'hook')}", *others]
+def _in_one_sentence(plan: Plan) -> List[str]:
+    """Join what has been done, so that what is lost stays on the screen."""
+    removals = []
+    for step in steps_of(RemoveHook, plan.steps):
+        removals += step.summary
+    done = plan.summary
+    if len(removals) > 1:
+        others = [line for line in done if line not in removals]
+        done = [f"remove {count(len(removals), 'hook')}", *others]
+    if not done:
+        return []
+    return ["; ".join(done)]

@@ -69,7 +69,7 @@ def test_what_is_in_use_stays_defined_and_heeded(admin, server):
     assert server.queues["gpu"] == {"default_chunk.gpu_vendor": "nvidia"}
     for part in (
         f"stranded gpu_cap=sm_70: job {waiting}",
-        f"done delete the definitions of {len(Config().published()) + 4 - len(left)} resources",
+        f"; delete the definitions of {len(Config().published()) + 4 - len(left)} resources",
         f"gpu_cap: used by job {waiting}",
         "os: asked for by a job, or by one in the history",
         "gpu_vendor: used by default_chunk.gpu_vendor of queue gpu",
@@ -102,7 +102,7 @@ def test_a_roll_back_reports_in_a_screen_with_what_is_lost_first(admin, server, 
     assert lines[0] == in_full.splitlines()[0] == "What is lost"
     assert "100 jobs (0.head, 3.head, 6.head, and 97 more)" in lines[1]
     assert "values  os on node1" in admin.printed
-    assert len(lines) <= 30, admin.printed
+    assert len(lines) <= 26, admin.printed
     assert "Values that change" in in_full
 
 

@@ -34,6 +34,8 @@ def config_comment(text: str) -> str:
 
 def as_config_lines(key: str, members: Iterable[str], rest: Mapping[str, object] = {}) -> List[str]:
     """Write a whole config: the `rest`, and a section from the JSON text of its members."""
-    others = [f"  {json.dumps(name)}: {writing.dumps(value)}," for name, value in rest.items()]
+    others = []
+    for name, value in rest.items():
+        others += [f"  {line}" for line in f"{writing.member(name, value)},".splitlines()]
     body = [f"    {line}" for line in ",\n".join(members).splitlines()]
     return ["{", *others, f'  "{key}": {{', *body, "  }", "}"]

@@ -57,7 +57,9 @@ class _Object(Dict[str, Any]):
     def __init__(self, pairs: List[Tuple[str, Any]]) -> None:
         self.duplicate: Optional[str] = None
         for key, value in pairs:
-            if key in self and not is_comment(key):
+            while key in self and is_comment(key):  # A draft of the config must keep each one.
+                key += str(len(self))
+            if key in self:
                 self.duplicate = key
             self[key] = value
 

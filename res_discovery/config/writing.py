@@ -1,12 +1,15 @@
 """Writes config files: the first one that `install` gives a site, and drafts of changes."""
 
 import json
+import textwrap
 from typing import Any, Dict
 
 from ..model.key import HostKey, Key
 from . import field
 from .file import Config, nested
 from .schema import KEYS, GpuSettings
+
+_LONGEST_ON_ONE_LINE = 80
 
 
 def default_config() -> bytes:
@@ -27,13 +30,32 @@ def _default_as_written(key: Key[Any]) -> Any:
 
 
 def changed_keys(config: Config) -> Dict[str, Any]:
-    """Return the top-level keys as they are written, less those that have their defaults."""
+    """Return the top-level keys and comments as they are written, less those of the defaults."""
     defaults = field.parse(default_config())
     changed = {}
-    for name, entry in field.parse(config.data, field.Number).entries().items():
-        if entry.value != defaults[name].value:
-            changed[name] = entry.value
+    written = field.parse(config.data, field.Number).value or {}
+    for name, value in written.items():
+        if value != defaults[name].value:
+            changed[name] = value
     return changed
+
+
+def member(name: str, value: Any) -> str:
+    """Write a member of an object. A long value gets a line for each of its parts."""
+    return f"{json.dumps(name)}: {_laid_out(value)}"
+
+
+def _laid_out(value: Any) -> str:
+    on_one_line = dumps(value)
+    if len(on_one_line) <= _LONGEST_ON_ONE_LINE:
+        return on_one_line
+    if isinstance(value, dict):
+        members = ",\n".join(member(name, part) for name, part in value.items())
+        return "{\n" + textwrap.indent(members, "  ") + "\n}"
+    if isinstance(value, list):
+        items = ",\n".join(map(_laid_out, value))
+        return "[\n" + textwrap.indent(items, "  ") + "\n]"
+    return on_one_line
 
 
 def dumps(value: Any) -> str:

@@ -70,7 +70,7 @@ def _members(drafts: List[_Draft], written: Dict[str, Any], config: Config) -> I
     for pattern, entry in written.items():
         if entry and additions.get(pattern):
             entry = {**additions[pattern], **entry}
-        yield f"{json.dumps(pattern)}: {writing.dumps(entry)}"
+        yield writing.member(pattern, entry)
     for draft in drafts:
         is_new = additions[draft.pattern] and draft.pattern not in written
         if is_new:

@@ -307,25 +307,28 @@ def _as_a_config(drafts: List[_Draft], drafter: _Drafter, warnings: List[str]) -
     members = []
     for name, entry in (rest.pop("custom", None) or {}).items():
         if name not in replaced:
-            members.append(f"{json.dumps(name)}: {writing.dumps(entry)}")
+            members.append(writing.member(name, entry))
     members += map(config_comment, warnings + drafter.warnings)
     if drafter.left_out:
         remark = f"left out, as their hardware is not known: {few(drafter.left_out)}"
         members.append(config_comment(remark))
     for draft in drafts:
-        members += _members_of(draft)
+        members += _members_of(draft, drafter.hosts)
     return as_config_lines("custom", members, rest)
 
 
-def _members_of(draft: _Draft) -> Iterator[str]:
+def _members_of(draft: _Draft, hosts: Dict[str, Host]) -> Iterator[str]:
     remarks = [*draft.warnings, *_remarks_on_hosts(draft)]
+    remarks += [_remark_on(word, hosts) for word in draft.unexplained]
     if len(remarks) > _REMARKS_SHOWN:
         remarks[_REMARKS_SHOWN:] = [f"and {len(remarks) - _REMARKS_SHOWN:,} more; see --json"]
     yield from map(config_comment, remarks)
     has_rules = bool(draft.entry["rules"])
     if draft.unexplained:
-        how = "add its rules to the entry after it" if has_rules else "take the # out of its name"
-        yield config_comment(f"the next entry is a comment; to keep those by host name, {how}")
+        how = f"move the rules of #{draft.name} into {draft.name}"
+        if not has_rules:
+            how = f"rename #{draft.name} to {draft.name}"
+        yield config_comment(f"to keep such a value by the host's name, {how}")
         by_host_name = [word.rule for word in draft.unexplained[:_REMARKS_SHOWN]]
         yield _member("#" + draft.name, {"type": draft.entry["type"], "rules": by_host_name})
     if has_rules:
@@ -339,8 +342,16 @@ def _remarks_on_hosts(draft: _Draft) -> Iterator[str]:
     for (value, usual), hosts in hosts_by_values.items():
         by_hand = f"{draft.name} is {value or 'not set'} on {few(hosts)}"
         yield f"{by_hand}, but the other hosts suggest {usual or 'no value'}: probably a mistake"
-    for word in draft.unexplained:
-        yield f"no hardware fact explains {draft.name}={word.value} on {few(word.hosts)}"
+
+
+def _remark_on(word: _Unexplained, hosts: Dict[str, Host]) -> str:
+    remark = f"no hardware fact explains {word.resource}={word.value} on {few(word.hosts)}"
+    if all(hosts[name].elements("gpu_mix") for name in word.hosts):
+        remark += (
+            ", whose GPUs are of several models. The value is lost unless you write a rule for it,"
+            " which can name the model that your pools leave there"
+        )
+    return remark
 
 
 def _member(name: str, entry: Written) -> str:

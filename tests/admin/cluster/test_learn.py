@@ -354,3 +354,23 @@ def test_installed_rules_whose_type_is_written_as_array(learn, admin):
     found = learn(site, "word", *config)
     assert rules_of(found) == [*rules, when(["T4"], gpu_model="t4")]
     assert found["disagree"] == []
+
+
+def test_a_value_that_is_only_on_mixed_hosts_is_said_to_be_lost(learn):
+    mixed = {**hardware(card="a100_40"), "gpu_model": "None", "gpu_mix": "t4,a40", "word": "A40"}
+    learn([some(4, "A100", card="a100_40"), some(4), (1, mixed)], "word")
+    assert "word=A40 on n9, whose GPUs are of several models. The value is lost" in learn.text
+
+
+def test_a_draft_keeps_every_comment_and_can_be_read(learn, admin, tmp_path):
+    rules = [{"if": {"gpu_model": f"model{n}"}, "then": f"M{n}"} for n in range(9)]
+    entry = json.dumps({"type": "string", "rules": rules})
+    text = f'{{"#": "first", "custom": {{"#": "second", "#": "third", "kind": {entry}}}}}'
+    (tmp_path / "site.json").write_text(text)
+    hosts = [some(4, "A100", card="a100_40"), some(4)]
+    learn(hosts, "word", "--config", tmp_path / "site.json")
+    (tmp_path / "draft.json").write_text(learn.printed)
+    admin.run("expect", "--config", tmp_path / "draft.json", "--from", tmp_path / "nodes")
+    assert re.findall("first|second|third", admin.printed) == ["first", "second", "third"]
+    assert json.loads(admin.printed)["custom"]["kind"]["rules"] == rules
+    assert max(map(len, admin.printed.splitlines())) < 120

@@ -160,7 +160,8 @@ def as_queued(job: Job, submission: Submission) -> Request:
     select = job.get("schedselect")
     if not select:
         return request
-    chunks, _ = submission.as_heeded([as_stored(chunk) for chunk in read_select(select)], queue)
+    stored = [as_stored(chunk, submission.resources.packed) for chunk in read_select(select)]
+    chunks, _ = submission.as_heeded(stored, queue)
     defaults = [default for default in request.defaults if default in select]
     place = read_place(options.resources.get("place", "free"))
     return Request(chunks, place, queue, defaults, request.notes)

@@ -5,6 +5,8 @@ ours is at least that, and a value in `discovery_facts` counts. A `Plain` one ha
 scheduler as it stands, as a default does.
 """
 
+from typing import Collection
+
 from ...model import packed
 from ...model.resources import MATCH
 from ...pbs.select_spec import AND, Chunk, add_term
@@ -22,8 +24,11 @@ def all_plain(terms: Terms) -> Terms:
     return {name: Plain(text) for name, text in terms.items()}
 
 
-def as_stored(chunk: Chunk) -> Chunk:
-    """Read a chunk that the server has, with the terms that its word stands for."""
+def as_stored(chunk: Chunk, packed_names: Collection[str] = ()) -> Chunk:
+    """Read a chunk that the server has, with the terms that its word stands for.
+
+    A plain term for one of `packed_names` stays plain, since no host meets it whatever a word says.
+    """
     terms = all_plain(chunk.terms)
     for key, words in chunk.terms.items():
         if key.lower() != MATCH.name:
@@ -34,5 +39,6 @@ def as_stored(chunk: Chunk) -> Chunk:
         del terms[key]
         for of_one_word in inner:
             for name, text in of_one_word:
-                add_term(terms, name, text)
+                if not (name in packed_names and name in chunk.terms):
+                    add_term(terms, name, text)
     return Chunk(chunk.copies, terms)

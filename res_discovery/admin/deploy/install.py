@@ -220,10 +220,9 @@ class _Installation:
         packed = {resource.name.lower() for resource in self.config.shared.packed_with_names()}
         if not of_the_site and all(demand.resource in packed for demand in stranded):
             # With --keep, every value that is trimmed would go stale.
-            sentences.append(
-                'Leave that under "publish" until nothing asks for it. Or give --force, and then '
-                "run the qalter lines that it prints."
-            )
+            sentences.append('Leave that under "publish" until nothing asks for it.')
+            if not any(demand.is_default() for demand in stranded):  # No hook sees a default.
+                sentences.append("Or give --force, and then run the qalter lines that it prints.")
             return terminal.wrap(" ".join(sentences))
         if self.withdrawal.changes:
             number = count(len(names_in(self.withdrawal.changes)), "resource")

@@ -106,12 +106,19 @@ class Preview:
         self._unchanged = []
         self.dependents = list(self.stranded)
 
+    def packed_defaults(self) -> List[str]:
+        """Name the resources that a stranded default asks for, and that will be packed."""
+        of_defaults = {demand.resource for demand in self.stranded if demand.is_default()}
+        return sorted(name for name in self._still_packed if name.lower() in of_defaults)
+
     def tasks(self) -> List[str]:
         """Return what the administrator has to do about the stranded, if there are any."""
         if not self.stranded:
             return []
         corrections = {demand: value for demand, value in self.stranded.items() if value}
         commands = workload.commands_to_mend(corrections)
+        for name in self.packed_defaults():
+            commands.append(f'# a default needs {name} under "publish"; put it back there')
         has_a_reservation = any(demand.kind == workload.RESERVATION for demand in corrections)
         if len(corrections) < len(self.stranded) or has_a_reservation:
             commands.append("# see what the hosts have, then alter or delete what asks for more:")
@@ -285,6 +292,8 @@ def _find_stranded(
         elif outlook.loses(demand.resource, demand.value):
             stranded[demand] = outlook.correction(demand.resource, demand.value)
             can_be_translated = demand.kind == workload.JOB and site.policy.has_submit_hook()
+            if site.would_get_a_default(demand):
+                can_be_translated = False
             if can_be_translated and outlook.packs(demand.resource, demand.value):
                 stranded[demand] = demand.value  # At a qalter, the submit hook makes a word of it.
 

@@ -119,6 +119,11 @@ class Site:
         lowered = {name.lower() for name in names}
         return [demand for demand in self._all_demands() if demand.resource in lowered]
 
+    def would_get_a_default(self, demand: workload.Demand) -> bool:
+        """Say whether PBS would add a default for that resource, if the job no longer named it."""
+        queue = self.policy.queues.get(demand.queue) or policy.Queue("")
+        return demand.resource in ByName(self.policy.values(queue, "default_chunk"))
+
     @cached
     def _all_demands(self) -> List[workload.Demand]:
         return workload.demands([*self.definitions, NGPUS])

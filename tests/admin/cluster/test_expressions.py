@@ -245,6 +245,21 @@ def test_trimming_strands_only_what_names_the_resource_plainly(live, admin, serv
     assert f"qalter -l select=1:gpu_model=a100:ncpus=1 {job}" in printed
 
 
+def test_no_qalter_is_advised_where_a_default_would_undo_it(live, admin, server):
+    live()
+    server.qmgr("set queue workq default_chunk.os=el9")
+    server.submit("1")
+    trimming = admin.config(publish=["gpu_cap"])
+    assert "--force" not in admin.run("install", *trimming)[1]
+    printed = admin.run("install", "--force", *trimming)[1]
+    assert "qalter" not in printed
+    assert '# a default needs os under "publish"' in printed
+    live(publish=["gpu_cap"])
+    assert admin.findings()["waiting jobs"]["fix"][0].startswith('# first add os to "publish"')
+    translated = server.submit("1:discovery_match=os~el9")
+    assert admin.json("match", "--job", translated)["verdict"] == "never"
+
+
 def test_doctor_sees_through_a_word(live, admin, server, keys):
     live(**keys)
     server.submit(f"1:{WORD}")

@@ -134,17 +134,24 @@ def waiting_jobs(exam: Examination) -> Iterator[Finding]:
     for alike in by_term.values():
         if not _are_met(exam.cluster, alike[:1]):
             detail = f"no host satisfies {alike[0]}, for {owners(alike)}"
-            findings.append(Finding("waiting jobs", WARN, detail, _fix_for(exam.cluster, alike)))
+            findings.append(Finding("waiting jobs", WARN, detail, _fix_for(exam, alike)))
     yield from findings or [
         Finding("waiting jobs", OK, "some host has each value that they ask for")
     ]
 
 
-def _fix_for(cluster: Cluster, alike: List[Demand]) -> List[str]:
+def _fix_for(exam: Examination, alike: List[Demand]) -> List[str]:
+    cluster = exam.cluster
+    name = cluster.resources.spelling(alike[0].resource)
+    is_packed = name in packed_by_key(exam.config.shared)
+    if is_packed and any(map(exam.site.would_get_a_default, alike)):
+        return [f'# first add {name} to "publish", or else unset the default that names it']
     meant = _probably_meant(cluster, alike[0])
     commands = workload.commands_to_mend(dict.fromkeys(alike, meant)) if meant else []
     if commands:
         return commands
+    if cluster.resources.id_of(name) in exam.config.shared.disable:
+        return [f'# "disable" has {name}; take it out, or else alter or delete what asks for it']
     offered = _offered(cluster, alike[0])
     hint = "no host has any value"
     if offered:

@@ -6,12 +6,12 @@ from typing import Any, Dict, List, Optional, Set
 from ...config.file import Config
 from ...config.writing import default_config
 from ...model.resources import JOB_RESOURCES, NGPUS
-from ...pbs import server
+from ...pbs import sched_config, server
 from ...system import terminal
 from ..cluster.model import BLANK
 from ..command import FINDING, Result, add_dry_run, load_config, parse_config, say_unless_json
 from ..local.config_warnings import warnings_of
-from ..wording import count
+from ..wording import abridge, count
 from . import desired, gate, hooks, leftovers, our_hooks, ownership
 from .backup import locked
 from .confirmation import Wait
@@ -26,6 +26,7 @@ from .suspension import ChangeSuspension
 
 SUMMARY = "install or upgrade the hook; run it as root on the PBS server"
 EXAMPLES = ["install", "install --config site.json --dry-run", "install --adopt --wait"]
+_NAMES_SHOWN = 4
 _FOR_USERS = """\
 to give users this release's `offers` and `match`, write the command into a folder on their PATH:
 res-discovery bundle -o /shared/bin/res-discovery"""
@@ -203,7 +204,7 @@ class _Installation:
 
     def _refusal_to_withdraw(self) -> List[str]:
         given_up = names_in(self.withdrawal.changes) | names_in(self.wanted.emptied_pools)
-        given_up.update(self._made_by_rules_so_far())
+        given_up.update(self._made_by_rules_so_far(), self._packed_so_far())
         lowered = {name.lower() for name in given_up}
         stranded = [demand for demand in self.preview.stranded if demand.resource in lowered]
         sentences = []
@@ -215,19 +216,25 @@ class _Installation:
         if of_the_site:
             names = ", ".join(of_the_site)
             sentences.append(f"This config drops {names}, which the site has set too.")
+        sort_keys = self._withdrawn_sort_keys()
+        if sort_keys:
+            names = ", ".join(sort_keys)
+            sentences.append(f"This config withdraws {names}, by which a scheduler sorts.")
         if not sentences:
             return []
         packed = {resource.name.lower() for resource in self.config.shared.packed_with_names()}
-        if not of_the_site and all(demand.resource in packed for demand in stranded):
+        in_use = [*sort_keys, *(demand.resource for demand in stranded)]
+        if not of_the_site and packed.issuperset(in_use):
             # With --keep, every value that is trimmed would go stale.
             sentences.append('Leave that under "publish" until nothing asks for it.')
-            if not any(demand.is_default() for demand in stranded):  # No hook sees a default.
+            # No hook sees a default or a sort key.
+            if not sort_keys and not any(demand.is_default() for demand in stranded):
                 sentences.append("Or give --force, and then run the qalter lines that it prints.")
             return terminal.wrap(" ".join(sentences))
         if self.withdrawal.changes:
-            number = count(len(names_in(self.withdrawal.changes)), "resource")
+            names = abridge(sorted(names_in(self.withdrawal.changes)), _NAMES_SHOWN)
             sentences.append(
-                f"To leave the values of {number} as the site's own, which no hook then keeps "
+                f"To leave the values of {names} as the site's own, which no hook then keeps "
                 "true, give --keep."
             )
         sentences.append("To withdraw them all the same, give --force.")
@@ -239,6 +246,22 @@ class _Installation:
         if in_force is None or in_force.shared.log_only or self.is_a_trial:
             return []
         return [name for name, resource in in_force.published().items() if resource.rule_words]
+
+    def _packed_so_far(self) -> List[str]:
+        """Name the packed resources that jobs will no longer be able to ask for."""
+        if self.site.in_force is None:
+            return []
+        before = {resource.name for resource in self.site.in_force.shared.packed_with_names()}
+        after = {resource.name for resource in self.config.shared.packed_with_names()}
+        return sorted(before - after - set(self.config.published()))
+
+    def _withdrawn_sort_keys(self) -> List[str]:
+        """Name in lower case what a scheduler sorts by, and no host will publish any more."""
+        sort_keys = set()
+        for scheduler in self.site.schedulers:
+            sort_keys.update(sched_config.sort_keys(scheduler.text or ""))
+        withdrawn = names_in(self.withdrawal.changes) - set(self.config.published())
+        return sorted(sort_keys & {name.lower() for name in withdrawn})
 
     def _once_set_by_the_site(self) -> Set[str]:
         """Name the resources that the hook took over from the site, or that it may have back."""

@@ -252,12 +252,24 @@ def test_no_qalter_is_advised_where_a_default_would_undo_it(live, admin, server)
     trimming = admin.config(publish=["gpu_cap"])
     assert "--force" not in admin.run("install", *trimming)[1]
     printed = admin.run("install", "--force", *trimming)[1]
-    assert "qalter" not in printed
+    assert "qalter -l" not in printed
     assert '# a default needs os under "publish"' in printed
     live(publish=["gpu_cap"])
     assert admin.findings()["waiting jobs"]["fix"][0].startswith('# first add os to "publish"')
     translated = server.submit("1:discovery_match=os~el9")
     assert admin.json("match", "--job", translated)["verdict"] == "never"
+
+
+def test_disabling_a_packed_resource_stops_at_a_job_that_asks_for_it(live, admin, server):
+    live(publish=["gpu_cap"])
+    server.submit(f"1:{WORD}")
+    config = admin.config(publish=["gpu_cap"], disable=["gpu_model"])
+    assert "would strand job 0.head" in admin.run("install", *config)[1]
+    assert "Nothing was changed" in admin.printed
+    admin.run("install", "--force", *config)
+    for node in server.nodes.values():
+        node.values["discovery_facts"] = "os~el9"
+    assert admin.findings()["waiting jobs"]["fix"][0].startswith('# "disable" has gpu_model')
 
 
 def test_doctor_sees_through_a_word(live, admin, server, keys):

@@ -176,3 +176,16 @@ def test_trimming_does_not_advise_values_that_would_go_stale(admin, server):
     assert status == 1
     assert 'Leave that under "publish"' in printed
     assert "--keep" not in printed
+
+
+@pytest.mark.parametrize("keys", [{"disable": ["gpu_mem"]}, {"publish": ["gpu_cap"]}])
+def test_it_stops_at_withdrawing_what_a_scheduler_sorts_by(admin, server, keys):
+    admin.install()
+    with server.sched_config.open("a") as file:
+        file.write('node_sort_key: "gpu_mem LOW" ALL\n')
+    before = server.state()
+    status, printed = admin.run("install", *admin.config(**keys))
+    assert status == 1
+    assert "withdraws gpu_mem, by which a scheduler sorts" in printed
+    assert server.state() == before
+    assert admin.run("install", "--force", *admin.config(**keys))[0] == 0

@@ -24,6 +24,7 @@ from .verdict import without_the_gate
 _ONLY_OWN_JOBS = "waiting counts only your own jobs, since this site does not show you others'"
 _TOO_MANY_JOBS = f"waiting is not counted, since the server has over {MOST_JOBS_TO_READ:,} jobs"
 _NOT_COUNTED = "PBS does not count GPUs here, so those of a host that runs any job count as used"
+_UNKNOWN_MODEL = "(lost, of unknown model)"
 # A request, and how many jobs in line have it.
 _Queued = Tuple[Request, int]
 
@@ -84,7 +85,11 @@ class GpuReport:
             open_rows = [row for row in rows if self.cluster.vnodes[row].is_usable()]
             if is_held:
                 open_rows = []
-            for share in self._totals(host, whole):
+            shares = list(self._totals(host, whole))
+            unknown = _lost_beyond(host, sum(share.total for share in shares))
+            if unknown:  # It has no batch to go by, and they may have been in any pool.
+                yield Share(host.name, _UNKNOWN_MODEL, None, unknown)
+            for share in shares:
                 if share.resource:
                     yield self._counted(share, share.resource, host, rows, open_rows)
                 else:
@@ -113,9 +118,8 @@ class GpuReport:
         total = int(max(host.amount(NGPUS), whole.amount(NGPUS)))
         if not total and not pools:
             total = int(max(host.amount("gpu_count"), whole.amount("gpu_count")))
-        lost = cards_known_to_be_lost(host.get(FAULTS))
-        if lost:  # It may have no batch to go by.
-            total = max(total, int(host.amount("gpu_count")) + lost - sum(pools.values()))
+        if not self.resources.pools:
+            total += _lost_beyond(host, total)
         if total:
             resource = NGPUS if NGPUS in self.resources.on_hosts else None
             yield Share(host.name, _model_of(whole, self.resources), resource, total)
@@ -217,6 +221,14 @@ class GpuReport:
                 if any(totals[host] >= gpus for host in hosts):
                     wanted += gpus * chunk.copies * jobs
         return int(wanted)
+
+
+def _lost_beyond(host: Host, counted: int) -> int:
+    """Return how many of the host's lost cards a total of `counted` GPUs leaves out."""
+    lost = cards_known_to_be_lost(host.get(FAULTS))
+    if not lost:
+        return 0
+    return max(int(host.amount("gpu_count")) + lost - counted, 0)
 
 
 def _model_of(host: Host, resources: SiteResources) -> str:

@@ -87,6 +87,16 @@ def test_a_lost_card_counts_on_a_host_that_has_no_batch(add, server):
     assert gpus("total", "used", "free", "unavailable", "waiting") == {A100: (2, 1, 0, 1, 2)}
 
 
+def test_one_that_may_have_been_in_a_pool_is_not_counted_as_another_model(add, admin, server):
+    admin.install("--job-hooks", gpu={"assign": True, "pools": {"nt4": {"gpu_model": "t4"}}})
+    add("g1", ngpus=1, nt4=0, gpu_count=1, node_faults="gpu_missing.0000_3b_00.0")
+    server.submit("1:ngpus=2")
+    assert gpus("total", "free", "unavailable", "waiting") == {
+        A100: (1, 1, 0, 0),
+        "(lost, of unknown model)": (1, 0, 1, None),
+    }
+
+
 def test_the_vnodes_of_a_host_count_together(add):
     add("g1", ngpus=0, ncpus=0)
     add("g1[0]", ngpus=2, gpu_count="", used=1)

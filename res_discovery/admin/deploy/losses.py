@@ -13,6 +13,7 @@ from .site import Site
 
 _NAMES_SHOWN = 3
 _REQUESTS_SHOWN = 2
+_STRANDED_SHOWN = 12
 _Row = Tuple[str, str]
 
 
@@ -29,7 +30,7 @@ def lines(site: Site, preview: Preview) -> List[str]:
     return [*report[1:], ""]
 
 
-def _who(demands: List[Demand]) -> str:
+def _who(demands: List[Demand], most: int = _NAMES_SHOWN) -> str:
     """Name the first few who ask, as in `9 jobs (7.head, 8.head, and 7 more), queue gpu`."""
     parts = []
     for kind, of_kind in group_by(demands, lambda demand: demand.kind).items():
@@ -39,14 +40,14 @@ def _who(demands: List[Demand]) -> str:
         elif len(names) == 1:
             parts.append(f"{kind} {names[0]}")
         else:
-            parts.append(f"{count(len(names), kind)} ({abridge(names, _NAMES_SHOWN)})")
+            parts.append(f"{count(len(names), kind)} ({abridge(names, most)})")
     return ", ".join(parts)
 
 
 def tasks(preview: Preview) -> List[str]:
     if not preview.stranded:
         return []
-    return ["Alter or delete what is stranded, since no host will satisfy it."]
+    return [f"Alter or delete what is stranded: {_who(list(preview.stranded), _STRANDED_SHOWN)}."]
 
 
 def _stranded(preview: Preview) -> Iterator[_Row]:

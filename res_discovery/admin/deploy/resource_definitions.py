@@ -170,9 +170,15 @@ class Delete(Step):
         for scheduler in site.schedulers:
             for name in sched_config.sort_keys(scheduler.text or ""):
                 if name in users:
-                    users[name].append(f"a sort key of scheduler {scheduler.name}")
+                    users[name].append(f"a sort key in {scheduler.path}")
         for demand in demands:
-            users[demand.resource].append(_user(demand))
+            if demand.is_default():
+                users[demand.resource].append(_user(demand))
+        # What needs a step by hand comes first. The rest is free once some jobs have gone.
+        names = sorted(names, key=lambda name: not users[name])
+        for demand in demands:
+            if not demand.is_default():
+                users[demand.resource].append(_user(demand))
 
         # The resources that must stay, each with the reason.
         self.in_use: Dict[str, str] = {}
@@ -192,8 +198,8 @@ class Delete(Step):
             refusal = plan.refused.get(f"delete resource {name}")
             if refusal and "busy on job" in refusal:
                 staying[name] = (
-                    "asked for by a job, or by one in the history "
-                    "(`qdel -x ID` removes a job from that)"
+                    "asked for by a job, or by one in the history, which PBS keeps for "
+                    "job_history_duration"
                 )
             elif refusal:
                 staying[name] = refusal

@@ -168,7 +168,7 @@ def _tasks_for(staying: Dict[str, str], most_reasons: int) -> List[str]:
     if not staying:
         return []
     number = count(len(staying), "resource")
-    lines = [f"Still defined: {number}. Run this again when nothing uses them."]
+    lines = [f"Still defined, which does no harm: {number}. Run this again once they are unused."]
     by_reason = list(group_by(staying, staying.__getitem__).items())
     if len(by_reason) == most_reasons + 1:  # The last reason takes no more room than its names.
         most_reasons += 1

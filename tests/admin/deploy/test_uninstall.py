@@ -102,7 +102,8 @@ def test_a_roll_back_reports_in_a_screen_with_what_is_lost_first(admin, server, 
     assert lines[0] == in_full.splitlines()[0] == "What is lost"
     assert "100 jobs (0.head, 3.head, 6.head, and 97 more)" in lines[1]
     assert "values  os on node1" in admin.printed
-    assert len(lines) <= 26, admin.printed
+    assert "Alter or delete what is stranded: 301 jobs (0.head, 1.head, 2.head," in admin.printed
+    assert len(lines) <= 28, admin.printed
     assert "Values that change" in in_full
 
 
@@ -239,5 +240,15 @@ def test_a_resource_that_the_scheduler_sorts_by_stays_defined(admin, server):
     admin.install()
     with server.sched_config.open("a") as file:
         file.write('node_sort_key: "spec LOW" ALL\n#node_sort_key: "gpu_mem LOW" ALL\n')
-    assert "spec: used by a sort key of scheduler default" in admin.run("uninstall", "--purge")[1]
-    assert set(server.resources) == {"spec"}
+    in_use = {
+        "gpu_cap": "sm_70",
+        "os": "el9",
+        "gpu_model": "v100",
+        "cgroups": "v1",
+        "cpu_flag": "a",
+    }
+    for name, value in in_use.items():
+        server.submit(f"1:{name}={value}")
+    printed = admin.run("uninstall", "--purge")[1]
+    assert f"unused. spec: used by a sort key in {server.sched_config}" in printed
+    assert set(server.resources) == {"spec", *in_use}

@@ -40,10 +40,10 @@ class Commands:
     def qmgr(self, command: str) -> bytes:
         """Run one command, and return its output."""
         if command.startswith(_SAVING_THE_SERVER):
-            self._make_sure_of_a_job_id()
+            self.make_sure_of_a_job_id()
         return self._output("qmgr", "-c", command)
 
-    def _make_sure_of_a_job_id(self) -> None:
+    def make_sure_of_a_job_id(self) -> None:
         """`job_ids` says why."""
         self.server = _running_now(self.server)  # This run can outlive the server that began it.
         if self.server.has_given_a_job_id:

@@ -355,6 +355,8 @@ class _Run:
         must_wait = self.awaits_words() and not self.marking_runs % 2
         if self.cycle_is_due and not must_wait:
             with self.if_qmgr_fails("cannot start a scheduling cycle"):
+                # First, since `wake` must set `scheduling` just after it has read it.
+                self.commands.make_sure_of_a_job_id()
                 server.wake(self.qmgr)
                 self.cycle_is_due = bool(self.marked)
 

@@ -129,7 +129,7 @@ def test_a_saving_that_pbs_may_have_dropped_is_asked_for_again(period, monkeypat
 
 def test_once_after_each_start_a_job_id_is_taken_before_the_server_is_saved(period, monkeypatch):
     period({"n1": {"os": "el8"}})
-    assert period.programs == ["qmgr", "pbs_rsub", "qmgr"]
+    assert period.programs == ["pbs_rsub", "qmgr", "qmgr"]
     period({"n1": {"os": "el9"}})
     assert period.programs == ["qmgr", "qmgr"]
     monkeypatch.setattr(os, "getppid", os.getpid)
@@ -144,7 +144,7 @@ def test_where_reservations_are_refused_the_server_is_saved_only_after_a_job(per
     period.refusal_of_reservations = "pbs_rsub: reservations disallowed on head"
     monkeypatch.setattr(time, "time", lambda: time.mktime((2030, 5, 6, 7, 8, 9, 0, 0, -1)))
     done = period({"n1": {"os": "el8"}})
-    assert period.commands == ["list sched @default scheduling"]
+    assert period.commands == []
     assert done.log == [
         "cannot start a scheduling cycle: it is not safe until a job has been submitted"
     ]

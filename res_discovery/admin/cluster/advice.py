@@ -99,7 +99,10 @@ class Adviser:
         if not isinstance(text, Plain) or not self.vnodes.cluster.can_be_asked(name):
             return None
         if self.submission.policy.has_submit_hook():
-            cause = "No submit hook has read it: it is a default, or of an older job."
+            cause = (
+                "No submit hook has read it: it is a default, or of an older job. For such a job, "
+                "give its select again with qalter -l."
+            )
         else:
             cause = "This server has no submit hook to translate it."
         if self.submission.translator().is_an_expression(name, text):
@@ -107,6 +110,10 @@ class Adviser:
         if name in resources.packed:
             return f"PBS alone has no value for {name}, which is in discovery_facts. {cause}"
         return None
+
+    def _is_unread_and_packed(self, name: str) -> bool:
+        is_packed = name in self.submission.resources.packed
+        return is_packed and isinstance(self.chunk.terms[name], Plain)
 
     def _rows(self, terms: Terms) -> List[int]:
         return self.vnodes.rows_for(Chunk(1, terms), self.arrangement == "vscatter")
@@ -119,6 +126,8 @@ class Adviser:
 
     def _fixes(self, names: List[str]) -> Dict[str, str]:
         """Find a replacement for each of these terms so that the chunk fits, or none at all."""
+        if any(map(self._is_unread_and_packed, names)):  # No other spelling is needed.
+            return {}
         rest = self.chunk.without(*names).terms
         choices = [_equivalents(self.vnodes, name, self.chunk.terms[name]) for name in names]
         for chosen in itertools.islice(itertools.product(*choices), _COMBINATIONS_TRIED):

@@ -173,6 +173,8 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
     troubled = judgement.reachable.of_hosts(troubles)
     chunks = [_explain_chunk(chunk, judgement, troubled, submission) for chunk in request.chunks]
     other_hosts = submission.all_vnodes.host_names() - judgement.reachable.host_names()
+    # Another queue would run the job without that default, on hardware that it may not suit.
+    is_the_sites_fault = bool(_defaults_that_no_host_has(request, submission))
     answer = Answer(
         matches=judgement.can_run(),
         verdict=judgement.verdict,
@@ -182,7 +184,9 @@ def _explain(request: Request, options: Options, submission: Submission) -> Answ
         group_by=verdict.group_keys(request, submission),
         causes=_causes(chunks, troubles),
         other_hosts=len(other_hosts),
-        other_queues=[] if judgement.can_run() else _other_queues(options, request, submission),
+        other_queues=[]
+        if judgement.can_run() or is_the_sites_fault
+        else _other_queues(options, request, submission),
         notes=_notes(judgement, chunks, troubles, submission),
         unknown=request.unknown,
         reasons=[request.refusal] if request.refusal else [],
@@ -263,6 +267,16 @@ def _causes(chunks: List[ChunkAnswer], troubles: Dict[str, str]) -> Dict[str, Li
     return dict(causes)
 
 
+def _defaults_that_no_host_has(request: Request, submission: Submission) -> List[str]:
+    unmet = []
+    for chunk in request.chunks:
+        for name, text in chunk.terms.items():
+            is_a_default = term(name, text) in request.defaults
+            if is_a_default and not submission.all_vnodes.satisfies({name: text}):
+                unmet.append(term(name, text))
+    return list(dict.fromkeys(unmet))
+
+
 def _other_queues(options: Options, request: Request, submission: Submission) -> List[str]:
     others = [name for name in submission.open_queues() if name not in ("", request.queue.name)]
     return [name for name in others if judge_suggestion(options._replace(queue=name), submission)]
@@ -279,6 +293,9 @@ def _notes(
     counted = {host for chunk in chunks for host in troubles.keys() & chunk.hosts}
     if counted:
         notes.append(f"these hosts count, though they report a fault: {few(list(counted))}")
+    if judgement.verdict == NEVER:
+        for default in _defaults_that_no_host_has(request, submission):
+            notes.append(f"no host has the site's default {default}; tell your administrator")
     notes.append(_note_on_pools(judgement, submission))
     if judgement.verdict == BUSY:
         notes.append(_note_on_minimums(request, submission))

@@ -260,6 +260,21 @@ def test_no_qalter_is_advised_where_a_default_would_undo_it(live, admin, server)
     assert admin.json("match", "--job", translated)["verdict"] == "never"
 
 
+def test_no_queue_is_suggested_that_would_drop_a_default_which_no_host_has(live, admin, server):
+    live(publish=["gpu_cap"])
+    server.qmgr("set queue workq default_chunk.os=el9", "create queue other started=True")
+    found = admin.json("match", "--job", server.submit("1"))
+    assert found["other_queues"] == []
+    assert found["notes"] == ["no host has the site's default os=el9; tell your administrator"]
+
+
+def test_an_older_job_for_a_packed_value_needs_a_qalter_and_no_other_value(live, admin, server):
+    live(publish=["gpu_cap"])
+    (chunk,) = admin.json("match", "--job", server.submit("1:gpu_model=v100"))["chunks"]
+    assert [obstacle["fix"] for obstacle in chunk["obstacles"]] == [None]
+    assert "give its select again with qalter" in chunk["hints"][0]
+
+
 def test_disabling_a_packed_resource_stops_at_a_job_that_asks_for_it(live, admin, server):
     live(publish=["gpu_cap"])
     server.submit(f"1:{WORD}")

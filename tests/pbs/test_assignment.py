@@ -98,9 +98,9 @@ def sightings(text):
     return re.findall(r"sees \w+ \[.*?\] \[\d*\]", text)
 
 
-def submit(site, ngpus=1, *options):
+def submit(site, ngpus=1, *options, where=":host=node1"):
     script = f'{site.look} >"$HOME/tmp.$$"; mv "$HOME/tmp.$$" "$HOME/$PBS_JOBID.saw"; sleep 300'
-    return site.submit("-l", f"select=1:ncpus=0:ngpus={ngpus}:host=node1", *options, script=script)
+    return site.submit("-l", f"select=1:ncpus=0:ngpus={ngpus}{where}", *options, script=script)
 
 
 def saw(site, job):
@@ -275,7 +275,9 @@ def test_with_doctors_advice_an_express_job_takes_a_running_jobs_gpus(site):
     site.qmgr("create queue express queue_type=e,enabled=t,started=t,priority=200")
     job = submit(site, 2)
     saw(site, job)
-    express = submit(site, 2, "-q", "express")
+    # The scheduler of OpenPBS 20 crashes on an express job with `host=`, also with no hooks.
+    site.qmgr("set node node2 state=offline")
+    express = submit(site, 2, "-q", "express", where="")
     wait_for(lambda: "Not Running" in site.job(express).get("comment", ""), "the scheduler")
     try:
         site.paste(site.findings()["preemption"]["fix"])

@@ -5,7 +5,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 
 from ...health.words import explain
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ...model.resources import NGPUS
+from ...model.resources import ERRORS, NGPUS
 from ...model.values import LONG
 from ...pbs.jobs import Job
 from ...pbs.node_sets import few
@@ -15,6 +15,7 @@ from ...pbs.select_spec import Chunk, quantity, term, unquote
 from ...requests.select_advice import TOTALS, share
 from . import verdict
 from .advice import Adviser, Obstacle, as_a_minimum
+from .model import withholds_gpus
 from .placement import VnodeSet
 from .request import Request, Submission, Terms, read_place, read_select
 from .terms import as_stored
@@ -242,6 +243,7 @@ def _troubles_by_host(vnodes: VnodeSet) -> Dict[str, str]:
     degraded = cluster.column_of(DEGRADED)
     gpu_degraded = cluster.column_of(GPU_DEGRADED)
     faults = cluster.column_of(FAULTS)
+    errors = cluster.column_of(ERRORS)
     troubles = {}
     for row in vnodes.rows:
         vnode = cluster.vnodes[row]
@@ -252,6 +254,8 @@ def _troubles_by_host(vnodes: VnodeSet) -> Dict[str, str]:
         if "True" in (degraded[row], gpu_degraded[row]):
             explained = [explain(fault).what for fault in faults[row].split(",") if "." in fault]
             causes += explained or ["degraded"]
+        if withholds_gpus(errors[row]):
+            causes.append("it offers fewer GPUs than it has for now, because of another job")
         if causes:
             troubles[cluster.host_names[row]] = "; ".join(causes)
     return troubles

@@ -483,6 +483,11 @@ def lost_cards(node_faults: str) -> int:
     return cards_known_to_be_lost(node_faults)
 
 
+def withholds_gpus(discovery_errors: str) -> bool:
+    """Say whether a host with these errors counts fewer GPUs than it has, because of some job."""
+    return "assign" in discovery_errors.split(",")
+
+
 def cards_known_to_be_lost(node_faults: str) -> int:
     """Several faults can tell of one card: by its address, and as `3_of_4`."""
     short_by = 0

@@ -6,14 +6,14 @@ from typing import Dict, List, NamedTuple, Optional
 from ...discovery.catalogue import CATALOGUE
 from ...model import values
 from ...model.faults import DEGRADED, FAULTS, GPU_DEGRADED
-from ...model.resources import NGPUS
+from ...model.resources import ERRORS, NGPUS
 from ...pbs.policy import Queue
 from ...pbs.qsub_options import Options
 from ...pbs.select_spec import AND, Chunk
 from ...system.errors import CommandError
 from ...system.text import whole_number
 from .advice import is_misspelt
-from .model import BLANK, MOST_CARDS_IN_A_HOST, lost_cards
+from .model import BLANK, MOST_CARDS_IN_A_HOST, lost_cards, withholds_gpus
 from .placement import SCATTERED, VnodeSet
 from .request import Request, Submission, is_open
 from .site_resources import SiteResources
@@ -155,10 +155,13 @@ def _seems_to_fit(request: Request, group: VnodeSet, submission: Submission) -> 
 
 
 def hosts_that_might_suit(chunk: Chunk, vnodes: VnodeSet) -> List[str]:
-    """Return the hosts with lost cards that might take the chunk if they had them all."""
+    """Return the hosts with lost or withheld cards that might take the chunk with them all."""
     cluster = vnodes.cluster
     faults = cluster.column_of(FAULTS)
-    broken = vnodes.only(row for row in vnodes.rows if lost_cards(faults[row]))
+    errors = cluster.column_of(ERRORS)
+    broken = vnodes.only(
+        row for row in vnodes.rows if lost_cards(faults[row]) or withholds_gpus(errors[row])
+    )
     chunk = chunk.without(*_gpu_counters(chunk, cluster.resources))
     # A host with a card left shows what its cards are.
     hosts = broken.hosts_for(chunk)
@@ -199,6 +202,7 @@ def _might_fit_on_lost_cards(
 def _copies_on_lost_cards(broken: VnodeSet, gpus_each: int) -> int:
     """Count how many more chunks these hosts could take with all their cards."""
     faults = broken.cluster.column_of(FAULTS)
+    errors = broken.cluster.column_of(ERRORS)
     counts = broken.cluster.column_of("gpu_count")
     sliced = broken.cluster.column_of("gpu_sliced")
     copies = 0
@@ -208,7 +212,9 @@ def _copies_on_lost_cards(broken: VnodeSet, gpus_each: int) -> int:
         lost = lost_cards(faults[first])
         if not counts[first] or sliced[first] == "True":
             lost = MOST_CARDS_IN_A_HOST
-        copies += (left + lost) // gpus_each - left // gpus_each
+        copies += (left + lost) // gpus_each
+        if not withholds_gpus(errors[first]):
+            copies -= left // gpus_each
     return copies
 
 

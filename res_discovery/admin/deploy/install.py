@@ -226,7 +226,8 @@ class _Installation:
         in_use = [*sort_keys, *(demand.resource for demand in stranded)]
         if not of_the_site and packed.issuperset(in_use):
             # With --keep, every value that is trimmed would go stale.
-            sentences.append('Leave that under "publish" until nothing asks for it.')
+            names = ", ".join(sorted(set(in_use)))
+            sentences.append(f'Leave {names} under "publish" while anything uses that.')
             # No hook sees a default or a sort key.
             if not sort_keys and not any(demand.is_default() for demand in stranded):
                 sentences.append("Or give --force, and then run the qalter lines that it prints.")
@@ -299,6 +300,11 @@ class _Installation:
             warnings.append(
                 f"{count(len(unfenced_jobs), 'running job')} started before gpu.assign, and can "
                 "use any GPU. New jobs get idle cards first; to rule out sharing, drain those hosts"
+            )
+        if unfenced_jobs and settings.gpu.pools:
+            warnings.append(
+                "a host offers no pool while such jobs have more ngpus than its pools leave. "
+                "Until they end, it has discovery_errors=assign"
             )
         behind = leftovers.describe_hosts_behind(site, self.hosts_behind)
         if behind:

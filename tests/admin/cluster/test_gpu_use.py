@@ -150,3 +150,16 @@ def test_where_pbs_counts_no_gpus_a_busy_hosts_are_used(add):
     add("g1", ngpus="", cpus_used=1)
     add("g2", ngpus="")
     assert states() == {A100: (8, 4, 4, 0)}
+
+
+def test_a_job_for_a_pool_that_a_host_holds_back_only_has_to_wait(add, admin, server):
+    admin.install("--job-hooks", gpu={"assign": True, "pools": {"nt4": {"gpu_model": "t4"}}})
+    add("g1", ngpus=1, nt4=0, gpu_count=2, discovery_errors="assign")
+    job = server.submit("1:nt4=1")
+    found = admin.json("match", "--job", job)
+    assert found["verdict"] == "unavailable"
+    assert list(found["causes"].values()) == [["g1"]]
+    assert "only have to wait" in admin.findings()["waiting jobs"]["fix"][0]
+    assert admin.json("match", "1:nt4=3")["verdict"] == "never"
+    server.report("g1", discovery_errors="None")
+    assert admin.json("match", "--job", job)["verdict"] == "never"

@@ -174,7 +174,7 @@ def test_trimming_does_not_advise_values_that_would_go_stale(admin, server):
     server.submit("1:gpu_model=v100")
     status, printed = admin.run("install", *admin.config(publish=["gpu_cap"]))
     assert status == 1
-    assert 'Leave that under "publish"' in printed
+    assert 'Leave gpu_model under "publish"' in printed
     assert "--keep" not in printed
 
 

@@ -15,7 +15,7 @@ from ....pbs.select_spec import term
 from ....pbs.workload import Demand
 from ....probes.gpu.naming import model_names
 from ....requests import spelling
-from ...cluster.model import BLANK, Cluster, group_by, packed_by_key
+from ...cluster.model import BLANK, Cluster, group_by, packed_by_key, withholds_gpus
 from ...cluster.placement import VnodeSet
 from ...cluster.terms import Plain
 from ...wording import abridge, count
@@ -146,6 +146,10 @@ def _fix_for(exam: Examination, alike: List[Demand]) -> List[str]:
     is_packed = name in packed_by_key(exam.config.shared)
     if is_packed and any(map(exam.site.would_get_a_default, alike)):
         return [f'# first add {name} to "publish", or else unset the default that names it']
+    if name in exam.config.shared.counters():
+        withholding = [host.name for host in exam.hosts if withholds_gpus(host.get(ERRORS))]
+        if withholding:
+            return [f"# it may only have to wait: GPUs are held back for now on {few(withholding)}"]
     meant = _probably_meant(cluster, alike[0])
     commands = workload.commands_to_mend(dict.fromkeys(alike, meant)) if meant else []
     if commands:

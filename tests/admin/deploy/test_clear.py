@@ -188,4 +188,6 @@ def test_it_stops_at_withdrawing_what_a_scheduler_sorts_by(admin, server, keys):
     assert status == 1
     assert "withdraws gpu_mem, by which a scheduler sorts" in printed
     assert server.state() == before
+    assert "sort keys" not in admin.findings()
     assert admin.run("install", "--force", *admin.config(**keys))[0] == 0
+    assert "sorts by gpu_mem, which no host publishes" in admin.findings()["sort keys"]["detail"]

@@ -41,6 +41,7 @@ CHECKS: List[Callable[[Examination], Iterable[Finding]]] = [
     requests.defaults,
     requests.waiting_jobs,
     requests.grouping,
+    requests.sort_keys,
     gpus.clashes_with_cgroups,
     gpus.who_gives_gpus,
     gpus.stuck_jobs,

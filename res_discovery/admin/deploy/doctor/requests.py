@@ -276,6 +276,22 @@ def _commands_to_turn_on(exam: Examination, attribute: str) -> List[str]:
     return commands
 
 
+def sort_keys(exam: Examination) -> Iterator[Finding]:
+    """Find a scheduler that sorts by a resource which the config has given up."""
+    published = ByName(exam.config.published())
+    given_up = [name.lower() for name in exam.site.backup.added_resources if name not in published]
+    for scheduler in exam.site.schedulers:
+        for name in sched_config.sort_keys(scheduler.text or ""):
+            if name in given_up and not _has_values(exam.cluster, name):
+                detail = f"scheduler {scheduler.name} sorts by {name}, which no host publishes"
+                fix = [f"# publish it again, or else take that line out of {scheduler.path}"]
+                yield Finding("sort keys", WARN, detail, fix)
+
+
+def _has_values(cluster: Cluster, name: str) -> bool:
+    return bool(set(cluster.plain_column(cluster.resources.spelling(name))) - BLANK)
+
+
 # The resources that the scheduler reads in each cycle, and that nobody asks for.
 
 

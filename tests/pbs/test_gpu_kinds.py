@@ -104,6 +104,7 @@ def test_a_new_pool_waits_for_a_job_that_had_all_the_gpus_before(site):
     job = site.submit("-l", "select=1:nt4=1", script=WAITS)
     wait_for(lambda: "nt4" in site.job(job).get("comment", ""), "the scheduler")
     assert not (site.work / f"{job}.has").exists()
+    assert site.json("match", job)["verdict"] == "unavailable"
     stop(site, earlier)
     assert gpus_of(site, job) == [uuid(1)]
     stop(site, job)

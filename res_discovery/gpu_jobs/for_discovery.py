@@ -3,16 +3,13 @@
 It tells the job hook which GPUs it can give, and advertises exactly those.
 """
 
-import os
-
 from ..config.schema import Settings
 from ..host.live import Host
 from ..model.report import FAILED, OK, PARTIAL, Outcome, Report
 from ..model.resources import ERRORS, NGPUS
-from ..pbs import exec_vnode
 from ..system.errors import JobError
 from ..system.hints import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
-from . import cgroups_hook, host_state
+from . import cgroups_hook, earlier_jobs, host_state
 from .host_state import Listing, Offered
 from .records import ENDED, RUNNING, SUSPENDED, Record, Records
 
@@ -31,12 +28,12 @@ def offer_gpus(
     settings: Settings,
     mom_priv: str,
     node: str,
-    listed_jobs: Dict[str, Any],
+    listed_jobs: Optional[Dict[str, Any]],
 ) -> Report:
     """Return the report that `examine` makes, with `ngpus` and the pools cut to what jobs can get.
 
     A driver that has timed out gives no GPUs, though the host's other values stand. `listed_jobs`
-    has the MoM's jobs by id.
+    has the MoM's jobs by id, or is None at its start.
     """
     # First, so that a change while the driver is being asked makes the list out of date.
     fingerprint = host_state.take_fingerprint(settings)
@@ -59,12 +56,16 @@ def offer_gpus(
         lines = [f"{gpu} is withheld after {why}" for gpu, why in holdings.withheld.items()]
         report = _with_error(report, PARTIAL, "; ".join(lines))
 
-    if settings.gpu.pools:
-        job = _earlier_job_beyond_ngpus(listed_jobs, records, gpus, node)
-        if job:
+    outside_pools = [gpu for gpu in gpus if gpu.counter == NGPUS]
+    if len(outside_pools) < len(gpus):
+        # PBS has charged an earlier job in `ngpus`, and so takes the pools' GPUs for free.
+        earlier = earlier_jobs.gpus_by_job(listed_jobs, records, node)
+        charged = sum(earlier.values()) + list(holdings.charged.values()).count(NGPUS)
+        if earlier and charged > len(outside_pools):
+            job = min(earlier)
             cause = f"no pool is offered while job {job}, from before gpu.assign, may use its GPUs"
             report = _with_error(report, PARTIAL, cause)
-            gpus = [gpu for gpu in gpus if gpu.counter == NGPUS]
+            gpus = outside_pools
 
     streak = host_state.take_lasting_streak(records.folder)
     if streak:
@@ -72,29 +73,6 @@ def offer_gpus(
         report = _with_error(report, PARTIAL, cause)
         gpus = [gpu for gpu in gpus if gpu.counter not in streak.closed_counters]
     return _with_counts(report, settings, gpus, holdings)
-
-
-def _earlier_job_beyond_ngpus(
-    listed_jobs: Dict[str, Any], records: Records, gpus: List[Offered], node: str
-) -> Optional[str]:
-    """Name a GPU job that has no record, if the jobs have more `ngpus` than the pools have left.
-
-    PBS has charged such a job in `ngpus`, and so takes the pools' GPUs for free.
-    """
-    outside_pools = [gpu for gpu in gpus if gpu.counter == NGPUS]
-    if len(outside_pools) == len(gpus):
-        return None
-    own_names = [node, os.uname().nodename]
-    charged = {}
-    for job_id, job in listed_jobs.items():
-        terms = exec_vnode.terms_here(str(job.exec_vnode), str(job.exec_host2), own_names)
-        charged[job_id] = exec_vnode.counts(terms, [NGPUS]).get(NGPUS, 0)
-    if sum(charged.values()) <= len(outside_pools):
-        return None
-    for job_id, count in charged.items():
-        if count and records.get(job_id) is None:
-            return job_id
-    return None
 
 
 def _unless_fences_fail(listing: Listing, fence: Outcome, folder: str) -> Listing:

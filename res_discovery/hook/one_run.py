@@ -151,7 +151,7 @@ class _Run:
         if settings.gpu.bind and questions and not self.is_startup:
             self.ask(settings)  # For the vnodes' `sharing`.
             self.state.on_server = self.state.on_server._replace(questions_left=questions - 1)
-        listed_jobs: Dict[str, Any] = {}
+        listed_jobs: Optional[Dict[str, Any]] = None
         if not self.is_startup:  # Only a periodic run is told them.
             listed_jobs = self.pbs.event().job_list or {}
         return for_discovery.offer_gpus(

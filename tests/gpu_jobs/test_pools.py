@@ -83,14 +83,31 @@ def test_a_gpu_that_changes_its_pool_under_a_job_is_not_offered_or_given_again(h
     assert offered() == [3, 0, 2, 1]
 
 
-def test_no_pool_is_offered_while_a_job_from_before_assign_may_use_it(host, offered, mom, period):
-    earlier = running_job("90.head", "root", exec_vnode="(node1:ngpus=2)+(node2:ngpus=4)")
-    mom.jobs[earlier.id] = earlier
-    assert offered() == [2, 1, 2, 1]
-    mom.jobs["91.head"] = running_job("91.head", "root", exec_vnode="(node1:ngpus=1)")
+def list_job(mom, job_id, exec_vnode):
+    """Have the MoM list a job that no hook of ours has seen."""
+    mom.jobs[job_id] = running_job(job_id, "root", exec_vnode=exec_vnode)
+    return mom.jobs[job_id]
+
+
+@pytest.mark.parametrize("is_purged", [True, False])
+def test_no_pool_is_offered_while_a_job_from_before_assign_may_use_it(
+    offered, mom, period, is_purged
+):
+    first = list_job(mom, "90.head", "(node1:ngpus=2)+(node2:ngpus=4)")
+    list_job(mom, "91.head", "(node1:ngpus=1)")
     assert offered() == [2, 0, 0, 0]
     assert "while job 90.head, from before gpu.assign, may use its GPUs" in period.log
-    del mom.jobs[earlier.id]
+    assert mom.run("EXECHOST_STARTUP").values["nt4"] == 0
+    if is_purged:
+        del mom.jobs[first.id]
+    else:
+        first.substate = 53
+    assert offered() == [2, 1, 2, 1]
+
+
+def test_a_later_job_that_the_mom_lists_after_its_end_closes_no_pool(offered, mom):
+    assert offered() == [2, 1, 2, 1]
+    list_job(mom, "90.head", "(node1:ngpus=3)")
     assert offered() == [2, 1, 2, 1]
 
 

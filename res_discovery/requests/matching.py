@@ -113,6 +113,15 @@ class Vocabulary:
         askable = self.get(name)
         return askable is not None and askable.resource.id in CARDS
 
+    def counts_gpus(self, vnode: Values) -> bool:
+        """Say whether jobs get the vnode's cards through `ngpus`."""
+        gpu = self.outline.settings.gpu
+        is_ours = NGPUS in vnode and (gpu.assign or gpu.set_ngpus)
+        # The hook's count is 0 for a while if the driver fails. It never gives an Intel card.
+        if is_ours and vnode.get(self._name_of("gpu_vendor")) != "intel":
+            return True
+        return vnode.get(NGPUS, "0") != "0"
+
     def inputs_of(self, names: Iterable[str]) -> List[str]:
         """Name all the values that `satisfies` can read for terms of these resources."""
         askables = [askable for askable in map(self.get, names) if askable]
@@ -305,7 +314,7 @@ def survey(vnodes: Iterable[Values], vocabulary: Vocabulary) -> Survey:
         for name in worded:
             texts[name].add(vnode.get(name, ""))
         kind = tuple(vnode.get(name, "") for name in of_gpus)
-        counting[kind] = counting.get(kind, False) or vnode.get(NGPUS, "0") != "0"
+        counting[kind] = counting.get(kind, False) or vocabulary.counts_gpus(vnode)
     words = {name: set(",".join(texts[name]).split(",")) - NO_VALUE for name in worded}
     cards = [(dict(zip(of_gpus, kind)), counts) for kind, counts in sorted(counting.items())]
     everywhere = {name.lower() for name in worded if texts[name].isdisjoint(NO_VALUE)}

@@ -49,6 +49,14 @@ def counts(terms: List[str], names: Iterable[str]) -> Dict[str, int]:
     return totals
 
 
+def terms_by_vnode(exec_vnode: str) -> Dict[str, List[str]]:
+    by_vnode: Dict[str, List[str]] = {}
+    for part in exec_vnode.split("+"):
+        vnode, *terms = part.strip("()").split(":")
+        by_vnode.setdefault(vnode, []).extend(terms)
+    return by_vnode
+
+
 def vnode_names(exec_vnode: str) -> List[str]:
     return [part.lstrip("(").split(":")[0] for part in exec_vnode.split("+") if ":" in part]
 

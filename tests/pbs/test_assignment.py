@@ -231,6 +231,24 @@ def test_a_suspended_job_keeps_its_card_and_gives_back_the_rest(site):
     assert saw(site, late) == seen(0)
 
 
+@pytest.mark.parametrize("has_hooks", [True, False])
+def test_pbs_keeps_the_card_of_a_job_that_ends_suspended_until_a_restart(site, has_hooks):
+    if not has_hooks:
+        for name in ("res_discovery_gpu_start", "res_discovery_gpu_end", "res_discovery_submit"):
+            site.qmgr(f"set hook {name} fail_action=none", f"set hook {name} enabled=false")
+        site.count_periods(site.mom, 3)
+    job = submit(site)
+    saw(site, job)
+    session = wait_for(lambda: site.job(job).get("session_id"), "its session")
+    site.head.run("qsig", "-s", "suspend", job)
+    assert "booked GPUs" not in site.findings()
+    site.mom.run("pkill", "-KILL", "-s", session)
+    wait_for(lambda: site.job(job)["job_state"] == "F", "its end")
+    assert "node1" in site.findings()["booked GPUs"]["detail"]
+    site.restart_server()
+    assert "booked GPUs" not in site.findings()
+
+
 def test_an_array_on_several_hosts_waits_for_its_own_suspended_subjob(site):
     began, go = site.work / "began", site.work / "go"
     script = f"touch {began}; until [ -e {go} ]; do sleep 0.2; done; touch {go}.$PBS_ARRAY_INDEX"

@@ -424,6 +424,17 @@ def test_a_job_that_pbs_has_lost_at_its_start_is_named(admin, server):
     assert admin.findings()["stuck jobs"]["fix"][1] == "qrerun -W force 0.head"
 
 
+def test_gpus_that_pbs_has_booked_for_no_job_are_named(admin, server):
+    admin.install("--job-hooks", gpu={"assign": True})
+    for node in server.nodes.values():
+        node.more["resources_assigned.ngpus"] = "2"
+    for state, vnodes in (("R", "(node1:ngpus=1)+(node2:ngpus=1)"), ("S", "(node1:ngpus=1)")):
+        server.jobs[server.submit("1", state=state)]["exec_vnode"] = vnodes
+    assert admin.findings()["booked GPUs"]["detail"].endswith("no job has, on node2")
+    server.nodes["node2"].more["resources_assigned.ngpus"] = "1"
+    assert "booked GPUs" not in admin.findings()
+
+
 def test_advice_for_a_resource_with_capitals_in_its_name(admin, server):
     admin.install(rename={"gpu_model": "Card"})
     for vnode in server.nodes:

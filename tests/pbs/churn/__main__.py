@@ -292,6 +292,12 @@ class Churn:
                 self.ask("qdel", "-Wforce", job)
             del self.busy_since[job]
 
+    def free_booked_gpus(self):
+        """PBS keeps those of a job that ended while suspended. No job that waits is excused."""
+        if "booked GPUs" in self.site.findings():
+            self.done["gpus_left_booked"] += 1
+            self.restart_server()
+
     def may_hang(self, job, states, is_moving):
         """A restart can make the server miscount an array, and a dependency on a job that is just
         ending is never met."""
@@ -394,6 +400,8 @@ class Churn:
             self.catch_up()
             self.revive_moms()
             self.remove_wrecks(states, is_moving)
+            if self.is_ours and not is_moving and set(states.values()) <= set("QHB"):
+                self.free_booked_gpus()
             # A resume that PBS lost, with a daemon that was restarted, is asked for again.
             for job in (k for k, state in states.items() if state == "S" and not self.pending):
                 self.resume(job)

@@ -45,6 +45,7 @@ CHECKS: List[Callable[[Examination], Iterable[Finding]]] = [
     gpus.clashes_with_cgroups,
     gpus.who_gives_gpus,
     gpus.stuck_jobs,
+    gpus.gpus_booked_for_no_job,
     gpus.fences,
     gpus.suspension,
     gpus.preemption,

@@ -2,13 +2,16 @@
 
 import shlex
 import time
-from typing import Iterator, List
+from collections import defaultdict
+from typing import Dict, Iterator, List
 
 from ....config.schema import GpuSettings
 from ....health import words
 from ....model.resources import ERRORS, NGPUS
-from ....pbs import server
+from ....pbs import exec_vnode, server
 from ....pbs.node_sets import compact
+from ....pbs.nodes import Vnode
+from ....system.text import whole_number
 from ...cluster.model import Host
 from ...wording import abridge
 from .. import ownership
@@ -19,6 +22,7 @@ from .examination import FAIL, INSTALL, OK, WARN, Examination, Finding
 
 # The substate of a job that the server has sent to its host.
 _STARTING = "41"
+_STATES_ON_HOSTS = ("R", "S", "U", "E")
 _SIGNS_OF_NVIDIA = ("nvidia", "sm_", "compute_")
 
 
@@ -137,6 +141,44 @@ def stuck_jobs(exam: Examination) -> Iterator[Finding]:
             " ".join(["qrerun -W force", *map(shlex.quote, stuck)]),
         ]
         yield Finding("stuck jobs", FAIL, detail, fix)
+
+
+def gpus_booked_for_no_job(exam: Examination) -> Iterator[Finding]:
+    """Find the GPUs that PBS has never taken back, as happens if a job ends while suspended."""
+    if not _assigns_gpus(exam):
+        return
+    counters = exam.config.shared.counters()
+    terms_of_jobs: Dict[str, List[str]] = defaultdict(list)
+    for _, job in server.qstat("-t"):
+        if job.get("job_state") in _STATES_ON_HOSTS:
+            for name, terms in exec_vnode.terms_by_vnode(job.get("exec_vnode", "")).items():
+                terms_of_jobs[name] += terms
+    reserved = {name for queue in exam.site.policy.queues.values() for name in queue.reserved}
+    suspects = set()
+    for vnode in exam.site.vnodes:
+        of_jobs = exec_vnode.counts(terms_of_jobs[vnode.name], counters)
+        if vnode.name not in reserved and _has_booked_more(vnode, of_jobs, counters):
+            suspects.add(vnode.name)
+    if not suspects:
+        return
+    # A job may have ended between the listing of the vnodes and that of the jobs.
+    leaking = []
+    for vnode in server.read_vnodes():
+        of_jobs = exec_vnode.counts(terms_of_jobs[vnode.name], counters)
+        if vnode.name in suspects and _has_booked_more(vnode, of_jobs, counters):
+            leaking.append(vnode.name)
+    if leaking:
+        detail = f"PBS has GPUs booked that no job has, on {compact(leaking)}"
+        fix = ["# restart pbs_server, which then counts anew; running jobs go on"]
+        yield Finding("booked GPUs", FAIL, detail, fix)
+
+
+def _has_booked_more(vnode: Vnode, of_jobs: Dict[str, int], counters: List[str]) -> bool:
+    for name in counters:
+        booked = whole_number(vnode.assigned.get(name, "")) or 0
+        if booked > of_jobs.get(name, 0):
+            return True
+    return False
 
 
 def fences(exam: Examination) -> Iterator[Finding]:

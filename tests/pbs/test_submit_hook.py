@@ -65,8 +65,8 @@ def test_other_jobs_pass_unchanged_and_an_invalid_config_changes_nothing(hooked)
 
     write_tree(hooked.folder, {"broken": "{"})
     hooked.qmgr(f"import hook res_discovery application/x-config default {hooked.folder}/broken")
+    seen = len(hooked.head.log("server"))  # The server's hook may be the first to submit.
     hooked.qmgr("set hook res_discovery_submit enabled=true")
-    seen = len(hooked.head.log("server"))
     for _ in range(3):
         assert requests("-l", "nodes=1,os=el9")["Resource_List.select"] == "1:ncpus=1:os=el9"
     assert hooked.head.log("server")[seen:].count("the config is invalid") == 1

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from typing import Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Collection, Dict, FrozenSet, Iterator, List, NamedTuple, Optional, Tuple
 
 from ..model import packed
 from ..model.resources import MATCH
@@ -33,6 +33,7 @@ class Demand(NamedTuple):
     queue: str = ""  # Of a job or a reservation, as is `place`.
     place: str = ""
     is_in_a_word: bool = False  # It is a term of a word of `discovery_match`.
+    by_default: FrozenSet[str] = frozenset()  # The names that only defaults put into the select.
 
     def __str__(self) -> str:
         if self.attribute == "select" or self.is_in_a_word:
@@ -114,12 +115,15 @@ def _of_request(kind: str, owner: str, attributes: Attributes) -> Iterator[Deman
     in_chunks = {name for name, _ in _terms("select", select)}
     asked = {name: text for name, text in listed.items() if name not in in_chunks}
     asked["select"] = select
+    own = {name.lower() for name, _ in _terms("select", listed.get("select", select))}
+    by_default = frozenset(name for name in in_chunks if name.lower() not in own)
     state = attributes.get("job_state", "")
     queue = attributes.get("queue", "")
     place = asked.get("place", "")
     for attribute, text in asked.items():
         for name, value in _terms(attribute, text):
             demand = Demand(kind, owner, attribute, text, name.lower(), value, state, queue, place)
+            demand = demand._replace(by_default=by_default)
             yield demand
             if demand.resource == MATCH.name:
                 for inner, wanted in packed.split(value or ""):
@@ -146,9 +150,17 @@ def commands_to_mend(corrections: Dict[Demand, str]) -> List[str]:
     """Return shell commands that give each demand its new value. A reservation's cannot change."""
     # One attribute, such as a select, can have several corrections.
     texts: Dict[Tuple[str, str, str], str] = {}
+    left_to_defaults: Dict[Tuple[str, str, str], Collection[str]] = {}
     for demand, value in corrections.items():
         key = (demand.kind, demand.owner, demand.attribute)
         texts[key] = _corrected(demand, texts.get(key, demand.text), value)
+        if demand.attribute == "select":
+            names = left_to_defaults.get(key, demand.by_default)
+            left_to_defaults[key] = [name for name in names if name.lower() != demand.resource]
+    # PBS adds the defaults again. As the job's own terms, they would outlast the gate or a qmove.
+    for key, names in left_to_defaults.items():
+        chunks = select_spec.parse(texts[key])
+        texts[key] = select_spec.join(chunk.without(*names) for chunk in chunks)
 
     commands = []
     jobs_by_request: Dict[str, List[str]] = {}

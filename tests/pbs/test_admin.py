@@ -97,6 +97,17 @@ def test_doctor_retypes_a_plain_string(site):
     site.wait_for_value("node1", "gpu_mem", "15360mb")
 
 
+def test_a_job_that_doctor_has_corrected_is_under_the_gate_only_while_that_is_on(site):
+    site.plug(site.moms[0], T4)
+    site.install("--no-job-hooks", "--gate")
+    job = site.submit("-h", "-l", "select=1:gpu_model=T4")
+    assert site.paste(site.findings()["waiting jobs"]["fix"]).returncode == 0
+    assert "gpu_model=t4" in site.job(job)["schedselect"]
+    assert "degraded=False" in site.job(job)["schedselect"]
+    site.command("install", "--no-gate")
+    assert "degraded" not in site.job(job)["schedselect"]
+
+
 def test_doctor_finds_the_clashes_with_pbs_cgroups(site):
     hosts = {"node1": {"cgroups": "memory,v2"}, "node2": {"cgroups": "memory,v1"}}
     site.install(gpu={"set_ngpus": True, "exclude": "T400"}, overrides=hosts)

@@ -242,7 +242,7 @@ def test_trimming_strands_only_what_names_the_resource_plainly(live, admin, serv
     }
     printed = admin.run("install", "--force", *admin.config(publish=["gpu_cap"]))[1]
     assert "New jobs can still ask for these" in printed
-    assert f"qalter -l select=1:gpu_model=a100:ncpus=1 {job}" in printed
+    assert f"qalter -l select=1:gpu_model=a100 {job}" in printed
 
 
 def test_no_qalter_is_advised_where_a_default_would_undo_it(live, admin, server):

@@ -413,7 +413,7 @@ def test_waiting_jobs_and_reservations_that_no_host_can_satisfy(admin, server):
         f"no host satisfies container_runtime=docker, for reservation R0.head, job {job}",
         f"no host satisfies gpu_model=V100, for job {misspelt}",
     ]
-    assert checks[1]["fix"] == [f"qalter -l select=1:gpu_model=v100:ncpus=1 {misspelt}"]
+    assert checks[1]["fix"] == [f"qalter -l select=1:gpu_model=v100 {misspelt}"]
 
 
 def test_a_job_that_pbs_has_lost_at_its_start_is_named(admin, server):
@@ -440,8 +440,28 @@ def test_advice_for_a_resource_with_capitals_in_its_name(admin, server):
     for vnode in server.nodes:
         server.report(vnode, Card="v100")
     job = server.submit("1:Card=V100")
+    assert admin.findings()["waiting jobs"]["fix"] == [f"qalter -l select=1:Card=v100 {job}"]
+
+
+def test_advice_leaves_the_gates_term_to_the_gate(admin, server):
+    admin.install("--gate")
+    for vnode in server.nodes:
+        server.report(vnode, gpu_model="v100", degraded="False")
+    job = server.submit("1:mem=1gb:gpu_model=V100+2")
+    assert "degraded=False" in server.jobs[job]["schedselect"]
     assert admin.findings()["waiting jobs"]["fix"] == [
-        f"qalter -l select=1:Card=v100:ncpus=1 {job}"
+        f"qalter -l select=1:mem=1gb:gpu_model=v100+2 {job}"
+    ]
+
+
+def test_advice_for_a_term_that_a_default_gave_names_that_term(admin, server):
+    admin.install()
+    for vnode in server.nodes:
+        server.report(vnode, gpu_model="v100")
+    job = server.submit("1:mem=1gb")
+    server.jobs[job]["schedselect"] = "1:mem=1gb:ncpus=1:gpu_model=V100"
+    assert admin.findings()["waiting jobs"]["fix"] == [
+        f"qalter -l select=1:mem=1gb:gpu_model=v100 {job}"
     ]
 
 

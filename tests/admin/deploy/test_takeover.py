@@ -77,7 +77,7 @@ def test_a_word_that_no_rule_gives_is_stranded_with_its_spelling(preview, site):
     job = site.submit("1:gpu_type=A100")
     found = preview([{"if": {"gpu_model": "a100"}, "then": "a100"}])
     assert stranded(found) == [job]
-    assert f"qalter -l select=1:gpu_type=a100:ncpus=1 {job}" in preview.text
+    assert f"qalter -l select=1:gpu_type=a100 {job}" in preview.text
 
 
 def test_the_words_go_on_every_vnode_of_a_host(preview, site):

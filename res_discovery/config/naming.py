@@ -5,7 +5,7 @@ from typing import Dict, Set
 
 from ..discovery.catalogue import CATALOGUE
 from ..model.conditions import RuleSet
-from ..model.resources import ERRORS, MEASURED
+from ..model.resources import ERRORS, FACTS, MEASURED
 from ..model.values import BOOLEAN
 from . import custom, readers
 from .field import Field
@@ -48,6 +48,8 @@ def _owners_after_renaming(rename: Dict[str, str], top: Field) -> Dict[str, str]
     """Return the owner of each name that the site's own resources cannot have."""
     if rename.get(ERRORS, ERRORS) != ERRORS:
         raise top["rename"][ERRORS].error("it keeps its name, as it reports an invalid config")
+    if rename.get(FACTS, FACTS) != FACTS:
+        raise top["rename"][FACTS].error("it keeps its name, by which every command finds it")
     owners = dict.fromkeys(RESERVED_NAMES.split(), "PBS or one of its hooks")
     for name, resource in CATALOGUE.items():
         # A site may have been using a new name already, and may go on with that.

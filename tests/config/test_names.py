@@ -60,6 +60,7 @@ def test_a_custom_resource_may_take_the_name_that_is_freed(show):
         ({"rename": {"os": "x"}, "custom": {"x": OWN}}, "rename.os already owns"),
         ({"rename": {"os": "a;b"}}, "a name is a letter"),
         ({"rename": {"discovery_errors": "x"}}, "keeps its name"),
+        ({"rename": {"discovery_facts": "x"}}, "keeps its name"),
         ({"rename": {"ngpus": "x"}}, "unknown key"),
     ],
 )

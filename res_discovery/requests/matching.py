@@ -147,6 +147,8 @@ class Vocabulary:
         except ValueError:  # The value was set by hand, or the word was.
             return False
         choice = read_choice(text)
+        if choice.is_negated:
+            choice = _in_any_case(choice, offered)
         if resource.id == "gpu_model":
             return self._every_card_is(choice, offered, vnode)
         if not choice.is_negated:
@@ -200,6 +202,13 @@ def _has_at_least(resource: Resource, offered: str, wanted: str) -> bool:
         size = int(str(values.parse(values.SIZE, wanted)))
         wanted = f"{least_gpu_memory(size)}b"
     return meets(resource.kind, offered, wanted)
+
+
+def _in_any_case(choice: Choice, offered: str) -> Choice:
+    """Add the vnode's spellings of its words. Under a NOT, the wrong one would exclude nothing."""
+    lowered = {word.lower() for word in choice.words}
+    alike = [word for word in offered.split(",") if word.lower() in lowered]
+    return choice._replace(words={*choice.words, *lowered, *alike})
 
 
 def _is_among_the_hosts(text: str, vnode_or_host: str) -> bool:

@@ -211,3 +211,14 @@ def test_a_client_that_sends_no_variables(site):
         assert ".head" in site.head.run(COMMAND[0], "-c", BARE_CLIENT, script).stdout
     finally:
         site.qmgr("unset server acl_roots")
+
+
+def test_case_is_corrected_from_the_moment_of_the_install(site):
+    site.qmgr(
+        "create resource feature type=string_array,flag=h",
+        'set node node1 resources_available.feature="big,fast"',
+    )
+    site.command("install")
+    job = site.submit("-h", "-l", "select=1:feature=FAST+1:feature=^BIG")
+    select = site.job(job)["Resource_List.select"]
+    assert select == "1:feature=fast+1:discovery_match=feature~^big"

@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 from ...model.resources import ByName
 from ...model.values import text_of_pbs_value
@@ -49,6 +49,13 @@ class KnownVnodes(Vnodes):
             self.version = version
             summary = words.read_summary(self.server_priv) or words.Summary(Survey(), [], [])
             self.survey, self.ready, self.default_groups = summary
+
+    def words(self, name: str) -> Set[str]:
+        if self.version is not None:
+            return super().words(name)
+        # Just after `install` there is no summary yet.
+        now = self.fresh() or Survey()
+        return now.words.get(name, set())
 
     def fresh(self) -> Optional[Survey]:
         if self.look is None:

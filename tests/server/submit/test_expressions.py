@@ -7,6 +7,7 @@ import pytest
 
 from res_discovery.pbs import select_spec
 from res_discovery.requests.translation import Translator
+from res_discovery.server import words
 from res_discovery.server.submit import event
 
 from ...job_double import JobPbs, submitted_job
@@ -128,6 +129,17 @@ def test_a_value_that_some_vnode_has_is_left_alone(site):
     assert site.qsub("select=1:gpu_model=V100:ngpus=0").select == "1:gpu_model=V100:ngpus=0"
     site.period()
     assert site.hosts_for(site.qsub("cluster=a|b")) == {"old"}
+
+
+@pytest.mark.parametrize(("asked", "hosts"), [("cluster=ZEFRON", "3"), ("tags=^B", "2")])
+def test_case_is_corrected_before_the_periodic_hook_has_ever_run(site, asked, hosts):
+    words.forget(site.server_priv)
+    assert numbers(site, site.qsub(asked)) == hosts
+
+
+def test_a_not_excludes_a_value_in_another_case_that_has_only_just_been_set(site):
+    site.add("n6", cluster="Konos")
+    assert numbers(site, site.qsub("cluster=^KONOS")) == "123"
 
 
 # A card brings a GPU.

@@ -5,7 +5,7 @@ from typing import Any, Dict, List, Optional, Set
 
 from ...config.file import Config
 from ...config.writing import default_config
-from ...model.resources import JOB_RESOURCES, NGPUS
+from ...model.resources import FACTS, JOB_RESOURCES, NGPUS
 from ...pbs import sched_config, server
 from ...system import terminal
 from ..cluster.model import BLANK
@@ -282,7 +282,9 @@ class _Installation:
             warnings.append("this is a downgrade: the hook was from a newer release")
         for name in settings.kept:
             is_wanted = settings.publish is None or name in settings.publish
-            if is_wanted and name not in settings.rename:
+            if name == FACTS:
+                warnings.append(f"the site uses the name {name} already, so nothing is packed")
+            elif is_wanted and name not in settings.rename:
                 warnings.append(
                     f"the site uses the name {name} already, and keeps it; to get the new resource "
                     f'too, add "rename": {{"{name}": "host_{name}"}} to the config'

@@ -213,6 +213,14 @@ def test_numbers_on_a_hosts_other_vnodes(admin, server):
     assert server.values("gpu_mem")["node1[0]"] == "16gb"
 
 
+def test_a_site_with_its_own_discovery_facts_is_told_that_nothing_is_packed(admin, server):
+    server.qmgr("create resource discovery_facts type=long,flag=h")
+    status, printed = admin.run("install", *admin.config(publish=["gpu_cap"]))
+    assert status == 0
+    assert "so nothing is packed" in printed
+    assert "host_discovery_facts" not in printed
+
+
 @pytest.mark.parametrize(
     ("definition", "value", "kept"),
     [

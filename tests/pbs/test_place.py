@@ -65,6 +65,8 @@ def test_jobs_stay_under_one_leaf(site, network):
     network.move("node1", "right")
     write_tree(first.sysfs / PORT, {"state": "4: ACTIVE"})
     site.wait_for_value("node1", "fabric_switch", fabric.place("right"))
+    # The change has taken the host's words away, until the server's hook has run.
+    site.wait_for_value("node1", "discovery_match", "fabric_switch~^None")
     site.take_down(site.moms[2])
     assert grouped(site, 2) == {"node1", "node2"}
     assert (first.folder / "lib/queries").read_text().count("\n") == 2

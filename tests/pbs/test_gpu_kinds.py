@@ -299,6 +299,8 @@ def test_every_task_of_a_bound_job(site, install):
     assert attached.stdout.split()[-1] == "1"
     stop(site, job)
 
+    if site.is_openpbs_20:  # Even with no hook, it ignores this file.
+        return
     write_tree(site.folder, {"sharing": "$configversion 2\nnode1: sharing = force_exclhost\n"})
     time.sleep(1.1)  # The server takes only a file that is newer than the last report.
     site.moms[0].run("pbs_mom", "-s", "insert", "sharing", site.folder / "sharing")
